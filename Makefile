@@ -9,7 +9,7 @@ FUZZ_CALLS ?= 200
 # TOSA's validator and reference model pin an older NumPy, so they live apart.
 export TOSA_TOOLS ?= $(abspath $(VENV)-tosa)
 
-.PHONY: train test test-quick test-full test-ecosystem test-ecosystem-quick fuzz lint stubs api docs bench bench-graphs bench-checkpoints bench-loader
+.PHONY: train test test-quick test-full test-ecosystem test-ecosystem-quick fuzz lint stubs api docs bench bench-graphs bench-checkpoints bench-loader bench-operators
 
 train: $(VENV)/digits.installed
 	$(BIN)/rillflow train $(ARGS)
@@ -57,6 +57,9 @@ bench-graphs: $(VENV)/dev.installed $(VENV)/peers.installed
 
 bench-checkpoints: $(VENV)/dev.installed
 	$(BIN)/python benchmarks/compare_checkpoints.py $(ARGS)
+
+bench-operators: $(VENV)/dev.installed
+	$(BIN)/python benchmarks/compare_operators.py $(ARGS)
 
 bench-loader: $(VENV)/dev.installed $(LOADER_PEER)/installed
 	$(BIN)/python benchmarks/compare_loading.py $(LOADER_PEER)/bin/python $(ARGS)
