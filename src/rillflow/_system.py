@@ -1,12 +1,24 @@
 """What only some operating systems offer, with an answer for those that do not."""
 
+import contextlib
+import ctypes
 import math
 import os
 import re
+import signal
+import socket
 import stat
+import subprocess
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
+from typing import Any, Self
+
+_THREAD_CALLS = """pthread_create pthread_join pthread_mutex_init pthread_mutex_lock
+    pthread_mutex_unlock pthread_cond_init pthread_cond_wait pthread_cond_broadcast sched_yield
+    clock_gettime"""
+_GUARD = "trap '' INT TERM HUP; read _; kill -s KILL 0"
+"""Leads a process group, and ends it when its input closes."""
 
 
 def _words(path: Path) -> list[str]:
@@ -44,6 +56,103 @@ def yield_core() -> None:
         os.sched_yield()
     else:
         time.sleep(0)
+
+
+def c_library() -> ctypes.CDLL | None:
+    """The C functions that this process has loaded, where they can be looked up as one library."""
+    try:
+        return ctypes.CDLL(None, use_errno=True)
+    except (OSError, TypeError):
+        return None
+
+
+def has_native_threads() -> bool:
+    """Whether generated code can start threads, put them to sleep and read a clock."""
+    library = c_library()
+    calls = _THREAD_CALLS.split()
+    return hasattr(time, "CLOCK_MONOTONIC") and all(hasattr(library, name) for name in calls)
+
+
+class NativeThreads:
+    """Threads that run generated code, and the mutex and condition that they sleep on.
+
+    The caller gives the addresses of those two, and has asked `has_native_threads`.
+    """
+
+    def __init__(self, mutex: int, condition: int) -> None:
+        self._library: Any = c_library()
+        self._mutex, self._condition = ctypes.c_void_p(mutex), ctypes.c_void_p(condition)
+        self._threads: list[ctypes.c_void_p] = []
+        self._library.pthread_mutex_init(self._mutex, None)
+        self._library.pthread_cond_init(self._condition, None)
+
+    def start(self, function: int, argument: int) -> bool:
+        """Call a function in a new thread. False if the system allows no more."""
+        thread, job = ctypes.c_void_p(), map(ctypes.c_void_p, (function, argument))
+        if self._library.pthread_create(ctypes.byref(thread), None, *job):
+            return False
+        self._threads.append(thread)
+        return True
+
+    def join(self) -> None:
+        """Wake the threads, which must have been told to end, and wait for them."""
+        self._library.pthread_mutex_lock(self._mutex)  # One may be about to sleep.
+        self._library.pthread_mutex_unlock(self._mutex)
+        self._library.pthread_cond_broadcast(self._condition)
+        while self._threads:
+            self._library.pthread_join(self._threads.pop(), None)
+
+
+def can_send_descriptors() -> bool:
+    """Whether one process can hand an open file to another, which then maps it."""
+    return hasattr(socket, "send_fds") and hasattr(c_library(), "mmap")
+
+
+@contextlib.contextmanager
+def catching_stop_signals(handler: Callable[[signal.Signals], object]) -> Iterator[None]:
+    """In the block, Ctrl-C, a request to end and, where there is one, a hang-up call `handler`."""
+    stops = [getattr(signal, x) for x in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, x)]
+    before = {x: signal.signal(x, lambda number, _: handler(signal.Signals(number))) for x in stops}
+    try:
+        yield
+    finally:
+        for stop, earlier in before.items():
+            signal.signal(stop, signal.SIG_DFL if earlier is None else earlier)
+
+
+class ProcessGroup:
+    """Child processes that end together, with their own children, even if this one is killed.
+
+    Where there are no process groups, only the children themselves end, and only on `stop`.
+    """
+
+    def __init__(self) -> None:
+        self._guard = None
+        if hasattr(os, "killpg"):
+            pipe = subprocess.PIPE
+            self._guard = subprocess.Popen(_GUARD, shell=True, stdin=pipe, process_group=0)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        if self._guard:
+            self._guard.communicate()
+
+    def options(self, channel: socket.socket) -> dict[str, Any]:
+        """The arguments of `Popen` for a new member, which inherits a socket."""
+        if self._guard:
+            return {"process_group": self._guard.pid, "pass_fds": [channel.fileno()]}
+        channel.set_inheritable(True)
+        return {"close_fds": False}
+
+    def stop(self, running: Iterable[int], request: signal.Signals | None) -> None:
+        """Ask the members to end, or with no request kill them. `running` has their ids."""
+        force = getattr(signal, "SIGKILL", signal.SIGTERM)  # Without it, any signal kills.
+        send, targets = (os.killpg, [self._guard.pid]) if self._guard else (os.kill, running)
+        for target in targets:
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                send(target, request or force)
 
 
 def around_fork(**hooks: Callable[[], object]) -> None:

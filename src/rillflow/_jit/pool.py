@@ -9,6 +9,7 @@ import numpy as np
 
 from rillflow import _system
 from rillflow._jit import allocator, compiler, cores, scheduler
+from rillflow._jit.language import ADDRESS, I64, Value, emit, loop, tracing
 from rillflow._jit.scheduler import Field
 from rillflow._jit.target import host
 
@@ -17,41 +18,27 @@ SCRATCH_FLOATS = 128 * 1024
 """The size of each thread's own scratch area, which a task may use as it likes."""
 
 
-def _pointer(array: np.ndarray, index: int = 0) -> ctypes.c_void_p:
-    return ctypes.c_void_p(array.ctypes.data + index * array.itemsize)
-
-
 class _Crew:
     """Worker threads and the state that they share. Its memory is never freed."""
 
     def __init__(self, workers: int) -> None:
-        self._libc = ctypes.CDLL(None)
         self._state = compiler.immortal(allocator.aligned(Field.END, np.dtype(np.int64)))
         self._state.fill(0)
-        self._mutex = _pointer(self._state, Field.MUTEX)
-        self._condition = _pointer(self._state, Field.CONDITION)
-        self._libc.pthread_mutex_init(self._mutex, None)
-        self._libc.pthread_cond_init(self._condition, None)
         self.address = self._state.ctypes.data
-        self._threads: list[ctypes.c_void_p] = []
+        mutex, condition = (self._state[at:].ctypes.data for at in (Field.MUTEX, Field.CONDITION))
+        self._threads = _system.NativeThreads(mutex, condition)
         self._seats: list[np.ndarray] = compiler.immortal([])
-        work = ctypes.c_void_p(compiler.load(scheduler.worker_source(host()), "work"))
+        work = compiler.load(scheduler.worker_source(host()), "work")
         for number in range(1, workers + 1):
             scratch = allocator.aligned(SCRATCH_FLOATS, np.dtype(np.float32))
             seat = np.array([self.address, scratch.ctypes.data, number], np.int64)
             self._seats += [seat, scratch]
-            thread = ctypes.c_void_p()
-            if self._libc.pthread_create(ctypes.byref(thread), None, work, _pointer(seat)):
+            if not self._threads.start(work, seat.ctypes.data):
                 break  # The system allows no more threads, and jobs finish with any number.
-            self._threads.append(thread)
 
     def retire(self) -> None:
-        self._libc.pthread_mutex_lock(self._mutex)
         self._state[Field.RETIRED] = 1
-        self._libc.pthread_mutex_unlock(self._mutex)
-        self._libc.pthread_cond_broadcast(self._condition)
-        for thread in self._threads:
-            self._libc.pthread_join(thread, None)
+        self._threads.join()
         self._seats.clear()
 
 
@@ -66,6 +53,7 @@ _lock = threading.Lock()
 _caller = _Caller()
 _crew: _Crew | None = None
 _thread_count: int | None = None
+_can_share = _system.has_native_threads()  # If not, the calling thread runs every task.
 
 
 def _reset_in_child() -> None:
@@ -80,14 +68,14 @@ _system.around_fork(after_in_child=_reset_in_child)
 def thread_count() -> int:
     global _thread_count
     if _thread_count is None:
-        _thread_count = min(cores.default_thread_count(), MAX_THREADS)
+        _thread_count = min(cores.default_thread_count(), MAX_THREADS) if _can_share else 1
     return _thread_count
 
 
 def set_thread_count(count: int) -> None:
     global _crew, _thread_count
     with _lock:
-        if count != _thread_count:
+        if _can_share and count != _thread_count:
             old, _crew, _thread_count = _crew, None, count
             if old is not None:
                 old.retire()
@@ -101,11 +89,25 @@ def _start_crew() -> _Crew:
         return _crew
 
 
+def _lone_caller_source() -> str:
+    """`scheduler.caller_source` without a pool, and so without a call to the system."""
+    with tracing(host()) as function:
+        for task in loop(0, Value(I64, "%tasks")):
+            emit(ADDRESS, f"call ptr %kernel(ptr %arguments, {task}, ptr %scratch)")
+        parameters = "ptr %state, ptr %kernel, ptr %arguments, i64 %tasks, ptr %scratch"
+        return function.module("run", parameters)
+
+
+def _caller_address() -> int:
+    source = scheduler.caller_source(host()) if _can_share else _lone_caller_source()
+    return compiler.load(source, "run")
+
+
 @functools.cache
 def _native_run() -> Callable[..., None]:
     address, size = ctypes.c_void_p, ctypes.c_int64
     prototype = ctypes.CFUNCTYPE(None, address, address, ctypes.c_char_p, size, address)
-    return prototype(compiler.load(scheduler.caller_source(host()), "run"))
+    return prototype(_caller_address())
 
 
 def run(kernel: int, arguments: bytes, tasks: int) -> None:
@@ -121,7 +123,7 @@ def _native_run_all() -> Callable[..., None]:
     address, size = ctypes.c_void_p, ctypes.c_int64
     prototype = ctypes.CFUNCTYPE(None, address, address, address, size, address)
     function = prototype(compiler.load(scheduler.sequence_source(host()), "run_all"))
-    return functools.partial(function, compiler.load(scheduler.caller_source(host()), "run"))
+    return functools.partial(function, _caller_address())
 
 
 def run_all(jobs: int, count: int) -> None:

@@ -16,14 +16,13 @@ from pathlib import Path
 from typing import BinaryIO
 from urllib.parse import quote, unquote
 
+from rillflow import _system
 from rillflow._distributed import world
 from rillflow._jit import cores
 from rillflow.distributed._rendezvous import SILENCE_SECONDS, Rendezvous, messages, send
 
 _GRACE_SECONDS, _HEARTBEAT_SECONDS = 2.0, 0.5
 _TAIL_BYTES = 2000
-_GUARD = "trap '' INT TERM HUP; read _; kill -s KILL 0"
-"""Leads the process group of the ranks and their workers, and ends it if the launcher is killed."""
 
 
 class _Rank(asyncio.SubprocessProtocol):
@@ -72,9 +71,7 @@ class Node:
 
     async def run(self) -> str:
         """Why the job failed, or nothing."""
-        guard = subprocess.Popen(_GUARD, shell=True, stdin=subprocess.PIPE, process_group=0)
-        with self._cleanup, guard:
-            self._process_group = guard.pid
+        with self._cleanup, _system.ProcessGroup() as self._group:
             try:
                 if self._options.node_rank == 0:
                     await self._open_rendezvous()
@@ -125,8 +122,10 @@ class Node:
                 return give_up(f"node {options.node_rank} cannot start a rank: {error}")
             send(writer, "exited", rank=rank.number, failure=quote(await rank.failure()))
 
-        for stop in signal.SIGINT, signal.SIGTERM, signal.SIGHUP:
-            loop.add_signal_handler(stop, self._interrupt, stop, give_up)
+        def interrupt(stop: signal.Signals) -> None:
+            loop.call_soon_threadsafe(self._interrupt, stop, give_up)
+
+        self._cleanup.enter_context(_system.catching_stop_signals(interrupt))
         tasks = [loop.create_task(beat())]
         async for message in messages(reader, SILENCE_SECONDS):
             if message.get("cmd") == "start":
@@ -170,19 +169,19 @@ class Node:
                 stdin=subprocess.DEVNULL,
                 stdout=stdout,
                 env=self._environment(number, local_rank, channel.fileno()),
-                pass_fds=[channel.fileno()],
-                process_group=self._process_group,
+                **self._group.options(channel),
             )
         self._ranks.append(rank)
         return rank
 
+    def _running(self) -> list[int]:
+        return [rank.process.get_pid() for rank in self._ranks if not rank.exited.is_set()]
+
     async def _stop_ranks(self) -> None:
-        for rank in self._ranks:
-            if not rank.exited.is_set():  # It may be stuck in MPI's start.
-                world.unlink_shared_memory(rank.process.get_pid())
-        for stop in self._stop_signal, signal.SIGKILL:
-            with contextlib.suppress(ProcessLookupError, PermissionError):
-                os.killpg(self._process_group, stop)
+        for process in self._running():  # It may be stuck in MPI's start.
+            world.unlink_shared_memory(process)
+        for request in self._stop_signal, None:
+            self._group.stop(self._running(), request)
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(_GRACE_SECONDS):
                     for rank in self._ranks:
