@@ -88,3 +88,16 @@ def test_a_shell_gets_the_aliases_and_a_program_can_leave_them():
     shell = 'eval "$("$0" -m rillflow.mock_torch --lazy)"; "$0" -c "$1"'
     output = subprocess.check_output(["sh", "-c", shell, sys.executable, program], text=True)
     assert output.splitlines() == ["rillflow <placeholder for torch.absent>", torch.__file__]
+
+
+def test_the_environment_can_forbid_the_aliases(monkeypatch, tmp_path):
+    (tmp_path / "torch.py").write_text("print('real')")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
+    with enable():
+        monkeypatch.setenv("ONEFLOW_DISABLE_MOCK_TORCH", "1")
+        assert subprocess.check_output([sys.executable, "-c", "import torch"]) == b"real\n"
+    with enable():
+        assert imported("torch") is torch
+    monkeypatch.setenv("ONEFLOW_DISABLE_MOCK_TORCH", "0")
+    with enable():
+        assert imported("torch") is flow

@@ -11,7 +11,7 @@ from importlib.machinery import SourceFileLoader
 
 from rillflow import mock_torch
 from rillflow._cli.messages import complain
-from rillflow.mock_torch._settings import Settings
+from rillflow.mock_torch._settings import Settings, is_disabled
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -56,6 +56,8 @@ def main(arguments: argparse.Namespace, argv: list[str]) -> int:
     if not is_module and not os.path.exists(script):
         complain("run", f"the script {script} does not exist")
         return 2
+    if is_disabled():
+        complain("run", "ONEFLOW_DISABLE_MOCK_TORCH is set, so the script gets no aliases")
     mock_torch.enable(arguments.lazy or None, arguments.verbose or None)
     sys.argv = [script, *argv[len(own_arguments(argv)) :]]
     is_file = not (is_module or script.endswith(".pyc") or pkgutil.get_importer(script))
@@ -65,7 +67,8 @@ def main(arguments: argparse.Namespace, argv: list[str]) -> int:
         if is_file:
             _run_file(script)
         elif is_module:
-            runpy.run_module(Settings().own_name(script), run_name="__main__", alter_sys=True)
+            name = script if is_disabled() else Settings().own_name(script)
+            runpy.run_module(name, run_name="__main__", alter_sys=True)
         else:  # A folder or a zip file with a `__main__.py`, or compiled code.
             runpy.run_path(script, run_name="__main__")
     except Exception as error:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Mapping, Sequence
 
 from rillflow.mock_torch import _settings, _switch, _versions
@@ -24,9 +23,7 @@ class _Undoable:
 
 
 def _flag(value: bool | None, variable: str) -> bool:
-    if value is None:
-        return os.environ.get(variable, "").lower() in ("1", "true", "yes", "on")
-    return bool(value)
+    return _settings.is_set(variable) if value is None else bool(value)
 
 
 def _check_package(argument: str, name: object) -> None:
@@ -45,7 +42,7 @@ class enable(_Undoable):
     reports each one. They default to `ONEFLOW_MOCK_TORCH_LAZY` and `ONEFLOW_MOCK_TORCH_VERBOSE`.
     `extra_dict` maps more top-level packages to the modules that stand in for them. `main_pkg` and
     `required_dependencies` name packages that may hold the real PyTorch already: they are imported
-    afresh while the aliases are on.
+    afresh while the aliases are on. While `ONEFLOW_DISABLE_MOCK_TORCH` is set, it does nothing.
 
     >>> with flow.mock_torch.enable():
     ...     import torch.nn

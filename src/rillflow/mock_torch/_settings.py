@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -26,6 +27,15 @@ class Settings:
         """The name of the module that an import of `name` gives."""
         top, dot, rest = name.partition(".")
         return self.aliases.get(top, top) + dot + rest
+
+
+def is_set(variable: str) -> bool:
+    return os.environ.get(variable, "").lower() in ("1", "true", "yes", "on")
+
+
+def is_disabled() -> bool:
+    """Whether the environment overrules a program that asks for the aliases."""
+    return is_set("ONEFLOW_DISABLE_MOCK_TORCH")
 
 
 def public_name(own: str) -> str:

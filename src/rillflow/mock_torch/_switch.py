@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from rillflow.mock_torch._aliases import Aliaser
-from rillflow.mock_torch._settings import Settings
+from rillflow.mock_torch._settings import Settings, is_disabled
 
 _VARIABLE = "RILLFLOW_MOCK_TORCH"
 _DOORWAYS = str(Path(__file__).with_name("_doorways"))
@@ -44,7 +44,8 @@ def switch(aliaser: Aliaser | None) -> None:
 
 def turn_on(settings: Settings) -> None:
     """Keep the aliases that are on if they are the same, since libraries hold their classes."""
-    switch(_aliaser if _aliaser and _aliaser.settings == settings else Aliaser(settings))
+    if not is_disabled():
+        switch(_aliaser if _aliaser and _aliaser.settings == settings else Aliaser(settings))
 
 
 def environment(settings: Settings | None) -> dict[str, str]:
@@ -60,8 +61,11 @@ def environment(settings: Settings | None) -> dict[str, str]:
 def inherit(name: str) -> None:
     """Turn the parent's aliases on, and put one in the place of the doorway called `name`."""
     del sys.modules[name]
-    fields = json.loads(os.environ.get(_VARIABLE, "{}"))
-    turn_on(Settings(**fields | {"afresh": ()}))  # They may be half imported by now.
+    if is_disabled():
+        switch(None)  # This takes the doorways off the path, so the real package is found.
+    else:
+        fields = json.loads(os.environ.get(_VARIABLE, "{}"))
+        turn_on(Settings(**fields | {"afresh": ()}))  # They may be half imported by now.
     importlib.import_module(name)
 
 
