@@ -1,6 +1,7 @@
 """`nn.Graph` in one process."""
 
 import copy
+import pickle
 import threading
 import tracemalloc
 
@@ -368,3 +369,15 @@ def test_sparse_gradients(name):
         x, y = flow.randint(9, (4, 2)), flow.randint(5, (4,))
         assert_close(graph(x, y), eager_step(twin, optimizer, None, x, y))
     assert_close(model.weight, twin.weight)
+
+
+@pytest.mark.parametrize("copied", [copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x))])
+def test_a_copy_carries_on_by_itself(copied):
+    model, data = mlp(), batch()
+    model[1].to(GraphModule).activation_checkpointing = True
+    optimizer = optim.SGD(model.parameters(), 0.1, momentum=0.9)
+    graph = Train(model, optimizer, optim.lr_scheduler.StepLR(optimizer, 1, 0.5))
+    graph(*data)
+    twin = copied(graph)
+    assert not twin.is_compiled and twin.model[1].to(GraphModule).activation_checkpointing
+    assert_close([twin(*data) for _ in range(3)], [graph(*data) for _ in range(3)])

@@ -21,7 +21,7 @@ from rillflow._graph.python_state import Snapshot
 from rillflow._graph.recording import signature
 from rillflow._graph.tracer import Untraceable
 from rillflow.amp.grad_scaler import GradScaler
-from rillflow.nn.graph._config import GraphConfig
+from rillflow.nn.graph._config import GraphConfig, GraphModule
 from rillflow.nn.graph._step import Step
 from rillflow.nn.graph._training import Training
 from rillflow.nn.modules.module import Module
@@ -78,6 +78,16 @@ class Graph:
             self._check_initialised()
             self._steps.clear()
         super().__setattr__(name, value)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy has its own modules and optimizers, and is compiled again at its first call."""
+        modules = [x for root in self._modules.values() for x in root.modules()]
+        settings = {x: GraphModule._known[x] for x in modules if x in GraphModule._known}
+        return vars(self) | {"_steps": None, "_arena": None, "_module_settings": settings}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        GraphModule._known.update(state.pop("_module_settings"))
+        vars(self).update(state, _steps=collections.OrderedDict(), _arena=Arena())
 
     def _check_initialised(self) -> None:
         if "_steps" not in vars(self):
