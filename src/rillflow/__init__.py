@@ -69,6 +69,7 @@ from rillflow.serialization import load, save
 
 __version__ = "0.1.0"
 __getattr__ = _lazy.submodules(__name__, compile="compiler")
+nn.modules.module._register_compiler(_lazy.function("rillflow.compiler", "compile"))
 
 half, float, double = float16, float32, float64
 short, int, long = int16, int32, int64

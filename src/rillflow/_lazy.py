@@ -17,3 +17,8 @@ def submodules(package: str, **homes: str) -> Callable[[str], Any]:
         return importlib.import_module(f"{package}.{name}")
 
     return load
+
+
+def function(module: str, name: str) -> Callable[..., Any]:
+    """A function whose module is loaded at the first call."""
+    return lambda *args, **kwargs: getattr(importlib.import_module(module), name)(*args, **kwargs)

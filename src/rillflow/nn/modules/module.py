@@ -22,6 +22,14 @@ _HOOK_TABLES = (
     "_backward_hooks", "_last_node_hooks",
 )  # fmt: skip
 
+_compile: Callable[..., Any]
+
+
+def _register_compiler(compile: Callable[..., Any]) -> None:
+    """Graphs are built on modules, so `Module.compile` is handed its compiler from above."""
+    global _compile
+    _compile = compile
+
 
 class Module(Stateful):
     """State around a function. Subclass it, assign its members, and define `forward`.
@@ -181,9 +189,7 @@ class Module(Stateful):
 
     def compile(self, **options: Any) -> None:
         """`rillflow.compile` this module's `forward`, in place. Its state dict keeps its keys."""
-        from rillflow.nn.graph._compile import compile  # Most programs never need to load it.
-
-        vars(self)["forward"] = compile(self.forward, **options)
+        vars(self)["forward"] = _compile(self.forward, **options)
 
     def _get_name(self) -> str:
         return type(self).__name__
