@@ -1,58 +1,59 @@
-"""Time ResNet-50 training under PyTorch and under rillflow, and hold the results to their floors.
+"""Time eager training under PyTorch and under rillflow, and hold the results to their floors.
 
-Each framework runs `resnet50.py` in processes of its own. They take turns, step by step, so that
-both meet the same noise. Run it on an idle machine.
+Each framework runs `steps.py` in processes of its own. Run it on an idle machine.
 """
 
-import argparse
 import compileall
-import json
+import functools
 import statistics
 import subprocess
 import sys
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import peak
-from sides import FRAMEWORKS, SUITES, Side
+from races import FLOORS, held_to, main, race, verdict
+from sides import Setup, Side
 
 import rillflow
-from rillflow._jit.target import host
 
-HERE = Path(__file__).parent
 GFLOP_PER_IMAGE = 24.3  # The multiply-adds of direct convolutions, forward and backward.
-WARM_UP_STEPS = 2
-COLUMNS = {
-    "Batch": 5, "PyTorch, ms": 19, "rillflow, ms": 19, "Relative speed": 16,
-    "GFLOP/s (of peak)": 19, "Memory, MiB": 17, "Floor": 7, "": 8,
-}  # fmt: skip
+NETWORKS = {
+    "swin_t": ("Swin-T", 8),
+    "gpt2": ("GPT-2's blocks on 256 tokens", 4),
+    "mobilenet_v2": ("MobileNetV2", 16),
+    "lstm": ("An LSTM tagger", 32),
+    "mlp": ("Three layers of width 64", 64),
+}
 
 
-def check_agreement(suite, batch=2):
-    """Float32 gradients of this network are noisy, so both sides are held against float64."""
-    losses, gradients = {}, {}
+def both(**setup):
+    return {"PyTorch": Setup("torch", **setup), "rillflow": Setup("rillflow", **setup)}
+
+
+def agreement(sides):
+    """Float32 gradients of ResNet-50 are noisy, so both sides are held against float64."""
+    losses, gradients = [], []
     with tempfile.TemporaryDirectory() as folder:
         path = str(Path(folder, "gradients.npy"))
-        for key in ("torch", "float64"), ("torch", "float32"), ("rillflow", "float32"):
-            with Side(key[0], suite, batch, "--dtype", key[1]) as side:
-                losses[key] = statistics.mean(side.ask("gradients", path))
-            gradients[key] = np.load(path).astype(np.float64)
-    exact = gradients["torch", "float64"]
-    errors = {
-        name: np.linalg.norm(gradients[name, "float32"] - exact) / np.linalg.norm(exact)
-        for name in FRAMEWORKS
-    }
-    gap = abs(losses["rillflow", "float32"] - losses["torch", "float32"])
-    agrees = bool(gap <= 1e-4 and errors["rillflow"] <= 2 * errors["torch"])
+        for setup in replace(sides["PyTorch"], dtype="float64"), *sides.values():
+            with Side(setup) as side:
+                losses.append(statistics.mean(side.ask("gradients", path)))
+            gradients.append(np.load(path).astype(np.float64))
+    exact = gradients.pop(0)
+    theirs, ours = (np.linalg.norm(x - exact) / np.linalg.norm(exact) for x in gradients)
+    gap = abs(losses[1] - losses[2])
     print(
-        f"Losses differ by {gap:.1e}. Gradients are off float64 by {errors['torch']:.2%} in"
-        f" PyTorch and {errors['rillflow']:.2%} in rillflow. {mark(agrees)}"
+        f"\nLosses differ by {gap:.1e}. Gradients are off float64 by {theirs:.2%} in PyTorch and"
+        f" {ours:.2%} in rillflow."
     )
-    return {"loss_gap": gap, "gradient_error": errors, "ok": agrees}
+    result = {"loss_gap": gap, "gradient_errors": [theirs, ours]}
+    return verdict(result, "within 1e-4, and twice PyTorch's", gap <= 1e-4 and ours <= 2 * theirs)
 
 
-def check_start_up(floors):
+def start_up(arguments):
     compileall.compile_dir(rillflow.__path__[0], quiet=1)  # As installing it does.
     timing = "import time; t = time.perf_counter(); import rillflow; print(time.perf_counter() - t)"
     imports = statistics.median(
@@ -60,105 +61,69 @@ def check_start_up(floors):
     )
     with (
         tempfile.TemporaryDirectory() as cache,
-        Side("rillflow", SUITES["eager"], 1, RILLFLOW_CACHE_DIR=cache) as side,
+        Side(Setup("rillflow", environment={"RILLFLOW_CACHE_DIR": cache})) as side,
     ):
         first, *later = (side.step() for _ in range(4))
     extra = first - statistics.median(later)
-    ok = imports < floors["import_seconds"] and extra <= floors["cold_start_seconds"]
-    print(
-        f"`import rillflow` takes {imports:.2f} s. An empty compile cache adds {extra:.1f} s to"
-        f" the first step. {mark(ok)}"
-    )
-    return {"import_seconds": imports, "cold_start_seconds": extra, "ok": ok}
+    print(f"\n`import rillflow` takes {imports:.2f} s. An empty compile cache adds {extra:.1f} s.")
+    for name, seconds in ("import_seconds", imports), ("cold_start_seconds", extra):
+        yield verdict({name: seconds}, f"{name} under {FLOORS[name]}", seconds < FLOORS[name])
 
 
-def measure(suite, batch, rounds, floor):
-    with Side("torch", suite, batch) as theirs, Side("rillflow", suite, batch) as ours:
-        sides = {"torch": theirs, "rillflow": ours}
-        times = {name: [] for name in sides}
-        for _ in range(WARM_UP_STEPS + rounds):
-            for name, side in sides.items():
-                times[name].append(side.step())
-        row = {
-            name: side.facts() | {"seconds": times[name][WARM_UP_STEPS:]}
-            for name, side in sides.items()
-        }
-    if row["torch"]["threads"] != row["rillflow"]["threads"]:
-        sys.exit("the frameworks chose different numbers of threads; set OMP_NUM_THREADS")
-    for facts in row.values():
-        low, facts["median"], high = statistics.quantiles(facts["seconds"], method="inclusive")
-        facts["spread"] = (high - low) / facts["median"]
-    speed = row["torch"]["median"] / row["rillflow"]["median"]
-    ok = speed >= floor and row["rillflow"]["peak_bytes"] <= row["torch"]["peak_bytes"]
-    rate = GFLOP_PER_IMAGE * batch * suite.ranks / row["rillflow"]["median"]
-    return row | {
-        "batch": batch,
-        "relative_speed": speed,
-        "floor": floor,
-        "gflops": rate,
-        "peak_gflops": peak.gflops(),
-        "ok": ok,
-    }
+def resnet50(arguments, title, floors, ranks):
+    """Wrong results are not timed."""
+    sides = functools.partial(both, ranks=ranks, device=arguments.device)
+    yield (checked := agreement(sides(batch=2)))
+    speeds = []
+    for batch in arguments.batches if checked["ok"] else ():
+        result = held_to(floors["each"], race(f"{title}, batch {batch}", sides(batch=batch)))
+        theirs, ours = result["sides"].values()
+        speeds.append(result["relative_speed"])
+        rate, most = GFLOP_PER_IMAGE * batch * ranks / ours["seconds"], peak.gflops()
+        print(f"  {rate:.0f} GFLOP/s as direct convolutions count, of the processor's {most:.0f}")
+        yield result | {"gflops": rate, "peak_gflops": most}
+        yield verdict({}, "in less memory", ours["peak_bytes"] <= theirs["peak_bytes"])
+    if speeds:
+        print(f"\nThe geometric mean is {(mean := statistics.geometric_mean(speeds)):.2f}")
+        yield verdict({"mean": mean}, f"at least {floors['mean']}", mean >= floors["mean"])
 
 
-def mark(ok):
-    return "ok" if ok else "FAILED"
+def networks(arguments):
+    for network, (title, batch) in NETWORKS.items():
+        sides = both(network=network, batch=batch, device=arguments.device)
+        yield held_to(FLOORS[network], race(f"{title}, batch {batch}", sides))
 
 
-def print_row(*cells):
-    columns = zip(cells, COLUMNS.values(), strict=True)
-    print("".join(f"{cell:>{width}}" for cell, width in columns), flush=True)
+def one_operator(arguments):
+    result = race("One operator on four elements", both(mode="one-operator"))
+    yield held_to(FLOORS["one_operator"], result)
 
 
-def print_result(row):
-    print_row(
-        row["batch"],
-        *(f"{row[name]['median'] * 1e3:.0f} ({row[name]['spread']:.0%})" for name in FRAMEWORKS),
-        f"{row['relative_speed']:.2f}",
-        f"{row['gflops']:.0f} ({row['gflops'] / row['peak_gflops']:.0%})",
-        " / ".join(str(row[name]["peak_bytes"] >> 20) for name in FRAMEWORKS),
-        row["floor"],
-        mark(row["ok"]),
-    )
+def growth(arguments):
+    """Ten times the size. Attention is quadratic, so longer sequences need 14.4 times the work."""
+    ours = functools.partial(Setup, "rillflow")
+    for title, work, small, large in [
+        ("the batch", 10, ours(batch=8), ours(batch=80)),
+        ("the sequence", 14.4, ours(network="gpt2"), ours(network="gpt2_long")),
+        ("a graph's depth", 10, ours("graph", "mlp_100", 64), ours("graph", "mlp_1000", 64)),
+    ]:
+        sides = {"once": small, "ten times": large}
+        result = race(f"Ten times {title}", sides, agree=False, fewest_rounds=3)
+        once, tenfold = result["sides"].values()
+        time, memory = (tenfold[key] / once[key] for key in ("seconds", "peak_bytes"))
+        ok = time <= FLOORS["growth"] * work and memory <= 10
+        requirement = f"{time:.1f} times the time and {memory:.1f} times the memory, in proportion"
+        yield verdict(result, requirement, ok)
 
 
-def compare(suite, floors, rounds):
-    """A suite's table, with a row for each batch size in `floors`. Wrong results are not timed."""
-    print(f"\n{suite.title}", flush=True)
-    agreement, rows = check_agreement(suite), []
-    if agreement["ok"]:
-        print_row(*COLUMNS)
-        for batch, floor in floors.items():
-            rows.append(measure(suite, batch, rounds or 5 + 20 // batch + (batch > 8), floor))
-            print_result(rows[-1])
-    return {"agreement": agreement, "rows": rows, "ok": all(x["ok"] for x in [agreement, *rows])}
-
-
-def main():
-    floors = json.loads((HERE / "floors.json").read_text())
-    speeds = floors["relative_speed"]
-    parts, batches = ["start_up", *SUITES], [int(batch) for batch in speeds["eager"]]
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", nargs="+", choices=parts, default=parts)
-    parser.add_argument("--batches", type=int, nargs="+", choices=batches, default=batches)
-    parser.add_argument(
-        "--rounds", type=int, help="timed steps for each side (default: 7 to 25, by batch)"
-    )
-    parser.add_argument("--json", type=Path, default=Path("build/benchmark.json"))
-    arguments = parser.parse_args()
-
-    print("Times are medians, with the interquartile range. Memory is PyTorch's peak, then ours.")
-    results = {}
-    for name in arguments.only:
-        if name == "start_up":
-            results[name] = check_start_up(floors)
-        else:
-            chosen = {batch: speeds[name][str(batch)] for batch in arguments.batches}
-            results[name] = compare(SUITES[name], chosen, arguments.rounds)
-    arguments.json.parent.mkdir(parents=True, exist_ok=True)
-    arguments.json.write_text(json.dumps({"cpu": host().cpu, **results}, indent=2) + "\n")
-    return int(not all(result["ok"] for result in results.values()))
-
+PARTS = {
+    "start_up": start_up,
+    "eager": functools.partial(resnet50, title="ResNet-50", floors=FLOORS["eager"], ranks=1),
+    "ddp": functools.partial(resnet50, title="ResNet-50, DDP", floors=FLOORS["ddp"], ranks=2),
+    "networks": networks,
+    "one_operator": one_operator,
+    "growth": growth,
+}
 
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(main(__doc__, PARTS, "build/training.json"))

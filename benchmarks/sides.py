@@ -1,4 +1,4 @@
-"""The processes that run a program under one framework, and the ways to set them up."""
+"""The processes that run a program under one framework."""
 
 import contextlib
 import json
@@ -8,27 +8,26 @@ import subprocess
 import sys
 import tempfile
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
-FRAMEWORKS = "torch", "rillflow"
+PROGRAM = Path(__file__).with_name("steps.py")
 SETTLE_SECONDS = 0.05  # Lets the other side's threads stop spinning.
 LOOPBACK = "lo" if sys.platform == "linux" else "lo0"
 
 
 @dataclass(frozen=True)
-class Suite:
-    """One table of the comparison. `floors.json` has its batch sizes, under its name."""
+class Setup:
+    """A framework, and the arguments of `steps.py`."""
 
-    title: str
+    framework: str
+    mode: str = "eager"
+    network: str = "resnet50"
+    batch: int = 1
+    dtype: str = "float32"
+    device: str = "cpu"
     ranks: int = 1
-    program: str = "resnet50.py"
-
-
-SUITES = {
-    "eager": Suite("One process"),
-    "ddp": Suite("DistributedDataParallel on two ranks of one thread, batches per rank", ranks=2),
-}
+    environment: dict[str, str] = field(default_factory=dict)
 
 
 def _commands(framework, ranks):
@@ -44,13 +43,13 @@ def _commands(framework, ranks):
 class Side(contextlib.ExitStack):
     """One framework's ranks. Between commands they sleep on a socket, and use no processor."""
 
-    def __init__(self, framework, suite, batch, *flags, **environment):
+    def __init__(self, setup):
         super().__init__()
-        self._framework, self._ranks, self._environment = framework, suite.ranks, environment
-        self._arguments = [str(batch), *flags]
-        self._program = Path(__file__).with_name(suite.program)
+        self.setup = setup
 
     def __enter__(self):
+        setup = self.setup
+        arguments = setup.mode, setup.network, str(setup.batch), setup.dtype, setup.device
         with contextlib.ExitStack() as stack:
             folder = stack.enter_context(tempfile.TemporaryDirectory())
             server = stack.enter_context(socket.socket(socket.AF_UNIX))
@@ -60,15 +59,15 @@ class Side(contextlib.ExitStack):
             self._processes = [
                 stack.enter_context(
                     subprocess.Popen(
-                        [*python, self._program, folder, *self._arguments],
-                        env=os.environ | settings | self._environment,
+                        [*python, PROGRAM, folder, *arguments],
+                        env=os.environ | settings | setup.environment,
                     )
                 )
-                for python, settings in _commands(self._framework, self._ranks)
+                for python, settings in _commands(setup.framework, setup.ranks)
             ]
-            self._channels = [stack.enter_context(self._accept(server)) for _ in range(self._ranks)]
-            if (found := self.facts()["framework"]) != self._framework:
-                sys.exit(f"`import torch` gave {found}, not {self._framework}")
+            self._channels = [stack.enter_context(self._accept(server)) for _ in range(setup.ranks)]
+            if (found := self.facts()["framework"]) != setup.framework:
+                sys.exit(f"`import torch` gave {found}, not {setup.framework}")
             self.push(stack.pop_all())
         return self
 
@@ -78,7 +77,7 @@ class Side(contextlib.ExitStack):
                 return connection.makefile("rw")
         for process in self._processes:
             process.terminate()
-        sys.exit(f"{self._framework} failed to start")
+        sys.exit(f"{self.setup} failed to start")
 
     def ask(self, *command):
         """Every rank's answer, in no order."""
