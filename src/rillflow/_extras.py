@@ -6,6 +6,7 @@ import subprocess
 import sys
 
 _TRIALS = {
+    "cuda": "import cupy; assert cupy.arange(3).sum() == 3",
     "digits": "import importlib.util; assert importlib.util.find_spec('mlxtend')",
     "distributed": "import mpi4py; mpi4py.rc.initialize = False; from mpi4py import MPI",
     "tosa": "import iree.compiler, iree.runtime",

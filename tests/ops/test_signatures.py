@@ -117,8 +117,8 @@ def test_signatures_hold(row, full):
 
 @pytest.mark.whole_table
 def test_every_primitive_has_samples():
-    """Those that only ranks or graphs make are tested with them."""
-    reached = {
+    """Those that only ranks, graphs or GPUs need are tested with them."""
+    reached = {"transfer"} | {
         primitive.name
         for row in rows.load()
         for sample in row.good

@@ -1,5 +1,5 @@
 """Kernels. Tuned ones register after the array ones, so they are asked first."""
 
-from rillflow._backends import array, cpu
+from rillflow._backends import array, cpu, cuda
 
-__all__ = ["array", "cpu"]
+__all__ = ["array", "cpu", "cuda"]

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import re
-from typing import TypeAlias, TypeVar
+from collections.abc import Callable
+from typing import ClassVar, TypeAlias, TypeVar
 
+from rillflow._core.memory import Memory
 from rillflow._core.modes import modes
 
 T = TypeVar("T")
 
 _TYPES = ("cpu", "cuda", "meta", "mps", "xpu")
-_AVAILABLE = ("cpu", "meta")
 
 
 class Device:
@@ -29,6 +30,10 @@ class Device:
     type: str
     index: int | None
     _is_global = False  # A placement is a device too, so code for one process runs on several.
+    _is_gpu = False
+    _memory: Memory = Memory()
+    _find_gpu: ClassVar[Callable[[int | None], Device]]
+    """The GPU of a number, or the current one. The CUDA back end puts it here."""
 
     def __init__(self, type: DeviceLike, index: int | None = None) -> None:
         text = f"cuda:{type}" if isinstance(type, int) else type
@@ -79,11 +84,17 @@ def usable_device(device: DeviceLike | None) -> Device:
     """The device that a new tensor goes on: the one named, or else the default."""
     if device is None:
         device = modes.devices[-1] if modes.devices else _default
-    if isinstance(device, Device) and (device is CPU or device is META or device._is_global):
+    if isinstance(device, Device) and (
+        device is CPU or device is META or device._is_global or device._is_gpu
+    ):
         return device
     named = Device(device)
-    if named.type not in _AVAILABLE:
-        raise RuntimeError(f"device '{named}' is not available: tensors can be on 'cpu' or 'meta'")
+    if named.type == "cuda":
+        return Device._find_gpu(named.index)
+    if named.type not in ("cpu", "meta"):
+        raise RuntimeError(
+            f"device '{named}' is not available: tensors can be on 'cpu', 'cuda' or 'meta'"
+        )
     return CPU if named.type == "cpu" else META
 
 

@@ -492,8 +492,13 @@ class TensorMethods:
         """The tensor in main memory."""
     def cross(self, other: Tensor, dim: builtins.int | None = None) -> Tensor:
         """`linalg.cross`, by default along the input's first dimension of size 3."""
-    def cuda(self, device: DeviceLike | None = None, non_blocking: builtins.bool = False) -> Tensor:
-        """The tensor on an NVIDIA GPU. `non_blocking` is only a hint."""
+    def cuda(
+        self,
+        device: DeviceLike | None = None,
+        non_blocking: builtins.bool = False,
+        memory_format: MemoryFormat | None = None,
+    ) -> Tensor:
+        """The tensor on an NVIDIA GPU, by default the current one. `non_blocking` is only a hint."""
     def cummax(self, dim: builtins.int) -> ValuesAndIndices:
         """The largest element so far along a dimension, and where it was last seen.
 
@@ -982,7 +987,7 @@ class TensorMethods:
     def lgamma_(self) -> Tensor:
         """Like `lgamma`, but writes the result into its first tensor."""
     def load(self) -> None:
-        """Undo `offload`. A tensor in main memory stays as it is."""
+        """Undo `offload`, which left the tensor as it was."""
     def local_to_global(
         self,
         placement: Device | None = None,
@@ -1303,7 +1308,7 @@ class TensorMethods:
         As in OneFlow, the tensor may require gradients, so `force` changes nothing. For a global tensor
         every rank must call it, and gets the whole value."""
     def offload(self) -> None:
-        """Free the tensor's GPU memory until `load`. A tensor in main memory stays as it is."""
+        """OneFlow frees a tensor's GPU memory until `load`. Here it is a hint that does nothing."""
     def orgqr(self, tau: Tensor) -> Tensor:
         """The first columns of the product of the reflections `I - tau[i] * outer(v, v.conj())`.
 
@@ -1324,7 +1329,7 @@ class TensorMethods:
         >>> flow.zeros(2, 3, 4).permute(2, 0, 1).shape
         rillflow.Size([4, 2, 3])"""
     def pin_memory(self, device: DeviceLike | None = None) -> Tensor:
-        """The tensor itself. Pinning is a hint that speeds up copies to a GPU, and there is none."""
+        """A copy in page-locked memory, which a GPU reads faster. Without a GPU, the tensor itself."""
     def pinverse(self, rcond: builtins.float = 1e-15) -> Tensor:
         """The older form of `linalg.pinv`."""
     def polygamma(self, n: builtins.int) -> Tensor:

@@ -13,8 +13,7 @@ from rillflow._core.tensor import Tensor
 from rillflow._core.views import ViewWrite
 
 
-def check_writable(target: Tensor, result: Spec, recording: bool) -> None:
-    spec, link = target._spec, target._view
+def _check_holds(spec: Spec, result: Spec) -> None:
     if result.shape != spec.shape:
         raise RuntimeError(
             f"a result of shape {result.shape} cannot be written in place of one of {spec.shape}"
@@ -23,9 +22,21 @@ def check_writable(target: Tensor, result: Spec, recording: bool) -> None:
         raise RuntimeError(
             f"a {result.dtype} result cannot be written into a tensor of {spec.dtype}"
         )
+    if result.device is not spec.device and (result.device._is_gpu or spec.device._is_gpu):
+        raise RuntimeError(
+            f"a result on {result.device} cannot be written into a tensor on {spec.device}"
+        )
+
+
+def check_writable(target: Tensor, result: Spec, recording: bool) -> None:
+    spec, link = target._spec, target._view
+    if result is not spec:
+        _check_holds(spec, result)
     if not spec.is_contiguous and spec.is_expanded:
         raise RuntimeError("the target is expanded, so its elements share memory; clone it first")
-    if target._storage.exported and not target._storage.array.flags.writeable:
+    if target._storage.exported and not (
+        spec.device._is_gpu or target._storage.array.flags.writeable
+    ):
         raise RuntimeError("the target shares read-only memory; clone it first")
     if not modes.grad or spec.dtype._kind < Kind.FLOAT:
         return
@@ -48,9 +59,9 @@ def shares_memory(a: Tensor, b: Tensor) -> bool:
         return False
     if a._storage is b._storage:
         return a._offset < b._offset + b._spec.span and b._offset < a._offset + a._spec.span
-    return (
-        a._storage.exported and b._storage.exported and np.may_share_memory(a._array(), b._array())
-    )
+    if not (a._storage.exported and b._storage.exported) or a.is_cuda or b.is_cuda:
+        return False  # Only main memory can be imported, and so lie under two storages.
+    return np.may_share_memory(a._array(), b._array())
 
 
 def is_same_window(a: Tensor, b: Tensor) -> bool:

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import contextvars
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Generic, NamedTuple, Protocol, TypeAlias, TypeVar, overload
 
@@ -165,13 +165,15 @@ class Call:
         self.primitive, self.attrs = primitive, attrs
         self.operands: tuple[Any, ...] = tuple(map(spec_of, operands))
         if SparseSpec in map(type, self.operands):  # A rule stands in for inference and kernel.
-            self.conversions, self.inexact, self.single = {}, [], True
+            self.conversions: Mapping[int, DType | Device | None] = {}
+            self.inexact, self.single = list[int](), True
             vars(self).update(sparse.bind(primitive.name, attrs))
             return
         self.conversions = self._conversions(operands)
         if self.conversions:
             return
         device = _common_device(self.operands)
+        device = attrs.get("device", device)
         inferred = primitive.infer(*self.operands, **attrs)
         self.window = inferred if isinstance(inferred, Window) else None
         self.single = isinstance(inferred, Spec | Window)
@@ -182,14 +184,16 @@ class Call:
         self.derivative = None if primitive.grad is None else Derivative(self, primitive.grad)
         self.kernel = None if self.window or self.out.device is META else self._bind()
 
-    def _conversions(self, operands: Sequence[Any]) -> dict[int, DType | None]:
-        """The operands to convert before the real call: tensors to a dtype, the rest to numbers."""
+    def _conversions(self, operands: Sequence[Any]) -> Mapping[int, DType | Device | None]:
+        """The operands to convert first: tensors to a dtype or a GPU, the rest to numbers."""
         unusual = [
             i for i, x in enumerate(operands)
             if not isinstance(x, Tensor | Spec | None) and type(x) not in NUMBER_TYPES
         ]  # fmt: skip
-        if unusual or self.primitive.promote is None:
+        if unusual:
             return dict.fromkeys(unusual)
+        if (fetched := self._fetched()) or self.primitive.promote is None:
+            return fetched
         dtypes = self.primitive.promote(*self.operands, **self.attrs)
         return {
             i: dtype
@@ -197,20 +201,39 @@ class Call:
             if dtype and isinstance(operand, Tensor) and operand.dtype is not dtype
         }
 
+    def _fetched(self) -> dict[int, Device]:
+        """The CPU tensors that go along to a GPU: 0-d ones, and `*indices` into its tensor."""
+        specs, names = self.operands, self.primitive.operand_names
+        gpu = next((x.device for x in specs if x and x.device._is_gpu), None)
+        if gpu is None:
+            return {}
+        takes_indices = self.primitive.is_variadic and names[-1] == "indices"
+        first_index = len(names) - 1 if takes_indices and specs[0].device is gpu else len(specs)
+        return {
+            i: gpu
+            for i, x in enumerate(specs)
+            if x and x.device is CPU and not x.is_number and (not x.ndim or i >= first_index)
+        }
+
     def converted(self, operands: Sequence[Any]) -> list[Any]:
         result = list(operands)
-        for i, dtype in self.conversions.items():
-            result[i] = result[i].to(dtype) if dtype else as_number("an operand", result[i])
+        for i, goal in self.conversions.items():
+            result[i] = result[i].to(goal) if goal else as_number("an operand", result[i])
         return result
 
     def _placed(self, results: Sequence[Spec]) -> tuple[Spec, ...]:
         return tuple(results)
 
     def _bind(self) -> Kernel | None:
-        for binder in self.primitive.binders.get(self.out.device.type, ()):
+        device = self.out.device
+        if device._is_gpu and any(
+            x.dtype.is_floating_point and x.dtype.itemsize == 1 for x in self.results
+        ):
+            raise NotImplementedError(f"float8 tensors cannot be on {device}; convert with .to()")
+        for binder in self.primitive.binders.get(device.type, ()):
             if (kernel := binder(self)) is not None:
-                return kernel
-        raise NotImplementedError(f"{self.primitive.name} has no kernel for {self.out.device}")
+                return device._memory.running(kernel)
+        raise NotImplementedError(f"{self.primitive.name} has no kernel for {device}")
 
     def run(self, operands: Sequence[Any]) -> Any:
         if self.kernel is not None:

@@ -15,12 +15,11 @@ from typing import ClassVar
 import numpy as np
 
 from rillflow._core.spec import Shape, Spec, stride_order
-from rillflow._jit import allocator
 
 
 def empty_array(spec: Spec) -> np.ndarray:
     """Fresh memory in a dense spec's own order."""
-    return allocator.empty(spec.shape, spec.dtype._numpy, spec.byte_strides)
+    return spec.device._memory.empty(spec.shape, spec.dtype._numpy, spec.byte_strides)
 
 
 class Storage:
@@ -56,13 +55,15 @@ class Storage:
         """The array of a tensor that lies `offset` reported bytes into this storage."""
         array, strides = self.array, spec.byte_strides
         if not spec.numel:
-            return np.empty(spec.shape, spec.dtype._numpy)
+            return self.spec.device._memory.empty(spec.shape, spec.dtype._numpy)
         if array.strides != self.spec.byte_strides:
             place = translate(self.spec, array.strides, spec, offset)
             if place is None:
                 self.rewrite()
                 return self.window(spec, offset)
             offset, strides = place
+        if type(array) is not np.ndarray:
+            return spec.device._memory.window(array, spec.shape, spec.dtype._numpy, offset, strides)
         return np.ndarray(spec.shape, spec.dtype._numpy, array.ravel("K"), offset, strides)
 
     def admit(self, spec: Spec, offset: int) -> None:
@@ -75,9 +76,18 @@ class Storage:
 
     def rewrite(self) -> None:
         """Move to the reported order. Kernels that are still reading keep the old array."""
-        array = empty_array(self.spec)
-        Storage.copy_array(array, self.array)
+        array, device = empty_array(self.spec), self.spec.device
+        if device._is_gpu:
+            device._memory.running(array.__setitem__)(..., self.array)
+        else:
+            Storage.copy_array(array, self.array)
         self.array = array
+
+    def copy(self) -> Storage:
+        """The same elements, lying alike in memory of their own."""
+        if self.array is None:
+            return Storage(self.array, self.spec)
+        return Storage(self.spec.device._memory.running(self.array.copy)("K"), self.spec)
 
     def export(self) -> None:
         """Fix the layout for good, since others are about to see the memory."""

@@ -314,7 +314,7 @@ def adopt(array: Any, spec: Spec) -> Tensor:
     """
     dtype = spec.dtype._numpy
     if type(array) is not np.ndarray or array.dtype != dtype:
-        array = np.asarray(array, dtype)
+        array = spec.device._memory.asarray(array, dtype)
     storage = Storage(array, spec)
     if array.strides != spec.byte_strides:
         dense = is_dense(spec.shape, array.strides, dtype.itemsize)

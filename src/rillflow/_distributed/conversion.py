@@ -169,6 +169,8 @@ def local_to_global(
         raise ValueError("a local tensor needs both placement and sbp")
     if input.is_meta or input.is_sparse:
         raise RuntimeError("a meta or sparse tensor cannot become global")
+    if input.is_cuda:
+        raise RuntimeError(f"global tensors are in main memory, but this one is on {input.device}")
     spread = checked_placement(placement)._spread(sbp)
     if check_meta:
         whole, grad = _agreed_whole(input, spread)

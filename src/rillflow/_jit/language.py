@@ -69,9 +69,15 @@ class Function:
         """A whole LLVM module that defines this function."""
         width = 32 * self.target.lanes
         attributes = f'nounwind "min-legal-vector-width"="{width}" "prefer-vector-width"="{width}"'
-        head = f"define ptr @{name}({parameters}) {attributes} {{"
-        body = [*self.slots, *self.lines, "ret ptr null", "}"]
-        return "\n".join([*sorted(self.declarations), head, *body])
+        return self._text(f"ptr @{name}({parameters}) {attributes}", "ptr null")
+
+    def gpu_module(self, name: str, parameters: str) -> str:
+        """The same, with this function as a kernel for an NVIDIA GPU."""
+        return self._text(f"ptx_kernel void @{name}({parameters}) nounwind", "void")
+
+    def _text(self, head: str, result: str) -> str:
+        body = [*self.slots, *self.lines, f"ret {result}", "}"]
+        return "\n".join([*sorted(self.declarations), f"define {head} {{", *body])
 
 
 class _Tracing(threading.local):

@@ -35,6 +35,10 @@ class Target:
         return 6, self.lanes * registers // 8
 
 
+NVIDIA = Target("nvptx64-nvidia-cuda", "sm_75", "+ptx81")
+"""The oldest GPUs that CUDA 13 serves. The driver assembles their code for any later one."""
+
+
 @cache
 def host() -> Target:
     """The processor that this process runs on."""

@@ -44,6 +44,12 @@ def copy_p(x: Spec, *, dtype: DType, order: Shape | None) -> Spec:
     return x.preserved(dtype) if order is None else x.new(dtype=dtype, order=order)
 
 
+@primitive(grad=(lambda g, x_spec: g.to(x_spec.device),), sbp=lambda x, device: [])
+def transfer_p(x: Spec, *, device: Device) -> Spec:
+    """A copy on another device, where one of the two is a GPU."""
+    return x.preserved().on(device)
+
+
 def _assign_signatures(target: Spec, source: Spec) -> list[sbp.Signature]:
     labels = sbp.labels(target.ndim)
     linear = [(0, 1)] if _keeps_sums(source.dtype, target.dtype) and not source.is_number else []
@@ -145,6 +151,12 @@ def _moved(input: Tensor, device: Device) -> Tensor:
         raise NotImplementedError(
             "a meta tensor has no elements to copy; to_empty() allocates some"
         )
+    if (device._is_gpu or input.is_cuda) and device is not META:
+        if device._is_global or input.is_global:
+            raise RuntimeError(
+                f"global tensors are in main memory, so {input.device} cannot move to {device}"
+            )
+        return transfer_p(input, device=device)
     if device._is_global:
         return input._moved_to(device)
     if device is CPU:  # A global tensor's pieces are there already.
@@ -240,9 +252,16 @@ def cpu(input: Tensor, memory_format: MemoryFormat | None = None) -> Tensor:
 
 
 @operator(METHOD)
-def cuda(input: Tensor, device: DeviceLike | None = None, non_blocking: bool = False) -> Tensor:
-    """The tensor on an NVIDIA GPU. `non_blocking` is only a hint."""
-    return to(input, "cuda" if device is None else device)
+def cuda(
+    input: Tensor,
+    device: DeviceLike | None = None,
+    non_blocking: bool = False,
+    memory_format: MemoryFormat | None = None,
+) -> Tensor:
+    """The tensor on an NVIDIA GPU, by default the current one. `non_blocking` is only a hint."""
+    if device is not None and Device(device).type != "cuda":
+        raise RuntimeError(f"device must be a GPU, got '{device}'")
+    return to(input, "cuda" if device is None else device, memory_format=memory_format)
 
 
 @operator(METHOD)

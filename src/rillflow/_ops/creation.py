@@ -106,6 +106,8 @@ class Request:
     def finish(self, tensor: Tensor) -> Tensor:
         if self._target is not self.device:
             tensor = tensor.to_global(sbp=self._target.sbp)
+        if self._options.get("pin_memory"):
+            tensor = tensor.pin_memory()
         if (wanted := self._options.get("requires_grad", False)) is not False:
             tensor.requires_grad = wanted
         return tensor

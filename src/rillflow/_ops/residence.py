@@ -1,9 +1,14 @@
-"""Questions about where and how a tensor is kept, whose answers are the same for every tensor."""
+"""Where and how a tensor is kept: pinned memory, and questions that have only one answer."""
 
 from __future__ import annotations
 
+from typing import Any
+
 from rillflow._core.annotations import DeviceLike, Tensor
+from rillflow._core.device import CPU, Device
+from rillflow._core.modes import modes
 from rillflow._core.operator import FLOW, METHOD, PROPERTY, Form, operator
+from rillflow._core.tensor import adopt
 
 _PROPERTIES = {
     "is_mps": (False, "is on an Apple GPU"),
@@ -15,7 +20,6 @@ _PROPERTIES = {
     "is_quantized": (False, "has a quantized dtype"),
 }
 _METHODS = {
-    "is_pinned": (False, "is in page-locked memory"),
     "is_offloaded": (False, "was moved off its GPU by `offload`"),
 }
 _FUNCTIONS = {
@@ -38,15 +42,34 @@ for _form, _table in (PROPERTY, _PROPERTIES), (METHOD, _METHODS), (FLOW | METHOD
 
 @operator(METHOD)
 def pin_memory(input: Tensor, device: DeviceLike | None = None) -> Tensor:
-    """The tensor itself. Pinning is a hint that speeds up copies to a GPU, and there is none."""
-    return input
+    """A copy in page-locked memory, which a GPU reads faster. Without a GPU, the tensor itself."""
+    if input.is_cuda:
+        raise RuntimeError(f"only main memory can be pinned, but the tensor is on {input.device}")
+    is_plain = input.device is CPU and not input.is_sparse and modes.tracer is None
+    if not is_plain or is_pinned(input):
+        return input
+    try:
+        memory: Any = Device._find_gpu(None)._memory
+    except RuntimeError:
+        return input
+    spec = input._spec.preserved()
+    pages = memory.pinned(spec.shape, spec.dtype._numpy, spec.byte_strides, spec.span)
+    return adopt(pages, spec).copy_(input)
+
+
+@operator(METHOD)
+def is_pinned(input: Tensor) -> bool:
+    """Whether the tensor is in page-locked memory."""
+    if input.device is not CPU or input.is_sparse or input.is_lazy:
+        return False
+    return hasattr(input._storage.array.base, "is_pinned")
 
 
 @operator(METHOD)
 def offload(input: Tensor) -> None:
-    """Free the tensor's GPU memory until `load`. A tensor in main memory stays as it is."""
+    """OneFlow frees a tensor's GPU memory until `load`. Here it is a hint that does nothing."""
 
 
 @operator(METHOD)
 def load(input: Tensor) -> None:
-    """Undo `offload`. A tensor in main memory stays as it is."""
+    """Undo `offload`, which left the tensor as it was."""

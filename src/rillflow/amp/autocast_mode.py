@@ -106,7 +106,7 @@ class autocast:
         self.fast_dtype = get_autocast_dtype(self.device) if dtype is None else as_dtype(dtype)
         obstacle = None
         if self.device != "cpu":
-            obstacle = f"there is no {self.device} device"
+            obstacle = f"there is no autocast on {self.device}"
         elif self.fast_dtype not in (bfloat16, float16):
             obstacle = f"dtype must be {bfloat16} or {float16}, got {self.fast_dtype}"
         if enabled and obstacle:

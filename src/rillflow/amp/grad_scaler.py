@@ -47,7 +47,9 @@ class GradScaler:
             device, args = args[0], args[1:]
         self._configure(*args, **options)
         if self._enabled and Device(device).type != "cpu":
-            warnings.warn(f"GradScaler: there is no {device} device, so it is off", stacklevel=2)
+            warnings.warn(
+                f"GradScaler: there is no autocast on {device}, so it is off", stacklevel=2
+            )
             self._enabled = False
         self._good_steps = 0
         # Since the last update, by optimizer: whether its gradients were finite, and if it stepped.

@@ -31,5 +31,5 @@ enable_cudnn_sdp, cudnn_sdp_enabled = _cudnn.set, _cudnn.get
 
 
 def is_built() -> bool:
-    """Whether rillflow has a back end for NVIDIA GPUs."""
-    return False
+    """Whether rillflow has a back end for NVIDIA GPUs. `cuda.is_available` says if it can run."""
+    return True

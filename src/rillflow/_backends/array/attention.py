@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
+from rillflow._backends.array.reduction import highest
 from rillflow._backends.array.registry import Array, Namespace, array_kernel
 from rillflow._core.spec import Spec
 from rillflow._ops.attention import attention_backward_p, attention_p, dropout_terms, survives
@@ -52,7 +53,7 @@ def _attention(
 ) -> tuple[Array, ...]:
     result, log_sum_exp = (xp.empty(spec.shape, q.dtype) for spec in out)
     for queries, keys, scores in _score_blocks(xp, q, k, mask, causal, scale):
-        peak = scores.max(-1, keepdims=True, initial=xp.finfo(q.dtype).min)
+        peak = highest(xp, scores, -1, xp.finfo(q.dtype).min)
         powers = xp.exp(scores - peak)
         total = xp.maximum(powers.sum(-1, keepdims=True), 1)  # It is less only if no key is seen.
         powers *= _dropout_factors(xp, seeds, queries, scores, p)

@@ -10,7 +10,7 @@ import math
 from collections.abc import Iterator
 from typing import Any, TypeAlias
 
-from rillflow._backends.array.indexing import check_positions
+from rillflow._backends.array.indexing import check_positions, lacks_atomic_add
 from rillflow._backends.array.registry import Array, Namespace, array_kernel, wide
 from rillflow._core.spec import Shape, Spec
 from rillflow._ops.convolution import conv_input_grad_p, conv_p, conv_weight_grad_p
@@ -176,7 +176,7 @@ def _pick(xp: Namespace, out: Spec, x: Array, positions: Array) -> Array:
     return xp.take_along_axis(planes, flat, 2).reshape(out.shape)
 
 
-@array_kernel(unpool_p)
+@array_kernel(unpool_p, on_host=lacks_atomic_add)
 def _unpool(xp: Namespace, out: Spec, values: Array, positions: Array, *, size: Shape) -> Array:
     planes, area = math.prod(out.shape[:2]), math.prod(size)
     check_positions(positions, 2, area)

@@ -1,7 +1,7 @@
 """Scans along a dimension. They accumulate in the widest dtype of their kind."""
 
 from rillflow._backends.array.reduction import accumulator
-from rillflow._backends.array.registry import Array, Namespace, array_kernel, wide
+from rillflow._backends.array.registry import Array, Namespace, array_kernel, host_kernel, wide
 from rillflow._core.spec import Shape, Spec
 from rillflow._ops.cumulative import cumprod_p, cumsum_p, prod_p, recurrence_p, running_leader_p
 
@@ -46,7 +46,7 @@ def _recurrence(xp: Namespace, out: Spec, factors: Array, terms: Array, *, dim: 
     return values
 
 
-@array_kernel(running_leader_p)
+@host_kernel(running_leader_p)
 def _running_leader(xp: Namespace, out: Spec, x: Array, *, dim: int, largest: bool) -> Array:
     x = wide(x)
     leads = (x == (xp.maximum if largest else xp.minimum).accumulate(x, dim)) | (x != x)

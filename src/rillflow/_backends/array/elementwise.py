@@ -8,7 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from rillflow._backends.array.registry import Array, Namespace, as_element
+from rillflow._backends.array.registry import (
+    Array,
+    Namespace,
+    as_element,
+    has_empty_tensor,
+    scipy_function,
+    through_host,
+)
 from rillflow._core.dtype import bool_, computing_dtype
 from rillflow._core.primitive import PRIMITIVES, Call, Kernel
 from rillflow._core.promotion import common_dtype
@@ -19,12 +26,6 @@ def _is_integer(x: Array) -> bool:
     return x.dtype.kind in "iub"
 
 
-def _scipy_function(name: str) -> Any:
-    from scipy import special  # Slow to import, and seldom needed.
-
-    return getattr(special, name)
-
-
 class ArrayMath:
     """The `m` of a formula: NumPy, then `scipy.special`, but where PyTorch's results differ."""
 
@@ -32,8 +33,11 @@ class ArrayMath:
         self._xp = xp
 
     def __getattr__(self, name: str) -> Any:
-        vars(self)[name] = function = getattr(self._xp, name, None) or _scipy_function(name)
+        vars(self)[name] = function = getattr(self._xp, name, None) or self._special(name)
         return function
+
+    def _special(self, name: str) -> Any:
+        return scipy_function(self._xp, "special", name)
 
     def cos_turns(self, x: Array) -> Array:
         return self._xp.cos(x * (2 * math.pi))
@@ -51,7 +55,7 @@ class ArrayMath:
 
     def log1p(self, x: Array) -> Array:
         """NumPy's is inaccurate for small complex numbers."""
-        return _scipy_function("log1p")(x) if x.dtype.kind == "c" else self._xp.log1p(x)
+        return self._special("log1p")(x) if x.dtype.kind == "c" else self._xp.log1p(x)
 
     def logaddexp(self, a: Array, b: Array) -> Array:
         xp = self._xp
@@ -101,7 +105,7 @@ class ArrayMath:
 _NUMPY = ArrayMath(np)
 
 
-def bind_formula(call: Call) -> Kernel:
+def bind_formula(call: Call, m: ArrayMath = _NUMPY) -> Kernel:
     formula, attrs, shape = call.primitive.formula, call.attrs, call.out.shape
     assert formula is not None
     values = {i: x for i, x in enumerate(call.operands) if call.primitive.operand_names[i] != MASK}
@@ -110,21 +114,24 @@ def bind_formula(call: Call) -> Kernel:
         dtype = computing_dtype(dtype)
     numbers = [i for i, x in values.items() if x.is_number]
     narrow = [i for i, x in values.items() if not x.is_number and x.dtype is not dtype]
-    single = call.single
+    single, xp = call.single, m._xp
+    element = as_element if xp is np else lambda x, dtype: xp.element(as_element(x, dtype))
 
     def kernel(*operands: Any, into: Sequence[Array] | None = None) -> Any:
         if numbers or narrow:
             converted = list(operands)
             for i in numbers:
-                converted[i] = as_element(operands[i], dtype)
+                converted[i] = element(operands[i], dtype)
             for i in narrow:
                 converted[i] = operands[i].astype(dtype._numpy)
             operands = tuple(converted)
-        results = formula(_NUMPY, *operands, **attrs)
+        results = formula(m, *operands, **attrs)
         if single and into is None:
-            return _owned(results, operands, shape)
+            return _owned(xp, results, operands, shape)
         # One result may be an operand that the writing of another overwrites.
-        results = [results] if single else [_owned(result, operands, shape) for result in results]
+        results = (
+            [results] if single else [_owned(xp, result, operands, shape) for result in results]
+        )
         if into is None:
             return results
         for target, result in zip(into, results, strict=True):
@@ -134,16 +141,23 @@ def bind_formula(call: Call) -> Kernel:
     return kernel
 
 
-def _owned(result: Array, operands: Sequence[Any], shape: tuple[int, ...]) -> Array:
+def _owned(xp: Namespace, result: Array, operands: Sequence[Any], shape: tuple[int, ...]) -> Array:
     """A formula may hand an operand back, or ignore the one that sets the shape."""
     if result.shape != shape:
-        return np.broadcast_to(result, shape).copy()
+        return xp.broadcast_to(result, shape).copy()
     for operand in operands:
         if result is operand:
             return result.copy("K")
     return result
 
 
+def _bind_on_gpu(call: Call) -> Kernel:
+    if has_empty_tensor(call):
+        return through_host(call, bind_formula(call))
+    return bind_formula(call, ArrayMath(call.out.device._memory.namespace))
+
+
 for _primitive in PRIMITIVES.values():
     if _primitive.formula is not None:
         _primitive.register("cpu", bind_formula)
+        _primitive.register("cuda", _bind_on_gpu)

@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from rillflow._backends.array.registry import Array, Namespace, array_kernel
+from rillflow._backends.array.registry import Array, Namespace, host_kernel
 from rillflow._core.spec import Spec
 from rillflow._ops.linalg.cholesky import cholesky_p, factored_solve_p
 from rillflow._ops.linalg.determinant import cofactors_p, det_p, slogdet_p
@@ -61,7 +61,7 @@ def _is_many_and_small(a: Array) -> bool:
     return size <= 8 and math.prod(a.shape[:-2]) > 8 * size
 
 
-@array_kernel(substitute_p)
+@host_kernel(substitute_p)
 def _substitute(xp: Namespace, out: Any, a: Array, b: Array, *, upper: bool, unit: bool) -> Array:
     x, size = xp.empty(b.shape, b.dtype), a.shape[-1]
     if _is_many_and_small(a):
@@ -76,7 +76,7 @@ def _substitute(xp: Namespace, out: Any, a: Array, b: Array, *, upper: bool, uni
     return x
 
 
-@array_kernel(cholesky_p)
+@host_kernel(cholesky_p)
 def _cholesky(xp: Namespace, out: Specs, a: Array, *, upper: bool, check: bool) -> Arrays:
     status = xp.zeros(a.shape[:-2], "int32")
     try:
@@ -92,7 +92,7 @@ def _cholesky(xp: Namespace, out: Specs, a: Array, *, upper: bool, check: bool) 
     return factor, status
 
 
-@array_kernel(factored_solve_p)
+@host_kernel(factored_solve_p)
 def _factored_solve(xp: Namespace, out: Spec, lower: Array, b: Array, *, check: bool) -> Array:
     if check:
         zeros = _first_true(lower.diagonal(0, -2, -1) == 0)
@@ -119,14 +119,14 @@ def _exchanged(xp: Namespace, x: Array, pivots: Array, undo: bool = False) -> Ar
     return x
 
 
-@array_kernel(exchange_rows_p)
+@host_kernel(exchange_rows_p)
 def _exchange_rows(xp: Namespace, out: Spec, x: Array, pivots: Array, *, undo: bool) -> Array:
     if (wrong := pivots[(pivots < 1) | (pivots > x.shape[-2])]).size:
         raise RuntimeError(f"pivots must be from 1 to {x.shape[-2]}, got {wrong[0]}")
     return _exchanged(xp, x, pivots, undo)
 
 
-@array_kernel(lu_p)
+@host_kernel(lu_p)
 def _lu(xp: Namespace, out: Any, a: Array, *, check: bool) -> Arrays:
     packed, pivots = a.copy(), xp.empty((*a.shape[:-2], min(a.shape[-2:])), "int32")
     if _is_many_and_small(a):
@@ -147,7 +147,7 @@ def _lu(xp: Namespace, out: Any, a: Array, *, check: bool) -> Arrays:
     return packed, pivots + 1, status
 
 
-@array_kernel(solve_p)
+@host_kernel(solve_p)
 def _solve(xp: Namespace, out: Any, a: Array, b: Array, *, check: bool) -> Arrays:
     packed, pivots, status = _lu(xp, None, a, check=check)
     x = _substitute(xp, None, packed, _exchanged(xp, b, pivots), upper=False, unit=True)
@@ -158,7 +158,7 @@ def _symmetric_routine(stem: str, a: Array, hermitian: bool) -> Callable[..., An
     return _routine(("he" if hermitian and a.dtype.kind == "c" else "sy") + stem, a.dtype)
 
 
-@array_kernel(ldl_p)
+@host_kernel(ldl_p)
 def _ldl(xp: Namespace, out: Specs, a: Array, *, hermitian: bool, check: bool) -> Arrays:
     packed, pivots, status = (xp.zeros(spec.shape, spec.dtype._numpy) for spec in out)
     factorize = _symmetric_routine("trf", a, hermitian)
@@ -169,7 +169,7 @@ def _ldl(xp: Namespace, out: Specs, a: Array, *, hermitian: bool, check: bool) -
     return packed, pivots, status
 
 
-@array_kernel(ldl_solve_p)
+@host_kernel(ldl_solve_p)
 def _ldl_solve(
     xp: Namespace, out: Spec, packed: Array, pivots: Array, b: Array, *, hermitian: bool
 ) -> Array:
@@ -192,12 +192,12 @@ def _determinant_factors(xp: Namespace, a: Array) -> Array:
     return xp.where(pivots == xp.arange(1, a.shape[-1] + 1), diagonal, -diagonal)
 
 
-@array_kernel(det_p)
+@host_kernel(det_p)
 def _det(xp: Namespace, out: Any, a: Array) -> Array:
     return _determinant_factors(xp, a).prod(-1)
 
 
-@array_kernel(slogdet_p)
+@host_kernel(slogdet_p)
 def _slogdet(xp: Namespace, out: Specs, a: Array) -> Arrays:
     factors = _determinant_factors(xp, a)
     signs = xp.sign(factors) if a.dtype.kind == "c" else xp.nan_to_num(xp.sign(factors))
@@ -234,7 +234,7 @@ def _singular_cofactors(xp: Namespace, a: Array, directions: Sequence[Array]) ->
     return mean if a.dtype.kind == "c" else mean.real
 
 
-@array_kernel(cofactors_p)
+@host_kernel(cofactors_p)
 def _cofactors(xp: Namespace, out: Spec, a: Array, *directions: Array) -> Array:
     a, *directions = map(doubled, (a, *directions))  # type: ignore[assignment]
     cofactors = _regular_cofactors(xp, a, directions)

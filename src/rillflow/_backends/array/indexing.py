@@ -3,8 +3,16 @@
 from collections.abc import Sequence
 from typing import Any
 
-from rillflow._backends.array.registry import Array, Namespace, array_kernel, wide
+from rillflow._backends.array.registry import (
+    Array,
+    Namespace,
+    array_kernel,
+    has_empty_tensor,
+    host_kernel,
+    wide,
+)
 from rillflow._core.checks import OutOfRange
+from rillflow._core.primitive import Call
 from rillflow._core.spec import Spec
 from rillflow._ops.counting import repeated_positions_p
 from rillflow._ops.embedding import embedding_p
@@ -19,6 +27,12 @@ def check_positions(index: Array, dim: int, size: int, wrap: bool = False) -> No
         if high >= size or low < -size * wrap:
             wrong = high if high >= size else low
             raise OutOfRange(f"index {wrong} is out of range for dimension {dim}, of size {size}")
+
+
+def lacks_atomic_add(call: Call) -> bool:
+    """CuPy's `add.at` serves only some of the integer types, and no complex one."""
+    accumulates = call.attrs.get("accumulate", True)
+    return has_empty_tensor(call) or (accumulates and not call.out.dtype.is_floating_point)
 
 
 def _subscript(x: Array, indices: Sequence[Array], dim: int, wrap: bool) -> tuple[Any, ...]:
@@ -67,7 +81,7 @@ def _index(xp: Namespace, out: Spec, x: Array, *indices: Array, dim: int, wrap: 
     return picked if any(index.ndim for index in indices) else picked.copy()
 
 
-@array_kernel(index_put_p)
+@array_kernel(index_put_p, on_host=lacks_atomic_add)
 def _index_put(
     xp: Namespace,
     out: Spec,
@@ -88,7 +102,7 @@ def _gather(xp: Namespace, out: Spec, x: Array, index: Array, *, dim: int) -> Ar
     return x[_along(xp, x, index, dim)]
 
 
-@array_kernel(scatter_p)
+@array_kernel(scatter_p, on_host=lacks_atomic_add)
 def _scatter(
     xp: Namespace,
     out: Spec,
@@ -103,7 +117,7 @@ def _scatter(
     return _put(xp, x, _along(xp, x, index, dim), source, xp.add if accumulate else None, into)
 
 
-@array_kernel(scatter_reduce_p)
+@host_kernel(scatter_reduce_p)
 def _scatter_reduce(
     xp: Namespace, out: Spec, x: Array, index: Array, source: Array, *, dim: int, reduce: str
 ) -> Array:
@@ -122,7 +136,7 @@ def _embedding(xp: Namespace, out: Spec, weight: Array, index: Array, **attrs: A
     return weight[index.ravel()].reshape(out.shape)
 
 
-@array_kernel(repeated_positions_p)
+@host_kernel(repeated_positions_p)
 def _repeated_positions(xp: Namespace, out: Spec, repeats: Array, *, total: int) -> Array:
     if (least := repeats.min(initial=0)) < 0:
         raise RuntimeError(f"repeats must not be negative, got {least}")

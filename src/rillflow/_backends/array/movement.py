@@ -4,7 +4,13 @@ import itertools
 from collections.abc import Sequence
 from typing import Any
 
-from rillflow._backends.array.registry import Array, Namespace, array_kernel, as_element
+from rillflow._backends.array.registry import (
+    Array,
+    Namespace,
+    array_kernel,
+    as_element,
+    host_kernel,
+)
 from rillflow._core.dtype import DType, Kind
 from rillflow._core.spec import Shape, Spec, channels_last_order
 from rillflow._core.storage import empty_array
@@ -40,7 +46,7 @@ def _iota(xp: Namespace, out: Spec, *, count: int, **attrs: Any) -> Array:
     return xp.arange(count, dtype="int64")
 
 
-@array_kernel(combinations_p)
+@host_kernel(combinations_p)
 def _combinations(
     xp: Namespace, out: Spec, *, count: int, r: int, repeating: bool, **attrs: Any
 ) -> Array:

@@ -1,5 +1,7 @@
 """Reductions and softmax."""
 
+import numpy as np
+
 from rillflow._backends.array.registry import Array, Namespace, array_kernel, wide
 from rillflow._core.spec import Shape, Spec
 from rillflow._ops.extremes import arg_extreme_p
@@ -17,6 +19,13 @@ def accumulator(x: Array) -> str:
 def total(x: Array, dims: Shape | int, keepdim: bool = False) -> Array:
     """A sum in the widest dtype of its kind, since NumPy sums pairwise along one axis only."""
     return x.sum(dims, accumulator(x), keepdims=keepdim)
+
+
+def highest(xp: Namespace, x: Array, dim: int, floor: float) -> Array:
+    """The maximum along a dimension, which is kept, or `floor` if that is more."""
+    if xp is np:  # CuPy lacks `initial`, and never meets an empty array.
+        return x.max(dim, keepdims=True, initial=floor)
+    return xp.maximum(x.max(dim, keepdims=True), floor)
 
 
 @array_kernel(sum_p)
@@ -46,7 +55,7 @@ def _any(xp: Namespace, out: Spec, x: Array, *, dims: Shape, keepdim: bool) -> A
 @array_kernel(softmax_p)
 def _softmax(xp: Namespace, out: Spec, x: Array, *, dim: int, log: bool) -> Array:
     x = wide(x)
-    shifted = x - x.max(dim, keepdims=True, initial=-xp.inf)
+    shifted = x - highest(xp, x, dim, -xp.inf)
     powers = xp.exp(shifted)
     sums = total(powers, dim, keepdim=True).astype(x.dtype)
     return shifted - xp.log(sums) if log else powers / sums

@@ -3,33 +3,80 @@
 An array kernel is `kernel(xp, out, *operands, **attrs)`: the array namespace, the result's spec
 (a tuple, if there are several), and an array or a number for each operand. It must leave its
 operands alone and return memory of its own, in any layout. The result may have a wider dtype.
+
+On a GPU the namespace and the arrays are CuPy's. A kernel says with `on_host` which calls CuPy
+cannot serve, and those run on copies in main memory.
 """
 
 import functools
-from collections.abc import Callable
+import importlib
+from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
+from rillflow._core.device import CPU
 from rillflow._core.dtype import DType, Kind, computing_dtype, from_numpy_dtype
 from rillflow._core.primitive import Call, Kernel, Primitive
+from rillflow._core.spec import Spec
 
 Array: TypeAlias = Any
 Namespace: TypeAlias = Any
 F = TypeVar("F", bound=Callable[..., Any])
 
 
-def array_kernel(primitive: Primitive[Any]) -> Callable[[F], F]:
-    def register(kernel: F) -> F:
-        def bind(call: Call) -> Kernel:
-            return functools.partial(
-                kernel, np, call.out if call.single else call.results, **call.attrs
-            )
+def has_empty_tensor(call: Call) -> bool:
+    """Libraries differ most on these, and there is little to compute."""
+    return any(x is not None and not x.numel for x in (*call.operands, *call.results))
 
-        primitive.register("cpu", bind)
+
+def array_kernel(
+    primitive: Primitive[Any], on_host: Callable[[Call], bool] = has_empty_tensor
+) -> Callable[[F], F]:
+    def register(kernel: F) -> F:
+        def bound(call: Call, xp: Namespace, results: Sequence[Spec]) -> Kernel:
+            out = results[0] if call.single else tuple(results)
+            return functools.partial(kernel, xp, out, **call.attrs)
+
+        def bind_on_gpu(call: Call) -> Kernel:
+            if on_host(call):
+                return through_host(call, bound(call, np, [x.on(CPU) for x in call.results]))
+            return bound(call, call.out.device._memory.namespace, call.results)
+
+        primitive.register("cpu", lambda call: bound(call, np, call.results))
+        primitive.register("cuda", bind_on_gpu)
         return kernel
 
     return register
+
+
+def host_kernel(primitive: Primitive[Any]) -> Callable[[F], F]:
+    """`array_kernel`, for one that always needs NumPy or SciPy themselves."""
+    return array_kernel(primitive, on_host=lambda call: True)
+
+
+def through_host(call: Call, kernel: Kernel) -> Kernel:
+    """A GPU's kernel, from one for NumPy's arrays."""
+    memory = call.out.device._memory
+    is_tensor = [x is not None and not x.is_number for x in call.operands]
+
+    def detour(*operands: Any, into: Sequence[Array] = ()) -> Any:
+        given = zip(operands, is_tensor, strict=True)
+        made = kernel(*[memory.to_host(x) if moves else x for x, moves in given])
+        pairs = zip([made] if call.single else made, call.results, strict=True)
+        results = [memory.from_host(np.asarray(x, spec.dtype._numpy)) for x, spec in pairs]
+        for target, result in zip(into, results, strict=False):
+            target[...] = result
+        return results[0] if call.single else results
+
+    return detour
+
+
+def scipy_function(xp: Namespace, module: str, name: str) -> Callable[..., Any]:
+    """One of SciPy's functions, for a namespace's arrays. SciPy is slow to import."""
+    if xp is np:
+        return getattr(importlib.import_module(f"scipy.{module}"), name)
+    return xp.scipy_function(module, name)
 
 
 def wide(array: Array) -> Array:

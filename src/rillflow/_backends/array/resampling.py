@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rillflow._backends.array.registry import Array, Namespace, array_kernel, wide
+from rillflow._backends.array.registry import Array, Namespace, host_kernel, wide
 from rillflow._core.spec import Spec
 from rillflow._ops.resampling import Axis, resample_p
 
@@ -151,7 +151,7 @@ def passes(
     return changes
 
 
-@array_kernel(resample_p)
+@host_kernel(resample_p)
 def _resample(
     xp: Namespace, out: Spec, x: Array, *, axes: tuple[Axis, ...], transposed: bool
 ) -> Array:

@@ -1,6 +1,6 @@
 """Sorting, selecting and searching. NaN is the largest value, and ties keep their order."""
 
-from rillflow._backends.array.registry import Array, Namespace, array_kernel, wide
+from rillflow._backends.array.registry import Array, Namespace, array_kernel, host_kernel, wide
 from rillflow._core.spec import Spec
 from rillflow._ops.ranking import suppression_p
 from rillflow._ops.searching import searchsorted_p
@@ -67,7 +67,7 @@ def _searchsorted(
     return passed
 
 
-@array_kernel(suppression_p)
+@host_kernel(suppression_p)
 def _suppression(xp: Namespace, out: Spec, boxes: Array, *, threshold: float) -> Array:
     """Each survivor strikes out its rivals, so the work shrinks as it goes."""
     low, high = wide(boxes).T[:2], wide(boxes).T[2:]

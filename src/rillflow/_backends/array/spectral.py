@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from rillflow._backends.array.elimination import Arrays, Specs, doubled, refuse_any
-from rillflow._backends.array.registry import Array, Namespace, array_kernel, wide
+from rillflow._backends.array.registry import Array, Namespace, host_kernel, wide
 from rillflow._core.spec import Spec
 from rillflow._ops.linalg.eigen import eigen_p, eigenvalues_p
 from rillflow._ops.linalg.least_squares import pinv_p
@@ -35,12 +35,12 @@ def _refuse_nan(xp: Namespace, a: Array) -> None:
     refuse_any(xp.isnan(a).any((-2, -1)), "has non-finite values, so the method failed to converge")
 
 
-@array_kernel(qr_p)
+@host_kernel(qr_p)
 def _qr(xp: Namespace, out: Specs, a: Array, *, complete: bool) -> Arrays:
     return xp.linalg.qr(a, "complete" if complete else "reduced")
 
 
-@array_kernel(reflectors_p)
+@host_kernel(reflectors_p)
 def _reflectors(xp: Namespace, out: Specs, a: Array) -> Arrays:
     transposed, coefficients = xp.linalg.qr(a, "raw")
     return transposed.mT, coefficients
@@ -59,23 +59,23 @@ def _eigen_kernel(general: str, hermitian: str) -> Callable[..., Any]:
     return kernel
 
 
-array_kernel(eigen_p)(_eigen_kernel("eig", "eigh"))
-array_kernel(eigenvalues_p)(_eigen_kernel("eigvals", "eigvalsh"))
+host_kernel(eigen_p)(_eigen_kernel("eig", "eigh"))
+host_kernel(eigenvalues_p)(_eigen_kernel("eigvals", "eigvalsh"))
 
 
-@array_kernel(svd_p)
+@host_kernel(svd_p)
 def _svd(xp: Namespace, out: Any, a: Array, *, full: bool) -> Arrays:
     _refuse_nan(xp, a)
     return _where_finite(xp, xp.linalg.svd, a, full_matrices=full)
 
 
-@array_kernel(singular_values_p)
+@host_kernel(singular_values_p)
 def _singular_values(xp: Namespace, out: Spec, a: Array) -> Array:
     _refuse_nan(xp, a)
     return _where_finite(xp, xp.linalg.svdvals, a)
 
 
-@array_kernel(pinv_p)
+@host_kernel(pinv_p)
 def _pinv(
     xp: Namespace, out: Specs, a: Array, atol: Array, rtol: Array, *, hermitian: bool
 ) -> Arrays:
@@ -86,7 +86,7 @@ def _pinv(
     return ((u * xp.where(kept, 1 / values, 0)[..., None, :]) @ vh).conj().mT, kept.sum(-1)
 
 
-@array_kernel(matrix_exp_p)
+@host_kernel(matrix_exp_p)
 def _matrix_exp(xp: Namespace, out: Spec, a: Array) -> Array:
     from scipy.linalg import expm
 

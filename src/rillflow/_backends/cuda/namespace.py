@@ -1,0 +1,61 @@
+"""CuPy as the `xp` of array kernels: its own functions, but where they fall short of NumPy's."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+from collections.abc import Callable
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from rillflow._backends.array.registry import Array
+from rillflow._backends.cuda.runtime import cupy
+from rillflow._core.spec import Shape
+
+
+def _sliding_window_view(x: Array, window: Shape, axis: Shape, *, writeable: bool) -> Array:
+    """CuPy's refuses `writeable`, and waits for the GPU once for each dimension."""
+    shape = list(x.shape)
+    for dim, size in zip(axis, window, strict=True):
+        shape[dim] -= size - 1
+    strides = (*x.strides, *(x.strides[dim] for dim in axis))
+    return cupy().lib.stride_tricks.as_strided(x, (*shape, *window), strides)
+
+
+def _on_host(function: Callable[..., Any], *arguments: Any) -> Any:
+    xp = cupy()
+    results = function(*(x.get() if isinstance(x, xp.ndarray) else x for x in arguments))
+    return tuple(map(xp.asarray, results)) if isinstance(results, tuple) else xp.asarray(results)
+
+
+class GpuNamespace:
+    lib = SimpleNamespace(stride_tricks=SimpleNamespace(sliding_window_view=_sliding_window_view))
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(cupy(), name)
+
+    def indices(self, shape: Shape, *, sparse: bool) -> tuple[Array, ...]:
+        """CuPy has only the dense form."""
+        assert sparse
+        dims = range(len(shape))
+        return tuple(
+            cupy().arange(shape[dim]).reshape([shape[d] if d == dim else 1 for d in dims])
+            for dim in dims
+        )
+
+    def partition(self, x: Array, kth: int) -> Array:
+        """Only sorting promises to put NaN last."""
+        return cupy().sort(x)
+
+    def scipy_function(self, module: str, name: str) -> Callable[..., Any]:
+        """CuPy's form of one of SciPy's functions, or else SciPy's own on a copy on the host."""
+        function = getattr(importlib.import_module(f"cupyx.scipy.{module}"), name, None)
+        return function or functools.partial(
+            _on_host, getattr(importlib.import_module(f"scipy.{module}"), name)
+        )
+
+    def element(self, scalar: np.generic) -> Array:
+        """Not all of CuPy's functions take NumPy's scalars."""
+        return cupy().asarray(scalar)

@@ -1,0 +1,54 @@
+"""The use of CuPy's memory pool. The figures are zero until a GPU has been used."""
+
+from __future__ import annotations
+
+from rillflow._backends.cuda import gpus, runtime
+from rillflow._core.annotations import DeviceLike
+from rillflow.cuda._devices import chosen_gpu, is_initialized
+
+
+def _figures(caller: str, device: DeviceLike | None) -> tuple[int, int, int, int]:
+    """The bytes that are allocated and reserved, and then the peaks of both."""
+    if not is_initialized():
+        return 0, 0, 0, 0
+    memory = chosen_gpu(caller, device)._memory
+    return *memory.usage(), memory.peak_allocated, memory.peak_reserved
+
+
+def memory_allocated(device: DeviceLike | None = None) -> int:
+    """The bytes of GPU memory that tensors hold."""
+    return _figures("memory_allocated", device)[0]
+
+
+def memory_reserved(device: DeviceLike | None = None) -> int:
+    """The bytes of GPU memory that are held, by tensors or for reuse."""
+    return _figures("memory_reserved", device)[1]
+
+
+def max_memory_allocated(device: DeviceLike | None = None) -> int:
+    """The most bytes of GPU memory that tensors have held at once."""
+    return _figures("max_memory_allocated", device)[2]
+
+
+def max_memory_reserved(device: DeviceLike | None = None) -> int:
+    """The most bytes of GPU memory that have been held at once."""
+    return _figures("max_memory_reserved", device)[3]
+
+
+def reset_peak_memory_stats(device: DeviceLike | None = None) -> None:
+    """Start the peaks again from what is held now."""
+    if is_initialized():
+        memory = chosen_gpu("reset_peak_memory_stats", device)._memory
+        memory.peak_allocated, memory.peak_reserved = memory.usage()
+
+
+def mem_get_info(device: DeviceLike | None = None) -> tuple[int, int]:
+    """The free and the total bytes of a GPU, counting other processes too."""
+    memory = chosen_gpu("mem_get_info", device)._memory
+    return memory.run(runtime.cupy().cuda.runtime.memGetInfo)
+
+
+def empty_cache() -> None:
+    """Give idle GPU memory back to the driver."""
+    for gpu in list(gpus.used.values()):
+        gpu._memory.release_idle()
