@@ -20,6 +20,7 @@ from rillflow._core.late import Late
 from rillflow._core.primitive import quietly
 from rillflow._core.spec import Shape
 from rillflow._core.storage import Storage
+from rillflow._graph import interpreter
 from rillflow._graph.binding import Binding, Detour, Launch, Place
 from rillflow._graph.interpreter import blame
 from rillflow._graph.ir import Program
@@ -178,10 +179,12 @@ class Runner:
     """A program, with an executable for each way in which its inputs have lain."""
 
     def __init__(self, program: Program, arena: Arena) -> None:
-        self.program, self._arena = program, arena
+        self.program, self._arena, self._is_interpreted = program, arena, program.uses_gpu
         self._executables: dict[tuple[Shape, ...], Executable] = {}
 
     def __call__(self, inputs: Sequence[np.ndarray], numbers: Sequence[Any]) -> list[np.ndarray]:
+        if self._is_interpreted:
+            return interpreter.run(self.program, inputs, numbers)
         key, arena = tuple([array.strides for array in inputs]), self._arena
         with arena.lock:
             if (executable := self._executables.get(key)) is None:

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from rillflow._backends import cuda
 from rillflow._backends.cpu import reduction
 from rillflow._backends.cpu.contraction import Epilogue, contract, product_equation
 from rillflow._backends.cpu.convolution import convolve, for_rank, input_windows
@@ -81,6 +82,7 @@ def _bind_fused(call: Call) -> replay.Replayed:
 
 
 fused_p.register("cpu", _bind_fused)
+fused_p.register("cuda", lambda call: cuda.elementwise.bind(call, call.attrs["recipe"]))
 
 
 @primitive(sbp=_no_signatures)

@@ -1,4 +1,4 @@
-"""Running a program node by node, as eager mode would. For what runs once, and as an oracle."""
+"""Running a program node by node, as eager mode would. For GPUs, what runs once, and tests."""
 
 from __future__ import annotations
 
@@ -12,12 +12,16 @@ from rillflow._core.modes import switched
 from rillflow._core.operator import named
 from rillflow._core.storage import is_dense
 from rillflow._core.tensor import Tensor, adopt
-from rillflow._graph.ir import Node, Value
+from rillflow._graph.ir import Node, Program, Value
+
+
+def _copy(value: Value, array: np.ndarray) -> np.ndarray:
+    return value.spec.device._memory.running(array.copy)("K")
 
 
 def _tensor(value: Value, array: np.ndarray) -> Tensor:
     dense = is_dense(array.shape, array.strides, array.itemsize)
-    return adopt(array if dense else array.copy(), value.spec.preserved())
+    return adopt(array if dense else _copy(value, array), value.spec.preserved())
 
 
 def blame(error: Exception, node: Node) -> None:
@@ -56,3 +60,17 @@ def evaluate(
                 if last_use[value] is node:
                     arrays.pop(value, None)
     return list(map(array_of, wanted))
+
+
+def run(program: Program, inputs: Sequence[np.ndarray], numbers: Sequence[Any]) -> list[np.ndarray]:
+    """What an executable does: write the updates into the inputs, and return fresh outputs."""
+    known, kept = dict(zip(program.inputs, inputs, strict=True)), program.kept
+    arrays, unclaimed = evaluate(program.nodes, known, kept, numbers), set(program.producers())
+    for i, value in enumerate(kept):
+        if value not in unclaimed:
+            arrays[i] = _copy(value, arrays[i])
+        unclaimed.discard(value)
+    count = len(program.outputs)
+    for state, array in zip(program.updates, arrays[count:], strict=True):
+        state.spec.device._memory.running(known[state].__setitem__)(..., array)
+    return arrays[:count]

@@ -84,6 +84,11 @@ class Program:
         """The values that outlast a run."""
         return [*self.outputs, *self.updates.values()]
 
+    @property
+    def uses_gpu(self) -> bool:
+        values = [*self.inputs, *self.kept, *(x for node in self.nodes for x in node.results)]
+        return any(value.spec.device._is_gpu for value in values)
+
     def producers(self) -> dict[Value, Node]:
         return {result: node for node in self.nodes for result in node.results}
 

@@ -30,6 +30,11 @@ def simplify(program: Program, weights: Collection[Value] = ()) -> None:
 def optimize(program: Program, weights: Collection[Value] = ()) -> Program:
     """All passes. Returns the part that was hoisted, which prepares the weights."""
     simplify(program, weights)
+    if program.uses_gpu:  # The other passes make primitives that only the CPU has.
+        preparation = hoist(program, weights)
+        if settings.jit:
+            fuse_pointwise(program)
+        return preparation
     if settings.jit:
         pack_weights(program, weights)
         expand_batch_norm(program)

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple, NoReturn
 import numpy as np
 
 from rillflow._core.callers import running_operator, user_line
-from rillflow._core.device import CPU, META, Device
+from rillflow._core.device import META, Device
 from rillflow._core.late import Late, Tape
 from rillflow._core.modes import modes, switched
 from rillflow._core.primitive import Call, Primitive
@@ -151,7 +151,7 @@ class Tracer:
     def constant(self, tensor: Tensor) -> None:
         """Say that a real tensor was made from Python's data just now, and so in every run."""
         storage = tensor._storage
-        value = Value(storage.spec, storage.array.copy("K"))
+        value = Value(storage.spec, storage.copy().array)
         self._contents[storage] = _Content(value, storage.spec)
 
     def elements(self, tensor: Tensor) -> np.ndarray:
@@ -255,7 +255,7 @@ class Tracer:
     def _assignment(self, out: Spec, source: Any) -> list[Value]:
         """It does not depend on the old values, so it becomes a copy or a fill."""
         if not isinstance(source, Tensor):
-            attrs = {"shape": out.shape, "dtype": out.dtype, "device": CPU, "order": None}
+            attrs = {"shape": out.shape, "dtype": out.dtype, "device": out.device, "order": None}
             return self._note(full_p, [source], [out], **attrs)
         spec = source._spec
         spread = spec.restrided(out.shape, broadcast_strides(spec.shape, spec.strides, out.shape))

@@ -51,12 +51,10 @@ class Frame:
 
     def over(self, memory: np.ndarray) -> np.ndarray:
         """The window on an array that lies as `layout` reports."""
-        view = self.view
+        view, home = self.view, self.layout.device._memory
         if not view.numel:
-            return np.empty(view.shape, view.dtype._numpy)
-        return np.ndarray(
-            view.shape, view.dtype._numpy, memory.ravel("K"), self.offset, view.byte_strides
-        )
+            return home.empty(view.shape, view.dtype._numpy)
+        return home.window(memory, view.shape, view.dtype._numpy, self.offset, view.byte_strides)
 
     def steps(self) -> list[Step] | None:
         """The window as plain rearrangements, unless its elements overlap or change dtype."""
@@ -166,13 +164,13 @@ def _laid_out(base: Array, frame: Frame) -> Array:
     return memory
 
 
-@array_kernel(window_p)
+@array_kernel(window_p, on_host=lambda call: False)
 def _window(xp: Namespace, out: Spec, base: Array, *, frame: Frame) -> Array:
     lies_right = base.strides == frame.layout.byte_strides
     return frame.over(base if lies_right else _laid_out(base, frame)).copy("K")
 
 
-@array_kernel(update_p)
+@array_kernel(update_p, on_host=lambda call: False)
 def _update(xp: Namespace, out: Spec, base: Array, new: Array, *, frame: Frame) -> Array:
     frame.over(memory := _laid_out(base, frame))[...] = new
     return memory
