@@ -80,6 +80,7 @@ SMALL = {
     "vocab_size": 64, "hidden_size": 32, "intermediate_size": 48, "num_hidden_layers": 2,
     "num_attention_heads": 4, "pad_token_id": 0, "bos_token_id": 1, "eos_token_id": 2,
 }  # fmt: skip
+NO_DROPOUT = {"hidden_dropout_prob": 0, "attention_probs_dropout_prob": 0}
 TWO_STACKS = {
     "vocab_size": 64, "d_model": 32, "encoder_layers": 1, "decoder_layers": 2,
     "encoder_attention_heads": 4, "decoder_attention_heads": 4, "encoder_ffn_dim": 48,
@@ -155,10 +156,35 @@ def fine_tuned(model, batch):
 
 
 def bert_fine_tuning():
-    rates = {"hidden_dropout_prob": 0, "attention_probs_dropout_prob": 0}
-    model = built("ForSequenceClassification", "bert", **SMALL, **rates).train()
+    model = built("ForSequenceClassification", "bert", **SMALL, **NO_DROPOUT).train()
     model.activation_checkpointing_enable()
     return fine_tuned(model, padded_text() | {"labels": torch.tensor([0, 1])})
+
+
+def trainer():
+    """Trains, resumes from the checkpoint halfway, and predicts. A step sees every row."""
+    import transformers
+
+    model = built("ForSequenceClassification", "bert", **SMALL, **NO_DROPOUT)
+    rows = [{"input_ids": row, "labels": n % 2} for n, row in enumerate(tokens(4, 7))]
+    with tempfile.TemporaryDirectory() as folder:
+        options = transformers.TrainingArguments(
+            folder, max_steps=4, per_device_train_batch_size=2, gradient_accumulation_steps=2,
+            learning_rate=1e-3, logging_steps=1, save_steps=2, disable_tqdm=True,
+        )  # fmt: skip
+        for checkpoint in None, f"{folder}/checkpoint-2":
+            run = transformers.Trainer(model, options, train_dataset=rows)
+            run.train(checkpoint)
+        logits = run.predict(rows).predictions
+    losses = [entry["loss"] for entry in run.state.log_history if "loss" in entry]
+    return {"losses": torch.tensor(losses), "logits": torch.from_numpy(logits)}
+
+
+def clip():
+    towers = {"text_config": SMALL, "vision_config": PATCHES}
+    model = built("", "clip", **towers, projection_dim=8)
+    outputs = model(input_ids=tokens(2, 7), pixel_values=normal(2, 3, 32, 32))
+    return with_gradients(model, outputs.logits_per_image)
 
 
 def pretrained(task, name, *texts):
@@ -241,15 +267,23 @@ SLOW = {
     "timm-convnext": partial(timm_model, "convnext_atto"),
     "timm-mobilenet": partial(timm_model, "mobilenetv3_small_050"),
     "timm-regnet": partial(timm_model, "regnety_002"),
+    "timm-levit": partial(timm_model, "levit_128s", img_size=64),
+    "timm-xcit": partial(timm_model, "xcit_nano_12_p16_224", depth=1),
     "timm-nfnet": partial(timm_model, "test_nfnet"),
     **{
         f"timm-{name}": partial(timm_training, name) for name in ("adamw", "lamb", "lion", "nadamw")
     },
+    "trainer": trainer,
     "gpt2": partial(decoder, "gpt2", SEARCHES),
     "qwen3": partial(decoder, "qwen3", **GROUPED),
     "gemma2": partial(decoder, "gemma2", **GROUPED, sliding_window=4),
     "mixtral": partial(decoder, "mixtral", **GROUPED, num_local_experts=4),
     "mamba": partial(decoder, "mamba"),
+    "falcon": partial(decoder, "falcon", alibi=True),
+    "gpt-oss": partial(decoder, "gpt_oss", **GROUPED, num_local_experts=4),
+    "longformer": partial(encoder, "longformer", attention_window=4),
+    "modernbert": partial(encoder, "modernbert", cls_token_id=1, sep_token_id=2),
+    "clip": clip,
     "roberta": partial(encoder, "roberta"),
     "deberta": partial(encoder, "deberta-v2"),
     "t5": partial(translator, "t5", **T5, decoder_start_token_id=0),

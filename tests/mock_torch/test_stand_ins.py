@@ -73,3 +73,40 @@ def test_working_stand_ins_match_pytorch():
         leaves, mapped, values = working_stand_ins(flow)
     assert (leaves, mapped) == expected[:2]
     assert values == [pytest.approx(value) for value in expected[2]]
+
+
+@pytest.mark.parametrize("mode", ["bilinear", "bicubic"])
+@pytest.mark.parametrize(("size", "shape"), [(20, (20, 26)), ((50, 45), (50, 45))])
+def test_the_newer_resize_saturates_bytes_after_each_axis(mode, size, shape):
+    noise = torch.randint(256, (2, 3, 30, 40), dtype=torch.uint8)
+    expected = torch.nn.functional.interpolate(noise, shape, mode=mode, antialias=True)
+    with enable():
+        from torchvision.transforms.v2 import functional
+
+        assert functional is imported("torchvision.transforms.v2.functional")
+        x = flow.from_numpy(noise.numpy())
+        result = functional.resize(x, size, functional.InterpolationMode(mode))
+    torch.testing.assert_close(torch.from_numpy(result.numpy()), expected, rtol=0, atol=1)
+
+
+@pytest.mark.parametrize("dim", [1, (0, 2)])
+def test_masked_statistics_match_pytorch(dim):
+    x, mask = torch.randn(3, 4, 5), torch.arange(20).view(4, 5) % 3 > 0
+    cases = ("mean", {}), ("var", {"unbiased": True}), ("var", {"unbiased": False, "keepdim": True})
+    for name, options in cases:
+        expected = getattr(torch.masked, name)(x, dim, mask=mask.expand_as(x), **options)
+        with enable():
+            values, chosen = flow.from_numpy(x.numpy()), flow.from_numpy(mask.numpy())
+            result = getattr(flow.masked, name)(values, dim, mask=chosen, **options)
+        torch.testing.assert_close(torch.from_numpy(result.numpy()), expected)
+
+
+def test_a_frozen_batch_norm_loads_a_live_one_and_stays_as_it_is():
+    live, x = flow.nn.BatchNorm2d(3), flow.randn(2, 3, 4, 4)
+    flow.nn.init.normal_(live.weight)
+    live(x + 1)
+    with enable():
+        frozen = imported("torchvision.ops.misc").FrozenBatchNorm2d(3)
+    frozen.load_state_dict(state := live.state_dict())
+    flow.testing.assert_close(frozen.train()(x), live.eval()(x))
+    assert not list(frozen.parameters()) and "num_batches_tracked" in state

@@ -48,6 +48,9 @@ class Additions:
     def extend(self, module: ModuleType) -> None:
         path = public_name(module.__name__)
         self._replace(module, "__getattr__", partial(self._attribute, module, path))
+        for parent, _, name in (mirror.rpartition(".") for mirror in _table.MIRRORS):
+            if parent == path:  # The module may hold the mirrored one under the same name.
+                self._replace(module, name, self.module(f"{path}.{name}"))
         if path in VERSIONS:
             version = self._settings.version if path == "torch" else VERSIONS[path]
             self._replace(module, "__version__", Version(version))
@@ -78,7 +81,8 @@ class Additions:
             vars(module).update(__path__=[], __getattr__=partial(self._member, path))
             if path in _table.MIRRORS:
                 real = importlib.import_module(_table.MIRRORS[path])
-                vars(module).update({name: getattr(real, name) for name in real.__all__})
+                names = set(real.__all__) - set(_table.names_in(path))
+                vars(module).update({name: getattr(real, name) for name in names})
         return self._made[path]
 
     def _attribute(self, module: ModuleType, path: str, name: str) -> Any:

@@ -36,3 +36,7 @@ def check_with(
 
 def assert_that(condition: Any, message: str) -> None:
     check_with(AssertionError, condition, lambda: message)
+
+
+def assert_nonzero(tensor: Tensor, assert_msg: str = "a tensor that was checked is zero") -> None:
+    check_with(RuntimeError, tensor, lambda: assert_msg)

@@ -9,6 +9,9 @@ from typing import Any
 
 import rillflow as flow
 from rillflow._core.tensor import Tensor
+from rillflow.nn import functional as F
+
+_PILLOW_FILTERS = {1: "lanczos", 2: "bilinear", 3: "bicubic"}
 
 
 def foreach(method: str) -> Callable[..., Any]:
@@ -43,6 +46,27 @@ def softmax_backward(grad_output: Tensor, output: Tensor, dim: int, input_dtype:
     return (output * (grad_output - (grad_output * output).sum(dim, keepdim=True))).to(input_dtype)
 
 
+def masked_mean(
+    input: Tensor, dim: Any = None, *, keepdim: bool = False, mask: Tensor | None = None
+) -> Tensor:
+    chosen = flow.ones_like(input, dtype=flow.bool) if mask is None else mask.expand_as(input)
+    return flow.where(chosen, input, 0).sum(dim, keepdim) / chosen.sum(dim, keepdim)
+
+
+def masked_var(
+    input: Tensor,
+    dim: Any = None,
+    unbiased: bool = True,
+    *,
+    keepdim: bool = False,
+    mask: Tensor | None = None,
+) -> Tensor:
+    chosen = flow.ones_like(input, dtype=flow.bool) if mask is None else mask.expand_as(input)
+    deviations = flow.where(chosen, input - masked_mean(input, dim, keepdim=True, mask=mask), 0)
+    freedom = (chosen.sum(dim, keepdim) - int(unbiased)).clamp_min(0)
+    return deviations.square().sum(dim, keepdim) / freedom
+
+
 def accelerator(check_available: bool = False) -> flow.device:
     return flow.device("cuda" if flow.cuda.is_available() else "cpu")
 
@@ -74,3 +98,23 @@ def grayscale_to_rgb(inpt: Any) -> Any:
     if not isinstance(inpt, Tensor):
         return inpt.convert("RGB")
     return inpt if inpt.shape[-3] >= 3 else inpt.repeat_interleave(3, -3)
+
+
+def resize(
+    inpt: Any,
+    size: Any,
+    interpolation: Any = 2,  # Pillow's number for bilinear.
+    max_size: int | None = None,
+    antialias: bool | None = True,
+) -> Any:
+    """Bytes saturate after each axis, as in Pillow. The older `resize` keeps them as floats."""
+    older = flow.vision.transforms.functional.resize
+    mode = _PILLOW_FILTERS.get(interpolation) or getattr(interpolation, "value", interpolation)
+    is_bytes = isinstance(inpt, Tensor) and inpt.dtype is flow.uint8
+    if not is_bytes or mode not in _PILLOW_FILTERS.values():
+        return older(inpt, size, interpolation, max_size, antialias)
+    shape = older(inpt.to("meta"), size, max_size=max_size).shape
+    if shape == inpt.shape:
+        return inpt
+    batch = inpt.reshape(-1, 1, *inpt.shape[-2:])
+    return F.interpolate(batch, shape[-2:], mode=mode, antialias=bool(antialias)).reshape(shape)

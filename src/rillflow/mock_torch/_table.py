@@ -5,6 +5,7 @@ Each path lists its names. Those in the string are placeholders, and the others 
 
 from __future__ import annotations
 
+import multiprocessing
 import re
 import typing
 import urllib.parse
@@ -16,7 +17,16 @@ from typing import Any
 
 import rillflow as flow
 from rillflow.mock_torch import _internals, _library, _pytree
-from rillflow.mock_torch._hints import annotate, assert_that, check_with, ignored, never, unchanged
+from rillflow.mock_torch._hints import (
+    annotate,
+    assert_nonzero,
+    assert_that,
+    check_with,
+    ignored,
+    never,
+    unchanged,
+)
+from rillflow.mock_torch._layers import FrozenBatchNorm2d
 from rillflow.nn.graph._compile import disable, is_compiling
 from rillflow.nn.modules._state import IncompatibleKeys
 
@@ -45,6 +55,10 @@ _PLACEMENTS = _names(
     Partial=make_dataclass("Partial", [("reduce_op", str, "sum")], frozen=True),
 )
 _DTENSOR = _PLACEMENTS | _names("DTensor DeviceMesh distribute_module distribute_tensor")
+_FSDP1 = _names(
+    "BackwardPrefetch CPUOffload FullOptimStateDictConfig FullStateDictConfig"
+    " FullyShardedDataParallel MixedPrecision ShardingStrategy StateDictType"
+)
 _FSDP2 = _names(
     "CPUOffloadPolicy FSDPModule MixedPrecisionPolicy OffloadPolicy fully_shard"
     " register_fsdp_forward_method"
@@ -62,6 +76,7 @@ _TABLE: dict[str, dict[str, Any]] = {
         **_all("_check _check_tensor_all", partial(check_with, RuntimeError)),
         **_all("_check_with _check_tensor_all_with", check_with),
         _assert=assert_that,
+        _assert_async=assert_nonzero,
         _softmax_backward_data=_internals.softmax_backward,
         get_device_module=_internals.device_module,
         legacy_contiguous_format=flow.contiguous_format,
@@ -131,8 +146,14 @@ _TABLE: dict[str, dict[str, Any]] = {
         "StateDictOptions get_model_state_dict get_optimizer_state_dict set_model_state_dict"
         " set_optimizer_state_dict"
     ),
+    "torch.distributed.distributed_c10d": _names(is_xccl_available=never),
     "torch.distributed.device_mesh": _names("DeviceMesh init_device_mesh"),
-    "torch.distributed.fsdp": _FSDP2 | _names("FullyShardedDataParallel"),
+    "torch.distributed.fsdp": _FSDP1 | _FSDP2,
+    "torch.distributed.fsdp.fully_sharded_data_parallel": _FSDP1,
+    "torch.distributed.fsdp.sharded_grad_scaler": _names("ShardedGradScaler"),
+    "torch.distributed.fsdp.wrap": _names(
+        "size_based_auto_wrap_policy transformer_auto_wrap_policy"
+    ),
     "torch.distributed.tensor": _DTENSOR,
     "torch.distributed.tensor._utils": _names("compute_local_shape_and_global_offset"),
     "torch.distributed.tensor.placement_types": _PLACEMENTS,
@@ -142,6 +163,14 @@ _TABLE: dict[str, dict[str, Any]] = {
         HASH_REGEX=re.compile(r"-([0-9a-f]*)\."),
         _get_torch_home=_internals.hub_home,
         urlparse=urllib.parse.urlparse,
+    ),
+    "torch.masked": _names(mean=_internals.masked_mean, var=_internals.masked_var),
+    # Python's own processes and queues would copy the tensors that PyTorch's share.
+    "torch.multiprocessing": _names(
+        "Pool Process Queue SimpleQueue get_context spawn start_processes",
+        **_from(multiprocessing, "cpu_count current_process freeze_support"),
+        **_from(multiprocessing, "get_all_start_methods get_start_method set_start_method"),
+        set_sharing_strategy=ignored,
     ),
     "torch.nn": _names("DataParallel"),
     "torch.nn.modules.module": _names(
@@ -162,13 +191,17 @@ _TABLE: dict[str, dict[str, Any]] = {
         **_from(_pytree, "tree_map tree_map_only"),
         Context=Any,
     ),
+    "torch.utils.data.datapipes.iter.combinatorics": _names("ShufflerIterDataPipe"),
     "torchvision.datasets": _names("CIFAR10 CIFAR100 FashionMNIST KMNIST MNIST"),
     "torchvision.io": _names("ImageReadMode decode_image read_image"),
-    "torchvision.ops": _names("batched_nms masks_to_boxes nms roi_align"),
+    "torchvision.ops": _names(
+        "batched_nms masks_to_boxes nms roi_align", FrozenBatchNorm2d=FrozenBatchNorm2d
+    ),
     "torchvision.ops.boxes": _names("batched_nms nms"),
-    "torchvision.ops.misc": _names("FrozenBatchNorm2d"),
+    "torchvision.ops.misc": _names(FrozenBatchNorm2d=FrozenBatchNorm2d),
     "torchvision.transforms.v2.functional": _names(
         grayscale_to_rgb=_internals.grayscale_to_rgb,
+        resize=_internals.resize,
         to_image=lambda inpt: flow.vision.transforms.v2.ToImage()(inpt),
         **_all("to_dtype to_dtype_image", _internals.to_dtype),
     ),
