@@ -6,17 +6,11 @@ import json
 import os
 from pathlib import Path
 
-import numpy as np
-
-from rillflow._core.checks import check_choice
-from rillflow._core.dtype import BY_NAME
 from rillflow._core.tensor import Tensor
-from rillflow._ops.exchange import tensor
 from rillflow.serialization import load
 
 _IMAGENET_NAMES = "microsoft/resnet-50"  # Its config lists the classes; timm's do not.
 _TIMEOUT_SECONDS = 30
-_DTYPES = {"F64": "float64", "F32": "float32", "F16": "float16", "BF16": "bfloat16", "I64": "int64"}
 
 
 def _download(repository: str, filename: str) -> str:
@@ -39,21 +33,6 @@ def _download(repository: str, filename: str) -> str:
         ) from error
 
 
-def _read_safetensors(path: Path) -> dict[str, Tensor]:
-    import safetensors
-
-    try:  # The library's NumPy reader does not know bfloat16.
-        entries = safetensors.deserialize(path.read_bytes())  # type: ignore[no-untyped-call]
-    except safetensors.SafetensorError as error:
-        raise RuntimeError(f"{path} is damaged: {error}") from error
-    state = {}
-    for name, entry in entries:
-        check_choice(f"the type of {name} in {path}", entry["dtype"], _DTYPES)
-        values = np.frombuffer(entry["data"], BY_NAME[_DTYPES[entry["dtype"]]]._numpy)
-        state[name] = tensor(values.reshape(entry["shape"]), device="cpu")
-    return state
-
-
 def read_weights(source: str | os.PathLike[str]) -> dict[str, Tensor]:
     """A state dict from a file, or from the `model.safetensors` of a folder or a hub repository."""
     path = Path(source, "model.safetensors") if os.path.isdir(source) else Path(source)
@@ -64,11 +43,9 @@ def read_weights(source: str | os.PathLike[str]) -> dict[str, Tensor]:
                 f"there are no weights at {path}; a hub repository is named like 'owner/model'"
             )
         path = Path(_download(os.fspath(source), "model.safetensors"))
-    if path.suffix != ".safetensors":
-        if not isinstance(state := load(path, map_location="cpu"), dict):
-            raise ValueError(f"{path} holds a {type(state).__name__}, not a state dict")
-        return state
-    return _read_safetensors(path)
+    if not isinstance(state := load(path, map_location="cpu"), dict):
+        raise ValueError(f"{path} holds a {type(state).__name__}, not a state dict")
+    return state
 
 
 def imagenet_classes() -> list[str]:
