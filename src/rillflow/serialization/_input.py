@@ -15,6 +15,7 @@ from rillflow._core.storage import empty_array
 from rillflow._core.tensor import adopt
 from rillflow._ops.exchange import from_numpy
 from rillflow.serialization._format import HEAD_SIZE, PIECE_SIZE, Damaged
+from rillflow.serialization._pages import populate
 
 
 class Input:
@@ -71,7 +72,7 @@ def read_array(
     array = empty_array(spec)
     memory = array.reshape(-1).view(np.uint8).data
     while memory:
-        piece = memory[:PIECE_SIZE]
+        populate(piece := memory[:PIECE_SIZE])
         if hasattr(file, "readinto"):
             count = file.readinto(piece)
         else:
@@ -110,6 +111,20 @@ class BoundedUnpickler(pickle._Unpickler):
         steps = cls.dispatch.items()
         cls.dispatch = _Steps({code: vars(cls).get(step.__name__, step) for code, step in steps})
 
+    def load(self) -> Any:
+        """Python's own loop takes three calls to read each opcode, for the sake of frames."""
+        self.read, self.readline = self._input.read, self._input.readline
+        self.stack, self.metastack, self.proto = [], list[Any](), 0
+        self.append, read, steps = self.stack.append, self._input.file.read, self.dispatch
+        while (opcode := read(1)) != pickle.STOP:
+            if not opcode:
+                raise Damaged("it ends too soon")
+            steps[opcode[0]](self)
+        return self.stack.pop()
+
+    def load_frame(self) -> None:
+        self._length(8)  # A frame only says how much may be read ahead.
+
     def _length(self, size: int) -> int:
         length = int.from_bytes(self.read(size), "little")
         self._input.check_span(0, length)
@@ -118,4 +133,4 @@ class BoundedUnpickler(pickle._Unpickler):
     def load_bytearray8(self) -> None:
         self.stack.append(bytearray(self.read(self._length(8))))
 
-    dispatch[pickle.BYTEARRAY8[0]] = load_bytearray8
+    dispatch[pickle.FRAME[0]], dispatch[pickle.BYTEARRAY8[0]] = load_frame, load_bytearray8

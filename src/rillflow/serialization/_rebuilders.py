@@ -2,11 +2,21 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from typing import Any, NoReturn
 
 from rillflow._core import dtype as dtypes
-from rillflow._core.annotations import Device, DType, Layout, MemoryFormat, Size, Tensor
+from rillflow._core.annotations import (
+    Device,
+    DType,
+    Layout,
+    MemoryFormat,
+    Shape,
+    Size,
+    Spec,
+    Tensor,
+)
 from rillflow._core.device import META
 from rillflow._core.spec import make_spec
 from rillflow._core.tensor import assemble, shape_only
@@ -14,6 +24,12 @@ from rillflow._ops.storage import TypedStorage
 from rillflow._ops.views import check_strides, checked_window
 from rillflow.nn.parameter import Parameter
 from rillflow.serialization._format import STORAGE_NAMES, Damaged, Unreadable, check_counts
+
+
+@functools.lru_cache(maxsize=256)  # A model repeats a few shapes many times.
+def _window(whole: Spec, dtype: DType | None, size: Shape, stride: Shape, offset: int) -> Spec:
+    like = make_spec((), dtypes.as_dtype(dtype or whole.dtype), whole.device)
+    return checked_window(like, whole.numel * whole.dtype.itemsize, size, stride, offset)
 
 
 def _tensor(
@@ -33,10 +49,9 @@ def _tensor(
     # PyTorch stores these two lazily. They apply to the storage, since a view can be far larger.
     whole = whole.conj() if pending.get("conj") else whole
     whole = -whole if pending.get("neg") else whole
-    like = make_spec((), dtypes.as_dtype(dtype or whole.dtype), whole.device)
-    spec = checked_window(like, whole.nbytes, size, stride, offset)
+    spec = _window(whole._spec, dtype, tuple(size), tuple(stride), offset)
     tensor: Tensor = assemble(spec, whole._storage, offset * spec.dtype.itemsize, whole._versions)
-    return tensor.requires_grad_(requires_grad)
+    return tensor if requires_grad is False else tensor.requires_grad_(requires_grad)
 
 
 def _untyped_tensor(

@@ -126,7 +126,7 @@ class GuardedUnpickler(BoundedUnpickler):
     def _check_call(self) -> None:
         """These classes allocate as much as a number says. No writer calls them with one."""
         callee, arguments = self.stack[-2:]
-        if self._trusted or not any(callee is cls for cls in (bytes, bytearray, Tensor)):
+        if self._trusted or not (callee is bytes or callee is bytearray or callee is Tensor):
             return
         if not all(isinstance(x, bytes | str) for x in arguments):
             raise refusal(f"make a {callee.__name__} object of any size")
@@ -160,5 +160,6 @@ class Unpickler(GuardedUnpickler):
             spec = make_spec(check_counts("the sizes of storages", [count]), dtype)
             is_meta = (device := self._place(location)) is META
             vector = shape_only(spec.on(META)) if is_meta else self._source.read(key, spec)
-            self._vectors[key] = vector.to(device)
-        return TypedStorage._over(_whole_memory(self._vectors[key], dtype))
+            self._vectors[key] = vector if vector.device is device else vector.to(device)
+        vector = self._vectors[key]
+        return TypedStorage._over(vector if vector.dtype is dtype else _whole_memory(vector, dtype))
