@@ -143,3 +143,13 @@ def test_mixup_smooths_labels_even_when_it_does_not_mix():
     mix.mixup_enabled = False
     labels = mix(flow.ones(2, 1, 1, 1), flow.arange(2))[1]
     np.testing.assert_allclose(labels, [[0.95, 0.05], [0.05, 0.95]], rtol=1e-6)
+
+
+@pytest.mark.parametrize("filter", [Image.Resampling.BILINEAR, Image.Resampling.BICUBIC])
+@pytest.mark.parametrize("height", [4, 11])
+def test_a_tensor_resized_to_one_column_keeps_its_rows(filter, height):
+    """Pillow is the oracle here, since PyTorch repeats the first row all the way down."""
+    planes = np.float32(PIXELS.transpose(2, 0, 1)) / 255
+    expected = [Image.fromarray(plane).resize((1, height), filter) for plane in planes]
+    found = T.functional.resize(flow.tensor(planes), (height, 1), filter)
+    np.testing.assert_allclose(found, np.stack(expected), atol=1e-6)
