@@ -1,15 +1,18 @@
 """The picture kernels against Pillow, between guard pages, on the harshest of pictures."""
 
 import contextlib
+import itertools
 
 import numpy as np
 import pytest
+import scipy.stats
 from PIL import Image, ImageEnhance
 
+import rillflow as flow
 from rillflow._jit import allocator, compiler
 from rillflow._jit.target import Target
 from rillflow.vision import transforms as T
-from rillflow.vision.transforms import _kernels, _pillow
+from rillflow.vision.transforms import _augment, _fixed, _kernels, _noise, _pillow
 from tests.backends.guarded import awkward, guarded_memory
 from tests.settings import configured
 
@@ -30,6 +33,7 @@ def guarded(at_end):
         pytest.MonkeyPatch.context() as patch,
     ):
         patch.setattr(_pillow, "words_of", guarded_words)
+        patch.setattr(_fixed, "words_of", guarded_words)
         yield np.random.default_rng(int(at_end))
     assert launches, "no kernel ran"
 
@@ -112,6 +116,69 @@ def test_one_pass_converts_and_normalises(at_end):
             np.testing.assert_allclose(found.permute(1, 2, 0), (levels - mean) / std, atol=1e-6)
 
 
+@at_either_end
+@pytest.mark.parametrize("inc", [0, 1])
+def test_each_operation_on_words_is_pillows(inc, at_end):
+    policy = _augment.TimmRandAugment((3,), (9, 8, 7), inc=inc)
+    with guarded(at_end) as rng:
+        for name, top in itertools.product(policy.OPERATIONS, (1, 2, 40, 256, 256)):
+            levels = rng.integers(0, top, (*awkward(rng, 2), 3)) + rng.integers(0, 257 - top, 3)
+            picture = Image.fromarray(np.uint8(levels))
+            amount = policy.amount(name, picture.size, rng.uniform(0, 1.5), rng.choice((-1, 1)))
+            with configured(jit=False):
+                expected = _augment.apply(name, picture, amount, 3, policy.fill)
+            words = _pillow.words_of(picture)
+            words = _augment._apply_to_words(name, words, amount, 3, policy.fill)
+            rounds = name in _augment._ENHANCERS or name not in _augment._ON_WORDS
+            found = np.asarray(_pillow.picture_of(words), int)
+            np.testing.assert_allclose(found, expected, atol=rounds, err_msg=name)
+
+
+@pytest.mark.parametrize("interpolation", ["bicubic", "nearest", "random"])
+def test_joined_steps_give_what_they_give_one_by_one(interpolation):
+    whole = T.create_transform(
+        (23, 17), True, vflip=0.5, auto_augment="rand-m7-n1-p0.9", interpolation=interpolation
+    )
+    # Only the fourth step may round otherwise, by a level. The two after it rescale that.
+    tolerances = {3: 0, 4: 1, 5: 1.01 / 255, 6: 1.01 / 255 / 0.224}
+    with guarded(True) as rng:
+        for seed, (length, atol) in itertools.product(range(15), tolerances.items()):
+            expected = picture = speckles(rng)
+            flow.manual_seed(seed)
+            for step in whole.transforms[:length]:
+                expected = step(expected)
+            flow.manual_seed(seed)
+            found = T.Compose(whole.transforms[:length])(picture)
+            assert type(found) is type(expected)
+            np.testing.assert_allclose(np.asarray(found, float), expected, atol=atol, rtol=0)
+
+
+def test_subclasses_and_hooks_are_not_joined_away():
+    class Corner(T.RandomResizedCrop):
+        get_params = staticmethod(lambda *_: (0, 0, 8, 8))
+
+    picture, seen = Image.new("RGB", (90, 90), "white"), []
+    picture.paste("black", (0, 0, 8, 8))
+    steps = [Corner(70), T.RandomHorizontalFlip(), T.ToTensor(), T.Normalize(1, 1)]
+    assert (T.Compose(steps)(picture) == -1).all()
+    for step in steps[1:]:
+        step.register_forward_hook(lambda step, *_: seen.append(step))
+    assert (T.Compose(steps)(picture) == -1).all() and seen == steps[1:]
+
+
+@at_either_end
+def test_noise_is_standard_normal_and_independent(at_end):
+    with guarded(at_end):
+        flow.manual_seed(0)
+        rows = np.concatenate([_noise.noise((4, 10007)) for _ in range(2)])
+        assert np.isfinite(_noise.noise((3, 1, 7))).all()
+        flow.manual_seed(0)
+        assert np.array_equal(_noise.noise((4, 10007)), rows[:4])
+    assert scipy.stats.kstest(rows.ravel(), "norm").pvalue > 0.01
+    for values in rows, rows**2:
+        np.testing.assert_allclose(np.corrcoef(values), np.eye(8), atol=0.04)
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(
     "target",
@@ -123,5 +190,7 @@ def test_one_pass_converts_and_normalises(at_end):
     ids=lambda target: target.cpu,
 )
 def test_kernels_compile_for_other_processors(target):
-    for kernel in _kernels.weigh, _kernels.resample, _kernels.warp(4, 1), _kernels.normalise:
+    geometry = _kernels.weigh, _kernels.resample, _kernels.warp(4, 1)
+    tones = _kernels.enhance, _kernels.sum_greys, _kernels.look_up, _kernels.normalise
+    for kernel in *geometry, *tones, _noise._normals:
         assert "kernel:" in compiler.assembly(kernel.source(target), target)

@@ -6,16 +6,27 @@ torchvision and timm each have their own reading of how strong an operation is. 
 from __future__ import annotations
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, ClassVar
 
+import numpy as np
 from PIL import Image
 
 from rillflow._core.annotations import Tensor
 from rillflow._core.checks import check_not_negative
+from rillflow.vision.transforms import _words
 from rillflow.vision.transforms import functional as F
 from rillflow.vision.transforms._base import Transform, dice, transform
-from rillflow.vision.transforms._geometry import NEAREST, Fill, Interpolation, warp
+from rillflow.vision.transforms._geometry import (
+    NEAREST,
+    Fill,
+    Interpolation,
+    inverse_map,
+    pillow_filter,
+    warp,
+)
+from rillflow.vision.transforms._memory import Words, picture_of, word_of, words_of
+from rillflow.vision.transforms._words import LEVELS, look_up
 
 __all__ = ["RandAugment", "TrivialAugmentWide"]
 
@@ -56,6 +67,26 @@ _TONES: dict[str, Callable[[Any, Any], Any]] = {
 }
 
 
+_ON_WORDS: dict[str, Callable[[Words, Any], Words]] = {
+    "brightness": _words.brighten,
+    "colour": _words.saturate,
+    "contrast": _words.add_contrast,
+    "sharpness": _words.sharpen,
+    "autocontrast": lambda words, _: _words.autocontrast(words),
+    "equalize": lambda words, _: _words.equalize(words),
+    "invert": lambda words, _: look_up(words, 255 - LEVELS),
+    "posterize": lambda words, bits: look_up(words, LEVELS & -(1 << 8 - bits)),
+    "solarize": lambda words, level: look_up(words, np.where(level > LEVELS, LEVELS, 255 - LEVELS)),
+    "brighten shadows": lambda words, amount: look_up(words, LEVELS + amount * (LEVELS < 128)),
+}
+
+
+def _matrix(name: str, amount: float) -> list[float]:
+    matrix = [1.0, 0.0, 0.0, 0.0, 1.0, 0.0]
+    matrix[_MATRIX_ENTRIES[name]] = amount
+    return matrix
+
+
 def apply(name: str, img: Any, amount: float, interpolation: Interpolation, fill: Fill) -> Any:
     """One operation. `amount` is a factor, an angle, a slope, or pixels, bits or a level."""
     if name in _PLAIN:
@@ -64,9 +95,19 @@ def apply(name: str, img: Any, amount: float, interpolation: Interpolation, fill
         return _TONES[name](img, amount)
     if name == "rotate":
         return F.rotate(img, amount, interpolation, fill=fill)
-    matrix = [1.0, 0.0, 0.0, 0.0, 1.0, 0.0]
-    matrix[_MATRIX_ENTRIES[name]] = amount
-    return warp(name, img, matrix, interpolation, fill)
+    return warp(name, img, _matrix(name, amount), interpolation, fill)
+
+
+def _apply_to_words(
+    name: str, words: Words, amount: float, interpolation: Interpolation, fill: tuple[int, ...]
+) -> Words:
+    if name in _ON_WORDS:
+        return _ON_WORDS[name](words, amount)
+    if (filter := pillow_filter(name, interpolation)) not in _words.REACHES or len(fill) != 3:
+        return words_of(apply(name, picture_of(words), amount, interpolation, fill))
+    centre = words.shape[1] / 2, words.shape[0] / 2
+    matrix = inverse_map(centre, -amount) if name == "rotate" else _matrix(name, amount)
+    return _words.warp(words, matrix, filter, word_of(fill))
 
 
 class _Binned(Transform):
@@ -188,9 +229,7 @@ class TimmRandAugment(Transform):
             return sign * share * 0.45 * size[name == "shift y"]
         return sign * share * (30 if name == "rotate" else 0.3)
 
-    def forward(self, img: Image.Image) -> Image.Image:
-        if not isinstance(img, Image.Image):
-            raise TypeError(f"auto_augment: expected a Pillow picture, not {type(img).__name__}")
+    def _draw(self, size: tuple[int, int]) -> Iterator[tuple[str, float, Interpolation]]:
         luck = dice()
         for name in luck.choices(self.OPERATIONS, k=int(self.n)):
             if luck.random() < self.p:
@@ -198,6 +237,17 @@ class TimmRandAugment(Transform):
                     luck.uniform(0, self.m) if self.mstd > 100 else luck.gauss(self.m, self.mstd)
                 )
                 share = min(max(strength, 0), self.mmax) / 10
-                amount = self.amount(name, img.size, share, luck.choice((-1, 1)))
-                img = apply(name, img, amount, luck.choice(self.interpolations), self.fill)
+                amount = self.amount(name, size, share, luck.choice((-1, 1)))
+                yield name, amount, luck.choice(self.interpolations)
+
+    def forward(self, img: Image.Image) -> Image.Image:
+        if not isinstance(img, Image.Image):
+            raise TypeError(f"auto_augment: expected a Pillow picture, not {type(img).__name__}")
+        for name, amount, interpolation in self._draw(img.size):
+            img = apply(name, img, amount, interpolation, self.fill)
         return img
+
+    def _on_words(self, words: Words) -> Words:
+        for name, amount, interpolation in self._draw((words.shape[1], words.shape[0])):
+            words = _apply_to_words(name, words, amount, interpolation, self.fill)
+        return words

@@ -25,7 +25,11 @@ def dice() -> random.Random:
 
 
 class Transform(nn.Module):
-    """A module whose subclasses are declared with `@transform`."""
+    """A module whose subclasses are declared with `@transform`.
+
+    One may have `_on_words`, which does to a picture's words what `forward` does to the picture,
+    with the same draws. `Compose` then makes no picture between such steps.
+    """
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         self = super().__new__(cls)

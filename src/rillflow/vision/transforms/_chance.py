@@ -7,8 +7,10 @@ from typing import Any
 
 from rillflow._core.annotations import Ints
 from rillflow._core.checks import check_positive, check_probability
+from rillflow.vision.transforms import _words
 from rillflow.vision.transforms import functional as F
 from rillflow.vision.transforms._base import Range, Transform, dice, transform
+from rillflow.vision.transforms._memory import Words
 
 __all__ = [
     "ColorJitter", "GaussianBlur", "RandomAdjustSharpness", "RandomApply", "RandomAutocontrast",
@@ -28,8 +30,11 @@ class Sometimes(Transform):
     def _change(self, img: Any) -> Any:
         raise NotImplementedError
 
+    def _happens(self) -> bool:
+        return bool(dice().random() < self.p)
+
     def forward(self, img: Any) -> Any:
-        return self._change(img) if dice().random() < self.p else img
+        return self._change(img) if self._happens() else img
 
 
 @transform
@@ -42,11 +47,17 @@ class RandomHorizontalFlip(_Even):
 
     _change = staticmethod(F.hflip)
 
+    def _on_words(self, words: Words) -> Words:
+        return _words.copied(words[:, ::-1]) if self._happens() else words
+
 
 class RandomVerticalFlip(_Even):
     """Swaps top and bottom, with probability `p`."""
 
     _change = staticmethod(F.vflip)
+
+    def _on_words(self, words: Words) -> Words:
+        return _words.copied(words[::-1]) if self._happens() else words
 
 
 class RandomInvert(_Even):

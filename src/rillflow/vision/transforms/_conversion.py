@@ -12,14 +12,15 @@ from rillflow import _operators as flow
 from rillflow._core.annotations import DType, Tensor
 from rillflow._core.checks import describe
 from rillflow._core.dtype import float32, float64, int32, int64, uint8
-from rillflow.vision.transforms import _pillow
+from rillflow.vision.transforms import _pillow, _words
+from rillflow.vision.transforms._memory import words_of
 
 Picture = TypeVar("Picture", Image.Image, Tensor)
 """A Pillow picture, or a tensor of (..., channels, height, width)."""
 
 Moments = float | Sequence[float] | Tensor
 
-_UNCHANGED = np.array([[0, 0, 0], [1, 1, 1]], np.float32)
+UNCHANGED = np.array([[0, 0, 0], [1, 1, 1]], np.float32)
 _MODES = {1: ("L",), 2: ("LA",), 3: ("RGB", "YCbCr", "HSV"), 4: ("RGBA", "CMYK", "RGBX")}
 _WIDE_MODES = {"int16": "I;16", "int32": "I", "float32": "F"}
 
@@ -69,11 +70,6 @@ def pil_to_tensor(pic: Image.Image) -> Tensor:
     return channels_first("pil_to_tensor", np.asarray(pic))
 
 
-def fuses(pic: Any) -> bool:
-    """Whether one kernel can make a picture's tensor, and normalise it too."""
-    return _pillow.suits(pic) and flow.get_default_dtype() is float32
-
-
 def to_tensor(pic: Image.Image | np.ndarray) -> Tensor:
     """A picture or a (height, width, channels) array, as channels first. Bytes become 0 to 1.
 
@@ -81,8 +77,8 @@ def to_tensor(pic: Image.Image | np.ndarray) -> Tensor:
     tensor([[[0.0000, 0.2000, 1.0000]]])
     """
     if isinstance(pic, Image.Image):
-        if fuses(pic):
-            return _pillow.normalised(pic, _UNCHANGED)
+        if _pillow.suits(pic) and flow.get_default_dtype() is float32:
+            return _words.normalised(words_of(pic), UNCHANGED)
         pic = np.asarray(pic.convert("L") if pic.mode == "1" else pic)
     if not isinstance(pic, np.ndarray):
         raise TypeError(f"to_tensor: expected a Pillow picture or an array, got {describe(pic)}")

@@ -2,17 +2,23 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+from PIL import Image
 
+from rillflow import _operators as flow
 from rillflow._core.annotations import DType, Ints, Tensor
-from rillflow.vision.transforms import _pillow
+from rillflow._core.dtype import float32
+from rillflow.nn.modules.module import _global_hooks
+from rillflow.vision.transforms import _pillow, _words
 from rillflow.vision.transforms import functional as F
 from rillflow.vision.transforms._base import Transform, transform
-from rillflow.vision.transforms._conversion import Moments, fuses
+from rillflow.vision.transforms._conversion import UNCHANGED, Moments
 from rillflow.vision.transforms._geometry import BILINEAR, Fill, Interpolation, height_and_width
+from rillflow.vision.transforms._memory import picture_of, words_of
 
 __all__ = [
     "CenterCrop", "Compose", "ConvertImageDtype", "FiveCrop", "Grayscale", "Lambda", "Normalize",
@@ -33,26 +39,55 @@ class Compose(Transform):
     def forward(self, img: Any) -> Any:
         steps = list(self.transforms)[::-1]
         while steps:
-            step = steps.pop()
-            pair = type(step) is ToTensor and steps and type(steps[-1]) is Normalize
-            if pair and fuses(img) and (moments := _rgb_moments(steps[-1])) is not None:
-                img = _pillow.normalised(img, moments)
-                steps.pop()
+            joined = len(steps) > 1 and _takes_words(steps[-1]) and _takes_words(steps[-2])
+            if (joined or _is_plain(steps[-1], ToTensor)) and _pillow.suits(img):
+                img = _through_words(img, steps)
             else:
-                img = step(img)
+                img = steps.pop()(img)
         return img
 
 
-def _rgb_moments(step: Any) -> np.ndarray | None:
+def _is_plain(step: Any, kind: type[Transform]) -> bool:
+    """Whether calling a step would run that class's `forward`, and nothing else."""
+    if type(step) is not kind or "forward" in vars(step):
+        return False
+    return not (step._forward_hooks or step._forward_pre_hooks or _global_hooks)
+
+
+def _takes_words(step: Any) -> bool:
+    kind = type(step)  # A subclass, which may have changed anything, does not inherit this.
+    return (kind is ToTensor or "_on_words" in vars(kind)) and _is_plain(step, kind)
+
+
+def _through_words(picture: Image.Image, steps: list[Any]) -> Any:
+    """Apply and remove one or more of the last steps, with no picture made between them."""
+    words = first = words_of(picture)
+    while steps and _takes_words(steps[-1]) and type(steps[-1]) is not ToTensor:
+        words = steps.pop()._on_words(words)
+    if not (steps and _is_plain(steps[-1], ToTensor)):
+        return picture if words is first else picture_of(words, picture)
+    to_tensor = steps.pop()
+    if flow.get_default_dtype() is not float32:
+        return to_tensor(picture_of(words))
+    if steps and _is_plain(steps[-1], Normalize) and (moments := _moments(steps[-1])) is not None:
+        steps.pop()
+        return _words.normalised(words, moments)
+    return _words.normalised(words, UNCHANGED)
+
+
+def _moments(step: Any) -> np.ndarray | None:
     """A `Normalize`'s means and deviations, if they are plainly right for three channels."""
-    moments = np.empty((2, 3), np.float32)
+    given = [x.tolist() if isinstance(x, Tensor | np.ndarray) else x for x in (step.mean, step.std)]
     try:
-        for row, given in zip(moments, (step.mean, step.std), strict=True):
-            if (values := np.asarray(given, np.float32)).ndim > 1:
-                return None
-            row[:] = values
-    except (TypeError, ValueError):
+        return _rgb_moments(*(x if isinstance(x, int | float) else tuple(x) for x in given))
+    except (TypeError, ValueError):  # Among them nested lists, which have no hash.
         return None
+
+
+@functools.lru_cache(maxsize=64)
+def _rgb_moments(mean: Any, std: Any) -> np.ndarray | None:
+    moments = np.empty((2, 3), np.float32)
+    moments[0], moments[1] = mean, std
     return moments if moments[1].all() else None
 
 

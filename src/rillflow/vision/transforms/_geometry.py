@@ -50,7 +50,7 @@ def _mode(name: str, interpolation: Any) -> InterpolationMode:
     raise TypeError(f"{name}: interpolation must be an InterpolationMode, got {interpolation!r}")
 
 
-def _filter(name: str, interpolation: Interpolation) -> Image.Resampling:
+def pillow_filter(name: str, interpolation: Interpolation) -> Image.Resampling:
     return Image.Resampling[_mode(name, interpolation).name.removesuffix("_EXACT")]
 
 
@@ -126,7 +126,7 @@ def resize(
     if new == old:
         return img
     if isinstance(img, Image.Image):
-        return _pillow.resize(img, new[0], new[1], _filter("resize", interpolation))
+        return _pillow.resize(img, new[0], new[1], pillow_filter("resize", interpolation))
     smooth = bool(antialias) and not mode.startswith("nearest")
     return on_float_batch(lambda x: F.interpolate(x, new, mode=mode, antialias=smooth), img)
 
@@ -167,7 +167,8 @@ def resized_crop(
     new, box = _sizes("resized_crop", size), (left, top, left + width, top + height)
     inside = 0 <= left < box[2] <= columns and 0 <= top < box[3] <= rows
     if isinstance(img, Image.Image) and inside and len(new) == 2 and type(sum(box)) is int:
-        return _pillow.resize(img, new[0], new[1], _filter("resized_crop", interpolation), box)
+        filter = pillow_filter("resized_crop", interpolation)
+        return _pillow.resize(img, new[0], new[1], filter, box)
     return resize(crop(img, top, left, height, width), size, interpolation, antialias=antialias)
 
 
@@ -261,7 +262,7 @@ def warp(
     modes = ("nearest", "bilinear", "bicubic")
     check_choice(f"{name}: interpolation", mode, modes[:2] if isinstance(img, Tensor) else modes)
     if isinstance(img, Image.Image):
-        filter, paint = _filter(name, interpolation), colour(name, fill, img)
+        filter, paint = pillow_filter(name, interpolation), colour(name, fill, img)
         if len(matrix) == 6:
             return _pillow.warp(img, matrix, filter, paint)
         return img.transform(img.size, Image.Transform.PERSPECTIVE, matrix, filter, fillcolor=paint)
@@ -282,7 +283,7 @@ def warp(
     return on_float_batch(sample, img)
 
 
-def _inverse(
+def inverse_map(
     centre: Sequence[float],
     angle: float,
     shift: Sequence[float] = (0, 0),
@@ -293,10 +294,12 @@ def _inverse(
     turn, lean_x, lean_y = map(math.radians, (angle, *shear))
     # Rounded, so that a quarter turn is exact.
     cos, sin = round(math.cos(turn), 15), round(math.sin(turn), 15)
-    unshear = np.array([[1, math.tan(lean_x)], [0, 1]]) @ [[1, 0], [math.tan(lean_y), 1]]
-    linear = unshear @ [[cos, sin], [-sin, cos]] / scale
-    offset = np.asarray(centre) - linear @ np.add(centre, shift)
-    return np.column_stack([linear, offset]).ravel().tolist()
+    tan_x, tan_y = math.tan(lean_x), math.tan(lean_y)
+    (x, y), matrix = (centre[0] + shift[0], centre[1] + shift[1]), []
+    for (p, q), middle in zip([(1 + tan_x * tan_y, tan_x), (tan_y, 1)], centre, strict=True):
+        a, b = (p * cos - q * sin) / scale, (p * sin + q * cos) / scale
+        matrix += [float(a), float(b), float(middle - (a * x + b * y))]
+    return matrix
 
 
 def _pair(name: str, value: Any) -> Sequence[float]:
@@ -326,7 +329,7 @@ def affine(
     check_positive("affine: scale", scale, ValueError)
     leans = (shear, 0) if isinstance(shear, int | float) else tuple(shear) * (1 + (len(shear) == 1))
     shift, centre = _pair("affine: translate", translate), _centre("affine", img, center)
-    matrix = _inverse(centre, angle, shift, scale, _pair("affine: shear", leans))
+    matrix = inverse_map(centre, angle, shift, scale, _pair("affine: shear", leans))
     return warp("affine", img, matrix, interpolation, fill)
 
 
@@ -341,10 +344,10 @@ def rotate(
     """Turn anticlockwise by degrees. `expand` enlarges the result, to hold all of the picture."""
     if not isinstance(angle, numbers.Real):
         raise TypeError(f"rotate: angle must be a number, got {describe(angle)}")
-    matrix, size = _inverse(_centre("rotate", img, center), -angle), None
+    matrix, size = inverse_map(_centre("rotate", img, center), -angle), None
     if isinstance(img, Image.Image) and (expand or _mode("rotate", interpolation) is NEAREST):
         middle: Any = center and tuple(center)
-        filter, paint = _filter("rotate", interpolation), colour("rotate", fill, img)
+        filter, paint = pillow_filter("rotate", interpolation), colour("rotate", fill, img)
         return img.rotate(angle, filter, expand, middle, fillcolor=paint)
     if expand:
         old, inverse = np.array(dimensions("rotate", img)[:0:-1]), np.reshape(matrix, (2, 3))

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import functools
 import itertools
+import operator
 from collections.abc import Iterable
 
 from rillflow._jit import vector_math
-from rillflow._jit.kernel import Doubles, Float, Floats, Int, Kernel, Task, Words
+from rillflow._jit.kernel import Doubles, Float, Floats, Int, Ints, Kernel, Task, Words
 from rillflow._jit.language import (
     BOOL,
     F32,
@@ -21,6 +22,7 @@ from rillflow._jit.language import (
     call,
     constant,
     emit,
+    fold_lanes,
     larger,
     loop,
     smaller,
@@ -33,6 +35,9 @@ from rillflow._jit.language import (
 
 WEIGHT_BITS = 22
 """Pillow's precision in resizing. The same integers give the same pixels."""
+
+OWN_GREY = -1
+"""In the place of a grey level, this stands for each pixel's own."""
 
 
 def _channels(pixels: Value) -> list[Value]:
@@ -172,6 +177,45 @@ def sharpen(
                 sharp = smooth + (around[4].to(F32) - smooth) * factor
                 levels.append(_clamped(sharp, 255).to(I32))
             result.store(y * width + x, _pixels(levels), count)
+
+
+def _grey(pixels: Value) -> Value:
+    red, green, blue = _channels(pixels)
+    return red * 19595 + green * 38470 + blue * 7471 + 0x8000 >> 16  # Pillow's integers.
+
+
+@Kernel
+def sum_greys(task: Task, result: Ints, source: Words, size: Int) -> None:
+    total = Variable(constant(0, I64 * target().lanes))
+    for at, count in vectors(0, size):
+        total.value += _grey(source.load(at, count)).to(I64)
+    result[0] = fold_lanes(operator.add, total.value)
+
+
+@Kernel
+def enhance(task: Task, result: Words, source: Words, size: Int, grey: Int, factor: Float) -> None:
+    """Scale each level's distance from a grey."""
+    for at, count in vectors(0, size):
+        pixels = source.load(at, count)
+        dull = where(grey == OWN_GREY, _grey(pixels), grey.to(I32)).to(F32)
+        levels = (dull + (level.to(F32) - dull) * factor for level in _channels(pixels))
+        result.store(at, _pixels(_clamped(level, 255).to(I32) for level in levels), count)
+
+
+@Kernel
+def count_levels(task: Task, counts: Words, source: Words, size: Int) -> None:
+    """Add to a histogram for each channel."""
+    for at in loop(0, size):
+        for c, level in enumerate(_channels(source[at])):
+            counts[level.to(I64) + 256 * c] += 1
+
+
+@Kernel
+def look_up(task: Task, result: Words, source: Words, tables: Words, size: Int) -> None:
+    """Replace each level, by a table of 256 for each channel."""
+    for at, count in vectors(0, size):
+        levels = enumerate(_channels(source.load(at, count)))
+        result.store(at, _pixels(_gather(tables + 256 * c, level) for c, level in levels), count)
 
 
 @Kernel

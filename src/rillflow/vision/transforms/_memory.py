@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import ctypes
-from typing import Any
+import functools
+from typing import Any, TypeAlias
 
 import numpy as np
 from PIL import Image
 
 WORD = np.dtype(np.int32)
+Words: TypeAlias = np.ndarray
+"""A picture's (height, width) pixels. The highest byte of each means nothing."""
 
 
 class _ArrowArray(ctypes.Structure):
@@ -53,16 +56,23 @@ def _borrowed(picture: Image.Image) -> _Loan | None:
     return loan
 
 
-def words_of(picture: Image.Image) -> np.ndarray:
+def words_of(picture: Image.Image) -> Words:
     """The (height, width) pixels, for reading. They are copied only if Pillow cannot lend them."""
     loan = _borrowed(picture)
     memory: Any = picture.tobytes("raw", "RGBX") if loan is None else loan
     return np.ndarray(picture.size[::-1], WORD, memory)
 
 
-def picture_of(words: np.ndarray, model: Image.Image) -> Image.Image:
+def picture_of(words: Words, model: Image.Image | None = None) -> Image.Image:
     """A picture with a copy of these pixels, and the notes of another."""
     picture = Image.new("RGB", (words.shape[1], words.shape[0]), None)
     picture.frombytes(words.data, "raw", "RGBX")
-    picture.info = model.info.copy()
+    if model is not None:
+        picture.info = model.info.copy()
     return picture
+
+
+@functools.lru_cache(maxsize=64)
+def word_of(colour: int | tuple[int, ...]) -> int:
+    """The pixel that Pillow paints for a colour."""
+    return int.from_bytes(Image.new("RGB", (1, 1), colour).tobytes(), "little")

@@ -12,12 +12,21 @@ import numpy as np
 from rillflow._core.annotations import Ints, Tensor
 from rillflow._core.checks import check_positive, check_probability, describe
 from rillflow._ops.random import randn
+from rillflow.vision.transforms import _words
 from rillflow.vision.transforms import functional as F
 from rillflow.vision.transforms._base import Range, Transform, dice, transform
 from rillflow.vision.transforms._chance import Sometimes
 from rillflow.vision.transforms._conversion import dimensions
 from rillflow.vision.transforms._fixed import Sized
-from rillflow.vision.transforms._geometry import BILINEAR, NEAREST, Fill, Interpolation
+from rillflow.vision.transforms._geometry import (
+    BILINEAR,
+    NEAREST,
+    Fill,
+    Interpolation,
+    height_and_width,
+    pillow_filter,
+)
+from rillflow.vision.transforms._memory import Words
 
 __all__ = [
     "RandomAffine", "RandomCrop", "RandomErasing", "RandomPerspective", "RandomResizedCrop",
@@ -40,6 +49,15 @@ def _sides(luck: random.Random, area: int, scale: Range, ratio: Range) -> Iterat
 
 def _anywhere(luck: random.Random, rows: int, columns: int, height: int, width: int) -> Box:
     return luck.randint(0, rows - height), luck.randint(0, columns - width), height, width
+
+
+def _part(rows: int, columns: int, scale: Range, ratio: Range) -> Box:
+    for width, height in _sides(luck := dice(), rows * columns, scale, ratio):
+        if 0 < width <= columns and 0 < height <= rows:
+            return _anywhere(luck, rows, columns, height, width)
+    # No attempt fitted, so take the largest central part of an allowed aspect.
+    width, height = min(columns, round(rows * max(ratio))), min(rows, round(columns / min(ratio)))
+    return (rows - height) // 2, (columns - width) // 2, height, width
 
 
 def patch(rows: int, columns: int, scale: Range, ratio: Range) -> Box | None:
@@ -95,20 +113,17 @@ class RandomResizedCrop(Sized):
     @staticmethod
     def get_params(img: Any, scale: Range, ratio: Range) -> Box:
         """The part's top, left, height and width."""
-        _, rows, columns = dimensions("RandomResizedCrop", img)
-        for width, height in _sides(luck := dice(), rows * columns, scale, ratio):
-            if 0 < width <= columns and 0 < height <= rows:
-                return _anywhere(luck, rows, columns, height, width)
-        # No attempt fitted, so take the largest central part of an allowed aspect.
-        width, height = (
-            min(columns, round(rows * max(ratio))),
-            min(rows, round(columns / min(ratio))),
-        )
-        return (rows - height) // 2, (columns - width) // 2, height, width
+        return _part(*dimensions("RandomResizedCrop", img)[1:], scale, ratio)
 
     def forward(self, img: Any) -> Any:
         box = self.get_params(img, self.scale, self.ratio)
         return F.resized_crop(img, *box, self.size, self.interpolation, self.antialias)
+
+    def _on_words(self, words: Words) -> Words:
+        top, left, height, width = _part(*words.shape, self.scale, self.ratio)
+        size = height_and_width("resized_crop", self.size)
+        filter = pillow_filter("resized_crop", self.interpolation)
+        return _words.resize(words, *size, filter, (left, top, left + width, top + height))
 
 
 @transform

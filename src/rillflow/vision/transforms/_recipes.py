@@ -31,7 +31,7 @@ from rillflow.vision.transforms._fixed import (
     ToTensor,
 )
 from rillflow.vision.transforms._geometry import BILINEAR, InterpolationMode, height_and_width
-from rillflow.vision.transforms._pillow import noise
+from rillflow.vision.transforms._noise import noise
 from rillflow.vision.transforms._placing import RandomResizedCrop, patch
 
 __all__ = ["create_transform"]
@@ -54,7 +54,7 @@ class _Erase(Sometimes):
             if box := patch(rows, columns, (0.02 / count, 1 / 3 / count), (0.3, 1 / 0.3)):
                 top, left, height, width = box
                 grain = (height, width) if self.mode == "pixel" else (1, 1)
-                patches = 0 if self.mode == "const" else noise(channels, *grain)
+                patches = 0 if self.mode == "const" else noise((channels, *grain))
                 # Through NumPy, so that a worker has no kernel to load for each shape of copy.
                 img.numpy()[:, top : top + height, left : left + width] = patches
         return img

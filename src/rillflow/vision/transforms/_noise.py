@@ -1,0 +1,38 @@
+"""Noise to erase with. Each patch has a size of its own, for which `randn` would plan anew."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from rillflow._core.annotations import Shape
+from rillflow._core.modes import settings
+from rillflow._jit import allocator, vector_math
+from rillflow._jit.kernel import Floats, Int, Kernel, Task
+from rillflow._jit.language import F32, I32, I64, target, vector_of, vectors
+from rillflow._ops.random import Generator, _signed, default_generator, philox, randn
+
+
+@Kernel
+def _normals(task: Task, result: Floats, blocks: Int, seed: Int, draw: Int) -> None:
+    """Four rows of values. By Box and Muller, each block of Philox gives a column."""
+    for at, count in vectors(0, blocks):
+        numbers = vector_of(range(target().lanes), I64) + at
+        words = philox((numbers & 0xFFFFFFFF, numbers >> 32), draw, seed)
+        shares = [(word >> 8).to(I32).to(F32) * 2.0**-24 for word in words]
+        for row in 0, 2:
+            radius = vector_math.sqrt(-2.0 * vector_math.log(1.0 - shares[row]))
+            for i, turn in enumerate([shares[row + 1], shares[row + 1] - 0.25]):
+                result.store((row + i) * blocks + at, radius * vector_math.cos_turns(turn), count)
+
+
+def noise(shape: Shape, generator: Generator = default_generator) -> np.ndarray:
+    """Standard normal values."""
+    if not settings.jit:
+        return randn(shape, generator=generator, device="cpu").numpy()
+    blocks = -(-(count := math.prod(shape)) // 4)
+    result = allocator.empty((4 * blocks,), np.dtype(np.float32))
+    _normals(1, result, blocks, _signed(generator._seed), _signed(generator._draws))
+    generator._draws += 1
+    return result[:count].reshape(shape)

@@ -1,0 +1,158 @@
+"""Pillow's operations on an RGB picture that is an array of words, with Pillow's results.
+
+Each takes contiguous (height, width) words, and leaves them as they are.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Sequence
+
+import numpy as np
+from PIL import Image
+from PIL.Image import Resampling
+
+from rillflow._backends.cpu.transposition import copy_if_transposed
+from rillflow._core.annotations import Tensor
+from rillflow._core.dtype import float32
+from rillflow._core.spec import make_spec
+from rillflow._core.tensor import adopt
+from rillflow._jit import allocator
+from rillflow._jit.target import host
+from rillflow.utils.data._stacking import sample_memory
+from rillflow.vision.transforms import _kernels
+from rillflow.vision.transforms._memory import WORD, Words, picture_of, words_of
+
+Box = tuple[int, int, int, int]
+"""Left, top, right and bottom."""
+
+REACHES = {Resampling.BILINEAR: 1, Resampling.BICUBIC: 2}
+"""The filters that have kernels, and how many pixels they reach."""
+
+LEVELS = np.arange(256, dtype=WORD)
+
+_TALLEST = 100  # Versions of Pillow differ over pictures so much taller than wide.
+
+
+def _resampled_and_turned(words: Words, outputs: int, reach: int) -> Words:
+    (rows, columns), lanes = words.shape, host().lanes
+    taps = min(math.ceil(2 * reach * max(columns / outputs, 1)), columns)
+    firsts, weights = allocator.empty((outputs,), WORD), allocator.empty((taps, outputs), WORD)
+    _kernels.weigh(1, firsts, weights, columns, outputs, taps, reach)
+    result = allocator.empty((outputs, rows), WORD)
+    strip = allocator.empty((-(-columns // lanes) * lanes, 3, lanes), WORD)
+    sizes = rows, columns, words.strides[0] // WORD.itemsize, outputs, taps
+    _kernels.resample(1, result, words, strip, firsts, weights, *sizes)
+    return result
+
+
+def _turned(words: Words) -> Words:
+    result = allocator.empty(words.shape[::-1], WORD)
+    if not copy_if_transposed(result.view(np.float32), words.T.view(np.float32)):
+        result[...] = words.T
+    return result
+
+
+@functools.cache
+def _pillow_may_shorten_first() -> bool:
+    """Whether this Pillow takes the height first where that saves work, as newer ones do.
+
+    The order shows, because the first pass rounds and clips.
+    """
+    probe = Image.frombytes("L", (16, 16), bytes(255 * (i * i % 7 < 2) for i in range(256)))
+    return probe.resize((23, 11)) == probe.resize((16, 11)).resize((23, 11))
+
+
+def resize(words: Words, height: int, width: int, filter: Resampling, box: Box) -> Words:
+    """`Image.resize`, after `Image.crop` to a box within the picture."""
+    left, top, right, bottom = box
+    if filter not in REACHES or not 0 < bottom - top <= _TALLEST * (right - left):
+        return words_of(picture_of(words).crop(box).resize((width, height), filter))
+    words, reach = words[top:bottom, left:right], REACHES[filter]
+    shortening, narrowing = words.shape[0] - height, words.shape[1] - width
+    if shortening > max(2 * narrowing, 0) and _pillow_may_shorten_first():
+        words = _resampled_and_turned(_turned(words), height, reach)
+        return _turned(_resampled_and_turned(words, width, reach))
+    return _resampled_and_turned(_resampled_and_turned(words, width, reach), height, reach)
+
+
+def copied(words: Words) -> Words:
+    """A contiguous copy of any view, such as a mirrored one."""
+    result = allocator.empty(words.shape, WORD)
+    result[...] = words
+    return result
+
+
+def warp(words: Words, matrix: Sequence[float], filter: Resampling, fill: int) -> Words:
+    """`Image.transform` at the same size, by the six numbers that map the result to the source."""
+    (height, width), (a, b, c, d, e, f) = words.shape, matrix
+    x, y = np.arange(0.5, width), np.arange(0.5, height)
+    terms = np.concatenate([a * x, b * y, [c], d * x, e * y, [f]], dtype=np.float64)
+    result, taps = allocator.empty((height, width), WORD), 2 * REACHES[filter]
+    across, down = 1 if (a, b, c) == (1, 0, 0) else taps, 1 if (d, e, f) == (0, 1, 0) else taps
+    _kernels.warp(across, down)(1, result, words, terms, height, width, fill)
+    return result
+
+
+def sharpen(words: Words, factor: float) -> Words:
+    """`ImageEnhance.Sharpness`."""
+    _kernels.sharpen(1, result := copied(words), words, *words.shape, factor)
+    return result
+
+
+def saturate(words: Words, factor: float) -> Words:
+    """`ImageEnhance.Color`."""
+    return brighten(words, factor, _kernels.OWN_GREY)
+
+
+def brighten(words: Words, factor: float, grey: int = 0) -> Words:
+    """`ImageEnhance.Brightness`, which scales the distance from a grey level."""
+    result = allocator.empty(words.shape, WORD)
+    _kernels.enhance(1, result, words, words.size, grey, factor)
+    return result
+
+
+def add_contrast(words: Words, factor: float) -> Words:
+    """`ImageEnhance.Contrast`."""
+    _kernels.sum_greys(1, total := np.empty(1, np.int64), words, words.size)
+    return brighten(words, factor, int(total.item() / words.size + 0.5))
+
+
+def look_up(words: Words, table: np.ndarray) -> Words:
+    """`Image.point`, by a table of 256 levels, or by one for each channel."""
+    result, tables = allocator.empty(words.shape, WORD), allocator.empty((3, 256), WORD)
+    tables[...] = table
+    _kernels.look_up(1, result, words, tables, words.size)
+    return result
+
+
+def _histograms(words: Words) -> np.ndarray:
+    _kernels.count_levels(1, counts := np.zeros((3, 256), WORD), words, words.size)
+    return counts
+
+
+def autocontrast(words: Words) -> Words:
+    """`ImageOps.autocontrast`."""
+    tables = []
+    for counts in _histograms(words):
+        low, high = counts.nonzero()[0][[0, -1]].tolist()
+        scale, low = (255 / (high - low), low) if high > low else (1, 0)
+        tables.append(LEVELS * scale - low * scale)
+    return look_up(words, np.clip(tables, 0, 255))
+
+
+def equalize(words: Words) -> Words:
+    """`ImageOps.equalize`."""
+    tables = []
+    for counts in _histograms(words):
+        step = (words.size - counts[counts.nonzero()[0][-1]].item()) // 255
+        tables.append((counts.cumsum() - counts + step // 2) // step if step else LEVELS)
+    return look_up(words, np.minimum(tables, 255))
+
+
+def normalised(words: Words, moments: np.ndarray) -> Tensor:
+    """The levels, scaled to 0 to 1 and normalised by float32 (means, deviations)."""
+    result = sample_memory(shape := (3, *words.shape), moments.dtype)
+    _kernels.normalise(1, result, words, moments, words.size)
+    return adopt(result, make_spec(shape, float32))
