@@ -30,8 +30,9 @@ class Record(NamedTuple):
 
     def pieces(self) -> Iterator[memoryview]:
         """The bytes in the order that the storage reports. Its own layout stays private."""
-        left = self.nbytes
-        for block in _blocks(self.storage.array.transpose(stride_order(self.storage.spec.strides))):
+        left, spec = self.nbytes, self.storage.spec
+        array = spec.device._memory.to_host(self.storage.array)
+        for block in _blocks(array.transpose(stride_order(spec.strides))):
             memory = block.reshape(-1).view(np.uint8).data[:left]
             left -= len(memory)
             for start in range(0, len(memory), PIECE_SIZE):

@@ -52,7 +52,7 @@ class _Pickler(pickle._Pickler):
             return None
         key = self.records.setdefault(obj, str(len(self.records)))
         kind = _Global("torch", _format.STORAGE_NAMES[obj.dtype])
-        return "storage", kind, key, "cpu", obj.numel, *self._suffix
+        return "storage", kind, key, str(obj.storage.spec.device), obj.numel, *self._suffix
 
     def reducer_override(self, obj: Any) -> Any:
         if isinstance(obj, Size):
