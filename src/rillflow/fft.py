@@ -1,4 +1,6 @@
-"""Discrete Fourier transforms. `make stubs` writes their types."""
+"""Discrete Fourier transforms."""
+
+# `make stubs` writes their types.
 
 from rillflow import _operators  # noqa: F401
 from rillflow._core import operator as _operator

@@ -1,4 +1,6 @@
-"""Linear algebra on batches of matrices. `make stubs` writes their types."""
+"""Linear algebra on batches of matrices."""
+
+# `make stubs` writes their types.
 
 from rillflow import _operators  # noqa: F401
 from rillflow._core import operator as _operator

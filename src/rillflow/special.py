@@ -1,4 +1,6 @@
-"""Special functions. `make stubs` writes their types."""
+"""Special functions."""
+
+# `make stubs` writes their types.
 
 from rillflow import _operators  # noqa: F401
 from rillflow._core import operator as _operator

@@ -1,4 +1,6 @@
-"""Layers and losses as functions. `make stubs` writes their types."""
+"""Layers and losses as functions."""
+
+# `make stubs` writes their types.
 
 from rillflow import _operators  # noqa: F401
 from rillflow._core import operator as _operator
