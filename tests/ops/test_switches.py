@@ -76,6 +76,8 @@ def test_programs_find_no_accelerator():
         assert not module.is_available()
     assert flow.accelerator.current_accelerator() is flow.version.cuda is None
     assert (flow.cuda.device_count(), flow.cpu.device_count()) == (0, 1)
+    flow.cpu.set_device(flow.device("cpu", 1))
+    assert flow.cpu.current_device() == "cpu"
     with pytest.raises(RuntimeError, match="current_device: there is no GPU"):
         flow.cuda.current_device()
     with pytest.raises(RuntimeError, match="device 'cuda' is not available"):

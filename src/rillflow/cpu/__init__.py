@@ -2,7 +2,7 @@
 
 from rillflow.cpu import amp
 
-__all__ = ["amp", "device_count", "is_available", "synchronize"]
+__all__ = ["amp", "current_device", "device_count", "is_available", "set_device", "synchronize"]
 
 
 def is_available() -> bool:
@@ -13,6 +13,15 @@ def is_available() -> bool:
 def device_count() -> int:
     """1: all cores count as one device."""
     return 1
+
+
+def current_device() -> str:
+    """Always "cpu"."""
+    return "cpu"
+
+
+def set_device(device: object) -> None:
+    """Does nothing, as every index names the same CPU."""
 
 
 def synchronize(device: object = None) -> None:

@@ -134,6 +134,12 @@ _TABLE: dict[str, dict[str, Any]] = {
     "torch.distributed": _names("DeviceMesh init_device_mesh"),
     "torch.distributed._composable.fsdp": _FSDP2,
     "torch.distributed._functional_collectives": _names("all_to_all_single_autograd wait_tensor"),
+    "torch.distributed.algorithms.ddp_comm_hooks.default_hooks": _names(
+        "bf16_compress_hook bf16_compress_wrapper fp16_compress_hook fp16_compress_wrapper"
+    ),
+    "torch.distributed.algorithms.ddp_comm_hooks.powerSGD_hook": _names(
+        "PowerSGDState batched_powerSGD_hook powerSGD_hook"
+    ),
     "torch.distributed.algorithms.join": _names("Join Joinable JoinHook"),
     "torch.distributed.checkpoint._consolidate_hf_safetensors": _names(
         "consolidate_safetensors_files"
