@@ -301,3 +301,13 @@ def test_wrong_places_are_refused(tmp_path):
         carried(1, mmap=True)
     with pytest.raises(ValueError, match="pickle_module must be"):
         carried(1, pickle_module=np)
+
+
+def test_every_pickle_protocol_comes_back_or_is_refused():
+    state = [b"x" * 70000, 2**70, "é"]  # So long that the newer protocols write frames.
+    for protocol in range(1, 6):
+        flow.save([flow.ones(2), *state], file := io.BytesIO(), pickle_protocol=protocol)
+        tensor, *rest = flow.load(io.BytesIO(file.getvalue()))
+        assert tensor.tolist() == [1, 1] and rest == state
+    with pytest.raises(ValueError, match="pickle_protocol"):
+        flow.save(flow.ones(2), io.BytesIO(), pickle_protocol=0)

@@ -4,12 +4,13 @@ import ctypes
 import mmap
 import sys
 
+from rillflow import _system
+
 _POPULATE_WRITE = 23  # Linux before 5.14 refuses this advice, which does no harm.
 _FEWEST_BYTES = 8 * mmap.PAGESIZE
 
-_advise = None
-if sys.platform == "linux":
-    _advise = ctypes.CDLL(None).madvise
+_advise = getattr(_system.c_library(), "madvise", None) if sys.platform == "linux" else None
+if _advise is not None:
     _advise.argtypes = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int
 
 

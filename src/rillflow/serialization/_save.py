@@ -149,6 +149,8 @@ def save(
     if not isinstance(f, str | os.PathLike) and not is_binary_file:
         raise TypeError(f"save: f must be a path or a binary file, not {type(f).__name__}")
     _format.check_pickle_module("save", pickle_module)
+    if pickle_protocol == 0:  # It turns a storage's id into text, which no reader takes.
+        raise ValueError("save: pickle_protocol must be at least 1, got 0")
     if isinstance(f, str | os.PathLike) and not os.path.isdir(folder := os.path.dirname(f) or "."):
         raise RuntimeError(f"save: the folder {folder} does not exist")
     description = io.BytesIO()
