@@ -2,6 +2,7 @@ import pickle
 
 import numpy as np
 import pytest
+import torch
 from PIL import Image
 
 import rillflow as flow
@@ -153,3 +154,13 @@ def test_a_tensor_resized_to_one_column_keeps_its_rows(filter, height):
     expected = [Image.fromarray(plane).resize((1, height), filter) for plane in planes]
     found = T.functional.resize(flow.tensor(planes), (height, 1), filter)
     np.testing.assert_allclose(found, np.stack(expected), atol=1e-6)
+
+
+def test_v2_resizes_bytes_as_bytes():
+    img, options = T.PILToTensor()(PICTURE), {"mode": "bicubic", "antialias": True}
+    expected = torch.nn.functional.interpolate(torch.tensor(img.numpy())[None], (31, 40), **options)
+    whole = {"scale": (1, 1), "ratio": (1.5, 1.5)}
+    for kind, extra in (v2.Resize, {}), (v2.RandomResizedCrop, whole):
+        found = kind((31, 40), interpolation=T.InterpolationMode.BICUBIC, **extra)(img)
+        assert found.dtype is flow.uint8
+        np.testing.assert_allclose(found.int(), expected[0].int(), atol=1)

@@ -102,6 +102,14 @@ def _scaled(height: int, width: int, shorter: int, limit: int | None) -> tuple[i
     return (longer, shorter) if width <= height else (shorter, longer)
 
 
+def _new_size(img: Any, size: Ints, max_size: int | None) -> tuple[int, ...]:
+    old, new = dimensions("resize", img)[1:], _sizes("resize", size)
+    check_positive("resize: the picture's size", old, ValueError)
+    if len(new) == 2 and max_size is not None:
+        raise ValueError(f"resize: max_size goes with the size of one side, got size {size}")
+    return new if len(new) == 2 else _scaled(*old, new[0], max_size)
+
+
 def resize(
     img: Picture,
     size: Ints,
@@ -116,19 +124,25 @@ def resize(
     >>> resize(Image.new("RGB", (500, 375)), 224).size
     (298, 224)
     """
-    old, new = dimensions("resize", img)[1:], _sizes("resize", size)
-    check_positive("resize: the picture's size", old, ValueError)
-    mode = _mode("resize", interpolation).value
-    if len(new) == 1:
-        new = _scaled(*old, new[0], max_size)
-    elif max_size is not None:
-        raise ValueError(f"resize: max_size goes with the size of one side, got size {size}")
-    if new == old:
+    new, mode = _new_size(img, size, max_size), _mode("resize", interpolation).value
+    if new == dimensions("resize", img)[1:]:
         return img
     if isinstance(img, Image.Image):
         return _pillow.resize(img, new[0], new[1], pillow_filter("resize", interpolation))
     smooth = bool(antialias) and not mode.startswith("nearest")
     return on_float_batch(lambda x: F.interpolate(x, new, mode=mode, antialias=smooth), img)
+
+
+def resize_keeping_bytes(
+    img: Any, size: Ints, interpolation: Interpolation, max_size: int | None, antialias: bool | None
+) -> Any:
+    """`resize`, but a tensor of bytes is rounded and clipped after each axis."""
+    mode = _mode("resize", interpolation).value
+    if not (isinstance(img, Tensor) and img.dtype is uint8 and mode in ("bilinear", "bicubic")):
+        return resize(img, size, interpolation, max_size, antialias)
+    new, batch = _new_size(img, size, max_size), img.reshape(-1, *dimensions("resize", img))
+    result = F.interpolate(batch, new, mode=mode, antialias=bool(antialias))
+    return result.reshape(*img.shape[:-2], *new)
 
 
 def crop(img: Picture, top: int, left: int, height: int, width: int) -> Picture:

@@ -120,7 +120,8 @@ class RandomResizedCrop(Sized):
         return F.resized_crop(img, *box, self.size, self.interpolation, self.antialias)
 
     def _on_words(self, words: Words) -> Words:
-        top, left, height, width = _part(*words.shape, self.scale, self.ratio)
+        rows, columns = words.shape
+        top, left, height, width = _part(rows, columns, self.scale, self.ratio)
         size = height_and_width("resized_crop", self.size)
         filter = pillow_filter("resized_crop", self.interpolation)
         return _words.resize(words, *size, filter, (left, top, left + width, top + height))

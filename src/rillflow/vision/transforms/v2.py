@@ -6,7 +6,28 @@ import numpy as _np
 
 from rillflow._core import annotations as _types
 from rillflow.vision.transforms import *  # noqa: F403
-from rillflow.vision.transforms import _base, _conversion
+from rillflow.vision.transforms import _base, _conversion, _fixed, _geometry, _placing
+
+
+class Resize(_fixed.Resize):  # type: ignore[no-redef]
+    """Resizes. Unlike the older class, it clips a tensor of bytes after each axis, like Pillow."""
+
+    def forward(self, img: _Any) -> _Any:
+        options = self.interpolation, self.max_size, self.antialias
+        return _geometry.resize_keeping_bytes(img, self.size, *options)
+
+
+class RandomResizedCrop(_placing.RandomResizedCrop):  # type: ignore[no-redef]
+    """Resizes a random part, as this module's `Resize` does."""
+
+    _on_words = _placing.RandomResizedCrop._on_words
+
+    def forward(self, img: _Any) -> _Any:
+        if not isinstance(img, _types.Tensor):
+            return super().forward(img)
+        part = _geometry.crop(img, *self.get_params(img, self.scale, self.ratio))
+        options = self.interpolation, None, self.antialias
+        return _geometry.resize_keeping_bytes(part, self.size, *options)
 
 
 @_base.transform
