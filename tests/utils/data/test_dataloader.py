@@ -1,10 +1,14 @@
 import collections
 import contextlib
+import copy
 import multiprocessing
 import os
 import random
 import signal
+import socket
 import threading
+import time
+import types
 from multiprocessing.process import BaseProcess
 
 import numpy as np
@@ -210,3 +214,68 @@ def test_samples_that_cannot_be_stacked_are_refused():
         data.default_collate([[1], [1, 2]])
     with pytest.raises(TypeError, match="NoneType; pass a collate_fn"):
         data.default_collate([None])
+
+
+def test_a_worker_that_is_left_gives_back_its_lock():
+    lock, holding = multiprocessing.Lock(), multiprocessing.Event()
+
+    def sample(index):
+        with lock:
+            if index:
+                holding.set()
+                time.sleep(0.1)
+        return index
+
+    for _ in data.DataLoader(Calls(sample), num_workers=1):
+        assert holding.wait(30)
+        break
+    assert lock.acquire(block=False)
+
+
+def test_a_stream_that_is_left_closes_its_files(tmp_path):
+    class Logged(data.IterableDataset):
+        def __iter__(self):
+            with open(tmp_path / "log", "w") as log:
+                log.write("begun")
+                yield from range(100)
+
+    assert next(iter(data.DataLoader(Logged(), num_workers=1))) == 0
+    assert (tmp_path / "log").read_text() == "begun"
+
+
+def test_a_worker_that_does_not_end_is_killed(monkeypatch):
+    monkeypatch.setattr("rillflow.utils.data._crew._GRACE_SECONDS", 0.05)
+    before, stuck = set(multiprocessing.active_children()), multiprocessing.Event()
+    dataset = Calls(lambda index: index and (stuck.set(), time.sleep(600)))
+    for _ in data.DataLoader(dataset, num_workers=1):
+        assert stuck.wait(30)
+        break
+    assert set(multiprocessing.active_children()) <= before
+
+
+def test_a_system_without_descriptors_loads_in_this_process(monkeypatch):
+    monkeypatch.delattr(socket, "send_fds")
+    with pytest.warns(UserWarning, match="num_workers=0"):
+        batches = list(data.DataLoader(Calls(lambda _: os.getpid()), 4, num_workers=2))
+    assert batches[0].tolist() == [os.getpid()] * 4
+
+
+@pytest.mark.parametrize("change", [{"batch_size": 4}, {"drop_last": True}, {"sampler": [0]}])
+def test_a_change_that_would_be_ignored_is_refused(change):
+    ((name, value),) = change.items()
+    for library in data, torch.utils.data:
+        with pytest.raises(ValueError, match=name):
+            setattr(library.DataLoader(range(4), 2), name, value)
+
+
+def test_a_copy_of_a_loader_has_workers_of_its_own():
+    loader = data.DataLoader(range(3), num_workers=1, persistent_workers=True)
+    assert list(loader) == list(copy.deepcopy(loader)) == list(loader)
+
+
+@pytest.mark.parametrize("name", ["default_collate", "default_convert"])
+def test_containers_keep_their_types(name):
+    sequences = collections.deque([1]), collections.UserList([1]), range(2), (1,), Point(1, 2)
+    for sample in *sequences, types.MappingProxyType({"a": 1}), collections.OrderedDict(a=1):
+        given = [sample] * 2 if name == "default_collate" else sample
+        assert type(getattr(data, name)(given)) is type(getattr(torch.utils.data, name)(given))

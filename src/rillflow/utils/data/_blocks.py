@@ -19,6 +19,8 @@ from typing import Any
 
 import numpy as np
 
+from rillflow import _system
+
 FOLDER = "/dev/shm"
 SMALLEST = 32 * 1024
 """The bytes below which an array travels faster inside its message."""
@@ -30,7 +32,8 @@ _SIZES_PER_DOUBLING = 8
 
 @functools.cache
 def _libc() -> Any:
-    libc, address, size = ctypes.CDLL(None, use_errno=True), ctypes.c_void_p, ctypes.c_size_t
+    libc, address, size = _system.c_library(), ctypes.c_void_p, ctypes.c_size_t
+    assert libc is not None, "there are no workers without it"
     libc.mmap.argtypes = address, size, ctypes.c_int, ctypes.c_int, ctypes.c_int, ctypes.c_int64
     libc.mmap.restype, libc.munmap.argtypes = ctypes.c_ssize_t, (address, size)
     return libc

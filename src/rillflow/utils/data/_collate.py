@@ -18,14 +18,25 @@ def _is_numeric(value: Any) -> bool:
     return isinstance(value, np.ndarray | np.generic) and value.dtype.kind not in "SUO"
 
 
+def _like(model: Any, contents: Any) -> Any:
+    try:
+        return type(model)(contents)
+    except TypeError:  # Such as a range, which cannot hold just anything.
+        return contents
+
+
 def _rebuilt(model: Any, field: Callable[[Any], Any]) -> Any:
     """A container like `model`, with `field(key)` for each of its keys or positions."""
     if isinstance(model, Mapping):
-        result = copy.copy(model) if isinstance(model, MutableMapping) else {}
-        result.update({key: field(key) for key in model})
+        fields = {key: field(key) for key in model}
+        if not isinstance(model, MutableMapping):
+            return _like(model, fields)
+        (result := copy.copy(model)).update(fields)
         return result
     values = [field(i) for i in range(len(model))]
-    return type(model)(*values) if hasattr(model, "_fields") else values
+    if isinstance(model, tuple):
+        return type(model)(*values) if hasattr(model, "_fields") else values
+    return _like(model, values)
 
 
 def default_convert(data: Any) -> Any:

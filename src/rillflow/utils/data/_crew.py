@@ -25,6 +25,9 @@ from rillflow.utils.data._worker import WATCH_SECONDS, WorkerInfo, serve
 preparations: list[Callable[[], object]] = [lambda: importlib.import_module("numpy.random")]
 """Run before workers are forked, to load once what each of them would load in every epoch."""
 
+_GRACE_SECONDS = 2
+"""How long workers have to end, before they are killed."""
+
 _Reply = tuple[bool, Any]
 """Whether a batch was made, and the batch or the exception."""
 
@@ -86,9 +89,15 @@ def _holding_ctrl_c() -> Iterator[None]:
 
 @_holding_ctrl_c()
 def _stop(workers: list[_Worker], owner: int) -> None:
+    """Let each finish its batch, since it may hold a shared lock or be writing a file."""
     if os.getpid() != owner:  # A later fork must not stop them.
         return
     for worker in workers:
+        with contextlib.suppress(OSError):
+            worker.files.shutdown(socket.SHUT_WR)  # Unlike a message, this cannot block.
+    deadline = time.monotonic() + _GRACE_SECONDS
+    for worker in workers:
+        worker.process.join(max(deadline - time.monotonic(), 0))
         worker.process.kill()
     for worker in workers:
         worker.process.join()
@@ -179,7 +188,9 @@ class Crew:
                     worker.tell(returns)
             self._pending.remove(worker := self._ready(timeout, in_order))
             return worker, self._read(worker)
-        except BaseException:
+        except BaseException as error:
+            for worker in self._workers if isinstance(error, RuntimeError) else ():
+                worker.process.kill()  # One is dead or stuck, and the others may wait for it.
             self.stop()  # A reply may be half read.
             raise
 

@@ -65,17 +65,31 @@ def _failure(error: Exception, number: int) -> Exception:
     return error
 
 
-def _receive(messages: Any, requests: queue.SimpleQueue[bytes], stock: Stock) -> None:
-    """Take requests and returned blocks while the parent lives, and then end the process."""
-    import multiprocessing
+def _receive(
+    messages: Any,
+    files: socket.socket,
+    requests: queue.SimpleQueue[bytes],
+    stock: Stock,
+    dismissed: threading.Event,
+) -> None:
+    """Take requests and returned blocks while the parent lives, and then end the process.
 
+    The parent writes nothing to `files`. It shuts that socket to dismiss the worker.
+    """
+    import multiprocessing.connection
+
+    watched = [messages, files]
     parent, parent_id = multiprocessing.parent_process(), os.getppid()
     with contextlib.suppress(EOFError, OSError):
         # Other forks of the parent may hold its ends of the pipes open.
         while parent is not None and parent.is_alive() and os.getppid() == parent_id:
-            if not messages.poll(WATCH_SECONDS):
+            if not (ready := multiprocessing.connection.wait(watched, WATCH_SECONDS)):
                 continue
-            if isinstance(message := messages.recv(), bytes):
+            if files in ready:
+                watched.clear()  # A request may be half written.
+                dismissed.set()
+                requests.put(b"")
+            elif isinstance(message := messages.recv(), bytes):
                 requests.put(message)
             else:
                 stock.lent.difference_update(message)
@@ -109,22 +123,23 @@ def serve(
     messages: Any,
     files: socket.socket,
 ) -> None:
-    """Answer each request with a parcel or an exception, until the process is killed."""
+    """Answer each request with a parcel or an exception, until the parent dismisses it."""
     global _this_worker
     _this_worker = info
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent decides when to stop.
     gc.freeze()  # A collection would write to, and so copy, every page of the parent's objects.
     requests: queue.SimpleQueue[bytes] = queue.SimpleQueue()
     replies: queue.SimpleQueue[Any] = queue.SimpleQueue()
-    stock, epoch = Stock(), None
-    threading.Thread(target=_receive, args=(messages, requests, stock), daemon=True).start()
+    stock, epoch, dismissed = Stock(), None, threading.Event()
+    receiving = messages, files, requests, stock, dismissed
+    threading.Thread(target=_receive, args=receiving, daemon=True).start()
     threading.Thread(target=_send, args=(messages, files, replies), daemon=True).start()
     set_num_threads(1)
     random.seed(info.seed)
     manual_seed(info.seed)
     np.random.seed(np.random.SeedSequence(info.seed).generate_state(4))
-    while True:
-        asked_epoch, indices = pickle.loads(requests.get())
+    while (request := requests.get()) and not dismissed.is_set():
+        asked_epoch, indices = pickle.loads(request)
         if asked_epoch != epoch:
             epoch, fetcher.stream = asked_epoch, None
         reply: tuple[Any, list[int]]
@@ -136,5 +151,6 @@ def serve(
         except Exception as error:
             reply = _failure(error, info.id), []
         with contextlib.suppress(AttributeError, OSError, ValueError):
-            sys.stdout.flush()  # A worker is killed, so it would never flush what it has printed.
+            sys.stdout.flush()  # A worker that is killed would lose what it has printed.
         replies.put(reply)
+    fetcher.stream = None  # Its `finally` and `with` blocks end here.

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import itertools
+import warnings
 from collections.abc import Callable, Iterable, Iterator, Sized
 from typing import Any, Generic, TypeVar
 
+from rillflow import _system
 from rillflow._core.checks import as_int, check_not_negative, check_positive
 from rillflow._ops.random import Generator, randint
 from rillflow.utils.data._collate import default_collate, default_convert
@@ -34,6 +36,10 @@ def _check_workers(count: int, prefetch: int | None, persistent: bool, timeout: 
         check_positive("DataLoader: prefetch_factor", prefetch, ValueError)
     if not count and (prefetch or persistent or timeout):
         raise ValueError("DataLoader: prefetch_factor, persistent_workers and timeout need workers")
+
+
+def _is_same(a: Any, b: Any) -> bool:
+    return a is b or (isinstance(a, int) and isinstance(b, int) and a == b)
 
 
 class _Pass(Iterator[Any]):
@@ -118,6 +124,19 @@ class DataLoader(Generic[T]):
         self.pin_memory, self.pin_memory_device = pin_memory, pin_memory_device
         self._crew: Crew | None = None
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        is_built_in = name in ("batch_size", "drop_last", "sampler") and "_crew" in vars(self)
+        if (
+            is_built_in
+            and self.batch_sampler is not None
+            and not _is_same(value, getattr(self, name))
+        ):
+            raise ValueError(f"DataLoader: {name} cannot change; make a new loader")
+        super().__setattr__(name, value)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_crew": None}  # A copy starts workers of its own.
+
     @property
     def _requests(self) -> Any:
         return self.sampler if self.batch_sampler is None else self.batch_sampler
@@ -133,7 +152,13 @@ class DataLoader(Generic[T]):
         # Drawn with or without workers, so that their number does not change the shuffling.
         seed = int(randint(2**62, (), generator=self.generator, device="cpu"))
         requests = iter(self._requests)
-        if not self.num_workers:
+        if self.num_workers and not _system.can_send_descriptors():
+            warnings.warn(
+                "DataLoader: this system cannot share memory with workers, so batches are made in"
+                " this process, as with num_workers=0",
+                stacklevel=2,
+            )
+        if not (self.num_workers and _system.can_send_descriptors()):
             return _Pass(self, map(fetcher, requests))
         crew, context = self._crew, self.multiprocessing_context
         persistent = self.persistent_workers
