@@ -15,36 +15,45 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rillflow._backends.cpu.axes import merged, physical_order
-from rillflow._backends.cpu.registry import FLOAT32, FUSED_WEIGHT, WORTHWHILE, largest_tensor, suits
-from rillflow._backends.cpu.transposition import copy_if_transposed
-from rillflow._core.dtype import bool_, float32
-from rillflow._core.modes import settings
+from rillflow._backends.array.registry import as_element
+from rillflow._backends.cpu.axes import Axis, empty_in_order, merged, physical_order
+from rillflow._backends.cpu.elements import (
+    BYTES,
+    Elements,
+    as_bits,
+    converted,
+    is_supported,
+    register_type,
+)
+from rillflow._backends.cpu.formula_math import MATH
+from rillflow._backends.cpu.registry import FLOAT32, FUSED_WEIGHT, outweighs_numpy, suits
+from rillflow._backends.cpu.transposition import copy_if_transposed, is_transposed
+from rillflow._core.dtype import DType, Kind, bool_, computing_dtype, float32
 from rillflow._core.primitive import PRIMITIVES, Call, Kernel, Primitive
 from rillflow._core.promotion import common_dtype
 from rillflow._core.spec import Shape, broadcast_strides, dense_strides, stride_order
-from rillflow._core.storage import Storage
 from rillflow._jit import kernel as jit
 from rillflow._jit import replay, vector_math
 from rillflow._jit.language import (
     BOOL,
     F32,
-    I8,
     Pointer,
+    Type,
     Value,
     constant,
     loop,
+    shuffle,
     smaller,
     target,
     tracing,
     vectors,
 )
 from rillflow._jit.target import Target
-from rillflow._ops.conversion import assign_p, copy_p
 from rillflow._ops.pointwise import MASK
 
 _TASK_ELEMENTS = 16384
-_KINDS = {FLOAT32: "Floats", np.dtype(np.float64): "Doubles", np.dtype(bool): "Bools"}
+_CACHED_ELEMENTS = 65536  # Up to here, reading across an array's rows stays in cache.
+_NARROW = 4  # Rows this short would leave most lanes idle.
 
 Formula = Callable[..., Any]
 Attrs = tuple[tuple[str, Any], ...]
@@ -55,43 +64,49 @@ class Step(Enum):
 
     ADJACENT = auto()
     REPEATED = auto()
+    REVERSED = auto()
     STRIDED = auto()
 
 
-def _read(row: Pointer, step: Step, stride: Value, column: Value, count: Value | None) -> Value:
+_STEPS = {1: Step.ADJACENT, 0: Step.REPEATED, -1: Step.REVERSED}
+
+
+def _read(row: Elements, step: Step, stride: Value, column: Value, count: Value | None) -> Value:
+    lanes = target().lanes
     if step is Step.ADJACENT:
-        value = row.load(column, count)
-    elif step is Step.REPEATED:
-        value = row[0].splat(target().lanes)
-    else:
-        value = row.load_strided(column * stride, stride, count)
-    return value != 0 if row.element == I8 else value
+        return row.load(column, count)
+    if step is Step.REPEATED:
+        return row.item(0).splat(lanes)
+    if step is Step.REVERSED and count is None:
+        backwards = row.load(1 - lanes - column)
+        return shuffle(backwards, backwards, range(lanes)[::-1])
+    return row.load_strided(column * stride, stride, count)
 
 
 def _write(
-    row: Pointer, step: Step, stride: Value, column: Value, count: Value | None, value: Value
+    row: Elements, step: Step, stride: Value, column: Value, count: Value | None, value: Value
 ) -> None:
-    value = value.to(row.element)
     if step is Step.ADJACENT:
         row.store(column, value, count)
         return
+    value = row.encoded(value)
     for lane in reversed(range(target().lanes)):  # Lanes past the count are overwritten at once.
         position = column + (lane if count is None else smaller(count - 1, lane))
-        row[position * stride] = value.lane(lane)
+        row.memory[position * stride] = value.lane(lane)
 
 
 @functools.cache
 def _kernel(
     formula: Formula,
     attrs: Attrs,
-    kinds: tuple[str, ...],
+    dtypes: tuple[np.dtype | None, ...],
     inputs: int,
     steps: tuple[Step, ...],
     rank: int,
 ) -> jit.Kernel:
     """`axes` has a row for each of `rank` outer axes, then one for the columns.
 
-    A row is a size, and each array's stride.
+    A row is a size, and each array's stride. A number has None for its dtype.
     """
 
     def body(
@@ -102,7 +117,11 @@ def _kernel(
         task_columns: Value,
         *arguments: Any,
     ) -> None:
-        arrays = [i for i, x in enumerate(arguments) if isinstance(x, Pointer)]
+        arrays = {
+            i: Elements.at(arguments[i], dtype)
+            for i, dtype in enumerate(dtypes)
+            if dtype is not None
+        }
         *outer, (columns, *strides) = (
             [axes[a * (len(arrays) + 1) + i] for i in range(len(arrays) + 1)]
             for a in range(rank + 1)
@@ -112,11 +131,11 @@ def _kernel(
         first_column = task.index % pieces * task_columns
         last_column = smaller(first_column + task_columns, columns)
         for row in loop(first_row, smaller(first_row + task_rows, rows)):
-            starts = [arguments[i] for i in arrays]
+            starts = list(arrays.values())
             for depth, (size, *jumps) in reversed(list(enumerate(outer))):
                 position, row = (row % size, row // size) if depth else (row, row)
                 starts = [
-                    start + position * jump for start, jump in zip(starts, jumps, strict=True)
+                    start.moved(position * jump) for start, jump in zip(starts, jumps, strict=True)
                 ]
             places = dict(zip(arrays, zip(starts, steps, strides, strict=True), strict=True))
             for column, count in vectors(first_column, last_column):
@@ -131,6 +150,7 @@ def _kernel(
                 for i, result in enumerate(results, inputs):
                     _write(*places[i], column, count, result)
 
+    kinds = ["Float" if dtype is None else BYTES for dtype in dtypes]
     return jit.Kernel(body, ["Ints", "Int", "Int", "Int", *kinds])
 
 
@@ -139,9 +159,19 @@ class _Plan(NamedTuple):
     tasks: int
     geometry: tuple[Any, ...]
     result_strides: list[Shape]
+    order: Shape
+    crossing: Shape  # Large operands that lie across the results, and are best turned first.
 
 
 Layout = tuple[np.dtype, Shape, Shape] | None
+
+
+def _widest_last(axes: list[Axis]) -> list[Axis]:
+    """Narrow rows give way to the axis above them, if one task can cover both."""
+    if len(axes) > 1 and axes[-1][0] <= _NARROW < axes[-2][0] // _NARROW:
+        *outer, wide, narrow = axes
+        return [*outer, narrow, wide] if wide[0] * narrow[0] <= _TASK_ELEMENTS else axes
+    return axes
 
 
 @functools.lru_cache(maxsize=2048)
@@ -168,21 +198,24 @@ def _plan(
         outputs, dtypes = [dense_strides(shape, order)] * len(results), list(results)
     strides += outputs
     axes = merged((shape[dim], *(s[dim] for s in strides)) for dim in order)
-    axes = axes or [(1,) * (len(strides) + 1)]
+    axes = _widest_last(axes) or [(1,) * (len(strides) + 1)]
     columns, rows = axes[-1][0], math.prod(axis[0] for axis in axes[:-1])
-    steps = tuple(
-        {0: Step.REPEATED, 1: Step.ADJACENT}.get(stride, Step.STRIDED) for stride in axes[-1][1:]
-    )
-    kinds = (
-        *(_KINDS[layout[0]] if layout else "Float" for layout in operands),
-        *(_KINDS[dtype] for dtype in dtypes),
+    steps = tuple(_STEPS.get(stride, Step.STRIDED) for stride in axes[-1][1:])
+    all_dtypes = (*(layout[0] if layout else None for layout in operands), *dtypes)
+    crossing = tuple(
+        i
+        for i, layout in enumerate(operands)
+        if layout and layout[1] == shape and rows * columns > _CACHED_ELEMENTS
+        if is_transposed(shape, dense_strides(shape, order), strides_of(layout))
     )
     task_rows = max(1, _TASK_ELEMENTS // columns)
     return _Plan(
-        _kernel(formula, attrs, kinds, len(operands), steps, len(axes) - 1),
+        _kernel(formula, attrs, all_dtypes, len(operands), steps, len(axes) - 1),
         -(-rows // task_rows) * -(-columns // _TASK_ELEMENTS),
         (replay.constant(np.array(axes, np.int64)), rows, task_rows, _TASK_ELEMENTS),
         [tuple(n * dtype.itemsize for n in s) for s, dtype in zip(outputs, dtypes, strict=True)],
+        order,
+        crossing,
     )
 
 
@@ -209,6 +242,11 @@ def evaluate(
     plan = _plan(
         formula, attrs, shape, order, _layouts(operands), dtypes if into is None else _layouts(into)
     )
+    if plan.crossing:
+        turned = [
+            in_order(x, plan.order) if i in plan.crossing else x for i, x in enumerate(operands)
+        ]
+        return evaluate(formula, turned, shape, order, dtypes=dtypes, attrs=attrs, into=into)
     if into is None:
         into = [
             replay.empty(shape, *layout) for layout in zip(dtypes, plan.result_strides, strict=True)
@@ -217,14 +255,38 @@ def evaluate(
     return into
 
 
-def _identity(m: Any, x: Any) -> Any:
+def identity(m: Any, x: Any) -> Any:
     return x
 
 
 def copy(destination: np.ndarray, source: Any) -> None:
-    """Broadcast a float32 or boolean array, or a number, into a float32 array."""
-    if not copy_if_transposed(destination, source):
-        evaluate(_identity, [source], destination.shape, into=[destination])
+    """Broadcast an array into another, and convert it. A number is taken as a float32."""
+    if isinstance(source, np.ndarray) and source.dtype == destination.dtype:
+        destination, source = as_bits(destination), as_bits(source)
+        if copy_if_transposed(destination, source):
+            return
+    evaluate(identity, [source], destination.shape, into=[destination])
+
+
+def in_order(array: np.ndarray, order: Shape) -> np.ndarray:
+    """The array without gaps and with its dimensions in `order`, copied if need be."""
+    if array.transpose(order).flags.c_contiguous:
+        return array
+    result = empty_in_order(array.shape, order, array.dtype)
+    copy(result, array)
+    return result
+
+
+@functools.cache
+def _computing_in(element: Type, formula: Formula, names: tuple[str, ...]) -> Formula:
+    """A formula on values of one type, with all the functions that kernels have for it."""
+
+    def typed(m: Any, *operands: Value, **attrs: Any) -> Any:
+        pairs = zip(operands, names, strict=True)
+        values = [x if name == MASK else converted(x, element) for x, name in pairs]
+        return formula(MATH[element], *values, **attrs)
+
+    return typed
 
 
 @functools.cache
@@ -242,64 +304,70 @@ def _is_vectorisable(formula: Formula, attrs: Attrs, names: tuple[str, ...]) -> 
     return True
 
 
+def _common_dtype(primitive: Primitive[Any], operands: Sequence[Any]) -> DType | None:
+    """That of the operands but for a mask, or None if the mask is a number."""
+    named = list(zip(operands, primitive.operand_names, strict=True))
+    if any(x.is_number for x, name in named if name == MASK):
+        return None
+    return common_dtype(x for x, name in named if name != MASK)
+
+
 def has_vector_kernel(primitive: Primitive[Any], operands: Sequence[Any], attrs: Any) -> bool:
-    """Whether a primitive has a formula that compiles, for operands of these specs."""
-    if primitive.formula is None:
-        return False
+    """Whether a primitive's formula compiles on plain `vector_math`, for these operands' specs."""
     names = tuple(primitive.operand_names)
-    values = [x for x, name in zip(operands, names, strict=True) if name != MASK]
     return (
-        common_dtype(values) is float32
-        and not any(x.is_number for x in operands if x not in values)
+        primitive.formula is not None
+        and _common_dtype(primitive, operands) is float32
         and _is_vectorisable(primitive.formula, tuple(attrs.items()), names)
     )
 
 
+def with_numbers_as(dtype: DType, call: Call, kernel: Kernel) -> Kernel:
+    """A kernel that gets its numbers as 0-d arrays, unless float32 is what they should be."""
+    if dtype is float32 or not any(x.is_number for x in call.operands):
+        return kernel
+
+    def converting(*operands: Any, **into: Any) -> Any:
+        arrays = (
+            x if isinstance(x, np.ndarray) else np.array(as_element(x, dtype)) for x in operands
+        )
+        return kernel(*arrays, **into)
+
+    return converting
+
+
+def _is_worthwhile(call: Call, dtype: DType) -> bool:
+    """NumPy is slow in half precision, and fills a register better with narrow integers."""
+    if computing_dtype(dtype) is float32:
+        return suits(call, call.out.numel * (FUSED_WEIGHT if len(call.operands) > 4 else 1))
+    return dtype.itemsize >= 4 and outweighs_numpy(call, call.out.numel)
+
+
 def _bind(call: Call) -> Kernel | None:
-    formula, attrs, count = call.primitive.formula, tuple(call.attrs.items()), len(call.operands)
-    assert formula is not None
-    work = call.out.numel * (FUSED_WEIGHT if count > 4 else 1)
-    if not (suits(call, work) and has_vector_kernel(call.primitive, call.operands, call.attrs)):
+    dtype = _common_dtype(call.primitive, call.operands)
+    if dtype is None or not _is_worthwhile(call, dtype):
+        return None
+    tensors = [x for x in (*call.operands, *call.results) if not x.is_number]
+    if not all(is_supported(x._numpy) for x in (dtype, *(x.dtype for x in tensors))):
+        return None
+    if dtype._kind is Kind.INTEGER and call.out.dtype._kind > Kind.INTEGER:
+        return None
+    attrs, names = tuple(call.attrs.items()), tuple(call.primitive.operand_names)
+    formula = _computing_in(register_type(dtype._numpy), call.primitive.formula, names)
+    if not _is_vectorisable(formula, attrs, names):
         return None
     shape, order = call.out.shape, stride_order(call.out.strides)
     dtypes = tuple(spec.dtype._numpy for spec in call.results)
 
     def kernel(*arrays: Any) -> Any:
-        operands, into = arrays[:count], arrays[count:] or None
+        operands, into = arrays[: len(names)], arrays[len(names) :] or None
         return evaluate(formula, operands, shape, order, dtypes=dtypes, attrs=attrs, into=into)
 
-    return replay.Replayed(kernel)
-
-
-def _is_copyable(call: Call) -> bool:
-    source = call.operands[-1]
-    readable = not source.dtype.is_complex if source.is_number else source.dtype in (float32, bool_)
-    return call.out.dtype is float32 and readable and suits(call, largest_tensor(call))
-
-
-def _bind_copy(call: Call) -> Kernel | None:
-    """A copy in an order that the user chose is made in that order. Any other stays as it lies."""
-    out, count, is_ordered = call.out, len(call.operands), call.attrs.get("order") is not None
-
-    def kernel(*arrays: Any) -> Any:
-        source, *into = arrays[count - 1 :]
-        if not (into or is_ordered):
-            return evaluate(_identity, [source], out.shape, stride_order(out.strides))
-        destination = into[0] if into else replay.empty(out.shape, FLOAT32, out.byte_strides)
-        copy(destination, source)
-        return destination
-
-    return replay.Replayed(kernel) if _is_copyable(call) else None
-
-
-def _copy_between_layouts(destination: np.ndarray, source: np.ndarray) -> None:
-    large = settings.jit and source.dtype == FLOAT32 and source.size >= WORTHWHILE
-    (copy if large else np.copyto)(destination, source)
+    # A comparison rounds a number to the tensor's precision.
+    numbers = dtype if call.out.dtype is bool_ else computing_dtype(dtype)
+    return with_numbers_as(numbers, call, replay.Replayed(kernel))
 
 
 for _primitive in PRIMITIVES.values():
     if _primitive.formula is not None:
         _primitive.register("cpu", _bind)
-copy_p.register("cpu", _bind_copy)
-assign_p.register("cpu", _bind_copy)
-Storage.copy_array = _copy_between_layouts

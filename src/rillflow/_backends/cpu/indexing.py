@@ -1,117 +1,248 @@
-"""Reading and adding whole rows of a table, as an embedding and its gradient do."""
+"""Reading, writing and adding at positions that tensors give.
+
+Each is one loop nest over the *picked* elements, whose place in the *table* is the sum of a
+strided part and each index times its dimension's stride. Tasks share out one axis. For writes it
+is one that no index chooses, so a place gets its values in order and from a single task.
+"""
 
 from __future__ import annotations
 
 import functools
+import itertools
 import math
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from enum import Enum, auto
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from rillflow._backends.array.indexing import check_positions
+from rillflow._backends.cpu.axes import Axis, empty_in_order, merged, physical_order
+from rillflow._backends.cpu.elements import BYTES, Elements, as_bits, is_supported
 from rillflow._backends.cpu.elementwise import copy
-from rillflow._backends.cpu.reduction import in_order
-from rillflow._backends.cpu.registry import FLOAT32, suits
-from rillflow._core.dtype import float32
-from rillflow._core.primitive import Call, Primitive
-from rillflow._jit import allocator, pool
-from rillflow._jit.kernel import Floats, Int, Ints, Kernel, Task
-from rillflow._jit.language import loop, smaller, vectors, when
+from rillflow._backends.cpu.reduction import integer_bounds
+from rillflow._backends.cpu.registry import LARGE, suits
+from rillflow._backends.cpu.row_sums import bind_row_sums
+from rillflow._core.primitive import Call
+from rillflow._core.spec import Shape, broadcast_strides, stride_order
+from rillflow._jit.kernel import Kernel, Task
+from rillflow._jit.language import Pointer, Value, larger, loop, smaller, vectors, where
 from rillflow._ops.embedding import embedding_p
-from rillflow._ops.indexing import index_p, index_put_p
+from rillflow._ops.indexing import gather_p, index_p, index_put_p, scatter_p
 
 _TASK_ELEMENTS = 16384
-_LINE = 16  # The floats in a cache line.
+_FEWEST_COLUMNS = 64  # Narrower stripes of different tasks would share cache lines.
+_FEWEST_SHARES = 8
 
 
-@Kernel
-def _gather_kernel(
-    task: Task, result: Floats, table: Floats, rows: Ints, count: Int, width: Int, task_rows: Int
-) -> None:
-    first = task.index * task_rows
-    for i in loop(first, smaller(first + task_rows, count)):
-        source, destination = table + rows[i] * width, result + i * width
-        for column, lanes in vectors(0, width):
-            destination.store(column, source.load(column, lanes), lanes)
+class Action(Enum):
+    """What happens to the table."""
+
+    READ = auto()
+    WRITE = auto()
+    ADD = auto()
 
 
-@Kernel
-def _add_kernel(
-    task: Task, table: Floats, terms: Floats, rows: Ints, count: Int, width: Int, tasks: Int
-) -> None:
-    """Each task scans all positions, and adds only to the rows that it owns.
+def _nest(
+    arrays: list[Elements], axes: Sequence[Sequence[Value]], ranges: Sequence[tuple[Any, Value]]
+) -> Iterator[list[Elements]]:
+    """Loops over some axes, which move each array by its stride."""
+    if not ranges:
+        yield arrays
+        return
+    for i in loop(*ranges[0]):
+        moved = [x.moved(i * stride) for x, stride in zip(arrays, axes[0][1:], strict=True)]
+        yield from _nest(moved, axes[1:], ranges[1:])
 
-    A row therefore gets its terms in their own order, however many tasks there are.
+
+@functools.cache
+def _kernel(
+    action: Action, dtypes: tuple[np.dtype, ...], rank: int, split: int, has_runs: bool
+) -> Kernel:
+    """The arrays are the table, the picked elements and the indices.
+
+    `geometry` has the axes, and then the size and the stride of each indexed dimension. With
+    `has_runs`, the last axis is adjacent on both sides, and the indices stay the same along it.
     """
-    for i in loop(0, count):
-        with when(rows[i] % tasks == task.index):
-            source, total = terms + i * width, table + rows[i] * width
-            for column, lanes in vectors(0, width):
-                total.store(column, total.load(column, lanes) + source.load(column, lanes), lanes)
+
+    def move(table: Pointer, picked: Pointer, read: Callable[..., Value], *count: Any) -> None:
+        if action is Action.READ:
+            picked.store(0, read(table), *count)
+        else:
+            table.store(0, read(picked) + read(table) if adds else read(picked), *count)
+
+    def body(task: Task, geometry: Pointer, span: Value, *addresses: Pointer) -> None:
+        words = (geometry[i] for i in itertools.count())
+        axes = [[next(words) for _ in range(len(dtypes) + 1)] for _ in range(rank)]
+        indexed = [(next(words), next(words)) for _ in dtypes[2:]]
+        ranges: list[tuple[Any, Value]] = [(0, axis[0]) for axis in axes]
+        ranges[split] = task.index * span, smaller((task.index + 1) * span, axes[split][0])
+        arrays = list(map(Elements.at, addresses, dtypes))
+        for table, picked, *indices in _nest(arrays, axes, ranges[: rank - has_runs]):
+            for index, (size, stride) in zip(indices, indexed, strict=True):
+                position = index.item(0).to(size.type)
+                position = where(position < 0, position + size, position)
+                # Another thread may have changed the index since it was checked.
+                table = table.moved(larger(smaller(position, size - 1), 0) * stride)
+            if not has_runs:
+                move(table.memory, picked.memory, lambda x: x[0])
+                continue
+            for i, count in vectors(*ranges[-1]):
+                read = functools.partial(Pointer.load, offset=0, count=count)
+                move(table.memory + i, picked.memory + i, read, count)
+
+    adds = action is Action.ADD
+    return Kernel(body, ["Ints", "Int", *[BYTES] * len(dtypes)])
 
 
-def _checked_rows(index: np.ndarray, height: int, wrap: bool) -> np.ndarray:
-    """A private copy of the positions, which nothing can change once they are checked."""
-    rows = index.astype(np.int64, order="C").ravel()
-    check_positions(rows, 0, height, wrap)
-    return np.remainder(rows, height, out=rows) if wrap else rows
+class _Places(NamedTuple):
+    """Where the picked elements are in a table. Strides count elements."""
+
+    shape: Shape
+    table_strides: Shape  # For each picked dimension; 0 for those that the indices choose.
+    index_strides: tuple[Shape, ...]
+    indexed: tuple[tuple[int, int], ...]  # For each index, its dimension's size and stride.
 
 
-def _gather(call: Call, table: np.ndarray, index: np.ndarray) -> np.ndarray:
-    rows = _checked_rows(index, len(table), call.attrs.get("wrap", False))
-    if not table.flags.c_contiguous:
-        return table[rows].reshape(call.out.shape)
-    width, result = table.size // len(table), allocator.empty(call.out.shape, FLOAT32)
-    task_rows = max(1, _TASK_ELEMENTS // width)
-    _gather_kernel(-(-len(rows) // task_rows), result, table, rows, len(rows), width, task_rows)
-    return result
+def _strides(array: np.ndarray, shape: Shape | None = None, trailing: int = 0) -> Shape:
+    """An array's strides, as it broadcasts to `shape` with some dimensions after its own."""
+    strides = tuple(n // array.itemsize for n in array.strides)
+    if shape is None:
+        return strides
+    return broadcast_strides(array.shape + (1,) * trailing, strides + (0,) * trailing, shape)
 
 
-def _add(
-    call: Call,
+def _subscripted(table: np.ndarray, indices: Sequence[np.ndarray], dim: int) -> _Places:
+    """The places of `index`."""
+    shared, end = np.broadcast_shapes(*(index.shape for index in indices)), dim + len(indices)
+    shape, strides = (*table.shape[:dim], *shared, *table.shape[end:]), _strides(table)
+    return _Places(
+        shape,
+        (*strides[:dim], *[0] * len(shared), *strides[end:]),
+        tuple(_strides(index, shape, table.ndim - end) for index in indices),
+        tuple(zip(table.shape[dim:end], strides[dim:end], strict=True)),
+    )
+
+
+def _along(table: np.ndarray, indices: Sequence[np.ndarray], dim: int) -> _Places:
+    """The places of `gather`."""
+    (index,), strides = indices, _strides(table)
+    free = *strides[:dim], 0, *strides[dim + 1 :]
+    return _Places(index.shape, free, (_strides(index),), ((table.shape[dim], strides[dim]),))
+
+
+def _shares(axes: Sequence[Axis], action: Action) -> tuple[int, int]:
+    """The axis that tasks share out, and how much of it each takes."""
+    allowed = [i for i, axis in enumerate(axes) if axis[1] or action is Action.READ]
+    if not allowed:
+        return 0, axes[0][0]
+    split = max(allowed, key=lambda i: min(axes[i][0], _FEWEST_SHARES))
+    size, fewest = axes[split][0], _FEWEST_COLUMNS if split == len(axes) - 1 else 1
+    return split, max(_TASK_ELEMENTS * size // math.prod(axis[0] for axis in axes), fewest)
+
+
+@functools.lru_cache(maxsize=1024)
+def _plan(
+    action: Action, dtypes: tuple[np.dtype, ...], places: _Places, picked: Shape
+) -> tuple[Kernel, int, np.ndarray, int]:
+    shape, free = places.shape, places.table_strides
+    order = physical_order(shape, [picked], tuple(range(len(shape))))
+    chosen = iter(dim for dim in range(len(shape)) if not free[dim])  # These keep their order.
+    order = tuple(dim if free[dim] else next(chosen) for dim in order)
+    strides = free, picked, *places.index_strides
+    axes = merged((shape[dim], *(s[dim] for s in strides)) for dim in order)
+    axes = axes or [(1, *[0] * len(strides))]
+    split, span = _shares(axes, action)
+    has_runs = axes[-1][1:3] == (1, 1) and not any(axes[-1][3:])
+    geometry = np.array([n for row in (*axes, *places.indexed) for n in row], np.int64)
+    kernel = _kernel(action, dtypes, len(axes), split, has_runs)
+    return kernel, -(-axes[split][0] // span), geometry, span
+
+
+def _launch(
+    action: Action,
+    places: _Places,
+    table: np.ndarray,
+    picked: np.ndarray,
+    indices: Sequence[np.ndarray],
+) -> None:
+    if action is not Action.ADD:
+        table, picked = as_bits(table), as_bits(picked)
+    dtypes = tuple(x.dtype for x in (table, picked, *indices))
+    kernel, tasks, geometry, span = _plan(action, dtypes, places, _strides(picked, places.shape))
+    kernel(tasks, geometry, span, table, picked, *indices)
+
+
+def _check(table: np.ndarray, indices: Sequence[np.ndarray], dim: int, wrap: bool) -> None:
+    for axis, index in enumerate(indices, dim):
+        distinct = index[(..., *(slice(None if step else 1) for step in index.strides))]
+        extremes = np.array(integer_bounds(distinct)) if distinct.size >= LARGE else distinct
+        check_positions(extremes, axis, table.shape[axis], wrap)
+
+
+Locator = Callable[[np.ndarray, Sequence[np.ndarray], int], _Places]
+
+
+def _read(
+    locate: Locator,
+    table: np.ndarray,
+    *indices: np.ndarray,
+    dim: int = 0,
+    wrap: bool = False,
+    **attrs: Any,
+) -> np.ndarray:
+    _check(table, indices, dim, wrap)
+    places = locate(table, indices, dim)
+    picked = empty_in_order(places.shape, range(len(places.shape)), table.dtype)
+    _launch(Action.READ, places, table, picked, indices)
+    return picked
+
+
+def _write(
+    locate: Locator,
     x: np.ndarray,
-    terms: np.ndarray,
-    index: np.ndarray,
+    values: np.ndarray,
+    *indices: np.ndarray,
+    dim: int,
+    accumulate: bool,
+    wrap: bool = False,
     into: Sequence[np.ndarray] = (),
 ) -> np.ndarray:
-    rows, width = _checked_rows(index, len(x), call.attrs["wrap"]), x.size // len(x)
-    terms = in_order(terms, tuple(range(terms.ndim)))
-    direct = bool(into) and into[0].flags.c_contiguous and not np.may_share_memory(into[0], terms)
-    table = into[0] if direct else allocator.empty(x.shape, FLOAT32)
+    _check(x, indices, dim, wrap)
+    table = into[0] if into else empty_in_order(x.shape, stride_order(x.strides), x.dtype)
+    values, *apart = (a.copy() if np.may_share_memory(a, table) else a for a in (values, *indices))
     if not np.may_share_memory(table, x):
         copy(table, x)
-    # Narrow rows of different owners would share cache lines.
-    tasks = max(1, min(pool.thread_count(), width // _LINE, terms.size // _TASK_ELEMENTS))
-    _add_kernel(tasks, table, terms, rows, len(rows), width, tasks)
-    if into and not direct:
-        copy(into[0], table)
+    action = Action.ADD if accumulate else Action.WRITE
+    _launch(action, locate(table, apart, dim), table, values, apart)
     return table
 
 
-def _reads_rows(call: Call) -> bool:
-    return len(call.operands) == 2 and not call.attrs.get("dim")
+def _index_put(x: np.ndarray, values: np.ndarray, *indices: np.ndarray, **attrs: Any) -> np.ndarray:
+    return _write(_subscripted, x, values, *indices, **attrs)
 
 
-def _adds_rows(call: Call) -> bool:
-    x, terms, index, *others = call.operands
-    unbroadcast = terms.shape == (*index.shape, *x.shape[1:])
-    return call.attrs["accumulate"] and not call.attrs["dim"] and not others and unbroadcast
+def _scatter(x: np.ndarray, index: np.ndarray, source: np.ndarray, **attrs: Any) -> np.ndarray:
+    return _write(_along, x, source, index, **attrs)
 
 
-def _register(
-    primitive: Primitive[Any], kernel: Callable[..., np.ndarray], fits: Callable[[Call], bool]
-) -> None:
-    def bind(call: Call) -> Callable[..., np.ndarray] | None:
-        table, index = call.operands[0], call.operands[-1]
-        if table.dtype is not float32 or not fits(call):
-            return None
-        work = index.numel * math.prod(table.shape[1:])
-        return functools.partial(kernel, call) if suits(call, work) else None
-
-    primitive.register("cpu", bind)
+def _bind(kernel: Callable[..., np.ndarray], call: Call) -> Callable[..., np.ndarray] | None:
+    """Sums of narrow dtypes stay with NumPy, which keeps them wide until the end."""
+    dtype, operands = call.out.dtype, call.operands
+    work = max(x.numel for x in operands[1:]) if call.primitive.writes_in_place else call.out.numel
+    if not suits(call, work) or any(x.is_number for x in operands):
+        return None
+    if not is_supported(dtype._numpy) or (call.attrs.get("accumulate") and dtype.itemsize < 4):
+        return None
+    return functools.partial(kernel, **call.attrs)
 
 
-_register(embedding_p, _gather, _reads_rows)
-_register(index_p, _gather, _reads_rows)
-_register(index_put_p, _add, _adds_rows)
+for _primitive, _function in (
+    (embedding_p, functools.partial(_read, _subscripted)),
+    (index_p, functools.partial(_read, _subscripted)),
+    (gather_p, functools.partial(_read, _along)),
+    (index_put_p, _index_put),
+    (scatter_p, _scatter),
+):
+    _primitive.register("cpu", functools.partial(_bind, _function))
+index_put_p.register("cpu", bind_row_sums)

@@ -10,9 +10,8 @@ import numpy as np
 
 from rillflow._backends.array.indexing import check_positions
 from rillflow._backends.cpu.axes import Run, tables
-from rillflow._backends.cpu.elementwise import copy
+from rillflow._backends.cpu.elementwise import copy, in_order
 from rillflow._backends.cpu.images import channels_first, channels_last, empty_images, framed
-from rillflow._backends.cpu.reduction import in_order
 from rillflow._backends.cpu.registry import FLOAT32, bound, largest_tensor, tuned
 from rillflow._core.dtype import float32
 from rillflow._core.primitive import Call

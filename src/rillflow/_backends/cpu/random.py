@@ -7,44 +7,77 @@ from collections.abc import Callable
 
 import numpy as np
 
-from rillflow._backends.cpu.registry import FLOAT32, suits
-from rillflow._core.dtype import float32
+from rillflow._backends.cpu.elements import BYTES, Elements
+from rillflow._backends.cpu.registry import suits
 from rillflow._core.primitive import Call
 from rillflow._core.spec import Spec
 from rillflow._jit import replay
-from rillflow._jit.kernel import Floats, Int, Kernel, Task
-from rillflow._jit.language import F32, I32, I64, either, loop, shuffle, smaller, target, vector_of
+from rillflow._jit.kernel import Int, Kernel, Task
+from rillflow._jit.language import (
+    F32,
+    F64,
+    I32,
+    I64,
+    Pointer,
+    Value,
+    either,
+    loop,
+    shuffle,
+    smaller,
+    target,
+    vector_of,
+)
 from rillflow._ops.random import philox, uniform_p
 
 _TASK_BLOCKS = 2048
+_BLOCK_BYTES = 16
 
 
-@Kernel
-def _uniform_kernel(
-    task: Task, result: Floats, count: Int, seed: Int, draw: Int, skip: Int
-) -> None:
-    lanes, first = target().lanes, task.index * _TASK_BLOCKS
-    for block in loop(first, smaller(first + _TASK_BLOCKS, (count + 3) // 4), lanes):
-        blocks = vector_of(range(lanes), I64) + (block + skip)
-        words = philox((blocks & 0xFFFFFFFF, blocks >> 32), draw, seed)
-        a, b, c, d = ((word >> 8).to(I32).to(F32) * 2.0**-24 for word in words)
-        halves = shuffle(a, b, range(2 * lanes)), shuffle(c, d, range(2 * lanes))
-        for start in range(0, 4 * lanes, lanes):  # A block's four words are neighbours.
-            vector = shuffle(*halves, [i % 4 * lanes + i // 4 for i in range(start, start + lanes)])
-            position = 4 * block + start
-            for whole in either(count - position >= lanes):
-                result.store(position, vector, None if whole else count - position)
+def _elements(words: list[Value], dtype: np.dtype) -> list[Value]:
+    """A block's four words make four elements of 32 bits, or two of 64."""
+    if dtype.itemsize == 4:
+        return [(word >> 8).to(I32).to(F32) * 2.0**-24 for word in words]
+    pairs = words[0] << 32 | words[1], words[2] << 32 | words[3]
+    return [(x >> 11).to(F64) * 2.0**-53 if dtype.kind == "f" else x >> 1 for x in pairs]
+
+
+def _interleaved(parts: list[Value]) -> list[Value]:
+    """Two or four vectors in the order of memory, where a block's elements are neighbours."""
+    count, lanes = len(parts), target().lanes
+    if count == 4:
+        parts = [shuffle(*parts[i : i + 2], range(2 * lanes)) for i in (0, 2)]
+    picks = [i % count * lanes + i // count for i in range(count * lanes)]
+    return [shuffle(*parts, picks[i : i + lanes]) for i in range(0, len(picks), lanes)]
+
+
+@functools.cache
+def _kernel(dtype: np.dtype) -> Kernel:
+    per_block = _BLOCK_BYTES // dtype.itemsize
+
+    def body(task: Task, result: Pointer, count: Int, seed: Int, draw: Int, skip: Int) -> None:
+        lanes, first = target().lanes, task.index * _TASK_BLOCKS
+        last = smaller(first + _TASK_BLOCKS, (count + per_block - 1) // per_block)
+        for block in loop(first, last, lanes):
+            blocks = vector_of(range(lanes), I64) + (block + skip)
+            words = philox((blocks & 0xFFFFFFFF, blocks >> 32), draw, seed)
+            for i, vector in enumerate(_interleaved(_elements(words, dtype))):
+                at = per_block * block + i * lanes
+                for whole in either(count - at >= lanes):
+                    Elements.at(result, dtype).store(at, vector, None if whole else count - at)
+
+    return Kernel(body, [BYTES, *["Int"] * 4])
 
 
 def _uniform(out: Spec, skip: int, seed: int, draw: int) -> np.ndarray:
-    result = replay.empty(out.shape, FLOAT32)
-    _uniform_kernel(-(-out.numel // (4 * _TASK_BLOCKS)), result, out.numel, seed, draw, skip)
+    result = replay.empty(out.shape, out.dtype._numpy)
+    tasks = -(-result.nbytes // (_BLOCK_BYTES * _TASK_BLOCKS))
+    _kernel(result.dtype)(tasks, result, out.numel, seed, draw, skip)
     return result
 
 
 def _bind(call: Call) -> Callable[..., np.ndarray] | None:
-    blocks, words = divmod(call.attrs["first"], 4)
-    suitable = call.out.dtype is float32 and not words and suits(call, call.out.numel)
+    blocks, rest = divmod(call.attrs["first"] * call.out.dtype.itemsize, _BLOCK_BYTES)
+    suitable = not rest and suits(call, call.out.numel)
     return replay.Replayed(functools.partial(_uniform, call.out, blocks)) if suitable else None
 
 

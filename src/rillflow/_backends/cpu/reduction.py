@@ -1,7 +1,7 @@
 """Reductions.
 
 In the order of memory, an array is (outer, length, inner), where `length` is its longest run of
-reduced dimensions. Tasks reduce chunks of that run in float64, and then the little that
+reduced dimensions. Tasks reduce chunks of that run in float64 or int64, and then the little that
 remains is reduced. Chunks depend on sizes alone, so results do not depend on the number of threads.
 """
 
@@ -15,26 +15,30 @@ from typing import Any
 
 import numpy as np
 
-from rillflow._backends.cpu.axes import Run, empty_in_order, physical_order, tables
-from rillflow._backends.cpu.elementwise import copy
-from rillflow._backends.cpu.registry import FLOAT32, tuned
+from rillflow._backends.cpu.axes import Run, physical_order, tables
+from rillflow._backends.cpu.elements import BYTES, Elements, register_type
+from rillflow._backends.cpu.elementwise import in_order as in_order
+from rillflow._backends.cpu.registry import FLOAT32, tuned, tuned_for_real
 from rillflow._core.spec import Shape, Spec
 from rillflow._jit import replay, vector_math
-from rillflow._jit.kernel import Doubles, Floats, Int, Ints, Kernel, Task
+from rillflow._jit.kernel import Doubles, Int, Ints, Kernel, Task
 from rillflow._jit.language import (
-    F32,
     F64,
+    I64,
     Pointer,
+    Type,
     Value,
     Variable,
     constant,
-    fold_lanes,
+    first_lanes,
     loop,
-    only_first,
+    shuffle,
     smaller,
     target,
     vectors,
+    where,
 )
+from rillflow._ops.cumulative import prod_p
 from rillflow._ops.normalization import all_but_channels, channel_sums_p
 from rillflow._ops.reduction import extreme_p, sum_p
 
@@ -42,7 +46,8 @@ _TASK_ELEMENTS = 32768
 _TASK_COLUMNS = 1024
 _FEWEST_ROWS, _MOST_CHUNKS = 32, 64
 _UNROLL = 4
-_FLOAT64 = np.dtype(np.float64)
+_NARROW, _FOLD = 16, 64  # Rows under the first width are laid side by side, up to so many.
+_FLOAT64, _INT64 = np.dtype(np.float64), np.dtype(np.int64)
 
 
 @dataclass(frozen=True)
@@ -53,11 +58,20 @@ class Monoid:
     ufunc: np.ufunc
     neutral: float
 
-    def start(self) -> Value:
-        return constant(self.neutral, F64 * target().lanes)
+    def start(self, element: Type = F64, lanes: int | None = None) -> Value:
+        """A vector of the neutral element."""
+        neutral = self.neutral if element.is_float else min(max(self.neutral, -(2**63)), 2**63 - 1)
+        return constant(neutral, element * (lanes or target().lanes))
+
+    def of_lanes(self, vector: Value) -> Value:
+        while (half := vector.type.lanes // 2) > 1:
+            halves = (shuffle(vector, vector, range(i, i + half)) for i in (0, half))
+            vector = self.combine(*halves)
+        return self.combine(vector.lane(0), vector.lane(1))
 
 
-SUM = Monoid(Value.__add__, np.add, 0.0)
+SUM = Monoid(Value.__add__, np.add, 0)
+PRODUCT = Monoid(Value.__mul__, np.multiply, 1)
 MAX = Monoid(vector_math.maximum, np.maximum, -math.inf)
 MIN = Monoid(vector_math.minimum, np.minimum, math.inf)
 
@@ -65,15 +79,22 @@ Terms = Callable[..., Sequence[Value]]
 """What is reduced, as a function of one element of each operand."""
 
 
-def _terms_at(
-    terms: Terms, operands: Sequence[Pointer], offset: Value, count: Value | None
-) -> Sequence[Value]:
-    return terms(*(operand.load(offset, count).to(F64) for operand in operands))
+def accumulator(dtype: np.dtype) -> np.dtype:
+    return _FLOAT64 if register_type(dtype).is_float else _INT64
 
 
 @functools.cache
-def _kernel(monoid: Monoid, terms: Terms, arity: int, outputs: int, adjacent: bool) -> Kernel:
+def _kernel(
+    monoid: Monoid, terms: Terms, dtypes: tuple[np.dtype, ...], outputs: int, adjacent: bool
+) -> Kernel:
     """Fills partial results of shape (outer, chunk, output, inner)."""
+    wide = register_type(accumulator(dtypes[0]))
+
+    def terms_at(
+        operands: Sequence[Pointer], offset: Value, count: Value | None
+    ) -> Sequence[Value]:
+        arrays = map(Elements.at, operands, dtypes)
+        return terms(*(array.load(offset, count).to(wide) for array in arrays))
 
     def along_rows(
         task: Task,
@@ -89,18 +110,15 @@ def _kernel(monoid: Monoid, terms: Terms, arity: int, outputs: int, adjacent: bo
         chunks = (length + chunk - 1) // chunk
         part, first = task.index % chunks, task.index // chunks * span
         for row in loop(first, smaller(first + span, outer)):
-            totals = [Variable(monoid.start()) for _ in range(outputs)]
+            totals = [Variable(monoid.start(wide)) for _ in range(outputs)]
             for position, count in vectors(part * chunk, smaller((part + 1) * chunk, length)):
-                for total, term in zip(
-                    totals, _terms_at(terms, operands, row * length + position, count), strict=True
-                ):
-                    total.value = monoid.combine(
-                        total.value, only_first(count, term, monoid.neutral)
-                    )
+                found = terms_at(operands, row * length + position, count)
+                for total, term in zip(totals, found, strict=True):
+                    if count is not None:
+                        term = where(first_lanes(count), term, monoid.start(wide))
+                    total.value = monoid.combine(total.value, term)
             for i, total in enumerate(totals):
-                partials[(row * chunks + part) * outputs + i] = fold_lanes(
-                    monoid.combine, total.value
-                )
+                partials[(row * chunks + part) * outputs + i] = monoid.of_lanes(total.value)
 
     def down_columns(
         task: Task,
@@ -120,14 +138,13 @@ def _kernel(monoid: Monoid, terms: Terms, arity: int, outputs: int, adjacent: bo
         totals = [partials + (slab * outputs + i) * inner for i in range(outputs)]
         for column, count in vectors(left, right):
             for total in totals:
-                total.store(column, monoid.start(), count)
+                total.store(column, monoid.start(wide), count)
         whole = bottom - (bottom - top) % _UNROLL
         for rows, height in (loop(top, whole, _UNROLL), _UNROLL), (loop(whole, bottom), 1):
             for row in rows:
                 for column, count in vectors(left, right):
                     found = [
-                        _terms_at(terms, operands, (row + i) * inner + column, count)
-                        for i in range(height)
+                        terms_at(operands, (row + i) * inner + column, count) for i in range(height)
                     ]
                     for total, values in zip(totals, zip(*found, strict=True), strict=True):
                         total.store(
@@ -136,9 +153,8 @@ def _kernel(monoid: Monoid, terms: Terms, arity: int, outputs: int, adjacent: bo
                             count,
                         )
 
-    return Kernel(
-        along_rows if adjacent else down_columns, ["Doubles", *["Int"] * 5, *["Floats"] * arity]
-    )
+    kinds = ["Ints" if wide == I64 else "Doubles", *["Int"] * 5, *[BYTES] * len(dtypes)]
+    return Kernel(along_rows if adjacent else down_columns, kinds)
 
 
 @dataclass(frozen=True)
@@ -170,6 +186,8 @@ def _plan(shape: Shape, strides: tuple[Shape, ...], dims: Shape) -> _Plan:
     before, after = (tuple(shape[dim] for dim in part) for part in (moving[:start], moving[stop:]))
     outer, inner = math.prod(before), math.prod(after)
     length = math.prod(shape) // (outer * inner)
+    fold = math.gcd(length, _FOLD) if 1 < inner < _NARROW and length >= _FOLD**2 else 1
+    length, inner, after = length // fold, inner * fold, (fold, *after)
     if inner == 1:
         chunk, span = _TASK_ELEMENTS, max(1, _TASK_ELEMENTS // length)
         pieces = -(-outer // span)
@@ -178,7 +196,7 @@ def _plan(shape: Shape, strides: tuple[Shape, ...], dims: Shape) -> _Plan:
         chunk = max(_TASK_ELEMENTS // min(inner, span), _FEWEST_ROWS, -(-length // _MOST_CHUNKS))
         pieces = outer * -(-inner // span)
     chunks = -(-length // chunk)
-    labels: list[Any] = [*moving[:start], "chunks", -1, *moving[stop:]]
+    labels: list[Any] = [*moving[:start], "chunks", -1, "chunks", *moving[stop:]]
     remaining = tuple(
         axis for axis, label in enumerate(labels) if label == "chunks" or label in dims
     )
@@ -198,21 +216,14 @@ def _plan(shape: Shape, strides: tuple[Shape, ...], dims: Shape) -> _Plan:
     )
 
 
-def in_order(array: np.ndarray, order: Shape) -> np.ndarray:
-    """The array without gaps and with its dimensions in `order`, copied if need be."""
-    if array.transpose(order).flags.c_contiguous:
-        return array
-    result = empty_in_order(array.shape, order, FLOAT32)
-    copy(result, array)
-    return result
-
-
 def _partial_results(
     monoid: Monoid, terms: Terms, outputs: int, operands: Sequence[np.ndarray], dims: Shape
 ) -> tuple[np.ndarray, _Plan]:
     plan = _plan(operands[0].shape, tuple([x.strides for x in operands]), dims)
-    partials = replay.empty((*plan.before, plan.chunks, outputs, *plan.after), _FLOAT64)
-    kernel = _kernel(monoid, terms, len(operands), outputs, plan.adjacent)
+    dtypes = tuple(x.dtype for x in operands)
+    shape = *plan.before, plan.chunks, outputs, *plan.after
+    partials = replay.empty(shape, accumulator(dtypes[0]))
+    kernel = _kernel(monoid, terms, dtypes, outputs, plan.adjacent)
     kernel(plan.tasks, partials, *plan.sizes, *[in_order(x, plan.order) for x in operands])
     return partials, plan
 
@@ -220,12 +231,12 @@ def _partial_results(
 def reduce(
     monoid: Monoid, terms: Terms, outputs: int, operands: Sequence[np.ndarray], dims: Shape
 ) -> np.ndarray:
-    """Float64 results of shape (outputs, *the dimensions that are kept and larger than 1)."""
+    """Wide results of shape (outputs, *the dimensions that are kept and larger than 1)."""
     partials, plan = _partial_results(monoid, terms, outputs, operands, dims)
     return monoid.ufunc.reduce(partials, plan.remaining).transpose(plan.back)
 
 
-def _itself(x: Value) -> list[Value]:
+def itself(x: Value) -> list[Value]:
     return [x]
 
 
@@ -233,16 +244,20 @@ def _first_and_product(a: Value, b: Value) -> list[Value]:
     return [a, a * b]
 
 
-@Kernel
-def _finish_sums(
-    task: Task, sums: Floats, partials: Doubles, starts: Ints, parts: Ints, total: Int, count: Int
-) -> None:
-    first = task.index * _TASK_COLUMNS
-    for i in loop(first, smaller(first + _TASK_COLUMNS, total)):
-        value = Variable(constant(0.0, F64))
-        for part in loop(0, count):
-            value.value += partials[starts[i] + parts[part]]
-        sums[i] = value.value.to(F32)
+@functools.cache
+def _finishing_kernel(monoid: Monoid, wide: np.dtype, dtype: np.dtype) -> Kernel:
+    def body(
+        task: Task,
+        results: Pointer, partials: Pointer, starts: Ints, parts: Ints, total: Int, count: Int,
+    ) -> None:  # fmt: skip
+        first, source = task.index * _TASK_COLUMNS, Elements.at(partials, wide)
+        for i in loop(first, smaller(first + _TASK_COLUMNS, total)):
+            value = Variable(source.item(starts[i]))
+            for part in loop(1, count):
+                value.value = monoid.combine(value.value, source.item(starts[i] + parts[part]))
+            Elements.at(results, dtype).store(i, value.value)
+
+    return Kernel(body, [BYTES, BYTES, "Ints", "Ints", "Int", "Int"])
 
 
 def _runs(partials: np.ndarray, plan: _Plan) -> tuple[Run, Run]:
@@ -253,26 +268,47 @@ def _runs(partials: np.ndarray, plan: _Plan) -> tuple[Run, Run]:
     return kept, tuple(axis for i, axis in axes if i in plan.remaining)
 
 
-def total(terms: Terms, operands: Sequence[np.ndarray], dims: Shape, shape: Shape) -> np.ndarray:
-    """A float32 sum. It uses no NumPy, and so can be replayed."""
-    partials, plan = _partial_results(SUM, terms, 1, operands, dims)
+def total(
+    terms: Terms,
+    operands: Sequence[np.ndarray],
+    dims: Shape,
+    shape: Shape,
+    dtype: np.dtype = FLOAT32,
+    monoid: Monoid = SUM,
+) -> np.ndarray:
+    """A whole reduction, by default a sum. It uses no NumPy, and so can be replayed."""
+    partials, plan = _partial_results(monoid, terms, 1, operands, dims)
     kept, parts = _runs(partials, plan)
-    sums = replay.empty(tuple(size for size, _ in kept), FLOAT32)
-    sizes = sums.size, partials.size // sums.size
-    _finish_sums(
-        -(-sums.size // _TASK_COLUMNS), sums, partials, tables[kept], tables[parts], *sizes
-    )
-    return sums.transpose(plan.back).reshape(shape)
+    results = replay.empty(tuple(size for size, _ in kept), dtype)
+    tasks, sizes = -(-results.size // _TASK_COLUMNS), (results.size, partials.size // results.size)
+    kernel = _finishing_kernel(monoid, partials.dtype, dtype)
+    kernel(tasks, results, partials, tables[kept], tables[parts], *sizes)
+    return results.transpose(plan.back).reshape(shape)
 
 
-@tuned(sum_p, replay=True)
+def _itself_and_complement(x: Value) -> list[Value]:
+    return [x, ~x]
+
+
+def integer_bounds(x: np.ndarray) -> tuple[int, int]:
+    """The least and the greatest element, from one pass."""
+    high, complement = reduce(MAX, _itself_and_complement, 2, [x], tuple(range(x.ndim))).tolist()
+    return ~complement, high
+
+
+@tuned_for_real(sum_p, replay=True)
 def _sum(out: Spec, x: np.ndarray, *, dims: Shape, keepdim: bool) -> np.ndarray:
-    return total(_itself, [x], dims, out.shape)
+    return total(itself, [x], dims, out.shape, out.dtype._numpy)
 
 
-@tuned(extreme_p)
+@tuned_for_real(prod_p, replay=True)
+def _prod(out: Spec, x: np.ndarray, *, dims: Shape, keepdim: bool) -> np.ndarray:
+    return total(itself, [x], dims, out.shape, out.dtype._numpy, PRODUCT)
+
+
+@tuned_for_real(extreme_p, replay=True)
 def _extreme(out: Spec, x: np.ndarray, *, dims: Shape, keepdim: bool, largest: bool) -> np.ndarray:
-    return reduce(MAX if largest else MIN, _itself, 1, [x], dims).reshape(out.shape)
+    return total(itself, [x], dims, out.shape, x.dtype, MAX if largest else MIN)
 
 
 @Kernel

@@ -6,7 +6,8 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from rillflow._core.dtype import float32
+from rillflow._backends.cpu.elements import is_supported
+from rillflow._core.dtype import computing_dtype, float32
 from rillflow._core.modes import settings
 from rillflow._core.primitive import Call, Kernel, Primitive
 from rillflow._jit.replay import Replayed
@@ -17,6 +18,9 @@ FLOAT32 = np.dtype(np.float32)
 
 WORTHWHILE = 8192
 """The elements below which NumPy is done before a kernel is launched."""
+
+LARGE = 131072
+"""The elements from which threads pay, in work that NumPy does as well on one."""
 
 FUSED_WEIGHT = 256
 """What an element counts for in a formula that takes NumPy many calls."""
@@ -34,6 +38,11 @@ def suits(call: Call, work: float) -> bool:
         and all(x.numel for x in tensors)
         and (work >= WORTHWHILE or settings.tune_small or call.is_replayed)
     )
+
+
+def outweighs_numpy(call: Call, work: float) -> bool:
+    """`suits`, for a kernel that gains too little on small tensors to be worth compiling."""
+    return suits(call, work) and (work >= LARGE or settings.tune_small)
 
 
 def tuned(
@@ -54,6 +63,28 @@ def tuned(
                 if call.operands[0].dtype is float32
                 else None
             )
+
+        primitive.register("cpu", bind)
+        return kernel
+
+    return register
+
+
+def tuned_for_real(
+    primitive: Primitive[Any],
+    work: Callable[[Call], float] = largest_tensor,
+    *,
+    replay: bool = False,
+) -> Callable[[F], F]:
+    """Like `tuned`, for a kernel that takes every dtype in `elements`. No work declines."""
+
+    def register(kernel: F) -> F:
+        def bind(call: Call) -> Kernel | None:
+            amount, is_single = work(call), computing_dtype(call.operands[0].dtype) is float32
+            if not (amount and (suits if is_single else outweighs_numpy)(call, amount)):
+                return None
+            supported = all(is_supported(x.dtype._numpy) for x in call.operands)
+            return bound(kernel, call, amount, replay) if supported else None
 
         primitive.register("cpu", bind)
         return kernel

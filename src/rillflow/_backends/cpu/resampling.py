@@ -9,7 +9,7 @@ import numpy as np
 
 from rillflow._backends.array.resampling import LARGEST_CACHED_AXIS, axis_matrix, passes
 from rillflow._backends.cpu.axes import empty_in_order
-from rillflow._backends.cpu.reduction import in_order
+from rillflow._backends.cpu.elementwise import in_order
 from rillflow._backends.cpu.registry import FLOAT32, largest_tensor, tuned
 from rillflow._core.primitive import Call
 from rillflow._core.spec import Spec, stride_order

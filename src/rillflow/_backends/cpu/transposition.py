@@ -14,20 +14,20 @@ from typing import Any
 import numpy as np
 
 from rillflow._backends.cpu.axes import merged, tables
-from rillflow._backends.cpu.registry import FLOAT32
+from rillflow._backends.cpu.elements import BYTES, Elements
 from rillflow._core.spec import Shape, stride_order
-from rillflow._jit.kernel import Floats, Int, Ints, Kernel, Task
-from rillflow._jit.language import loop, smaller, target, transpose
+from rillflow._jit.kernel import Kernel, Task
+from rillflow._jit.language import Pointer, Value, loop, smaller, target, transpose
 from rillflow._jit.target import host
 
 _BLOCK = 64
 
 
-@Kernel
-def _kernel(
+def _turn_block(
     task: Task,
-    destination: Floats, source: Floats, destination_planes: Ints, source_planes: Ints,
-    planes: Int, task_planes: Int, rows: Int, columns: Int, row_stride: Int, column_stride: Int,
+    destination: Pointer, source: Pointer, destination_planes: Pointer, source_planes: Pointer,
+    planes: Value, task_planes: Value, rows: Value, columns: Value,
+    row_stride: Value, column_stride: Value,
 ) -> None:  # fmt: skip
     lanes = target().lanes
     down, across = ((n + _BLOCK - 1) // _BLOCK for n in (rows, columns))
@@ -44,9 +44,16 @@ def _kernel(
                     written.store(row_stride * i, vector)
 
 
+@functools.cache
+def _kernel(dtype: np.dtype) -> Kernel:
+    def body(task: Task, destination: Pointer, source: Pointer, *geometry: Any) -> None:
+        _turn_block(task, *(Elements.at(x, dtype).memory for x in (destination, source)), *geometry)
+
+    return Kernel(body, [BYTES, BYTES, "Ints", "Ints", *["Int"] * 6])
+
+
 @functools.lru_cache(maxsize=2048)
-def _plan(shape: Shape, written: Shape, read: Shape) -> tuple[Any, ...] | None:
-    size = FLOAT32.itemsize
+def _plan(shape: Shape, written: Shape, read: Shape, size: int) -> tuple[Any, ...] | None:
     axes = merged((shape[d], written[d] // size, read[d] // size) for d in stride_order(written))
     along_source = [axis for axis in axes[:-1] if axis[2] == 1]
     if not along_source or axes[-1][1] != 1 or axes[-1][2] in (0, 1):
@@ -61,12 +68,17 @@ def _plan(shape: Shape, written: Shape, read: Shape) -> tuple[Any, ...] | None:
     return tasks, runs, (planes, task_planes, rows, columns, row_stride, column_stride)
 
 
-def copy_if_transposed(destination: np.ndarray, source: Any) -> bool:
-    """Copy into a float32 array, if this kernel is the one for it."""
-    if getattr(source, "shape", None) != destination.shape or source.dtype != FLOAT32:
+def is_transposed(shape: Shape, written: Shape, read: Shape) -> bool:
+    """Whether this kernel is the one for a copy between these strides, which count elements."""
+    return _plan(shape, written, read, 1) is not None
+
+
+def copy_if_transposed(destination: np.ndarray, source: np.ndarray) -> bool:
+    """Copy between arrays of one dtype, if this kernel is the one for it."""
+    if source.shape != destination.shape:
         return False
-    if (plan := _plan(destination.shape, destination.strides, source.strides)) is None:
+    if (plan := _plan(source.shape, destination.strides, source.strides, source.itemsize)) is None:
         return False
     tasks, runs, sizes = plan
-    _kernel(tasks, destination, source, *[tables[run] for run in runs], *sizes)
+    _kernel(source.dtype)(tasks, destination, source, *[tables[run] for run in runs], *sizes)
     return True

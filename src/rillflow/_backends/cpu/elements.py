@@ -1,0 +1,131 @@
+"""Elements of any real dtype, between memory and registers.
+
+In registers, half precision is float32, an integer narrower than 32 bits has 32, and a boolean
+has one. A kernel takes such an array as `BYTES`, and makes `Elements` of it.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from rillflow._core.dtype import bfloat16
+from rillflow._jit.language import (
+    BOOL,
+    F32,
+    F64,
+    I8,
+    I32,
+    I64,
+    Pointer,
+    Type,
+    Value,
+    emit,
+    where,
+)
+from rillflow._jit.target import host
+
+BYTES = "Bools"
+"""The kind of argument for an array whose dtype the kernel is specialised to."""
+
+_I16, _F16 = Type("i16"), Type("half")
+_BOOL, _UINT8, _FLOAT16 = map(np.dtype, (bool, np.uint8, np.float16))
+_BFLOAT16 = bfloat16._numpy
+
+_TYPES: dict[np.dtype, tuple[Type, Type]] = {  # In memory, and in registers.
+    _BOOL: (I8, BOOL),
+    _UINT8: (I8, I32),
+    np.dtype(np.int8): (I8, I32),
+    np.dtype(np.int16): (_I16, I32),
+    np.dtype(np.int32): (I32, I32),
+    np.dtype(np.int64): (I64, I64),
+    _FLOAT16: (_I16, F32),
+    _BFLOAT16: (_I16, F32),
+    np.dtype(np.float32): (F32, F32),
+    np.dtype(np.float64): (F64, F64),
+}
+
+
+def is_supported(dtype: np.dtype) -> bool:
+    """Whether kernels can compute with it. The oldest x86 processors cannot convert float16."""
+    return dtype in _TYPES and (dtype != _FLOAT16 or host().has("f16c") or not host().is_x86)
+
+
+def register_type(dtype: np.dtype) -> Type:
+    return _TYPES[dtype][1]
+
+
+def as_bits(array: np.ndarray) -> np.ndarray:
+    """A view as integers, so that one kernel moves every dtype of a size, and changes no bit."""
+    return array.view(f"i{array.itemsize}")
+
+
+def _cast(opcode: str, value: Value, element: Type) -> Value:
+    new = element * value.type.lanes
+    return emit(new, f"{opcode} {value} to {new}")
+
+
+def converted(value: Value, element: Type) -> Value:
+    """`Value.to`, but truth is being non-zero, and a float out of range gives some integer."""
+    if element == BOOL:
+        return value if value.type.bits == 1 else value != 0
+    result = value.to(element)
+    is_partial = value.type.is_float and not element.is_float
+    return emit(result.type, f"freeze {result}") if is_partial else result
+
+
+def _decoded(stored: Value, dtype: np.dtype) -> Value:
+    if dtype == _BOOL:
+        return stored != 0
+    if dtype == _FLOAT16:
+        return _cast("fpext", stored.reinterpret(_F16), F32)
+    if dtype == _BFLOAT16:
+        return (_cast("zext", stored, I32) << 16).reinterpret(F32)
+    if dtype.itemsize < 4:
+        return _cast("zext" if dtype == _UINT8 else "sext", stored, I32)
+    return stored
+
+
+def _encoded(value: Value, dtype: np.dtype) -> Value:
+    memory, register = _TYPES[dtype]
+    if dtype.kind in "iu" and dtype.itemsize < 4:  # It wraps around, even from a float.
+        return _cast("trunc", converted(value, I64 if value.type.is_float else I32), memory)
+    value = converted(value, register)
+    if dtype == _FLOAT16:
+        return _cast("fptrunc", value, _F16).reinterpret(_I16)
+    if dtype == _BFLOAT16:
+        bits = value.reinterpret(I32)
+        nearest_even = (bits + 0x7FFF + ((bits >> 16) & 1)) >> 16
+        return _cast("trunc", where(value != value, 0x7FC0, nearest_even), _I16)
+    return value.to(memory)
+
+
+class Elements(NamedTuple):
+    """A pointer that converts what it loads and stores."""
+
+    memory: Pointer
+    dtype: np.dtype
+
+    @classmethod
+    def at(cls, address: Pointer, dtype: np.dtype) -> Elements:
+        return cls(address.cast(_TYPES[dtype][0]), dtype)
+
+    def moved(self, offset: Value | int) -> Elements:
+        return Elements(self.memory + offset, self.dtype)
+
+    def item(self, offset: Value | int) -> Value:
+        return _decoded(self.memory[offset], self.dtype)
+
+    def load(self, offset: Value | int, count: Value | None = None) -> Value:
+        return _decoded(self.memory.load(offset, count), self.dtype)
+
+    def load_strided(self, offset: Value | int, step: Value, count: Value | None = None) -> Value:
+        return _decoded(self.memory.load_strided(offset, step, count), self.dtype)
+
+    def encoded(self, value: Value) -> Value:
+        """A value of any type, as it would lie in memory."""
+        return _encoded(value, self.dtype)
+
+    def store(self, offset: Value | int, value: Value, count: Value | None = None) -> None:
+        self.memory.store(offset, self.encoded(value), count)

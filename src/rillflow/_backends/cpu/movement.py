@@ -1,0 +1,111 @@
+"""Copies, casts, fills, joins and flips, in any real dtype, on the pointwise kernel."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from rillflow._backends.cpu.axes import empty_in_order
+from rillflow._backends.cpu.elements import is_supported
+from rillflow._backends.cpu.elementwise import copy, evaluate, identity, with_numbers_as
+from rillflow._backends.cpu.registry import (
+    FLOAT32,
+    LARGE,
+    WORTHWHILE,
+    largest_tensor,
+    outweighs_numpy,
+    suits,
+)
+from rillflow._core.dtype import bool_, float32
+from rillflow._core.modes import settings
+from rillflow._core.primitive import Call, Kernel
+from rillflow._core.spec import Shape, Spec, channels_last_order, stride_order
+from rillflow._core.storage import Storage
+from rillflow._jit import replay
+from rillflow._ops.conversion import assign_p, copy_p
+from rillflow._ops.creation import full_p
+from rillflow._ops.rearranging import flip_p
+from rillflow._ops.shaping import cat_p
+
+
+def _empty(spec: Spec) -> np.ndarray:
+    return replay.empty(spec.shape, spec.dtype._numpy, spec.byte_strides)
+
+
+def _is_copyable(call: Call) -> bool:
+    source, out = call.operands[-1], call.out
+    dtypes = {out.dtype} if source.is_number else {out.dtype, source.dtype}
+    is_slow_in_numpy = any(dtype._is_half for dtype in dtypes)
+    is_common = out.dtype is float32 and dtypes <= {float32, bool_}
+    return (
+        (suits if is_common or is_slow_in_numpy else outweighs_numpy)(call, largest_tensor(call))
+        and not source.dtype.is_complex
+        and all(is_supported(dtype._numpy) for dtype in dtypes)
+    )
+
+
+def _bind_copy(call: Call) -> Kernel | None:
+    """A copy in an order that the user chose is made in that order. Any other stays as it lies."""
+    out, count, is_ordered = call.out, len(call.operands), call.attrs.get("order") is not None
+
+    def kernel(*arrays: Any) -> Any:
+        source, *into = arrays[count - 1 :]
+        if not (into or is_ordered):
+            order = stride_order(out.strides)
+            return evaluate(identity, [source], out.shape, order, dtypes=(out.dtype._numpy,))
+        destination = into[0] if into else _empty(out)
+        copy(destination, source)
+        return destination
+
+    return with_numbers_as(out.dtype, call, replay.Replayed(kernel)) if _is_copyable(call) else None
+
+
+def _full(out: Spec, value: Any, **attrs: Any) -> np.ndarray:
+    result = _empty(out)
+    copy(result, value)
+    return result
+
+
+def _cat(out: Spec, *pieces: np.ndarray, dim: int) -> np.ndarray:
+    """Between convolutions, following the bulk of the data saves two transpositions."""
+    bulk = max(pieces, key=np.size)
+    is_channels_last = bulk.ndim > 2 and bulk.strides[1] == bulk.itemsize < bulk.strides[-1]
+    result = _empty(out.new(order=channels_last_order(out.ndim)) if is_channels_last else out)
+    ends = list(itertools.accumulate(piece.shape[dim] for piece in pieces))
+    for part, piece in zip(np.split(result, ends[:-1], dim), pieces, strict=True):
+        copy(part, piece)
+    return result
+
+
+def _flip(out: Spec, x: np.ndarray, *, dims: Shape) -> np.ndarray:
+    result = empty_in_order(x.shape, stride_order(x.strides), x.dtype)
+    copy(result, np.flip(x, dims))
+    return result
+
+
+def _bind(kernel: Callable[..., np.ndarray], call: Call) -> Kernel | None:
+    """Each operand costs a launch, so it is their mean size that counts."""
+    dtype, operands = call.out.dtype, call.operands
+    if not call.out.ndim or any(x is None or x.dtype.is_complex for x in operands):
+        return None
+    if not (is_supported(dtype._numpy) and outweighs_numpy(call, call.out.numel / len(operands))):
+        return None
+    function = functools.partial(kernel, call.out, **call.attrs)
+    return with_numbers_as(dtype, call, replay.Replayed(function))
+
+
+def _copy_between_layouts(destination: np.ndarray, source: np.ndarray) -> None:
+    large = source.size >= (WORTHWHILE if source.dtype == FLOAT32 else LARGE)
+    tuned = settings.jit and large and is_supported(source.dtype)
+    (copy if tuned else np.copyto)(destination, source)
+
+
+copy_p.register("cpu", _bind_copy)
+assign_p.register("cpu", _bind_copy)
+for _primitive, _kernel in (full_p, _full), (cat_p, _cat), (flip_p, _flip):
+    _primitive.register("cpu", functools.partial(_bind, _kernel))
+Storage.copy_array = _copy_between_layouts

@@ -1,0 +1,135 @@
+"""Running sums and products, and the position of an extreme: all go along a dimension in order.
+
+In the order of memory, an array is (outer, length, inner). With `inner` over 1, a task takes some
+columns of one slab and keeps their state in scratch memory.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from rillflow._backends.cpu.axes import empty_in_order
+from rillflow._backends.cpu.elements import BYTES, Elements, register_type
+from rillflow._backends.cpu.elementwise import in_order
+from rillflow._backends.cpu.half_precision import widened
+from rillflow._backends.cpu.reduction import PRODUCT, SUM, Monoid, accumulator
+from rillflow._backends.cpu.registry import largest_tensor, tuned_for_real
+from rillflow._core.primitive import Call
+from rillflow._core.spec import Shape, Spec, stride_order
+from rillflow._jit.kernel import Kernel, Task
+from rillflow._jit.language import I64, Pointer, Value, Variable, loop, smaller, vectors, where
+from rillflow._ops.cumulative import cumprod_p, cumsum_p
+from rillflow._ops.extremes import arg_extreme_p
+
+_TASK_ELEMENTS = 16384
+_TASK_COLUMNS = 512
+_KINDS = [BYTES, BYTES, *["Int"] * 4]
+_INT64 = np.dtype(np.int64)
+
+
+class _Slabs:
+    """An array as (outer, length, inner), shared out. A kernel takes `sizes` after its arrays."""
+
+    def __init__(self, x: np.ndarray, dim: int) -> None:
+        self.order, length = stride_order(x.strides), x.shape[dim]
+        self.inner = math.prod(x.shape[d] for d in self.order[self.order.index(dim) + 1 :])
+        outer = x.size // (length * self.inner)
+        per_task = max(1, _TASK_ELEMENTS // (length * self.inner))
+        self.tasks = -(-outer // per_task) * -(-self.inner // _TASK_COLUMNS)
+        self.sizes = outer, length, self.inner, per_task
+
+
+def _stripes(
+    task: Task, outer: Value, inner: Value, per_task: Value
+) -> Iterator[tuple[Value, Value, Value]]:
+    """Each of a task's slabs, with its first column there and the number of columns."""
+    pieces = (inner + _TASK_COLUMNS - 1) // _TASK_COLUMNS
+    first, left = task.index // pieces * per_task, task.index % pieces * _TASK_COLUMNS
+    for slab in loop(first, smaller(first + per_task, outer)):
+        yield slab, left, smaller(inner - left, _TASK_COLUMNS)
+
+
+@functools.cache
+def _scan_kernel(monoid: Monoid, source: np.dtype, dtype: np.dtype, adjacent: bool) -> Kernel:
+    wide = register_type(accumulator(source))
+
+    def body(
+        task: Task,
+        result: Pointer, x: Pointer, outer: Value, length: Value, inner: Value, per_task: Value,
+    ) -> None:  # fmt: skip
+        terms, results = Elements.at(x, source), Elements.at(result, dtype)
+        for slab, left, width in _stripes(task, outer, inner, per_task):
+            rows = loop(slab * length, (slab + 1) * length)
+            if adjacent:
+                total = Variable(monoid.start(wide, lanes=1))
+                for row in rows:
+                    total.value = monoid.combine(total.value, terms.item(row).to(wide))
+                    results.store(row, total.value)
+                continue
+            totals = task.scratch.cast(wide)
+            for i, _ in vectors(0, width):
+                totals.store(i, monoid.start(wide))
+            for row in rows:
+                for i, count in vectors(0, width):
+                    at = row * inner + left + i
+                    value = monoid.combine(totals.load(i), terms.load(at, count).to(wide))
+                    totals.store(i, value)
+                    results.store(at, value, count)
+
+    return Kernel(body, _KINDS)
+
+
+def _scan(monoid: Monoid, out: Spec, x: np.ndarray, *, dim: int) -> np.ndarray:
+    slabs = _Slabs(x, dim)
+    result = empty_in_order(x.shape, slabs.order, out.dtype._numpy)
+    kernel = _scan_kernel(monoid, x.dtype, result.dtype, slabs.inner == 1)
+    kernel(slabs.tasks, result, in_order(x, slabs.order), *slabs.sizes)
+    return result
+
+
+tuned_for_real(cumsum_p, replay=True)(functools.partial(_scan, SUM))
+tuned_for_real(cumprod_p, replay=True)(functools.partial(_scan, PRODUCT))
+
+
+@functools.cache
+def _leader_kernel(dtype: np.dtype, largest: bool) -> Kernel:
+    def body(
+        task: Task,
+        result: Pointer, x: Pointer, outer: Value, length: Value, inner: Value, per_task: Value,
+    ) -> None:  # fmt: skip
+        leaders = task.scratch.cast(register_type(dtype))
+        for slab, left, width in _stripes(task, outer, inner, per_task):
+            values = Elements.at(x, dtype).moved(slab * length * inner + left)
+            positions = result.cast(I64) + (slab * inner + left)
+            for i, count in vectors(0, width):
+                leaders.store(i, values.load(i, count))
+                positions.store(i, SUM.start(I64), count)
+            for row in loop(1, length):
+                for i, count in vectors(0, width):
+                    value, leader = values.load(row * inner + i, count), leaders.load(i)
+                    wins = ~(value <= leader if largest else value >= leader) & (leader == leader)
+                    leaders.store(i, where(wins, value, leader))
+                    positions.store(i, where(wins, row, positions.load(i, count)), count)
+
+    return Kernel(body, _KINDS)
+
+
+def _leader_work(call: Call) -> float:
+    x = call.operands[0]
+    return largest_tensor(call) * (x.dtype._numpy.kind != "b" and x.ndim > 1)
+
+
+@tuned_for_real(arg_extreme_p, _leader_work)
+def _arg_extreme(
+    out: Spec, x: np.ndarray, *, dims: Shape, keepdim: bool, largest: bool
+) -> np.ndarray:
+    (dim,), slabs = dims, _Slabs(x, dims[0])
+    if slabs.inner == 1:  # NumPy is quick along adjacent elements.
+        return (np.argmax if largest else np.argmin)(widened(x), dim, keepdims=keepdim)
+    result = empty_in_order((*x.shape[:dim], 1, *x.shape[dim + 1 :]), slabs.order, _INT64)
+    _leader_kernel(x.dtype, largest)(slabs.tasks, result, in_order(x, slabs.order), *slabs.sizes)
+    return result.reshape(out.shape)

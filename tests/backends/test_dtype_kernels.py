@@ -1,0 +1,168 @@
+"""The kernels that take every real dtype, against the array kernels, between guard pages."""
+
+import numpy as np
+import pytest
+
+import rillflow as flow
+from rillflow.nn import functional as F
+from tests.backends.guarded import awkward, check_kernels, normal, seeds
+from tests.settings import configured
+
+HALVES = [flow.float16, flow.bfloat16]
+FLOATS = [*HALVES, flow.float32, flow.float64]
+DTYPES = [*FLOATS, flow.bool, flow.uint8, flow.int8, flow.int16, flow.int32, flow.int64]
+EDGES = np.array([0.0, -0.0, np.inf, -np.inf, np.nan, 1e-40, 3.0, -3.0, 65520.0, 3.4e38], "f4")
+
+
+def some(dtypes):
+    """The first is in the quick subset."""
+    marks = [[], *[[pytest.mark.slow]] * (len(dtypes) - 1)]
+    cases = [pytest.param(x, id=str(x), marks=mark) for x, mark in zip(dtypes, marks, strict=True)]
+    return pytest.mark.parametrize("dtype", cases)
+
+
+def values(rng, dtype, *shape):
+    """Small whole numbers, with ties, whose sums every dtype holds alike."""
+    return rng.integers(-9 * dtype.is_signed, 10, shape).astype(dtype._numpy)
+
+
+def shape_and_order(rng, stretch):
+    shape = list(awkward(rng, 3, most=9))
+    shape[rng.integers(3)] *= stretch
+    return shape, tuple(rng.permutation(3).tolist())
+
+
+def check_exactly(function, *arrays, order=None):
+    check_kernels(function, *arrays, order=order, grads=False, tolerance=0)
+
+
+def on_both_kernels(function, *arrays):
+    results = []
+    for jit in False, True:
+        with configured(jit=jit, tune_small=True):
+            results.append(function(*map(flow.tensor, arrays)))
+    return results
+
+
+@seeds(1)
+@some(DTYPES)
+def test_casts(rng, dtype):
+    x = (normal(rng, awkward(rng), 19) * 300).astype(np.int64 if dtype not in FLOATS else "f4")
+    check_exactly(lambda x: [x.to(other) for other in DTYPES], x.astype(dtype._numpy))
+
+
+@some(HALVES)
+def test_rounding_to_half_precision_and_back(dtype):
+    every = np.arange(2**16, dtype=np.uint16).view(dtype._numpy).astype(np.float32)
+    with np.errstate(all="ignore"):
+        ties = (every[1:].astype(np.float64) / 2 + every[:-1] / 2.0).astype(np.float32)
+        x = np.concatenate([every, ties, np.nextafter(ties, 0), np.nextafter(ties, np.inf), EDGES])
+    expected, ours = on_both_kernels(lambda x: x.to(dtype).float().numpy(), x)
+    np.testing.assert_array_equal(ours, expected)
+
+
+@seeds(1)
+@some([*HALVES, flow.float64, flow.int32, flow.int64])
+def test_pointwise(rng, dtype):
+    shape, order = shape_and_order(rng, 7)
+
+    def formulas(a, b, mask):
+        choices = flow.where(mask, a, b), a.clamp(-2, 3), a.relu(), a.sign(), a.abs()
+        return *choices, a * b + 3, a.clone().sub_(b, alpha=2), a > b, a == 3
+
+    arrays = values(rng, dtype, *shape), values(rng, dtype, shape[-1]), rng.random(shape) < 0.5
+    check_exactly(formulas, *arrays, order=order)
+
+
+def test_numbers_keep_the_precision_of_their_tensor():
+    with configured(jit=True, tune_small=True):
+        assert (flow.ones(3, dtype=flow.float64) * 0.1).tolist() == [0.1] * 3
+        assert (flow.ones(3, dtype=flow.int64) + 2**62).tolist() == [2**62 + 1] * 3
+        assert (flow.full((3,), 0.1, dtype=flow.float16) == 0.1).all()
+        assert flow.full((3,), 2**53 + 1).tolist() == [2**53 + 1] * 3
+
+
+@seeds(1)
+@pytest.mark.parametrize("function", [flow.fmod, flow.remainder])
+def test_remainders_are_exact(rng, function):
+    a, b = (normal(rng, 4099) * 10 ** rng.uniform(-n, n, 4099).astype("f4") for n in (3, 2))
+    a, b = (np.append(x, grid) for x, grid in zip((a, b), np.meshgrid(EDGES, EDGES), strict=True))
+    expected, ours = on_both_kernels(lambda a, b: function(a, b).numpy(), a, b)
+    np.testing.assert_array_equal(ours, expected)
+    np.testing.assert_array_equal(np.signbit(ours[ours == 0]), np.signbit(expected[ours == 0]))
+
+
+@seeds(1)
+def test_a_large_operand_that_lies_across_the_other(rng):
+    check_kernels(lambda a, b: a * b.T, normal(rng, 263, 257), normal(rng, 257, 263))
+
+
+@seeds(2)
+@some([flow.bfloat16, flow.uint8, flow.float32, flow.int64])
+def test_movement(rng, dtype):
+    shape, order = shape_and_order(rng, 9)
+
+    def moves(x):
+        flips = x.flip(0), x.flip(1, 2), x.flip(0, 1, 2)
+        joins = flow.cat([x, x[:, :1]], 1), flow.stack([x, x.flip(2)], 3), x.new_full(shape, 7)
+        return *flips, *joins, x.repeat(1, 17, 3).mT.contiguous(), x.repeat_interleave(2, 2)
+
+    check_exactly(moves, values(rng, dtype, *shape), order=order)
+
+
+@seeds(2)
+@some([flow.int64, *FLOATS, flow.bool, flow.uint8])
+def test_reductions_and_scans(rng, dtype):
+    (shape, order), dim = shape_and_order(rng, 131), int(rng.integers(3))
+
+    def along(x):
+        units = x.to(flow.int8).sign().to(dtype)
+        products = units.prod(dim), units.cumprod(dim)
+        return *products, x.sum(dim), x.sum(), x.amin(dim), x.max(), x.cumsum(dim), *x.max(dim)
+
+    check_exactly(along, values(rng, dtype, *shape), order=order)
+
+
+@seeds(2)
+def test_long_sums_of_narrow_rows(rng):
+    x = normal(rng, 2, 4096 + 8 * awkward(rng), 1 + awkward(rng, most=9))
+    check_kernels(lambda x: (x.sum(1), x.amax((0, 1))), x)
+
+
+@seeds(2)
+def test_the_first_nan_or_the_first_of_a_tie_leads(rng):
+    x = rng.choice(EDGES, (5, 3 * awkward(rng), 2))
+    check_exactly(lambda x: (x.argmax(0), x.argmin(0), x.argmax(1)), x)
+
+
+@seeds(1)
+@some(HALVES)
+def test_half_precision_on_the_float32_kernels(rng, dtype):
+    def layers(x, weight):
+        x, weight = x.to(dtype), weight.to(dtype)
+        results = x.softmax(1), x @ weight, F.layer_norm(x, (19,)), F.max_pool1d(x, 2)
+        return [y.float() for y in results]
+
+    check_kernels(layers, normal(rng, 7, 19), normal(rng, 19, 5), tolerance=2e-2)
+
+
+@seeds(4)
+def test_wide_random_numbers(rng):
+    count = awkward(rng) * int(rng.choice([1, 1021]))
+    check_exactly(lambda: (flow.rand(count, dtype=flow.float64), flow.randint(2**40, (count,))))
+
+
+@seeds(6)
+def test_matrix_times_vector(rng):
+    rows, depth = awkward(rng), 15 + awkward(rng) * int(rng.choice([1, 131]))
+
+    def products(matrix, across, vector):
+        return matrix @ vector, vector @ across, across.T @ vector, vector @ vector
+
+    arrays = normal(rng, rows, depth), normal(rng, depth, rows), normal(rng, depth)
+    check_kernels(products, *(x / 4 for x in arrays))
+
+
+@seeds(1)
+def test_vector_times_wide_matrix(rng):
+    check_kernels(flow.matmul, normal(rng, 67), normal(rng, 67, 4099), grads=False)
