@@ -20,6 +20,7 @@ FRAMEWORKS = torch, rillflow
 LIMIT = 2.0
 SETTLE_SECONDS = 0.02  # Lets the other side's threads stop spinning.
 TURN_SECONDS = 0.02
+HEAP_BYTES = 3 * 2**29
 
 
 def keep_freed_memory():
@@ -28,6 +29,7 @@ def keep_freed_memory():
         trim_threshold, most_mappings = -1, -4
         mallopt(trim_threshold, 2**31 - 1)
         mallopt(most_mappings, 0)
+        bytes([1]) * HEAP_BYTES  # The heap grows now, and not during a row.
 
 
 def turn(code, namespace, clock):

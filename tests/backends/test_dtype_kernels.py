@@ -166,3 +166,43 @@ def test_matrix_times_vector(rng):
 @seeds(1)
 def test_vector_times_wide_matrix(rng):
     check_kernels(flow.matmul, normal(rng, 67), normal(rng, 67, 4099), grads=False)
+
+
+@seeds(4)
+@some([flow.float32, flow.float64])
+def test_softmax_along_any_dimension(rng, dtype):
+    (shape, order), dim = shape_and_order(rng, 67), int(rng.integers(3))
+    x = 5 * normal(rng, *shape)
+    x[rng.random(shape) < 0.01] = -np.inf
+
+    def both(x):
+        return x.to(dtype).softmax(dim).float(), x.to(dtype).log_softmax(dim - 1).float()
+
+    check_kernels(both, x, order=order)
+
+
+@seeds(2)
+def test_norms_and_variances(rng):
+    shape, order = shape_and_order(rng, 131)
+    x = normal(rng, *(n + 1 for n in shape))
+    check_kernels(lambda x: (x.norm(), x.norm(dim=(0, 2)), x.var(1)), x, order=order)
+
+
+@seeds(1)
+@pytest.mark.parametrize("function", [flow.exp, flow.log, flow.sigmoid])
+def test_functions_of_doubles_are_within_four_units(rng, function):
+    anything = rng.integers(2**64, size=50_000, dtype=np.uint64).view(np.float64)
+    ranges = rng.uniform(-750, 750, 50_000), rng.uniform(0.5, 2, 50_000)
+    x = np.concatenate([anything, *ranges, EDGES, [1.0, 5e-324, 709.78, 709.79, -745.1, -745.2]])
+    expected, ours = on_both_kernels(lambda x: function(x).numpy(), x)
+    np.testing.assert_allclose(ours, expected, rtol=4 * 2.0**-53, atol=1e-323)
+
+
+@seeds(2)
+def test_gamma_and_poisson_draws_are_the_quantiles_that_scipy_finds(rng):
+    parameters = np.append(10 ** rng.uniform(-4, 4, 3001), [0.0, 1e-300, 1e12])
+
+    def draws(x):
+        return flow.poisson(x), flow._standard_gamma(x[:-3]).log()
+
+    check_kernels(draws, parameters, grads=False, tolerance=1e-9)

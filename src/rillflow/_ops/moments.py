@@ -20,7 +20,7 @@ from rillflow._core.operator import FLOW, METHOD, operator
 from rillflow._core.promotion import inexact
 from rillflow._ops.complex_numbers import complex
 from rillflow._ops.indexing import at_least_1d
-from rillflow._ops.norms import root_p, squared_magnitude
+from rillflow._ops.norms import energy, root_p
 from rillflow._ops.reduction import reduced_count, reduced_dims
 from rillflow._ops.requirements import required
 from rillflow._ops.views import detached_view
@@ -51,7 +51,7 @@ def _spread(name: str, doc: str, *, root: bool, with_mean: bool) -> None:
         x, dims = input._widened(), reduced_dims(input, dim)
         freedom = _freedom(name, reduced_count(x, dims), as_number("correction", correction))
         centre = x.mean(dims, keepdim=True)
-        variance = squared_magnitude(x - centre).sum(dims, keepdim) / freedom
+        variance = energy(x - centre, dims, keepdim) / freedom
         spread = (root_p(variance) if root else variance).to(input.dtype.to_real())
         if with_mean:
             return spread, centre.reshape(spread.shape).to(input.dtype, copy=True)

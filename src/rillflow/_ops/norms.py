@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import math
 
-from rillflow._core.annotations import DType, Ints, Shape, Tensor
+from rillflow._core import sbp
+from rillflow._core.annotations import DType, Ints, Shape, Spec, Tensor
 from rillflow._core.checks import (
+    FLOATING,
     INEXACT,
     as_number,
     canonical_dim,
@@ -17,10 +19,18 @@ from rillflow._core.checks import (
 )
 from rillflow._core.dtype import as_dtype, promote_types
 from rillflow._core.operator import EVERYWHERE, FLOW, METHOD, operator
-from rillflow._core.primitive import Primitive
+from rillflow._core.primitive import Primitive, primitive
 from rillflow._ops.linalg.norms import matrix_norm
 from rillflow._ops.pointwise import pointwise
-from rillflow._ops.reduction import check_not_empty, reduced_count, reduced_dims
+from rillflow._ops.reduction import (
+    check_not_empty,
+    kept,
+    reduced_count,
+    reduced_dims,
+    reduced_shape,
+    result_labels,
+    sum_p,
+)
 from rillflow._ops.selection import where_p
 
 root_p: Primitive[Tensor] = pointwise(
@@ -31,8 +41,24 @@ root_p: Primitive[Tensor] = pointwise(
 """A square root whose gradient at zero is zero, as norms and deviations want."""
 
 
-def squared_magnitude(x: Tensor) -> Tensor:
-    return (x * x.conj()).real if x.dtype.is_complex else x.square()
+@primitive(
+    grad=(lambda g, x, dims: x * (2 * kept(g, x._spec, dims)),),
+    decompose=lambda x, dims, keepdim: sum_p(x.square(), dims=dims, keepdim=keepdim),
+    sbp=lambda x, dims, keepdim: sbp.signatures(
+        [sbp.labels(x.ndim)], result_labels(x, dims, keepdim)
+    ),
+)
+def sum_of_squares_p(x: Spec, *, dims: Shape, keepdim: bool) -> Spec:
+    """One pass, where squaring first would take three."""
+    check_kind("input", x.dtype, FLOATING)
+    return x.new(reduced_shape(x.shape, dims, keepdim))
+
+
+def energy(x: Tensor, dims: Shape, keepdim: bool) -> Tensor:
+    """The sum of the squared magnitudes."""
+    if x.dtype.is_complex:
+        return (x * x.conj()).real.sum(dims, keepdim)
+    return sum_of_squares_p(x, dims=dims, keepdim=bool(keepdim))
 
 
 def _power_away_from_zero(x: Tensor, exponent: float) -> Tensor:
@@ -50,7 +76,7 @@ def _vector_norm(x: Tensor, order: float, dims: Shape, keepdim: bool) -> Tensor:
     if order == 1 or reduced_count(x, dims) == 1:  # A lone element's square could overflow.
         return x.abs().sum(dims, keepdim)
     if order == 2:
-        return root_p(squared_magnitude(x).sum(dims, keepdim))
+        return root_p(energy(x, dims, keepdim))
     if math.isinf(order):
         return x.abs().amax(dims, keepdim) if order > 0 else x.abs().amin(dims, keepdim)
     total = _power_away_from_zero(x.abs(), order).sum(dims, keepdim)

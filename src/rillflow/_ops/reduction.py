@@ -55,7 +55,7 @@ def kept(result: Tensor, x: Spec, dims: Shape) -> Tensor:
     return result.reshape(reduced_shape(x.shape, dims, keepdim=True))
 
 
-def _result_labels(x: Spec, dims: Shape, keepdim: bool) -> list[int | None]:
+def result_labels(x: Spec, dims: Shape, keepdim: bool) -> list[int | None]:
     return [None if d in dims else d for d in range(x.ndim) if keepdim or d not in dims]
 
 
@@ -63,11 +63,11 @@ def reduction_signatures(
     x: Spec, *, dims: Shape, keepdim: bool, **attrs: Any
 ) -> list[sbp.Signature]:
     """For a reduction that needs its dimensions whole."""
-    return sbp.signatures([sbp.labels(x.ndim, dims)], _result_labels(x, dims, keepdim))
+    return sbp.signatures([sbp.labels(x.ndim, dims)], result_labels(x, dims, keepdim))
 
 
 def _sum_signatures(x: Spec, *, dims: Shape, keepdim: bool) -> list[sbp.Signature]:
-    return sbp.signatures([sbp.labels(x.ndim)], _result_labels(x, dims, keepdim), linear=[(0,)])
+    return sbp.signatures([sbp.labels(x.ndim)], result_labels(x, dims, keepdim), linear=[(0,)])
 
 
 @primitive(

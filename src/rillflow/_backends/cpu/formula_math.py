@@ -5,7 +5,9 @@ A formula that asks for a function which its type lacks stays on NumPy.
 
 from __future__ import annotations
 
+import functools
 import math
+from collections.abc import Sequence
 from typing import Any
 
 from rillflow._jit import language, vector_math
@@ -21,12 +23,27 @@ from rillflow._jit.language import (
     call,
     constant,
     emit,
+    larger,
+    smaller,
     when,
 )
+
+# ln 2 in two parts, the first short enough that multiples of it are exact in float64.
+_LN2_HEAD, _LN2_TAIL = 0.6931471803691238, 1.9082149292705877e-10
+_MANTISSA_BITS, _EXPONENT_BIAS = 52, 1023
 
 
 def any_lane(condition: Value) -> Value:
     return call(BOOL, f"llvm.vector.reduce.or.{condition.type.suffix}", condition)
+
+
+def _polynomial(x: Value, coefficients: Sequence[float]) -> Value:
+    *lower, top = coefficients
+    return functools.reduce(lambda total, c: total * x + c, lower[::-1], constant(top, x.type))
+
+
+def _power_of_two(n: Value) -> Value:
+    return ((n.to(I32).to(I64) + _EXPONENT_BIAS) << _MANTISSA_BITS).reinterpret(F64)
 
 
 class _Math:
@@ -61,6 +78,32 @@ class _DoubleMath(_Math):
         "abs", "ceil", "copysign", "floor", "isfinite", "isinf", "isnan", "rint", "sqrt", "trunc",
         "trunc_divide",
     }  # fmt: skip
+
+    def exp(self, x: Value) -> Value:
+        """Like `log`, it works as in `vector_math`, with a longer series."""
+        clamped = smaller(larger(x, -746.0), 710.0)
+        n = self.where(x != x, 0.0, vector_math.rint(clamped * (1 / math.log(2))))
+        r = clamped - n * _LN2_HEAD - n * _LN2_TAIL
+        power = 1.0 + (r + r * r * _polynomial(r, [1 / math.factorial(k) for k in range(2, 14)]))
+        half = vector_math.floor(n * 0.5)
+        return self.where(x < -746.0, 0.0, power) * _power_of_two(half) * _power_of_two(n - half)
+
+    def log(self, x: Value) -> Value:
+        subnormal = x < 2.0**-1022
+        bits = self.where(subnormal, x * 2.0**54, x).reinterpret(I64)
+        root_of_half = ((_EXPONENT_BIAS - 2) << _MANTISSA_BITS) + round(2 ** (_MANTISSA_BITS + 0.5))
+        shifted = bits + ((_EXPONENT_BIAS << _MANTISSA_BITS) - root_of_half)
+        n = ((shifted >> _MANTISSA_BITS).to(I32) - _EXPONENT_BIAS).to(F64)
+        n -= self.where(subnormal, 54.0, 0.0)
+        m = ((shifted & (2**_MANTISSA_BITS - 1)) + root_of_half).reinterpret(F64)
+        s = (m - 1.0) / (m + 1.0)
+        series = s * s * s * _polynomial(s * s, [2 / k for k in range(3, 23, 2)])
+        value = n * _LN2_HEAD + (2.0 * s + (series + n * _LN2_TAIL))
+        special = self.where(x == 0.0, -math.inf, self.where(x < 0.0, math.nan, x))
+        return self.where((x > 0.0) & (x < math.inf), value, special)
+
+    def sigmoid(self, x: Value) -> Value:
+        return 1.0 / (1.0 + self.exp(-x))
 
 
 class _FloatMath(_Math):

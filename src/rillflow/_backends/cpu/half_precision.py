@@ -11,7 +11,7 @@ from rillflow._backends.cpu.elementwise import evaluate, identity
 from rillflow._backends.cpu.registry import FLOAT32, largest_tensor, suits
 from rillflow._core.dtype import float32, from_numpy_dtype
 from rillflow._core.primitive import Call, Kernel
-from rillflow._ops import attention, convolution, matmul, pooling, resampling, row_norms, softmax
+from rillflow._ops import attention, convolution, matmul, pooling, resampling, row_norms
 
 _PRIMITIVES = (
     attention.attention_p, attention.attention_backward_p,
@@ -19,7 +19,6 @@ _PRIMITIVES = (
     matmul.matmul_p, pooling.max_pool_p, pooling.unpool_p, resampling.resample_p,
     row_norms.group_norm_p, row_norms.group_norm_backward_p,
     row_norms.row_norm_p, row_norms.row_norm_backward_p,
-    softmax.softmax_p, softmax.softmax_backward_p,
 )  # fmt: skip
 
 

@@ -26,7 +26,19 @@ from rillflow._backends.cpu.row_sums import bind_row_sums
 from rillflow._core.primitive import Call
 from rillflow._core.spec import Shape, broadcast_strides, stride_order
 from rillflow._jit.kernel import Kernel, Task
-from rillflow._jit.language import Pointer, Value, larger, loop, smaller, vectors, where
+from rillflow._jit.language import (
+    BOOL,
+    I64,
+    Pointer,
+    Value,
+    constant,
+    either,
+    emit,
+    loop,
+    smaller,
+    vectors,
+    where,
+)
 from rillflow._ops.embedding import embedding_p
 from rillflow._ops.indexing import gather_p, index_p, index_put_p, scatter_p
 
@@ -55,44 +67,51 @@ def _nest(
         yield from _nest(moved, axes[1:], ranges[1:])
 
 
+def _move(action: Action, table: Pointer, picked: Pointer, run: tuple[Any, Value] | None) -> None:
+    """One element, or a run of adjacent ones."""
+    source, destination = (table, picked) if action is Action.READ else (picked, table)
+    if run is None:
+        destination[0] = source[0] + destination[0] if action is Action.ADD else source[0]
+        return
+    for i, count in vectors(*run):
+        value = source.load(i, count)
+        if action is Action.ADD:
+            value += destination.load(i, count)
+        destination.store(i, value, count)
+
+
 @functools.cache
 def _kernel(
-    action: Action, dtypes: tuple[np.dtype, ...], rank: int, split: int, has_runs: bool
+    action: Action, dtypes: tuple[np.dtype, ...], rank: int, split: int, has_runs: bool, wrap: bool
 ) -> Kernel:
     """The arrays are the table, the picked elements and the indices.
 
     `geometry` has the axes, and then the size and the stride of each indexed dimension. With
     `has_runs`, the last axis is adjacent on both sides, and the indices stay the same along it.
+    A position out of range is skipped, and noted in `strays`.
     """
 
-    def move(table: Pointer, picked: Pointer, read: Callable[..., Value], *count: Any) -> None:
-        if action is Action.READ:
-            picked.store(0, read(table), *count)
-        else:
-            table.store(0, read(picked) + read(table) if adds else read(picked), *count)
-
-    def body(task: Task, geometry: Pointer, span: Value, *addresses: Pointer) -> None:
+    def body(task: Task, geometry: Pointer, span: Value, strays: Pointer, *rest: Pointer) -> None:
         words = (geometry[i] for i in itertools.count())
         axes = [[next(words) for _ in range(len(dtypes) + 1)] for _ in range(rank)]
         indexed = [(next(words), next(words)) for _ in dtypes[2:]]
         ranges: list[tuple[Any, Value]] = [(0, axis[0]) for axis in axes]
         ranges[split] = task.index * span, smaller((task.index + 1) * span, axes[split][0])
-        arrays = list(map(Elements.at, addresses, dtypes))
-        for table, picked, *indices in _nest(arrays, axes, ranges[: rank - has_runs]):
+        run = ranges.pop() if has_runs else None
+        for table, picked, *indices in _nest(list(map(Elements.at, rest, dtypes)), axes, ranges):
+            inside = constant(True, BOOL)
             for index, (size, stride) in zip(indices, indexed, strict=True):
-                position = index.item(0).to(size.type)
-                position = where(position < 0, position + size, position)
-                # Another thread may have changed the index since it was checked.
-                table = table.moved(larger(smaller(position, size - 1), 0) * stride)
-            if not has_runs:
-                move(table.memory, picked.memory, lambda x: x[0])
-                continue
-            for i, count in vectors(*ranges[-1]):
-                read = functools.partial(Pointer.load, offset=0, count=count)
-                move(table.memory + i, picked.memory + i, read, count)
+                position = index.item(0).to(I64)
+                position = where(position < 0, position + size, position) if wrap else position
+                inside &= emit(BOOL, f"icmp ult {position}, {size.name}")
+                table = table.moved(position * stride)
+            for valid in either(inside):
+                if valid:
+                    _move(action, table.memory, picked.memory, run)
+                else:
+                    strays[0] = constant(1, I64)
 
-    adds = action is Action.ADD
-    return Kernel(body, ["Ints", "Int", *[BYTES] * len(dtypes)])
+    return Kernel(body, ["Ints", "Int", "Ints", *[BYTES] * len(dtypes)])
 
 
 class _Places(NamedTuple):
@@ -143,7 +162,7 @@ def _shares(axes: Sequence[Axis], action: Action) -> tuple[int, int]:
 
 @functools.lru_cache(maxsize=1024)
 def _plan(
-    action: Action, dtypes: tuple[np.dtype, ...], places: _Places, picked: Shape
+    action: Action, dtypes: tuple[np.dtype, ...], places: _Places, picked: Shape, wrap: bool
 ) -> tuple[Kernel, int, np.ndarray, int]:
     shape, free = places.shape, places.table_strides
     order = physical_order(shape, [picked], tuple(range(len(shape))))
@@ -155,22 +174,23 @@ def _plan(
     split, span = _shares(axes, action)
     has_runs = axes[-1][1:3] == (1, 1) and not any(axes[-1][3:])
     geometry = np.array([n for row in (*axes, *places.indexed) for n in row], np.int64)
-    kernel = _kernel(action, dtypes, len(axes), split, has_runs)
+    kernel = _kernel(action, dtypes, len(axes), split, has_runs, wrap)
     return kernel, -(-axes[split][0] // span), geometry, span
 
 
 def _launch(
-    action: Action,
-    places: _Places,
-    table: np.ndarray,
-    picked: np.ndarray,
-    indices: Sequence[np.ndarray],
+    action: Action, places: _Places, arrays: Sequence[np.ndarray], dim: int, wrap: bool
 ) -> None:
+    table, picked, *indices = arrays
     if action is not Action.ADD:
         table, picked = as_bits(table), as_bits(picked)
     dtypes = tuple(x.dtype for x in (table, picked, *indices))
-    kernel, tasks, geometry, span = _plan(action, dtypes, places, _strides(picked, places.shape))
-    kernel(tasks, geometry, span, table, picked, *indices)
+    strides = _strides(picked, places.shape)
+    kernel, tasks, geometry, span = _plan(action, dtypes, places, strides, wrap)
+    strays = np.zeros(1, np.int64)
+    kernel(tasks, geometry, span, strays, table, picked, *indices)
+    if strays[0]:
+        _check(table, indices, dim, wrap)
 
 
 def _check(table: np.ndarray, indices: Sequence[np.ndarray], dim: int, wrap: bool) -> None:
@@ -191,10 +211,9 @@ def _read(
     wrap: bool = False,
     **attrs: Any,
 ) -> np.ndarray:
-    _check(table, indices, dim, wrap)
     places = locate(table, indices, dim)
     picked = empty_in_order(places.shape, range(len(places.shape)), table.dtype)
-    _launch(Action.READ, places, table, picked, indices)
+    _launch(Action.READ, places, (table, picked, *indices), dim, wrap)
     return picked
 
 
@@ -208,13 +227,14 @@ def _write(
     wrap: bool = False,
     into: Sequence[np.ndarray] = (),
 ) -> np.ndarray:
-    _check(x, indices, dim, wrap)
+    if into:  # A refused call must leave its target as it was.
+        _check(x, indices, dim, wrap)
     table = into[0] if into else empty_in_order(x.shape, stride_order(x.strides), x.dtype)
     values, *apart = (a.copy() if np.may_share_memory(a, table) else a for a in (values, *indices))
     if not np.may_share_memory(table, x):
         copy(table, x)
     action = Action.ADD if accumulate else Action.WRITE
-    _launch(action, locate(table, apart, dim), table, values, apart)
+    _launch(action, locate(table, apart, dim), (table, values, *apart), dim, wrap)
     return table
 
 

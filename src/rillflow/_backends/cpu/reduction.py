@@ -40,6 +40,7 @@ from rillflow._jit.language import (
 )
 from rillflow._ops.cumulative import prod_p
 from rillflow._ops.normalization import all_but_channels, channel_sums_p
+from rillflow._ops.norms import sum_of_squares_p
 from rillflow._ops.reduction import extreme_p, sum_p
 
 _TASK_ELEMENTS = 32768
@@ -111,7 +112,13 @@ def _kernel(
         part, first = task.index % chunks, task.index // chunks * span
         for row in loop(first, smaller(first + span, outer)):
             totals = [Variable(monoid.start(wide)) for _ in range(outputs)]
-            for position, count in vectors(part * chunk, smaller((part + 1) * chunk, length)):
+            start, stop, lanes = part * chunk, smaller((part + 1) * chunk, length), target().lanes
+            paired = stop - (stop - start) % (2 * lanes)
+            for position in loop(start, paired, 2 * lanes):  # Pairs halve the chain of latencies.
+                pair = [terms_at(operands, row * length + position + i, None) for i in (0, lanes)]
+                for total, a, b in zip(totals, *pair, strict=True):
+                    total.value = monoid.combine(total.value, monoid.combine(a, b))
+            for position, count in vectors(paired, stop):
                 found = terms_at(operands, row * length + position, count)
                 for total, term in zip(totals, found, strict=True):
                     if count is not None:
@@ -240,6 +247,10 @@ def itself(x: Value) -> list[Value]:
     return [x]
 
 
+def _square(x: Value) -> list[Value]:
+    return [x * x]
+
+
 def _first_and_product(a: Value, b: Value) -> list[Value]:
     return [a, a * b]
 
@@ -299,6 +310,11 @@ def integer_bounds(x: np.ndarray) -> tuple[int, int]:
 @tuned_for_real(sum_p, replay=True)
 def _sum(out: Spec, x: np.ndarray, *, dims: Shape, keepdim: bool) -> np.ndarray:
     return total(itself, [x], dims, out.shape, out.dtype._numpy)
+
+
+@tuned_for_real(sum_of_squares_p, replay=True)
+def _sum_of_squares(out: Spec, x: np.ndarray, *, dims: Shape, keepdim: bool) -> np.ndarray:
+    return total(_square, [x], dims, out.shape, x.dtype)
 
 
 @tuned_for_real(prod_p, replay=True)

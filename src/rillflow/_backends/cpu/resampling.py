@@ -14,10 +14,11 @@ from rillflow._backends.cpu.registry import FLOAT32, largest_tensor, tuned
 from rillflow._core.primitive import Call
 from rillflow._core.spec import Spec, stride_order
 from rillflow._jit.kernel import Floats, Int, Ints, Kernel, Task
-from rillflow._jit.language import F32, Variable, constant, either, loop, smaller, target, vectors
+from rillflow._jit.language import F32, Variable, constant, loop, smaller, target, vectors
 from rillflow._ops.resampling import Axis, resample_p
 
 _TASK_ELEMENTS = 16384
+_LINES = 4
 
 
 @Kernel
@@ -31,18 +32,32 @@ def _blend_kernel(
     for row in loop(first, smaller(first + task_rows, rows)):
         image, own = x + row // targets * sources * width, row % targets
         start, stop = starts[own], starts[own + 1]
-        for innermost in either(width == 1):
-            if innermost:
-                total = Variable(constant(0.0, F32))
-                for i in loop(start, stop):
-                    total.value += weights[i] * image[taps[i]]
-                result[row] = total.value
-                continue
-            for column, count in vectors(0, width):
-                total = Variable(constant(0.0, F32 * target().lanes))
-                for i in loop(start, stop):
-                    total.value += weights[i] * image.load(taps[i] * width + column, count)
-                result.store(row * width + column, total.value, count)
+        for column, count in vectors(0, width):
+            total = Variable(constant(0.0, F32 * target().lanes))
+            for i in loop(start, stop):
+                total.value += weights[i] * image.load(taps[i] * width + column, count)
+            result.store(row * width + column, total.value, count)
+
+
+@Kernel
+def _blend_lines_kernel(
+    task: Task,
+    x: Floats, result: Floats, starts: Ints, taps: Ints, weights: Floats,
+    lines: Int, sources: Int, targets: Int, task_lines: Int,
+) -> None:  # fmt: skip
+    """The same for a width of 1. Several lines go together, and share the reading of the matrix."""
+    first = task.index * task_lines
+    last = smaller(first + task_lines, lines)
+    for top in loop(first, last, _LINES):
+        group = [smaller(top + i, last - 1) for i in range(_LINES)]
+        for own in loop(0, targets):
+            totals = [Variable(constant(0.0, F32)) for _ in group]
+            for i in loop(starts[own], starts[own + 1]):
+                weight, column = weights[i], x + taps[i]
+                for line, total in zip(group, totals, strict=True):
+                    total.value += weight * column[line * sources]
+            for line, total in zip(group, totals, strict=True):
+                result[line * targets + own] = total.value
 
 
 @functools.lru_cache(maxsize=128)
@@ -67,11 +82,13 @@ def _resample(out: Spec, x: np.ndarray, *, axes: tuple[Axis, ...], transposed: b
         shape = *image.shape[:dim], out.shape[dim], *image.shape[dim + 1 :]
         result = empty_in_order(shape, order, FLOAT32)
         width = math.prod(shape[inner] for inner in order[order.index(dim) + 1 :])
-        rows, task_rows = result.size // width, max(1, _TASK_ELEMENTS // width)
-        _blend_kernel(
-            -(-rows // task_rows),
-            image, result, *_compressed_rows(axis, transposed),
-            rows, image.shape[dim], shape[dim], width, task_rows,
-        )  # fmt: skip
+        arguments = image, result, *_compressed_rows(axis, transposed)
+        sizes = image.shape[dim], shape[dim]
+        if width == 1:
+            lines, share = result.size // shape[dim], max(_LINES, _TASK_ELEMENTS // shape[dim])
+            _blend_lines_kernel(-(-lines // share), *arguments, lines, *sizes, share)
+        else:
+            rows, share = result.size // width, max(1, _TASK_ELEMENTS // width)
+            _blend_kernel(-(-rows // share), *arguments, rows, *sizes, width, share)
         image = result
     return image.copy("K") if image is x else image

@@ -35,16 +35,16 @@ class Rows:
 
     def __init__(self, model: np.ndarray, dim: int, fewest_per_task: int = 1) -> None:
         self._shape, length = model.shape, model.shape[dim]
-        self._order = (*(d for d in stride_order(model.strides) if d != dim), dim)
+        self.order = (*(d for d in stride_order(model.strides) if d != dim), dim)
         count, per_task = model.size // length, max(_TASK_ELEMENTS // length, fewest_per_task)
         self.tasks, self.sizes = -(-count // per_task), (count, length, per_task)
 
     def of(self, array: np.ndarray) -> np.ndarray:
         """An array of the model's shape with these rows end to end, copied if need be."""
-        return in_order(array, self._order)
+        return in_order(array, self.order)
 
     def empty(self) -> np.ndarray:
-        return empty_in_order(self._shape, self._order, FLOAT32)
+        return empty_in_order(self._shape, self.order, FLOAT32)
 
 
 def row_starts(task: Task, rows: Value, length: Value, per_task: Value) -> Iterator[Value]:

@@ -1,14 +1,8 @@
-"""Running sums and products, and the position of an extreme: all go along a dimension in order.
-
-In the order of memory, an array is (outer, length, inner). With `inner` over 1, a task takes some
-columns of one slab and keeps their state in scratch memory.
-"""
+"""Running sums and products, and the position of an extreme, which go along a dimension."""
 
 from __future__ import annotations
 
 import functools
-import math
-from collections.abc import Iterator
 
 import numpy as np
 
@@ -18,39 +12,16 @@ from rillflow._backends.cpu.elementwise import in_order
 from rillflow._backends.cpu.half_precision import widened
 from rillflow._backends.cpu.reduction import PRODUCT, SUM, Monoid, accumulator
 from rillflow._backends.cpu.registry import largest_tensor, tuned_for_real
+from rillflow._backends.cpu.slabs import Slabs, stripes
 from rillflow._core.primitive import Call
-from rillflow._core.spec import Shape, Spec, stride_order
+from rillflow._core.spec import Shape, Spec
 from rillflow._jit.kernel import Kernel, Task
-from rillflow._jit.language import I64, Pointer, Value, Variable, loop, smaller, vectors, where
+from rillflow._jit.language import I64, Pointer, Value, Variable, loop, vectors, where
 from rillflow._ops.cumulative import cumprod_p, cumsum_p
 from rillflow._ops.extremes import arg_extreme_p
 
-_TASK_ELEMENTS = 16384
-_TASK_COLUMNS = 512
-_KINDS = [BYTES, BYTES, *["Int"] * 4]
+_KINDS = [*["Int"] * 4, BYTES, BYTES]
 _INT64 = np.dtype(np.int64)
-
-
-class _Slabs:
-    """An array as (outer, length, inner), shared out. A kernel takes `sizes` after its arrays."""
-
-    def __init__(self, x: np.ndarray, dim: int) -> None:
-        self.order, length = stride_order(x.strides), x.shape[dim]
-        self.inner = math.prod(x.shape[d] for d in self.order[self.order.index(dim) + 1 :])
-        outer = x.size // (length * self.inner)
-        per_task = max(1, _TASK_ELEMENTS // (length * self.inner))
-        self.tasks = -(-outer // per_task) * -(-self.inner // _TASK_COLUMNS)
-        self.sizes = outer, length, self.inner, per_task
-
-
-def _stripes(
-    task: Task, outer: Value, inner: Value, per_task: Value
-) -> Iterator[tuple[Value, Value, Value]]:
-    """Each of a task's slabs, with its first column there and the number of columns."""
-    pieces = (inner + _TASK_COLUMNS - 1) // _TASK_COLUMNS
-    first, left = task.index // pieces * per_task, task.index % pieces * _TASK_COLUMNS
-    for slab in loop(first, smaller(first + per_task, outer)):
-        yield slab, left, smaller(inner - left, _TASK_COLUMNS)
 
 
 @functools.cache
@@ -59,10 +30,10 @@ def _scan_kernel(monoid: Monoid, source: np.dtype, dtype: np.dtype, adjacent: bo
 
     def body(
         task: Task,
-        result: Pointer, x: Pointer, outer: Value, length: Value, inner: Value, per_task: Value,
+        outer: Value, length: Value, inner: Value, per_task: Value, result: Pointer, x: Pointer,
     ) -> None:  # fmt: skip
         terms, results = Elements.at(x, source), Elements.at(result, dtype)
-        for slab, left, width in _stripes(task, outer, inner, per_task):
+        for slab, left, width in stripes(task, outer, inner, per_task):
             rows = loop(slab * length, (slab + 1) * length)
             if adjacent:
                 total = Variable(monoid.start(wide, lanes=1))
@@ -84,10 +55,10 @@ def _scan_kernel(monoid: Monoid, source: np.dtype, dtype: np.dtype, adjacent: bo
 
 
 def _scan(monoid: Monoid, out: Spec, x: np.ndarray, *, dim: int) -> np.ndarray:
-    slabs = _Slabs(x, dim)
+    slabs = Slabs(x, dim)
     result = empty_in_order(x.shape, slabs.order, out.dtype._numpy)
     kernel = _scan_kernel(monoid, x.dtype, result.dtype, slabs.inner == 1)
-    kernel(slabs.tasks, result, in_order(x, slabs.order), *slabs.sizes)
+    kernel(slabs.tasks, *slabs.sizes, result, in_order(x, slabs.order))
     return result
 
 
@@ -99,10 +70,10 @@ tuned_for_real(cumprod_p, replay=True)(functools.partial(_scan, PRODUCT))
 def _leader_kernel(dtype: np.dtype, largest: bool) -> Kernel:
     def body(
         task: Task,
-        result: Pointer, x: Pointer, outer: Value, length: Value, inner: Value, per_task: Value,
+        outer: Value, length: Value, inner: Value, per_task: Value, result: Pointer, x: Pointer,
     ) -> None:  # fmt: skip
         leaders = task.scratch.cast(register_type(dtype))
-        for slab, left, width in _stripes(task, outer, inner, per_task):
+        for slab, left, width in stripes(task, outer, inner, per_task):
             values = Elements.at(x, dtype).moved(slab * length * inner + left)
             positions = result.cast(I64) + (slab * inner + left)
             for i, count in vectors(0, width):
@@ -127,9 +98,9 @@ def _leader_work(call: Call) -> float:
 def _arg_extreme(
     out: Spec, x: np.ndarray, *, dims: Shape, keepdim: bool, largest: bool
 ) -> np.ndarray:
-    (dim,), slabs = dims, _Slabs(x, dims[0])
+    (dim,), slabs = dims, Slabs(x, dims[0])
     if slabs.inner == 1:  # NumPy is quick along adjacent elements.
         return (np.argmax if largest else np.argmin)(widened(x), dim, keepdims=keepdim)
     result = empty_in_order((*x.shape[:dim], 1, *x.shape[dim + 1 :]), slabs.order, _INT64)
-    _leader_kernel(x.dtype, largest)(slabs.tasks, result, in_order(x, slabs.order), *slabs.sizes)
+    _leader_kernel(x.dtype, largest)(slabs.tasks, *slabs.sizes, result, in_order(x, slabs.order))
     return result.reshape(out.shape)

@@ -1,93 +1,183 @@
-"""Softmax and its gradient, one row at a time."""
+"""Softmax and its gradient, in any floating dtype: a row at a time, or a stripe of columns."""
 
 from __future__ import annotations
 
 import functools
 import math
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, Protocol
 
 import numpy as np
 
-from rillflow._backends.cpu.registry import tuned
-from rillflow._backends.cpu.rows import Rows, row_starts, row_sums
+from rillflow._backends.cpu.axes import empty_in_order
+from rillflow._backends.cpu.elements import BYTES, Elements, register_type
+from rillflow._backends.cpu.elementwise import in_order
+from rillflow._backends.cpu.formula_math import MATH
+from rillflow._backends.cpu.reduction import SUM, Monoid
+from rillflow._backends.cpu.registry import tuned_for_real
+from rillflow._backends.cpu.rows import Rows, row_starts
+from rillflow._backends.cpu.slabs import STRIPE, Slabs, stripes
+from rillflow._core.primitive import Call
 from rillflow._core.spec import Spec
-from rillflow._jit import vector_math
-from rillflow._jit.kernel import Floats, Int, Kernel, Task
+from rillflow._jit.kernel import Kernel, Task
 from rillflow._jit.language import (
-    F32,
+    F64,
+    Pointer,
+    Type,
     Value,
     Variable,
-    constant,
-    fold_lanes,
     larger,
+    loop,
     only_first,
     target,
     vectors,
 )
 from rillflow._ops.softmax import softmax_backward_p, softmax_p
 
+_PEAK = Monoid(larger, np.fmax, -math.inf)
+_FEWEST_COLUMNS, _LONGEST_COLUMN = 8, 4096
 
-@functools.cache
-def _forward_kernel(log: bool) -> Kernel:
-    def row(result: Floats, x: Floats, length: Value) -> None:
-        peaks = Variable(constant(-math.inf, F32 * target().lanes))
-        for i, count in vectors(0, length):
-            peaks.value = larger(peaks.value, only_first(count, x.load(i, count), -math.inf))
-        peak = fold_lanes(larger, peaks.value)
+Place = tuple[Value, Value | None]
+"""A vector's offset, and its count."""
 
-        def power(i: Value, count: Value | None) -> list[Value]:
-            value = vector_math.exp(x.load(i, count) - peak)
-            if not log:
-                result.store(i, value, count)
-            return [value]
-
-        total = row_sums(length, 1, power)[0].to(F32).splat(target().lanes)
-        factor = vector_math.log(total) if log else 1.0 / total
-        for i, count in vectors(0, length):
-            value = x.load(i, count) - peak - factor if log else result.load(i, count) * factor
-            result.store(i, value, count)
-
-    def body(task: Task, rows: Int, length: Int, per_task: Int, result: Floats, x: Floats) -> None:
-        for start in row_starts(task, rows, length, per_task):
-            row(result + start, x + start, length)
-
-    return Kernel(body)
+Term = Callable[[Place], Value]
 
 
-@functools.cache
-def _backward_kernel(log: bool) -> Kernel:
-    def row(result: Floats, g: Floats, y: Floats, length: Value) -> None:
-        def term(i: Value, count: Value | None) -> list[Value]:
-            return [g.load(i, count) if log else g.load(i, count) * y.load(i, count)]
+class _Lines(Protocol):
+    """The elements that some softmaxes span."""
 
-        total = row_sums(length, 1, term)[0].to(F32)
-        for i, count in vectors(0, length):
-            grad, value = g.load(i, count), y.load(i, count)
-            grad = grad - vector_math.exp(value) * total if log else value * (grad - total)
-            result.store(i, grad, count)
+    def places(self) -> Iterator[Place]:
+        """A pass over them."""
 
-    def body(
-        task: Task, rows: Int, length: Int, per_task: Int, result: Floats, g: Floats, y: Floats
+    def reduce(self, monoid: Monoid, wide: Type, term: Term, then: Any) -> Callable[[], Value]:
+        """A pass that reduces each line. Later ones can ask for `then` of their place's result."""
+
+
+class _Row:
+    def __init__(self, start: Value, length: Value) -> None:
+        self._start, self._length = start, length
+
+    def places(self) -> Iterator[Place]:
+        return vectors(self._start, self._start + self._length)
+
+    def reduce(self, monoid: Monoid, wide: Type, term: Term, then: Any) -> Callable[[], Value]:
+        lanes = Variable(monoid.start(wide))
+        for place in self.places():
+            value = only_first(place[1], term(place), monoid.neutral).to(wide)
+            lanes.value = monoid.combine(lanes.value, value)
+        result = then(monoid.of_lanes(lanes.value).splat(target().lanes))
+        return lambda: result
+
+
+class _Columns:
+    """Each reduction takes a stripe's worth of scratch memory."""
+
+    _column: Value
+
+    def __init__(
+        self, scratch: Pointer, start: Value, length: Value, step: Value, width: Value
     ) -> None:
-        for start in row_starts(task, rows, length, per_task):
-            row(result + start, g + start, y + start, length)
+        self._scratch, self._start = scratch.cast(F64), start
+        self._length, self._step, self._width = length, step, width
 
-    return Kernel(body)
+    def places(self) -> Iterator[Place]:
+        for row in loop(0, self._length):
+            for column, count in vectors(0, self._width):
+                self._column = column
+                yield self._start + row * self._step + column, count
+
+    def reduce(self, monoid: Monoid, wide: Type, term: Term, then: Any) -> Callable[[], Value]:
+        totals, self._scratch = self._scratch.cast(wide), self._scratch + STRIPE
+        for i in loop(0, self._width, target().lanes):
+            totals.store(i, monoid.start(wide))
+        for place in self.places():
+            value = term(place).to(wide)
+            totals.store(self._column, monoid.combine(totals.load(self._column), value))
+        for i in loop(0, self._width, target().lanes):
+            value = then(totals.load(i))
+            results = totals.cast(value.type * 1)  # Narrower ones overwrite only what was read.
+            results.store(i, value)
+        return lambda: results.load(self._column)
 
 
-def _over_rows(kernel: Kernel, dim: int, *operands: np.ndarray) -> np.ndarray:
-    rows = Rows(operands[-1], dim)
-    result = rows.empty()
-    kernel(rows.tasks, *rows.sizes, result, *map(rows.of, operands))
+def _forward(lines: _Lines, log: bool, result: Elements, x: Elements) -> None:
+    element = register_type(x.dtype)
+    m, keeps_powers = MATH[element], not log and x.dtype.itemsize >= 4  # Or it would round twice.
+    peak = lines.reduce(_PEAK, element, lambda place: x.load(*place), lambda peak: peak)
+
+    def power(place: Place) -> Value:
+        value: Value = m.exp(x.load(*place) - peak())
+        if keeps_powers:
+            result.store(place[0], value, place[1])
+        return value
+
+    def finish(total: Value) -> Value:
+        return m.log(total.to(element)) if log else 1.0 / total.to(element)
+
+    factor = lines.reduce(SUM, F64, power, finish)
+    for i, count in lines.places():
+        if log:
+            value = x.load(i, count) - peak() - factor()
+        else:
+            value = (result.load(i, count) if keeps_powers else power((i, count))) * factor()
+        result.store(i, value, count)
+
+
+def _backward(lines: _Lines, log: bool, result: Elements, g: Elements, y: Elements) -> None:
+    element = register_type(y.dtype)
+
+    def term(place: Place) -> Value:
+        return g.load(*place) if log else g.load(*place) * y.load(*place)
+
+    total = lines.reduce(SUM, F64, term, lambda total: total.to(element))
+    for i, count in lines.places():
+        grad, value = g.load(i, count), y.load(i, count)
+        grad = grad - MATH[element].exp(value) * total() if log else value * (grad - total())
+        result.store(i, grad, count)
+
+
+@functools.cache
+def _kernel(passes: Callable[..., None], log: bool, dtype: np.dtype, by_rows: bool) -> Kernel:
+    def rows(task: Task, count: Value, length: Value, per_task: Value, *arrays: Pointer) -> None:
+        for start in row_starts(task, count, length, per_task):
+            passes(_Row(start, length), log, *(Elements.at(x, dtype) for x in arrays))
+
+    def columns(
+        task: Task, outer: Value, length: Value, inner: Value, per_task: Value, *arrays: Pointer
+    ) -> None:
+        for slab, left, width in stripes(task, outer, inner, per_task):
+            lines = _Columns(task.scratch, slab * length * inner + left, length, inner, width)
+            passes(lines, log, *(Elements.at(x, dtype) for x in arrays))
+
+    arrays = [BYTES] * (2 if passes is _forward else 3)
+    return Kernel(rows if by_rows else columns, ["Int"] * (3 if by_rows else 4) + arrays)
+
+
+def _run(
+    passes: Callable[..., None], operands: Sequence[np.ndarray], dim: int, log: bool
+) -> np.ndarray:
+    """Columns that are too few to fill a vector, or too long for the cache, are made rows."""
+    model = operands[-1]
+    slabs = Slabs(model, dim)
+    by_rows = slabs.inner < _FEWEST_COLUMNS or model.shape[dim] > _LONGEST_COLUMN
+    shares = Rows(model, dim) if by_rows else slabs
+    result = empty_in_order(model.shape, shares.order, model.dtype)
+    kernel = _kernel(passes, log, model.dtype, by_rows)
+    kernel(shares.tasks, *shares.sizes, result, *(in_order(x, shares.order) for x in operands))
     return result
 
 
-@tuned(softmax_p, work=lambda call: 8 * call.out.numel, replay=True)
+def _work(call: Call) -> float:
+    return 8 * call.out.numel * all(x.dtype is call.out.dtype for x in call.operands)
+
+
+@tuned_for_real(softmax_p, _work, replay=True)
 def _softmax(out: Spec, x: np.ndarray, *, dim: int, log: bool) -> np.ndarray:
-    return _over_rows(_forward_kernel(log), dim, x)
+    return _run(_forward, [x], dim, log)
 
 
-@tuned(softmax_backward_p, work=lambda call: 8 * call.out.numel, replay=True)
+@tuned_for_real(softmax_backward_p, _work, replay=True)
 def _softmax_backward(
     out: Spec, g: np.ndarray, y: np.ndarray, *, dim: int, log: bool
 ) -> np.ndarray:
-    return _over_rows(_backward_kernel(log), dim, g, y)
+    return _run(_backward, [g, y], dim, log)
