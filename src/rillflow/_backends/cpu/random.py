@@ -45,9 +45,9 @@ def _interleaved(parts: list[Value]) -> list[Value]:
     """Two or four vectors in the order of memory, where a block's elements are neighbours."""
     count, lanes = len(parts), target().lanes
     if count == 4:
-        parts = [shuffle(*parts[i : i + 2], range(2 * lanes)) for i in (0, 2)]
+        parts = [shuffle(parts[i], parts[i + 1], range(2 * lanes)) for i in (0, 2)]
     picks = [i % count * lanes + i // count for i in range(count * lanes)]
-    return [shuffle(*parts, picks[i : i + lanes]) for i in range(0, len(picks), lanes)]
+    return [shuffle(parts[0], parts[1], picks[i : i + lanes]) for i in range(0, len(picks), lanes)]
 
 
 @functools.cache

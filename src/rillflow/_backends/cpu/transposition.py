@@ -47,7 +47,8 @@ def _turn_block(
 @functools.cache
 def _kernel(dtype: np.dtype) -> Kernel:
     def body(task: Task, destination: Pointer, source: Pointer, *geometry: Any) -> None:
-        _turn_block(task, *(Elements.at(x, dtype).memory for x in (destination, source)), *geometry)
+        written, read = (Elements.at(x, dtype).memory for x in (destination, source))
+        _turn_block(task, written, read, *geometry)
 
     return Kernel(body, [BYTES, BYTES, "Ints", "Ints", *["Int"] * 6])
 
