@@ -1,9 +1,13 @@
 """The kernels that take every real dtype, against the array kernels, between guard pages."""
 
+import inspect
+
 import numpy as np
 import pytest
 
 import rillflow as flow
+from rillflow._core.primitive import PRIMITIVES
+from rillflow._ops.pointwise import MASK
 from rillflow.nn import functional as F
 from tests.backends.guarded import awkward, check_kernels, normal, seeds
 from tests.settings import configured
@@ -206,3 +210,32 @@ def test_gamma_and_poisson_draws_are_the_quantiles_that_scipy_finds(rng):
         return flow.poisson(x), flow._standard_gamma(x[:-3]).log()
 
     check_kernels(draws, parameters, grads=False, tolerance=1e-9)
+
+
+def plain_formulas():
+    """The pointwise primitives that take no attributes."""
+    formulas = [one for one in PRIMITIVES.values() if one.formula is not None]
+    return [one for one in formulas if not inspect.getfullargspec(one.formula).kwonlyargs]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("dtype", [*HALVES, flow.float64, flow.int32, flow.int64], ids=str)
+def test_every_formula_means_the_same_in_every_dtype(dtype, full):
+    rng, compared = np.random.default_rng(0), 0
+    for primitive in plain_formulas()[:: 1 if full else 5]:
+        arrays = [
+            rng.random(37) < 0.5 if name == MASK else values(rng, dtype, 37)
+            for name in primitive.operand_names
+        ]
+        try:
+            with configured(jit=False):
+                primitive(*map(flow.tensor, arrays))
+        except (RuntimeError, TypeError, ValueError, IndexError):  # Not for these values.
+            continue
+        expected, ours = on_both_kernels(primitive, *arrays)
+        tolerance = 1e-2 if dtype in HALVES else 1e-12 if dtype is flow.float64 else 1e-5
+        flow.testing.assert_close(
+            ours, expected, rtol=tolerance, atol=tolerance, equal_nan=True, msg=primitive.name
+        )
+        compared += 1
+    assert compared > 10

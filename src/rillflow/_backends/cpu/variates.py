@@ -31,7 +31,7 @@ m = MATH[F64]
 
 def _poisson(_: Any, rate: Value, level: Value) -> Value:
     """Add up probabilities from zero, until they reach the level."""
-    is_easy = (rate <= _LARGEST_RATE) & (level < 1 - 1e-9)
+    is_easy = (rate >= 0.0) & (rate <= _LARGEST_RATE) & (level > 1e-9) & (level < 1 - 1e-9)
     mass, k = Variable(m.exp(-rate)), Variable(constant(0.0, F64))
     missing, count = Variable(level - mass.value), Variable(constant(0.0, rate.type))
     with repeat() as search:
