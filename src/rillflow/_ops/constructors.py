@@ -91,7 +91,10 @@ class TensorType(type):
         return cls._construct(args, keyword, cls.dtype, device)
 
     def __instancecheck__(cls, instance: object) -> bool:
-        return isinstance(instance, Tensor) and instance.dtype is cls.dtype
+        return isinstance(instance, Tensor) and (instance.dtype, instance.is_cuda) == (
+            cls.dtype,
+            cls.is_cuda,
+        )
 
 
 TYPE_NAMES = {
@@ -122,7 +125,7 @@ for _dtype, _name in TYPE_NAMES.items():
 
 def _dtype_of_type(kind: Any) -> DType:
     if isinstance(kind, str):
-        if (name := kind.partition(".")[2]) not in _BY_TYPE_NAME:
+        if (name := kind.partition(".")[2].removeprefix("cuda.")) not in _BY_TYPE_NAME:
             raise ValueError(f"expected a type's name such as 'rillflow.FloatTensor', got {kind!r}")
         return _BY_TYPE_NAME[name]
     if isinstance(kind, TensorType):
@@ -130,11 +133,18 @@ def _dtype_of_type(kind: Any) -> DType:
     return settings.default_dtype if kind is Tensor else as_dtype(kind)
 
 
+def _is_gpu_type(kind: str | TensorType) -> bool:
+    return ".cuda." in kind if isinstance(kind, str) else kind.is_cuda
+
+
 @operator(METHOD, name="type")
 def _type(input: Tensor, dtype: Any = None, non_blocking: bool = False) -> Any:
     """The name of the tensor's type, or the tensor converted to one. `non_blocking` is a hint."""
     if dtype is None:
-        return f"rillflow.{TYPE_NAMES.get(input.dtype, input.dtype._name.title())}Tensor"
+        name = TYPE_NAMES.get(input.dtype, input.dtype._name.title())
+        return f"rillflow.{'cuda.' * input.is_cuda}{name}Tensor"
+    if isinstance(dtype, str | TensorType) and _is_gpu_type(dtype) != input.is_cuda:
+        input = input.cpu() if input.is_cuda else input.cuda()
     return input.to(_dtype_of_type(dtype))
 
 
@@ -156,6 +166,8 @@ def set_default_dtype(d: DType) -> None:
 def set_default_tensor_type(t: Any) -> None:
     """`set_default_dtype`, by a type such as `DoubleTensor` or its name."""
     set_default_dtype(_dtype_of_type(t))
+    if isinstance(t, str | TensorType) and _is_gpu_type(t):
+        set_default("cuda")
 
 
 @operator(FLOW)

@@ -48,6 +48,8 @@ def _type_code(capsule: object) -> ctypes.c_uint8:
 def __dlpack__(input: Tensor, **options: Any) -> Any:
     if input.requires_grad:
         raise BufferError("a tensor that requires gradients cannot be exported; use .detach()")
+    if input.is_cuda:
+        raise BufferError(f"a tensor on {input.device} cannot be exported; use .cpu()")
     if input.dtype not in _CODES:
         return input.numpy().__dlpack__(**options)
     capsule = input.view(uint8 if input.itemsize == 1 else uint16).numpy().__dlpack__(**options)
@@ -57,7 +59,7 @@ def __dlpack__(input: Tensor, **options: Any) -> Any:
 
 @operator(METHOD)
 def __dlpack_device__(input: Tensor) -> tuple[int, int]:
-    return elements(input).__dlpack_device__()
+    return (input._array() if input.is_cuda else elements(input)).__dlpack_device__()
 
 
 @operator(FLOW)

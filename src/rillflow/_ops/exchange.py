@@ -27,9 +27,8 @@ def elements(input: Tensor) -> np.ndarray:
     """A tensor's elements for reading at once. Unlike `numpy()`, this leaves its layout private."""
     if input.is_meta:
         raise RuntimeError("a meta tensor has no elements to read")
-    if modes.tracer is not None:
-        return modes.tracer.elements(input)
-    return input._array()
+    array = input._array() if modes.tracer is None else modes.tracer.elements(input)
+    return array if type(array) is np.ndarray else input._spec.device._memory.to_host(array)
 
 
 def _is_shareable(array: np.ndarray) -> bool:
@@ -178,9 +177,13 @@ def as_tensor(data: Any, dtype: DType | None = None, device: DeviceLike | None =
 def numpy(input: Tensor, *, force: bool = False) -> np.ndarray:
     """An array that shares the tensor's memory. Autograd does not see writes to it.
 
-    As in OneFlow, the tensor may require gradients, so `force` changes nothing. For a global tensor
-    every rank must call it, and gets the whole value.
+    As in OneFlow, the tensor may require gradients. Only a GPU's needs `force`, which copies it.
+    For a global tensor every rank must call it, and gets the whole value.
     """
+    if input._spec.device._is_gpu:
+        if not force:
+            raise TypeError(f"NumPy cannot share the memory of {input.device}; use .cpu() first")
+        input = input.detach().cpu()
     if input.is_meta or not input.dtype._in_numpy:
         raise TypeError(
             f"NumPy cannot hold {input.dtype} on device '{input.device}'; convert it with .to()"
@@ -246,7 +249,8 @@ def data_ptr(input: Tensor) -> int:
     if input.is_meta or not input.numel():
         return 0
     input._storage.export()
-    return input._array().ctypes.data
+    array: Any = input._array()
+    return array.data.ptr if input.is_cuda else array.ctypes.data
 
 
 def _rebuild_tensor(
@@ -267,6 +271,12 @@ def _rebuild_tensor(
     return plain._alias(cls).requires_grad_(requires_grad)
 
 
+def _rebuild_on(device: str, cls: type[Tensor], *arguments: Any) -> Tensor:
+    """`_rebuild_tensor`, for a GPU. Stored pickles name this function too."""
+    plain = _rebuild_tensor(Tensor, *arguments)
+    return plain.detach().to(device)._alias(cls).requires_grad_(plain.requires_grad)
+
+
 _rebuild_tensor.__module__ = "rillflow"
 
 
@@ -277,6 +287,8 @@ def __reduce_ex__(input: Tensor, protocol: Any) -> tuple[Any, ...]:
     order = stride_order(spec.strides)
     data = None if input.is_meta else elements(input).transpose(order).tobytes()
     arguments = type(input), spec.dtype, spec.shape, spec.strides, data, input.requires_grad
+    if input.is_cuda:
+        return _rebuild_on, (str(input.device), *arguments), vars(input) or None
     return _rebuild_tensor, arguments, vars(input) or None
 
 
@@ -295,7 +307,7 @@ def __deepcopy__(input: Tensor, memo: dict[Any, Any]) -> Tensor:
         raise RuntimeError("only leaves can be deep-copied; use .detach() or .clone()")
     old = input._storage
     if (key := (Storage, id(old))) not in memo:  # Tensors that shared a storage still will.
-        memo[key] = Storage(old.array if input.is_meta else old.array.copy("K"), old.spec), old
+        memo[key] = old.copy(), old
     result = memo[id(input)] = assemble(input._spec, memo[key][0], input._offset, [0], type(input))
     result.requires_grad = input.requires_grad
     if type(input) is Tensor:

@@ -104,6 +104,8 @@ class _Memory:
         if index.step not in (None, 1):
             raise RuntimeError(f"storage: a slice's step must be 1, got {index.step}")
         part = self._elements[index]
+        if part.is_cuda:
+            raise NotImplementedError(f"storage: one on {part.device} cannot be sliced")
         if part.is_meta or not part.numel():
             return self._over(part.clone())
         return self._over(_whole_memory(from_numpy(part.view(uint8).numpy()), part.dtype))
@@ -226,11 +228,14 @@ class _SharedPages(mmap.mmap):
 
 @operator(METHOD)
 def share_memory_(input: Tensor) -> Tensor:
-    """Move the tensor's storage to memory that processes forked from now on share with this one."""
+    """Move the tensor's storage to memory that processes forked from now on share with this one.
+
+    A GPU's tensor stays as it is.
+    """
     memory = input._storage
     if input.is_meta:
         raise RuntimeError("a meta tensor has no memory to share")
-    if memory.nbytes and not is_shared(input):
+    if memory.nbytes and not input.is_cuda and not is_shared(input):
         memory.export()  # Other processes write without telling us.
         old, pages = memory.array, _SharedPages(-1, memory.nbytes)
         memory.array = np.ndarray(old.shape, old.dtype, pages, strides=old.strides)
