@@ -1,6 +1,7 @@
 """Storages, and tensors over memory that they do not own."""
 
 import array
+import io
 import multiprocessing
 
 import numpy as np
@@ -133,3 +134,9 @@ def test_from_file_writes_back_only_if_shared(tmp_path):
         flow.from_file(path, size=2)
     with pytest.raises(FileNotFoundError):
         flow.from_file(tmp_path / "absent", size=1)
+
+
+def test_a_checkpoint_may_be_mapped_with_cpu():
+    flow.save(flow.arange(3.0), file := io.BytesIO())
+    file.seek(0)
+    assert flow.load(file, map_location=lambda storage, _: storage.cpu()).tolist() == [0, 1, 2]

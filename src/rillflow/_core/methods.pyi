@@ -1305,8 +1305,8 @@ class TensorMethods:
     def numpy(self, *, force: builtins.bool = False) -> np.ndarray:
         """An array that shares the tensor's memory. Autograd does not see writes to it.
 
-        As in OneFlow, the tensor may require gradients, so `force` changes nothing. For a global tensor
-        every rank must call it, and gets the whole value."""
+        As in OneFlow, the tensor may require gradients. Only a GPU's needs `force`, which copies it.
+        For a global tensor every rank must call it, and gets the whole value."""
     def offload(self) -> None:
         """OneFlow frees a tensor's GPU memory until `load`. Here it is a hint that does nothing."""
     def orgqr(self, tau: Tensor) -> Tensor:
@@ -1565,7 +1565,9 @@ class TensorMethods:
     def sgn_(self) -> Tensor:
         """Like `sgn`, but writes the result into its first tensor."""
     def share_memory_(self) -> Tensor:
-        """Move the tensor's storage to memory that processes forked from now on share with this one."""
+        """Move the tensor's storage to memory that processes forked from now on share with this one.
+
+        A GPU's tensor stays as it is."""
     def short(self, memory_format: MemoryFormat | None = None) -> Tensor:
         """The tensor as int16."""
     def sigmoid(self) -> Tensor:

@@ -73,6 +73,14 @@ class _Memory:
         """The same memory as bytes."""
         return untyped_storage(self._elements)
 
+    def cpu(self) -> Self:
+        """This storage in main memory."""
+        return self if self.device.type == "cpu" else self._over(self._elements.cpu())
+
+    def cuda(self, device: Any = None, non_blocking: bool = False) -> Self:
+        """This storage on a GPU."""
+        return self._over(self._elements.cuda(device, non_blocking))
+
     def clone(self) -> Self:
         """A copy in memory of its own."""
         return self._over(self._elements.clone())
