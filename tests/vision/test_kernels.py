@@ -52,6 +52,14 @@ def test_resizing_gives_pillows_very_pixels(filter, at_end):
             np.testing.assert_array_equal(_pillow.resize(picture, height, width, filter), expected)
 
 
+@pytest.mark.parametrize("size", [(224, 224), (400, 90)])
+def test_resizing_a_photographs_size_gives_pillows_very_pixels(size):
+    picture = Image.fromarray(np.random.default_rng(0).integers(0, 256, (375, 500, 3), np.uint8))
+    with configured(jit=True):
+        found = _pillow.resize(picture, *size[::-1], Image.Resampling.BICUBIC)
+    assert found == picture.resize(size)
+
+
 @at_either_end
 def test_a_crop_is_resized_where_it_lies(at_end):
     with guarded(at_end) as rng:

@@ -4,14 +4,29 @@ from __future__ import annotations
 
 import ctypes
 import functools
+import math
 from typing import Any, TypeAlias
 
 import numpy as np
 from PIL import Image
 
+from rillflow._jit import allocator
+
 WORD = np.dtype(np.int32)
 Words: TypeAlias = np.ndarray
 """A picture's (height, width) pixels. The highest byte of each means nothing."""
+
+_FEWEST_ROUNDED = 2**14
+
+
+def scratch(*shape: int) -> np.ndarray:
+    """Uninitialised words for a step's result, whose size changes with each picture.
+
+    They come from blocks of few sizes, so that a worker keeps reusing the same pages.
+    """
+    if (count := math.prod(shape)) < _FEWEST_ROUNDED:
+        return allocator.empty(shape, WORD)
+    return allocator.empty((1 << (count - 1).bit_length(),), WORD)[:count].reshape(shape)
 
 
 class _ArrowArray(ctypes.Structure):

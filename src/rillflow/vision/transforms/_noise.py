@@ -8,10 +8,11 @@ import numpy as np
 
 from rillflow._core.annotations import Shape
 from rillflow._core.modes import settings
-from rillflow._jit import allocator, vector_math
+from rillflow._jit import vector_math
 from rillflow._jit.kernel import Floats, Int, Kernel, Task
 from rillflow._jit.language import F32, I32, I64, target, vector_of, vectors
 from rillflow._ops.random import Generator, _signed, default_generator, philox, randn
+from rillflow.vision.transforms._memory import scratch
 
 
 @Kernel
@@ -32,7 +33,7 @@ def noise(shape: Shape, generator: Generator = default_generator) -> np.ndarray:
     if not settings.jit:
         return randn(shape, generator=generator, device="cpu").numpy()
     blocks = -(-(count := math.prod(shape)) // 4)
-    result = allocator.empty((4 * blocks,), np.dtype(np.float32))
+    result = scratch(4 * blocks).view(np.float32)
     _normals(1, result, blocks, _signed(generator._seed), _signed(generator._draws))
     generator._draws += 1
     return result[:count].reshape(shape)

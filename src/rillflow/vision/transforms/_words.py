@@ -18,11 +18,10 @@ from rillflow._core.annotations import Tensor
 from rillflow._core.dtype import float32
 from rillflow._core.spec import make_spec
 from rillflow._core.tensor import adopt
-from rillflow._jit import allocator
 from rillflow._jit.target import host
 from rillflow.utils.data._stacking import sample_memory
 from rillflow.vision.transforms import _kernels
-from rillflow.vision.transforms._memory import WORD, Words, picture_of, words_of
+from rillflow.vision.transforms._memory import WORD, Words, picture_of, scratch, words_of
 
 Box = tuple[int, int, int, int]
 """Left, top, right and bottom."""
@@ -38,17 +37,17 @@ _TALLEST = 100  # Versions of Pillow differ over pictures so much taller than wi
 def _resampled_and_turned(words: Words, outputs: int, reach: int) -> Words:
     (rows, columns), lanes = words.shape, host().lanes
     taps = min(math.ceil(2 * reach * max(columns / outputs, 1)), columns)
-    firsts, weights = allocator.empty((outputs,), WORD), allocator.empty((taps, outputs), WORD)
+    firsts, weights = scratch(outputs), scratch(taps, outputs)
     _kernels.weigh(1, firsts, weights, columns, outputs, taps, reach)
-    result = allocator.empty((outputs, rows), WORD)
-    strip = allocator.empty((-(-columns // lanes) * lanes, 3, lanes), WORD)
+    result = scratch(outputs, rows)
+    strip = scratch(-(-columns // lanes) * lanes, 3, lanes)
     sizes = rows, columns, words.strides[0] // WORD.itemsize, outputs, taps
     _kernels.resample(1, result, words, strip, firsts, weights, *sizes)
     return result
 
 
 def _turned(words: Words) -> Words:
-    result = allocator.empty(words.shape[::-1], WORD)
+    result = scratch(*words.shape[::-1])
     if not copy_if_transposed(result.view(np.float32), words.T.view(np.float32)):
         result[...] = words.T
     return result
@@ -79,7 +78,7 @@ def resize(words: Words, height: int, width: int, filter: Resampling, box: Box) 
 
 def copied(words: Words) -> Words:
     """A contiguous copy of any view, such as a mirrored one."""
-    result = allocator.empty(words.shape, WORD)
+    result = scratch(*words.shape)
     result[...] = words
     return result
 
@@ -89,7 +88,7 @@ def warp(words: Words, matrix: Sequence[float], filter: Resampling, fill: int) -
     (height, width), (a, b, c, d, e, f) = words.shape, matrix
     x, y = np.arange(0.5, width), np.arange(0.5, height)
     terms = np.concatenate([a * x, b * y, [c], d * x, e * y, [f]], dtype=np.float64)
-    result, taps = allocator.empty((height, width), WORD), 2 * REACHES[filter]
+    result, taps = scratch(height, width), 2 * REACHES[filter]
     across, down = 1 if (a, b, c) == (1, 0, 0) else taps, 1 if (d, e, f) == (0, 1, 0) else taps
     _kernels.warp(across, down)(1, result, words, terms, height, width, fill)
     return result
@@ -108,7 +107,7 @@ def saturate(words: Words, factor: float) -> Words:
 
 def brighten(words: Words, factor: float, grey: int = 0) -> Words:
     """`ImageEnhance.Brightness`, which scales the distance from a grey level."""
-    result = allocator.empty(words.shape, WORD)
+    result = scratch(*words.shape)
     _kernels.enhance(1, result, words, words.size, grey, factor)
     return result
 
@@ -121,7 +120,7 @@ def add_contrast(words: Words, factor: float) -> Words:
 
 def look_up(words: Words, table: np.ndarray) -> Words:
     """`Image.point`, by a table of 256 levels, or by one for each channel."""
-    result, tables = allocator.empty(words.shape, WORD), allocator.empty((3, 256), WORD)
+    result, tables = scratch(*words.shape), scratch(3, 256)
     tables[...] = table
     _kernels.look_up(1, result, words, tables, words.size)
     return result
