@@ -80,7 +80,7 @@ class NativeThreads:
     """
 
     def __init__(self, mutex: int, condition: int) -> None:
-        self._library: Any = c_library()
+        self._library = ctypes.CDLL(None)
         self._mutex, self._condition = ctypes.c_void_p(mutex), ctypes.c_void_p(condition)
         self._threads: list[ctypes.c_void_p] = []
         self._library.pthread_mutex_init(self._mutex, None)
