@@ -9,7 +9,7 @@ FUZZ_CALLS ?= 200
 # TOSA's validator and reference model pin an older NumPy, so they live apart.
 export TOSA_TOOLS ?= $(abspath $(VENV)-tosa)
 
-.PHONY: train test test-quick test-full test-ecosystem test-ecosystem-quick fuzz lint stubs api docs bench bench-graphs bench-checkpoints bench-loader bench-operators
+.PHONY: train test test-quick test-full test-cuda test-ecosystem test-ecosystem-quick fuzz lint stubs api docs bench bench-graphs bench-checkpoints bench-loader bench-operators
 
 train: $(VENV)/digits.installed
 	$(BIN)/rillflow train $(ARGS)
@@ -22,6 +22,12 @@ test-quick: $(VENV)/dev.installed $(TOSA_TOOLS)/bin/tosa-opt
 
 test-full: $(VENV)/dev.installed $(TOSA_TOOLS)/bin/tosa-opt
 	$(PYTEST) --full --fuzz-calls=singles $(ARGS)
+
+# On a real GPU. `make test` runs these tests too, on a stand-in for CuPy.
+test-cuda: $(VENV)/dev.installed
+	$(BIN)/python -m pytest tests/cuda/test_cupy.py --cuda --collect-only >/dev/null
+	$(MAKE) $(VENV)/cuda.installed
+	$(BIN)/python -m pytest -q tests/cuda --cuda --full $(ARGS)
 
 test-ecosystem: $(VENV)/dev.installed $(ECOSYSTEM)/ready
 	$(BIN)/python -m pytest -q tests/ecosystem --ecosystem=$(ECOSYSTEM)/bin/python $(ARGS)

@@ -19,8 +19,8 @@ if flow.env.get_world_size() == 1:  # `tests/distributed/test_on_ranks.py` start
 
 QUICK_PASSES = ("test_strided_input", "test_refusals")
 SLOW_PLACES = (
-    "tests/backends", "tests/cli", "tests/distributions", "tests/export", "tests/graph",
-    "tests/jit/test_targets", "tests/utils", "tests/vision",
+    "tests/backends", "tests/cli", "tests/cuda", "tests/distributions", "tests/export",
+    "tests/graph", "tests/jit/test_targets", "tests/utils", "tests/vision",
 )  # fmt: skip
 
 torch.set_num_threads(1)  # Its idle threads would spin, and do not survive `fork`.
@@ -28,6 +28,7 @@ torch.set_num_threads(1)  # Its idle threads would spin, and do not survive `for
 
 def pytest_addoption(parser):
     parser.addoption("--full", action="store_true", help="every sample in every mode")
+    parser.addoption("--cuda", action="store_true", help="run tests/cuda on a real GPU")
     parser.addoption("--ecosystem", help="the Python that has the libraries of tests/ecosystem")
     parser.addoption("--family", action="append", default=[], help="only this file of samples")
     parser.addoption(
@@ -35,6 +36,16 @@ def pytest_addoption(parser):
         default="20",
         help="spoiled calls for each row, or `singles` for each single change to each sample",
     )
+
+
+def pytest_configure(config):
+    if not config.option.cuda:  # The other tests expect the same on every machine: no GPU.
+        os.environ["CUDA_VISIBLE_DEVICES"] = ""
+        return
+    try:
+        flow.cuda.current_device()
+    except RuntimeError as error:
+        raise pytest.UsageError(f"--cuda needs a GPU. {error}") from None
 
 
 def pytest_ignore_collect(collection_path, config):

@@ -63,6 +63,7 @@ def to_numpy(tensor):
     tensor = tensor.to_dense() if tensor.is_sparse else tensor
     if isinstance(tensor, torch.Tensor):
         tensor = tensor.resolve_conj().resolve_neg()
+    tensor = tensor.cpu() if tensor.is_cuda else tensor
     return np.array((tensor.float() if name_of(tensor.dtype) in HALF else tensor.clone()).numpy())
 
 
