@@ -2,13 +2,16 @@
 
 import contextlib
 import ctypes
+import functools
 import math
+import mmap
 import os
 import re
 import signal
 import socket
 import stat
 import subprocess
+import sys
 import time
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
@@ -17,6 +20,7 @@ from typing import Any, Self
 _THREAD_CALLS = """pthread_create pthread_join pthread_mutex_init pthread_mutex_lock
     pthread_mutex_unlock pthread_cond_init pthread_cond_wait pthread_cond_broadcast sched_yield
     clock_gettime"""
+_POPULATE_WRITE = 23  # Linux before 5.14 refuses this advice, which does no harm.
 _GUARD = "trap '' INT TERM HUP; read _; kill -s KILL 0"
 """Leads a process group, and ends it when its input closes."""
 
@@ -101,6 +105,25 @@ class NativeThreads:
         self._library.pthread_cond_broadcast(self._condition)
         while self._threads:
             self._library.pthread_join(self._threads.pop(), None)
+
+
+@functools.cache
+def _linux_madvise() -> Any:
+    advise: Any = getattr(c_library(), "madvise", None) if sys.platform == "linux" else None
+    if advise is not None:
+        advise.argtypes = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int
+    return advise
+
+
+def populate(memory: memoryview) -> None:
+    """A hint that all of these bytes are about to be written.
+
+    Otherwise a read into fresh memory stops for a fault at each page.
+    """
+    if len(memory) >= 8 * mmap.PAGESIZE and (advise := _linux_madvise()):
+        address = ctypes.addressof(ctypes.c_char.from_buffer(memory))
+        before = address % mmap.PAGESIZE
+        advise(address - before, before + len(memory), _POPULATE_WRITE)
 
 
 def can_send_descriptors() -> bool:

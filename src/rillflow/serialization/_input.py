@@ -10,12 +10,12 @@ from typing import IO, Any
 
 import numpy as np
 
+from rillflow import _system
 from rillflow._core.annotations import Spec, Tensor
 from rillflow._core.storage import empty_array
 from rillflow._core.tensor import adopt
 from rillflow._ops.exchange import from_numpy
 from rillflow.serialization._format import HEAD_SIZE, PIECE_SIZE, Damaged
-from rillflow.serialization._pages import populate
 
 
 class Input:
@@ -72,7 +72,7 @@ def read_array(
     array = empty_array(spec)
     memory = array.reshape(-1).view(np.uint8).data
     while memory:
-        populate(piece := memory[:PIECE_SIZE])
+        _system.populate(piece := memory[:PIECE_SIZE])
         if hasattr(file, "readinto"):
             count = file.readinto(piece)
         else:
