@@ -239,3 +239,13 @@ def test_every_formula_means_the_same_in_every_dtype(dtype, full):
         )
         compared += 1
     assert compared > 10
+
+
+@seeds(8)
+def test_bfloat16_products(rng):
+    batch = awkward(rng, 2, most=3)[: rng.integers(3)]
+    m, k, n = (size * int(rng.choice([1, 2, 8])) for size in awkward(rng, 3))
+    a, b, c = (values(rng, flow.bfloat16, *batch, *x) for x in ((m, 2 * k), (2 * k, n), (n, 2 * k)))
+    check_exactly(
+        lambda a, b, c: (a @ b, a @ c.mT, b.mT @ a.mT, a[..., 1:] @ b[..., 1:, :]), a, b, c
+    )

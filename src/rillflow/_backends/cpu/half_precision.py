@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from rillflow._backends.cpu.bfloat16_products import bind_bfloat16_product
 from rillflow._backends.cpu.elements import is_supported
 from rillflow._backends.cpu.elementwise import evaluate, identity
 from rillflow._backends.cpu.registry import FLOAT32, largest_tensor, suits
@@ -52,3 +53,4 @@ def _bind(call: Call) -> Kernel | None:
 
 for _primitive in _PRIMITIVES:
     _primitive.register("cpu", _bind)
+matmul.matmul_p.register("cpu", bind_bfloat16_product)

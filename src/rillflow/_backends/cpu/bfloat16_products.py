@@ -1,0 +1,89 @@
+"""Matrix products in bfloat16, on processors that multiply its pairs and add them in float32.
+
+Two neighbours along the depth count as one 32-bit word. The left operand is rows of such words.
+The right one is packed as (panel, depth in pairs, a tile's width), and a task takes some rows
+against one panel, which stays in cache.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from rillflow._backends.cpu.elements import Elements
+from rillflow._backends.cpu.elementwise import copy, in_order
+from rillflow._backends.cpu.reduction import SUM
+from rillflow._backends.cpu.registry import bound, largest_tensor
+from rillflow._core.dtype import bfloat16
+from rillflow._core.primitive import Call
+from rillflow._core.primitive import Kernel as BoundKernel
+from rillflow._core.spec import Spec
+from rillflow._jit import replay
+from rillflow._jit.kernel import Bools, Int, Kernel, Task, Words
+from rillflow._jit.language import F32, Type, Value, Variable, call, emit, loop, smaller
+from rillflow._jit.target import host
+
+_LANES, _HEIGHT, _WIDTH = 16, 6, 64
+_TASK_ROWS = 16 * _HEIGHT
+_WORD = np.dtype(np.int32)
+
+
+def _add_products(sums: Value, a: Value, b: Value) -> Value:
+    halves = Type("bfloat", 2 * _LANES)
+    pairs = (emit(halves, f"bitcast {words} to {halves}") for words in (a, b))
+    return call(sums.type, "llvm.x86.avx512bf16.dpbf16ps.512", sums, *pairs)
+
+
+@Kernel
+def _kernel(
+    task: Task, result: Bools, a: Words, panels: Words, rows: Int, pairs: Int, columns: Int
+) -> None:
+    down, across = (rows + _TASK_ROWS - 1) // _TASK_ROWS, (columns + _WIDTH - 1) // _WIDTH
+    first, panel = task.index % down * _TASK_ROWS, task.index // down
+    base, left = panel // across * rows, panel % across * _WIDTH
+    b, offsets = panels + panel * pairs * _WIDTH, range(0, _WIDTH, _LANES)
+    for top in loop(first, smaller(first + _TASK_ROWS, rows), _HEIGHT):
+        lines = [base + smaller(top + i, rows - 1) for i in range(_HEIGHT)]
+        tile = [(line, [Variable(SUM.start(F32)) for _ in offsets]) for line in lines]
+        for k in loop(0, pairs):
+            right = [b.load(k * _WIDTH + offset) for offset in offsets]
+            for line, sums in tile:
+                factor = a[line * pairs + k].splat(_LANES)
+                for total, words in zip(sums, right, strict=True):
+                    total.value = _add_products(total.value, factor, words)
+        for line, sums in tile:
+            row = Elements.at(result, bfloat16._numpy).moved(line * columns + left)
+            for offset, total in zip(offsets, sums, strict=True):
+                row.store(offset, total.value, columns - left - offset)
+
+
+def _rows_of_pairs(x: np.ndarray) -> np.ndarray:
+    return in_order(x, tuple(range(x.ndim))).reshape(-1, *x.shape[-2:]).view(_WORD)
+
+
+def _packed(columns: np.ndarray) -> np.ndarray:
+    """From (batch, columns, pairs). A last, partial panel is filled up with zeros."""
+    batch, count, pairs = columns.shape
+    whole, rest = divmod(count, _WIDTH)
+    panels = replay.empty((batch, whole + bool(rest), pairs, _WIDTH), _WORD)
+    if whole:
+        copy(panels[:, :whole].mT, columns[:, : count - rest].reshape(batch, whole, _WIDTH, pairs))
+    if rest:
+        copy(panels[:, whole], 0.0)
+        copy(panels[:, whole, :, :rest].mT, columns[:, count - rest :])
+    return panels
+
+
+def _product(out: Spec, a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    left, panels = _rows_of_pairs(a), _packed(_rows_of_pairs(b.mT))
+    result, (batch, rows, pairs) = replay.empty(out.shape, a.dtype), left.shape
+    tasks = batch * panels.shape[1] * -(-rows // _TASK_ROWS)
+    _kernel(tasks, result, left, panels, rows, pairs, out.shape[-1])
+    return result
+
+
+def bind_bfloat16_product(call: Call) -> BoundKernel | None:
+    """The kernel for a call of `matmul`, or None if this one does not serve."""
+    if call.out.dtype is not bfloat16 or call.operands[0].shape[-1] % 2:
+        return None
+    kernel = bound(_product, call, largest_tensor(call), replay=True)
+    return kernel if kernel and host().has("avx512bf16") else None
