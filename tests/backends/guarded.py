@@ -86,8 +86,8 @@ def _results(function, arrays, order, grads):
 def check_kernels(function, *arrays, order=None, grads=True, tolerance=1e-4):
     """`function(*tensors)` and its gradients: tuned equals array, and is the same on any threads.
 
-    `arrays` are float32, int64 or bool. `order` lays out those of its length privately, as
-    `(0, 2, 3, 1)` does for channels-last.
+    Those of `arrays` that get gradients are float32. `order` lays out those of its length
+    privately, as `(0, 2, 3, 1)` does for channels-last.
     """
     with configured(jit=False):
         expected = _results(function, arrays, order, grads)

@@ -249,3 +249,14 @@ def test_bfloat16_products(rng):
     check_exactly(
         lambda a, b, c: (a @ b, a @ c.mT, b.mT @ a.mT, a[..., 1:] @ b[..., 1:, :]), a, b, c
     )
+
+
+@seeds(3)
+@pytest.mark.parametrize("mode", ["reflect", "replicate", "circular"])
+def test_borders_in_one_pass_equal_joined_ones(rng, mode):
+    x = normal(rng, 2, 3, *awkward(rng, 2))
+    widths = [int(rng.integers(size)) for size in x.shape[:1:-1] for _ in range(2)]
+    joined = F.pad(flow.tensor(x, requires_grad=True), widths, mode)
+    for result in on_both_kernels(lambda x: F.pad(x, widths, mode), x):
+        assert flow.equal(result, joined)
+    check_exactly(lambda x: F.pad(x, widths, mode), x, order=tuple(rng.permutation(4).tolist()))

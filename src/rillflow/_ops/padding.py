@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, TypeAlias
 
-from rillflow._core.annotations import Number, Tensor
+from rillflow._core import sbp
+from rillflow._core.annotations import Number, Spec, Tensor
 from rillflow._core.checks import (
     NUMERIC,
     as_ints,
@@ -16,6 +17,7 @@ from rillflow._core.checks import (
     either,
 )
 from rillflow._core.operator import FLOW, NN, operator
+from rillflow._core.primitive import primitive
 from rillflow._core.spec import channels_last_order
 from rillflow._ops.conversion import copy_p
 from rillflow._ops.creation import full_p
@@ -47,6 +49,9 @@ class _Margins(NamedTuple):
                 f" of size {self.size}"
             )
 
+
+Widths: TypeAlias = tuple[tuple[int, int], ...]
+"""For each dimension, how much it grows before and after."""
 
 _Pieces: TypeAlias = tuple[Tensor, Tensor, Tensor]
 
@@ -128,6 +133,30 @@ def _padded(
     return input.clone() if result is input else result
 
 
+def _with_edges(input: Tensor, all_margins: Sequence[_Margins], mode: str) -> Tensor:
+    result = _padded(input, all_margins, _EDGE_MODES[mode])
+    if input._spec.is_channels_last and not result._spec.is_channels_last:  # A border was expanded.
+        return copy_p(result, dtype=input.dtype, order=channels_last_order(input.ndim))
+    return result
+
+
+def _joined_borders(x: Tensor, *, widths: Widths, mode: str) -> Tensor:
+    margins = [_Margins(dim, x.shape[dim], *pair) for dim, pair in enumerate(widths)]
+    return _with_edges(x, margins[::-1], mode)
+
+
+def _bordered_signatures(x: Spec, *, widths: Widths, mode: str) -> list[sbp.Signature]:
+    labels = sbp.labels(x.ndim, [dim for dim, pair in enumerate(widths) if any(pair)])
+    return sbp.signatures([labels], labels, linear=[(0,)])
+
+
+@primitive(decompose=_joined_borders, sbp=_bordered_signatures)
+def bordered_p(x: Spec, *, widths: Widths, mode: str) -> Spec:
+    """Several dimensions in one pass. The widths must be less than the sizes, and not negative."""
+    shape = tuple(size + sum(pair) for size, pair in zip(x.shape, widths, strict=True))
+    return x.new(shape, order=channels_last_order(x.ndim) if x.is_channels_last else None)
+
+
 @operator(FLOW)
 def constant_pad_nd(input: Tensor, pad: Sequence[int], value: Number = 0) -> Tensor:
     """`pad` in its constant mode."""
@@ -173,7 +202,9 @@ def pad(
         raise RuntimeError(f"value is for mode 'constant' only, got {value} in mode {mode!r}")
     margins = _margins(input, pad)
     _check_edge_input(input, len(margins), mode)
-    result = _padded(input, margins, _EDGE_MODES[mode])
-    if input._spec.is_channels_last and not result._spec.is_channels_last:  # A border was expanded.
-        return copy_p(result, dtype=input.dtype, order=channels_last_order(input.ndim))
-    return result
+    only_grows = all(0 <= n < one.size for one in margins for n in (one.before, one.after))
+    if len(margins) == 1 or not only_grows:
+        return _with_edges(input, margins, mode)
+    kept = [(0, 0)] * (input.ndim - len(margins))
+    widths = (*kept, *((one.before, one.after) for one in reversed(margins)))
+    return bordered_p(input, widths=widths, mode=mode)

@@ -1,4 +1,4 @@
-"""Tuned float32 kernels for the primitives that training spends its time in."""
+"""Tuned kernels for the primitives that programs spend their time in."""
 
 import importlib
 import pkgutil

@@ -1,4 +1,4 @@
-"""Copies, casts, fills, joins and flips, in any real dtype, on the pointwise kernel."""
+"""Copies, casts, fills, joins, flips and borders, in any real dtype, on the pointwise kernel."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from rillflow._backends.array.padding import fill_with_borders
 from rillflow._backends.cpu.axes import empty_in_order
 from rillflow._backends.cpu.elements import is_supported
 from rillflow._backends.cpu.elementwise import copy, evaluate, identity, with_numbers_as
@@ -28,6 +29,7 @@ from rillflow._core.storage import Storage
 from rillflow._jit import replay
 from rillflow._ops.conversion import assign_p, copy_p
 from rillflow._ops.creation import full_p
+from rillflow._ops.padding import Widths, bordered_p
 from rillflow._ops.rearranging import flip_p
 from rillflow._ops.shaping import cat_p
 
@@ -87,6 +89,11 @@ def _flip(out: Spec, x: np.ndarray, *, dims: Shape) -> np.ndarray:
     return result
 
 
+def _bordered(out: Spec, x: np.ndarray, *, widths: Widths, mode: str) -> np.ndarray:
+    result = empty_in_order(out.shape, stride_order(x.strides), x.dtype)
+    return fill_with_borders(result, x, widths, mode, copy)
+
+
 def _bind(kernel: Callable[..., np.ndarray], call: Call) -> Kernel | None:
     """Each operand costs a launch, so it is their mean size that counts."""
     dtype, operands = call.out.dtype, call.operands
@@ -106,6 +113,6 @@ def _copy_between_layouts(destination: np.ndarray, source: np.ndarray) -> None:
 
 copy_p.register("cpu", _bind_copy)
 assign_p.register("cpu", _bind_copy)
-for _primitive, _kernel in (full_p, _full), (cat_p, _cat), (flip_p, _flip):
+for _primitive, _kernel in (full_p, _full), (cat_p, _cat), (flip_p, _flip), (bordered_p, _bordered):
     _primitive.register("cpu", functools.partial(_bind, _kernel))
 Storage.copy_array = _copy_between_layouts

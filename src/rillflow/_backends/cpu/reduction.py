@@ -262,11 +262,16 @@ def _finishing_kernel(monoid: Monoid, wide: np.dtype, dtype: np.dtype) -> Kernel
         results: Pointer, partials: Pointer, starts: Ints, parts: Ints, total: Int, count: Int,
     ) -> None:  # fmt: skip
         first, source = task.index * _TASK_COLUMNS, Elements.at(partials, wide)
-        for i in loop(first, smaller(first + _TASK_COLUMNS, total)):
-            value = Variable(source.item(starts[i]))
-            for part in loop(1, count):
-                value.value = monoid.combine(value.value, source.item(starts[i] + parts[part]))
-            Elements.at(results, dtype).store(i, value.value)
+        count_here = smaller(total - first, _TASK_COLUMNS)
+        totals = task.scratch.cast(source.memory.element)
+        for i in loop(0, count_here):
+            totals[i] = source.item(starts[first + i])
+        for part in loop(1, count):  # Outermost, since a part's results are neighbours.
+            values = source.moved(parts[part])
+            for i in loop(0, count_here):
+                totals[i] = monoid.combine(totals[i], values.item(starts[first + i]))
+        for i in loop(0, count_here):
+            Elements.at(results, dtype).store(first + i, totals[i])
 
     return Kernel(body, [BYTES, BYTES, "Ints", "Ints", "Int", "Int"])
 
