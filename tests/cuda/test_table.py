@@ -2,6 +2,7 @@
 
 import contextlib
 
+import numpy as np
 import pytest
 
 import rillflow as flow
@@ -65,6 +66,10 @@ def check(row, sample, dtype="float32", *, order=0, kind=GpuRun, **options):
 
 
 def check_compiled(row, sample):
+    if any(isinstance(x, np.ndarray) for x in leaves(sample.args)) and not row.reads_values:
+        with pytest.raises(RuntimeError, match="must be hashable, not ndarray"):
+            CompiledGpuRun(flow, row, sample)()
+        return
     before, after = (Run(flow, row, sample) for _ in range(2))
     after()
     layouts = [[(x.shape, x.stride()) for x in run.arguments] for run in (before, after)]
