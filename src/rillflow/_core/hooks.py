@@ -17,7 +17,8 @@ class RemovableHandle:
     _ids = itertools.count()
 
     def __init__(self, *tables: OrderedDict[int, Any]) -> None:
-        self.id = next(RemovableHandle._ids)
+        # An unpickled table holds the ids of another process, which also counted from 0.
+        self.id = next(i for i in RemovableHandle._ids if not any(i in table for table in tables))
         self._tables = [weakref.ref(table) for table in tables]
 
     def remove(self) -> None:
