@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from rillflow._core.hooks import Hooks, RemovableHandle, add_hook
 from rillflow._core.modes import no_grad
 from rillflow._core.tensor import Tensor
-from rillflow.nn.modules._tree import Tree
+from rillflow.nn.modules._conversion import Convertible
 from rillflow.nn.parameter import Parameter
 
 _EXTRA_STATE = "_extra_state"
@@ -40,7 +40,7 @@ def _without_module(hook: Callable[..., None], module: Any, *arguments: Any) -> 
     hook(*arguments)
 
 
-class Stateful(Tree):
+class Stateful(Convertible):
     """The part of `Module` that saves and restores its tensors."""
 
     _version = 1
