@@ -7,12 +7,14 @@ import math
 from collections.abc import Callable
 from typing import Any, ClassVar
 
-from rillflow._core.annotations import DeviceLike, DType, Tensor
+from rillflow._core.annotations import DeviceLike, DType, Shape, Tensor
 from rillflow._core.checks import as_int, check_not_negative
 from rillflow._ops.creation import empty
 from rillflow.nn import init
 from rillflow.nn.modules.module import Module
 from rillflow.nn.parameter import Parameter
+
+_MOST_LAYERS = 2**16  # Far past any model's. Layers are built one by one, so more would be a hang.
 
 
 def _settings(layer: Module) -> dict[str, Any]:
@@ -49,6 +51,13 @@ class Layer(Module):
         check_not_negative(name, tuple(as_int(name, size) for size in sizes))
         return Parameter(empty(sizes, device=device, dtype=dtype))
 
+    def _optional_parameter(
+        self, name: str, wanted: bool, shape: Shape, device: DeviceLike | None, dtype: DType | None
+    ) -> None:
+        """Register an uninitialised parameter, or None in its place."""
+        parameter = self._parameter(*shape, device=device, dtype=dtype) if wanted else None
+        self.register_parameter(name, parameter)
+
 
 class Stateless(Layer):
     """A layer that calls `_function` with its inputs, and its `_arguments` by keyword."""
@@ -71,3 +80,12 @@ def reset_by_fan_in(weight: Tensor, bias: Tensor | None) -> None:
         fan_in = math.prod(weight.shape[1:])
         bound = fan_in**-0.5 if fan_in else 0.0
         init.uniform_(bias, -bound, bound)
+
+
+def checked_depth(owner: str, num_layers: int, fewest: int) -> int:
+    depth = as_int(f"{owner}: num_layers", num_layers)
+    if not fewest <= depth <= _MOST_LAYERS:
+        raise ValueError(
+            f"{owner}: num_layers must be from {fewest} to {_MOST_LAYERS}, got {depth}"
+        )
+    return depth

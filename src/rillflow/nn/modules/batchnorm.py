@@ -42,10 +42,8 @@ class _NormBase(Layer):
         super().__init__()
         self.num_features, self.eps, self.momentum = num_features, eps, momentum
         self.affine, self.track_running_stats = affine, track_running_stats
-        for name, wanted in ("weight", affine), ("bias", affine and bias):
-            self.register_parameter(
-                name, self._parameter(num_features, device=device, dtype=dtype) if wanted else None
-            )
+        self._optional_parameter("weight", affine, (num_features,), device, dtype)
+        self._optional_parameter("bias", affine and bias, (num_features,), device, dtype)
         statistics = {
             "running_mean": zeros(num_features, device=device, dtype=dtype),
             "running_var": ones(num_features, device=device, dtype=dtype),

@@ -56,8 +56,7 @@ class _ConvNd(Layer):
         self._reversed_padding_repeated_twice = tuple(width for pair in pairs for width in pair)
 
         self.weight = self._parameter(*self._weight_shape(), device=device, dtype=dtype)
-        offsets = self._parameter(out_channels, device=device, dtype=dtype) if bias else None
-        self.register_parameter("bias", offsets)
+        self._optional_parameter("bias", bias, (out_channels,), device, dtype)
         self.reset_parameters()
 
     def _weight_shape(self) -> Shape:

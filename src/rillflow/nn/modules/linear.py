@@ -42,9 +42,7 @@ class Linear(Layer):
         super().__init__()
         self.in_features, self.out_features = in_features, out_features
         self.weight = self._parameter(out_features, in_features, device=device, dtype=dtype)
-        self.register_parameter(
-            "bias", self._parameter(out_features, device=device, dtype=dtype) if bias else None
-        )
+        self._optional_parameter("bias", bias, (out_features,), device, dtype)
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
@@ -78,9 +76,7 @@ class Bilinear(Layer):
         self.out_features = out_features
         shape = out_features, in1_features, in2_features
         self.weight = self._parameter(*shape, device=device, dtype=dtype)
-        self.register_parameter(
-            "bias", self._parameter(out_features, device=device, dtype=dtype) if bias else None
-        )
+        self._optional_parameter("bias", bias, (out_features,), device, dtype)
         self.reset_parameters()
 
     def reset_parameters(self) -> None:

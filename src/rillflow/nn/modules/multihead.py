@@ -59,8 +59,7 @@ class MultiheadAttention(Layer):
             ("bias_k", add_bias_kv, (1, 1, embed_dim)),
             ("bias_v", add_bias_kv, (1, 1, embed_dim)),
         ]:
-            parameter = self._parameter(*shape, device=device, dtype=dtype) if wanted else None
-            self.register_parameter(key, parameter)
+            self._optional_parameter(key, wanted, shape, device, dtype)
         self.out_proj = Linear(embed_dim, embed_dim, bias, device, dtype)
         self._reset_parameters()
 

@@ -1,4 +1,4 @@
-"""Layer, group and RMS normalisation."""
+"""Layer, group, RMS and local response normalisation."""
 
 from __future__ import annotations
 
@@ -6,9 +6,9 @@ from rillflow._core.annotations import DeviceLike, DType, Ints, Shape, Tensor
 from rillflow._core.checks import as_int, as_ints, check_positive
 from rillflow.nn import functional as F
 from rillflow.nn import init
-from rillflow.nn.modules._layer import Layer
+from rillflow.nn.modules._layer import Layer, Stateless
 
-__all__ = ["GroupNorm", "LayerNorm", "RMSLayerNorm", "RMSNorm"]
+__all__ = ["GroupNorm", "LayerNorm", "LocalResponseNorm", "RMSLayerNorm", "RMSNorm"]
 
 
 class _Affine(Layer):
@@ -18,8 +18,7 @@ class _Affine(Layer):
         self, shape: Shape, device: DeviceLike | None, dtype: DType | None, **wanted: bool
     ) -> None:
         for name, is_wanted in wanted.items():
-            parameter = self._parameter(*shape, device=device, dtype=dtype) if is_wanted else None
-            self.register_parameter(name, parameter)
+            self._optional_parameter(name, is_wanted, shape, device, dtype)
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
@@ -114,3 +113,15 @@ class GroupNorm(_Affine):
 
     def forward(self, input: Tensor) -> Tensor:
         return F.group_norm(input, self.num_groups, self.weight, self.bias, self.eps)
+
+
+class LocalResponseNorm(Stateless):
+    """Divides by a power of nearby channels' mean square; see `functional.local_response_norm`."""
+
+    _function, _arguments = F.local_response_norm, ("size", "alpha", "beta", "k")
+
+    def __init__(self, size: int, alpha: float = 1e-4, beta: float = 0.75, k: float = 1.0) -> None:
+        super().__init__()
+        name = f"{self._get_name()}: size"
+        check_positive(name, as_int(name, size))
+        self.size, self.alpha, self.beta, self.k = size, alpha, beta, k

@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from typing import ClassVar
 
 from rillflow._core.annotations import Ints, Tensor
-from rillflow._core.checks import as_int, check_positive
 from rillflow._ops.adaptive_pooling import OutputSize, fractional_ratios, wanted_size
 from rillflow._ops.sliding import window_sizes
 from rillflow.nn import functional as F
 from rillflow.nn.modules._layer import Stateless
+from rillflow.nn.modules.normalization import LocalResponseNorm  # Stored pickles name it here.
 
 __all__ = [
     "AdaptiveAvgPool1d", "AdaptiveAvgPool2d", "AdaptiveAvgPool3d", "AdaptiveMaxPool1d",
@@ -261,15 +261,3 @@ class FractionalMaxPool3d(_FractionalMaxPoolNd):
     """Max-pools volumes over randomly spaced windows; see `functional.fractional_max_pool3d`."""
 
     _rank, _function = 3, F.fractional_max_pool3d
-
-
-class LocalResponseNorm(Stateless):
-    """Divides by a power of nearby channels' mean square; see `functional.local_response_norm`."""
-
-    _function, _arguments = F.local_response_norm, ("size", "alpha", "beta", "k")
-
-    def __init__(self, size: int, alpha: float = 1e-4, beta: float = 0.75, k: float = 1.0) -> None:
-        super().__init__()
-        name = f"{self._get_name()}: size"
-        check_positive(name, as_int(name, size))
-        self.size, self.alpha, self.beta, self.k = size, alpha, beta, k

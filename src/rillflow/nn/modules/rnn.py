@@ -26,8 +26,7 @@ from rillflow._ops.shaping import cat, stack
 from rillflow._ops.views import detached_view
 from rillflow.nn import functional as F
 from rillflow.nn import init
-from rillflow.nn.modules._depth import checked_depth
-from rillflow.nn.modules._layer import Layer
+from rillflow.nn.modules._layer import Layer, checked_depth
 from rillflow.nn.modules._recurrence import Cell, State
 from rillflow.nn.utils.rnn import PackedSequence, _checked_batch_sizes
 

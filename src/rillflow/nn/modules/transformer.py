@@ -18,7 +18,7 @@ from rillflow._core.modes import is_grad_enabled
 from rillflow._ops.creation import full
 from rillflow.nn import functional as F
 from rillflow.nn import init
-from rillflow.nn.modules._depth import checked_depth
+from rillflow.nn.modules._layer import checked_depth
 from rillflow.nn.modules.activation import GELU, ReLU
 from rillflow.nn.modules.container import ModuleList
 from rillflow.nn.modules.dropout import Dropout
