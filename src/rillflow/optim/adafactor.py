@@ -2,20 +2,10 @@
 
 from __future__ import annotations
 
-from rillflow._core.checks import (
-    FLOATING,
-    check_not_negative,
-)
+from rillflow._core.checks import FLOATING, check_not_negative
 from rillflow._core.tensor import Tensor
 from rillflow._ops.limits import finfo
-from rillflow.optim._per_parameter import (
-    PerParameter,
-    Scalar,
-    check_pair,
-    decayed,
-    descend,
-    scalar,
-)
+from rillflow.optim._per_parameter import PerParameter, Scalar, check_pair, decayed, descend, scalar
 from rillflow.optim.optimizer import Group, ParamsT
 
 __all__ = ["Adafactor"]

@@ -4,14 +4,7 @@ from __future__ import annotations
 
 from rillflow import _operators as flow
 from rillflow._core.tensor import Tensor
-from rillflow.optim._per_parameter import (
-    PerParameter,
-    Scalar,
-    as_real,
-    decayed,
-    descend,
-    scalar,
-)
+from rillflow.optim._per_parameter import PerParameter, Scalar, as_real, decayed, descend, scalar
 from rillflow.optim.optimizer import Group, ParamsT
 
 __all__ = ["Adamax"]

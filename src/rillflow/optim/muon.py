@@ -5,18 +5,10 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 
-from rillflow._core.checks import (
-    FLOATING,
-    check_choice,
-)
+from rillflow._core.checks import FLOATING, check_choice
 from rillflow._core.dtype import bfloat16
 from rillflow._core.tensor import Tensor
-from rillflow.optim._per_parameter import (
-    PerParameter,
-    Scalar,
-    decayed,
-    descend,
-)
+from rillflow.optim._per_parameter import PerParameter, Scalar, decayed, descend
 from rillflow.optim.optimizer import Group, ParamsT
 
 __all__ = ["Muon"]

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-from rillflow._core.checks import (
-    check_not_negative,
-)
+from rillflow._core.checks import check_not_negative
 from rillflow._core.tensor import Tensor
 from rillflow.optim._per_parameter import (
     PerParameter,

@@ -2,16 +2,10 @@
 
 from __future__ import annotations
 
-from rillflow._core.checks import (
-    check_positive,
-)
+from rillflow._core.checks import check_positive
 from rillflow._core.tensor import Tensor
 from rillflow._ops.updates import adam_p
-from rillflow.optim._per_parameter import (
-    PerParameter,
-    Scalar,
-    scalar,
-)
+from rillflow.optim._per_parameter import PerParameter, Scalar, scalar
 from rillflow.optim.optimizer import Group, ParamsT
 
 __all__ = ["SparseAdam"]
