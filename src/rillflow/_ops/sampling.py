@@ -16,7 +16,6 @@ from rillflow._core.checks import (
     REAL_NUMERIC,
     as_int,
     as_ints,
-    as_number,
     check_fits,
     check_kind,
     check_not_negative,
@@ -30,7 +29,7 @@ from rillflow._core.primitive import Primitive, primitive
 from rillflow._core.spec import broadcast_shapes
 from rillflow._ops.complex_numbers import view_as_complex_p
 from rillflow._ops.creation import Options, Request, empty
-from rillflow._ops.pointwise import pointwise, zero_gradient
+from rillflow._ops.pointwise import as_real, pointwise, zero_gradient
 from rillflow._ops.random import EXACT_BITS, Generator, draw_uniform, integer_values, normal_values
 from rillflow._ops.searching import searchsorted
 
@@ -46,7 +45,7 @@ def parameter_p(x: Spec, valid: Spec, *, requirement: str) -> Spec:
 _flat_p: Primitive[Tensor] = pointwise("flat", lambda m, x: m.zeros_like(x), (zero_gradient,))
 
 
-def _unmoved_by(values: Tensor, *parameters: Operand) -> Tensor:
+def unmoved_by(values: Tensor, *parameters: Operand) -> Tensor:
     """A sample that requires gradients if its parameters do, and gives them zeros."""
     for parameter in parameters:
         if isinstance(parameter, Tensor) and parameter.requires_grad:
@@ -55,9 +54,7 @@ def _unmoved_by(values: Tensor, *parameters: Operand) -> Tensor:
 
 
 def _real(name: str, value: Any) -> float:
-    if isinstance(number := as_number(name, value), complex):
-        raise RuntimeError(f"{name} must be real, got {number}")
-    return float(number)
+    return float(as_real(name, value))
 
 
 def _bounds(given: dict[str, Any], low: Any, high: Any) -> tuple[Any, Any]:
@@ -214,7 +211,7 @@ def normal(
     shape = broadcast_shapes(*(x._spec.shape for x in tensors))
     values = normal_values(shape, computing_dtype(request.dtype), request.device, generator)
     values = values.mul_(spread).add_(centre).to(request.dtype)
-    return request.finish(_unmoved_by(values, mean, std))
+    return request.finish(unmoved_by(values, mean, std))
 
 
 def _coin_flips(like: Tensor, p: Operand, generator: Generator | None) -> Tensor:
@@ -237,7 +234,7 @@ def bernoulli(
     tensor([0., 1.])
     """
     flips = _coin_flips(input, input if p is None else _real("p", p), generator)
-    return _unmoved_by(flips.to(input.dtype), input)
+    return unmoved_by(flips.to(input.dtype), input)
 
 
 @operator(METHOD)

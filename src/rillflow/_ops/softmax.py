@@ -3,21 +3,15 @@
 from __future__ import annotations
 
 import warnings
-from typing import Any
 
-from rillflow._core import sbp
 from rillflow._core.annotations import DType, Spec, Tensor
 from rillflow._core.checks import FLOATING, as_int, canonical_dim, check_kind
 from rillflow._core.dtype import as_dtype
 from rillflow._core.operator import FLOW, METHOD, NN, SPECIAL, operator
 from rillflow._core.primitive import primitive
+from rillflow._ops.cumulative import along_signatures
 from rillflow._ops.pointwise import as_real
 from rillflow._ops.views import detached_view
-
-
-def _signatures(*operands: Spec, dim: int, **attrs: Any) -> list[sbp.Signature]:
-    labels = sbp.labels(operands[0].ndim, [dim])
-    return sbp.signatures([labels] * len(operands), labels)
 
 
 def _decomposed_backward(g: Tensor, y: Tensor, *, dim: int, log: bool) -> Tensor:
@@ -26,7 +20,7 @@ def _decomposed_backward(g: Tensor, y: Tensor, *, dim: int, log: bool) -> Tensor
     )
 
 
-@primitive(decompose=_decomposed_backward, sbp=_signatures)
+@primitive(decompose=_decomposed_backward, sbp=along_signatures)
 def softmax_backward_p(g: Spec, y: Spec, *, dim: int, log: bool) -> Spec:
     return y.new()
 
@@ -39,7 +33,7 @@ def _decomposed(x: Tensor, *, dim: int, log: bool) -> Tensor:
 @primitive(
     grad=(lambda g, out, dim, log: softmax_backward_p(g, out, dim=dim, log=log),),
     decompose=_decomposed,
-    sbp=_signatures,
+    sbp=along_signatures,
 )
 def softmax_p(x: Spec, *, dim: int, log: bool) -> Spec:
     check_kind("input", x.dtype, FLOATING)

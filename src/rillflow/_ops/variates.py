@@ -21,7 +21,7 @@ from rillflow._ops.limits import finfo
 from rillflow._ops.pointwise import pointwise
 from rillflow._ops.random import Generator, draw_uniform
 from rillflow._ops.requirements import required
-from rillflow._ops.sampling import _unmoved_by
+from rillflow._ops.sampling import unmoved_by
 
 
 def _levels(shape: Shape, like: Tensor, generator: Generator | None) -> Tensor:
@@ -124,7 +124,7 @@ def poisson(input: Tensor, generator: Generator | None = None) -> Tensor:
     check_kind("input", input.dtype, FLOATING)
     rate = required(input.detach(), input >= 0, "a rate must not be negative, got {}")
     counts = poisson_quantile_p(rate.to(float64), _levels(rate._spec.shape, rate, generator))
-    return _unmoved_by(counts.to(input.dtype), input)
+    return unmoved_by(counts.to(input.dtype), input)
 
 
 @operator(FLOW)
@@ -140,4 +140,4 @@ def binomial(count: Tensor, prob: Tensor, generator: Generator | None = None) ->
     check_same_dtype(count=count, prob=prob)
     levels = _levels(broadcast_shapes(count._spec.shape, prob._spec.shape), count, generator)
     n, p = count.detach().to(float64).floor().clamp_min(0), prob.detach().to(float64).clamp(0, 1)
-    return _unmoved_by(binomial_quantile_p(n, p, levels).to(count.dtype), count, prob)
+    return unmoved_by(binomial_quantile_p(n, p, levels).to(count.dtype), count, prob)
