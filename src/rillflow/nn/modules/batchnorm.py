@@ -171,7 +171,8 @@ class SyncBatchNorm(_BatchNorm):
         result = module
         if isinstance(module, _BatchNorm):
             settings = module.eps, module.momentum, module.affine, module.track_running_stats
-            result = cls(module.num_features, *settings, process_group).train(module.training)
+            kind = _FusedSyncBatchNorm if isinstance(module, _FusedBatchNorm) else cls
+            result = kind(module.num_features, *settings, process_group).train(module.training)
             result._parameters.update(module._parameters)
             result._buffers.update(module._buffers)
         for name, child in list(module.named_children()):
@@ -183,6 +184,10 @@ class _FusedBatchNorm(_BatchNorm):
     def forward(self, input: Tensor, addend: Tensor | None = None) -> Tensor:
         result = super().forward(input)
         return (result if addend is None else result.add_(addend)).relu_()
+
+
+class _FusedSyncBatchNorm(_FusedBatchNorm, SyncBatchNorm):
+    """What `convert_sync_batchnorm` makes of a fused batch norm."""
 
 
 class FusedBatchNorm1d(_FusedBatchNorm):
