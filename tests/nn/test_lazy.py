@@ -117,3 +117,9 @@ def test_a_refused_input_leaves_the_layer_lazy(name, input, pattern):
         layer(input)
     assert_clear(error.value)
     assert layer.has_uninitialized_params()
+
+
+def test_the_first_call_takes_the_further_arguments_of_forward():
+    for fw in flow, torch:
+        layer = fw.nn.LazyConvTranspose2d(3, 3, stride=2)
+        assert layer(fw.ones(1, 2, 4, 4), output_size=(10, 9)).shape == (1, 3, 10, 9)

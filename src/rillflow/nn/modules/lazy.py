@@ -102,7 +102,7 @@ class _LazyLayer(LazyModuleMixin):
         if getattr(self, self._size_name) and not self.has_uninitialized_params():
             super().reset_parameters()  # type: ignore[misc]
 
-    def initialize_parameters(self, input: Tensor) -> None:
+    def initialize_parameters(self, input: Tensor, *args: Any, **kwargs: Any) -> None:
         if not isinstance(input, Tensor):
             raise TypeError(f"{self._get_name()}: input must be a tensor, not {describe(input)}")
         setattr(self, self._size_name, self._size_of(input))
