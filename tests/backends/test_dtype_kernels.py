@@ -19,10 +19,7 @@ EDGES = np.array([0.0, -0.0, np.inf, -np.inf, np.nan, 1e-40, 3.0, -3.0, 65520.0,
 
 
 def some(dtypes):
-    """The first is in the quick subset."""
-    marks = [[], *[[pytest.mark.slow]] * (len(dtypes) - 1)]
-    cases = [pytest.param(x, id=str(x), marks=mark) for x, mark in zip(dtypes, marks, strict=True)]
-    return pytest.mark.parametrize("dtype", cases)
+    return pytest.mark.parametrize("dtype", dtypes, ids=str)
 
 
 def values(rng, dtype, *shape):
@@ -218,8 +215,7 @@ def plain_formulas():
     return [one for one in formulas if not inspect.getfullargspec(one.formula).kwonlyargs]
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("dtype", [*HALVES, flow.float64, flow.int32, flow.int64], ids=str)
+@some([*HALVES, flow.float64, flow.int32, flow.int64])
 def test_every_formula_means_the_same_in_every_dtype(dtype, full):
     rng, compared = np.random.default_rng(0), 0
     for primitive in plain_formulas()[:: 1 if full else 5]:
@@ -260,3 +256,20 @@ def test_borders_in_one_pass_equal_joined_ones(rng, mode):
     for result in on_both_kernels(lambda x: F.pad(x, widths, mode), x):
         assert flow.equal(result, joined)
     check_exactly(lambda x: F.pad(x, widths, mode), x, order=tuple(rng.permutation(4).tolist()))
+
+
+@seeds(1)
+def test_a_graph_replays_the_kernels_that_only_large_tensors_get(rng):
+    def program(x):
+        joined = (
+            flow.cat([x.flip(1), flow.full_like(x, 3)]),
+            F.pad(x[None], (1, 2, 2, 1), "reflect"),
+        )
+        products = x @ x[0], x.bfloat16() @ x.bfloat16()
+        return *joined, *products, (x.long() + 2).cumsum(0), x.double() * 0.1 + x.T
+
+    x, compiled = flow.tensor(values(rng, flow.float32, 384, 384)), flow.compile(program)
+    with configured(jit=False):
+        expected = program(x)
+    for _ in range(2):
+        flow.testing.assert_close(compiled(x), expected)
