@@ -16,7 +16,7 @@ from rillflow.export._tosa.expansions import expansion
 from rillflow.export._tosa.ir import Value
 from rillflow.export._tosa.lowerings.table import LOWERINGS
 from rillflow.export._tosa.refusals import REFUSED
-from tests.export.tools import assert_exports, by_reference, counted
+from tests.export.tools import QUICKLY, assert_exports, by_iree, by_reference, counted
 from tests.table.running import assert_close
 
 NEVER_IN_AN_EXPORT = {
@@ -189,3 +189,23 @@ flow.export.tosa(flow.exp, flow.ones(1)).compile()
 """
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert done.stderr.splitlines()[-1].startswith("ImportError: compile: IREE is missing; ")
+
+
+@pytest.mark.slow
+def test_the_compiled_function_refuses_what_it_would_get_wrong():
+    layer, ids = nn.Embedding(3, 2), flow.tensor([2])
+    program = flow.export.tosa(lambda ids, layer: layer(ids), ids, layer, narrow_int64=True)
+    main = program.compile(*QUICKLY)
+    assert_close(main(ids, layer), layer(ids))
+    with pytest.raises(TypeError, match="like the examples"):
+        main(ids, nn.Embedding(3, 2))  # It prints alike, but has other weights.
+    with pytest.raises(ValueError, match="input 0 must fit int32, got 4294967298"):
+        main(ids + 2**32, layer)
+
+
+@pytest.mark.slow
+def test_a_large_fill_keeps_the_sign_of_zero():
+    def negatives(x):
+        return (x * flow.full((3000, 12), -0.0)).signbit().sum()
+
+    assert by_iree(negatives, flow.ones(12)) == 36000

@@ -2,16 +2,21 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import threading
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+
 from rillflow._core.checks import describe
+from rillflow._core.dtype import DType
 from rillflow._core.nests import map_leaves
 from rillflow._core.spec import Spec
 from rillflow._core.tensor import Tensor, adopt
 from rillflow._graph.ir import type_of
+from rillflow._graph.recording import signature
 from rillflow._graph.tracer import Untraceable
 from rillflow.export._tosa import iree
 from rillflow.export._tosa.capture import capture, outline_of, prepare, tensors_of
@@ -57,9 +62,11 @@ class TosaProgram:
         run = iree.compiled(self.text, arguments.values, results.values, flags)
 
         def main(*inputs: Any) -> Any:
-            _check_like(arguments, inputs)
+            _check_outline(arguments, inputs)
+            triples = zip(tensors_of(inputs), arguments.specs, arguments.values, strict=True)
+            given = [_input_array(i, x, spec, y.dtype) for i, (x, spec, y) in enumerate(triples)]
             with lock:
-                arrays = run([x._array() for x in tensors_of(inputs)])
+                arrays = run(given)
             tensors = (
                 adopt(array.astype(spec.dtype._numpy, copy=False), spec)
                 for array, spec in zip(arrays, results.specs, strict=True)
@@ -69,24 +76,30 @@ class TosaProgram:
         return main
 
 
-def _check_like(arguments: _Side, inputs: tuple[Any, ...]) -> None:
-    wanted, given = (
-        repr(map_leaves(lambda x: "tensor" if x is Tensor else x, outline))
-        for outline in (arguments.outline, outline_of(inputs))
+def _check_outline(arguments: _Side, inputs: tuple[Any, ...]) -> None:
+    """What is no tensor was fixed at export, so it must equal its example, as in a graph."""
+    outlines = arguments.outline, outline_of(inputs)
+    with contextlib.suppress(Untraceable):
+        if signature(outlines[0], []) == signature(outlines[1], []):
+            return
+    wanted, given = (map_leaves(lambda x: "tensor" if x is Tensor else x, y) for y in outlines)
+    raise TypeError(
+        f"main: the arguments must be like the examples, {wanted}, and equal to those that are no"
+        f" tensors; got {given}"
     )
-    if wanted != given or len(tensors_of(inputs)) != len(arguments.specs):
-        raise TypeError(f"main: the arguments must be like the examples, {wanted}, got {given}")
-    for i, (x, spec) in enumerate(zip(tensors_of(inputs), arguments.specs, strict=True)):
-        if (x.shape, x.dtype, x.device, x.is_sparse) != (
-            spec.shape,
-            spec.dtype,
-            spec.device,
-            False,
-        ):
-            raise RuntimeError(
-                f"main: input {i} must be a dense {type_of(spec)} on the CPU, as its example was,"
-                f" got {type_of(x._spec)} on {x.device}"
-            )
+
+
+def _input_array(position: int, x: Tensor, spec: Spec, held: DType) -> np.ndarray:
+    """`held` is the argument's dtype in TOSA."""
+    if x.is_sparse or (x.shape, x.dtype, x.device) != (spec.shape, spec.dtype, spec.device):
+        raise RuntimeError(
+            f"main: input {position} must be a dense {type_of(spec)} on the CPU, as its example"
+            f" was, got {type_of(x._spec)} on {x.device}"
+        )
+    array = x._array()
+    if held is not spec.dtype and (lost := array[array.astype(held._numpy) != array]).size:
+        raise ValueError(f"main: with narrow_int64, input {position} must fit int32, got {lost[0]}")
+    return array
 
 
 def tosa(

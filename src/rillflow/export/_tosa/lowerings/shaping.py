@@ -32,7 +32,8 @@ _STEPS: dict[str, Callable[[Value, Any], Value]] = {
 
 @lowering(full_p)
 def _full(out: Spec, value: Any, **attrs: Any) -> Value:
-    return filled(out.shape, quietly(as_element, value or 0, out.dtype), out.dtype)
+    element = quietly(as_element, 0 if value is None else value, out.dtype)
+    return filled(out.shape, element, out.dtype)
 
 
 @lowering(iota_p)
