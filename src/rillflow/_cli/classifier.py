@@ -75,6 +75,12 @@ class Checkpoint:
     model: dict[str, Any]
     optimizer: dict[str, Any]
 
+    def network(self) -> nn.Module:
+        """With its trained weights, in evaluation mode."""
+        network = self.recipe.build()
+        network.load_state_dict(self.model)
+        return network.eval()
+
     def save(self, path: Path) -> None:
         entries = {**vars(self), "recipe": asdict(self.recipe)}
         flow.save({"format": FORMAT, "version": VERSION, **entries}, path)

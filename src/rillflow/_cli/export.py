@@ -41,8 +41,7 @@ def main(arguments: argparse.Namespace) -> int:
     if output.exists() and output.samefile(arguments.checkpoint):
         raise ValueError(f"{output} is the checkpoint itself; choose another --output")
     recipe = checkpoint.recipe
-    (model := recipe.build()).load_state_dict(checkpoint.model)
     shape = arguments.batch_size, 3, recipe.image_size, recipe.image_size
-    flow.export.tosa(model.eval(), flow.zeros(()).expand(shape)).save(output)
+    flow.export.tosa(checkpoint.network(), flow.zeros(()).expand(shape)).save(output)
     print(f"{output}: from float32 pictures {shape} to the logits of {len(recipe.classes)} classes")
     return 0

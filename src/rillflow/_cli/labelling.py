@@ -20,11 +20,9 @@ def _classifier(path: Path | None, name: str) -> tuple[Recipe, flow.nn.Module]:
         check_choice("--model", name, [model for model in MODELS if model != digits.MODEL])
         model = MODELS[name](pretrained=True)
         recipe = Recipe(name, imagenet_classes(), "photographs", 224, batch_size=1, lr=0, seed=0)
-        return recipe, model
+        return recipe, model.eval()
     checkpoint = Checkpoint.load(path)
-    model = checkpoint.recipe.build()
-    model.load_state_dict(checkpoint.model)
-    return checkpoint.recipe, model
+    return checkpoint.recipe, checkpoint.network()
 
 
 def _expanded(paths: Sequence[Path]) -> Iterator[Path]:
@@ -43,7 +41,6 @@ def label(arguments: argparse.Namespace, checkpoint: Path | None) -> int:
     paths = list(_expanded(arguments.pictures))
     recipe, model = _classifier(checkpoint, arguments.model or "resnet50")
     transform, status = recipe.transform(training=False), 0
-    model.eval()
     for path in paths:
         try:
             image = transform(pictures.read(path))

@@ -62,6 +62,9 @@ class ProcessGroup:
             raise ValueError(f"{name} must be one of the group's {list(choices)}, got {given}")
         return choices.index(given)
 
+    def _position_or_first(self, name: str, rank: Any, group_rank: Any) -> int:
+        return 0 if rank is None and group_rank is None else self._position(name, rank, group_rank)
+
     @functools.cached_property
     def _behind(self) -> concurrent.futures.Executor:
         """MPI moves data only inside its calls, so work in the background needs a thread."""

@@ -186,8 +186,8 @@ def gather(
     group_dst: int | None = None,
 ) -> Work | None:
     """Fill the list on `dst`, by default the group's first rank, with every rank's tensor."""
-    group, group_dst = resolved(group), 0 if dst is None and group_dst is None else group_dst
-    root, incoming = group._position("dst", dst, group_dst), [None] * group.size()
+    root = (group := resolved(group))._position_or_first("dst", dst, group_dst)
+    incoming = [None] * group.size()
     check_local("tensor", tensor)
     if root == group.rank():
         check_list("gather_list", gather_list, group.size(), tensor, written=True)
@@ -205,8 +205,8 @@ def scatter(
     group_src: int | None = None,
 ) -> Work | None:
     """Fill each rank's tensor from the list on `src`, by default the group's first rank."""
-    group, group_src = resolved(group), 0 if src is None and group_src is None else group_src
-    root, outgoing = group._position("src", src, group_src), [None] * group.size()
+    root = (group := resolved(group))._position_or_first("src", src, group_src)
+    outgoing = [None] * group.size()
     check_local("tensor", tensor, written=True)
     if root == group.rank():
         check_list("scatter_list", scatter_list, group.size(), tensor)

@@ -42,8 +42,8 @@ def gather_object(
     group_dst: int | None = None,
 ) -> None:
     """Fill the list on `dst`, by default the group's first rank, with every rank's object."""
-    group, group_dst = resolved(group), 0 if dst is None and group_dst is None else group_dst
-    if (root := group._position("dst", dst, group_dst)) == group.rank():
+    root = (group := resolved(group))._position_or_first("dst", dst, group_dst)
+    if root == group.rank():
         _check_length("object_gather_list", object_gather_list, group.size())
 
     def job(group: Group) -> None:
@@ -64,8 +64,7 @@ def broadcast_object_list(
 ) -> None:
     """Fill every rank's list with the objects of `src`. `device` is only a hint."""
     _check_is_list("object_list", object_list)
-    group, group_src = resolved(group), 0 if src is None and group_src is None else group_src
-    root = group._position("src", src, group_src)
+    root = (group := resolved(group))._position_or_first("src", src, group_src)
 
     def job(group: Group) -> None:
         objects = group.announce("broadcast_object_list", object_list, root)
@@ -85,8 +84,8 @@ def scatter_object_list(
 ) -> None:
     """Give each rank one object of the list on `src`, as the first entry of its own list."""
     _check_is_list("scatter_object_output_list", scatter_object_output_list)
-    group, group_src = resolved(group), 0 if src is None and group_src is None else group_src
-    if (root := group._position("src", src, group_src)) == group.rank():
+    root = (group := resolved(group))._position_or_first("src", src, group_src)
+    if root == group.rank():
         _check_length("scatter_object_input_list", scatter_object_input_list, group.size())
 
     def job(group: Group) -> None:

@@ -163,9 +163,14 @@ def _reciprocal(x: Any) -> Term:
     return Term(constant(quietly(np.reciprocal, x.value.array)))
 
 
+def numeric(x: Value) -> Value:
+    """Booleans as the integers 0 and 1."""
+    return cast(x, int32) if x.dtype is bool_ else x
+
+
 def reduce(kind: str, x: Value, dims: Iterable[int]) -> Value:
     """TOSA's `reduce_<kind>`, which takes one dimension at a time and keeps it."""
-    x = cast(x, int32) if x.dtype is bool_ and kind != "any" else x
+    x = x if kind == "any" else numeric(x)
 
     def along(x: Value, dim: int) -> Value:
         if x.shape[dim] == 1:

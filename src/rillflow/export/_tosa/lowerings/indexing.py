@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from rillflow._backends.array.indexing import check_positions
-from rillflow._core.dtype import bool_, int32
+from rillflow._core.dtype import int32
 from rillflow._core.spec import Shape, Spec
 from rillflow._ops.embedding import embedding_p
 from rillflow._ops.indexing import gather_p, index_p, index_put_p, scatter_p
@@ -21,7 +21,7 @@ from rillflow._ops.pooling import pick_p, unpool_p
 from rillflow._ops.scatter_reductions import scatter_reduce_p
 from rillflow._ops.views import replaced
 from rillflow.export._tosa import functions as m
-from rillflow.export._tosa.arithmetic import Term, cast, product, reduce
+from rillflow.export._tosa.arithmetic import Term, cast, numeric, product, reduce
 from rillflow.export._tosa.ir import Value, constant, filled
 from rillflow.export._tosa.lowerings.table import lowering
 from rillflow.export._tosa.movement import concat, crop, expand, gather, move, narrow, reshape, take
@@ -103,7 +103,7 @@ def _scattered(table: Value, positions: Value, sources: Value, kind: str | None)
             "max", m.where(hits, positions_along(positions, 2) + rows, targets).value, [2]
         )
         return gather(concat([table, sources], 1), reshape(chosen, (batch, rows)))
-    table, sources = (cast(x, int32) if x.dtype is bool_ else x for x in (table, sources))
+    table, sources = numeric(table), numeric(sources)
     old = reshape(table, (batch, rows, 1, features))
     neutral = {"sum": 0, "prod": 1}.get(kind, Term(old))
     terms = m.where(hits, Term(reshape(sources, (batch, 1, -1, features))), neutral).value

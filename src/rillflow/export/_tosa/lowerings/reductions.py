@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 
-from rillflow._core.dtype import bool_, float32, int32
+from rillflow._core.dtype import bool_, float32
 from rillflow._core.spec import Shape, Spec
 from rillflow._ops.cumulative import cumprod_p, cumsum_p, prod_p, recurrence_p, running_leader_p
 from rillflow._ops.extremes import arg_extreme_p
@@ -16,6 +16,7 @@ from rillflow.export._tosa.arithmetic import (
     Term,
     cast,
     extreme,
+    numeric,
     product,
     reduce,
     scan,
@@ -27,10 +28,6 @@ from rillflow.export._tosa.lowerings.table import lowering
 from rillflow.export._tosa.movement import concat, narrow, reshape
 
 
-def _numeric(x: Value) -> Value:
-    return cast(x, int32) if x.dtype is bool_ else x
-
-
 @lowering(sum_p)
 def _sum(out: Spec, x: Value, *, dims: Shape, keepdim: bool) -> Value:
     """A count fits int32."""
@@ -39,7 +36,7 @@ def _sum(out: Spec, x: Value, *, dims: Shape, keepdim: bool) -> Value:
 
 @lowering(prod_p)
 def _prod(out: Spec, x: Value, *, dims: Shape, keepdim: bool) -> Value:
-    return product(_numeric(cast(x, working_dtype(out.dtype))), dims)
+    return product(numeric(cast(x, working_dtype(out.dtype))), dims)
 
 
 @lowering(any_p)
@@ -61,17 +58,17 @@ def _first_extreme(x: Value, dim: int, largest: bool) -> Value:
 
 @lowering(arg_extreme_p)
 def _arg_extreme(out: Spec, x: Value, *, dims: Shape, keepdim: bool, largest: bool) -> Value:
-    return _first_extreme(_numeric(reshape(x, x.shape or (1,))), dims[0], largest)
+    return _first_extreme(numeric(reshape(x, x.shape or (1,))), dims[0], largest)
 
 
 @lowering(cumsum_p)
 def _cumsum(out: Spec, x: Value, *, dim: int) -> Value:
-    return scan(operator.add, _numeric(cast(x, working_dtype(out.dtype))), dim)
+    return scan(operator.add, numeric(cast(x, working_dtype(out.dtype))), dim)
 
 
 @lowering(cumprod_p)
 def _cumprod(out: Spec, x: Value, *, dim: int) -> Value:
-    return scan(operator.mul, _numeric(cast(x, working_dtype(out.dtype))), dim)
+    return scan(operator.mul, numeric(cast(x, working_dtype(out.dtype))), dim)
 
 
 @lowering(recurrence_p)
@@ -91,7 +88,7 @@ def _recurrence(out: Spec, factors: Value, terms: Value, *, dim: int) -> Value:
 
 @lowering(running_leader_p)
 def _running_leader(out: Spec, x: Value, *, dim: int, largest: bool) -> Value:
-    term = Term(x := _numeric(x))
+    term = Term(x := numeric(x))
     leads = (term == Term(scan(m.maximum if largest else m.minimum, x, dim))) | (term != term)
     return scan(m.maximum, m.where(leads, positions_along(x, dim), 0).value, dim)
 
