@@ -143,7 +143,7 @@ def catching_stop_signals(handler: Callable[[signal.Signals], object]) -> Iterat
             signal.signal(stop, signal.SIG_DFL if earlier is None else earlier)
 
 
-class ProcessGroup:
+class Children:
     """Child processes that end together, with their own children, even if this one is killed.
 
     Where there are no process groups, only the children themselves end, and only on `stop`.

@@ -12,7 +12,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rillflow._core import mutation
-from rillflow._core.checks import describe
 from rillflow._core.device import META
 from rillflow._core.late import Late
 from rillflow._core.modes import switched
@@ -26,35 +25,8 @@ from rillflow._graph import interpreter
 from rillflow._graph.ir import Value
 from rillflow._graph.optimization import optimize
 from rillflow._graph.passes.dead_code import needed_for
-from rillflow._graph.python_state import holds_tensors
+from rillflow._graph.signature import check_holds_no_tensors
 from rillflow._graph.tracer import Tracer, give_up
-
-
-def signature(nest: Any, tensors: list[Tensor]) -> tuple[Any, ...]:
-    """All about some arguments but their tensors' values. Those tensors are added to `tensors`."""
-    if isinstance(nest, Tensor):
-        for position, earlier in enumerate(tensors):
-            if earlier is nest:
-                return Tensor, position
-        tensors.append(nest)
-        return nest._spec, nest.requires_grad
-    if isinstance(nest, tuple | list):
-        return type(nest), *[signature(item, tensors) for item in nest]
-    if isinstance(nest, dict):
-        return type(nest), *[(key, signature(item, tensors)) for key, item in nest.items()]
-    if isinstance(nest, slice):
-        return slice, signature((nest.start, nest.stop, nest.step), tensors)
-    _check_holds_no_tensors(nest)
-    try:
-        hash(nest)
-    except TypeError:
-        give_up(f"an argument that is no tensor must be hashable, not {describe(nest)}")
-    return type(nest), repr(nest) if isinstance(nest, float | complex) else nest
-
-
-def _check_holds_no_tensors(leaf: Any) -> None:
-    if holds_tensors(leaf):
-        give_up(f"tensors must come in lists, tuples or dicts, not in {describe(leaf)}")
 
 
 def array_of(tensor: Tensor) -> np.ndarray:
@@ -135,7 +107,7 @@ class Recording:
         if any(x.grad_fn is not None for x, _, _ in given):
             give_up("an argument must not be given a history in place")
         for leaf in leaves_of(nest):
-            _check_holds_no_tensors(leaf)
+            check_holds_no_tensors(leaf)
         tensors = list(dict.fromkeys(x for x in leaves_of(nest) if isinstance(x, Tensor)))
         self.program.outputs = list(map(self.value_of, tensors))
         self._forms = list(map(Form.of, tensors))

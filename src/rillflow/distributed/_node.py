@@ -71,7 +71,7 @@ class Node:
 
     async def run(self) -> str:
         """Why the job failed, or nothing."""
-        with self._cleanup, _system.ProcessGroup() as self._group:
+        with self._cleanup, _system.Children() as self._children:
             try:
                 if self._options.node_rank == 0:
                     await self._open_rendezvous()
@@ -169,7 +169,7 @@ class Node:
                 stdin=subprocess.DEVNULL,
                 stdout=stdout,
                 env=self._environment(number, local_rank, channel.fileno()),
-                **self._group.options(channel),
+                **self._children.options(channel),
             )
         self._ranks.append(rank)
         return rank
@@ -181,7 +181,7 @@ class Node:
         for process in self._running():  # It may be stuck in MPI's start.
             world.unlink_shared_memory(process)
         for request in self._stop_signal, None:
-            self._group.stop(self._running(), request)
+            self._children.stop(self._running(), request)
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(_GRACE_SECONDS):
                     for rank in self._ranks:

@@ -18,11 +18,12 @@ from rillflow._graph.ir import Origin, Program
 from rillflow._graph.optimization import simplify
 from rillflow._graph.passes.constants import fold_constants
 from rillflow._graph.passes.dead_code import drop_dead_code
-from rillflow._graph.recording import Recording, signature
+from rillflow._graph.recording import Recording
+from rillflow._graph.signature import signature
 from rillflow.export._tosa.expansions import expand
 from rillflow.export._tosa.refusals import FOR_OPERANDS, refusal
 from rillflow.nn.graph import Graph
-from rillflow.nn.graph._modules import watching_modules
+from rillflow.nn.graph._watching import watching_modules
 from rillflow.nn.modules.module import Module
 
 

@@ -16,7 +16,7 @@ from rillflow._core.nests import map_leaves
 from rillflow._core.spec import Spec
 from rillflow._core.tensor import Tensor, adopt
 from rillflow._graph.ir import type_of
-from rillflow._graph.recording import signature
+from rillflow._graph.signature import signature
 from rillflow._graph.tracer import Untraceable
 from rillflow.export._tosa import iree
 from rillflow.export._tosa.capture import capture, outline_of, prepare, tensors_of

@@ -17,9 +17,10 @@ from rillflow._core.tensor import Tensor
 from rillflow._graph.differentiation import Differentiable
 from rillflow._graph.executor import Arena
 from rillflow._graph.python_state import Snapshot, identities
-from rillflow._graph.recording import Recording, signature
+from rillflow._graph.recording import Recording
+from rillflow._graph.signature import signature
 from rillflow._graph.tracer import Untraceable, give_up
-from rillflow.nn.graph._modules import watching_modules
+from rillflow.nn.graph._watching import watching_modules
 from rillflow.nn.modules.module import Module
 from rillflow.nn.parameter import is_lazy
 

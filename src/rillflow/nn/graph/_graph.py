@@ -18,7 +18,7 @@ from rillflow._core.tensor import Tensor
 from rillflow._distributed import world
 from rillflow._graph.executor import Arena
 from rillflow._graph.python_state import Snapshot
-from rillflow._graph.recording import signature
+from rillflow._graph.signature import signature
 from rillflow._graph.tracer import Untraceable
 from rillflow.amp.grad_scaler import GradScaler
 from rillflow.nn.graph._config import GraphConfig, GraphModule

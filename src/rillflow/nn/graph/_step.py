@@ -18,8 +18,9 @@ from rillflow._jit import allocator
 from rillflow.nn.graph import _pipeline
 from rillflow.nn.graph._config import GraphConfig
 from rillflow.nn.graph._micro_batches import Cutter
-from rillflow.nn.graph._modules import watching_modules
+from rillflow.nn.graph._module_settings import module_settings, stages_of
 from rillflow.nn.graph._training import Training
+from rillflow.nn.graph._watching import watching_modules
 from rillflow.nn.modules.module import Module
 
 
@@ -81,7 +82,7 @@ class Step:
         tracer, config, results = self.recording.tracer, self._config, []
         cutter = Cutter(arguments, config._micro_batches)
         modes = switched(grad=True, autocast=config._low_precision)
-        with modes, _pipeline.module_settings(tracer, self._modules):
+        with modes, module_settings(tracer, self._modules):
             for index in range(config._micro_batches):
                 tracer.section = Section(index)
                 args, kwargs = cutter.micro_batch(index)
@@ -91,7 +92,7 @@ class Step:
             return cutter.joined(results)
 
     def compile(self, arena: Arena) -> None:
-        recording, stages = self.recording, _pipeline.stages_of(self._modules)
+        recording, stages = self.recording, stages_of(self._modules)
         if len(stages) > 1 and self._config._micro_batches > 1:
             simplify(recording.program)
             if not _pipeline.schedule(recording.program, stages):

@@ -17,7 +17,7 @@ from rillflow._graph.recording import Recording
 from rillflow.amp.grad_scaler import GradScaler
 from rillflow.nn.graph import _zero
 from rillflow.nn.graph._config import GraphConfig
-from rillflow.nn.graph._modules import unchanged
+from rillflow.nn.graph._watching import unchanged
 from rillflow.optim._per_parameter import PerParameter
 from rillflow.optim.optimizer import Optimizer
 
