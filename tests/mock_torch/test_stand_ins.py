@@ -44,6 +44,28 @@ def test_lazy_gives_placeholders_for_all_that_is_missing(capsys):
 def test_hints_change_nothing():
     with enable():
         assert flow.jit.script(len) is flow.jit.ignore(drop=True)(len) is flow.fx.wrap(len) is len
+        assert flow.jit.ignore(True)(len) is len
+        for target in classmethod(len), [len, abs], {"a": 1}:
+            assert flow.jit.unused(target) is flow.jit.script(target) is target
+
+
+def test_foreach_takes_lists_only():
+    with enable(), pytest.raises(TypeError, match="_foreach_add: expected a list"):
+        flow._foreach_add(flow.ones(2), flow.ones(2))
+
+
+@pytest.mark.parametrize(
+    ("function", "wrap"), [(lambda xs: xs[0] * 2, lambda x: [x]), (lambda x: [x * 2], lambda x: x)]
+)
+def test_a_registered_gradient_is_never_lost_in_a_list(function, wrap):
+    argument = wrap(flow.ones(1, requires_grad=True))
+    with enable():
+        op = flow.library.custom_op("tests::listed", function, mutates_args=())
+    op.register_autograd(lambda ctx, grad: grad)
+    with flow.no_grad():
+        assert op(argument)[0] == 2
+    with pytest.raises(NotImplementedError, match="list"):
+        op(argument)
 
 
 def working_stand_ins(torch):
@@ -51,6 +73,7 @@ def working_stand_ins(torch):
     nest = OrderedDict(a=[1, (2, None)], b=namedtuple("Pair", "x y")(3, {"c": 4.0}))
     xs = [torch.ones(2), torch.full((1,), 3.0)]
     torch._foreach_addcmul_(xs, xs, xs, [1, 2])
+    torch._foreach_addcdiv_(xs, xs, torch._foreach_pow(2, xs), torch.tensor([3.0, 4.0]))
     torch._foreach_maximum_(xs, 2.5)
 
     @torch.library.custom_op("tests::double", mutates_args=(), schema="(Tensor x) -> Tensor")

@@ -44,8 +44,9 @@ def test_extra_dict_adds_packages():
 
 
 def test_refusals_change_nothing():
-    with pytest.raises(ValueError, match="mock_version"):
-        enable(mock_version="new")
+    for version in "new", "2.1\nRequires-Dist: other":
+        with pytest.raises(ValueError, match="mock_version"):
+            enable(mock_version=version)
     with pytest.raises(TypeError, match="required_dependencies"):
         enable(required_dependencies="timm")
     with pytest.raises(ValueError, match="extra_dict"):
@@ -101,3 +102,10 @@ def test_the_environment_can_forbid_the_aliases(monkeypatch, tmp_path):
     monkeypatch.setenv("ONEFLOW_DISABLE_MOCK_TORCH", "0")
     with enable():
         assert imported("torch") is flow
+
+
+def test_the_shell_switch_takes_its_defaults_from_the_environment(monkeypatch, capsys):
+    monkeypatch.setenv("ONEFLOW_MOCK_TORCH_LAZY", "1")
+    monkeypatch.setattr(sys, "argv", ["mock_torch"])
+    imported("rillflow.mock_torch.__main__")._main()
+    assert '"lazy": true, "verbose": false' in capsys.readouterr().out

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping, Sequence
 
 from rillflow.mock_torch import _settings, _switch, _versions
 
 __all__ = ["disable", "enable"]
+
+_VERSION = re.compile(r"\d[\w.+!-]*")  # It goes into package metadata as it is.
 
 
 class _Undoable:
@@ -20,10 +23,6 @@ class _Undoable:
 
     def __exit__(self, *exception: object) -> None:
         _switch.switch(self._before)
-
-
-def _flag(value: bool | None, variable: str) -> bool:
-    return _settings.is_set(variable) if value is None else bool(value)
 
 
 def _check_package(argument: str, name: object) -> None:
@@ -76,12 +75,11 @@ class enable(_Undoable):
         for name in afresh:
             _check_package("main_pkg and required_dependencies", name)
         version = _settings.VERSIONS["torch"] if mock_version is None else mock_version
-        if not isinstance(version, str) or _versions.release(version) is None:
+        if not isinstance(version, str) or not _VERSION.fullmatch(version):
             raise ValueError(f"enable: mock_version must be like '2.13.0', got {mock_version!r}")
         known = _settings.Settings().own_name
         aliases = _settings.ALIASES | {name: known(target) for name, target in extra.items()}
-        lazy = _flag(lazy, "ONEFLOW_MOCK_TORCH_LAZY")
-        verbose = _flag(verbose, "ONEFLOW_MOCK_TORCH_VERBOSE")
+        lazy, verbose = _settings.flag("lazy", lazy), _settings.flag("verbose", verbose)
         super().__init__()
         _switch.turn_on(_settings.Settings(aliases, lazy, verbose, version, afresh))
 

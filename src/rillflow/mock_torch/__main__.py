@@ -3,7 +3,7 @@
 import argparse
 import shlex
 
-from rillflow.mock_torch._settings import Settings
+from rillflow.mock_torch._settings import Settings, flag
 from rillflow.mock_torch._switch import environment
 
 
@@ -13,7 +13,8 @@ def _main() -> None:
     parser.add_argument("--lazy", action="store_true", help="give placeholders for missing names")
     parser.add_argument("--verbose", action="store_true", help="report those placeholders")
     options = parser.parse_args()
-    settings = Settings(lazy=options.lazy, verbose=options.verbose)
+    lazy, verbose = flag("lazy", options.lazy or None), flag("verbose", options.verbose or None)
+    settings = Settings(lazy=lazy, verbose=verbose)
     for name, value in environment(settings if options.action == "enable" else None).items():
         print(f"export {name}={shlex.quote(value)};" if value else f"unset {name};")
 

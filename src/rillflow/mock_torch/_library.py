@@ -3,14 +3,33 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from types import SimpleNamespace
 from typing import Any
 
+from rillflow._core.modes import modes
+from rillflow._core.nests import leaves_of
+from rillflow._core.tensor import Tensor
 from rillflow.autograd import Function
 from rillflow.mock_torch._hints import unchanged
 
 ops = SimpleNamespace()  # Holds each operator as `ops.<namespace>.<name>`.
+
+
+def _check_no_lists(arguments: Sequence[Any], output: Any) -> None:
+    """A `Function` does not see tensors in lists, so their gradients would be lost."""
+
+    def needs_grad(nest: Any) -> bool:
+        return modes.grad and any(
+            isinstance(x, Tensor) and x.requires_grad for x in leaves_of(nest)
+        )
+
+    listed = [x for x in arguments if not isinstance(x, Tensor)]
+    if needs_grad(arguments if isinstance(output, list) else listed):
+        raise NotImplementedError(
+            "custom_op: a registered gradient does not reach through lists of tensors; take them"
+            " one by one, and return a tuple"
+        )
 
 
 class CustomOp:
@@ -43,7 +62,9 @@ class CustomOp:
 
             rules = {"forward": staticmethod(forward), "backward": staticmethod(backward)}
             function: Any = type("CustomOp", (Function,), rules)
-            return function.apply(*call.args)
+            output = function.apply(*call.args)
+            _check_no_lists(call.args, output)
+            return output
 
         self._apply = apply
 

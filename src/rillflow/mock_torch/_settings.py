@@ -33,6 +33,11 @@ def is_set(variable: str) -> bool:
     return os.environ.get(variable, "").lower() in ("1", "true", "yes", "on")
 
 
+def flag(name: str, given: bool | None) -> bool:
+    """`lazy` or `verbose`: as it was given, or else as its environment variable says."""
+    return is_set(f"ONEFLOW_MOCK_TORCH_{name.upper()}") if given is None else bool(given)
+
+
 def is_disabled() -> bool:
     """Whether the environment overrules a program that asks for the aliases."""
     return is_set("ONEFLOW_DISABLE_MOCK_TORCH")

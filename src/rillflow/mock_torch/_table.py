@@ -16,16 +16,8 @@ from types import SimpleNamespace
 from typing import Any
 
 import rillflow as flow
-from rillflow.mock_torch import _internals, _library, _pytree
-from rillflow.mock_torch._hints import (
-    annotate,
-    assert_nonzero,
-    assert_that,
-    check_with,
-    ignored,
-    never,
-    unchanged,
-)
+from rillflow.mock_torch import _foreach, _internals, _library, _pytree, _transforms
+from rillflow.mock_torch._hints import annotate, ignored, never, unchanged
 from rillflow.mock_torch._layers import FrozenBatchNorm2d
 from rillflow.nn.graph._compile import disable, is_compiling
 from rillflow.nn.modules._state import IncompatibleKeys
@@ -45,8 +37,6 @@ def _from(module: object, names: str) -> dict[str, Any]:
     return {name: getattr(module, name) for name in names.split()}
 
 
-_FOREACH = """abs add addcdiv addcmul clamp_max clamp_min copy div exp lerp log maximum minimum mul
-    neg norm pow reciprocal rsqrt sign sqrt sub zero"""
 # Libraries make these as they are imported. They only describe, and all that takes them is lacking.
 _PLACEMENTS = _names(
     "Placement _StridedShard",
@@ -68,15 +58,11 @@ _COMPILER_HINTS = _all("allow_in_graph assume_constant_result", unchanged) | _al
 _TABLE: dict[str, dict[str, Any]] = {
     "torch": _names(
         "Event ScriptModule Stream SymBool SymFloat SymInt",
-        **{
-            f"_foreach_{name}{suffix}": _internals.foreach(name + suffix)
-            for name in _FOREACH.split()
-            for suffix in ("", "_")
-        },
-        **_all("_check _check_tensor_all", partial(check_with, RuntimeError)),
-        **_all("_check_with _check_tensor_all_with", check_with),
-        _assert=assert_that,
-        _assert_async=assert_nonzero,
+        **_foreach.FUNCTIONS,
+        **_all("_check _check_tensor_all", partial(_internals.check_with, RuntimeError)),
+        **_all("_check_with _check_tensor_all_with", _internals.check_with),
+        _assert=_internals.assert_that,
+        _assert_async=_internals.assert_nonzero,
         _softmax_backward_data=_internals.softmax_backward,
         get_device_module=_internals.device_module,
         legacy_contiguous_format=flow.contiguous_format,
@@ -206,10 +192,10 @@ _TABLE: dict[str, dict[str, Any]] = {
     "torchvision.ops.boxes": _names("batched_nms nms"),
     "torchvision.ops.misc": _names(FrozenBatchNorm2d=FrozenBatchNorm2d),
     "torchvision.transforms.v2.functional": _names(
-        grayscale_to_rgb=_internals.grayscale_to_rgb,
-        resize=_internals.resize,
+        grayscale_to_rgb=_transforms.grayscale_to_rgb,
+        resize=_transforms.resize,
         to_image=lambda inpt: flow.vision.transforms.v2.ToImage()(inpt),
-        **_all("to_dtype to_dtype_image", _internals.to_dtype),
+        **_all("to_dtype to_dtype_image", _transforms.to_dtype),
     ),
 }
 

@@ -1,0 +1,46 @@
+"""The `_foreach_*` functions: a tensor method over a list."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import Any
+
+import rillflow as flow
+from rillflow._core.checks import describe
+from rillflow._core.tensor import Tensor
+
+_METHODS = """abs add addcdiv addcmul clamp_max clamp_min copy div exp lerp log maximum minimum mul
+    neg norm pow reciprocal rsqrt sign sqrt sub zero"""
+
+
+def _call(method: str, tensor: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+    if method.startswith("addc") and len(args) == 3:
+        args, kwargs = args[:-1], {"value": args[-1]}
+    if method == "norm" and "ord" in kwargs:
+        kwargs["p"] = kwargs.pop("ord")
+    # These take numbers too, and have in-place forms, which the methods of their names do not.
+    method = method.replace("maximum", "clamp_min").replace("minimum", "clamp_max")
+    return getattr(tensor, method)(*args, **kwargs)
+
+
+def _foreach(method: str, tensors: Any, *args: Any, **kwargs: Any) -> Any:
+    """Arguments that are lists give an item to each call."""
+    if method == "pow" and isinstance(tensors, int | float | complex):
+        return tuple(flow.pow(tensors, exponent) for exponent in args[0])
+    if not isinstance(tensors, list | tuple):
+        raise TypeError(f"_foreach_{method}: expected a list of tensors, not {describe(tensors)}")
+    if method.startswith("addc") and len(args) == 3 and isinstance(args[2], Tensor):
+        args = *args[:2], args[2].tolist()  # A factor for each call.
+    columns = [a if isinstance(a, list | tuple) else [a] * len(tensors) for a in args]
+    if any(len(column) != len(tensors) for column in columns):
+        lengths = [len(tensors), *map(len, columns)]
+        raise RuntimeError(f"_foreach_{method}: the lists must be equally long, got {lengths}")
+    results = tuple(_call(method, *row, **kwargs) for row in zip(tensors, *columns, strict=True))
+    return tensors if method.endswith("_") else results
+
+
+FUNCTIONS = {
+    f"_foreach_{name}{suffix}": partial(_foreach, name + suffix)
+    for name in _METHODS.split()
+    for suffix in ("", "_")
+}
