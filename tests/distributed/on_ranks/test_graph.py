@@ -100,6 +100,24 @@ def test_zero_and_accumulation(stage, micro_batches):
         assert str(graph).count("all_reduce") == len(list(model.parameters()))
 
 
+@pytest.mark.parametrize("stage", [2, 3])
+def test_zero_splits_alike_on_ranks_with_smaller_pieces_or_none(stage):
+    """On a mesh, the first weight's pieces have 42 and 36 elements. In a row, two ranks hold it."""
+    place = MESH if AXES == 2 else flow.placement("cpu", [0, 1])
+
+    def graph_of(model):
+        model.to_global(place, [B] * AXES)[0].to_global(sbp=[S(0)] * (AXES - 1) + [B])
+        graph = Train(model, adam(model))
+        graph.config.enable_zero(stage=stage, shard_min_size=20)
+        return graph
+
+    def whole(x):
+        return spread(x, [B] * AXES, place)
+
+    graph = check_training(model := layers(), graph_of, whole, whole)
+    assert B not in graph._optimizers[0].state[model[0].weight]["exp_avg"].sbp
+
+
 def test_zero_with_a_scaler():
     def graph_of(model):
         graph = Train(model.to_global(MESH, [B] * AXES), adam(model))

@@ -3,14 +3,22 @@
 from __future__ import annotations
 
 import contextlib
+import math
 from collections.abc import Iterable, Iterator
 from typing import Any, TypeAlias
 
 from rillflow._core.modes import no_grad
 from rillflow._core.sbp import Sbp, Split, Whole
 from rillflow._core.tensor import Tensor
+from rillflow._distributed.pieces import spec_of
 
 Shards: TypeAlias = dict[Tensor, tuple[Sbp, ...]]
+
+
+def _largest_piece(x: Tensor) -> int:
+    """The first rank's size. Each rank's own would make them disagree on what to split."""
+    spread = spec_of(x).spread
+    return math.prod(map(len, spread.box(x._spec.shape, spread.placement._members[0]) or ()))
 
 
 def shards_of(parameters: Iterable[Tensor], smallest: int) -> Shards:
@@ -21,7 +29,7 @@ def shards_of(parameters: Iterable[Tensor], smallest: int) -> Shards:
         axes = [(i, n) for i, (sbp, n) in enumerate(counts) if sbp is Whole.BROADCAST and n > 1]
         for axis, count in axes[:1]:
             free = [d for d, size in enumerate(x.shape) if size >= count and Split(d) not in x.sbp]
-            if free and x.to_local().numel() >= smallest * count:
+            if free and _largest_piece(x) >= smallest * count:
                 dim = min(free, key=lambda d: bool(x.shape[d] % count))
                 shards[x] = (*x.sbp[:axis], Split(dim), *x.sbp[axis + 1 :])
     return shards
