@@ -41,6 +41,7 @@ class Settings:
     default_dtype: DType = float32
     jit: bool = os.environ.get("RILLFLOW_JIT") != "0"
     private_layout: bool = os.environ.get("RILLFLOW_PRIVATE_LAYOUT") != "0"
+    winograd: bool = os.environ.get("RILLFLOW_WINOGRAD") != "0"
     tune_small: bool = False
     """Use tuned kernels even where NumPy's are quicker. For tests."""
 

@@ -14,7 +14,7 @@ from rillflow._jit.scheduler import Field
 from rillflow._jit.target import host
 
 MAX_THREADS = 1024
-SCRATCH_FLOATS = 128 * 1024
+SCRATCH_FLOATS = 512 * 1024
 """The size of each thread's own scratch area, which a task may use as it likes."""
 
 

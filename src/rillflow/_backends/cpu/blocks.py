@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rillflow._backends.cpu.gemm import Tile
+from rillflow._backends.cpu.tiles import Tile, strips
 from rillflow._core.spec import Shape
 from rillflow._jit.language import (
     BOOL,
@@ -130,13 +130,18 @@ def transpose_out(
 
 
 def multiply(
-    c: Block, a: Block, b: Block, rows: Value, depth: Value, columns: Value, add: Value | bool
-) -> None:
-    """`c = a @ b`, or `c += a @ b`. The rows of `b` must have room for whole tiles."""
-    height, width = target().tile
+    c: Block, a: Block, b: Block, rows: Value, depth: Value, columns: Value, add: Value | bool,
+    width: int = 0, low_strips: bool = False,
+) -> None:  # fmt: skip
+    """`c = a @ b`, or `c += a @ b`. The rows of `b` must have room for whole tiles.
+
+    Tiles are `width` wide, or the widest. `low_strips` spares work on few rows, for more code.
+    """
+    tallest, width = target().tile[0], width or target().tile[1]
     accumulate = constant(add, BOOL) if isinstance(add, bool) else add
     for column in loop(0, columns, width):
-        for row in loop(0, rows, height):
+        plain = ((row, tallest) for row in loop(0, rows, tallest))
+        for row, height in strips(rows) if low_strips else plain:
             positions = [smaller(row + i, rows - 1) for i in range(height)]
             tile, sources = Tile(height, width), [a.at(i).data for i in positions]
             for k in unrolled(0, depth, _UNROLL):

@@ -13,8 +13,9 @@ from rillflow._backends.cpu import gemm
 from rillflow._backends.cpu.axes import Run, merged, tables
 from rillflow._backends.cpu.blocks import FEW_ROWS, Block, has_adjacent_columns, multiply_transposed
 from rillflow._backends.cpu.elementwise import evaluate
-from rillflow._backends.cpu.gemm import Packing, Reach
+from rillflow._backends.cpu.gemm import Packing
 from rillflow._backends.cpu.registry import FLOAT32, tuned
+from rillflow._backends.cpu.tiles import Ending, Reach, tile_vectors
 from rillflow._core.spec import Shape, Spec
 from rillflow._jit import pool, replay
 from rillflow._jit.kernel import Floats, Int, Kernel, Task
@@ -45,7 +46,7 @@ class _Plan(NamedTuple):
     runs: list[Run]
     sizes: tuple[int, ...]
     shares: int
-    variant: tuple[Packing, bool] | None
+    variant: tuple[Packing, bool, int] | None
     """The arguments of `matrix_kernel`, if that is the kernel."""
     column_dims: list[int]
     """Those of the result."""
@@ -82,10 +83,17 @@ def _packing(depth: Run, columns: Run) -> Packing:
 
 
 def _best_block(
-    rows: int, columns: int, depth: int, widest: int, copies: int, packing_cost: float, threads: int
+    rows: int,
+    columns: int,
+    depth: int,
+    width: int,
+    widest: int,
+    copies: int,
+    packing_cost: float,
+    threads: int,
 ) -> tuple[int, int]:
     """The rows and columns of a task. Each task packs its own B, so fewer tasks pack less."""
-    height, width = host().tile
+    height = host().tile[0]
 
     def duration(block: tuple[int, int]) -> float:
         m, n = block
@@ -147,16 +155,18 @@ def _plan(
     variant = None
     if lanewise:
         kernel, step, widest, cost = gemm.lanewise_kernel(), _LANEWISE_DEPTH, n, 0.0
+        width = host().tile[1]
     else:
-        packing, width = _packing(run(b, depth), run(b, columns)), host().tile[1]
+        packing = _packing(run(b, depth), run(b, columns))
+        width = host().tile[1] if packing is Packing.PACKED else tile_vectors(n) * host().lanes
         packs_a = m > 1 and _is_adjacent(run(a, rows)) and not _is_adjacent(run(a, depth))
-        kernel, step = gemm.matrix_kernel(packing, packs_a), _pieces(task_depth, gemm.MAX_DEPTH, 16)
-        variant = packing, packs_a
+        variant = packing, packs_a, width // host().lanes
+        kernel, step = gemm.matrix_kernel(*variant), _pieces(task_depth, gemm.MAX_DEPTH, 16)
         widest, cost = (
             gemm.PACKED_B_FLOATS // (step + gemm.PANEL_SLACK) // width * width,
             _PACKING_COST[packing],
         )
-    task_rows, task_columns = _best_block(m, n, task_depth, widest, copies * shares, cost, threads)
+    task_rows, task_columns = _best_block(m, n, task_depth, width, widest, copies * shares, cost, threads)
     runs = [
         (a, batch),
         (a, rows),
@@ -196,6 +206,21 @@ def _reach(operand: Any, epilogue: Epilogue, out: np.ndarray, columns: list[int]
     return None
 
 
+def ending_of(epilogue: Epilogue, out: np.ndarray, columns: list[int]) -> Ending | None:
+    """An epilogue as a kernel can apply it, if all its operands line up with the product."""
+    reaches: Any = tuple(_reach(x, epilogue, out, columns) for x in epilogue.others)
+    return None if None in reaches else (epilogue.formula, reaches)
+
+
+def finish_apart(epilogue: Epilogue) -> None:
+    formula, result, others = epilogue
+    evaluate(formula, [result, *others], result.shape, into=[result])
+
+
+def sum_of_shares(shares: np.ndarray) -> np.ndarray:
+    return shares[0] if len(shares) == 1 else evaluate(_total, list(shares), shares.shape[1:])[0]
+
+
 def contract(
     equation: str, a: np.ndarray, b: np.ndarray, out: np.ndarray, epilogue: Epilogue | None = None
 ) -> None:
@@ -208,17 +233,15 @@ def contract(
     plan = _plan(equation, layouts, out.flags.c_contiguous, pool.thread_count())
     sums = out if plan.shares == 1 else replay.empty((plan.shares, *out.shape), FLOAT32)
     arguments = a, b, sums, *[tables[run] for run in plan.runs], *plan.sizes
-    if epilogue is not None and plan.variant is not None and sums is out:
-        reaches = tuple(_reach(x, epilogue, out, plan.column_dims) for x in epilogue.others)
-        if None not in reaches:
-            kernel = gemm.matrix_kernel(*plan.variant, (epilogue.formula, reaches))
+    if epilogue and plan.variant and sums is out:
+        if ending := ending_of(epilogue, out, plan.column_dims):
+            kernel = gemm.matrix_kernel(*plan.variant, ending)
             return kernel(plan.tasks, *arguments, *epilogue.others)
     plan.kernel(plan.tasks, *arguments)
     if sums is not out:
         evaluate(_total, list(sums), out.shape, into=[out])
-    if epilogue is not None:
-        formula, result, others = epilogue
-        evaluate(formula, [result, *others], result.shape, into=[result])
+    if epilogue:
+        finish_apart(epilogue)
 
 
 @Kernel

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rillflow._backends.array.convolution import interior
+from rillflow._backends.cpu import winograd
 from rillflow._backends.cpu.contraction import Epilogue, contract
 from rillflow._backends.cpu.elementwise import copy, evaluate
 from rillflow._backends.cpu.images import (
@@ -69,6 +70,8 @@ def convolve(
     epilogue: Epilogue | None = None,
 ) -> None:
     """`result` is (batch, *size, channels)."""
+    if winograd.gains(len(x), result.shape[1:-1], weight.shape, sliding, groups):
+        return winograd.convolve(x, weight, result, sliding.before, epilogue)
     equation = for_rank("nxyzuvwgc,gfcuvw->nxyzgf", result.ndim - 2)
     sources = input_windows(x, result.shape[1:-1], sliding, groups)
     contract(equation, sources, _filters(weight, groups), _by_group(result, groups), epilogue)
@@ -181,6 +184,10 @@ def _conv_input_grad(
     groups: int,
 ) -> np.ndarray:
     """One unit-stride convolution for each phase, so that a stride multiplies no zeros."""
+    if winograd.gains(len(features), size, weight.shape, sliding, groups):
+        result, before = empty_images(out.shape), tuple(2 - n for n in sliding.before)
+        winograd.convolve(features, weight.swapaxes(0, 1), result, before, flip=True)
+        return channels_first(result)
     if _gains_by_scattering(size, features.shape[2:], weight.shape, sliding, groups):
         return _scattered(out, features, weight, sliding, groups)
     phases, before, extent, covered = _phase_plan(size, sliding)
@@ -205,6 +212,8 @@ def _conv_weight_grad(
     Packing does it to the windows where those are the smaller; otherwise the result is.
     """
     output, rank = features.shape[2:], out.ndim - 2
+    if winograd.gains(len(x), output, out.shape, sliding, groups):
+        return winograd.weight_grad(features, x, sliding.before)
     sources = input_windows(x, output, sliding, groups)
     grads = _by_group(framed(features, (0,) * rank, output), groups)
     result = replay.empty(out.shape, FLOAT32)

@@ -12,18 +12,18 @@ columns; then it is packed too.
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
-from typing import Any, TypeAlias
+from typing import Any
 
-from rillflow._jit import vector_math
+from rillflow._backends.cpu.tiles import LINE_FLOATS, Ending, Reach, Tile, finish, strips
 from rillflow._jit.kernel import Floats, Int, Ints, Kernel, Task
 from rillflow._jit.language import (
     F32,
+    I64,
     Pointer,
     Value,
-    Variable,
     blocks,
     constant,
     either,
@@ -46,7 +46,6 @@ PANEL_SLACK = 17
 
 _UNROLL = 4
 _PREFETCH_ROWS = 6
-_LINE_FLOATS = 16
 
 
 class Packing(Enum):
@@ -56,18 +55,6 @@ class Packing(Enum):
     BY_COLUMNS = auto()  # k is adjacent, so squares are transposed.
     GATHERED = auto()
     PACKED = auto()  # It lies in panels already, and is read there.
-
-
-class Reach(Enum):
-    """How an epilogue's operand lines up with C."""
-
-    NUMBER = auto()
-    COLUMN = auto()  # One element for each column, adjacent.
-    ELEMENT = auto()  # It has the strides of C.
-
-
-Ending: TypeAlias = tuple[Callable[..., Value], tuple[Reach, ...]]
-"""A formula of an element of C and some other operands, which gives that element's last value."""
 
 
 @dataclass(frozen=True)
@@ -102,18 +89,8 @@ class Block:
 
     def finish(self, ending: Ending, first: Value, count: Value) -> None:
         """Apply an epilogue to some rows."""
-        formula, reaches = ending
         for row in loop(first, first + count):
-            starts: dict[Reach, Any] = {Reach.COLUMN: 0, Reach.ELEMENT: (start := self.c_rows[row])}
-            for column, lanes in vectors(0, self.columns):
-                operands = [
-                    x.load(starts[reach] + column, lanes)
-                    if reach in starts
-                    else x.splat(target().lanes)
-                    for x, reach in zip(self.others, reaches, strict=True)
-                ]
-                value = formula(vector_math, self.c.load(start + column, lanes), *operands)
-                self.c.store(start + column, value, lanes)
+            finish(ending, self.others, self.c, self.c_rows[row], constant(0, I64), self.columns)
 
 
 def _over_blocks(multiply: Callable[[Block], None], reaches: Sequence[Reach] = ()) -> Kernel:
@@ -146,41 +123,19 @@ def _over_blocks(multiply: Callable[[Block], None], reaches: Sequence[Reach] = (
         multiply(Block(left, right, result, c_rows + row, m, n, k, depth_step, task.scratch, extra))
 
     own = [*["Floats"] * 3, *["Ints"] * 8, *["Int"] * 8]
-    return Kernel(body, own + ["Float" if r is Reach.NUMBER else "Floats" for r in reaches])
-
-
-class Tile:
-    """Sums that stay in registers: `height` rows of `width` columns."""
-
-    def __init__(self, height: int, width: int) -> None:
-        self.width, self.offsets = width, range(0, width, target().lanes)
-        zero = constant(0.0, F32 * target().lanes)
-        self.sums = [[Variable(zero) for _ in self.offsets] for _ in range(height)]
-
-    def add(self, left: Iterator[Value], right: Sequence[Value]) -> None:
-        for row, factor in zip(self.sums, left, strict=True):
-            for total, vector in zip(row, right, strict=True):
-                total.value += factor * vector
-
-    def store(self, rows: Sequence[Pointer], columns: Value, accumulate: Value) -> None:
-        """All loads come before any store, since a last tile repeats its last row."""
-        for whole in either(columns >= self.width):
-            cells = [
-                (row, offset, None if whole else columns - offset, total)
-                for row, totals in zip(rows, self.sums, strict=True)
-                for offset, total in zip(self.offsets, totals, strict=True)
-            ]
-            with when(accumulate):
-                for row, offset, count, total in cells:
-                    total.value += row.load(offset, count)
-            for row, offset, count, total in cells:
-                row.store(offset, total.value, count)
+    return Kernel(body, own + [reach.kind for reach in reaches])
 
 
 def _pack_b(
-    packing: Packing, b: Matrix, depth: Value, columns: Value, panels: Pointer, spacing: Value
+    packing: Packing,
+    width: int,
+    b: Matrix,
+    depth: Value,
+    columns: Value,
+    panels: Pointer,
+    spacing: Value,
 ) -> None:
-    lanes, width = target().lanes, target().tile[1]
+    lanes = target().lanes
     if packing is Packing.BY_COLUMNS:
         for column in loop(0, (columns + width - 1) // width * width, lanes):
             sources = [
@@ -203,7 +158,7 @@ def _pack_b(
                         [row[b.columns[column + offset + i]] for i in range(lanes)]
                     )
                 continue
-            for offset in range(0, width, _LINE_FLOATS):
+            for offset in range(0, width, LINE_FLOATS):
                 later_row.prefetch(b.columns[column + offset])
             for whole in either(remaining == width):
                 for offset in range(0, width, lanes):
@@ -217,7 +172,7 @@ def _pack_a(a: Matrix, rows: Value, depth: Value, panels: Pointer, spacing: Valu
     height, first = target().tile[0], a.row(constant(0, rows.type))
     for k in loop(0, depth):
         source, later = first + a.columns[k], first + a.columns[k + 2 * _PREFETCH_ROWS]
-        for offset in range(0, PACKED_A_ROWS + 1, _LINE_FLOATS):
+        for offset in range(0, PACKED_A_ROWS + 1, LINE_FLOATS):
             later.prefetch(offset)
         for row, remaining in blocks(0, rows, height):
             destination = panels + row // height * spacing + k * height
@@ -231,29 +186,31 @@ def _pack_a(a: Matrix, rows: Value, depth: Value, panels: Pointer, spacing: Valu
 
 
 @functools.cache
-def matrix_kernel(packing: Packing, packs_a: bool, ending: Ending | None = None) -> Kernel:
+def matrix_kernel(
+    packing: Packing, packs_a: bool, tile_vectors: int, ending: Ending | None = None
+) -> Kernel:
     def multiply(block: Block) -> None:
-        height, width = target().tile
+        height, width = target().tile[0], tile_vectors * target().lanes
         b_panels, a_panels = block.scratch, block.scratch + PACKED_B_FLOATS
         b_spacing, a_spacing = ((block.depth_step + PANEL_SLACK) * n for n in (width, height))
         for k0, depth in blocks(0, block.depth, block.depth_step):
             if packing is not Packing.PACKED:
-                _pack_b(packing, block.b.at(k0, 0), depth, block.columns, b_panels, b_spacing)
+                _pack_b(packing, width, block.b.at(k0, 0), depth, block.columns, b_panels, b_spacing)
             for row0, rows in blocks(0, block.rows, PACKED_A_ROWS if packs_a else block.rows):
                 a = block.a.at(row0, k0)
                 if packs_a:
                     _pack_a(a, rows, depth, a_panels, a_spacing)
-                for row in loop(0, rows, height):
+                for row, tall in strips(rows):
                     packed = a_panels + row // height * a_spacing
-                    sources = [packed + i if packs_a else a.row(row + i) for i in range(height)]
+                    sources = [packed + i if packs_a else a.row(row + i) for i in range(tall)]
                     for column in loop(0, block.columns, width):
                         results = [
-                            block.c + block.c_rows[row0 + row + i] + column for i in range(height)
+                            block.c + block.c_rows[row0 + row + i] + column for i in range(tall)
                         ]
                         for result in results:
-                            for offset in range(0, width, _LINE_FLOATS):
+                            for offset in range(0, width, LINE_FLOATS):
                                 result.prefetch(offset)
-                        tile, panel = Tile(height, width), b_panels + column // width * b_spacing
+                        tile, panel = Tile(tall, width), b_panels + column // width * b_spacing
                         if packing is Packing.PACKED:
                             panel = block.b.row(k0) + block.b.columns[column]
                         for k in unrolled(0, depth, _UNROLL):
@@ -263,7 +220,7 @@ def matrix_kernel(packing: Packing, packs_a: bool, ending: Ending | None = None)
                         tile.store(results, block.columns - column, accumulate=k0 > 0)
                     if ending is not None:
                         with when(k0 + depth == block.depth):
-                            block.finish(ending, row0 + row, smaller(rows - row, height))
+                            block.finish(ending, row0 + row, smaller(rows - row, tall))
 
     return _over_blocks(multiply, ending[1] if ending else ())
 

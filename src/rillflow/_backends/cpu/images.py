@@ -7,10 +7,9 @@ from numpy.lib.stride_tricks import as_strided
 
 from rillflow._backends.cpu.elementwise import copy
 from rillflow._backends.cpu.registry import FLOAT32
+from rillflow._backends.cpu.tiles import LINE_FLOATS
 from rillflow._core.spec import Shape
 from rillflow._jit import replay
-
-_LINE_FLOATS = 16
 
 
 def channels_last(images: np.ndarray) -> np.ndarray:
@@ -39,7 +38,7 @@ def framed(images: np.ndarray, before: Shape, extent: Shape, fill: float = 0.0) 
     if fits and (channels == 1 or source.strides[-1] == FLOAT32.itemsize):
         return source
     # Pixels a large power of two apart would compete for the same few cache sets.
-    pitch = channels + _LINE_FLOATS * (channels % 128 == 0)
+    pitch = channels + LINE_FLOATS * (channels % 128 == 0)
     frame = replay.empty((batch, *extent, pitch), FLOAT32)[..., :channels]
     inside: list[Any] = [slice(None)]
     for start, n in zip(before, size, strict=True):
