@@ -88,7 +88,7 @@ def applies(signature, operands):
 def check_signatures(primitive, operands, attrs):
     expected = leaves(primitive(*operands, **attrs))
     call = Call(primitive, operands, attrs)
-    if call.conversions or (key := (primitive, repr(call.operands), repr(attrs))) in _checked:
+    if call.detour or (key := (primitive, repr(call.operands), repr(attrs))) in _checked:
         return
     _checked.add(key)
     if not all(bool(x.isfinite().all()) for x in expected) or None in operands[:1]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import heapq
 import warnings
 from collections.abc import Callable, Iterable, Sequence
@@ -19,7 +20,7 @@ from rillflow._core.history import (
     edge_of,
 )
 from rillflow._core.modes import modes, switched
-from rillflow._core.spec import Spec
+from rillflow._core.spec import Shape, Spec
 from rillflow._core.tensor import Tensor
 
 _UNWATCHED = Watch()
@@ -30,18 +31,23 @@ def current_edge(tensor: Tensor) -> Edge | None:
     return edge_of(tensor)
 
 
+@functools.lru_cache(maxsize=4096)
+def _broadcasts_to(shape: Shape, whole: Shape) -> bool:
+    trailing = zip(reversed(shape), reversed(whole), strict=False)
+    return len(shape) <= len(whole) and all(size in (1, got) for size, got in trailing)
+
+
 def _fit(grad: Tensor | Patch, spec: Spec, source: Node) -> Tensor:
     """Undo the broadcasting, the promotion and the redistribution of the forward pass."""
     if isinstance(grad, Patch):
         grad = grad.embedded(spec)
     if grad._spec.shape != spec.shape:
-        trailing = zip(reversed(spec.shape), reversed(grad._spec.shape), strict=False)
-        if grad.ndim < spec.ndim or any(size not in (1, got) for size, got in trailing):
+        if not _broadcasts_to(spec.shape, grad._spec.shape):
             raise RuntimeError(
                 f"backward: {source} returned a gradient of shape {grad._spec.shape} for an input"
                 f" of shape {spec.shape}"
             )
-        grad = grad.sum_to_size(spec.shape)
+        grad = grad._summed_to(spec.shape)
     if grad._spec.dtype is not spec.dtype:
         grad = (grad if spec.dtype.is_complex else grad.real).to(spec.dtype)
     return grad._sent_back_to(spec) if grad._spec.is_global else grad
@@ -175,26 +181,27 @@ class BackwardPass:
                 finish()
 
     def _drain(self) -> None:
-        waiting, arrived = self.waiting, self.arrived
+        waiting, arrived, ready = self.waiting, self.arrived, self.ready
         careful = self.wanted is not None or modes.anomaly
-        while self.ready:
-            node = heapq.heappop(self.ready)[2]
+        while ready:
+            node = heapq.heappop(ready)[2]
             if node in arrived:
                 step = self._careful_step if careful or node.watch else self._step
                 step(node, arrived.pop(node))
             for edge in node.edges:
-                if edge is not None and edge[0] in waiting:
-                    waiting[edge[0]] -= 1
-                    if not waiting[edge[0]]:
+                if edge is not None and (count := waiting.get(edge[0])) is not None:
+                    waiting[edge[0]] = count - 1
+                    if count == 1:
                         self._schedule(edge[0])
 
     def _step(self, node: Node, grads: Grads) -> None:
-        results = node.backward(grads, [edge is not None for edge in node.edges])
-        if not self.keep_graph:
-            node.release()
-        for edge, grad in zip(node.edges, results, strict=True):
-            if edge is not None and grad is not None:
-                self._send(edge, grad, node)
+        results = node.backward(grads, list(map(bool, node.edges)))
+        if node.edges:
+            if not self.keep_graph:
+                node.release()
+            for edge, grad in zip(node.edges, results, strict=True):
+                if edge is not None and grad is not None:
+                    self._send(edge, grad, node)
 
     def _observe(self, node: Node, watch: Watch, grads: Grads) -> None:
         """Show a node's finished gradients to the hooks, tensors and callers that asked."""

@@ -125,9 +125,9 @@ class AccumulateGrad(Node):
     __slots__ = ("variable",)
 
     def __init__(self, leaf: Tensor) -> None:
-        super().__init__((), (leaf._spec,))
+        Node.__init__(self, (), (leaf._spec,))
         self.variable = leaf
-        if leaf._leaf_state().hooks:
+        if (leaf._leaf or leaf._leaf_state()).hooks:
             self.hooks_of(0)
 
     def hooks_of(self, output: int) -> Hooks:
@@ -138,7 +138,8 @@ class AccumulateGrad(Node):
         leaf = self.variable
         if leaf._requires_grad:
             accumulate(leaf, grads)
-            for hook in list(leaf._leaf_state().after_accumulating.values()):
+            hooks = (leaf._leaf or leaf._leaf_state()).after_accumulating
+            for hook in list(hooks.values()) if hooks else ():
                 if (returned := hook(leaf)) is not None and returned is not leaf:
                     raise RuntimeError(
                         "backward: a post-accumulate hook must return None, not"
@@ -149,7 +150,7 @@ class AccumulateGrad(Node):
 
 def accumulate(tensor: Tensor, box: Grads) -> None:
     """Add the one gradient in `box` to `tensor.grad`, emptying the box."""
-    state = tensor._leaf_state()
+    state = tensor._leaf or tensor._leaf_state()
     if state.collector is not None:
         state.collector(box.pop())
     elif state.grad is None:
@@ -171,13 +172,15 @@ def _owned(box: list[Any], like: Spec) -> Tensor:
         return grad._settled_as(like)
     spec, wanted = grad._spec, like if like.is_contiguous else like.preserved()
     same_order = spec.strides == wanted.strides or (spec.is_contiguous and wanted.is_contiguous)
-    whole = grad._storage.nbytes == grad.nbytes and not grad._storage.exported
+    stored = grad._storage.spec
+    whole = (stored is spec or grad._storage.nbytes == grad.nbytes) and not grad._storage.exported
     if same_order and whole and not grad._requires_grad and modes.tracer is None:
-        array, stored = grad._storage.array, grad._storage.spec
+        array = grad._storage.array
         survivor = weakref.ref(grad._storage)
         del grad
         if (storage := survivor()) is None:
-            spec = make_spec(spec.shape, spec.dtype, spec.device, wanted.strides)
+            if spec.strides != wanted.strides:
+                spec = make_spec(spec.shape, spec.dtype, spec.device, wanted.strides)
             return assemble(spec, Storage(array, stored), 0, [0])
         grad = assemble(spec, storage, 0, [0])
     return grad._copy_strided(wanted.strides)
@@ -218,15 +221,19 @@ def retain(tensor: Tensor) -> None:
 class Saved:
     """A tensor kept for backward, without its history: the node knows that already."""
 
-    __slots__ = ("tensor", "version")
+    __slots__ = ("parts", "version")
 
     def __init__(self, tensor: Tensor) -> None:
-        self.tensor: Tensor = tensor._alias()
+        self.parts = tensor._spec, tensor._storage, tensor._offset, tensor._versions
         self.version = tensor._versions[0]
 
+    @property
+    def tensor(self) -> Tensor:
+        return assemble(*self.parts)
+
     def unpack(self, owner: object) -> Tensor:
-        """The tensor, if it is as it was. `owner` is named in the error."""
-        tensor = self.tensor
+        """A new tensor of the elements, if they are as they were. `owner` is named in the error."""
+        tensor: Tensor = assemble(*self.parts)
         if tensor._versions[0] != self.version:
             raise RuntimeError(
                 f"backward: {owner} needs a tensor of shape {tensor._spec.shape} that was"

@@ -1,6 +1,6 @@
 """What an in-place write may do, and what it does to history."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import numpy as np
@@ -70,7 +70,9 @@ def is_same_window(a: Tensor, b: Tensor) -> bool:
     return same and a._storage is b._storage and a._offset == b._offset
 
 
-def isolated(operands: Sequence[Any], targets: Sequence[Tensor], also: set[int]) -> list[Any]:
+def isolated(
+    operands: Sequence[Any], targets: Sequence[Tensor], also: Collection[int]
+) -> list[Any]:
     """The operands, with a copy of each that the write would spoil.
 
     Those are the ones that overlap a target other than exactly, and the exact ones whose
@@ -79,6 +81,8 @@ def isolated(operands: Sequence[Any], targets: Sequence[Tensor], also: set[int])
     safe = list(operands)
     for position, operand in enumerate(operands):
         for target in targets if isinstance(operand, Tensor) else ():
+            if operand._storage is not target._storage and not target._storage.exported:
+                continue
             if operand is target or is_same_window(operand, target):
                 spoiled = position in also
             elif spoiled := shares_memory(operand, target):

@@ -8,6 +8,7 @@ cached as a `Call`.
 from __future__ import annotations
 
 import contextvars
+import functools
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -19,14 +20,13 @@ from rillflow._core import mutation, sparse
 from rillflow._core.checks import as_number, describe
 from rillflow._core.device import CPU, META, Device
 from rillflow._core.dtype import DType, Kind
-from rillflow._core.history import edge_of
 from rillflow._core.modes import modes, settings
 from rillflow._core.nests import leaves_of
 from rillflow._core.promotion import NUMBER_TYPES, number_spec
 from rillflow._core.rules import Derivative, GradRules, PrimitiveNode
 from rillflow._core.sbp import Signature
 from rillflow._core.spec import Spec
-from rillflow._core.tensor import SparseSpec, Tensor, adopt, assemble, shape_only
+from rillflow._core.tensor import SparseSpec, Tensor, adopt, arrays_of, assemble, shape_only
 from rillflow._core.views import ViewLink
 
 R = TypeVar("R")
@@ -90,6 +90,8 @@ class Primitive(Generic[R]):
     on_pieces: Callable[..., Any] | None = None
     """For a primitive that only global tensors need: the operators that each rank runs instead."""
     is_variadic: bool = False
+    is_shortcut: bool = False
+    """See `shortcut`."""
 
     def __post_init__(self) -> None:
         if PRIMITIVES.setdefault(self.name, self) is not self:
@@ -120,26 +122,36 @@ class Primitive(Generic[R]):
         if modes.tracer is not None:
             modes.tracer.meet(operands if out is None else (*operands, *leaves_of(out)))
             key.append("traced")
-        signature = (*key, *attrs.items())
-        call = self._calls.get(signature)
+        if attrs:
+            key += attrs.items()
+        try:
+            call = self._calls[tuple(key)]
+        except KeyError:
+            call = None
         if call is None:
             if len(self._calls) >= _MAX_CACHED_CALLS:
                 self._calls.clear()
-            call = self._calls[signature] = Call.plan(self, operands, attrs)
-        if call.conversions:
-            return self(*call.converted(operands), out=out, **attrs)
-        recording = tracked and modes.grad and bool(call.inexact)
+            call = self._calls[tuple(key)] = Call.plan(self, operands, attrs)
+        if call.detour is not None:
+            return call.detour(operands, out)
+        recording = tracked and modes.grad and call.inexact
         results: Any
         if out is not None:
-            call.write((out,) if call.single else out, operands, recording)
-            results = out
-        elif not recording:
+            call.write((out,) if call.single else out, operands, bool(recording))
+            return out
+        if not recording:
             results = call.run(operands)
-        elif call.derivative is not None:
-            results = call.run(operands)
-            call.record(call.node_for(operands), operands, (results,) if call.single else results)
-        else:
+        elif call.derivative is None:
             results = self.decompose(*operands, **attrs) if self.decompose else call.run(operands)
+        else:
+            results = call.run(operands)
+            node = PrimitiveNode(call.derivative, operands)
+            made = (results,) if call.single else results
+            if node.wanted:
+                node.save((*operands, *made))
+            for i in call.inexact:
+                result = made[i]
+                result._node, result._output, result._requires_grad = node, i, True
         return results
 
 
@@ -151,10 +163,14 @@ class Call:
     """The subclasses for global tensors and for graphs, which register themselves here."""
     is_replayed = False
     """Whether it runs in a graph, where even a tiny tuned kernel is quicker than NumPy."""
+    detour: Callable[[Sequence[Any], Any], Any] | None = None
+    """What takes the operands and `out`, if this call only leads to others."""
 
     @staticmethod
     def plan(primitive: Primitive[Any], operands: Sequence[Any], attrs: dict[str, Any]) -> Call:
         devices = [x.device for x in operands if isinstance(x, Tensor)] + [attrs.get("device", CPU)]
+        if primitive.is_shortcut and not _takes_shortcut(primitive, operands, attrs):
+            return _LongWay(primitive, operands, attrs)
         if any(device._is_global for device in devices):
             return Call.on_ranks(primitive, operands, attrs)
         return (Call if modes.tracer is None else Call.while_tracing)(primitive, operands, attrs)
@@ -165,12 +181,11 @@ class Call:
         self.primitive, self.attrs = primitive, attrs
         self.operands: tuple[Any, ...] = tuple(map(spec_of, operands))
         if SparseSpec in map(type, self.operands):  # A rule stands in for inference and kernel.
-            self.conversions: Mapping[int, DType | Device | None] = {}
             self.inexact, self.single = list[int](), True
             vars(self).update(sparse.bind(primitive.name, attrs))
             return
-        self.conversions = self._conversions(operands)
-        if self.conversions:
+        if conversions := self._conversions(operands):
+            self.detour = functools.partial(self._convert, conversions)
             return
         device = _common_device(self.operands)
         device = attrs.get("device", device)
@@ -215,11 +230,11 @@ class Call:
             if x and x.device is CPU and not x.is_number and (not x.ndim or i >= first_index)
         }
 
-    def converted(self, operands: Sequence[Any]) -> list[Any]:
-        result = list(operands)
-        for i, goal in self.conversions.items():
-            result[i] = result[i].to(goal) if goal else as_number("an operand", result[i])
-        return result
+    def _convert(self, goals: Mapping[int, Any], operands: Sequence[Any], out: Any) -> Any:
+        converted = list(operands)
+        for i, goal in goals.items():
+            converted[i] = operands[i].to(goal) if goal else as_number("an operand", operands[i])
+        return self.primitive(*converted, out=out, **self.attrs)
 
     def _placed(self, results: Sequence[Spec]) -> tuple[Spec, ...]:
         return tuple(results)
@@ -237,19 +252,18 @@ class Call:
 
     def run(self, operands: Sequence[Any]) -> Any:
         if self.kernel is not None:
-            return _QUIET.copy().run(self._compute, self.kernel, operands)
+            quiet = _QUIET.copy().run
+            arrays = quiet(self.kernel, *arrays_of(operands))
+            if self.single:
+                return quiet(adopt, arrays, self.out)
+            return quiet(tuple, map(adopt, arrays, self.results))
         if self.window is not None:
             return self._view(operands[0], self.window.offset)
         return shape_only(self.out) if self.single else tuple(map(shape_only, self.results))
 
-    def _compute(self, kernel: Kernel, operands: Sequence[Any]) -> Any:
-        arrays = kernel(*[x._array() if isinstance(x, Tensor) else x for x in operands])
-        return adopt(arrays, self.out) if self.single else tuple(map(adopt, arrays, self.results))
-
     def run_into(self, targets: Sequence[Tensor], operands: Sequence[Any]) -> None:
         if self.kernel is not None:
-            arrays = [x._array() if isinstance(x, Tensor) else x for x in operands]
-            _QUIET.copy().run(self.kernel, *arrays, into=[target._array() for target in targets])
+            _QUIET.copy().run(self.kernel, *arrays_of(operands), into=arrays_of(targets))
 
     def _view(self, parent: Tensor, elements: int) -> Tensor:
         offset = parent._offset + elements * parent._spec.dtype.itemsize
@@ -259,32 +273,14 @@ class Call:
             view._view = ViewLink(parent, self.primitive, self.attrs)
         return view
 
-    def node_for(self, operands: Sequence[Any]) -> PrimitiveNode:
-        assert self.derivative is not None
-        rules = self.derivative.rules
-        edges = [
-            edge_of(x) if rules[i] and isinstance(x, Tensor) else None
-            for i, x in enumerate(operands)
-        ]
-        return PrimitiveNode(self.derivative, edges)
-
-    def record(
-        self, node: PrimitiveNode, operands: Sequence[Any], results: Sequence[Tensor]
-    ) -> None:
-        node.save(node.wanted_slots(), (*operands, *results))
-        for i in self.inexact:
-            result = results[i]
-            result._node, result._output, result._requires_grad = node, i, True
-
     def write(self, targets: Sequence[Tensor], operands: Sequence[Any], recording: bool) -> None:
         """Run the call with its results going into `targets`, which may be among the operands."""
         direct = self.primitive.writes_in_place and not (recording and self.derivative is None)
         for target, spec in zip(targets, self.results, strict=True):
             mutation.check_writable(target, spec, recording)
             direct = direct and target._spec.dtype is spec.dtype
-        node = self.node_for(operands) if recording and self.derivative else None
-        saved = node.wanted_slots() if node else set()
-        operands = mutation.isolated(operands, targets, saved)
+        node = PrimitiveNode(self.derivative, operands) if recording and self.derivative else None
+        operands = mutation.isolated(operands, targets, node.wanted if node else ())
         if not direct:
             results = self.primitive(*operands, **self.attrs)
             for target, result in zip(targets, (results,) if self.single else results, strict=True):
@@ -294,9 +290,29 @@ class Call:
         for target in targets:
             mutation.mark_written(target)
         if node is not None:
-            node.save(saved, (*operands, *targets))
+            node.save((*operands, *targets))
             for i in self.inexact:
                 mutation.rebase(targets[i], (node, i))
+
+
+class _LongWay(Call):
+    """A call that a shortcut does not take."""
+
+    def __init__(
+        self, primitive: Primitive[Any], operands: Sequence[Any], attrs: dict[str, Any]
+    ) -> None:
+        steps: Any = primitive.decompose
+        self.detour = lambda operands, out: steps(*operands, **attrs)
+
+
+def _takes_shortcut(
+    primitive: Primitive[Any], operands: Sequence[Any], attrs: dict[str, Any]
+) -> bool:
+    def is_plain(x: Any) -> bool:
+        return isinstance(x, Tensor) and x.device is CPU and not x.is_sparse and x._spec.numel > 0
+
+    plain = modes.tracer is None and all(x is None or is_plain(x) for x in operands)
+    return plain and primitive.infer(*map(spec_of, operands), **attrs) is not None
 
 
 def spec_of(operand: Any) -> Spec | None:
@@ -338,6 +354,15 @@ def primitive(**record: Any) -> _Definition:
         return Primitive(name, names, infer, is_variadic=bool(arguments.varargs), **record)
 
     return define
+
+
+def shortcut(steps: Callable[..., Any], **record: Any) -> Callable[[Any], Primitive[Any]]:
+    """Define a primitive that does the usual case of a composite, `steps`, in one call.
+
+    Its `infer` gives None for any other case. Those run as `steps`, which has the checks; and so do
+    empty, traced and global tensors, and those off the CPU. So it needs no rules for them.
+    """
+    return primitive(decompose=steps, sbp=lambda *x, **attrs: [], is_shortcut=True, **record)
 
 
 def configure(**changes: Any) -> None:

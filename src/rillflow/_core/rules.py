@@ -17,10 +17,20 @@ returns every operand's gradient.
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
-from rillflow._core.history import Edge, Grads, Node, Packed, Saved, already_released, attach
+from rillflow._core.history import (
+    Edge,
+    Grads,
+    Node,
+    Packed,
+    Saved,
+    already_released,
+    attach,
+    edge_of,
+)
 from rillflow._core.modes import modes
 from rillflow._core.tensor import Tensor
 
@@ -31,8 +41,14 @@ Rule: TypeAlias = Callable[..., Any]
 GradRules: TypeAlias = tuple[Rule | None, ...] | Rule
 
 
-def _requests(rule: Rule) -> tuple[str, ...]:
-    return rule.__code__.co_varnames[1 : rule.__code__.co_argcount]
+class _BoundRule(NamedTuple):
+    """A rule with its arguments after the gradient: those that are known, and gaps for the rest."""
+
+    rule: Rule
+    known: list[Any]
+    gaps: list[tuple[int, int | range | None]]
+    """A position, and the saved value or values that go there. None stands for `needs`."""
+    saves: tuple[int, ...]
 
 
 class Derivative:
@@ -40,55 +56,71 @@ class Derivative:
 
     def __init__(self, call: Call, grad: GradRules) -> None:
         names, count = call.primitive.operand_names, len(call.operands)
-        self.call, self.fixed = call, len(names) - call.primitive.is_variadic
-        self.places: dict[str, int | slice] = {name: i for i, name in enumerate(names)}
+        fixed, everything = len(names) - call.primitive.is_variadic, count + len(call.results)
+        places: dict[str, Any] = {name: i for i, name in enumerate(names)}
+        constants = {f"{name}_spec": x for name, x in zip(names, call.operands, strict=False)}
         if call.primitive.is_variadic:
-            self.places[names[-1]] = slice(self.fixed, count)
-        self.constants = {
-            f"{name}_spec": call.operands[at] for name, at in self.places.items()
-        } | call.attrs
-        self.places["out"] = count if call.single else slice(count, None)
-        self.places |= {f"out_{i}": count + i for i in range(len(call.results))}
-        self.joint = None if isinstance(grad, tuple) else grad
-        self.rules = [
-            grad[min(i, len(grad) - 1)] if isinstance(grad, tuple) else grad for i in range(count)
-        ]
-        slots = range(count + len(call.results))
-        self.saves = [self._slots(rule, slots) if rule else () for rule in self.rules]
-        self.conjugates = call.primitive.holomorphic and call.results[0].dtype.is_complex
+            places[names[-1]] = range(fixed, count)
+            constants[f"{names[-1]}_spec"] = call.operands[fixed:]
+        places |= {"needs": None, "out": count if call.single else range(count, everything)}
+        places |= {f"out_{i - count}": i for i in range(count, everything)}
 
-    def _slots(self, rule: Rule, slots: range) -> list[int]:
-        places = [self.places[name] for name in _requests(rule) if name in self.places]
-        return [i for at in places for i in (slots[at] if isinstance(at, slice) else [at])]
+        def bound(rule: Rule, position: int) -> _BoundRule:
+            requests = rule.__code__.co_varnames[1 : rule.__code__.co_argcount]
+            values = constants | call.attrs | {"position": position - fixed}
+            gaps = [(i, places[name]) for i, name in enumerate(requests) if name in places]
+            slots = [[at] if type(at) is int else at or [] for _, at in gaps]
+            known = [None if name in places else values[name] for name in requests]
+            return _BoundRule(rule, known, gaps, tuple(itertools.chain(*slots)))
+
+        self.call, self.rules = call, []
+        if isinstance(grad, tuple):
+            chosen = (grad[min(i, len(grad) - 1)] for i in range(count))
+            self.joint, self.rules = (
+                None,
+                [rule and bound(rule, i) for i, rule in enumerate(chosen)],
+            )
+        else:
+            self.joint = bound(grad, 0)
+            self.rules = [self.joint] * count
+        self.conjugates = call.primitive.holomorphic and call.results[0].dtype.is_complex
 
 
 class PrimitiveNode(Node):
     """A recorded call of a primitive. Saved values are numbered: operands, then results."""
 
-    __slots__ = ("_derivative", "_saved")
+    __slots__ = ("_derivative", "_saved", "wanted")
 
-    def __init__(self, derivative: Derivative, edges: Sequence[Edge | None]) -> None:
-        super().__init__(edges, derivative.call.results)
-        self._derivative = derivative
-        self._saved: dict[int, Any] | None = {}
+    def __init__(self, derivative: Derivative, operands: Sequence[Any]) -> None:
+        edges: list[Edge | None] = []
+        wanted: tuple[int, ...] = ()
+        for x, rule in zip(operands, derivative.rules):  # noqa: B905 (`strict` is slow)
+            if rule is not None and isinstance(x, Tensor) and x._requires_grad:
+                edges.append(edge_of(x) if x._node is None else (x._node, x._output))
+                wanted += rule.saves
+            else:
+                edges.append(None)
+        Node.__init__(self, edges, derivative.call.results)
+        self._derivative, self.wanted = derivative, wanted
+        self._saved: dict[int, Any] | None = None
 
     def name(self) -> str:
         return self._derivative.call.primitive.name.title().replace("_", "") + "Backward"
 
-    def wanted_slots(self) -> set[int]:
-        saves = self._derivative.saves
-        return {slot for i, edge in enumerate(self.edges) if edge for slot in saves[i]}
-
-    def save(self, slots: set[int], values: Sequence[Any]) -> None:
-        keep = Packed if modes.saved_hooks else Saved
-        self._saved = {
-            slot: keep(value) if isinstance(value := values[slot], Tensor) else value
-            for slot in slots
-        }
+    def save(self, values: Sequence[Any]) -> None:
+        """Keep those that are `wanted`."""
+        keep, saved = Packed if modes.saved_hooks else Saved, {}
+        for slot in sorted(self.wanted) if keep is Packed else self.wanted:
+            if slot not in saved:
+                value = values[slot]
+                saved[slot] = keep(value) if isinstance(value, Tensor) else value
+        self._saved = saved
 
     def release(self) -> None:
-        if self._saved and any(isinstance(value, Saved) for value in self._saved.values()):
-            self._saved = None
+        for value in self._saved.values() if self._saved else ():
+            if isinstance(value, Saved):
+                self._saved = None
+                return
 
     def _unpack(self, slot: int) -> Any:
         if self._saved is None:
@@ -102,23 +134,18 @@ class PrimitiveNode(Node):
         # This pass is itself recorded, so the tensor needs its history back.
         output = slot - len(self.edges)
         if output < 0:
-            return attach(tensor._alias(), self.edges[slot])
-        differentiable = output in self._derivative.call.inexact
-        return attach(tensor._alias(), (self, output)) if differentiable else tensor
+            return attach(tensor, self.edges[slot])
+        return attach(tensor, (self, output)) if output in self._derivative.call.inexact else tensor
 
-    def _apply(self, rule: Rule, grad: Any, position: int, needs: Sequence[bool]) -> Any:
-        derivative, arguments = self._derivative, []
-        for name in _requests(rule):
-            place = derivative.places.get(name)
-            if type(place) is int:
-                value = self._unpack(place)
-            elif type(place) is slice:
-                value = tuple(map(self._unpack, range(len(self.edges) + len(self.specs))[place]))
-            elif name in ("position", "needs"):
-                value = needs if name == "needs" else position - derivative.fixed
-            else:
-                value = derivative.constants[name]
-            arguments.append(value)
+    def _apply(self, bound: _BoundRule, grad: Any, needs: Sequence[bool]) -> Any:
+        rule, arguments, gaps, _ = bound
+        if gaps:
+            arguments = arguments.copy()
+            for position, place in gaps:
+                if isinstance(place, int):
+                    arguments[position] = self._unpack(place)
+                else:
+                    arguments[position] = needs if place is None else (*map(self._unpack, place),)
         return rule(grad, *arguments)
 
     def backward(self, grads: Grads, needs: Sequence[bool]) -> Sequence[Tensor | None]:
@@ -127,14 +154,12 @@ class PrimitiveNode(Node):
         if derivative.conjugates:
             grads = _conjugated(grads)
         grad = grads[0] if derivative.call.single else grads
-        results: Sequence[Tensor | None]
         if derivative.joint:
-            results = self._apply(derivative.joint, grad, 0, needs)
+            results = self._apply(derivative.joint, grad, needs)
         else:
-            results = [
-                self._apply(rule, grad, i, needs) if rule and needs[i] else None
-                for i, rule in enumerate(derivative.rules)
-            ]
+            results = []
+            for i, rule in enumerate(derivative.rules):
+                results.append(self._apply(rule, grad, needs) if rule and needs[i] else None)
         return _conjugated(results) if derivative.conjugates else results
 
 

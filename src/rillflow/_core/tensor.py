@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import warnings
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar, overload
 
 import numpy as np
@@ -313,7 +314,7 @@ def adopt(array: Any, spec: Spec) -> Tensor:
     The array may have any strides and a wider dtype. A dense one keeps its layout, privately.
     """
     dtype = spec.dtype._numpy
-    if type(array) is not np.ndarray or array.dtype != dtype:
+    if type(array) is not np.ndarray or (array.dtype is not dtype and array.dtype != dtype):
         array = spec.device._memory.asarray(array, dtype)
     storage = Storage(array, spec)
     if array.strides != spec.byte_strides:
@@ -321,6 +322,17 @@ def adopt(array: Any, spec: Spec) -> Tensor:
         if not dense or (not settings.private_layout and storage.is_private):
             storage.rewrite()
     return assemble(spec, storage, 0, [0])
+
+
+def arrays_of(operands: Sequence[Any]) -> list[Any]:
+    """What a kernel takes. This is `_array`, with its usual case in line."""
+    arrays = []
+    for x in operands:
+        if isinstance(x, Tensor):
+            storage = x._storage
+            x = storage.array if x._spec is storage.spec and not x._offset else x._array()
+        arrays.append(x)
+    return arrays
 
 
 def shape_only(spec: Spec) -> Tensor:

@@ -47,11 +47,8 @@ class ViewLink:
             self.chain = link.chain, primitive, attrs
         self.base_storage = self.base._storage
         self.tracked: bool = modes.grad and (link is None or link.tracked)
-        self.seen = self._state()
-
-    def _state(self) -> int:
-        """Changes whenever the base's history does."""
-        return self.base._node.sequence if self.base._node else -self.base._requires_grad
+        node = self.base._node
+        self.seen = node.sequence if node else -self.base._requires_grad  # Changes with history.
 
     def refresh(self, view: Tensor) -> None:
         """Bring a view's history up to date with its base's."""
@@ -65,8 +62,9 @@ class ViewLink:
             assert link is not None
             self.base_spec, self.chain = base._spec, link.chain
         # A base that was frozen or detached since leaves its views the history that they have.
-        if base._requires_grad and self.tracked and self.seen != self._state():
-            self.seen = self._state()
+        state = base._node.sequence if base._node else -1
+        if base._requires_grad and self.tracked and self.seen != state:
+            self.seen = state
             with enable_grad():
                 attach(view, edge_of(replay(self.chain, base)))
 

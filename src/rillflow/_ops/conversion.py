@@ -143,7 +143,8 @@ def _copy_strided(input: Tensor, strides: Shape) -> Tensor:
 @operator(METHOD)
 def _widened(input: Tensor) -> Tensor:
     """Half precision as float32, so that a composite rounds only once."""
-    return input.to(computing_dtype(input._spec.dtype))
+    dtype = computing_dtype(input._spec.dtype)
+    return input if dtype is input._spec.dtype else input.to(dtype)
 
 
 def _moved(input: Tensor, device: Device) -> Tensor:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from rillflow._core.annotations import Tensor
+from rillflow._core.annotations import Spec, Tensor
 from rillflow._core.checks import (
     FLOATING,
     as_int,
@@ -16,6 +16,7 @@ from rillflow._core.checks import (
 )
 from rillflow._core.dtype import float32, int32, int64, uint8
 from rillflow._core.operator import NN, operator
+from rillflow._core.primitive import shortcut
 from rillflow._ops.arithmetic import result_type
 from rillflow._ops.creation import arange
 from rillflow._ops.loss import chosen_reduction, class_numbers_p, reduced
@@ -66,17 +67,16 @@ def _picked(log_probs: Tensor, dim: int, labels: Tensor) -> Tensor:
     return where_p(labels.to(float32).unsqueeze(dim) == numbers, log_probs, False).sum(dim)
 
 
-def _label_loss(
+def _label_loss_in_steps(
     log_probs: Tensor,
     dim: int,
     target: Tensor,
     weight: Tensor | None,
-    ignore_index: int,
+    ignored: int,
     reduction: str,
-    smoothing: float = 0.0,
+    smoothing: float,
 ) -> Tensor:
-    """The negative log-likelihood of class numbers."""
-    classes, ignored = log_probs.shape[dim], as_int("ignore_index", ignore_index)
+    classes = log_probs.shape[dim]
     labels = class_numbers_p(target, classes=classes, ignored=ignored)
     losses, counted = -_picked(log_probs, dim, labels), target != ignored
     if weight is None:
@@ -87,6 +87,53 @@ def _label_loss(
     if smoothing:
         losses = (1 - smoothing) * losses - smoothing * _weighted(log_probs, weight).mean(dim)
     return reduced(where_p(counted, losses, False), reduction, shares.sum())
+
+
+def _spread_over_classes(
+    g: Tensor, target: Tensor, *, classes: int, ignored: int, mean: bool
+) -> Tensor:
+    counted, labels = target != ignored, class_numbers_p(target, classes=classes, ignored=ignored)
+    shares = where_p(counted, -g / counted.sum().clamp(min=1) if mean else -g, False)
+    return g.new_zeros(len(target), classes).scatter(1, labels[:, None], shares[:, None])
+
+
+@shortcut(_spread_over_classes)
+def nll_backward_p(g: Spec, target: Spec, *, classes: int, ignored: int, mean: bool) -> Spec:
+    return g.new((*target.shape, classes))
+
+
+def _plain_loss(log_probs: Tensor, target: Tensor, *, ignored: int, mean: bool) -> Tensor:
+    dim, reduction = min(1, log_probs.ndim - 1), "mean" if mean else "sum"
+    return _label_loss_in_steps(log_probs, dim, target, None, ignored, reduction, 0.0)
+
+
+@shortcut(
+    _plain_loss,
+    grad=(
+        lambda g, target, log_probs_spec, ignored, mean: nll_backward_p(
+            g, target, classes=log_probs_spec.shape[1], ignored=ignored, mean=mean
+        ),
+        None,
+    ),
+)
+def nll_p(log_probs: Spec, target: Spec, *, ignored: int, mean: bool) -> Spec | None:
+    return log_probs.new(()) if log_probs.ndim == 2 else None
+
+
+def _label_loss(
+    log_probs: Tensor,
+    dim: int,
+    target: Tensor,
+    weight: Tensor | None,
+    ignore_index: int,
+    reduction: str,
+    smoothing: float = 0.0,
+) -> Tensor:
+    """The negative log-likelihood of class numbers."""
+    ignored = as_int("ignore_index", ignore_index)
+    if weight is None and not smoothing and reduction != "none":
+        return nll_p(log_probs, target, ignored=ignored, mean=reduction == "mean")
+    return _label_loss_in_steps(log_probs, dim, target, weight, ignored, reduction, smoothing)
 
 
 @operator(NN)

@@ -16,7 +16,7 @@ from rillflow._core.checks import (
     check_same_dtype,
 )
 from rillflow._core.dtype import DType, Kind, bool_, computing_dtype, promote_types
-from rillflow._core.operator import EVERYWHERE, FLOW, LINALG, METHOD, NN, operator
+from rillflow._core.operator import EVERYWHERE, FLOW, LINALG, METHOD, operator
 from rillflow._core.primitive import primitive
 from rillflow._core.spec import broadcast_shapes
 from rillflow._ops.views import detached_view
@@ -55,13 +55,14 @@ def matmul_p(a: Spec, b: Spec) -> Spec:
     return a.new((*a.shape[:-1], b.shape[-1]))
 
 
-def _rows(x: Tensor) -> Tensor:
-    return x.reshape(math.prod(x._spec.shape[:-1]), x._spec.shape[-1])
+def as_rows(x: Tensor) -> Tensor:
+    shape = x._spec.shape
+    return x if len(shape) == 2 else x.reshape(math.prod(shape[:-1]), shape[-1])
 
 
 def _tall_product(a: Tensor, b: Tensor) -> Tensor:
     """One tall product is faster than a batch."""
-    product = matmul_p(_rows(a), b if b.ndim == 2 else b.unsqueeze(1))
+    product = matmul_p(as_rows(a), b if b.ndim == 2 else b.unsqueeze(1))
     return detached_view(product.view((*a._spec.shape[:-1], *b._spec.shape[1:])))
 
 
@@ -88,7 +89,7 @@ def tall_product_p(a: Spec, b: Spec) -> Spec:
     sbp=lambda a, b: sbp.signatures(
         [(*(rows := range(a.ndim - 1)), "k"), (*rows, "n")], ("k", "n"), linear=[(0,), (1,)]
     ),
-    on_pieces=lambda a, b: matmul_p(_rows(a).mT, _rows(b)),
+    on_pieces=lambda a, b: matmul_p(as_rows(a).mT, as_rows(b)),
     holomorphic=True,
 )
 def outer_sum_p(a: Spec, b: Spec) -> Spec:
@@ -183,7 +184,7 @@ def _scaled(name: str, factor: Number, x: Tensor) -> Tensor:
     return x * number_type(factor if x.dtype.is_complex else factor.real)
 
 
-def _check_addend(name: str, addend: Tensor, product: Tensor) -> None:
+def check_addend(name: str, addend: Tensor, product: Tensor) -> None:
     shape, target = addend._spec.shape, product._spec.shape
     pairs = zip(reversed(shape), reversed(target), strict=False)
     if len(shape) > len(target) or any(size not in (1, wanted) for size, wanted in pairs):
@@ -192,7 +193,7 @@ def _check_addend(name: str, addend: Tensor, product: Tensor) -> None:
 
 def _blend(input: Tensor, product: Tensor, beta: Number, alpha: Number) -> Tensor:
     """`beta * input + alpha * product`. With a `beta` of zero, NaN in the input is ignored."""
-    _check_addend("input", input, product)
+    check_addend("input", input, product)
     x = input._widened()
     x = x.where(x.new_zeros((), dtype=bool_), False) if beta == 0 else _scaled("beta", beta, x)
     return (_scaled("alpha", alpha, product) + x).to(input.dtype)
@@ -261,27 +262,3 @@ def addr(
     _check_factor("alpha", alpha, dtype)
     wide = computing_dtype(dtype)
     return _blend(input.to(dtype), outer(vec1.to(wide), vec2.to(wide)), beta, alpha)
-
-
-@operator(NN)
-def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    """`input @ weight.T + bias`.
-
-    >>> F.linear(flow.ones(3), flow.ones(2, 3), flow.tensor([0.0, 10.0]))
-    tensor([ 3., 13.])
-    """
-    check_min_rank("input", input, 1)
-    check_rank("weight", weight, 1, 2)
-    check_same_dtype(input=input, weight=weight, bias=bias)
-    shape, features = input._spec.shape, weight._spec.shape[-1]
-    if shape[-1] != features:
-        raise RuntimeError(f"input must end in the weight's {features} features, got shape {shape}")
-    if input.dtype._is_half:
-        wide_bias = None if bias is None else bias._widened()
-        return linear(input._widened(), weight._widened(), wide_bias).to(input.dtype)
-    product = matmul(input, weight.t())
-    if bias is None:
-        return product
-    if bias._spec.shape != product._spec.shape[-1:]:
-        _check_addend("bias", bias, product)
-    return product.add_(bias)

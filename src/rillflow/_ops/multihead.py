@@ -10,7 +10,7 @@ from rillflow._core.dtype import bool_, float32
 from rillflow._core.operator import NN, operator
 from rillflow._ops.attention import additive_mask, scaled_dot_product_attention
 from rillflow._ops.dropout import dropout
-from rillflow._ops.matmul import linear
+from rillflow._ops.linear import linear
 from rillflow._ops.padding import pad
 from rillflow._ops.shaping import cat
 

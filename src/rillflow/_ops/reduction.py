@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import builtins
+import functools
 import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -97,14 +98,23 @@ def sum(
 @operator(METHOD)
 def sum_to_size(input: Tensor, *size: Ints) -> Tensor:
     """Sum away the dimensions that broadcasting `size` to this tensor's shape would add."""
-    shape, own = spread_ints("size", size), input._spec.shape
+    return _summed_to(input, spread_ints("size", size))
+
+
+@functools.lru_cache(maxsize=1024)
+def _broadcast_dims(shape: Shape, own: Shape) -> Shape:
     extra = len(own) - len(shape)
     if extra < 0 or builtins.any(n not in (1, m) for n, m in zip(shape, own[extra:], strict=True)):
         raise RuntimeError(f"size {shape} does not broadcast to the input's shape, {own}")
-    dims = (*range(extra), *(d for d, n in enumerate(shape, extra) if n != own[d]))
-    if not dims:
+    return *range(extra), *(d for d, n in enumerate(shape, extra) if n != own[d])
+
+
+@operator(METHOD)
+def _summed_to(input: Tensor, shape: Shape) -> Tensor:
+    """`sum_to_size`, for the engine, whose sizes need no checks."""
+    if not (dims := _broadcast_dims(shape, input._spec.shape)):
         return input
-    total = sum_p(input, dims=dims, keepdim=len(dims) > extra)
+    total = sum_p(input, dims=dims, keepdim=len(dims) > input._spec.ndim - len(shape))
     return total if total._spec.shape == shape else detached_view(total.view(shape))
 
 

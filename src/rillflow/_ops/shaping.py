@@ -178,11 +178,9 @@ def _reversed_dims(input: Tensor) -> Tensor:
 @operator(PROPERTY, name="mT")
 def _matrix_transpose(input: Tensor) -> Tensor:
     """A view with the last two dimensions exchanged."""
-    if input.ndim == 1:
+    if (ndim := input._spec.ndim) == 1:
         raise RuntimeError(f"input must hold matrices, got shape {input._spec.shape}")
-    if not input.ndim:
-        return input
-    return transpose(input, -2, -1)
+    return permute_p(input, dims=(*range(ndim - 2), ndim - 1, ndim - 2)) if ndim else input
 
 
 @operator(FLOW | METHOD, aliases=["moveaxis"])

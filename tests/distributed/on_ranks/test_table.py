@@ -105,7 +105,7 @@ def test_every_signature(row, full):
         if primitive in _seen and not full:
             continue
         call = Call(primitive, operands, attrs)
-        if call.conversions or not any(flow.is_tensor(x) and not x.is_sparse for x in operands):
+        if call.detour or not any(flow.is_tensor(x) and not x.is_sparse for x in operands):
             continue
         if any(flow.is_tensor(x) and x.is_sparse for x in operands):
             continue

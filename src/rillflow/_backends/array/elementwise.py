@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -102,10 +103,10 @@ class ArrayMath:
         return xp.where((b < 0) & (xp.abs(a) != 1), 0, xp.power(a, xp.where(b < 0, b & 1, b)))
 
 
-_NUMPY = ArrayMath(np)
+NUMPY_MATH = ArrayMath(np)
 
 
-def bind_formula(call: Call, m: ArrayMath = _NUMPY) -> Kernel:
+def bind_formula(call: Call, m: ArrayMath = NUMPY_MATH) -> Kernel:
     formula, attrs, shape = call.primitive.formula, call.attrs, call.out.shape
     assert formula is not None
     values = {i: x for i, x in enumerate(call.operands) if call.primitive.operand_names[i] != MASK}
@@ -117,6 +118,9 @@ def bind_formula(call: Call, m: ArrayMath = _NUMPY) -> Kernel:
     single, xp = call.single, m._xp
     element = as_element if xp is np else lambda x, dtype: xp.element(as_element(x, dtype))
 
+    if attrs:
+        formula = functools.partial(formula, **attrs)
+
     def kernel(*operands: Any, into: Sequence[Array] | None = None) -> Any:
         if numbers or narrow:
             converted = list(operands)
@@ -125,7 +129,7 @@ def bind_formula(call: Call, m: ArrayMath = _NUMPY) -> Kernel:
             for i in narrow:
                 converted[i] = operands[i].astype(dtype._numpy)
             operands = tuple(converted)
-        results = formula(m, *operands, **attrs)
+        results = formula(m, *operands)
         if single and into is None:
             return _owned(xp, results, operands, shape)
         # One result may be an operand that the writing of another overwrites.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import math
 from collections.abc import Callable, Sequence
@@ -16,11 +17,13 @@ from rillflow._backends.cpu.elementwise import evaluate
 from rillflow._backends.cpu.gemm import Packing
 from rillflow._backends.cpu.registry import FLOAT32, tuned
 from rillflow._backends.cpu.tiles import Ending, Reach, tile_vectors
+from rillflow._core.primitive import Call
 from rillflow._core.spec import Shape, Spec
 from rillflow._jit import pool, replay
 from rillflow._jit.kernel import Floats, Int, Kernel, Task
 from rillflow._jit.language import smaller
 from rillflow._jit.target import host
+from rillflow._ops.linear import linear_p
 from rillflow._ops.matmul import matmul_p
 
 # A long sum is cut into shares that tasks add up apart. Their number depends on sizes alone, so
@@ -166,7 +169,9 @@ def _plan(
             gemm.PACKED_B_FLOATS // (step + gemm.PANEL_SLACK) // width * width,
             _PACKING_COST[packing],
         )
-    task_rows, task_columns = _best_block(m, n, task_depth, width, widest, copies * shares, cost, threads)
+    task_rows, task_columns = _best_block(
+        m, n, task_depth, width, widest, copies * shares, cost, threads
+    )
     runs = [
         (a, batch),
         (a, rows),
@@ -255,17 +260,38 @@ def _dot_products(
     multiply_transposed(*blocks, rows, depth, smaller(columns - first, _DOTS_PER_TASK))
 
 
-def product_equation(ndim: int) -> str:
+def product_equation(ndim: int, both_batched: bool = True) -> str:
     batch = "".join(chr(ord("α") + dim) for dim in range(ndim - 2))  # Enough for any rank.
-    return f"{batch}mk,{batch}kn->{batch}mn"
+    return f"{batch}mk,{batch * both_batched}kn->{batch}mn"
 
 
-@tuned(matmul_p, work=lambda call: call.out.numel * call.operands[0].shape[-1] / 8, replay=True)
-def _matmul(out: Spec, a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    result = replay.empty(out.shape, FLOAT32)
-    if out.ndim == 2 and len(a) <= FEW_ROWS and all(map(has_adjacent_columns, (a, b.T))):
+def _product(
+    a: np.ndarray, b: np.ndarray, result: np.ndarray, epilogue: Epilogue | None = None
+) -> None:
+    """Equal batches of matrices, or else rows in any shape and one matrix."""
+    if a.ndim == 2 and len(a) <= FEW_ROWS and all(map(has_adjacent_columns, (a, b.T))):
         steps, columns = (x.strides[0] // FLOAT32.itemsize for x in (a, b.T)), b.shape[1]
         _dot_products(-(-columns // _DOTS_PER_TASK), a, b, result, *steps, *a.shape, columns)
-        return result
-    contract(product_equation(out.ndim), a, b, result)
+        if epilogue:
+            finish_apart(epilogue)
+    else:
+        contract(product_equation(a.ndim, b.ndim > 2), a, b, result, epilogue)
+
+
+def _work(call: Call) -> float:
+    return call.out.numel * call.operands[0].shape[-1] / 8
+
+
+@tuned(matmul_p, _work, replay=True)
+def _matmul(out: Spec, a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    _product(a, b, result := replay.empty(out.shape, FLOAT32))
+    return result
+
+
+@tuned(linear_p, _work, replay=True)
+def _linear(out: Spec, x: np.ndarray, weight: np.ndarray, bias: np.ndarray | None) -> np.ndarray:
+    rows = result = replay.empty(out.shape, FLOAT32)
+    with contextlib.suppress(ValueError):
+        x, rows = np.reshape(x, (-1, x.shape[-1]), copy=False), rows.reshape(-1, len(weight))
+    _product(x, weight.T, rows, None if bias is None else Epilogue(_total, rows, [bias]))
     return result

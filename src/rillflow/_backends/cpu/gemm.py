@@ -195,7 +195,9 @@ def matrix_kernel(
         b_spacing, a_spacing = ((block.depth_step + PANEL_SLACK) * n for n in (width, height))
         for k0, depth in blocks(0, block.depth, block.depth_step):
             if packing is not Packing.PACKED:
-                _pack_b(packing, width, block.b.at(k0, 0), depth, block.columns, b_panels, b_spacing)
+                _pack_b(
+                    packing, width, block.b.at(k0, 0), depth, block.columns, b_panels, b_spacing
+                )
             for row0, rows in blocks(0, block.rows, PACKED_A_ROWS if packs_a else block.rows):
                 a = block.a.at(row0, k0)
                 if packs_a:

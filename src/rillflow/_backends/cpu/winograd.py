@@ -48,7 +48,10 @@ K = lambda n, d: int(os.environ.get(n, d))
 _DEPTH = K("WD", 32)  # The channels whose filters a task transforms at a time.
 _FEWEST_PATCHES, _MOST_PATCHES = K("WF", 18), K("WM", 66)
 _BUDGET = K("WB", 128) * 1024
-_SQUARE, _SUMMED_PATCHES = 64, K("WS", 32)  # A task's channels and filters in the weight's gradient.
+_SQUARE, _SUMMED_PATCHES = (
+    64,
+    K("WS", 32),
+)  # A task's channels and filters in the weight's gradient.
 _FEWEST_SUMS, _SHORTEST_SHARE = 8, 96
 
 # What transforms cost, in multiply-adds of one patch, channel and filter at one point.
@@ -181,10 +184,14 @@ def _kernel(width: int, has_filters: bool, flip: bool, ending: Ending | None) ->
                 else:
                     panel = Planes(room, _spaced(_DEPTH * width), width)
                     plain = weight + left * filter_step + channel * channel_step
-                    _transform_filters(panel, plain, (filter_step, channel_step), depth, width, flip)
+                    _transform_filters(
+                        panel, plain, (filter_step, channel_step), depth, width, flip
+                    )
                 for point in loop(0, POINTS):
                     matrices = (_matrix(m, point) for m in (sums, inputs.at(0, 0, channel), panel))
-                    multiply(*matrices, count, depth, constant(width, I64), channel > 0, width, True)
+                    multiply(
+                        *matrices, count, depth, constant(width, I64), channel > 0, width, True
+                    )
             for row in loop(0, count):
                 pixels = outputs.pixels(first + row, OUTPUTS, left)
                 for column in loop(0, width, target().lanes):

@@ -13,7 +13,7 @@ from typing import TypeAlias
 
 from rillflow._core.annotations import Tensor
 from rillflow._ops.gates import MODES
-from rillflow._ops.matmul import linear
+from rillflow._ops.linear import linear
 from rillflow._ops.recurrence import TENSORS, recurrent_p, scan
 from rillflow._ops.shaping import cat
 
