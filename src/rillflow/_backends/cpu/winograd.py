@@ -28,6 +28,7 @@ from rillflow._backends.cpu.winograd_transforms import (
     OUTPUTS,
     POINTS,
     TAPS,
+    Patch,
     Patches,
     Planes,
     collected,
@@ -40,7 +41,7 @@ from rillflow._core.modes import settings
 from rillflow._core.spec import Shape
 from rillflow._jit import pool, replay
 from rillflow._jit.kernel import Floats, Int, Ints, Kernel, Task
-from rillflow._jit.language import I64, Pointer, Value, blocks, constant, loop, smaller, target
+from rillflow._jit.language import I64, Pointer, Value, blocks, constant, either, loop, smaller, target
 from rillflow._jit.target import host
 from rillflow._ops.sliding import Sliding
 
@@ -56,13 +57,14 @@ _FEWEST_SUMS, _SHORTEST_SHARE = 8, 96
 
 # What transforms cost, in multiply-adds of one patch, channel and filter at one point.
 _PATCH_COST, _FILTER_COST = 300, 160
+_WORTHWHILE = 0.75  # Of the direct product, which keeps the processor busier.
 
 
 def _patches(batch: int, output: Sequence[int]) -> int:
     return batch * math.prod(-(-n // OUTPUTS) for n in output)
 
 
-def gains(batch: int, output: Shape, weight: Shape, sliding: Sliding, groups: int) -> bool:
+def gains(batch: int, output: Sequence[int], weight: Shape, sliding: Sliding, groups: int) -> bool:
     """Whether this method can do a convolution or its gradients, and is quicker."""
     filters, channels = weight[:2]
     geometry = sliding.kernel, sliding.stride, sliding.dilation, groups
@@ -70,7 +72,7 @@ def gains(batch: int, output: Shape, weight: Shape, sliding: Sliding, groups: in
         return False
     each = POINTS + _PATCH_COST / filters + _PATCH_COST / channels
     cost = each * _patches(batch, output) + _FILTER_COST
-    return settings.winograd and cost < 0.75 * TAPS**2 * batch * math.prod(output)
+    return settings.winograd and cost < _WORTHWHILE * TAPS**2 * batch * math.prod(output)
 
 
 def _spaced(floats: Any) -> Any:
@@ -120,24 +122,18 @@ def _with_adjacent_taps(weight: np.ndarray) -> tuple[np.ndarray, int, int]:
     return weight, weight.strides[0] // weight.itemsize, weight.strides[1] // weight.itemsize
 
 
-def transformed_shape(weight: Shape) -> Shape:
-    width = _panel_width(weight[0])
-    return weight[0] // width, POINTS, _spaced(weight[1] * width)
-
-
-def transformed_filters(weight: np.ndarray, flip: bool = False) -> np.ndarray:
+def _filters_ahead(weight: np.ndarray, flip: bool) -> np.ndarray:
     """As (panels, points, channels × a panel's width of filters)."""
-    filters, channels = weight.shape[:2]
-    result = replay.empty(transformed_shape(weight.shape), FLOAT32)
-    kernel, tasks = _filters_kernel(_panel_width(filters), flip), channels // LINE_FLOATS
-    kernel(len(result) * tasks, result, *_with_adjacent_taps(weight), channels)
+    (filters, channels), width = weight.shape[:2], _panel_width(len(weight))
+    result = replay.empty((filters // width, POINTS, _spaced(channels * width)), FLOAT32)
+    tasks = len(result) * channels // LINE_FLOATS
+    _filters_kernel(width, flip)(tasks, result, *_with_adjacent_taps(weight), channels)
     return result
 
 
-def keeps_filters(batch: int, output: Shape, weight: Shape) -> bool:
-    """Whether it is the filters that are transformed ahead, and not the patches."""
-    fits = POINTS * _FEWEST_PATCHES * (weight[1] + 2 * _SQUARE) <= pool.SCRATCH_FLOATS
-    return fits and weight[0] * K("WK", 10) <= _patches(batch, output) * 10
+def _patches_ahead(data: Pointer, patches: Value, channel: Value) -> Planes:
+    """Patches that are transformed ahead lie in blocks of `_DEPTH` channels: the one of these."""
+    return Planes(data, _spaced(patches * _DEPTH), _DEPTH).at(channel // _DEPTH * POINTS)
 
 
 @Kernel
@@ -145,10 +141,17 @@ def _transform_patches(
     task: Task, to: Floats, x: Floats, layout: Ints, zeros: Floats,
     patches: Int, channels: Int, task_patches: Int,
 ) -> None:  # fmt: skip
-    first, pitch = task.index * task_patches, _spaced(channels)
-    planes = Planes(to, _spaced(patches * pitch), pitch).at(0, first)
+    def store(row: Value, column: Value, patch: Patch) -> None:
+        _patches_ahead(to, patches, column).store(first + row, column % _DEPTH, patch)
+
+    first = task.index * task_patches
     count = smaller(patches - first, task_patches)
-    Patches(x, layout, zeros).transform(INPUTS, planes, first, count, 0, channels)
+    Patches(x, layout, zeros).transform(INPUTS, store, first, count, 0, channels)
+
+
+def _prefetch(start: Pointer, floats: Value | int) -> None:
+    for offset in loop(0, floats, LINE_FLOATS):
+        start.prefetch(offset, level=2)
 
 
 @functools.cache
@@ -171,27 +174,31 @@ def _kernel(width: int, has_filters: bool, flip: bool, ending: Ending | None) ->
         outputs = Patches(y, y_layout, outside=task.scratch)
         sums = Planes(task.scratch + width, _spaced(task_patches * width), width)
         room = sums.at(POINTS).data
+        images = Patches(x, x_layout, zeros)
         if has_filters:
             inputs = Planes(room, _spaced(task_patches * pitch), pitch)
-            Patches(x, x_layout, zeros).transform(INPUTS, inputs, first, count, 0, channels)
-        else:
-            inputs = Planes(x, _spaced(patches * pitch), pitch).at(0, first)
+            images.transform(INPUTS, inputs.store, first, count, 0, channels)
         for left in loop(start, smaller(start + task_filters, filters), width):
             for channel, depth in blocks(0, channels, channels if has_filters else _DEPTH):
                 if has_filters:
                     panel = Planes(weight, _spaced(channels * width), width)
                     panel = panel.at(left // width * POINTS)
                 else:
+                    inputs = _patches_ahead(x, patches, channel).at(0, first)
                     panel = Planes(room, _spaced(_DEPTH * width), width)
                     plain = weight + left * filter_step + channel * channel_step
-                    _transform_filters(
-                        panel, plain, (filter_step, channel_step), depth, width, flip
-                    )
+                    _transform_filters(panel, plain, (filter_step, channel_step), depth, width, flip)
                 for point in loop(0, POINTS):
-                    matrices = (_matrix(m, point) for m in (sums, inputs.at(0, 0, channel), panel))
-                    multiply(
-                        *matrices, count, depth, constant(width, I64), channel > 0, width, True
-                    )
+                    if not has_filters and K("P1",1):
+                        _prefetch(inputs.at(point + 1).data, count * _DEPTH)
+                        lines, step, run = (_DEPTH, channel_step, width) if flip else (width, filter_step, _DEPTH)
+                        for line in loop(point, lines, POINTS):
+                            _prefetch(plain + _DEPTH * channel_step + line * step, run * TAPS**2)
+                    if has_filters and K("P2",1):
+                        for row in loop(point, count, POINTS):
+                            outputs.prefetch(first + row, OUTPUTS, left, constant(width, I64))
+                    matrices = (_matrix(m, point) for m in (sums, inputs, panel))
+                    multiply(*matrices, count, depth, constant(width, I64), channel > 0, width, True)
             for row in loop(0, count):
                 pixels = outputs.pixels(first + row, OUTPUTS, left)
                 for column in loop(0, width, target().lanes):
@@ -227,19 +234,18 @@ def convolve(
     epilogue: Epilogue | None = None,
     flip: bool = False,
 ) -> None:
-    """`result` is (batch, *size, filters). The weight is plain, or from `transformed_filters`."""
+    """`result` is (batch, *size, filters). `flip` turns each filter half round."""
     (batch, *output, filters), channels = result.shape, x.shape[1]
     patches, width = _patches(batch, output), _panel_width(filters)
     x, zeros = framed(x, (0, 0), x.shape[2:]), _zeros(channels)
     layout = patch_layout(x, before, output)
-    if weight.ndim == 4 and keeps_filters(batch, tuple(output), weight.shape):
-        weight = transformed_filters(weight, flip)
-    if has_filters := weight.ndim == 3:
+    fits = POINTS * _FEWEST_PATCHES * (channels + 2 * _SQUARE) <= pool.SCRATCH_FLOATS
+    if has_filters := fits and filters * K("WK", 10) <= patches * 10:
         most = _BUDGET // (POINTS * (channels + width)) // host().tile[0] * host().tile[0]
         block = _block(patches, min(max(most, _FEWEST_PATCHES), _MOST_PATCHES), 1)
-        source, task_filters = (weight, 0, 0), filters
+        source, task_filters = (_filters_ahead(weight, flip), 0, 0), filters
     else:
-        ahead = replay.empty((POINTS, _spaced(patches * _spaced(channels))), FLOAT32)
+        ahead = replay.empty((-(-channels // _DEPTH), POINTS, _spaced(patches * _DEPTH)), FLOAT32)
         share = max(1, 1024 // channels)
         _transform_patches(-(-patches // share), ahead, x, layout, zeros, patches, channels, share)
         x, source, task_filters = ahead, _with_adjacent_taps(weight), width
@@ -268,20 +274,30 @@ def _weight_grad_kernel(width: int) -> Kernel:
         left, top = task.index % across * _SQUARE, task.index // across % down * _SQUARE
         columns, rows = smaller(channels - left, _SQUARE), smaller(filters - top, _SQUARE)
         share = task.index // (across * down)
-        start = share * task_patches
+        start, stop = share * task_patches, smaller((share + 1) * task_patches, patches)
         inputs = Planes(task.scratch, _spaced(_SUMMED_PATCHES * _SQUARE), _SQUARE)
         outputs = inputs.at(POINTS)
         sums = Planes(outputs.at(POINTS).data, _spaced(_SQUARE**2), _SQUARE)
-        for first, count in blocks(start, smaller(start + task_patches, patches), _SUMMED_PATCHES):
-            Patches(x, x_layout, zeros).transform(INPUTS, inputs, first, count, left, columns)
-            Patches(features, features_layout, zeros).transform(
-                OUTPUTS, outputs, first, count, top, rows
+        images, grads = Patches(x, x_layout, zeros), Patches(features, features_layout, zeros)
+        square = grad + ((share * filters + top) * channels + left) * TAPS**2
+        for first, count in blocks(start, stop, _SUMMED_PATCHES):
+            images.transform(INPUTS, inputs.store, first, count, left, columns)
+            grads.transform(
+                OUTPUTS, outputs.store, first, count, top, rows
             )
             for point in loop(0, POINTS):
                 c, a, b = (_matrix(planes, point) for planes in (sums, outputs, inputs))
                 multiply(c, a.T, b, rows, count, columns, first > start, width, True)
+                for more in either(first + count < stop):
+                    if more and K("P3",1):
+                        for patch in loop(point, _SUMMED_PATCHES, POINTS):
+                            images.prefetch(first + count + patch, INPUTS, left, columns)
+                            grads.prefetch(first + count + patch, OUTPUTS, top, rows)
+                    if not more and K("P4",1):
+                        for row in loop(point, rows, POINTS):
+                            _prefetch(square + row * channels * TAPS**2, columns * TAPS**2)
         for row in loop(0, rows):
-            taps = grad + ((share * filters + top + row) * channels + left) * TAPS**2
+            taps = square + row * channels * TAPS**2
             for column in loop(0, columns, target().lanes):
                 store_taps(taps + column * TAPS**2, collected(sums.load(row, column), TAPS))
 

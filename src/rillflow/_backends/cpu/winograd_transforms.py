@@ -17,6 +17,7 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
+from rillflow._backends.cpu.tiles import LINE_FLOATS
 from rillflow._jit import replay
 from rillflow._jit.language import (
     ADDRESS,
@@ -24,6 +25,7 @@ from rillflow._jit.language import (
     I64,
     Pointer,
     Value,
+    call,
     constant,
     loop,
     target,
@@ -37,6 +39,13 @@ POINTS = INPUTS**2
 _A, _B = 0.625, 1.5  # These give half the rounding error of the usual 1 and 2.
 
 Patch: TypeAlias = Sequence[Sequence[Value]]
+Store: TypeAlias = Callable[[Value, Value, Patch], None]
+
+
+def _either_sign(even: Value, factor: float, odd: Value) -> list[Value]:
+    """`even ± factor * odd`. Written plainly, the product would be shared and not fused."""
+    name = f"llvm.fmuladd.{odd.type.suffix}"
+    return [call(odd.type, name, constant(x, odd.type), odd, even) for x in (factor, -factor)]
 
 
 def _in_both_dimensions(along: Callable[..., list[Value]]) -> Callable[..., Patch]:
@@ -54,7 +63,7 @@ def evaluated(x: Sequence[Value]) -> list[Value]:
     values = [x[0]]
     for p in _A, _B:
         even, odd = x[0] + p**2 * x[2], x[1] if len(x) == TAPS else x[1] + p**2 * x[3]
-        values += [even + p * odd, even - p * odd]
+        values += _either_sign(even, p, odd)
     return [*values, x[-1]]
 
 
@@ -77,7 +86,7 @@ def interpolated(x: Sequence[Value]) -> list[Value]:
     for p, other in (_A, _B), (_B, _A):
         scale = 1 / (2 * p**2 * (p**2 - other**2))
         even, odd = scale * x[4] - scale * other**2 * x[2], x[3] - other**2 * x[1]
-        values += [even + scale * p * odd, even - scale * p * odd]
+        values += _either_sign(even, scale * p, odd)
     return [*values, x[5] - total * x[3] + product * x[1]]
 
 
@@ -97,7 +106,7 @@ class Planes(NamedTuple):
         points = [start.load(self.point_step * i) for i in range(POINTS)]
         return [points[i : i + INPUTS] for i in range(0, POINTS, INPUTS)]
 
-    def store(self, row: Value, column: Value | int, patch: Patch) -> None:
+    def store(self, row: Value, column: Value, patch: Patch) -> None:
         start = self.at(0, row, column).data
         for i, vector in enumerate(itertools.chain(*patch)):
             start.store(self.point_step * i, vector)
@@ -147,15 +156,24 @@ class Patches:
             for j in loop(0, where(self._width - x < OUTPUTS, self._width - x, OUTPUTS)):
                 yield start + i * self._row_step + j * self._pixel_step
 
+    def prefetch(self, patch: Value, size: int, channel: Value | int, depth: Value) -> None:
+        """The pixels of a patch that the one to its left lacks."""
+        start, _, _ = self._corner(patch)
+        for i in loop(0, size):
+            line = self._data + (start + i * self._row_step + channel)
+            for column in loop(0, depth, LINE_FLOATS):
+                for j in range(size - OUTPUTS, size):
+                    line.prefetch(self._pixel_step * j + column, level=2)
+
     def transform(
-        self, size: int, to: Planes, first: Value, count: Value, channel: Value | int, depth: Value
+        self, size: int, store: Store, first: Value, count: Value, channel: Value | int, depth: Value
     ) -> None:
         """Some channels of some patches, of inputs or of outputs, each into a row."""
         change = interpolated if size == INPUTS else evaluated
         for row in loop(0, count):
             pixels = self.pixels(first + row, size, channel)
             for column in loop(0, depth, target().lanes):
-                to.store(row, column, change([[p.load(column) for p in line] for line in pixels]))
+                store(row, column, change([[p.load(column) for p in line] for line in pixels]))
 
 
 def _tap_groups() -> Iterator[tuple[int, Value]]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection
 
+from rillflow._backends.cpu import winograd
 from rillflow._backends.cpu.blocks import FEW_ROWS
 from rillflow._core.dtype import float32
 from rillflow._core.spec import MemoryFormat
@@ -38,13 +39,19 @@ def _panels(filters: Tensor) -> Tensor:
     return grouped.movedim(2, -1).movedim(1, -1).clone(memory_format=MemoryFormat.contiguous_format)
 
 
+def _is_one_product(conv: Node) -> bool:
+    batch, _, *output = conv.results[0].spec.shape
+    weight, sliding, groups = conv.operands[1].spec.shape, conv.attrs["sliding"], conv.attrs["groups"]
+    return groups == 1 and not winograd.gains(batch, output, weight, sliding, groups)
+
+
 def pack_weights(program: Program, weights: Collection[Value]) -> None:
     steady, nodes = steady_values(program, weights), list[Node]()
     for node in program.nodes:
         if (product := as_fused_product(node)) and (weight := node.operands[1]) in steady:
             is_conv = product.primitive is fused_conv_p
             filters = weight.spec.shape[0 if is_conv else -1]
-            fits = product.attrs["groups"] == 1 if is_conv else weight.spec.ndim == 2
+            fits = _is_one_product(product) if is_conv else weight.spec.ndim == 2
             if fits and not filters % host().tile[1]:
                 pack = _panels if is_conv else lambda matrix: _panels(matrix.t())
                 product.operands[1] = traced(pack, [weight], node, nodes)
