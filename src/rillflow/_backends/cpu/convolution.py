@@ -14,7 +14,7 @@ import numpy as np
 from rillflow._backends.array.convolution import interior
 from rillflow._backends.cpu import winograd
 from rillflow._backends.cpu.contraction import Epilogue, contract
-from rillflow._backends.cpu.elementwise import copy, evaluate
+from rillflow._backends.cpu.elementwise import copy, evaluate, in_order
 from rillflow._backends.cpu.images import (
     channels_first,
     channels_last,
@@ -22,7 +22,6 @@ from rillflow._backends.cpu.images import (
     framed,
     windows,
 )
-from rillflow._backends.cpu.reduction import in_order
 from rillflow._backends.cpu.registry import FLOAT32, tuned
 from rillflow._core.primitive import Call
 from rillflow._core.spec import Shape, Spec

@@ -16,8 +16,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rillflow._backends.cpu.blocks import FEW_ROWS, Block, multiply, multiply_transposed
-from rillflow._backends.cpu.elementwise import copy
-from rillflow._backends.cpu.reduction import in_order
+from rillflow._backends.cpu.elementwise import copy, in_order
 from rillflow._backends.cpu.registry import FLOAT32, FUSED_WEIGHT, tuned
 from rillflow._core.primitive import Call
 from rillflow._core.spec import Spec

@@ -17,7 +17,7 @@ import numpy as np
 
 from rillflow._backends.cpu.axes import Run, physical_order, tables
 from rillflow._backends.cpu.elements import BYTES, Elements, register_type
-from rillflow._backends.cpu.elementwise import in_order as in_order
+from rillflow._backends.cpu.elementwise import in_order
 from rillflow._backends.cpu.registry import FLOAT32, tuned, tuned_for_real
 from rillflow._core.spec import Shape, Spec
 from rillflow._jit import replay, vector_math

@@ -11,7 +11,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from rillflow._backends.cpu.reduction import in_order
+from rillflow._backends.cpu.elementwise import in_order
 from rillflow._backends.cpu.registry import FLOAT32, FUSED_WEIGHT, tuned
 from rillflow._backends.cpu.rows import Rows, row_starts, row_sums
 from rillflow._core.spec import Spec

@@ -19,8 +19,8 @@ import numpy as np
 
 from rillflow._backends.cpu.blocks import Block, multiply
 from rillflow._backends.cpu.contraction import Epilogue, ending_of, finish_apart, sum_of_shares
+from rillflow._backends.cpu.elementwise import in_order
 from rillflow._backends.cpu.images import framed
-from rillflow._backends.cpu.reduction import in_order
 from rillflow._backends.cpu.registry import FLOAT32
 from rillflow._backends.cpu.tiles import LINE_FLOATS, Ending, finish
 from rillflow._backends.cpu.winograd_transforms import (
@@ -41,7 +41,17 @@ from rillflow._core.modes import settings
 from rillflow._core.spec import Shape
 from rillflow._jit import pool, replay
 from rillflow._jit.kernel import Floats, Int, Ints, Kernel, Task
-from rillflow._jit.language import I64, Pointer, Value, blocks, constant, either, loop, smaller, target
+from rillflow._jit.language import (
+    I64,
+    Pointer,
+    Value,
+    blocks,
+    constant,
+    either,
+    loop,
+    smaller,
+    target,
+)
 from rillflow._jit.target import host
 from rillflow._ops.sliding import Sliding
 
