@@ -479,10 +479,13 @@ def blocks(start: Value | int, stop: Value, size: Value | int) -> Iterator[tuple
         yield first, smaller(stop - first, size)
 
 
-def unrolled(start: Value | int, stop: Value, times: int) -> Iterator[Value]:
+def unrolled(
+    start: Value | int, stop: Value, times: int, each_turn: Callable[[], None] = lambda: None
+) -> Iterator[Value]:
     """Like `loop`, with the body repeated `times` in each turn."""
     whole = stop - (stop - start) % times
     for first in loop(start, whole, times):
+        each_turn()
         yield from (first + i for i in range(times))
     yield from loop(whole, stop)
 

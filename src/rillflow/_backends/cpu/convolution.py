@@ -23,6 +23,7 @@ from rillflow._backends.cpu.images import (
     windows,
 )
 from rillflow._backends.cpu.registry import FLOAT32, tuned
+from rillflow._backends.cpu.tiles import LINE_FLOATS
 from rillflow._core.primitive import Call
 from rillflow._core.spec import Shape, Spec
 from rillflow._jit import replay
@@ -221,6 +222,10 @@ def _conv_weight_grad(
         sums = replay.empty((*sliding.kernel, groups, 1, 1), FLOAT32)
         contract(for_rank("nxyzuvwgc,nxyzgf->uvwgcf", rank), sources, grads, sums)
         copy(grouped[:, 0, 0], np.moveaxis(sums[..., 0, 0], -1, 0))
+    elif out.shape[1] < LINE_FLOATS <= grouped.shape[1]:  # Too few channels to fill vectors.
+        sums = replay.empty((groups, *sliding.kernel, out.shape[1], grouped.shape[1]), FLOAT32)
+        contract(for_rank("nxyzuvwgc,nxyzgf->guvwcf", rank), sources, grads, sums)
+        copy(grouped, np.moveaxis(sums, (-1, -2), (1, 2)))
     elif math.prod(sliding.kernel) == 1 or features.size // out.shape[0] <= 2 * grouped.shape[1]:
         contract(for_rank("nxyzgf,nxyzuvwgc->gfcuvw", rank), grads, sources, grouped)
     else:

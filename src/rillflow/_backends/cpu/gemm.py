@@ -17,6 +17,7 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Any
 
+from rillflow._backends.cpu.lookahead import ENTRY_FLOATS, LIST_FLOATS, Lookahead
 from rillflow._backends.cpu.tiles import LINE_FLOATS, Ending, Reach, Tile, finish, strips
 from rillflow._jit.kernel import Floats, Int, Ints, Kernel, Task
 from rillflow._jit.language import (
@@ -35,12 +36,14 @@ from rillflow._jit.language import (
     unrolled,
     vectors,
     when,
+    where,
 )
 
-MAX_DEPTH = 384
-"""The longest block of k."""
+MAX_DEPTH, SHORT_DEPTH = 384, 128
+"""The longest block of k; and that where A is packed too, so that the next one fits in L2."""
 PACKED_B_FLOATS = 80 * 1024
-PACKED_A_ROWS = 48
+_A_ROWS = 288
+_A_PITCH = _A_ROWS | LINE_FLOATS
 PANEL_SLACK = 17
 """Spare rows after a panel: room for a transposed square's overhang, and an odd spacing."""
 
@@ -69,6 +72,10 @@ class Matrix:
     def at(self, row: Value | int, column: Value | int) -> Matrix:
         """The part of the matrix from this element on."""
         return Matrix(self.data, self.rows + row, self.columns + column)
+
+    @property
+    def T(self) -> Matrix:
+        return Matrix(self.data, self.columns, self.rows)
 
 
 @dataclass(frozen=True)
@@ -167,22 +174,19 @@ def _pack_b(
                     )
 
 
-def _pack_a(a: Matrix, rows: Value, depth: Value, panels: Pointer, spacing: Value) -> None:
-    """Rows are adjacent in A. A panel holds one tile's rows for each k in turn."""
-    height, first = target().tile[0], a.row(constant(0, rows.type))
+def _pack_a(a: Matrix, rows: Value, depth: Value, to: Pointer) -> None:
+    """Rows are adjacent in A. Copied, its columns no longer compete for the same cache sets."""
+    first = a.row(constant(0, rows.type))
     for k in loop(0, depth):
-        source, later = first + a.columns[k], first + a.columns[k + 2 * _PREFETCH_ROWS]
-        for offset in range(0, PACKED_A_ROWS + 1, LINE_FLOATS):
-            later.prefetch(offset)
-        for row, remaining in blocks(0, rows, height):
-            destination = panels + row // height * spacing + k * height
-            for whole in either(remaining == height):
-                if whole:
-                    destination[0] = (source + row).cast(F32 * height)[0]
-                else:
-                    destination[0] = from_lanes(
-                        [source[row + smaller(remaining - 1, i)] for i in range(height)]
-                    )
+        for row, count in vectors(0, rows):
+            to.store(k * _A_PITCH + row, first.load(a.columns[k] + row, count))
+
+
+def _add_block(lookahead: Lookahead, m: Matrix, rows: Value, columns: Value) -> None:
+    """List a part of a matrix whose columns are adjacent, at least in runs."""
+    for row in loop(0, rows):
+        for column in loop(0, columns, ENTRY_FLOATS):
+            lookahead.add(m.row(rows - 1 - row) + m.columns[column])
 
 
 @functools.cache
@@ -191,38 +195,58 @@ def matrix_kernel(
 ) -> Kernel:
     def multiply(block: Block) -> None:
         height, width = target().tile[0], tile_vectors * target().lanes
-        b_panels, a_panels = block.scratch, block.scratch + PACKED_B_FLOATS
-        b_spacing, a_spacing = ((block.depth_step + PANEL_SLACK) * n for n in (width, height))
+        lookahead, b_panels = Lookahead(block.scratch), block.scratch + LIST_FLOATS
+        a_columns, spacing = b_panels + PACKED_B_FLOATS, (block.depth_step + PANEL_SLACK) * width
+
+        def strip(a: Matrix, row0: Value, row: Value, tall: int, k0: Value, depth: Value) -> None:
+            """One tile's rows, from the first panel to the last."""
+            later = [row0 + row + tall + i for i in range(height)]
+            rows_of_c = [block.c_rows[i] for i in later]
+            lookahead.add_runs(block.columns, *(block.c + start for start in rows_of_c))
+            for x, reach in zip(block.others, ending[1] if ending else (), strict=True):
+                if reach is Reach.ELEMENT:
+                    lookahead.add_runs(block.columns, *(x + start for start in rows_of_c))
+            if not packs_a:
+                starts = [block.a.row(i) for i in later]
+                for k in loop(0, depth, ENTRY_FLOATS):
+                    lookahead.add(*(start + a.columns[k] for start in starts))
+            sources = [a_columns + row + i if packs_a else a.row(row + i) for i in range(tall)]
+            for column in loop(0, block.columns, width):
+                tile, panel = Tile(tall, width), b_panels + column // width * spacing
+                if packing is Packing.PACKED:
+                    panel = block.b.row(k0) + block.b.columns[column]
+                results = [block.c + block.c_rows[row0 + row + i] + column for i in range(tall)]
+                for k in unrolled(0, depth, _UNROLL, lookahead.step):
+                    position = k * _A_PITCH if packs_a else a.columns[k]
+                    right = [panel.load(k * width + offset) for offset in tile.offsets]
+                    tile.add((source[position] for source in sources), right)
+                tile.store(results, block.columns - column, accumulate=k0 > 0)
+
         for k0, depth in blocks(0, block.depth, block.depth_step):
             if packing is not Packing.PACKED:
-                _pack_b(
-                    packing, width, block.b.at(k0, 0), depth, block.columns, b_panels, b_spacing
-                )
-            for row0, rows in blocks(0, block.rows, PACKED_A_ROWS if packs_a else block.rows):
-                a = block.a.at(row0, k0)
-                if packs_a:
-                    _pack_a(a, rows, depth, a_panels, a_spacing)
-                for row, tall in strips(rows):
-                    packed = a_panels + row // height * a_spacing
-                    sources = [packed + i if packs_a else a.row(row + i) for i in range(tall)]
-                    for column in loop(0, block.columns, width):
-                        results = [
-                            block.c + block.c_rows[row0 + row + i] + column for i in range(tall)
-                        ]
-                        for result in results:
-                            for offset in range(0, width, LINE_FLOATS):
-                                result.prefetch(offset)
-                        tile, panel = Tile(tall, width), b_panels + column // width * b_spacing
-                        if packing is Packing.PACKED:
-                            panel = block.b.row(k0) + block.b.columns[column]
-                        for k in unrolled(0, depth, _UNROLL):
-                            position = k * height if packs_a else a.columns[k]
-                            right = [panel.load(k * width + offset) for offset in tile.offsets]
-                            tile.add((source[position] for source in sources), right)
-                        tile.store(results, block.columns - column, accumulate=k0 > 0)
-                    if ending is not None:
-                        with when(k0 + depth == block.depth):
-                            block.finish(ending, row0 + row, smaller(rows - row, tall))
+                _pack_b(packing, width, block.b.at(k0, 0), depth, block.columns, b_panels, spacing)
+            next_b, next_depth = block.b.at(k0 + depth, 0), smaller(block.depth - k0 - depth, depth)
+            with lookahead.scope():
+                if packing is Packing.BY_COLUMNS:
+                    _add_block(lookahead, next_b.T, block.columns, next_depth)
+                elif packing is not Packing.GATHERED:
+                    _add_block(lookahead, next_b, next_depth, block.columns)
+                for row0, rows in blocks(0, block.rows, _A_ROWS if packs_a else block.rows):
+                    a = block.a.at(row0, k0)
+                    with lookahead.scope():
+                        if packs_a:
+                            _pack_a(a, rows, depth, a_columns)
+                            wraps = row0 + rows == block.rows
+                            top = where(wraps, 0, row0 + rows)
+                            next_a = block.a.at(top, where(wraps, k0 + depth, k0)).T
+                            count = smaller(block.rows - top, _A_ROWS) + LINE_FLOATS
+                            _add_block(lookahead, next_a, where(wraps, next_depth, depth), count)
+                        for row, tall in strips(rows):
+                            with lookahead.scope():
+                                strip(a, row0, row, tall, k0, depth)
+                            if ending is not None:
+                                with when(k0 + depth == block.depth):
+                                    block.finish(ending, row0 + row, smaller(rows - row, tall))
 
     return _over_blocks(multiply, ending[1] if ending else ())
 

@@ -41,7 +41,7 @@ class Tile:
                 total.value += factor * vector
 
     def store(self, rows: Sequence[Pointer], columns: Value, accumulate: Value) -> None:
-        """All loads come before any store, since a last tile repeats its last row."""
+        """A last tile repeats its last row's address. So loads come first, and that row last."""
         for whole in either(columns >= self.width):
             cells = [
                 (row, offset, None if whole else columns - offset, total)
@@ -51,7 +51,7 @@ class Tile:
             with when(accumulate):
                 for row, offset, count, total in cells:
                     total.value += row.load(offset, count)
-            for row, offset, count, total in cells:
+            for row, offset, count, total in reversed(cells):
                 row.store(offset, total.value, count)
 
 
