@@ -34,7 +34,10 @@ def test_any_size_and_padding(rng, uses, monkeypatch):
     channels, filters = (16 * int(n) for n in rng.choice([1, 2, 3, 5, 8], 2))
     padding = tuple(rng.integers(4, size=2).tolist())
     size = [max(n, 3 - 2 * p) for n, p in zip(awkward(rng, 2, most=33), padding, strict=True)]
-    x, weight = normal(rng, awkward(rng, most=5), channels, *size), normal(rng, filters, channels, 3, 3)
+    x, weight = (
+        normal(rng, awkward(rng, most=5), channels, *size),
+        normal(rng, filters, channels, 3, 3),
+    )
     check_kernels(
         lambda x, w: F.conv2d(x / 8, w / 8, padding=padding), x, weight, order=any_order(rng, 4)
     )

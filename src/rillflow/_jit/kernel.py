@@ -50,13 +50,20 @@ class Kernel:
     """`body(task, *arguments)`, compiled at its first launch.
 
     `kinds` names the kind of each argument. It defaults to the body's annotations, which must be
-    unevaluated (`from __future__ import annotations`). A number is passed as one word, and an
-    array as two: an ndarray, and an offset in bytes from its first element.
+    unevaluated (`from __future__ import annotations`), and then `more` for its `*arguments`. A
+    number is passed as one word, and an array as two: an ndarray, and an offset in bytes from its
+    first element.
     """
 
-    def __init__(self, body: Callable[..., None], kinds: Sequence[str] | None = None) -> None:
+    def __init__(
+        self,
+        body: Callable[..., None],
+        kinds: Sequence[str] | None = None,
+        more: Sequence[str] = (),
+    ) -> None:
         if kinds is None:
-            kinds = [p.annotation for p in inspect.signature(body).parameters.values()][1:]
+            _, *parameters = inspect.signature(body).parameters.values()
+            kinds = [*(p.annotation for p in parameters if p.kind is not p.VAR_POSITIONAL), *more]
         self._body, self._kinds = body, kinds
         self.layout = "".join({"Float": "d", "Int": "q"}.get(kind, "q8x") for kind in kinds)
         self._pack = struct.Struct(self.layout).pack

@@ -391,9 +391,9 @@ class Pointer:
             name = f"llvm.masked.store.{value.type.suffix}.p0"
             call_void(name, value, at, constant(1, I32), first_lanes(count))
 
-    def prefetch(self, offset: Value | int, level: int = 1) -> None:
-        """Ask for a line to be brought into the cache of some level. Any address is safe."""
-        read, keep_close, data = (constant(n, I32) for n in (0, 4 - level, 1))
+    def prefetch(self, offset: Value | int) -> None:
+        """Ask for a cache line. Any address is safe."""
+        read, keep_close, data = (constant(n, I32) for n in (0, 3, 1))
         call_void("llvm.prefetch.p0", self + offset, read, keep_close, data)
 
 
@@ -480,12 +480,13 @@ def blocks(start: Value | int, stop: Value, size: Value | int) -> Iterator[tuple
 
 
 def unrolled(
-    start: Value | int, stop: Value, times: int, each_turn: Callable[[], None] = lambda: None
+    start: Value | int, stop: Value, times: int, each_turn: Callable[[], None] | None = None
 ) -> Iterator[Value]:
     """Like `loop`, with the body repeated `times` in each turn."""
     whole = stop - (stop - start) % times
     for first in loop(start, whole, times):
-        each_turn()
+        if each_turn is not None:
+            each_turn()
         yield from (first + i for i in range(times))
     yield from loop(whole, stop)
 

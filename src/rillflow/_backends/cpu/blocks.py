@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from rillflow._backends.cpu.lookahead import Lookahead
 from rillflow._backends.cpu.tiles import Tile, strips
 from rillflow._core.spec import Shape
 from rillflow._jit.language import (
@@ -131,20 +132,19 @@ def transpose_out(
 
 def multiply(
     c: Block, a: Block, b: Block, rows: Value, depth: Value, columns: Value, add: Value | bool,
-    width: int = 0, low_strips: bool = False,
+    width: int = 0, lookahead: Lookahead | None = None,
 ) -> None:  # fmt: skip
     """`c = a @ b`, or `c += a @ b`. The rows of `b` must have room for whole tiles.
 
-    Tiles are `width` wide, or the widest. `low_strips` spares work on few rows, for more code.
+    Tiles are `width` wide, or the widest.
     """
-    tallest, width = target().tile[0], width or target().tile[1]
+    width = width or target().tile[1]
     accumulate = constant(add, BOOL) if isinstance(add, bool) else add
     for column in loop(0, columns, width):
-        plain = ((row, tallest) for row in loop(0, rows, tallest))
-        for row, height in strips(rows) if low_strips else plain:
+        for row, height in strips(rows):
             positions = [smaller(row + i, rows - 1) for i in range(height)]
             tile, sources = Tile(height, width), [a.at(i).data for i in positions]
-            for k in unrolled(0, depth, _UNROLL):
+            for k in unrolled(0, depth, _UNROLL, lookahead and lookahead.step):
                 right = [b.load(k, column + offset) for offset in tile.offsets]
                 tile.add((source[k * a.column_step] for source in sources), right)
             tile.store([c.at(i, column).data for i in positions], columns - column, accumulate)

@@ -164,7 +164,10 @@ def _plan(
         width = host().tile[1] if packing is Packing.PACKED else tile_vectors(n) * host().lanes
         packs_a = m > 1 and _is_adjacent(run(a, rows)) and not _is_adjacent(run(a, depth))
         variant = packing, packs_a, width // host().lanes
-        kernel, step = gemm.matrix_kernel(*variant), _pieces(task_depth, gemm.SHORT_DEPTH if packs_a else gemm.MAX_DEPTH, 16)
+        kernel, step = (
+            gemm.matrix_kernel(*variant),
+            _pieces(task_depth, gemm.SHORT_DEPTH if packs_a else gemm.MAX_DEPTH, 16),
+        )
         widest, cost = (
             gemm.PACKED_B_FLOATS // (step + gemm.PANEL_SLACK) // width * width,
             _PACKING_COST[packing],

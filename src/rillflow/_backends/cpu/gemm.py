@@ -18,10 +18,9 @@ from enum import Enum, auto
 from typing import Any
 
 from rillflow._backends.cpu.lookahead import ENTRY_FLOATS, LIST_FLOATS, Lookahead
-from rillflow._backends.cpu.tiles import LINE_FLOATS, Ending, Reach, Tile, finish, strips
+from rillflow._backends.cpu.tiles import LINE_FLOATS, Ending, Reach, Tile, finish, kinds_of, strips
 from rillflow._jit.kernel import Floats, Int, Ints, Kernel, Task
 from rillflow._jit.language import (
-    F32,
     I64,
     Pointer,
     Value,
@@ -100,7 +99,7 @@ class Block:
             finish(ending, self.others, self.c, self.c_rows[row], constant(0, I64), self.columns)
 
 
-def _over_blocks(multiply: Callable[[Block], None], reaches: Sequence[Reach] = ()) -> Kernel:
+def _over_blocks(multiply: Callable[[Block], None], ending: Ending | None = None) -> Kernel:
     """A kernel whose tasks are (batch, share of k, block of columns, block of rows)."""
 
     def body(
@@ -125,12 +124,12 @@ def _over_blocks(multiply: Callable[[Block], None], reaches: Sequence[Reach] = (
         right = Matrix(b + b_batches[index], b_depth, b_columns).at(k, column)
         result = c + c_batches[index] + k // task_depth * share_stride + column
         shifts = {Reach.COLUMN: column, Reach.ELEMENT: c_batches[index] + column}
+        reaches = ending[1] if ending else ()
         extra = [x + shifts[r] if r in shifts else x for x, r in zip(others, reaches, strict=True)]
         m, n, k = sizes
         multiply(Block(left, right, result, c_rows + row, m, n, k, depth_step, task.scratch, extra))
 
-    own = [*["Floats"] * 3, *["Ints"] * 8, *["Int"] * 8]
-    return Kernel(body, own + [reach.kind for reach in reaches])
+    return Kernel(body, more=kinds_of(ending))
 
 
 def _pack_b(
@@ -248,7 +247,7 @@ def matrix_kernel(
                                 with when(k0 + depth == block.depth):
                                     block.finish(ending, row0 + row, smaller(rows - row, tall))
 
-    return _over_blocks(multiply, ending[1] if ending else ())
+    return _over_blocks(multiply, ending)
 
 
 @functools.cache

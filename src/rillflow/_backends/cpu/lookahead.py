@@ -54,6 +54,11 @@ class Lookahead:
         yield
         self._top.value = smaller(self._top.value, before)
 
+    def flush(self) -> None:
+        """Ask for all that is left at once, which is still quicker than missing it in turn."""
+        for _ in loop(0, self._top.value):
+            self.step()
+
     def step(self) -> None:
         entry = self._entries.follow(self._top.value, F32)
         for offset in range(0, ENTRY_FLOATS, LINE_FLOATS):

@@ -80,19 +80,22 @@ class Reach(Enum):
     COLUMN = auto()  # One element for each column, adjacent.
     ELEMENT = auto()  # It has the product's strides.
 
-    @property
-    def kind(self) -> str:
-        return "Float" if self is Reach.NUMBER else "Floats"
-
 
 Ending: TypeAlias = tuple[Callable[..., Value], tuple[Reach, ...]]
 """A formula of an element of a product and some other operands, which gives its last value."""
 
 
+def kinds_of(ending: Ending | None) -> list[str]:
+    """What an epilogue's operands are to a kernel."""
+    return ["Float" if reach is Reach.NUMBER else "Floats" for reach in ending[1]] if ending else []
+
+
 def finish(
-    ending: Ending, others: Sequence[Any], c: Pointer, row: Value, start: Value, stop: Value
+    ending: Ending | None, others: Sequence[Any], c: Pointer, row: Value, start: Value, stop: Value
 ) -> None:
     """Apply an epilogue to some columns of the row that begins `row` elements into a product."""
+    if ending is None:
+        return
     formula, reaches = ending
     for column, count in vectors(start, stop):
         at = {Reach.COLUMN: column, Reach.ELEMENT: row + column}

@@ -10,9 +10,9 @@ transformed ahead. A task transforms its share of the other into its scratch are
 from __future__ import annotations
 
 import functools
+import itertools
 import math
-import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -21,8 +21,9 @@ from rillflow._backends.cpu.blocks import Block, multiply
 from rillflow._backends.cpu.contraction import Epilogue, ending_of, finish_apart, sum_of_shares
 from rillflow._backends.cpu.elementwise import in_order
 from rillflow._backends.cpu.images import framed
+from rillflow._backends.cpu.lookahead import LIST_FLOATS, Lookahead
 from rillflow._backends.cpu.registry import FLOAT32
-from rillflow._backends.cpu.tiles import LINE_FLOATS, Ending, finish
+from rillflow._backends.cpu.tiles import LINE_FLOATS, Ending, finish, kinds_of
 from rillflow._backends.cpu.winograd_transforms import (
     INPUTS,
     OUTPUTS,
@@ -47,22 +48,19 @@ from rillflow._jit.language import (
     Value,
     blocks,
     constant,
-    either,
     loop,
     smaller,
     target,
+    when,
+    where,
 )
 from rillflow._jit.target import host
 from rillflow._ops.sliding import Sliding
 
-K = lambda n, d: int(os.environ.get(n, d))
-_DEPTH = K("WD", 32)  # The channels whose filters a task transforms at a time.
-_FEWEST_PATCHES, _MOST_PATCHES = K("WF", 18), K("WM", 66)
-_BUDGET = K("WB", 128) * 1024
-_SQUARE, _SUMMED_PATCHES = (
-    64,
-    K("WS", 32),
-)  # A task's channels and filters in the weight's gradient.
+_DEPTH = 32  # The channels whose filters a task transforms at a time.
+_FEWEST_PATCHES, _MOST_PATCHES, _BLOCK_FLOATS = 18, 66, 128 * 1024
+_TASKS_PER_THREAD = 6
+_SQUARE, _SUMMED_PATCHES = 64, 24  # A task's channels and filters in the weight's gradient.
 _FEWEST_SUMS, _SHORTEST_SHARE = 8, 96
 
 # What transforms cost, in multiply-adds of one patch, channel and filter at one point.
@@ -159,69 +157,87 @@ def _transform_patches(
     Patches(x, layout, zeros).transform(INPUTS, store, first, count, 0, channels)
 
 
-def _prefetch(start: Pointer, floats: Value | int) -> None:
-    for offset in loop(0, floats, LINE_FLOATS):
-        start.prefetch(offset, level=2)
+class _Sums:
+    """A block of patches times a panel of filters, in a task's scratch area."""
+
+    def __init__(self, task: Task, most_patches: Value, width: int) -> None:
+        self.lookahead, self.width = Lookahead(task.scratch), width
+        self.spare = task.scratch + LIST_FLOATS  # Takes the outputs beyond an image's edge.
+        self._planes = Planes(self.spare + width, _spaced(most_patches * width), width)
+        self.end = self._planes.at(POINTS).data
+
+    def add(self, inputs: Planes, panel: Planes, count: Value, depth: Value, to_old: Any) -> None:
+        for point in loop(0, POINTS):
+            c, a, b = (_matrix(planes, point) for planes in (self._planes, inputs, panel))
+            columns = constant(self.width, I64)
+            multiply(c, a, b, count, depth, columns, to_old, self.width, self.lookahead)
+
+    def write(self, outputs: Patches, first: Value, count: Value, left: Value) -> Iterator[Value]:
+        """Write each patch, and then give where each of its pixels begins."""
+        for row in loop(0, count):
+            pixels = list(itertools.chain(*outputs.pixels(first + row, OUTPUTS, left)))
+            for column in loop(0, self.width, target().lanes):
+                values = itertools.chain(*collected(self._planes.load(row, column), OUTPUTS))
+                for pixel, value in zip(pixels, values, strict=True):
+                    pixel.store(column, value)
+            yield from outputs.offsets(first + row)
 
 
 @functools.cache
-def _kernel(width: int, has_filters: bool, flip: bool, ending: Ending | None) -> Kernel:
-    """A task takes a block of patches, and some panels of `width` filters in turn.
-
-    `x` and `weight` are plain or transformed: the weight if it `has_filters`, or else `x`.
-    """
+def _kernel_for_many_patches(width: int, ending: Ending | None) -> Kernel:
+    """The filters are transformed. A task takes some blocks of patches through all panels."""
 
     def body(
-        task: Task,
-        x: Floats, x_layout: Ints, zeros: Floats, y: Floats, y_layout: Ints,
-        weight: Floats, filter_step: Int, channel_step: Int,
-        patches: Int, channels: Int, filters: Int, task_patches: Int, task_filters: Int,
+        task: Task, y: Floats, y_layout: Ints, patches: Int, channels: Int, filters: Int,
+        block: Int, task_patches: Int, x: Floats, x_layout: Ints, zeros: Floats, panels: Floats,
         *others: Any,
     ) -> None:  # fmt: skip
-        pieces, pitch = (filters + task_filters - 1) // task_filters, _spaced(channels)
-        first, start = task.index // pieces * task_patches, task.index % pieces * task_filters
-        count = smaller(patches - first, task_patches)
-        outputs = Patches(y, y_layout, outside=task.scratch)
-        sums = Planes(task.scratch + width, _spaced(task_patches * width), width)
-        room = sums.at(POINTS).data
-        images = Patches(x, x_layout, zeros)
-        if has_filters:
-            inputs = Planes(room, _spaced(task_patches * pitch), pitch)
+        sums, pitch = _Sums(task, block, width), _spaced(channels)
+        images, outputs = Patches(x, x_layout, zeros), Patches(y, y_layout, sums.spare)
+        inputs = Planes(sums.end, _spaced(block * pitch), pitch)
+        stop = smaller((task.index + 1) * task_patches, patches)
+        for first, count in blocks(task.index * task_patches, stop, block):
             images.transform(INPUTS, inputs.store, first, count, 0, channels)
-        for left in loop(start, smaller(start + task_filters, filters), width):
-            for channel, depth in blocks(0, channels, channels if has_filters else _DEPTH):
-                if has_filters:
-                    panel = Planes(weight, _spaced(channels * width), width)
-                    panel = panel.at(left // width * POINTS)
-                else:
-                    inputs = _patches_ahead(x, patches, channel).at(0, first)
-                    panel = Planes(room, _spaced(_DEPTH * width), width)
-                    plain = weight + left * filter_step + channel * channel_step
-                    _transform_filters(panel, plain, (filter_step, channel_step), depth, width, flip)
-                for point in loop(0, POINTS):
-                    if not has_filters and K("P1",1):
-                        _prefetch(inputs.at(point + 1).data, count * _DEPTH)
-                        lines, step, run = (_DEPTH, channel_step, width) if flip else (width, filter_step, _DEPTH)
-                        for line in loop(point, lines, POINTS):
-                            _prefetch(plain + _DEPTH * channel_step + line * step, run * TAPS**2)
-                    if has_filters and K("P2",1):
-                        for row in loop(point, count, POINTS):
-                            outputs.prefetch(first + row, OUTPUTS, left, constant(width, I64))
-                    matrices = (_matrix(m, point) for m in (sums, inputs, panel))
-                    multiply(*matrices, count, depth, constant(width, I64), channel > 0, width, True)
-            for row in loop(0, count):
-                pixels = outputs.pixels(first + row, OUTPUTS, left)
-                for column in loop(0, width, target().lanes):
-                    patch = collected(sums.load(row, column), OUTPUTS)
-                    for line, values in zip(pixels, patch, strict=True):
-                        for pixel, value in zip(line, values, strict=True):
-                            pixel.store(column, value)
-                if ending is not None:
-                    for offset in outputs.offsets(first + row):
-                        finish(ending, others, y, offset, left, left + width)
+            with sums.lookahead.scope():
+                later = first + count, smaller(stop - first - count, block)
+                images.announce(sums.lookahead, INPUTS, *later, 0, channels)
+                for left in loop(0, filters, width):
+                    outputs.announce(sums.lookahead, OUTPUTS, first, count, left, width)
+                    panel = Planes(panels, _spaced(channels * width), width)
+                    sums.add(inputs, panel.at(left // width * POINTS), count, channels, False)
+                    for pixel in sums.write(outputs, first, count, left):
+                        finish(ending, others, y, pixel, left, left + width)
 
-    own = ["Floats", "Ints", "Floats", "Floats", "Ints", "Floats", *["Int"] * 7]
-    return Kernel(body, own + [reach.kind for reach in (ending[1] if ending else ())])
+    return Kernel(body, more=kinds_of(ending))
+
+
+@functools.cache
+def _kernel_for_many_filters(width: int, flip: bool, ending: Ending | None) -> Kernel:
+    """The patches are transformed. A task takes a block of them through one panel."""
+
+    def body(
+        task: Task, y: Floats, y_layout: Ints, patches: Int, channels: Int, filters: Int,
+        block: Int, ahead: Floats, weight: Floats, filter_step: Int, channel_step: Int,
+        *others: Any,
+    ) -> None:  # fmt: skip
+        first, left = task.index // (filters // width) * block, task.index * width % filters
+        sums, count = _Sums(task, block, width), smaller(patches - first, block)
+        panel, steps = Planes(sums.end, _spaced(_DEPTH * width), width), (filter_step, channel_step)
+        # Adjacent taps run on through the channels, or through the filters of a flipped weight.
+        runs, step, run = (_DEPTH, channel_step, width) if flip else (width, filter_step, _DEPTH)
+        for channel, depth in blocks(0, channels, _DEPTH):
+            plain = weight + left * filter_step + channel * channel_step
+            _transform_filters(panel, plain, steps, depth, width, flip)
+            with when(channel + depth < channels):
+                for i in loop(0, runs):
+                    sums.lookahead.add_runs(run * TAPS**2, plain + _DEPTH * channel_step + i * step)
+            inputs = _patches_ahead(ahead, patches, channel).at(0, first)
+            sums.add(inputs, panel, count, depth, channel > 0)
+            sums.lookahead.flush()
+        for pixel in sums.write(Patches(y, y_layout, sums.spare), first, count, left):
+            finish(ending, others, y, pixel, left, left + width)
+
+    return Kernel(body, more=kinds_of(ending))
 
 
 @functools.cache
@@ -229,11 +245,11 @@ def _zeros(count: int) -> np.ndarray:
     return replay.constant(np.zeros(count, FLOAT32))
 
 
-def _block(patches: int, most: int, others: int) -> int:
-    """The patches of a task: whole tiles, and few enough that all threads have equal work."""
+def _block(patches: int, most: int, copies: int) -> int:
+    """How many patches go together: whole tiles, and few enough that threads have equal work."""
     threads, height = pool.thread_count(), host().tile[0]
-    sizes = range(min(most, -(-patches // height) * height), 0, -height)
-    return min(sizes, key=lambda n: -(-others * -(-patches // n) // threads) * (n + height))
+    sizes = range(min(most // height, -(-patches // height)) * height, 0, -height)
+    return min(sizes, key=lambda n: -(-copies * -(-patches // n) // threads) * (n + height))
 
 
 def convolve(
@@ -247,26 +263,25 @@ def convolve(
     """`result` is (batch, *size, filters). `flip` turns each filter half round."""
     (batch, *output, filters), channels = result.shape, x.shape[1]
     patches, width = _patches(batch, output), _panel_width(filters)
-    x, zeros = framed(x, (0, 0), x.shape[2:]), _zeros(channels)
-    layout = patch_layout(x, before, output)
+    x = framed(x, (0, 0), x.shape[2:])
+    images = x, patch_layout(x, before, output), _zeros(channels)
+    common = result, patch_layout(result, (0, 0), output), patches, channels, filters
+    ending = ending_of(epilogue, result, [3]) if epilogue else None
+    others = epilogue.others if epilogue and ending else ()
     fits = POINTS * _FEWEST_PATCHES * (channels + 2 * _SQUARE) <= pool.SCRATCH_FLOATS
-    if has_filters := fits and filters * K("WK", 10) <= patches * 10:
-        most = _BUDGET // (POINTS * (channels + width)) // host().tile[0] * host().tile[0]
+    if fits and filters <= patches:
+        most = _BLOCK_FLOATS // (POINTS * (channels + width))
         block = _block(patches, min(max(most, _FEWEST_PATCHES), _MOST_PATCHES), 1)
-        source, task_filters = (_filters_ahead(weight, flip), 0, 0), filters
+        share = block * max(1, patches // (block * _TASKS_PER_THREAD * pool.thread_count()))
+        kernel, panels = _kernel_for_many_patches(width, ending), _filters_ahead(weight, flip)
+        kernel(-(-patches // share), *common, block, share, *images, panels, *others)
     else:
         ahead = replay.empty((-(-channels // _DEPTH), POINTS, _spaced(patches * _DEPTH)), FLOAT32)
         share = max(1, 1024 // channels)
-        _transform_patches(-(-patches // share), ahead, x, layout, zeros, patches, channels, share)
-        x, source, task_filters = ahead, _with_adjacent_taps(weight), width
+        _transform_patches(-(-patches // share), ahead, *images, patches, channels, share)
         block = _block(patches, _MOST_PATCHES, filters // width)
-    ending = epilogue and ending_of(epilogue, result, [3])
-    _kernel(width, has_filters, flip and not has_filters, ending)(
-        -(-patches // block) * (filters // task_filters),
-        x, layout, zeros, result, patch_layout(result, (0, 0), output), *source,
-        patches, channels, filters, block, task_filters,
-        *(epilogue.others if epilogue and ending else ()),
-    )  # fmt: skip
+        tasks, plain = -(-patches // block) * (filters // width), _with_adjacent_taps(weight)
+        _kernel_for_many_filters(width, flip, ending)(tasks, *common, block, ahead, *plain, *others)
     if epilogue and not ending:
         finish_apart(epilogue)
 
@@ -285,27 +300,24 @@ def _weight_grad_kernel(width: int) -> Kernel:
         columns, rows = smaller(channels - left, _SQUARE), smaller(filters - top, _SQUARE)
         share = task.index // (across * down)
         start, stop = share * task_patches, smaller((share + 1) * task_patches, patches)
-        inputs = Planes(task.scratch, _spaced(_SUMMED_PATCHES * _SQUARE), _SQUARE)
+        lookahead = Lookahead(task.scratch)
+        inputs = Planes(task.scratch + LIST_FLOATS, _spaced(_SUMMED_PATCHES * _SQUARE), _SQUARE)
         outputs = inputs.at(POINTS)
         sums = Planes(outputs.at(POINTS).data, _spaced(_SQUARE**2), _SQUARE)
         images, grads = Patches(x, x_layout, zeros), Patches(features, features_layout, zeros)
         square = grad + ((share * filters + top) * channels + left) * TAPS**2
         for first, count in blocks(start, stop, _SUMMED_PATCHES):
             images.transform(INPUTS, inputs.store, first, count, left, columns)
-            grads.transform(
-                OUTPUTS, outputs.store, first, count, top, rows
-            )
+            grads.transform(OUTPUTS, outputs.store, first, count, top, rows)
+            later = first + count, smaller(stop - first - count, _SUMMED_PATCHES)
+            grads.announce(lookahead, OUTPUTS, *later, top, rows)
+            images.announce(lookahead, INPUTS, *later, left, columns)
+            for row in loop(0, where(first + count == stop, rows, 0)):
+                lookahead.add_runs(columns * TAPS**2, square + row * channels * TAPS**2)
             for point in loop(0, POINTS):
                 c, a, b = (_matrix(planes, point) for planes in (sums, outputs, inputs))
-                multiply(c, a.T, b, rows, count, columns, first > start, width, True)
-                for more in either(first + count < stop):
-                    if more and K("P3",1):
-                        for patch in loop(point, _SUMMED_PATCHES, POINTS):
-                            images.prefetch(first + count + patch, INPUTS, left, columns)
-                            grads.prefetch(first + count + patch, OUTPUTS, top, rows)
-                    if not more and K("P4",1):
-                        for row in loop(point, rows, POINTS):
-                            _prefetch(square + row * channels * TAPS**2, columns * TAPS**2)
+                multiply(c, a.T, b, rows, count, columns, first > start, width, lookahead)
+            lookahead.flush()
         for row in loop(0, rows):
             taps = square + row * channels * TAPS**2
             for column in loop(0, columns, target().lanes):

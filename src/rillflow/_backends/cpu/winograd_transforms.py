@@ -13,11 +13,11 @@ from __future__ import annotations
 import functools
 import itertools
 from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from rillflow._backends.cpu.tiles import LINE_FLOATS
+from rillflow._backends.cpu.lookahead import Lookahead
 from rillflow._jit import replay
 from rillflow._jit.language import (
     ADDRESS,
@@ -156,17 +156,24 @@ class Patches:
             for j in loop(0, where(self._width - x < OUTPUTS, self._width - x, OUTPUTS)):
                 yield start + i * self._row_step + j * self._pixel_step
 
-    def prefetch(self, patch: Value, size: int, channel: Value | int, depth: Value) -> None:
-        """The pixels of a patch that the one to its left lacks."""
-        start, _, _ = self._corner(patch)
-        for i in loop(0, size):
-            line = self._data + (start + i * self._row_step + channel)
-            for column in loop(0, depth, LINE_FLOATS):
-                for j in range(size - OUTPUTS, size):
-                    line.prefetch(self._pixel_step * j + column, level=2)
+    def announce(
+        self, to: Lookahead, size: int, first: Value, count: Value, channel: Any, depth: Any
+    ) -> None:
+        """List what `transform` would read. Of each patch, that is what its left one lacks."""
+        for patch in loop(0, count):
+            start, _, _ = self._corner(first + count - 1 - patch)
+            for i in loop(0, size):
+                line = self._data + (start + i * self._row_step + channel)
+                to.add_runs(depth, *(line + self._pixel_step * j for j in range(size)[-OUTPUTS:]))
 
     def transform(
-        self, size: int, store: Store, first: Value, count: Value, channel: Value | int, depth: Value
+        self,
+        size: int,
+        store: Store,
+        first: Value,
+        count: Value,
+        channel: Value | int,
+        depth: Value,
     ) -> None:
         """Some channels of some patches, of inputs or of outputs, each into a row."""
         change = interpolated if size == INPUTS else evaluated

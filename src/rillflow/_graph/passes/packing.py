@@ -41,7 +41,11 @@ def _panels(filters: Tensor) -> Tensor:
 
 def _is_one_product(conv: Node) -> bool:
     batch, _, *output = conv.results[0].spec.shape
-    weight, sliding, groups = conv.operands[1].spec.shape, conv.attrs["sliding"], conv.attrs["groups"]
+    weight, sliding, groups = (
+        conv.operands[1].spec.shape,
+        conv.attrs["sliding"],
+        conv.attrs["groups"],
+    )
     return groups == 1 and not winograd.gains(batch, output, weight, sliding, groups)
 
 
