@@ -87,7 +87,7 @@ def applies(signature, operands):
 
 def check_signatures(primitive, operands, attrs):
     expected = leaves(primitive(*operands, **attrs))
-    call = Call(primitive, operands, attrs)
+    call = Call.plan(primitive, operands, attrs)
     if call.detour or (key := (primitive, repr(call.operands), repr(attrs))) in _checked:
         return
     _checked.add(key)

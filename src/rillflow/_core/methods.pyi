@@ -125,6 +125,8 @@ class TensorMethods:
         Elsewhere it stays as it is, so that partial sums are added up once, as late as possible."""
     def _settled_as(self, owner: Spec) -> Tensor:
         """A gradient to keep: laid out like its owner, in memory of its own."""
+    def _summed_to(self, shape: Shape) -> Tensor:
+        """`sum_to_size`, for the engine, whose sizes need no checks."""
     def _values(self) -> Tensor:
         """The row for each of `_indices`, without history."""
     def _whole_on_every_rank(self) -> Tensor:

@@ -104,7 +104,7 @@ def test_every_signature(row, full):
     for primitive, operands, attrs in calls_of(row, samples[0], "float64") if samples else ():
         if primitive in _seen and not full:
             continue
-        call = Call(primitive, operands, attrs)
+        call = Call.plan(primitive, operands, attrs)
         if call.detour or not any(flow.is_tensor(x) and not x.is_sparse for x in operands):
             continue
         if any(flow.is_tensor(x) and x.is_sparse for x in operands):

@@ -144,7 +144,7 @@ def multiply(
         for row, height in strips(rows):
             positions = [smaller(row + i, rows - 1) for i in range(height)]
             tile, sources = Tile(height, width), [a.at(i).data for i in positions]
-            for k in unrolled(0, depth, _UNROLL, lookahead and lookahead.step):
+            for k in unrolled(0, depth, _UNROLL, lookahead.step if lookahead else None):
                 right = [b.load(k, column + offset) for offset in tile.offsets]
                 tile.add((source[k * a.column_step] for source in sources), right)
             tile.store([c.at(i, column).data for i in positions], columns - column, accumulate)
