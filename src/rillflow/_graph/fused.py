@@ -12,7 +12,7 @@ import numpy as np
 from rillflow._backends import cuda
 from rillflow._backends.cpu import reduction
 from rillflow._backends.cpu.contraction import Epilogue, contract, product_equation
-from rillflow._backends.cpu.convolution import convolve, for_rank, input_windows
+from rillflow._backends.cpu.convolution import convolve, for_rank, input_windows, spread
 from rillflow._backends.cpu.elementwise import evaluate
 from rillflow._backends.cpu.images import channels_first, channels_last, empty_images
 from rillflow._backends.cpu.registry import FLOAT32
@@ -139,11 +139,12 @@ def fused_conv_p(
     *others: Spec,
     recipe: Recipe | None,
     packed: bool,
+    transposed: bool,
     sliding: Sliding,
     groups: int,
     result: Spec,
 ) -> Spec:
-    """A convolution, and then a recipe of it and the other operands."""
+    """A convolution or its transpose, and then a recipe of it and the other operands."""
     return result
 
 
@@ -154,6 +155,7 @@ def _fused_conv(
     *others: Any,
     recipe: Recipe | None,
     packed: bool,
+    transposed: bool,
     sliding: Sliding,
     groups: int,
     result: Spec,
@@ -169,5 +171,5 @@ def _fused_conv(
         equation = for_rank("nxyzuvwc,puvwcf->nxyzpf", result.ndim - 2)
         contract(equation, sources, weight, out.reshape(*out.shape[:-1], len(weight), -1), epilogue)
     else:
-        convolve(x, weight, out, sliding, groups, epilogue)
+        (spread if transposed else convolve)(x, weight, out, sliding, groups, epilogue)
     return channels_first(out)

@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from rillflow._jit import compiler, pool
-from rillflow._jit.language import F32, F64, I8, I32, I64, Pointer, Type, Value, tracing
+from rillflow._jit.language import F32, F64, I8, I32, I64, Pointer, Type, Value, tracing, where
 from rillflow._jit.target import Target, host
 
 # A kernel's annotations say what each argument is: an array of some element, or a number.
@@ -34,6 +34,14 @@ class Task:
 
     def __init__(self, index: Value, scratch: Pointer) -> None:
         self.index, self.scratch = index, scratch
+
+    def from_the_middle(self, tasks: Value) -> Value:
+        """The index, in an order that meets first what the last kernel left in cache.
+
+        The pool hands out tasks from both ends, so that kernel finished in the middle.
+        """
+        half = tasks // 2
+        return where(self.index < half, half, tasks + half) - 1 - self.index
 
 
 class _Rehearsal(threading.local):

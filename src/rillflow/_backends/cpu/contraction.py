@@ -62,6 +62,11 @@ class Epilogue(NamedTuple):
     result: np.ndarray
     others: Sequence[Any]
 
+    def part(self, index: tuple[slice, ...]) -> Epilogue:
+        """For some of the result, where the other arrays have its shape."""
+        others = [x[index] if isinstance(x, np.ndarray) else x for x in self.others]
+        return Epilogue(self.formula, self.result[index], others)
+
 
 def _count(run: Run) -> int:
     return math.prod(size for size, _ in run)
@@ -220,9 +225,10 @@ def ending_of(epilogue: Epilogue, out: np.ndarray, columns: list[int]) -> Ending
     return None if None in reaches else (epilogue.formula, reaches)
 
 
-def finish_apart(epilogue: Epilogue) -> None:
-    formula, result, others = epilogue
-    evaluate(formula, [result, *others], result.shape, into=[result])
+def finish_apart(epilogue: Epilogue | None) -> None:
+    if epilogue is not None:
+        formula, result, others = epilogue
+        evaluate(formula, [result, *others], result.shape, into=[result])
 
 
 def sum_of_shares(shares: np.ndarray) -> np.ndarray:
@@ -241,15 +247,13 @@ def contract(
     plan = _plan(equation, layouts, out.flags.c_contiguous, pool.thread_count())
     sums = out if plan.shares == 1 else replay.empty((plan.shares, *out.shape), FLOAT32)
     arguments = a, b, sums, *[tables[run] for run in plan.runs], *plan.sizes
-    if epilogue and plan.variant and sums is out:
-        if ending := ending_of(epilogue, out, plan.column_dims):
-            kernel = gemm.matrix_kernel(*plan.variant, ending)
-            return kernel(plan.tasks, *arguments, *epilogue.others)
+    ending = ending_of(epilogue, out, plan.column_dims) if epilogue and sums is out else None
+    if epilogue and ending and plan.variant:
+        return gemm.matrix_kernel(*plan.variant, ending)(plan.tasks, *arguments, *epilogue.others)
     plan.kernel(plan.tasks, *arguments)
     if sums is not out:
         evaluate(_total, list(sums), out.shape, into=[out])
-    if epilogue:
-        finish_apart(epilogue)
+    finish_apart(epilogue)
 
 
 @Kernel
@@ -275,8 +279,7 @@ def _product(
     if a.ndim == 2 and len(a) <= FEW_ROWS and all(map(has_adjacent_columns, (a, b.T))):
         steps, columns = (x.strides[0] // FLOAT32.itemsize for x in (a, b.T)), b.shape[1]
         _dot_products(-(-columns // _DOTS_PER_TASK), a, b, result, *steps, *a.shape, columns)
-        if epilogue:
-            finish_apart(epilogue)
+        finish_apart(epilogue)
     else:
         contract(product_equation(a.ndim, b.ndim > 2), a, b, result, epilogue)
 

@@ -13,7 +13,7 @@ import numpy as np
 
 from rillflow._backends.array.convolution import interior
 from rillflow._backends.cpu import winograd
-from rillflow._backends.cpu.contraction import Epilogue, contract
+from rillflow._backends.cpu.contraction import Epilogue, contract, finish_apart
 from rillflow._backends.cpu.elementwise import copy, evaluate, in_order
 from rillflow._backends.cpu.images import (
     channels_first,
@@ -148,9 +148,9 @@ def _gains_by_scattering(
     )
 
 
-def _scattered(
-    out: Spec, features: np.ndarray, weight: np.ndarray, sliding: Sliding, groups: int
-) -> np.ndarray:
+def _scatter(
+    features: np.ndarray, weight: np.ndarray, out: np.ndarray, sliding: Sliding, groups: int
+) -> None:
     """Add each position's products into its window, in blocks whose windows do not overlap."""
     output, rank = features.shape[2:], out.ndim - 2
     spans = zip(sliding.extent(output), sliding.before, out.shape[2:], strict=True)
@@ -168,9 +168,39 @@ def _scattered(
         terms = room[tuple(map(slice, target.shape))]
         contract(equation, sources[:, *positions], filters, terms)
         evaluate(_plus, [target, terms], target.shape, into=[target])
-    result = channels_first(empty_images(out.shape))
-    copy(result, channels_first(canvas)[interior(sliding, out.shape[2:])])
-    return result
+    copy(out, channels_first(canvas)[interior(sliding, out.shape[2:])])
+
+
+def spread(
+    features: np.ndarray,
+    weight: np.ndarray,
+    result: np.ndarray,
+    sliding: Sliding,
+    groups: int,
+    epilogue: Epilogue | None = None,
+) -> None:
+    """The transpose of `convolve`: one of unit stride for each phase, so it skips the zeros."""
+    size = result.shape[1:-1]
+    if winograd.gains(len(features), size, weight.shape, sliding, groups):
+        before = tuple(2 - n for n in sliding.before)
+        return winograd.convolve(features, weight.swapaxes(0, 1), result, before, epilogue, True)
+    if _gains_by_scattering(size, features.shape[2:], weight.shape, sliding, groups):
+        _scatter(features, weight, channels_first(result), sliding, groups)
+        return finish_apart(epilogue)
+    phases, before, extent, covered = _phase_plan(size, sliding)
+    equation = for_rank("nxyzuvwgf,gfcuvw->nxyzgc", len(size))
+    if not covered:
+        copy(result, 0.0)
+    frame, filters = framed(features, before, extent), _filters(weight, groups)
+    for phase in itertools.product(*phases):
+        positions, lengths, taps, counts, starts, steps = zip(*phase, strict=True)
+        corner = frame[:, *(slice(b + at, None) for b, at in zip(before, starts, strict=True))]
+        sources = windows(corner, lengths, (1,) * len(size), counts, steps, groups)
+        part = epilogue.part((slice(None), *positions)) if epilogue and covered else None
+        target = _by_group(result, groups)[:, *positions]
+        contract(equation, sources, filters[..., *taps], target, part)
+    if not covered:
+        finish_apart(epilogue)
 
 
 @tuned(conv_input_grad_p, _work, replay=True)
@@ -183,23 +213,7 @@ def _conv_input_grad(
     sliding: Sliding,
     groups: int,
 ) -> np.ndarray:
-    """One unit-stride convolution for each phase, so that a stride multiplies no zeros."""
-    if winograd.gains(len(features), size, weight.shape, sliding, groups):
-        result, before = empty_images(out.shape), tuple(2 - n for n in sliding.before)
-        winograd.convolve(features, weight.swapaxes(0, 1), result, before, flip=True)
-        return channels_first(result)
-    if _gains_by_scattering(size, features.shape[2:], weight.shape, sliding, groups):
-        return _scattered(out, features, weight, sliding, groups)
-    phases, before, extent, covered = _phase_plan(size, sliding)
-    result, equation = empty_images(out.shape), for_rank("nxyzuvwgf,gfcuvw->nxyzgc", len(size))
-    if not covered:
-        copy(result, 0.0)
-    frame, filters = framed(features, before, extent), _filters(weight, groups)
-    for phase in itertools.product(*phases):
-        positions, lengths, taps, counts, starts, steps = zip(*phase, strict=True)
-        corner = frame[:, *(slice(b + at, None) for b, at in zip(before, starts, strict=True))]
-        sources = windows(corner, lengths, (1,) * len(size), counts, steps, groups)
-        contract(equation, sources, filters[..., *taps], _by_group(result, groups)[:, *positions])
+    spread(features, weight, result := empty_images(out.shape), sliding, groups)
     return channels_first(result)
 
 

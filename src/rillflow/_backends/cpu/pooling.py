@@ -12,6 +12,7 @@ from rillflow._backends.array.indexing import check_positions
 from rillflow._backends.cpu.axes import Run, tables
 from rillflow._backends.cpu.elementwise import copy, in_order
 from rillflow._backends.cpu.images import channels_first, channels_last, empty_images, framed
+from rillflow._backends.cpu.reduction import MAX, MIN, SUM
 from rillflow._backends.cpu.registry import FLOAT32, bound, largest_tensor, tuned
 from rillflow._core.dtype import float32
 from rillflow._core.primitive import Call
@@ -22,9 +23,11 @@ from rillflow._jit.language import (
     F32,
     I32,
     I64,
+    Value,
     Variable,
     constant,
     either,
+    larger,
     loop,
     smaller,
     target,
@@ -35,7 +38,7 @@ from rillflow._ops.pooling import max_pool_p, pick_p, unpool_p
 from rillflow._ops.sliding import Sliding
 
 _TASK_ELEMENTS = 8192
-_TASK_CHANNELS = 32
+_TASK_CHANNELS = 64
 
 
 @Kernel
@@ -122,25 +125,42 @@ def _unpool_kernel(
     area: Int,
     channels: Int,
 ) -> None:
-    """A task owns some channels of one image, so no two add to the same element."""
+    """A task owns some channels of one image, so no two add to the same element.
+
+    It clears pixels only as the positions reach them, so that they are in cache for the sums.
+    """
     pieces = (channels + _TASK_CHANNELS - 1) // _TASK_CHANNELS
     image, first = task.index // pieces, task.index % pieces * _TASK_CHANNELS
-    plane = result + image * area * channels
+    plane, last = result + image * area * channels, smaller(first + _TASK_CHANNELS, channels)
+    cleared = Variable(constant(0, I64))
+
+    def clear_until(stop: Value) -> None:
+        for pixel in loop(cleared.value, stop):
+            for channel, lanes in vectors(first, last):
+                plane.store(pixel * channels + channel, SUM.start(F32), lanes)
+        cleared.value = larger(cleared.value, stop)
+
     for pixel in loop(image * count, (image + 1) * count):
-        for channel in loop(first, smaller(first + _TASK_CHANNELS, channels)):
-            position = positions[pixel * channels + channel]
-            for valid in either((position >= 0) & (position < area)):
-                if valid:
-                    plane[position * channels + channel] += values[pixel * channels + channel]
-                else:
-                    strays[0] = constant(1, I64)
+        low, high = (Variable(SUM.start(I64)) for _ in range(2))
+        for channel, lanes in vectors(first, last):
+            found = positions.load(pixel * channels + channel, lanes)
+            low.value, high.value = smaller(low.value, found), larger(high.value, found)
+        furthest = MAX.of_lanes(high.value)
+        for valid in either((MIN.of_lanes(low.value) >= 0) & (furthest < area)):
+            if not valid:
+                strays[0] = constant(1, I64)
+                continue
+            clear_until(furthest + 1)
+            for channel in loop(first, last):
+                at = pixel * channels + channel
+                plane[positions[at] * channels + channel] += values[at]
+    clear_until(area)
 
 
 @tuned(unpool_p)
 def _unpool(out: Spec, values: np.ndarray, positions: np.ndarray, *, size: Shape) -> np.ndarray:
     (batch, channels), area = out.shape[:2], math.prod(size)
     result, strays = empty_images(out.shape), np.zeros(1, np.int64)
-    copy(result, 0.0)
     positions = np.broadcast_to(positions, values.shape)
     sources = (np.ascontiguousarray(channels_last(array)) for array in (values, positions))
     _unpool_kernel(

@@ -30,6 +30,7 @@ from rillflow._jit.language import (
     Value,
     Variable,
     constant,
+    either,
     first_lanes,
     loop,
     shuffle,
@@ -139,7 +140,8 @@ def _kernel(
     ) -> None:
         """Vectors run across `inner`. A task takes `span` columns, whose totals stay in L1."""
         chunks, pieces = (length + chunk - 1) // chunk, (inner + span - 1) // span
-        slab, left = task.index // pieces, task.index % pieces * span
+        index = task.from_the_middle(outer * chunks * pieces)
+        slab, left = index // pieces, index % pieces * span
         right, top = smaller(left + span, inner), slab // chunks * length + slab % chunks * chunk
         bottom = smaller(top + chunk, (slab // chunks + 1) * length)
         totals = [partials + (slab * outputs + i) * inner for i in range(outputs)]
@@ -337,13 +339,19 @@ def _add_partials(
     task: Task, sums: Doubles, partials: Doubles, parts: Ints,
     count: Int, channels: Int, output_stride: Int, channel_stride: Int,
 ) -> None:  # fmt: skip
-    for output in loop(0, 2):
-        for channel, lanes in vectors(0, channels):
-            total = Variable(SUM.start())
-            for part in loop(0, count):
-                at = partials + parts[part] + output * output_stride + channel * channel_stride
-                total.value += at.load_strided(0, channel_stride, lanes)
-            sums.store(output * channels + channel, total.value, lanes)
+    """A task takes one of the two outputs."""
+    to = sums + task.index * channels
+    for channel, lanes in vectors(0, channels):
+        to.store(channel, SUM.start(), lanes)
+    for part in loop(0, count):
+        at = partials + parts[part] + task.index * output_stride
+        for adjacent in either(channel_stride == 1):
+            for channel, lanes in vectors(0, channels):
+                if adjacent:
+                    terms = at.load(channel, lanes)
+                else:
+                    terms = at.load_strided(channel * channel_stride, channel_stride, lanes)
+                to.store(channel, to.load(channel, lanes) + terms, lanes)
 
 
 @tuned(channel_sums_p, replay=True)
@@ -354,6 +362,6 @@ def _channel_sums(out: Spec, a: np.ndarray, b: np.ndarray) -> np.ndarray:
     strides = [*(kept[axis][1] for axis in plan.back), 1][:2]  # A lone channel has no axis.
     sums = replay.empty(out.shape, _FLOAT64)
     _add_partials(
-        1, sums, partials, tables[parts], math.prod(n for n, _ in parts), out.shape[1], *strides
+        2, sums, partials, tables[parts], math.prod(n for n, _ in parts), out.shape[1], *strides
     )
     return sums

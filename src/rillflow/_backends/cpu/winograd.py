@@ -282,7 +282,7 @@ def convolve(
         block = _block(patches, _MOST_PATCHES, filters // width)
         tasks, plain = -(-patches // block) * (filters // width), _with_adjacent_taps(weight)
         _kernel_for_many_filters(width, flip, ending)(tasks, *common, block, ahead, *plain, *others)
-    if epilogue and not ending:
+    if not ending:
         finish_apart(epilogue)
 
 

@@ -14,7 +14,7 @@ from rillflow._graph.ir import Node, Program, Value
 from rillflow._graph.passes.hoisting import steady_values
 from rillflow._graph.passes.rewriting import traced
 from rillflow._jit.target import host
-from rillflow._ops.convolution import conv_p
+from rillflow._ops.convolution import conv_input_grad_p, conv_p
 from rillflow._ops.matmul import matmul_p
 
 
@@ -23,13 +23,15 @@ def as_fused_product(node: Node) -> Node | None:
     if node.primitive in (fused_conv_p, fused_matmul_p):
         return node
     out = node.results[0].spec
-    if node.primitive not in (conv_p, matmul_p) or out.dtype is not float32:
+    if node.primitive not in (conv_p, conv_input_grad_p, matmul_p) or out.dtype is not float32:
         return None
     has_few_rows = node.primitive is matmul_p and out.shape[:-1] <= (FEW_ROWS,) and out.ndim == 2
     if has_few_rows or not all(x.spec.numel for x in (*node.values, *node.results)):
         return None
-    fused = fused_conv_p if node.primitive is conv_p else fused_matmul_p
+    fused = fused_matmul_p if node.primitive is matmul_p else fused_conv_p
     attrs = {"recipe": None, "packed": False, **node.attrs, "result": out}
+    if fused is fused_conv_p:
+        attrs["transposed"] = attrs.pop("size", None) is not None
     return node.beside(fused, node.operands, node.results, **attrs)
 
 
@@ -46,7 +48,8 @@ def _is_one_product(conv: Node) -> bool:
         conv.attrs["sliding"],
         conv.attrs["groups"],
     )
-    return groups == 1 and not winograd.gains(batch, output, weight, sliding, groups)
+    is_plain = groups == 1 and not conv.attrs["transposed"]
+    return is_plain and not winograd.gains(batch, output, weight, sliding, groups)
 
 
 def pack_weights(program: Program, weights: Collection[Value]) -> None:
