@@ -13,7 +13,7 @@ from rillflow._backends.cpu.axes import tables
 from rillflow._core.dtype import from_numpy_dtype
 from rillflow._core.spec import dense_strides, make_spec
 from rillflow._core.tensor import adopt
-from rillflow._jit import allocator, pool
+from rillflow._jit import allocator, pool, replay
 from tests.settings import configured, threads
 from tests.table.running import assert_close, leaves, to_numpy
 
@@ -45,16 +45,19 @@ def between_guards(shape, dtype, strides=None, *, at_end):
 @contextlib.contextmanager
 def guarded_memory(at_end):
     """Guard results, temporaries, tables of offsets and scratch areas. Yields the launches."""
-    launches, run = [], pool.run
+    launches, run, run_all = [], pool.run, pool.run_all
 
     def forget_memory():
         tables.clear()
+        replay._programs.clear()
         vars(pool._caller).clear()
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(allocator, "empty", lambda *a: between_guards(*a, at_end=at_end))
+        patch.setattr(allocator, "maker", lambda *a: lambda: between_guards(*a, at_end=at_end))
         patch.setattr(allocator, "aligned", lambda n, t: between_guards((n,), t, at_end=at_end))
         patch.setattr(pool, "run", lambda *a: (launches.append(a), run(*a)))
+        patch.setattr(pool, "run_all", lambda *a: (launches.append(a), run_all(*a)))
         forget_memory()
         yield launches
         forget_memory()

@@ -1,10 +1,12 @@
 """The tuned kernels of mobile and generative networks, between guard pages."""
 
+import numpy as np
 import pytest
 
 import rillflow as flow
 from rillflow._backends.cpu import gemm
 from rillflow._jit import pool
+from rillflow._jit.scheduler import JOB_WORDS
 from rillflow.nn import functional as F
 from tests.backends.guarded import awkward, check_kernels, normal, seeds
 from tests.backends.test_kernels import any_order, small
@@ -29,8 +31,13 @@ def test_depthwise_convolution_is_vectorised_over_channels(stride, channels_last
     """As a product of matrices, each channel would use a single column of a tile."""
     x, weight = flow.randn(2, 24, 14, 14), flow.randn(24, 1, 3, 3, requires_grad=True)
     x = (x.to(memory_format=flow.channels_last) if channels_last else x).requires_grad_()
-    launched, run = [], pool.run
-    monkeypatch.setattr(pool, "run", lambda *a: (launched.append(a[0]), run(*a)))
+    launched, run_all = [], pool.run_all
+
+    def spy(table, count, shared):
+        launched.extend(np.frombuffer(table, np.int64)[: JOB_WORDS * count : JOB_WORDS])
+        run_all(table, count, shared)
+
+    monkeypatch.setattr(pool, "run_all", spy)
     y = F.conv2d(x, weight, None, stride, 1, groups=24)
     for operand in x, weight:
         assert gemm.lanewise_kernel().address() in launched

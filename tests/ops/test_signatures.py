@@ -20,18 +20,18 @@ _checked = set()
 @contextlib.contextmanager
 def recording():
     """Collect each call of a primitive, with copies of its operands."""
-    calls, original, busy = [], Primitive.__call__, []
+    calls, original, busy = [], Primitive.apply, []
 
-    def spy(self, *operands, out=None, **attrs):
+    def spy(self, operands, out, attrs=None):
         if not busy:
             busy.append(True)
             copies = [x.detach().clone() if flow.is_tensor(x) else x for x in operands]
-            calls.append((self, copies, attrs))
+            calls.append((self, copies, attrs or {}))
             busy.clear()
-        return original(self, *operands, out=out, **attrs)
+        return original(self, operands, out, attrs)
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(Primitive, "__call__", spy)
+        patch.setattr(Primitive, "apply", spy)
         yield calls
 
 

@@ -71,6 +71,9 @@ def as_number(name: str, value: Any) -> Any:
     raise TypeError(f"{name} must be a number, not {describe(value)}")
 
 
+_INT = frozenset([int])
+
+
 def _is_sequence(value: object) -> bool:
     return isinstance(value, tuple | list | range) or (
         isinstance(value, np.ndarray) and value.ndim > 0
@@ -79,6 +82,8 @@ def _is_sequence(value: object) -> bool:
 
 def as_ints(name: str, value: Any) -> Shape:
     """One integer or a sequence of them, as a tuple."""
+    if type(value) is tuple and _INT.issuperset(map(type, value)):
+        return value
     items = value if _is_sequence(value) else (value,)
     return tuple([item if type(item) is int else as_int(name, item) for item in items])
 
@@ -136,14 +141,14 @@ def check_shape(name: str, x: Shaped, shape: Sequence[int]) -> None:
 
 
 def check_positive(name: str, value: float | Shape, error: type[Exception] = RuntimeError) -> None:
-    if not all(item > 0 for item in (value if isinstance(value, tuple) else (value,))):
+    if not (min(value, default=1) if isinstance(value, tuple) else value) > 0:
         raise error(f"{name} must be positive, got {value}")
 
 
 def check_not_negative(
     name: str, value: float | Shape, error: type[Exception] = RuntimeError
 ) -> None:
-    if not all(item >= 0 for item in (value if isinstance(value, tuple) else (value,))):
+    if not (min(value, default=0) if isinstance(value, tuple) else value) >= 0:
         raise error(f"{name} must not be negative, got {value}")
 
 
@@ -155,7 +160,7 @@ def check_probability(name: str, value: float, error: type[Exception] = RuntimeE
 def check_choice(
     name: str, value: T, choices: Collection[T], error: type[Exception] = ValueError
 ) -> None:
-    if not any(value == choice for choice in choices):
+    if value not in tuple(choices):
         raise error(f"{name} must be {either(map(repr, choices))}, got {value!r}")
 
 

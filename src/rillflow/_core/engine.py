@@ -116,7 +116,7 @@ def _diagnosed(node: Node, grads: Grads, needs: Sequence[bool]) -> Sequence[Tens
             if values is not None and not values.is_meta and values.isnan().any():
                 raise RuntimeError(f"backward: {node} returned nan values for input {position}")
     except Exception:
-        unknown = ["  (anomaly detection was off at the time)"]
+        unknown = ["  (no record was kept)"]
         origin = "".join(node.metadata.get("traceback_", unknown))
         warnings.warn(f"backward: {node} failed. It was recorded at:\n{origin}", stacklevel=2)
         raise
@@ -195,13 +195,16 @@ class BackwardPass:
                         self._schedule(edge[0])
 
     def _step(self, node: Node, grads: Grads) -> None:
-        results = node.backward(grads, list(map(bool, node.edges)))
-        if node.edges:
-            if not self.keep_graph:
-                node.release()
-            for edge, grad in zip(node.edges, results, strict=True):
-                if edge is not None and grad is not None:
-                    self._send(edge, grad, node)
+        edges = node.edges
+        if not edges:
+            node.backward(grads, ())
+            return
+        results = node.backward(grads, [edge is not None for edge in edges])
+        if not self.keep_graph:
+            node.release()
+        for position, edge in enumerate(edges):
+            if edge is not None and (grad := results[position]) is not None:
+                self._send(edge, grad, node)
 
     def _observe(self, node: Node, watch: Watch, grads: Grads) -> None:
         """Show a node's finished gradients to the hooks, tensors and callers that asked."""

@@ -24,6 +24,7 @@ Edge: TypeAlias = tuple["Node", int]
 Grads: TypeAlias = list[Tensor | None]
 
 _clock = itertools.count(1)
+_allocate = object.__new__
 
 
 def now() -> int:
@@ -72,7 +73,8 @@ class Node:
     __slots__ = ("__weakref__", "edges", "sequence", "specs", "watch")
 
     def __init__(self, edges: Sequence[Edge | None], specs: Sequence[Spec]) -> None:
-        self.edges, self.specs, self.sequence = edges, specs, next(_clock)
+        self.edges, self.specs = edges, specs
+        self.sequence = next(_clock)
         self.watch: Watch | None = None
         if modes.anomaly:
             self.metadata["traceback_"] = traceback.format_stack()[:-1]
@@ -120,15 +122,10 @@ class Node:
 
 
 class AccumulateGrad(Node):
-    """Where a leaf's gradient ends up."""
+    """Where a leaf's gradient ends up. `edge_of` makes one when a graph first needs it."""
 
     __slots__ = ("variable",)
-
-    def __init__(self, leaf: Tensor) -> None:
-        Node.__init__(self, (), (leaf._spec,))
-        self.variable = leaf
-        if (leaf._leaf or leaf._leaf_state()).hooks:
-            self.hooks_of(0)
+    variable: Tensor
 
     def hooks_of(self, output: int) -> Hooks:
         """A leaf keeps its hooks itself, since it outlives this node."""
@@ -195,8 +192,12 @@ def edge_of(tensor: Tensor) -> Edge | None:
     state = tensor._leaf or tensor._leaf_state()
     node = state.accumulator() if state.accumulator else None
     if node is None or node.specs[0] is not tensor._spec:
-        node = AccumulateGrad(tensor)
+        node = _allocate(AccumulateGrad)  # For each parameter in each step, so with no calls.
+        node.edges, node.specs = (), (tensor._spec,)
+        node.sequence, node.watch, node.variable = next(_clock), None, tensor
         state.accumulator = weakref.ref(node)
+        if state.hooks:
+            node.hooks_of(0)
     return node, 0
 
 
@@ -222,10 +223,8 @@ class Saved:
     """A tensor kept for backward, without its history: the node knows that already."""
 
     __slots__ = ("parts", "version")
-
-    def __init__(self, tensor: Tensor) -> None:
-        self.parts = tensor._spec, tensor._storage, tensor._offset, tensor._versions
-        self.version = tensor._versions[0]
+    parts: tuple[Spec, Storage, int, list[int]]
+    version: int
 
     @property
     def tensor(self) -> Tensor:
@@ -267,9 +266,17 @@ class Packed(Saved):
         return tensor._alias()
 
 
+def kept(tensor: Tensor) -> Saved:
+    """Keep a tensor for backward as it is."""
+    saved = Saved()
+    saved.parts = tensor._spec, tensor._storage, tensor._offset, tensor._versions
+    saved.version = tensor._versions[0]
+    return saved
+
+
 def save(tensor: Tensor) -> Saved:
     """Keep a tensor for backward, through this thread's pack hook if there is one."""
-    return Packed(tensor) if modes.saved_hooks else Saved(tensor)
+    return Packed(tensor) if modes.saved_hooks else kept(tensor)
 
 
 def already_released(node: object) -> RuntimeError:

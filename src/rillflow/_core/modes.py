@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import contextlib
+import contextvars
 import functools
 import inspect
 import os
 import threading
 from collections.abc import Callable, Generator, Iterator
 from typing import TYPE_CHECKING, Any, Self, TypeVar, cast
+
+import numpy as np
 
 from rillflow._core.dtype import DType, float32
 
@@ -17,6 +20,7 @@ if TYPE_CHECKING:
     from rillflow._core.engine import BackwardPass
 
 F = TypeVar("F", bound=Callable[..., Any])
+R = TypeVar("R")
 
 
 class _Modes(threading.local):
@@ -48,6 +52,14 @@ class Settings:
 
 modes = _Modes()
 settings = Settings()
+
+QUIET = contextvars.Context()
+"""Kernels run in a copy of this context. That silences NumPy more cheaply than `np.errstate`."""
+QUIET.run(np.seterr, all="ignore")
+
+
+def quietly(function: Callable[..., R], *arguments: Any) -> R:
+    return QUIET.copy().run(function, *arguments)
 
 
 @contextlib.contextmanager

@@ -80,7 +80,9 @@ def isolated(
     """
     safe = list(operands)
     for position, operand in enumerate(operands):
-        for target in targets if isinstance(operand, Tensor) else ():
+        if not isinstance(operand, Tensor):
+            continue
+        for target in targets:
             if operand._storage is not target._storage and not target._storage.exported:
                 continue
             if operand is target or is_same_window(operand, target):

@@ -43,6 +43,7 @@ NAMESPACES: dict[Form, dict[str, Callable[..., Any]]] = {form: {} for form in PA
 _SYNONYMS = {"axis": "dim", "keepdims": "keepdim", "x": "input", "a": "input"}
 _SPECIAL_KEYWORDS = frozenset({"out", *_SYNONYMS})
 _REFUSALS = (RuntimeError, ValueError, IndexError, TypeError, OverflowError)
+FAILURES = (*_REFUSALS, AttributeError, MemoryError)
 
 
 def operator(
@@ -134,17 +135,28 @@ def _reporting(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
             if kwargs and not _SPECIAL_KEYWORDS.isdisjoint(kwargs):
                 return _call_with_special_keywords(function, args, kwargs)
             return function(*args, **kwargs)
-        except MemoryError as error:
-            raise named(RuntimeError(f"out of memory. {error}"), name) from None
-        except (AttributeError, *_REFUSALS) as error:
-            if misuse := _find_misuse(function, args, kwargs):
-                raise named(TypeError(misuse), name) from None
-            if isinstance(error, _REFUSALS):
-                named(error, name)
+        except FAILURES as error:
+            explain(error, name, function, args, kwargs)
             raise
 
     public.__name__ = public.__qualname__ = name
     return public
+
+
+def explain(
+    error: Exception,
+    name: str,
+    function: Callable[..., Any],
+    args: Sequence[Any],
+    kwargs: dict[str, Any],
+) -> None:
+    """Put an operator's name before one of its `FAILURES`, or raise a better error."""
+    if isinstance(error, MemoryError):
+        raise named(RuntimeError(f"out of memory. {error}"), name) from None
+    if misuse := _find_misuse(function, args, kwargs):
+        raise named(TypeError(misuse), name) from None
+    if isinstance(error, _REFUSALS):
+        named(error, name)
 
 
 def named(error: Exception, name: str) -> Exception:

@@ -7,7 +7,6 @@ cached as a `Call`.
 
 from __future__ import annotations
 
-import contextvars
 import functools
 import inspect
 from collections.abc import Callable, Mapping, Sequence
@@ -20,10 +19,10 @@ from rillflow._core import mutation, sparse
 from rillflow._core.checks import as_number, describe
 from rillflow._core.device import CPU, META, Device
 from rillflow._core.dtype import DType, Kind
-from rillflow._core.modes import modes, settings
+from rillflow._core.modes import QUIET, modes, settings
 from rillflow._core.nests import leaves_of
 from rillflow._core.promotion import NUMBER_TYPES, number_spec
-from rillflow._core.rules import Derivative, GradRules, PrimitiveNode
+from rillflow._core.rules import Derivative, GradRules
 from rillflow._core.sbp import Signature
 from rillflow._core.spec import Spec
 from rillflow._core.tensor import SparseSpec, Tensor, adopt, arrays_of, assemble, shape_only
@@ -43,14 +42,6 @@ Binder: TypeAlias = Callable[["Call"], Kernel | None]
 PRIMITIVES: dict[str, Primitive[Any]] = {}
 
 _MAX_CACHED_CALLS = 2048
-
-# Kernels run in a copy of this context. That silences NumPy far more cheaply than `np.errstate`.
-_QUIET = contextvars.Context()
-_QUIET.run(np.seterr, all="ignore")
-
-
-def quietly(function: Callable[..., R], *arguments: Any) -> R:
-    return _QUIET.copy().run(function, *arguments)
 
 
 class Window(NamedTuple):
@@ -108,6 +99,10 @@ class Primitive(Generic[R]):
 
     def __call__(self, *operands: Any, out: Any = None, **attrs: Any) -> R:
         """Run the primitive. With `out`, a tensor or a tuple, write the results there in place."""
+        return self.apply(operands, out, attrs)
+
+    def apply(self, operands: tuple[Any, ...], out: Any, attrs: dict[str, Any] | None = None) -> R:
+        """The same, for the smallest operators, which would spend a tenth of their time packing."""
         key: list[Any] = []
         tracked = False
         for operand in operands:
@@ -124,14 +119,10 @@ class Primitive(Generic[R]):
             key.append("traced")
         if attrs:
             key += attrs.items()
-        try:
-            call = self._calls[tuple(key)]
-        except KeyError:
-            call = None
-        if call is None:
+        if (call := self._calls.get(tuple(key))) is None:
             if len(self._calls) >= _MAX_CACHED_CALLS:
                 self._calls.clear()
-            call = self._calls[tuple(key)] = Call.plan(self, operands, attrs)
+            call = self._calls[tuple(key)] = Call.plan(self, operands, attrs or {})
         if call.detour is not None:
             return call.detour(operands, out)
         recording = tracked and modes.grad and call.inexact
@@ -142,13 +133,14 @@ class Primitive(Generic[R]):
         if not recording:
             results = call.run(operands)
         elif call.derivative is None:
-            results = self.decompose(*operands, **attrs) if self.decompose else call.run(operands)
+            steps = self.decompose
+            results = steps(*operands, **call.attrs) if steps else call.run(operands)
         else:
             results = call.run(operands)
-            node = PrimitiveNode(call.derivative, operands)
+            node = call.derivative.record(operands)
             made = (results,) if call.single else results
             if node.wanted:
-                node.save((*operands, *made))
+                node.save(operands + made)
             for i in call.inexact:
                 result = made[i]
                 result._node, result._output, result._requires_grad = node, i, True
@@ -252,18 +244,17 @@ class Call:
 
     def run(self, operands: Sequence[Any]) -> Any:
         if self.kernel is not None:
-            quiet = _QUIET.copy().run
-            arrays = quiet(self.kernel, *arrays_of(operands))
+            arrays = QUIET.copy().run(self.kernel, *arrays_of(operands))
             if self.single:
-                return quiet(adopt, arrays, self.out)
-            return quiet(tuple, map(adopt, arrays, self.results))
+                return adopt(arrays, self.out)
+            return tuple(map(adopt, arrays, self.results))
         if self.window is not None:
             return self._view(operands[0], self.window.offset)
         return shape_only(self.out) if self.single else tuple(map(shape_only, self.results))
 
     def run_into(self, targets: Sequence[Tensor], operands: Sequence[Any]) -> None:
         if self.kernel is not None:
-            _QUIET.copy().run(self.kernel, *arrays_of(operands), into=arrays_of(targets))
+            QUIET.copy().run(self.kernel, *arrays_of(operands), into=arrays_of(targets))
 
     def _view(self, parent: Tensor, elements: int) -> Tensor:
         offset = parent._offset + elements * parent._spec.dtype.itemsize
@@ -276,10 +267,10 @@ class Call:
     def write(self, targets: Sequence[Tensor], operands: Sequence[Any], recording: bool) -> None:
         """Run the call with its results going into `targets`, which may be among the operands."""
         direct = self.primitive.writes_in_place and not (recording and self.derivative is None)
-        for target, spec in zip(targets, self.results, strict=True):
-            mutation.check_writable(target, spec, recording)
+        for position, spec in enumerate(self.results):
+            mutation.check_writable(target := targets[position], spec, recording)
             direct = direct and target._spec.dtype is spec.dtype
-        node = PrimitiveNode(self.derivative, operands) if recording and self.derivative else None
+        node = self.derivative.record(operands) if recording and self.derivative else None
         operands = mutation.isolated(operands, targets, node.wanted if node else ())
         if not direct:
             results = self.primitive(*operands, **self.attrs)

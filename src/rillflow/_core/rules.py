@@ -30,6 +30,7 @@ from rillflow._core.history import (
     already_released,
     attach,
     edge_of,
+    kept,
 )
 from rillflow._core.modes import modes
 from rillflow._core.tensor import Tensor
@@ -83,33 +84,43 @@ class Derivative:
         else:
             self.joint = bound(grad, 0)
             self.rules = [self.joint] * count
+        self.differentiable = [
+            (position, rule.saves)
+            for position, (x, rule) in enumerate(zip(call.operands, self.rules, strict=True))
+            if rule and x and not x.is_number
+        ]
         self.conjugates = call.primitive.holomorphic and call.results[0].dtype.is_complex
+
+    def record(self, operands: Sequence[Any]) -> PrimitiveNode:
+        """A node for one call, which has yet to `save` what it wants."""
+        edges: list[Edge | None] = [None] * len(operands)
+        wanted: tuple[int, ...] = ()
+        for position, saves in self.differentiable:
+            x = operands[position]
+            if x._requires_grad:
+                edges[position] = edge_of(x) if x._node is None else (x._node, x._output)
+                wanted += saves
+        node = object.__new__(PrimitiveNode)  # Calling the class would take twice as long.
+        Node.__init__(node, edges, self.call.results)
+        node._derivative, node._saved, node.wanted = self, None, wanted
+        return node
 
 
 class PrimitiveNode(Node):
     """A recorded call of a primitive. Saved values are numbered: operands, then results."""
 
     __slots__ = ("_derivative", "_saved", "wanted")
-
-    def __init__(self, derivative: Derivative, operands: Sequence[Any]) -> None:
-        edges: list[Edge | None] = []
-        wanted: tuple[int, ...] = ()
-        for x, rule in zip(operands, derivative.rules):  # noqa: B905 (`strict` is slow)
-            if rule is not None and isinstance(x, Tensor) and x._requires_grad:
-                edges.append(edge_of(x) if x._node is None else (x._node, x._output))
-                wanted += rule.saves
-            else:
-                edges.append(None)
-        Node.__init__(self, edges, derivative.call.results)
-        self._derivative, self.wanted = derivative, wanted
-        self._saved: dict[int, Any] | None = None
+    _derivative: Derivative
+    _saved: dict[int, Any] | None
+    wanted: tuple[int, ...]
 
     def name(self) -> str:
         return self._derivative.call.primitive.name.title().replace("_", "") + "Backward"
 
     def save(self, values: Sequence[Any]) -> None:
         """Keep those that are `wanted`."""
-        keep, saved = Packed if modes.saved_hooks else Saved, {}
+        keep: Callable[[Tensor], Saved] = Packed if modes.saved_hooks else kept
+        saved = {}
         for slot in sorted(self.wanted) if keep is Packed else self.wanted:
             if slot not in saved:
                 value = values[slot]

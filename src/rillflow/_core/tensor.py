@@ -13,7 +13,7 @@ from rillflow._core.device import META, Device
 from rillflow._core.dtype import DType, Kind
 from rillflow._core.hooks import LeafState
 from rillflow._core.methods import TensorMethods
-from rillflow._core.modes import modes, settings
+from rillflow._core.modes import modes, quietly, settings
 from rillflow._core.spec import Layout, MemoryFormat, Shape, Size, Spec, format_order
 from rillflow._core.storage import Storage, is_dense
 
@@ -315,8 +315,10 @@ def adopt(array: Any, spec: Spec) -> Tensor:
     """
     dtype = spec.dtype._numpy
     if type(array) is not np.ndarray or (array.dtype is not dtype and array.dtype != dtype):
-        array = spec.device._memory.asarray(array, dtype)
-    storage = Storage(array, spec)
+        array = quietly(spec.device._memory.asarray, array, dtype)
+    storage = _allocate(Storage)  # Calling the class would take twice as long.
+    storage.array, storage.spec = array, spec
+    storage.exported, storage.writes = False, 0
     if array.strides != spec.byte_strides:
         dense = is_dense(spec.shape, array.strides, dtype.itemsize)
         if not dense or (not settings.private_layout and storage.is_private):

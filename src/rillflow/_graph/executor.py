@@ -17,7 +17,7 @@ from typing import Any
 import numpy as np
 
 from rillflow._core.late import Late
-from rillflow._core.primitive import quietly
+from rillflow._core.modes import quietly
 from rillflow._core.spec import Shape
 from rillflow._core.storage import Storage
 from rillflow._graph import interpreter
@@ -26,6 +26,7 @@ from rillflow._graph.interpreter import blame
 from rillflow._graph.ir import Program
 from rillflow._graph.passes.memory import plan_memory
 from rillflow._jit import allocator, pool
+from rillflow._jit.scheduler import JOB_WORDS
 
 _BYTE = np.dtype(np.uint8)
 _MOST_BINDINGS = 4
@@ -122,7 +123,8 @@ class _Table:
                     self._kept.append(array)
                     self.words[at : at + 2] = id(array), offset
                 at += 1 + (kind == "a")
-        self.jobs = np.array(jobs, np.uint64)
+        self.jobs = np.array(jobs, np.int64).reshape(-1, JOB_WORDS)
+        self.jobs[:, 1] -= self.jobs.ctypes.data + 8 * JOB_WORDS * np.arange(len(jobs))
         self._array_words, self._slots = np.array(arrays, np.intp).reshape(-1, 2).T.copy()
         self._real_words = np.array([word for word, _ in reals], np.intp)
         self._real_indices = [index for _, index in reals]
@@ -155,7 +157,7 @@ class Executable:
             actions: list[Any] = list(group)
             if kind is Launch:
                 self._steps.append(functools.partial(_run_launches, jobs, len(actions)))
-                jobs += 3 * 8 * len(actions)
+                jobs += 8 * JOB_WORDS * len(actions)
             else:
                 self._steps += [_Detour(action, memory) for action in actions]
 

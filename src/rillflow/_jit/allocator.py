@@ -10,6 +10,7 @@ import functools
 import math
 import threading
 from collections import deque
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,8 @@ _SMALLEST_BLOCK = 32 * 1024
 _CLASSES_PER_DOUBLING = 16
 _MARGIN, _MARGIN_BYTES = 1.25, 64 * 2**20
 
+_ARRAY: Callable[..., np.ndarray] = np.ndarray
+_Ints = tuple[int, ...]
 _Block = tuple[np.ndarray, int]  # The memory's owner and its aligned address.
 
 
@@ -81,15 +84,12 @@ def aligned(count: int, dtype: np.dtype) -> np.ndarray:
     return memory[start : start + size].view(dtype)
 
 
-def empty(
-    shape: tuple[int, ...], dtype: np.dtype, strides: tuple[int, ...] | None = None
-) -> np.ndarray:
-    """An uninitialised array. `strides`, in bytes, must leave no gaps."""
-    size = math.prod(shape) * dtype.itemsize
-    if size < _SMALLEST_BLOCK:
-        return np.ndarray(shape, dtype, strides=strides if size else None)
+def _size_class(size: int) -> int:
     step = (1 << size.bit_length()) // (2 * _CLASSES_PER_DOUBLING)
-    size = -(-size // step) * step
+    return -(-size // step) * step
+
+
+def _leased(size: int, shape: _Ints, dtype: np.dtype, strides: _Ints | None) -> np.ndarray:
     try:
         shelf = _blocks.shelves[size]
         block = shelf.pop()
@@ -98,6 +98,22 @@ def empty(
     lease: Any = _Lease.from_address(block[1])
     lease.__del__ = functools.partial(shelf.append, block)
     return np.ndarray(shape, dtype, lease, 0, strides)
+
+
+def maker(shape: _Ints, dtype: np.dtype, strides: _Ints | None = None) -> Callable[[], np.ndarray]:
+    """`empty`, for a layout with elements that is needed again and again."""
+    size = math.prod(shape) * dtype.itemsize
+    if size < _SMALLEST_BLOCK:
+        return functools.partial(_ARRAY, shape, dtype, None, 0, strides)
+    return functools.partial(_leased, _size_class(size), shape, dtype, strides)
+
+
+def empty(shape: _Ints, dtype: np.dtype, strides: _Ints | None = None) -> np.ndarray:
+    """An uninitialised array. `strides`, in bytes, must leave no gaps."""
+    size = math.prod(shape) * dtype.itemsize
+    if size < _SMALLEST_BLOCK:
+        return np.ndarray(shape, dtype, None, 0, strides if size else None)
+    return _leased(_size_class(size), shape, dtype, strides)
 
 
 def usage() -> tuple[int, int]:

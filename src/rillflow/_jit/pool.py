@@ -110,10 +110,14 @@ def _native_run() -> Callable[..., None]:
     return prototype(_caller_address())
 
 
-def run(kernel: int, arguments: bytes, tasks: int) -> None:
-    """Call `kernel(arguments, task, scratch)` for each task, without holding the GIL."""
+def check_tasks(tasks: int) -> None:
     if tasks > scheduler.MAX_TASKS:
         raise RuntimeError(f"a kernel can run at most {scheduler.MAX_TASKS} tasks, not {tasks}")
+
+
+def run(kernel: int, arguments: bytes, tasks: int) -> None:
+    """Call `kernel(arguments, task, scratch)` for each task, without holding the GIL."""
+    check_tasks(tasks)
     state = (_crew or _start_crew()).address if tasks > 1 and thread_count() > 1 else None
     _native_run()(state, kernel, arguments, tasks, _caller.scratch)
 
@@ -126,7 +130,7 @@ def _native_run_all() -> Callable[..., None]:
     return functools.partial(function, _caller_address())
 
 
-def run_all(jobs: int, count: int) -> None:
-    """`run` each row of the table at an address, with no Python in between."""
-    state = (_crew or _start_crew()).address if thread_count() > 1 else None
+def run_all(jobs: int | bytes, count: int, shared: bool = True) -> None:
+    """`run` each job in a table, with no Python in between. See `scheduler.sequence_source`."""
+    state = (_crew or _start_crew()).address if shared and thread_count() > 1 else None
     _native_run_all()(state, jobs, count, _caller.scratch)

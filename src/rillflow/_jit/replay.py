@@ -17,6 +17,7 @@ import numpy as np
 
 from rillflow._jit import allocator, pool
 from rillflow._jit.kernel import Kernel, rehearsal
+from rillflow._jit.scheduler import JOB_WORDS
 
 _MOST_PROGRAMS, _MOST_CONSTANT_BYTES = 8192, 128 * 2**20
 
@@ -117,44 +118,50 @@ def _noted(argument: Any, frame: Sequence[Any]) -> Any:
 
 
 class _Program:
-    """Launches whose words are picked from: the arrays' ids, the operands, and constants."""
+    """A table of jobs and then their arguments, whose words are picked anew for each call.
+
+    They are picked from the ids of the operands and buffers, the operands, and constants.
+    """
+
+    __slots__ = ("_constants", "_count", "_makers", "_pack", "_pick", "_results", "_shared", "kept")
 
     def __init__(self, function: Callable[..., Any], operands: Sequence[Any]) -> None:
         noted = Rehearsal(function, operands)
         self.kept: list[np.ndarray] = []
         self._constants: list[Any] = []
-        self._buffers, self._results = noted.buffers, itemgetter(*noted.results)
-        self._launches = [self._packed(*launch, len(operands)) for launch in noted.launches]
-
-    def _packed(
-        self, kernel: Kernel, tasks: int, arguments: Sequence[Any], operands: int
-    ) -> tuple[int, int, Callable[..., bytes], Callable[[Any], Any]]:
-        arrays, picks = operands + len(self._buffers), []
+        self._makers = [allocator.maker(*buffer) for buffer in noted.buffers]
+        self._results, self._count = itemgetter(*noted.results), len(noted.launches)
+        self._shared = any(tasks > 1 for _, tasks, _ in noted.launches)
+        arrays, jobs, picks = len(operands) + len(noted.buffers), list[int](), list[int]()
 
         def fixed(word: Any) -> int:
             self._constants.append(word)
-            return arrays + operands + len(self._constants) - 1
+            return arrays + len(operands) + len(self._constants) - 1
 
-        for argument in arguments:
-            if isinstance(argument, Passed):
-                picks.append(arrays + argument.slot)
-            elif isinstance(argument, Pointer):
-                picks += [argument.slot, fixed(argument.offset)]
-            elif isinstance(argument, np.ndarray):
-                self.kept.append(argument)
-                picks += [fixed(id(argument)), fixed(0)]
-            else:
-                picks.append(fixed(argument))
-        pack = struct.Struct(kernel.layout.replace("8x", "q")).pack
-        return kernel.address(), tasks, pack, itemgetter(*picks)
+        for kernel, tasks, arguments in noted.launches:
+            pool.check_tasks(tasks)
+            distance = 8 * (JOB_WORDS * self._count - len(jobs) + len(picks))
+            jobs += map(fixed, (kernel.address(), distance, tasks))
+            for argument in arguments:
+                if isinstance(argument, Passed):
+                    picks.append(arrays + argument.slot)
+                elif isinstance(argument, Pointer):
+                    picks += [argument.slot, fixed(argument.offset)]
+                elif isinstance(argument, np.ndarray):
+                    self.kept.append(argument)
+                    picks += [fixed(id(argument)), fixed(0)]
+                else:
+                    picks.append(fixed(argument))
+        layout = "".join(kernel.layout for kernel, _, _ in noted.launches).replace("8x", "q")
+        self._pack = struct.Struct("q" * len(jobs) + layout).pack
+        self._pick = itemgetter(*jobs, *picks) if jobs else itemgetter(slice(0))
 
-    def __call__(self, operands: Sequence[Any]) -> Any:
+    def run(self, operands: Sequence[Any]) -> Any:
         frame = [*operands]
-        for buffer in self._buffers:
-            frame.append(allocator.empty(*buffer))
-        words = (*map(id, frame), *operands, *self._constants)
-        for address, tasks, pack, pick in self._launches:
-            pool.run(address, pack(*pick(words)), tasks)
+        for make in self._makers:
+            frame.append(make())
+        words = self._pick([*map(id, frame), *operands, *self._constants])
+        pool.run_all(self._pack(*words), self._count, self._shared)
         return self._results(frame)
 
 
@@ -187,12 +194,12 @@ class Replayed:
         self.function = function
 
     def __call__(self, *operands: Any, into: Sequence[np.ndarray] = ()) -> Any:
-        key: list[Any] = [self.function, pool.thread_count()]
-        operands = (*operands, *into)
+        if into:
+            operands = (*operands, *into)
+        parts: list[Any] = [self.function, pool.thread_count()]
         for operand in operands:
             if type(operand) is np.ndarray:
-                key.append(operand.strides)
-        program = _programs.get(tuple(key)) or _programs.add(
-            tuple(key), _Program(self.function, operands)
-        )
-        return program(operands)
+                parts.append(operand.strides)
+        if (program := _programs.get(key := tuple(parts))) is None:
+            program = _programs.add(key, _Program(self.function, operands))
+        return program.run(operands)

@@ -37,6 +37,7 @@ from rillflow._jit.language import (
 )
 from rillflow._jit.target import Target
 
+JOB_WORDS = 3
 MAX_TASKS = 2**31 - 1
 _SPIN_NANOSECONDS = 2_000_000
 _PAUSES_PER_YIELD = 32
@@ -154,13 +155,16 @@ def worker_source(target: Target) -> str:
 
 
 def sequence_source(target: Target) -> str:
-    """`run_all(run, state, jobs, count, scratch)`. A job is a kernel, arguments and tasks."""
+    """`run_all(run, state, jobs, count, scratch)`.
+
+    A job is three words: a kernel, how many bytes past the job its arguments lie, and its tasks.
+    """
     with tracing(target) as function:
         jobs = Pointer(I64, "%jobs")
         for index in loop(0, Value(I64, "%count")):
-            kernel, arguments = (jobs + 3 * index).follow(0, I8), (jobs + 3 * index).follow(1, I8)
-            job = f"{kernel}, {arguments}, {jobs[3 * index + 2]}"
-            emit(ADDRESS, f"call ptr %run(ptr %state, {job}, ptr %scratch)")
+            job = jobs + JOB_WORDS * index
+            launch = f"{job.follow(0, I8)}, {job.cast(I8) + job[1]}, {job[2]}"
+            emit(ADDRESS, f"call ptr %run(ptr %state, {launch}, ptr %scratch)")
         parameters = "ptr %run, ptr %state, ptr %jobs, i64 %count, ptr %scratch"
         return function.module("run_all", parameters)
 

@@ -29,6 +29,8 @@ Seeds: TypeAlias = Tensor | Iterable[Tensor | None] | None
 
 
 def _listed(name: str, places: Any) -> list[Place]:
+    if isinstance(places, Tensor):
+        return [places]
     places = places.values() if isinstance(places, Mapping) else places
     several = isinstance(places, Iterable) and not isinstance(places, Place)
     items = list(places) if several else [places]

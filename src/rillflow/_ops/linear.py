@@ -28,11 +28,17 @@ def _in_steps(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     return product.add_(bias)
 
 
+@shortcut(lambda a, b: matmul_p(as_rows(a).mT, as_rows(b)))
+def linear_weight_grad_p(a: Spec, b: Spec) -> Spec | None:
+    """The sum of the outer products of two tensors' rows, which is a weight's gradient."""
+    return a.new((a.shape[-1], b.shape[-1])) if a.dtype is b.dtype is float32 else None
+
+
 @shortcut(
     _in_steps,
     grad=(
         lambda g, weight: matmul(g, weight),
-        lambda g, x: matmul_p(as_rows(g).mT, as_rows(x)),
+        lambda g, x: linear_weight_grad_p(g, x),
         lambda g: g,
     ),
 )

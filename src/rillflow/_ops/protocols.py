@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,8 @@ import numpy as np
 from rillflow._core.annotations import Operand, Tensor
 from rillflow._core.checks import describe
 from rillflow._core.dtype import Kind
-from rillflow._core.operator import FLOW, METHOD, NAMESPACES, install, operator
+from rillflow._core.modes import modes
+from rillflow._core.operator import FAILURES, FLOW, METHOD, NAMESPACES, explain, install, operator
 from rillflow._core.promotion import NUMBER_TYPES
 from rillflow._ops import arithmetic, bitwise, comparison, elementary, matmul  # noqa: F401
 from rillflow._ops.exchange import as_tensor
@@ -26,15 +27,24 @@ _UNARY = {"neg": "neg", "pos": "positive", "abs": "abs"}
 _OPERANDS = (Tensor, *NUMBER_TYPES, np.number, np.bool_)
 
 
-def _binary_method(name: str, function: Callable[..., Tensor], *, reflected: bool = False) -> None:
+def _binary_method(name: str, public: Any, *, reflected: bool = False) -> None:
+    """These are the most frequent calls of all, so they do the work of `public`'s wrapper."""
+    function = public.__wrapped__
+
     def method(input: Tensor, other: Operand) -> Tensor:
         if not isinstance(other, _OPERANDS):
             if not isinstance(other, np.ndarray):
                 return NotImplemented
             other = as_tensor(other)
-        return function(other, input) if reflected else function(input, other)
+        left, right = (other, input) if reflected else (input, other)
+        if modes.autocast:
+            return public(left, right)
+        try:
+            return function(left, right)
+        except FAILURES as error:
+            explain(error, public.__name__, function, (left, right), {})
+            raise
 
-    # The function reports its own errors, so this needs none of `operator`'s wrapping.
     method.__name__ = method.__qualname__ = f"__{name}__"
     install(METHOD, method.__name__, method)
 

@@ -119,14 +119,16 @@ class PerParameter(Optimizer):
 
     def _state(self, parameter: Tensor, *names: str, like: Tensor | None = None) -> list[Tensor]:
         """Tensors like the parameter that start at zero. Complex ones come as pairs of floats."""
-        state, like = self.state[parameter], parameter if like is None else like
+        state, like, found = self.state[parameter], parameter if like is None else like, []
         for name in names:
-            if state.get(name) is None:
-                state[name] = flow.zeros_like(like)
+            if (tensor := state.get(name)) is None:
+                tensor = state[name] = flow.zeros_like(like)
             elif modes.grad:  # The gradient of an earlier step may need the old values.
-                state[name] = state[name].clone()
-            check_shape(f"the state's {name}", state[name], like.shape)
-        return [as_real(state[name]) for name in names]
+                tensor = state[name] = tensor.clone()
+            if tensor._spec is not like._spec:
+                check_shape(f"the state's {name}", tensor, like.shape)
+            found.append(as_real(tensor))
+        return found
 
     def _count_step(self, parameter: Tensor) -> float:
         state = self.state[parameter]

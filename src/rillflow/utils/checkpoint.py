@@ -146,7 +146,7 @@ class _Region:
         count, early_stop = len(self._slots), self._early_stop or not self.is_complete
 
         def collect(tensor: Tensor) -> Tensor:
-            found.append(history.Saved(tensor))
+            found.append(history.kept(tensor))
             if early_stop and len(found) == count:
                 raise _AllFound
             return tensor

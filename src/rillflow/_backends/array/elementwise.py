@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -106,6 +106,37 @@ class ArrayMath:
 NUMPY_MATH = ArrayMath(np)
 
 
+class _Probe(np.lib.mixins.NDArrayOperatorsMixin):
+    """Stands for an array, and notes the ufunc and the inputs that it came from."""
+
+    def __init__(self, ufunc: np.ufunc | None = None, inputs: Sequence[Any] = ()) -> None:
+        self.ufunc, self.inputs = ufunc, inputs
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+        return _Probe(ufunc, inputs) if method == "__call__" and not options else NotImplemented
+
+    def __array__(self, *arguments: Any, **options: Any) -> Any:
+        raise TypeError("a probe has no elements")
+
+
+@functools.cache
+def _as_ufunc(formula: Callable[..., Any], count: int) -> Kernel | None:
+    """For a formula that is just one ufunc of its operands, a kernel with nothing around that."""
+    probes = [_Probe() for _ in range(count)]
+    try:
+        result = formula(NUMPY_MATH, *probes)
+    except (AttributeError, TypeError):
+        return None
+    if not isinstance(result, _Probe) or [*map(id, result.inputs)] != [*map(id, probes)]:
+        return None
+    ufunc: Any = result.ufunc
+
+    def kernel(*operands: Any, into: Sequence[Array] | None = None) -> Any:
+        return ufunc(*operands) if into is None else ufunc(*operands, *into, casting="unsafe")
+
+    return kernel
+
+
 def bind_formula(call: Call, m: ArrayMath = NUMPY_MATH) -> Kernel:
     formula, attrs, shape = call.primitive.formula, call.attrs, call.out.shape
     assert formula is not None
@@ -120,6 +151,8 @@ def bind_formula(call: Call, m: ArrayMath = NUMPY_MATH) -> Kernel:
 
     if attrs:
         formula = functools.partial(formula, **attrs)
+    elif xp is np and not (numbers or narrow) and (plain := _as_ufunc(formula, len(call.operands))):
+        return plain
 
     def kernel(*operands: Any, into: Sequence[Array] | None = None) -> Any:
         if numbers or narrow:

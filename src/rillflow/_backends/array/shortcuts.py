@@ -6,7 +6,7 @@ from rillflow._backends.array.elementwise import NUMPY_MATH
 from rillflow._backends.array.registry import Array, Namespace, host_kernel
 from rillflow._core.spec import Spec
 from rillflow._core.storage import empty_array
-from rillflow._ops.linear import linear_p
+from rillflow._ops.linear import linear_p, linear_weight_grad_p
 from rillflow._ops.loss import class_numbers
 from rillflow._ops.loss_classes import nll_backward_p, nll_p
 
@@ -17,8 +17,15 @@ def _linear(xp: Namespace, out: Spec, x: Array, weight: Array, bias: Array | Non
     return product if bias is None else np.add(product, bias, out=product)
 
 
+@host_kernel(linear_weight_grad_p)
+def _linear_weight_grad(xp: Namespace, out: Spec, a: Array, b: Array) -> Array:
+    return np.matmul(a.reshape(-1, a.shape[-1]).T, b.reshape(-1, b.shape[-1]))
+
+
 def _counted(target: Array, classes: int, ignored: int) -> tuple[Array, Array]:
     """The rows that are not ignored, and their checked classes."""
+    if not 0 <= ignored < classes and np.maximum.reduce(target.view(np.uint64)) < classes:
+        return np.arange(len(target)), target
     rows = (target != ignored).nonzero()[0]
     labels = target[rows]
     if len(rows) and np.maximum.reduce(labels.view(np.uint64)) >= classes:

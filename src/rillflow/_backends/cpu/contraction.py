@@ -13,7 +13,7 @@ import numpy as np
 from rillflow._backends.cpu import gemm
 from rillflow._backends.cpu.axes import Run, merged, tables
 from rillflow._backends.cpu.blocks import FEW_ROWS, Block, has_adjacent_columns, multiply_transposed
-from rillflow._backends.cpu.elementwise import evaluate
+from rillflow._backends.cpu.elementwise import evaluate, in_order
 from rillflow._backends.cpu.gemm import Packing
 from rillflow._backends.cpu.registry import FLOAT32, tuned
 from rillflow._backends.cpu.tiles import Ending, Reach, tile_vectors
@@ -23,7 +23,7 @@ from rillflow._jit import pool, replay
 from rillflow._jit.kernel import Floats, Int, Kernel, Task
 from rillflow._jit.language import smaller
 from rillflow._jit.target import host
-from rillflow._ops.linear import linear_p
+from rillflow._ops.linear import linear_p, linear_weight_grad_p
 from rillflow._ops.matmul import matmul_p
 
 # A long sum is cut into shares that tasks add up apart. Their number depends on sizes alone, so
@@ -33,14 +33,15 @@ _LANEWISE_DEPTH = 64
 _DOTS_PER_TASK = 64
 
 # Rough costs in cycles, for choosing among ways to cut: of bringing in one element of each
-# operand, and of starting a task. One cycle does two vectors of multiply-adds.
+# operand, of starting a task, and of involving other cores at all. One cycle does two vectors of
+# multiply-adds.
 _PACKING_COST = {
     Packing.BY_ROWS: 0.6,
     Packing.BY_COLUMNS: 0.8,
     Packing.GATHERED: 1.5,
     Packing.PACKED: 0.3,
 }
-_READING_COST, _TASK_COST = 0.5, 2000
+_READING_COST, _TASK_COST, _SHARING_COST = 0.5, 2000, 20_000
 
 
 class _Plan(NamedTuple):
@@ -110,7 +111,7 @@ def _best_block(
         )
         tasks = copies * -(-rows // m) * -(-columns // n)
         straggling = 0.1 if threads > 1 else 0  # Threads seldom run at quite the same speed.
-        return task * (-(-tasks // threads) + straggling)
+        return task * (-(-tasks // threads) + straggling) + _SHARING_COST * (tasks > 1)
 
     cuts = sorted({1, *(threads * n for n in (1, 2, 3, 4, 8, 16)), *range(1, min(threads, 16) + 1)})
     heights = {-(-rows // (cut * height)) * height for cut in cuts}
@@ -285,7 +286,7 @@ def _product(
 
 
 def _work(call: Call) -> float:
-    return call.out.numel * call.operands[0].shape[-1] / 8
+    return call.out.numel * call.operands[0].shape[-1] / 4
 
 
 @tuned(matmul_p, _work, replay=True)
@@ -300,4 +301,16 @@ def _linear(out: Spec, x: np.ndarray, weight: np.ndarray, bias: np.ndarray | Non
     with contextlib.suppress(ValueError):
         x, rows = np.reshape(x, (-1, x.shape[-1]), copy=False), rows.reshape(-1, len(weight))
     _product(x, weight.T, rows, None if bias is None else Epilogue(_total, rows, [bias]))
+    return result
+
+
+def _gradient_work(call: Call) -> float:
+    return call.operands[0].numel * call.out.shape[1] / 4
+
+
+@tuned(linear_weight_grad_p, _gradient_work, replay=True)
+def _linear_weight_grad(out: Spec, a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    rows = (in_order(x, tuple(range(x.ndim))) if x.ndim > 2 else x for x in (a, b))
+    a, b = (x.reshape(-1, x.shape[-1]) for x in rows)
+    _product(a.T, b, result := replay.empty(out.shape, FLOAT32))
     return result

@@ -290,18 +290,15 @@ def _computing_in(element: Type, formula: Formula, names: tuple[str, ...]) -> Fo
 
 
 @functools.cache
-def _is_vectorisable(formula: Formula, attrs: Attrs, names: tuple[str, ...]) -> bool:
-    """Whether the vector math has all that a formula uses."""
-    with tracing(Target("", "", "")):
+def _instructions(formula: Formula, attrs: Attrs, names: tuple[str, ...]) -> int | None:
+    """How many a formula takes, or None if it uses something that the vector math lacks."""
+    with tracing(Target("", "", "")) as function:
+        operands = [constant(0, (BOOL if name == MASK else F32) * 4) for name in names]
         try:
-            formula(
-                vector_math,
-                *(constant(0, (BOOL if name == MASK else F32) * 4) for name in names),
-                **dict(attrs),
-            )
+            formula(vector_math, *operands, **dict(attrs))
         except (AttributeError, TypeError):
-            return False
-    return True
+            return None
+        return len(function.lines)
 
 
 def _common_dtype(primitive: Primitive[Any], operands: Sequence[Any]) -> DType | None:
@@ -318,7 +315,7 @@ def has_vector_kernel(primitive: Primitive[Any], operands: Sequence[Any], attrs:
     return (
         primitive.formula is not None
         and _common_dtype(primitive, operands) is float32
-        and _is_vectorisable(primitive.formula, tuple(attrs.items()), names)
+        and _instructions(primitive.formula, tuple(attrs.items()), names) is not None
     )
 
 
@@ -336,10 +333,18 @@ def with_numbers_as(dtype: DType, call: Call, kernel: Kernel) -> Kernel:
     return converting
 
 
+def _weight(call: Call) -> int:
+    """NumPy makes a call, and a pass over memory, for each step of a formula."""
+    if len(call.operands) > 4:
+        return FUSED_WEIGHT
+    names, attrs = tuple(call.primitive.operand_names), tuple(call.attrs.items())
+    return 1 if (_instructions(call.primitive.formula, attrs, names) or 0) <= 1 else 4
+
+
 def _is_worthwhile(call: Call, dtype: DType) -> bool:
     """NumPy is slow in half precision, and fills a register better with narrow integers."""
     if computing_dtype(dtype) is float32:
-        return suits(call, call.out.numel * (FUSED_WEIGHT if len(call.operands) > 4 else 1))
+        return suits(call, call.out.numel * _weight(call))
     return dtype.itemsize >= 4 and outweighs_numpy(call, call.out.numel)
 
 
@@ -354,7 +359,7 @@ def _bind(call: Call) -> Kernel | None:
         return None
     attrs, names = tuple(call.attrs.items()), tuple(call.primitive.operand_names)
     formula = _computing_in(register_type(dtype._numpy), call.primitive.formula, names)
-    if not _is_vectorisable(formula, attrs, names):
+    if _instructions(formula, attrs, names) is None:
         return None
     shape, order = call.out.shape, stride_order(call.out.strides)
     dtypes = tuple(spec.dtype._numpy for spec in call.results)

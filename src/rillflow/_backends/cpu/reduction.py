@@ -19,6 +19,7 @@ from rillflow._backends.cpu.axes import Run, physical_order, tables
 from rillflow._backends.cpu.elements import BYTES, Elements, register_type
 from rillflow._backends.cpu.elementwise import in_order
 from rillflow._backends.cpu.registry import FLOAT32, tuned, tuned_for_real
+from rillflow._core.primitive import Call
 from rillflow._core.spec import Shape, Spec
 from rillflow._jit import replay, vector_math
 from rillflow._jit.kernel import Doubles, Int, Ints, Kernel, Task
@@ -314,7 +315,12 @@ def integer_bounds(x: np.ndarray) -> tuple[int, int]:
     return ~complement, high
 
 
-@tuned_for_real(sum_p, replay=True)
+def _summing_work(call: Call) -> int:
+    """NumPy sums floats slowly, since it must widen them first."""
+    return call.operands[0].numel * (4 if call.operands[0].dtype.is_floating_point else 1)
+
+
+@tuned_for_real(sum_p, _summing_work, replay=True)
 def _sum(out: Spec, x: np.ndarray, *, dims: Shape, keepdim: bool) -> np.ndarray:
     return total(itself, [x], dims, out.shape, out.dtype._numpy)
 

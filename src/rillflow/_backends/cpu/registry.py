@@ -22,7 +22,7 @@ WORTHWHILE = 8192
 LARGE = 131072
 """The elements from which threads pay, in work that NumPy does as well on one."""
 
-FUSED_WEIGHT = 256
+FUSED_WEIGHT = 1024
 """What an element counts for in a formula that takes NumPy many calls."""
 
 

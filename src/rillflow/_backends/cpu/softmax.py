@@ -168,7 +168,7 @@ def _run(
 
 
 def _work(call: Call) -> float:
-    return 8 * call.out.numel * all(x.dtype is call.out.dtype for x in call.operands)
+    return 32 * call.out.numel * all(x.dtype is call.out.dtype for x in call.operands)
 
 
 @tuned_for_real(softmax_p, _work, replay=True)

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from rillflow._core.dtype import DType, bool_, float32, int32, int64, uint8
-from rillflow._core.primitive import quietly
+from rillflow._core.modes import quietly
 from rillflow._ops.views import replaced
 from rillflow.export._tosa.ir import Value, constant
 from rillflow.export._tosa.movement import concat, narrow

@@ -7,7 +7,8 @@ from typing import Any
 
 from rillflow._backends.array.registry import as_element
 from rillflow._core.dtype import bool_, computing_dtype
-from rillflow._core.primitive import PRIMITIVES, Primitive, quietly, spec_of
+from rillflow._core.modes import quietly
+from rillflow._core.primitive import PRIMITIVES, Primitive, spec_of
 from rillflow._core.promotion import common_dtype
 from rillflow._core.spec import Spec
 from rillflow._ops.pointwise import MASK

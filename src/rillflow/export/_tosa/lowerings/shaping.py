@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from rillflow._backends.array.registry import as_element
-from rillflow._core.primitive import quietly
+from rillflow._core.modes import quietly
 from rillflow._core.spec import Shape, Spec
 from rillflow._graph.windows import Frame, Step, update_p, window_p
 from rillflow._ops.conversion import copy_p
