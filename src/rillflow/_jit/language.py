@@ -367,9 +367,12 @@ class Pointer:
         """Load the pointer that is stored at `offset`."""
         return Pointer(element, (self + offset).cast(ADDRESS)[0].name)
 
-    def load(self, offset: Value | int, count: Value | None = None) -> Value:
-        """Load a vector. With `count`, lanes past it are zero and their memory is not touched."""
-        type, at = self.element * target().lanes, self + offset
+    def load(self, offset: Value | int, count: Value | None = None, *, lanes: int = 0) -> Value:
+        """Load a vector. With `count`, lanes past it are zero and their memory is not touched.
+
+        A whole one may have other `lanes` than the target's.
+        """
+        type, at = self.element * (lanes or target().lanes), self + offset
         if count is None:
             return emit(type, f"load {type}, {at}, align 1")
         name = f"llvm.masked.load.{type.suffix}.p0"

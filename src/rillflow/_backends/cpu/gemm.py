@@ -28,6 +28,7 @@ from rillflow._jit.language import (
     constant,
     either,
     from_lanes,
+    larger,
     loop,
     smaller,
     target,
@@ -41,12 +42,11 @@ from rillflow._jit.language import (
 MAX_DEPTH, SHORT_DEPTH = 384, 128
 """The longest block of k; and that where A is packed too, so that the next one fits in L2."""
 PACKED_B_FLOATS = 80 * 1024
-_A_ROWS = 288
-_A_PITCH = _A_ROWS | LINE_FLOATS
+_A_ROWS, _A_PITCH, _STRIP_LANES = 288, SHORT_DEPTH + 3, 8
 PANEL_SLACK = 17
 """Spare rows after a panel: room for a transposed square's overhang, and an odd spacing."""
 
-_UNROLL = 4
+_TURN = 96  # The vectors of multiply-adds in one turn of the innermost loop, for the widest tile.
 _PREFETCH_ROWS = 6
 
 
@@ -174,11 +174,19 @@ def _pack_b(
 
 
 def _pack_a(a: Matrix, rows: Value, depth: Value, to: Pointer) -> None:
-    """Rows are adjacent in A. Copied, its columns no longer compete for the same cache sets."""
-    first = a.row(constant(0, rows.type))
+    """Rows are adjacent in A. Each strip gets a run of memory, in the order that tiles read it.
+
+    A strip's column is moved as one short vector, whose spare lanes the next column overwrites.
+    """
+    first, height = a.row(constant(0, rows.type)), target().tile[0]
+    whole = larger(rows - _STRIP_LANES + height, 0) // height * height
     for k in loop(0, depth):
-        for row, count in vectors(0, rows):
-            to.store(k * _A_PITCH + row, first.load(a.columns[k] + row, count))
+        source, destination = first + a.columns[k], to + k * height
+        for row in loop(0, whole, height):
+            destination[row * _A_PITCH] = source.load(row, lanes=_STRIP_LANES)
+        for row in loop(whole, rows, height):
+            last = [source[smaller(row + i, rows - 1)] for i in range(_STRIP_LANES)]
+            destination[row * _A_PITCH] = from_lanes(last)
 
 
 def _add_block(lookahead: Lookahead, m: Matrix, rows: Value, columns: Value) -> None:
@@ -194,6 +202,7 @@ def matrix_kernel(
 ) -> Kernel:
     def multiply(block: Block) -> None:
         height, width = target().tile[0], tile_vectors * target().lanes
+        unroll = _TURN * target().lanes // (height * target().tile[1])
         lookahead, b_panels = Lookahead(block.scratch), block.scratch + LIST_FLOATS
         a_columns, spacing = b_panels + PACKED_B_FLOATS, (block.depth_step + PANEL_SLACK) * width
 
@@ -209,14 +218,15 @@ def matrix_kernel(
                 starts = [block.a.row(i) for i in later]
                 for k in loop(0, depth, ENTRY_FLOATS):
                     lookahead.add(*(start + a.columns[k] for start in starts))
-            sources = [a_columns + row + i if packs_a else a.row(row + i) for i in range(tall)]
+            packed = a_columns + row * _A_PITCH
+            sources = [packed + i if packs_a else a.row(row + i) for i in range(tall)]
             for column in loop(0, block.columns, width):
                 tile, panel = Tile(tall, width), b_panels + column // width * spacing
                 if packing is Packing.PACKED:
                     panel = block.b.row(k0) + block.b.columns[column]
                 results = [block.c + block.c_rows[row0 + row + i] + column for i in range(tall)]
-                for k in unrolled(0, depth, _UNROLL, lookahead.step):
-                    position = k * _A_PITCH if packs_a else a.columns[k]
+                for k in unrolled(0, depth, unroll, lookahead.step):
+                    position = k * height if packs_a else a.columns[k]
                     right = [panel.load(k * width + offset) for offset in tile.offsets]
                     tile.add((source[position] for source in sources), right)
                 tile.store(results, block.columns - column, accumulate=k0 > 0)
