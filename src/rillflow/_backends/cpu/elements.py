@@ -10,7 +10,20 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rillflow._core.dtype import bfloat16
+from rillflow._core.dtype import (
+    DType,
+    bfloat16,
+    bool_,
+    float16,
+    float32,
+    float64,
+    from_numpy_dtype,
+    int8,
+    int16,
+    int32,
+    int64,
+    uint8,
+)
 from rillflow._jit.language import (
     BOOL,
     F32,
@@ -30,30 +43,30 @@ BYTES = "Bools"
 """The kind of argument for an array whose dtype the kernel is specialised to."""
 
 _I16, _F16 = Type("i16"), Type("half")
-_BOOL, _UINT8, _FLOAT16 = map(np.dtype, (bool, np.uint8, np.float16))
-_BFLOAT16 = bfloat16._numpy
 
-_TYPES: dict[np.dtype, tuple[Type, Type]] = {  # In memory, and in registers.
-    _BOOL: (I8, BOOL),
-    _UINT8: (I8, I32),
-    np.dtype(np.int8): (I8, I32),
-    np.dtype(np.int16): (_I16, I32),
-    np.dtype(np.int32): (I32, I32),
-    np.dtype(np.int64): (I64, I64),
-    _FLOAT16: (_I16, F32),
-    _BFLOAT16: (_I16, F32),
-    np.dtype(np.float32): (F32, F32),
-    np.dtype(np.float64): (F64, F64),
+# By rillflow's dtypes, since NumPy's bfloat16 is slow to import.
+_TYPES: dict[DType, tuple[Type, Type]] = {  # In memory, and in registers.
+    bool_: (I8, BOOL),
+    uint8: (I8, I32),
+    int8: (I8, I32),
+    int16: (_I16, I32),
+    int32: (I32, I32),
+    int64: (I64, I64),
+    float16: (_I16, F32),
+    bfloat16: (_I16, F32),
+    float32: (F32, F32),
+    float64: (F64, F64),
 }
 
 
 def is_supported(dtype: np.dtype) -> bool:
     """Whether kernels can compute with it. The oldest x86 processors cannot convert float16."""
-    return dtype in _TYPES and (dtype != _FLOAT16 or host().has("f16c") or not host().is_x86)
+    own = from_numpy_dtype(dtype)
+    return own in _TYPES and (own is not float16 or host().has("f16c") or not host().is_x86)
 
 
 def register_type(dtype: np.dtype) -> Type:
-    return _TYPES[dtype][1]
+    return _TYPES[from_numpy_dtype(dtype)][1]
 
 
 def as_bits(array: np.ndarray) -> np.ndarray:
@@ -75,26 +88,26 @@ def converted(value: Value, element: Type) -> Value:
     return emit(result.type, f"freeze {result}") if is_partial else result
 
 
-def _decoded(stored: Value, dtype: np.dtype) -> Value:
-    if dtype == _BOOL:
+def _decoded(stored: Value, dtype: DType) -> Value:
+    if dtype is bool_:
         return stored != 0
-    if dtype == _FLOAT16:
+    if dtype is float16:
         return _cast("fpext", stored.reinterpret(_F16), F32)
-    if dtype == _BFLOAT16:
+    if dtype is bfloat16:
         return (_cast("zext", stored, I32) << 16).reinterpret(F32)
     if dtype.itemsize < 4:
-        return _cast("zext" if dtype == _UINT8 else "sext", stored, I32)
+        return _cast("zext" if dtype is uint8 else "sext", stored, I32)
     return stored
 
 
-def _encoded(value: Value, dtype: np.dtype) -> Value:
+def _encoded(value: Value, dtype: DType) -> Value:
     memory, register = _TYPES[dtype]
-    if dtype.kind in "iu" and dtype.itemsize < 4:  # It wraps around, even from a float.
+    if register == I32 and dtype.itemsize < 4:  # It wraps around, even from a float.
         return _cast("trunc", converted(value, I64 if value.type.is_float else I32), memory)
     value = converted(value, register)
-    if dtype == _FLOAT16:
+    if dtype is float16:
         return _cast("fptrunc", value, _F16).reinterpret(_I16)
-    if dtype == _BFLOAT16:
+    if dtype is bfloat16:
         bits = value.reinterpret(I32)
         nearest_even = (bits + 0x7FFF + ((bits >> 16) & 1)) >> 16
         return _cast("trunc", where(value != value, 0x7FC0, nearest_even), _I16)
@@ -105,11 +118,16 @@ class Elements(NamedTuple):
     """A pointer that converts what it loads and stores."""
 
     memory: Pointer
-    dtype: np.dtype
+    dtype: DType
 
     @classmethod
     def at(cls, address: Pointer, dtype: np.dtype) -> Elements:
-        return cls(address.cast(_TYPES[dtype][0]), dtype)
+        own = from_numpy_dtype(dtype)
+        return cls(address.cast(_TYPES[own][0]), own)
+
+    @property
+    def register(self) -> Type:
+        return _TYPES[self.dtype][1]
 
     def moved(self, offset: Value | int) -> Elements:
         return Elements(self.memory + offset, self.dtype)

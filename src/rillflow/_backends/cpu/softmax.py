@@ -10,7 +10,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from rillflow._backends.cpu.axes import empty_in_order
-from rillflow._backends.cpu.elements import BYTES, Elements, register_type
+from rillflow._backends.cpu.elements import BYTES, Elements
 from rillflow._backends.cpu.elementwise import in_order
 from rillflow._backends.cpu.formula_math import MATH
 from rillflow._backends.cpu.reduction import SUM, Monoid
@@ -101,7 +101,7 @@ class _Columns:
 
 
 def _forward(lines: _Lines, log: bool, result: Elements, x: Elements) -> None:
-    element = register_type(x.dtype)
+    element = x.register
     m, keeps_powers = MATH[element], not log and x.dtype.itemsize >= 4  # Or it would round twice.
     peak = lines.reduce(_PEAK, element, lambda place: x.load(*place), lambda peak: peak)
 
@@ -124,7 +124,7 @@ def _forward(lines: _Lines, log: bool, result: Elements, x: Elements) -> None:
 
 
 def _backward(lines: _Lines, log: bool, result: Elements, g: Elements, y: Elements) -> None:
-    element = register_type(y.dtype)
+    element = y.register
 
     def term(place: Place) -> Value:
         return g.load(*place) if log else g.load(*place) * y.load(*place)

@@ -1,0 +1,17 @@
+"""Importing stays quick only while slow libraries wait until they are needed."""
+
+import subprocess
+import sys
+
+SLOW = {"PIL", "cupy", "llvmlite", "ml_dtypes", "mpi4py", "scipy"}
+
+
+def test_a_small_program_loads_no_slow_library():
+    program = """
+import sys, rillflow as flow
+x = flow.ones(4, requires_grad=True)
+(x * x + 1).exp().sum().backward()
+print(*sys.modules)
+"""
+    loaded = subprocess.check_output([sys.executable, "-c", program], text=True).split()
+    assert "rillflow" in loaded and not SLOW.intersection(loaded)
