@@ -5,7 +5,9 @@ import pytest
 import scipy.special
 
 from rillflow._backends.cpu.elementwise import evaluate
+from rillflow._backends.cpu.formula_math import MATH
 from rillflow._jit import vector_math
+from rillflow._jit.language import F32
 
 LIMITS = np.finfo(np.float32)
 EDGES = [0, 0.5, 1, 1.5, 2.5, 88.72, 88.73, 103.9, 104, 127.99, 128, 149, 150.5, np.inf, np.nan]
@@ -18,6 +20,8 @@ ROUNDED = {
         name: getattr(np, name) for name in ("exp", "exp2", "expm1", "log", "log1p", "log2", "tanh")
     },
 }
+IN_DOUBLES = ["sin", "cos", "tan", "sinh", "cosh", "log10"]
+IN_DOUBLES += ["arcsin", "arccos", "arctan", "arcsinh", "arctanh"]
 EXACT = {
     "sign": lambda x: (x > 0).astype(x.dtype) - (x < 0),
     **{name: getattr(np, name) for name in ("abs", "ceil", "floor", "rint", "sqrt", "trunc")},
@@ -44,7 +48,7 @@ def numbers(full):
 
 def run(name, *operands, dtype=np.float32):
     def formula(m, *values):
-        return getattr(m, name)(*values)
+        return getattr(MATH[F32], name)(*values)
 
     return evaluate(formula, operands, operands[0].shape, dtypes=(np.dtype(dtype),))[0]
 
@@ -67,6 +71,49 @@ def test_rounded_functions(name, numbers):
     ours, exact = run(name, numbers), ROUNDED[name](numbers.astype(np.float64))
     assert_within_four_units(ours, exact)
     assert_zeros_have_their_signs(ours, exact)
+
+
+@pytest.mark.parametrize("name", IN_DOUBLES)
+def test_functions_that_work_in_doubles(name, numbers):
+    ours, exact = run(name, numbers), getattr(np, name)(numbers.astype(np.float64))
+    assert_within_four_units(ours, exact)
+    assert_zeros_have_their_signs(ours, exact)
+
+
+@pytest.fixture(scope="module")
+def pairs(numbers):
+    """All pairs of special values and small integers, and random pairs, wild and modest."""
+    rng = np.random.default_rng(0)
+    special = np.reshape(np.meshgrid(*[[*SPECIAL, -0.0, 2, -2, 3, -3, 0.1]] * 2), (2, -1))
+    parts = special, rng.choice(numbers, (2, 200_000)), rng.normal(0, 5, (2, 200_000))
+    return np.concatenate(parts, 1, dtype=np.float32)
+
+
+@pytest.mark.parametrize("name", ["arctan2", "hypot", "power"])
+def test_rounded_functions_of_two(name, pairs):
+    ours, exact = run(name, *pairs), getattr(np, name)(*pairs.astype(np.float64))
+    assert_within_four_units(ours, exact)
+    assert_zeros_have_their_signs(ours, exact)
+
+
+def test_floor_division(pairs):
+    ours, expected = run("floor_divide", *pairs), np.floor_divide(*pairs)
+    np.testing.assert_array_equal(ours, expected)
+    assert_zeros_have_their_signs(ours, expected)
+
+
+def test_logaddexp(pairs):
+    exact = np.logaddexp(*pairs.astype(np.float64))
+    np.testing.assert_allclose(run("logaddexp", *pairs), exact, rtol=3e-7, atol=2e-7)
+
+
+def test_round_values_are_exact():
+    small = np.arange(11, dtype=np.float32)
+    np.testing.assert_array_equal(
+        run("power", np.full_like(small, -3), small), (-3) ** np.arange(11)
+    )
+    np.testing.assert_array_equal(run("log10", (10 ** np.arange(11)).astype(np.float32)), small)
+    assert run("cos", small)[0] == run("cosh", small)[0] == 1
 
 
 def test_sigmoid_until_it_turns_subnormal(numbers):

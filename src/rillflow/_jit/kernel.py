@@ -68,17 +68,18 @@ class Kernel:
         body: Callable[..., None],
         kinds: Sequence[str] | None = None,
         more: Sequence[str] = (),
+        interleaved: bool = False,
     ) -> None:
         if kinds is None:
             _, *parameters = inspect.signature(body).parameters.values()
             kinds = [*(p.annotation for p in parameters if p.kind is not p.VAR_POSITIONAL), *more]
-        self._body, self._kinds = body, kinds
+        self._body, self._kinds, self._interleaved = body, kinds, interleaved
         self.layout = "".join({"Float": "d", "Int": "q"}.get(kind, "q8x") for kind in kinds)
         self._pack = struct.Struct(self.layout).pack
         self._address = 0
 
     def source(self, target: Target) -> str:
-        with tracing(target) as function:
+        with tracing(target.interleaved() if self._interleaved else target) as function:
             words = (Pointer(I64, "%arguments") + i for i in itertools.count())
             arguments = [_unpack(words, kind) for kind in self._kinds]
             self._body(Task(Value(I64, "%task"), Pointer(F32, "%scratch")), *arguments)

@@ -67,7 +67,7 @@ class Function:
 
     def module(self, name: str, parameters: str) -> str:
         """A whole LLVM module that defines this function."""
-        width = 32 * self.target.lanes
+        width = 32 * self.target.lanes // self.target.registers_per_vector
         attributes = f'nounwind "min-legal-vector-width"="{width}" "prefer-vector-width"="{width}"'
         return self._text(f"ptr @{name}({parameters}) {attributes}", "ptr null")
 

@@ -1,6 +1,6 @@
 """The processors that kernels are compiled for, and the register tile that suits each."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 
 
@@ -11,6 +11,7 @@ class Target:
     triple: str
     cpu: str
     features: str
+    registers_per_vector: int = 1
 
     def has(self, feature: str) -> bool:
         return f"+{feature}" in self.features.split(",")
@@ -21,8 +22,13 @@ class Target:
 
     @property
     def lanes(self) -> int:
-        """How many float32 values fill one vector register."""
-        return 16 if self.has("avx512f") else 8 if self.has("avx") else 4
+        """How many float32 values make one vector."""
+        register = 16 if self.has("avx512f") else 8 if self.has("avx") else 4
+        return register * self.registers_per_vector
+
+    def interleaved(self) -> "Target":
+        """With vectors of several registers, whose chains of latencies overlap."""
+        return replace(self, registers_per_vector=min(4, 32 // self.lanes))
 
     @property
     def tile(self) -> tuple[int, int]:

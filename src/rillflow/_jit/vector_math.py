@@ -95,7 +95,7 @@ def minimum(a: Value, b: Value | float) -> Value:
     return where(isnan(b), b, smaller(a, b)) if isinstance(b, Value) else smaller(a, b)
 
 
-def _polynomial(x: Value, coefficients: Sequence[float]) -> Value:
+def polynomial(x: Value, coefficients: Sequence[float]) -> Value:
     """Horner's rule; the constant term comes first."""
     total = x * coefficients[-1] + coefficients[-2]
     for coefficient in reversed(coefficients[:-2]):
@@ -105,7 +105,7 @@ def _polynomial(x: Value, coefficients: Sequence[float]) -> Value:
 
 def _small_expm1(x: Value) -> Value:
     """e^x - 1, within half of ln 2 from zero."""
-    return x + x * x * _polynomial(x, [1 / math.factorial(k) for k in range(2, 8)])
+    return x + x * x * polynomial(x, [1 / math.factorial(k) for k in range(2, 8)])
 
 
 def _reduce_exponential(x: Value) -> tuple[Value, Value]:
@@ -166,7 +166,7 @@ def sigmoid(x: Value) -> Value:
 
 def erf(x: Value) -> Value:
     t = smaller(abs(x), 4.0)
-    return copysign(_moderate_expm1(-t * _polynomial(t, _ERFC_EXPONENT)), x)
+    return copysign(_moderate_expm1(-t * polynomial(t, _ERFC_EXPONENT)), x)
 
 
 def _logarithm(x: Value, combine: Callable[[Value, Value, Value], Value]) -> Value:
@@ -179,7 +179,7 @@ def _logarithm(x: Value, combine: Callable[[Value, Value, Value], Value]) -> Val
     n = ((shifted >> _MANTISSA_BITS) - _EXPONENT_BIAS).to(F32) - where(subnormal, 24.0, 0.0)
     m = ((shifted & (2**_MANTISSA_BITS - 1)) + root_of_half).reinterpret(F32)
     s = (m - 1.0) / (m + 1.0)  # log m = 2 artanh s
-    series = s * s * s * _polynomial(s * s, [2 / k for k in (3, 5, 7, 9)])
+    series = s * s * s * polynomial(s * s, [2 / k for k in (3, 5, 7, 9)])
     special = where(x == 0.0, -math.inf, where(x < 0.0, math.nan, x))
     return where((x > 0.0) & (x < math.inf), combine(n, 2.0 * s, series), special)
 
@@ -203,4 +203,4 @@ def cos_turns(x: Value) -> Value:
     """cos(2 pi x), to an absolute error of 3e-7."""
     angle = (0.25 - abs(x - rint(x))) * (2 * math.pi)
     series = [(-1) ** k / math.factorial(2 * k + 1) for k in range(7)]
-    return angle * _polynomial(angle * angle, series)
+    return angle * polynomial(angle * angle, series)

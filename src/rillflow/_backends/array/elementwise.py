@@ -132,7 +132,7 @@ def _as_ufunc(formula: Callable[..., Any], count: int) -> Kernel | None:
     ufunc: Any = result.ufunc
 
     def kernel(*operands: Any, into: Sequence[Array] | None = None) -> Any:
-        return ufunc(*operands) if into is None else ufunc(*operands, *into, casting="unsafe")
+        return ufunc(*operands) if into is None else ufunc(*operands, out=into[0], casting="unsafe")
 
     return kernel
 

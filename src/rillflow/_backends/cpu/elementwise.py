@@ -54,6 +54,7 @@ from rillflow._ops.pointwise import MASK
 _TASK_ELEMENTS = 16384
 _CACHED_ELEMENTS = 65536  # Up to here, reading across an array's rows stays in cache.
 _NARROW = 4  # Rows this short would leave most lanes idle.
+_LONG_ROW, _LONG_FORMULA = 32768, 32  # From these on, latencies limit a kernel.
 
 Formula = Callable[..., Any]
 Attrs = tuple[tuple[str, Any], ...]
@@ -103,6 +104,7 @@ def _kernel(
     inputs: int,
     steps: tuple[Step, ...],
     rank: int,
+    interleaved: bool,
 ) -> jit.Kernel:
     """`axes` has a row for each of `rank` outer axes, then one for the columns.
 
@@ -151,7 +153,7 @@ def _kernel(
                     _write(*places[i], column, count, result)
 
     kinds = ["Float" if dtype is None else BYTES for dtype in dtypes]
-    return jit.Kernel(body, ["Ints", "Int", "Int", "Int", *kinds])
+    return jit.Kernel(body, ["Ints", "Int", "Int", "Int", *kinds], interleaved=interleaved)
 
 
 class _Plan(NamedTuple):
@@ -167,11 +169,16 @@ Layout = tuple[np.dtype, Shape, Shape] | None
 
 
 def _widest_last(axes: list[Axis]) -> list[Axis]:
-    """Narrow rows give way to the axis above them, if one task can cover both."""
-    if len(axes) > 1 and axes[-1][0] <= _NARROW < axes[-2][0] // _NARROW:
-        *outer, wide, narrow = axes
-        return [*outer, narrow, wide] if wide[0] * narrow[0] <= _TASK_ELEMENTS else axes
-    return axes
+    """Narrow rows give way to the axis above them, in pieces that one task can cover."""
+    if len(axes) < 2 or axes[-1][0] > _NARROW:
+        return axes
+    *outer, (size, *strides), narrow = axes
+    fits = size * narrow[0] <= _TASK_ELEMENTS
+    piece = size if fits else math.gcd(size, _TASK_ELEMENTS // _NARROW)
+    if piece // _NARROW <= _NARROW:
+        return axes
+    pieces = [] if fits else [(size // piece, *(piece * stride for stride in strides))]
+    return [*outer, *pieces, narrow, (piece, *strides)]
 
 
 @functools.lru_cache(maxsize=2048)
@@ -209,8 +216,14 @@ def _plan(
         if is_transposed(shape, dense_strides(shape, order), strides_of(layout))
     )
     task_rows = max(1, _TASK_ELEMENTS // columns)
+    interleaved = (
+        columns >= _LONG_ROW
+        and set(steps) == {Step.ADJACENT}
+        and set(all_dtypes) <= {FLOAT32, None}
+        and (_instructions(formula, attrs, ("",) * len(operands)) or 0) >= _LONG_FORMULA
+    )
     return _Plan(
-        _kernel(formula, attrs, all_dtypes, len(operands), steps, len(axes) - 1),
+        _kernel(formula, attrs, all_dtypes, len(operands), steps, len(axes) - 1, interleaved),
         -(-rows // task_rows) * -(-columns // _TASK_ELEMENTS),
         (replay.constant(np.array(axes, np.int64)), rows, task_rows, _TASK_ELEMENTS),
         [tuple(n * dtype.itemsize for n in s) for s, dtype in zip(outputs, dtypes, strict=True)],

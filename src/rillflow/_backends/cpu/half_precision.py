@@ -19,7 +19,7 @@ _PRIMITIVES = (
     convolution.conv_p, convolution.conv_input_grad_p, convolution.conv_weight_grad_p,
     matmul.matmul_p, pooling.max_pool_p, pooling.unpool_p, resampling.resample_p,
     row_norms.group_norm_p, row_norms.group_norm_backward_p,
-    row_norms.row_norm_p, row_norms.row_norm_backward_p,
+    row_norms.row_norm_backward_p,
 )  # fmt: skip
 
 

@@ -83,7 +83,7 @@ def tuned_for_real(
             amount, is_single = work(call), computing_dtype(call.operands[0].dtype) is float32
             if not (amount and (suits if is_single else outweighs_numpy)(call, amount)):
                 return None
-            supported = all(is_supported(x.dtype._numpy) for x in call.operands)
+            supported = all(is_supported(x.dtype._numpy) for x in call.operands if x)
             return bound(kernel, call, amount, replay) if supported else None
 
         primitive.register("cpu", bind)

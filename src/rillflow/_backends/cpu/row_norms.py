@@ -11,13 +11,16 @@ from collections.abc import Callable
 
 import numpy as np
 
+from rillflow._backends.cpu.elements import BYTES, Elements
 from rillflow._backends.cpu.elementwise import in_order
-from rillflow._backends.cpu.registry import FLOAT32, FUSED_WEIGHT, tuned
+from rillflow._backends.cpu.registry import FLOAT32, FUSED_WEIGHT, tuned, tuned_for_real
 from rillflow._backends.cpu.rows import Rows, row_starts, row_sums
+from rillflow._core.dtype import computing_dtype, float32
+from rillflow._core.primitive import Call
 from rillflow._core.spec import Spec
 from rillflow._jit import allocator, replay, vector_math
 from rillflow._jit.kernel import Float, Floats, Int, Kernel, Task
-from rillflow._jit.language import F32, F64, Value, constant, larger, target, vectors
+from rillflow._jit.language import F32, F64, Pointer, Value, constant, larger, target, vectors
 from rillflow._ops.row_norms import row_norm_backward_p, row_norm_p
 
 # Each task sums the weight's gradient over its own rows, in float32. This many rows make those
@@ -32,10 +35,10 @@ class _Row:
     """A row's statistics. With `g`, also the means that its gradient needs."""
 
     def __init__(
-        self, x: Floats, length: Value, eps: Value, centred: bool, g: Load | None = None
+        self, x: Elements, length: Value, eps: Value, centred: bool, g: Load | None = None
     ) -> None:
         self._x, self._centred, zero = x, centred, constant(0.0, F64)
-        origin = x[0].to(F64) if centred else zero
+        origin = x.item(0).to(F64) if centred else zero
 
         def terms(i: Value, count: Value | None) -> list[Value]:
             distance = x.load(i, count).to(F64) - origin
@@ -59,18 +62,18 @@ class _Row:
 
 
 @functools.cache
-def _forward_kernel(centred: bool) -> Kernel:
+def _forward_kernel(centred: bool, dtypes: tuple[np.dtype, ...]) -> Kernel:
     def body(
-        task: Task, rows: Int, length: Int, per_task: Int,
-        result: Floats, x: Floats, weight: Floats, bias: Floats, eps: Float,
-    ) -> None:  # fmt: skip
+        task: Task, rows: Int, length: Int, per_task: Int, eps: Float, *arrays: Pointer
+    ) -> None:
+        result, x, weight, bias = map(Elements.at, arrays, dtypes)
         for start in row_starts(task, rows, length, per_task):
-            row = _Row(x + start, length, eps, centred)
+            row = _Row(x.moved(start), length, eps, centred)
             for i, count in vectors(0, length):
                 value = row.standard(i, count) * weight.load(i, count) + bias.load(i, count)
                 result.store(start + i, value, count)
 
-    return Kernel(body)
+    return Kernel(body, more=[BYTES] * len(dtypes))
 
 
 @functools.cache
@@ -78,7 +81,8 @@ def _backward_kernel(centred: bool) -> Kernel:
     def one_row(
         result: Floats, sums: Floats, g: Floats, x: Floats, weight: Floats, length: Int, eps: Float
     ) -> None:
-        row = _Row(x, length, eps, centred, lambda i, n: g.load(i, n) * weight.load(i, n))
+        inputs = Elements.at(x, FLOAT32)
+        row = _Row(inputs, length, eps, centred, lambda i, n: g.load(i, n) * weight.load(i, n))
         for i, count in vectors(0, length):
             grad, standard = g.load(i, count), row.standard(i, count)
             across = grad * weight.load(i, count) - row.mean_g - standard * row.mean_g_by_standard
@@ -105,7 +109,11 @@ def _vector(values: np.ndarray | None, x: np.ndarray, default: float) -> np.ndar
     return in_order(values, (0,))
 
 
-@tuned(row_norm_p, work=lambda call: FUSED_WEIGHT * call.out.numel, replay=True)
+def _work(call: Call) -> int:
+    return FUSED_WEIGHT * call.out.numel * (computing_dtype(call.out.dtype) is float32)
+
+
+@tuned_for_real(row_norm_p, _work, replay=True)
 def _row_norm(
     out: Spec,
     x: np.ndarray,
@@ -116,12 +124,13 @@ def _row_norm(
     centred: bool,
 ) -> np.ndarray:
     rows = Rows(x, x.ndim - 1)
-    result, affine = rows.empty(), (_vector(weight, x, 1.0), _vector(bias, x, -0.0))
-    _forward_kernel(centred)(rows.tasks, *rows.sizes, result, rows.of(x), *affine, eps)
-    return result
+    arrays = rows.empty(x.dtype), rows.of(x), _vector(weight, x, 1.0), _vector(bias, x, -0.0)
+    kernel = _forward_kernel(centred, tuple(array.dtype for array in arrays))
+    kernel(rows.tasks, *rows.sizes, eps, *arrays)
+    return arrays[0]
 
 
-@tuned(row_norm_backward_p, work=lambda call: FUSED_WEIGHT * call.out.numel)
+@tuned(row_norm_backward_p, _work)
 def _row_norm_backward(
     out: object,
     g: np.ndarray,

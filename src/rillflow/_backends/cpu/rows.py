@@ -43,8 +43,8 @@ class Rows:
         """An array of the model's shape with these rows end to end, copied if need be."""
         return in_order(array, self.order)
 
-    def empty(self) -> np.ndarray:
-        return empty_in_order(self._shape, self.order, FLOAT32)
+    def empty(self, dtype: np.dtype = FLOAT32) -> np.ndarray:
+        return empty_in_order(self._shape, self.order, dtype)
 
 
 def row_starts(task: Task, rows: Value, length: Value, per_task: Value) -> Iterator[Value]:

@@ -13,7 +13,7 @@ from rillflow._core.primitive import Kernel as BoundKernel
 from rillflow._core.spec import Spec
 from rillflow._jit import replay
 from rillflow._jit.kernel import Floats, Int, Kernel, Task
-from rillflow._jit.language import F32, Variable, loop, smaller, vectors
+from rillflow._jit.language import F32, Value, Variable, loop, smaller, vectors
 from rillflow._ops.matmul import matmul_p
 
 _TASK_ELEMENTS = 65536
@@ -64,10 +64,16 @@ def _add_rows(
                 sums.store(i, value, count)
 
 
+def _terms(a: Value, b: Value) -> list[Value]:
+    return [a * b]
+
+
 def _product(out: Spec, a: np.ndarray, b: np.ndarray) -> np.ndarray:
     matrix, vector = (a, b[:, 0]) if b.shape[1] == 1 else (b.T, a[0])
     (size, depth), vector = matrix.shape, in_order(vector, (0,))
-    if size == 1 or matrix.strides[1] < matrix.strides[0]:
+    if size == 1:
+        return total(_terms, [matrix[0], vector], (0,), out.shape)
+    if matrix.strides[1] < matrix.strides[0]:
         task_rows = _ROWS * max(_TASK_ELEMENTS // (_ROWS * min(depth, _TASK_DEPTH)), 1)
         partials = replay.empty((-(-depth // _TASK_DEPTH), size), FLOAT32)
         tasks = -(-size // task_rows) * len(partials)
