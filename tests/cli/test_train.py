@@ -173,6 +173,15 @@ def test_predict_goes_on_after_a_broken_picture(command, pictures):
     assert outcome.out.startswith("pictures/red/0.png: ")
 
 
+def test_predict_spells_out_control_characters(command, pictures):
+    command(f"train pictures {TINY} --epochs 1")
+    Path("odd").mkdir()
+    shutil.copy(pictures / "red/0.png", "odd/a\nb\x1b[2J.png")
+    Path("odd/\x07.png").write_text("no picture")
+    outcome = command("predict odd")
+    assert outcome.out.startswith(r"odd/a\nb\x1b[2J.png: ") and "\x07" not in outcome.err
+
+
 def test_running_out_of_memory_is_named(command, pictures, monkeypatch):
     monkeypatch.setattr(training.Run, "_step", lambda *arguments: bytes(2**62))
     assert "out of memory" in command(f"train pictures {TINY}").complaint()

@@ -9,7 +9,7 @@ from pathlib import Path
 import rillflow as flow
 from rillflow._cli import digits, pictures
 from rillflow._cli.classifier import MODELS, Checkpoint, Recipe
-from rillflow._cli.messages import complain
+from rillflow._cli.messages import complain, harmless
 from rillflow._core.checks import check_choice
 from rillflow.vision.datasets.folder import _files, is_image_file
 from rillflow.vision.models._hub import imagenet_classes
@@ -51,5 +51,5 @@ def label(arguments: argparse.Namespace, checkpoint: Path | None) -> int:
         best = model(image.unsqueeze(0))[0].softmax(0).topk(min(arguments.top, len(recipe.classes)))
         ranked = zip(best.indices.tolist(), best.values.tolist(), strict=True)
         labels = "; ".join(f"{recipe.classes[number]} ({share:.1%})" for number, share in ranked)
-        print(f"{path}: {labels}", flush=True)
+        print(harmless(f"{path}: {labels}"), flush=True)
     return status

@@ -2,17 +2,24 @@
 
 import argparse
 import math
+import re
 import sys
 from collections.abc import Callable
 
 _LONGEST = 600
+_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
+
+
+def harmless(text: str) -> str:
+    """With the characters spelled out that a terminal would obey, as a file's name may hold."""
+    return _CONTROL.sub(lambda found: repr(found[0])[1:-1], text)
 
 
 def complain(command: str, problem: BaseException | str) -> None:
     """Say what went wrong, in one line."""
     if isinstance(problem, OSError) and problem.filename:
         problem = f"{problem.filename}: {problem.strerror}"
-    text = " ".join(line.strip() for line in str(problem).splitlines())
+    text = harmless(" ".join(line.strip() for line in str(problem).splitlines()))
     print(f"rillflow {command}: {text[:_LONGEST]}{'...' * (len(text) > _LONGEST)}", file=sys.stderr)
 
 
