@@ -164,6 +164,18 @@ def test_bias_residual_and_activation_become_an_epilogue(layer, shape, name, lie
     assert traced.after(fuse_pointwise, fuse_epilogues).names == [name]
 
 
+@pytest.mark.parametrize(
+    ("channels", "kernel", "stride", "groups"),
+    [(16, 3, 1, 1), (18, 3, 2, 1), (18, 4, 2, 3), (18, 1, 2, 1), (18, 3, 2, 18), (3, 7, 2, 1)],
+    ids=["winograd", "phases", "groups", "gaps", "depthwise", "scattered"],
+)
+def test_a_transposed_convolution_takes_an_epilogue(channels, kernel, stride, groups):
+    layer = nn.ConvTranspose2d(144, channels, kernel, stride, kernel // 2, groups=groups)
+    x = flow.randn(2, 144, 8, 12)
+    traced = Traced(lambda x, residual: F.relu(layer(x) + residual), x, -layer(x).detach() / 2)
+    assert traced.after(fuse_pointwise, fuse_epilogues).names == ["fused_conv"]
+
+
 def test_each_update_follows_its_gradient_at_once():
     class Train(nn.Graph):
         def __init__(self):

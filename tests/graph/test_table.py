@@ -2,12 +2,13 @@
 
 import contextlib
 
+import numpy as np
 import pytest
 
 import rillflow as flow
 from tests.ops.test_table import noting
 from tests.table.derivatives import derivatives
-from tests.table.running import Run, assert_close
+from tests.table.running import Run, assert_close, leaves
 
 
 class CompiledRun(Run):
@@ -40,6 +41,10 @@ def test_operators(row, full):
             (x.shape, x.stride()) for x in eager.arguments
         ]:
             with pytest.raises(RuntimeError, match="must not be given another shape"):
+                run()
+            continue
+        if any(isinstance(x, np.ndarray) for x in leaves([sample.args, sample.kwargs])):
+            with pytest.raises(RuntimeError, match="no tensor must be hashable, not ndarray"):
                 run()
             continue
         with noting(row, sample):
