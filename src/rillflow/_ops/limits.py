@@ -1,4 +1,4 @@
-"""The limits of dtypes, and of the threads that kernels use."""
+"""The limits of dtypes."""
 
 from __future__ import annotations
 
@@ -7,11 +7,9 @@ import math
 import numpy as np
 
 from rillflow._core.annotations import DType, Tensor
-from rillflow._core.checks import as_int
 from rillflow._core.dtype import Kind, as_dtype
 from rillflow._core.modes import settings
 from rillflow._core.operator import FLOW, METHOD, operator
-from rillflow._jit import pool
 
 
 class _Limits:
@@ -71,17 +69,3 @@ class iinfo(_Limits):
 def is_signed(input: Tensor) -> bool:
     """Whether the elements can be negative."""
     return input._spec.dtype.is_signed
-
-
-@operator(FLOW)
-def get_num_threads() -> int:
-    """How many threads a kernel runs on."""
-    return pool.thread_count()
-
-
-@operator(FLOW)
-def set_num_threads(count: int) -> None:
-    """Choose how many threads a kernel runs on. Results do not depend on it."""
-    if not 1 <= (count := as_int("count", count)) <= pool.MAX_THREADS:
-        raise RuntimeError(f"count must be from 1 to {pool.MAX_THREADS}, got {count}")
-    pool.set_thread_count(count)

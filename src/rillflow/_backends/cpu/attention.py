@@ -35,6 +35,7 @@ from rillflow._backends.cpu.blocks import (
     transpose_out,
 )
 from rillflow._backends.cpu.registry import FLOAT32, bound
+from rillflow._backends.cpu.tiles import LINE_FLOATS
 from rillflow._core.dtype import float32
 from rillflow._core.primitive import Call
 from rillflow._core.spec import Spec
@@ -70,7 +71,6 @@ _WANTED_TASKS, _FEWEST_BLOCKS_PER_SHARE = 16, 2
 
 _LOWEST = float(np.finfo(FLOAT32).min)
 _NEGLIGIBLE = -70.0  # Smaller powers would lead to subnormal products, which are slow.
-_LINE_FLOATS = 16
 _INPUTS = 5  # In both directions, operands start with `q`, `k`, `v`, the mask and the seeds.
 
 
@@ -107,12 +107,12 @@ class _Scratch:
 
     def by_query(self, rows: Value | int) -> Block:
         """A column for each query of a block."""
-        return self._take((rows + _LINE_FLOATS - 1) // _LINE_FLOATS * _LINE_FLOATS, _QUERY_BLOCK)
+        return self._take((rows + LINE_FLOATS - 1) // LINE_FLOATS * LINE_FLOATS, _QUERY_BLOCK)
 
     def by_feature(self, rows: Value | int, features: Value) -> Block:
         """Rows of whole tiles, and one line more so that they do not share a few cache sets."""
         width = target().tile[1]
-        return self._take(rows, (features + width - 1) // width * width + _LINE_FLOATS)
+        return self._take(rows, (features + width - 1) // width * width + LINE_FLOATS)
 
 
 class _Panel(NamedTuple):

@@ -17,12 +17,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rillflow._backends.array.indexing import check_positions
+from rillflow._backends.cpu.adding_rows import bind_adding_rows
 from rillflow._backends.cpu.axes import Axis, empty_in_order, merged, physical_order
 from rillflow._backends.cpu.elements import BYTES, Elements, as_bits, is_supported
 from rillflow._backends.cpu.elementwise import copy
 from rillflow._backends.cpu.reduction import integer_bounds
 from rillflow._backends.cpu.registry import LARGE, suits
-from rillflow._backends.cpu.row_sums import bind_row_sums
 from rillflow._core.primitive import Call
 from rillflow._core.spec import Shape, broadcast_strides, stride_order
 from rillflow._jit.kernel import Kernel, Task
@@ -265,4 +265,4 @@ for _primitive, _function in (
     (scatter_p, _scatter),
 ):
     _primitive.register("cpu", functools.partial(_bind, _function))
-index_put_p.register("cpu", bind_row_sums)
+index_put_p.register("cpu", bind_adding_rows)

@@ -24,8 +24,8 @@ from typing import Any
 
 import numpy as np
 
-from rillflow._ops.limits import set_num_threads
 from rillflow._ops.random import manual_seed
+from rillflow._ops.threads import set_num_threads
 from rillflow.utils.data._blocks import Stock
 from rillflow.utils.data._collate import default_collate
 from rillflow.utils.data._fetcher import Fetcher

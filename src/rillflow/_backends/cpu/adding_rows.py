@@ -11,6 +11,7 @@ import numpy as np
 from rillflow._backends.array.indexing import check_positions
 from rillflow._backends.cpu.elementwise import copy, in_order
 from rillflow._backends.cpu.registry import FLOAT32, suits
+from rillflow._backends.cpu.tiles import LINE_FLOATS
 from rillflow._core.dtype import float32
 from rillflow._core.primitive import Call
 from rillflow._jit import allocator, pool
@@ -18,7 +19,6 @@ from rillflow._jit.kernel import Floats, Int, Ints, Kernel, Task
 from rillflow._jit.language import loop, vectors, when
 
 _TASK_ELEMENTS = 16384
-_LINE = 16  # The floats in a cache line.
 
 
 @Kernel
@@ -57,7 +57,7 @@ def _add(
     if not np.may_share_memory(table, x):
         copy(table, x)
     # Narrow rows of different owners would share cache lines.
-    tasks = max(1, min(pool.thread_count(), width // _LINE, terms.size // _TASK_ELEMENTS))
+    tasks = max(1, min(pool.thread_count(), width // LINE_FLOATS, terms.size // _TASK_ELEMENTS))
     _add_kernel(tasks, table, terms, rows, len(rows), width, tasks)
     if into and not direct:
         copy(into[0], table)
@@ -70,7 +70,7 @@ def _adds_rows(call: Call) -> bool:
     return call.attrs["accumulate"] and not call.attrs["dim"] and not others and unbroadcast
 
 
-def bind_row_sums(call: Call) -> Callable[..., np.ndarray] | None:
+def bind_adding_rows(call: Call) -> Callable[..., np.ndarray] | None:
     """The kernel for an `index_put` that adds float32 rows, or else None."""
     table, index = call.operands[0], call.operands[-1]
     width = math.prod(table.shape[1:])
