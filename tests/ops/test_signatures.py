@@ -32,6 +32,7 @@ def recording():
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(Primitive, "apply", spy)
+        patch.setattr(Primitive, "on_pair", lambda self, a, b, out: spy(self, (a, b), out))
         yield calls
 
 

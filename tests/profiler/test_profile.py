@@ -29,6 +29,14 @@ def test_counts_time_and_memory_by_operator():
     assert block.self_cpu_time_total == pytest.approx(block.cpu_time_total - inside)
 
 
+def test_sees_arithmetic_whose_call_is_already_planned():
+    x = flow.ones(3)
+    x * x
+    with profile() as prof:
+        x * x * x
+    assert rows(prof)["mul"].count == 2
+
+
 def test_sees_backward_nodes_graphs_and_other_threads():
     x = flow.ones(3, requires_grad=True)
     compiled = flow.compile(lambda x: x.sin() * 2)

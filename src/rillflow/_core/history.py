@@ -23,13 +23,10 @@ from rillflow._core.tensor import Tensor, assemble
 Edge: TypeAlias = tuple["Node", int]
 Grads: TypeAlias = list[Tensor | None]
 
-_clock = itertools.count(1)
+now = itertools.count(1).__next__
+"""A number above the `sequence` of every node so far, and below that of every later one."""
+
 _allocate = object.__new__
-
-
-def now() -> int:
-    """A number above the `sequence` of every node so far, and below that of every later one."""
-    return next(_clock)
 
 
 class Patch:
@@ -74,10 +71,13 @@ class Node:
 
     def __init__(self, edges: Sequence[Edge | None], specs: Sequence[Spec]) -> None:
         self.edges, self.specs = edges, specs
-        self.sequence = next(_clock)
+        self.sequence = now()
         self.watch: Watch | None = None
         if modes.anomaly:
-            self.metadata["traceback_"] = traceback.format_stack()[:-1]
+            self.note_origin()
+
+    def note_origin(self) -> None:
+        self.metadata["traceback_"] = traceback.format_stack()[:-2]
 
     def backward(self, grads: Grads, needs: Sequence[bool]) -> Sequence[Tensor | None]:
         """The inputs' gradients. The engine undoes their broadcasting and promotion."""
@@ -194,7 +194,7 @@ def edge_of(tensor: Tensor) -> Edge | None:
     if node is None or node.specs[0] is not tensor._spec:
         node = _allocate(AccumulateGrad)  # For each parameter in each step, so with no calls.
         node.edges, node.specs = (), (tensor._spec,)
-        node.sequence, node.watch, node.variable = next(_clock), None, tensor
+        node.sequence, node.watch, node.variable = now(), None, tensor
         state.accumulator = weakref.ref(node)
         if state.hooks:
             node.hooks_of(0)

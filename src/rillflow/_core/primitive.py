@@ -33,7 +33,8 @@ R = TypeVar("R")
 Kernel: TypeAlias = Callable[..., Any]
 """Takes an array or a number for each operand, and returns fresh arrays in any layout.
 
-If its primitive `writes_in_place`, it also takes `into=`, the arrays to put the results in.
+If its primitive `writes_in_place`, it also takes `into=`, the arrays to put the results in; or
+else it is one of NumPy's ufuncs.
 """
 
 Binder: TypeAlias = Callable[["Call"], Kernel | None]
@@ -146,6 +147,19 @@ class Primitive(Generic[R]):
                 result._node, result._output, result._requires_grad = node, i, True
         return results
 
+    def on_pair(self, a: Any, b: Any, out: Any) -> Any:
+        """`apply`, without its loops where two tensors give one. No call is more frequent."""
+        usual = out is None and isinstance(a, Tensor) and isinstance(b, Tensor)
+        call: Any = self._calls.get((a._spec, b._spec)) if usual else None
+        if call is None or not call.is_simple or a._view or b._view or modes.tracer is not None:
+            return self.apply((a, b), out)
+        result = adopt(QUIET.copy().run(call.kernel, a._array(), b._array()), call.out)
+        if (a._requires_grad or b._requires_grad) and modes.grad:
+            node = call.derivative.record((a, b))
+            node.save((a, b, result))
+            result._node, result._requires_grad = node, True
+        return result
+
 
 class Call:
     """A primitive applied to operands of known metadata."""
@@ -155,6 +169,8 @@ class Call:
     """The subclasses for global tensors and for graphs, which register themselves here."""
     is_replayed = False
     """Whether it runs in a graph, where even a tiny tuned kernel is quicker than NumPy."""
+    is_simple = False
+    """Whether its kernel gives one result, which has a derivative."""
     detour: Callable[[Sequence[Any], Any], Any] | None = None
     """What takes the operands and `out`, if this call only leads to others."""
 
@@ -190,6 +206,7 @@ class Call:
         self.inexact = [i for i, spec in enumerate(self.results) if spec.dtype._kind >= Kind.FLOAT]
         self.derivative = None if primitive.grad is None else Derivative(self, primitive.grad)
         self.kernel = None if self.window or self.out.device is META else self._bind()
+        self.is_simple = bool(self.kernel and self.single and self.inexact and self.derivative)
 
     def _conversions(self, operands: Sequence[Any]) -> Mapping[int, DType | Device | None]:
         """The operands to convert first: tensors to a dtype or a GPU, the rest to numbers."""
@@ -253,7 +270,10 @@ class Call:
         return shape_only(self.out) if self.single else tuple(map(shape_only, self.results))
 
     def run_into(self, targets: Sequence[Tensor], operands: Sequence[Any]) -> None:
-        if self.kernel is not None:
+        if isinstance(self.kernel, np.ufunc):
+            in_place = functools.partial(self.kernel, out=targets[0]._array(), casting="unsafe")
+            QUIET.copy().run(in_place, *arrays_of(operands))
+        elif self.kernel is not None:
             QUIET.copy().run(self.kernel, *arrays_of(operands), into=arrays_of(targets))
 
     def _view(self, parent: Tensor, elements: int) -> Tensor:

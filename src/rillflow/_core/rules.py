@@ -31,6 +31,7 @@ from rillflow._core.history import (
     attach,
     edge_of,
     kept,
+    now,
 )
 from rillflow._core.modes import modes
 from rillflow._core.tensor import Tensor
@@ -101,8 +102,11 @@ class Derivative:
                 edges[position] = edge_of(x) if x._node is None else (x._node, x._output)
                 wanted += saves
         node = object.__new__(PrimitiveNode)  # Calling the class would take twice as long.
-        Node.__init__(node, edges, self.call.results)
+        node.edges, node.specs = edges, self.call.results
+        node.sequence, node.watch = now(), None
         node._derivative, node._saved, node.wanted = self, None, wanted
+        if modes.anomaly:
+            node.note_origin()
         return node
 
 
@@ -119,12 +123,14 @@ class PrimitiveNode(Node):
 
     def save(self, values: Sequence[Any]) -> None:
         """Keep those that are `wanted`."""
-        keep: Callable[[Tensor], Saved] = Packed if modes.saved_hooks else kept
+        keep: Callable[[Tensor], Saved] = kept
+        slots: Sequence[int] = self.wanted
+        if modes.saved_hooks:  # They see each tensor once, and in order.
+            keep, slots = Packed, sorted(set(slots))
         saved = {}
-        for slot in sorted(self.wanted) if keep is Packed else self.wanted:
-            if slot not in saved:
-                value = values[slot]
-                saved[slot] = keep(value) if isinstance(value, Tensor) else value
+        for slot in slots:
+            value = values[slot]
+            saved[slot] = keep(value) if isinstance(value, Tensor) else value
         self._saved = saved
 
     def release(self) -> None:

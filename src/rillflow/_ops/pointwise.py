@@ -175,11 +175,11 @@ def binary(
     primitive = pointwise(name, formula, grad, **options)
 
     def of_operands(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
-        return primitive.apply((input, other), out)
+        return primitive.on_pair(input, other, out)
 
     def of_tensors(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
         check_tensors(input=input, other=other)
-        return primitive.apply((input, other), out)
+        return primitive.on_pair(input, other, out)
 
     function: Any = of_operands if numbers else of_tensors
     function.__doc__ = doc

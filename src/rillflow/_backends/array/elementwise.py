@@ -121,7 +121,7 @@ class _Probe(np.lib.mixins.NDArrayOperatorsMixin):
 
 @functools.cache
 def _as_ufunc(formula: Callable[..., Any], count: int) -> Kernel | None:
-    """For a formula that is just one ufunc of its operands, a kernel with nothing around that."""
+    """The ufunc that a formula amounts to, if it is just one of its operands in their order."""
     probes = [_Probe() for _ in range(count)]
     try:
         result = formula(NUMPY_MATH, *probes)
@@ -129,12 +129,7 @@ def _as_ufunc(formula: Callable[..., Any], count: int) -> Kernel | None:
         return None
     if not isinstance(result, _Probe) or [*map(id, result.inputs)] != [*map(id, probes)]:
         return None
-    ufunc: Any = result.ufunc
-
-    def kernel(*operands: Any, into: Sequence[Array] | None = None) -> Any:
-        return ufunc(*operands) if into is None else ufunc(*operands, out=into[0], casting="unsafe")
-
-    return kernel
+    return result.ufunc
 
 
 def bind_formula(call: Call, m: ArrayMath = NUMPY_MATH) -> Kernel:
