@@ -221,3 +221,14 @@ def test_adam_update(rng, amsgrad):
 def test_random_numbers(rng):
     count = awkward(rng) * int(rng.choice([1, 1021]))
     check_kernels(lambda: (flow.rand(count), flow.randn(count)), tolerance=1e-5)
+
+
+@seeds(1)
+@pytest.mark.parametrize("shape", [(12288, 3), (2, 6080, 4), (8209, 2)])
+def test_many_narrow_rows(rng, shape):
+    check_kernels(lambda x, row: x * row, normal(rng, *shape), normal(rng, shape[-1]))
+
+
+@seeds(2)
+def test_a_long_formula_on_interleaved_vectors(rng):
+    check_kernels(flow.nn.functional.gelu, normal(rng, 32768 + awkward(rng)))

@@ -25,6 +25,12 @@ def test_layer_and_rms_norm(rng):
     check_kernels(norms, *arrays, order=rng.permutation(3).tolist())
 
 
+@seeds(1)
+def test_layer_norm_on_interleaved_vectors(rng):
+    arrays = normal(rng, 3, 512), normal(rng, 512), normal(rng, 512)
+    check_kernels(lambda x, weight, bias: F.layer_norm(x, [512], weight, bias), *arrays)
+
+
 @seeds(8)
 @pytest.mark.parametrize("order", [None, CHANNELS_LAST])
 def test_group_norm(rng, order):

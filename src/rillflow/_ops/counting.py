@@ -39,7 +39,7 @@ def bincount(input: Tensor, weights: Tensor | None = None, minlength: int = 0) -
         check_shape("weights", weights, input.shape)
         weights = weights if weights.dtype is float32 else weights.to(float64)
     totals = weights.new_zeros(max(int(input.max()) + 1, minlength))
-    return totals.index_add_(0, input.to(int64), weights)
+    return totals.index_add(0, input.to(int64), weights)
 
 
 @primitive(sbp=lambda repeats, total: [])

@@ -29,28 +29,26 @@ def _as_rows(input: Tensor, dim: int | None) -> tuple[Tensor, int, Tensor]:
     return x, dim, x.detach().movedim(dim, 0).reshape(size, -1 if size else 1)
 
 
-def _runs(rows: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """For runs of equal rows: where each starts, which one each row is in, and how long each is."""
+def _run_starts(rows: Tensor) -> Tensor:
+    """Which rows differ from the one before."""
     differs = (rows[1:] != rows[:-1]).any(1)
-    is_start = cat([rows.new_ones(min(len(rows), 1), dtype=bool_), differs])
-    starts = is_start.nonzero().flatten()
-    ends = cat([starts, starts.new_full((1,), len(rows))])[1:]
-    return starts, is_start.cumsum(0) - 1, ends - starts
+    return cat([rows.new_ones(min(len(rows), 1), dtype=bool_), differs])
 
 
 def _distinct(
     input: Tensor, dim: int | None, sort: bool, with_inverse: bool, with_counts: bool, dtype: DType
 ) -> Any:
     x, along, rows = _as_rows(input, dim)
-    if sort:
-        order = row_order_p(rows)
-        starts, runs, counts = _runs(rows[order])
-        firsts, inverse = order[starts], runs.scatter(0, order, runs)
-    else:
-        firsts, inverse, counts = _runs(rows)
-    values = x.index_select(along, firsts)
-    inverse = detached_view(inverse.view(input.shape)) if dim is None else inverse
-    extras = [inverse] * bool(with_inverse) + [counts] * bool(with_counts)
+    order = row_order_p(rows) if sort else None
+    is_start = _run_starts(rows if order is None else rows[order])
+    starts, extras = is_start.nonzero().flatten(), []
+    values = x.index_select(along, starts if order is None else order[starts])
+    if with_inverse:
+        runs = is_start.cumsum(0) - 1
+        inverse = runs if order is None else runs.scatter(0, order, runs)
+        extras.append(detached_view(inverse.view(input.shape)) if dim is None else inverse)
+    if with_counts:
+        extras.append(cat([starts, starts.new_full((1,), len(rows))])[1:] - starts)
     return (values, *(extra.to(dtype) for extra in extras)) if extras else values
 
 

@@ -27,6 +27,7 @@ from rillflow._ops.row_norms import row_norm_backward_p, row_norm_p
 # partial sums small beside the input, and are too few for rounding errors to build up.
 _ROWS_PER_PARTIAL_SUM = 32
 _FEWEST_TASKS = 8
+_LONG_ROW = 256  # Its multiples gain by interleaving, and have no partial vector.
 
 Load = Callable[[Value, Value | None], Value]
 
@@ -62,7 +63,7 @@ class _Row:
 
 
 @functools.cache
-def _forward_kernel(centred: bool, dtypes: tuple[np.dtype, ...]) -> Kernel:
+def _forward_kernel(centred: bool, dtypes: tuple[np.dtype, ...], interleaved: bool) -> Kernel:
     def body(
         task: Task, rows: Int, length: Int, per_task: Int, eps: Float, *arrays: Pointer
     ) -> None:
@@ -73,7 +74,7 @@ def _forward_kernel(centred: bool, dtypes: tuple[np.dtype, ...]) -> Kernel:
                 value = row.standard(i, count) * weight.load(i, count) + bias.load(i, count)
                 result.store(start + i, value, count)
 
-    return Kernel(body, more=[BYTES] * len(dtypes))
+    return Kernel(body, more=[BYTES] * len(dtypes), interleaved=interleaved)
 
 
 @functools.cache
@@ -125,7 +126,8 @@ def _row_norm(
 ) -> np.ndarray:
     rows = Rows(x, x.ndim - 1)
     arrays = rows.empty(x.dtype), rows.of(x), _vector(weight, x, 1.0), _vector(bias, x, -0.0)
-    kernel = _forward_kernel(centred, tuple(array.dtype for array in arrays))
+    dtypes, is_long = tuple(array.dtype for array in arrays), not x.shape[-1] % _LONG_ROW
+    kernel = _forward_kernel(centred, dtypes, is_long)
     kernel(rows.tasks, *rows.sizes, eps, *arrays)
     return arrays[0]
 
