@@ -9,7 +9,7 @@ FUZZ_CALLS ?= 200
 # TOSA's validator and reference model pin an older NumPy, so they live apart.
 export TOSA_TOOLS ?= $(abspath $(VENV)-tosa)
 
-.PHONY: train test test-quick test-full test-cuda test-ecosystem test-ecosystem-quick fuzz lint stubs api docs bench bench-graphs bench-checkpoints bench-loader bench-operators
+.PHONY: train test test-quick test-full test-cuda test-ecosystem test-ecosystem-quick fuzz lint stubs api docs bench bench-graphs bench-chart bench-checkpoints bench-loader bench-operators
 
 train: $(VENV)/digits.installed
 	$(BIN)/rillflow train $(ARGS)
@@ -60,6 +60,9 @@ bench: $(VENV)/dev.installed
 
 bench-graphs: $(VENV)/dev.installed $(VENV)/peers.installed
 	$(BIN)/python benchmarks/compare_graphs.py $(ARGS)
+
+bench-chart: $(VENV)/peers.installed
+	$(BIN)/python benchmarks/chart.py build/training.json build/graphs.json --to docs/speed.svg
 
 bench-checkpoints: $(VENV)/dev.installed
 	$(BIN)/python benchmarks/compare_checkpoints.py $(ARGS)

@@ -85,7 +85,8 @@ def resnet50(arguments, title, floors, ranks):
         yield verdict({}, "in less memory", ours["peak_bytes"] <= theirs["peak_bytes"])
     if speeds:
         print(f"\nThe geometric mean is {(mean := statistics.geometric_mean(speeds)):.2f}")
-        yield verdict({"mean": mean}, f"at least {floors['mean']}", mean >= floors["mean"])
+        result = {"title": "Geometric mean", "relative_speed": mean, "floor": floors["mean"]}
+        yield verdict(result, f"at least {floors['mean']}", mean >= floors["mean"])
 
 
 def networks(arguments):
