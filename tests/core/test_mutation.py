@@ -110,6 +110,18 @@ def test_an_operand_may_be_the_target_or_lie_between_its_elements(fw):
     return x
 
 
+@pytest.mark.parametrize("dtype", ["int32", "int64", "float32", "float64"])
+@pytest.mark.parametrize("width", [2, 4, 8])
+@agrees
+def test_a_write_to_a_column(fw, width, dtype):
+    """NumPy 2.4's `negative` misreads some strides when its output is strided too."""
+    x = fw.arange(40 * width, dtype=getattr(fw, dtype)).view(40, width)
+    other = fw.zeros_like(x)
+    fw.neg(x[:, 0], out=other[:, 1])
+    x[:, 1].neg_()
+    return x, other
+
+
 def survives_a_write_to_its_results(fw, row):
     run = Run(fw, row, row.good[0], grad=True)
     results = [y for y in leaves(run.outcome().result) if is_tensor(y) and y.requires_grad]

@@ -271,8 +271,7 @@ class Call:
 
     def run_into(self, targets: Sequence[Tensor], operands: Sequence[Any]) -> None:
         if isinstance(self.kernel, np.ufunc):
-            in_place = functools.partial(self.kernel, out=targets[0]._array(), casting="unsafe")
-            QUIET.copy().run(in_place, *arrays_of(operands))
+            QUIET.copy().run(_ufunc_into, self.kernel, targets[0]._array(), arrays_of(operands))
         elif self.kernel is not None:
             QUIET.copy().run(self.kernel, *arrays_of(operands), into=arrays_of(targets))
 
@@ -382,3 +381,10 @@ def configure(**changes: Any) -> None:
         setattr(settings, name, value)
     for known in PRIMITIVES.values():
         known._calls.clear()
+
+
+def _ufunc_into(ufunc: np.ufunc, target: np.ndarray, operands: Sequence[Any]) -> None:
+    if target.flags.c_contiguous:
+        ufunc(*operands, out=target, casting="unsafe")
+    else:  # In NumPy 2.4, `negative`, `isfinite` and others go wrong when `out` is strided.
+        target[...] = ufunc(*operands)
