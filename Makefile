@@ -2,14 +2,16 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-PYTEST := $(BIN)/python -m pytest -q -n auto
+PYTEST := $(BIN)/python -m pytest -q -n auto --dist worksteal
 ECOSYSTEM ?= $(VENV)/ecosystem
 LOADER_PEER ?= .venv-loader
 FUZZ_CALLS ?= 200
 # TOSA's validator and reference model pin an older NumPy, so they live apart.
 export TOSA_TOOLS ?= $(abspath $(VENV)-tosa)
+# The tests start hundreds of processes, which should not each compile what they import.
+unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: train test test-quick test-full test-cuda test-ecosystem test-ecosystem-quick fuzz lint stubs api docs bench bench-graphs bench-chart bench-checkpoints bench-loader bench-operators
+.PHONY: train test test-quick test-full test-cuda test-ecosystem test-ecosystem-quick test-tools fuzz lint stubs api docs bench bench-graphs bench-chart bench-checkpoints bench-loader bench-operators
 
 train: $(VENV)/digits.installed
 	$(BIN)/rillflow train $(ARGS)
@@ -34,6 +36,8 @@ test-ecosystem: $(VENV)/dev.installed $(ECOSYSTEM)/ready
 
 test-ecosystem-quick:
 	$(MAKE) test-ecosystem ARGS='-m "not slow"'
+
+test-tools: $(TOSA_TOOLS)/bin/tosa-opt $(ECOSYSTEM)/ready
 
 fuzz: $(VENV)/dev.installed
 	$(PYTEST) tests/ops/test_fuzz.py --fuzz-calls=$(FUZZ_CALLS) $(ARGS)

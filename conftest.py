@@ -1,5 +1,6 @@
 """Options and fixtures for the tests, and the names that docstrings' examples use."""
 
+import gc
 import os
 
 # The oracle must answer alike on every x86 machine. With AVX-512, its GELU of infinity is NaN.
@@ -98,6 +99,13 @@ def fuzz_calls(request):
 @pytest.fixture(scope="session", autouse=True)
 def example_names(doctest_namespace):
     doctest_namespace.update(flow=flow, nn=flow.nn, F=flow.nn.functional, np=np)
+
+
+@pytest.fixture(scope="module", autouse=True)
+def quick_collections():
+    """Or each full collection would walk through PyTorch, and all that earlier tests cached."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)

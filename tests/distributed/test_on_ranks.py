@@ -5,8 +5,6 @@ import pytest
 from tests.distributed.jobs import ROOT, launch
 
 FOLDER = ROOT / "tests/distributed/on_ranks"
-TABLE = FOLDER / "test_table.py"
-PARTS = {"table": [TABLE], "rest": [FOLDER, f"--ignore={TABLE}"]}
 
 
 def run_pytest(ranks, logs, *arguments):
@@ -27,10 +25,9 @@ def run_pytest(ranks, logs, *arguments):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("ranks", [2, 3, 4])
-@pytest.mark.parametrize("part", PARTS)
-def test_on_ranks(part, ranks, full, pytestconfig, tmp_path):
+def test_on_ranks(ranks, full, pytestconfig, tmp_path):
     options = ["--full"] * full + [f"--family={name}" for name in pytestconfig.option.family]
-    if failure := run_pytest(ranks, tmp_path, *PARTS[part], *options):
+    if failure := run_pytest(ranks, tmp_path, FOLDER, *options):
         pytest.fail(failure, pytrace=False)
 
 
