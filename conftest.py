@@ -1,5 +1,6 @@
 """Options and fixtures for the tests, and the names that docstrings' examples use."""
 
+import atexit
 import gc
 import os
 
@@ -25,6 +26,7 @@ SLOW_PLACES = (
 )  # fmt: skip
 
 torch.set_num_threads(1)  # Its idle threads would spin, and do not survive `fork`.
+atexit.register(gc.unfreeze)  # See `quick_collections`. IREE reports what is never collected.
 
 
 def pytest_addoption(parser):

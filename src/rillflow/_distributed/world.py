@@ -3,6 +3,9 @@
 MPI starts at the first communication, so one process, and a loader's workers, never need it.
 Nothing here waits without a deadline. A rank that ends says farewell with a count of all that it
 took part in, so another that waits for more than that fails at once.
+
+Long waits nap here, not in MPI, which spins only while data moves. MPICH's own "heavy yield" is
+left off: where ranks share cores, it doubles the time of an exchange.
 """
 
 from __future__ import annotations
@@ -83,8 +86,6 @@ def _load_mpi() -> Any:
     if local_size() == size():  # Nothing may listen beyond loopback.
         for name in ("FI_TCP_IFACE", "FI_SOCKETS_IFACE", "UCX_NET_DEVICES"):
             os.environ.setdefault(name, "lo")
-    if local_size() > cores.available():  # A waiting rank would spin on a working one's core.
-        os.environ.setdefault("MPIR_CVAR_ENABLE_HEAVY_YIELD", "1")
     try:
         import mpi4py
 
