@@ -85,11 +85,11 @@ $(LOADER_PEER)/installed:
 
 $(TOSA_TOOLS)/bin/tosa-opt:
 	$(PYTHON) -m venv $(TOSA_TOOLS)
-	$(TOSA_TOOLS)/bin/python -m pip install --quiet 'tosa-tools==2026.11.0'
+	$(TOSA_TOOLS)/bin/python -m pip install --quiet --no-compile 'tosa-tools==2026.11.0'
 
 $(VENV)/%.installed: pyproject.toml
 	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
-	$(BIN)/python -m pip install --quiet --editable '.[$*]'
+	$(BIN)/python -m pip install --quiet --no-compile --editable '.[$*]'
 	$(BIN)/python -m compileall -q src
 	touch $@
 

@@ -57,12 +57,6 @@ def outcome(run, order):
     return result, state, run.arguments, derivatives(run, order, result=[result])
 
 
-def samples_of(row, full):
-    """Without --full, the jobs on 2, 3 and 4 ranks share the rows out."""
-    job = (2, 2, 2, 3, 3, 4)[zlib.crc32(repr(row).encode()) % 6]  # More ranks take longer.
-    return row.good[: 3 if full else job == WORLD]
-
-
 def some(cases, full, rng):
     """Without --full, a mesh gets only a few of its many cases."""
     cases = list(cases)
@@ -70,7 +64,7 @@ def some(cases, full, rng):
 
 
 def test_operators(row, full):
-    for sample in samples_of(row, full):
+    for sample in row.good[: 3 if full else 1]:
         if row.name == "SyncBatchNorm":  # The local run must keep to its own rank.
             alone = flow.distributed.new_group([RANK])
             sample = dataclasses.replace(sample, kwargs=sample.kwargs | {"process_group": alone})
@@ -100,8 +94,7 @@ def derivatives_of(primitive, operands, attrs):
 
 def test_every_signature(row, full):
     """The operands lie as the signature says, so the primitive must run with nothing moved."""
-    samples = samples_of(row, full)
-    for primitive, operands, attrs in calls_of(row, samples[0], "float64") if samples else ():
+    for primitive, operands, attrs in calls_of(row, row.good[0], "float64"):
         if primitive in _seen and not full:
             continue
         call = Call.plan(primitive, operands, attrs)
