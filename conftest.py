@@ -19,7 +19,7 @@ collect_ignore += ["src/rillflow/mock_torch/_doorways"]
 if flow.env.get_world_size() == 1:  # `tests/distributed/test_on_ranks.py` starts ranks for these.
     collect_ignore.append("tests/distributed/on_ranks")
 
-QUICK_PASSES = ("test_strided_input", "test_refusals")
+QUICK_PASS = "test_refusals"
 SLOW_PLACES = (
     "tests/backends", "tests/cli", "tests/cuda", "tests/distributions", "tests/export",
     "tests/graph", "tests/jit/test_targets", "tests/utils", "tests/vision",
@@ -64,7 +64,7 @@ def pytest_generate_tests(metafunc):
 def _is_slow(item):
     """Most passes over the whole table are, and so is whatever compiles many kernels."""
     if "row" in getattr(item, "fixturenames", ()):
-        return item.originalname not in QUICK_PASSES
+        return item.originalname != QUICK_PASS
     return item.nodeid.startswith(SLOW_PLACES)
 
 

@@ -163,6 +163,7 @@ WRITES = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(30))
 @agrees
 def test_a_random_program_of_views_and_writes(fw, seed):

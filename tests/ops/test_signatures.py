@@ -117,6 +117,7 @@ def test_signatures_hold(row, full):
 
 
 @pytest.mark.whole_table
+@pytest.mark.slow
 def test_every_primitive_has_samples():
     """Those that only ranks, graphs or GPUs need are tested with them."""
     reached = {"transfer"} | {
