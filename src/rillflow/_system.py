@@ -1,5 +1,7 @@
 """What only some operating systems offer, with an answer for those that do not."""
 
+from __future__ import annotations
+
 import contextlib
 import ctypes
 import functools
@@ -12,6 +14,7 @@ import socket
 import stat
 import subprocess
 import sys
+import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
@@ -182,6 +185,17 @@ def around_fork(**hooks: Callable[[], object]) -> None:
     """`os.register_at_fork`. Where there is no `fork`, there is nothing to do."""
     if hasattr(os, "register_at_fork"):
         os.register_at_fork(**hooks)
+
+
+def fork_safe_lock() -> threading.RLock:
+    """A module's lock. `fork` waits for it, so a child finds it free and what it guards whole.
+
+    `fork` takes the locks that were made last first. So a thread that holds one may go on to take
+    those of the modules that its own imports, but not the reverse.
+    """
+    lock = threading.RLock()
+    around_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release)
+    return lock
 
 
 def is_private(path: Path) -> bool:

@@ -10,8 +10,9 @@ from importlib import metadata
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from types import ModuleType
 
+from rillflow._core import dialect
 from rillflow.mock_torch._additions import Additions, find_own, is_public
-from rillflow.mock_torch._settings import VERSIONS, Settings, public_name
+from rillflow.mock_torch._settings import DIALECTS, VERSIONS, Settings, public_name
 from rillflow.mock_torch._versions import Distribution
 
 
@@ -30,15 +31,18 @@ class Aliaser(importlib.abc.MetaPathFinder, importlib.abc.Loader):
         self.settings = settings
         self._additions = Additions(settings)
         self._hidden: dict[str, ModuleType] = {}  # Real modules that were imported already.
+        self._dialect: str | None = None  # That of the first alias to be imported.
 
     def install(self) -> None:
         self._hidden = self._take_imported()
         sys.meta_path.insert(0, self)
+        dialect.select(self._dialect or "rillflow")
         for name, module in list(sys.modules.items()):
             if is_public(name) and getattr(module, "__name__", None) == name:
                 self._additions.extend(module)
 
     def uninstall(self) -> None:
+        dialect.select("rillflow")
         self._additions.retract()
         sys.meta_path[:] = [finder for finder in sys.meta_path if finder is not self]
         self._take_imported()
@@ -72,6 +76,9 @@ class Aliaser(importlib.abc.MetaPathFinder, importlib.abc.Loader):
 
     def exec_module(self, module: ModuleType) -> None:
         """An import gives whatever is in `sys.modules` afterwards: the real module, not a copy."""
+        if self._dialect is None and module.__name__ in DIALECTS:
+            self._dialect = DIALECTS[module.__name__]
+            dialect.select(self._dialect)
         own = self.settings.own_name(module.__name__)
         sys.modules[module.__name__] = (
             importlib.import_module(own)

@@ -12,6 +12,7 @@ ALIASES = {
     "torchvision": "rillflow.vision",
     "flowvision": "rillflow.vision",
 }
+DIALECTS = {"torch": "torch", "torchvision": "torch", "oneflow": "oneflow", "flowvision": "oneflow"}
 VERSIONS = {"torch": "2.13.0", "torchvision": "0.28.0", "oneflow": "1.0.0", "flowvision": "0.2.2"}
 
 
