@@ -8,6 +8,7 @@ import pytest
 import torch
 
 import rillflow as flow
+from rillflow._core import dialect
 from tests.table.running import assert_close, mapped
 
 DECAY = {"weight_decay": 0.1}
@@ -280,3 +281,34 @@ def test_a_gradient_whose_square_overflows(name):
         return x
 
     assert_close(end(flow), end(torch))
+
+
+class Slope(flow.nn.Graph):
+    """Every gradient is 2."""
+
+    def __init__(self, name, options):
+        super().__init__()
+        self.layer = flow.nn.Linear(1, 1, bias=False)
+        flow.nn.init.zeros_(self.layer.weight)
+        self.add_optimizer(getattr(flow.optim, name)(self.layer.parameters(), 1.0, **options))
+
+    def build(self, x):
+        self.layer(x).sum().backward()
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "moves"),
+    [
+        ("SGD", {"momentum": 0.5, "dampening": 0.25}, [1.5, 2.25]),
+        ("RMSprop", {"alpha": 0.5, "eps": 7.0}, [2 / 9**0.5, 2 / 10**0.5]),
+        ("RMSprop", {"alpha": 0.5, "eps": 7.0, "centered": True}, [2 / 8**0.5, 2 / 7.75**0.5]),
+    ],
+)
+def test_oneflows_programs_get_oneflows_formulas(name, options, moves):
+    x = flow.zeros(1, requires_grad=True)
+    x.grad = flow.tensor([2.0])
+    with dialect.selected("oneflow"):
+        optimizer, graph = getattr(flow.optim, name)([x], 1.0, **options), Slope(name, options)
+        for total in np.cumsum(moves):
+            optimizer.step(), graph(x.grad)
+            assert [x.item(), graph.layer.weight.item()] == pytest.approx([-total] * 2)

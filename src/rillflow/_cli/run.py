@@ -12,6 +12,7 @@ from importlib.machinery import SourceFileLoader
 from rillflow import mock_torch
 from rillflow._cli.messages import complain
 from rillflow.mock_torch._settings import Settings, is_disabled
+from rillflow.mock_torch._switch import serve_script
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -59,6 +60,7 @@ def main(arguments: argparse.Namespace, argv: list[str]) -> int:
     if is_disabled():
         complain("run", "ONEFLOW_DISABLE_MOCK_TORCH is set, so the script gets no aliases")
     mock_torch.enable(arguments.lazy or None, arguments.verbose or None)
+    serve_script()
     sys.argv = [script, *argv[len(own_arguments(argv)) :]]
     is_file = not (is_module or script.endswith(".pyc") or pkgutil.get_importer(script))
     if not sys.flags.safe_path:  # As Python would have it, in place of this command's own entry.

@@ -1,14 +1,17 @@
 """Where PyTorch and OneFlow disagree under one name, and whose behaviour this process gets.
 
-Under the import aliases, the first of their names that a program imports picks the column. A
-program that imports only `rillflow` gets what the manual says.
+Under the import aliases, the name that a program imports picks the column. A program that imports
+only `rillflow` gets what the manual says.
 """
 
 from __future__ import annotations
 
 import contextlib
+import os
+import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any, Self, SupportsIndex
 
 
 @dataclass(frozen=True)
@@ -48,7 +51,17 @@ DIALECTS = {
     column[0]: Dialect(**dict(zip(_TABLE, column, strict=True)))
     for column in zip(*_TABLE.values(), strict=True)
 }
-_current = DIALECTS["rillflow"]
+VARIABLE = "RILLFLOW_MOCK_TORCH_DIALECT"  # The aliases set it for child processes.
+
+
+def _at_start() -> Dialect:
+    """A worker of joblib may never import an alias, since pickles name rillflow's modules."""
+    process = sys.modules.get("multiprocessing.process")
+    is_worker = process and process.current_process().name.startswith("LokyProcess")
+    return DIALECTS.get(os.environ.get(VARIABLE, "") if is_worker else "", DIALECTS["rillflow"])
+
+
+_current = _at_start()
 
 
 def current() -> Dialect:
@@ -69,3 +82,40 @@ def selected(package: str) -> Iterator[None]:
         yield
     finally:
         select(before.package)
+
+
+def qualified(name: str) -> str:
+    """A public name as the program would spell it, such as `torch.float32`."""
+    return f"{_current.package}.{name}"
+
+
+class ModuleName(str):
+    """A `__module__` that reads as PyTorch's or OneFlow's, while pickles still name rillflow's."""
+
+    own: str
+
+    def __new__(cls, shown: str, own: str) -> Self:
+        name = super().__new__(cls, shown)
+        name.own = own
+        return name
+
+    def __reduce_ex__(self, protocol: SupportsIndex) -> tuple[Any, ...]:
+        # From protocol 4 on, a class is stored as its `__module__` and its name, both pickled.
+        if int(protocol) >= 4:
+            return _importable_name, (str(self), self.own)
+        return str, (str(self),)
+
+    def __deepcopy__(self, memo: object) -> str:
+        return str(self)
+
+
+def _importable_name(shown: str, own: str) -> str:
+    """Whichever leads to rillflow in this process. Stored pickles name this function."""
+    package = getattr(sys.modules.get(shown.partition(".")[0]), "__name__", "")
+    return shown if package.partition(".")[0] == "rillflow" else own
+
+
+def own_module(value: Any) -> str:
+    """The `__module__` that a class or a function has without the aliases."""
+    name = value.__module__
+    return name.own if isinstance(name, ModuleName) else name

@@ -7,6 +7,8 @@ from enum import IntEnum
 
 import numpy as np
 
+from rillflow._core.dialect import qualified
+
 
 class Kind(IntEnum):
     """The families of dtypes. Each can hold the values of those before it."""
@@ -40,7 +42,7 @@ class DType:
         BY_NAME[name] = self
 
     def __repr__(self) -> str:
-        return f"rillflow.{self._name}"
+        return qualified(self._name)
 
     def __reduce__(self) -> str:
         return self._name
@@ -89,7 +91,7 @@ def as_dtype(value: object) -> DType:
         return value
     if isinstance(value, type) and value in _PYTHON_TYPES:
         return _PYTHON_TYPES[value]
-    raise TypeError(f"dtype must be a rillflow dtype such as rillflow.float32, not {value!r}")
+    raise TypeError(f"dtype must be one such as {float32}, not {value!r}")
 
 
 @functools.cache

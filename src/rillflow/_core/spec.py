@@ -6,10 +6,11 @@ import functools
 import math
 import operator
 from collections.abc import Iterable, Sequence
-from enum import Enum
+from enum import Enum, EnumType
 from typing import Any, SupportsIndex, TypeAlias
 
 from rillflow._core.device import CPU, Device
+from rillflow._core.dialect import qualified
 from rillflow._core.dtype import DType
 
 Shape: TypeAlias = tuple[int, ...]
@@ -32,7 +33,7 @@ class Size(tuple[int, ...]):
         return super().__new__(cls, map(operator.index, sizes))
 
     def __repr__(self) -> str:
-        return f"rillflow.Size({list(self)})"
+        return qualified(f"Size({list(self)})")
 
     def __getitem__(self, index: Any) -> Any:
         item = tuple.__getitem__(self, index)
@@ -59,14 +60,18 @@ def _joined(first: tuple[Any, ...], second: tuple[Any, ...]) -> tuple[Any, ...]:
     return Size(items) if all(isinstance(item, int) for item in items) else items
 
 
-class _Constant(Enum):
-    """A value that prints and pickles as `rillflow.<name>`."""
+class _ConstantType(EnumType):
+    __repr__ = type.__repr__
+
+
+class _Constant(Enum, metaclass=_ConstantType):
+    """A value that prints and pickles as a name in the package."""
 
     def __init__(self, *args: object) -> None:
         self.__module__ = "rillflow"
 
     def __repr__(self) -> str:
-        return f"rillflow.{self.name}"
+        return qualified(self.name)
 
     __str__ = __repr__
 
@@ -77,6 +82,7 @@ class _Constant(Enum):
 class MemoryFormat(_Constant):
     """An order of dimensions in memory."""
 
+    __module__, __qualname__ = "rillflow", "memory_format"
     contiguous_format = 0
     preserve_format = 1
     channels_last = 2
@@ -86,6 +92,7 @@ class MemoryFormat(_Constant):
 class Layout(_Constant):
     """How a tensor's elements are stored."""
 
+    __module__, __qualname__ = "rillflow", "layout"
     strided = 0
     sparse_coo = 1
 

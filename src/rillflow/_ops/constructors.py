@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from rillflow._core import dialect
 from rillflow._core import dtype as dtypes
 from rillflow._core.annotations import Device, DeviceLike, DType, Layout, Size, Tensor
 from rillflow._core.checks import as_ints
@@ -47,6 +48,8 @@ def _construct(
         return empty(0, dtype=dtype, device=device).set_(source)
     if source is None or isinstance(source, float | complex | np.generic):
         raise TypeError(f"expected sizes or a sequence, got {source}; tensor() takes a number")
+    if isinstance(source, np.ndarray) and dialect.current().tensor_copies_array:
+        source = source.copy()
     return as_tensor(source, dtype, device)
 
 
@@ -126,7 +129,8 @@ for _dtype, _name in TYPE_NAMES.items():
 def _dtype_of_type(kind: Any) -> DType:
     if isinstance(kind, str):
         if (name := kind.partition(".")[2].removeprefix("cuda.")) not in _BY_TYPE_NAME:
-            raise ValueError(f"expected a type's name such as 'rillflow.FloatTensor', got {kind!r}")
+            example = dialect.qualified("FloatTensor")
+            raise ValueError(f"expected a type's name such as {example!r}, got {kind!r}")
         return _BY_TYPE_NAME[name]
     if isinstance(kind, TensorType):
         return kind.dtype
@@ -142,7 +146,7 @@ def _type(input: Tensor, dtype: Any = None, non_blocking: bool = False) -> Any:
     """The name of the tensor's type, or the tensor converted to one. `non_blocking` is a hint."""
     if dtype is None:
         name = TYPE_NAMES.get(input.dtype, input.dtype._name.title())
-        return f"rillflow.{'cuda.' * input.is_cuda}{name}Tensor"
+        return dialect.qualified(f"{'cuda.' * input.is_cuda}{name}Tensor")
     if isinstance(dtype, str | TensorType) and _is_gpu_type(dtype) != input.is_cuda:
         input = input.cpu() if input.is_cuda else input.cuda()
     return input.to(_dtype_of_type(dtype))

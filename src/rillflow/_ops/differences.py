@@ -98,7 +98,7 @@ def gradient(
     """
     check_kind("input", input.dtype, NUMERIC)
     if input.dtype is uint8:
-        raise RuntimeError("input must be signed, got rillflow.uint8")
+        raise RuntimeError(f"input must be signed, got {uint8}")
     check_choice("edge_order", edge_order, (1, 2), RuntimeError)
     dims = canonical_dims(range(input.ndim) if dim is None else dim, input.ndim)
     if not isinstance(spacing, Sequence):

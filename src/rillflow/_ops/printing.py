@@ -10,6 +10,7 @@ import numpy as np
 
 from rillflow._core.annotations import Tensor
 from rillflow._core.checks import as_int, as_number, check_choice, check_not_negative
+from rillflow._core.dialect import own_module
 from rillflow._core.dtype import bool_, int64
 from rillflow._core.modes import modes, settings
 from rillflow._core.operator import FLOW, METHOD, operator
@@ -143,7 +144,7 @@ def _remarks(input: Tensor) -> list[str]:
 def __repr__(input: Tensor) -> str:
     if input.is_sparse:
         return repr(input._storage)
-    is_plain = type(input).__module__.partition(".")[0] == "rillflow"
+    is_plain = own_module(type(input)).partition(".")[0] == "rillflow"
     text = "tensor(" if is_plain else f"{type(input).__name__}("
     margin = len(text)
     if _has_no_values(input):

@@ -4,14 +4,17 @@ from __future__ import annotations
 
 import importlib
 import importlib.abc
+import os
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from importlib import metadata
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from types import ModuleType
 
 from rillflow._core import dialect
 from rillflow.mock_torch._additions import Additions, find_own, is_public
+from rillflow.mock_torch._names import Names
+from rillflow.mock_torch._script import dialect_of_script
 from rillflow.mock_torch._settings import DIALECTS, VERSIONS, Settings, public_name
 from rillflow.mock_torch._versions import Distribution
 
@@ -19,11 +22,11 @@ from rillflow.mock_torch._versions import Distribution
 class _ExtendingLoader(SourceFileLoader):
     """Loads one of rillflow's modules that is first imported while the aliases are on."""
 
-    additions: Additions
+    extend: Callable[[ModuleType], None]
 
     def exec_module(self, module: ModuleType) -> None:
         super().exec_module(module)
-        self.additions.extend(module)
+        self.extend(module)
 
 
 class Aliaser(importlib.abc.MetaPathFinder, importlib.abc.Loader):
@@ -31,25 +34,51 @@ class Aliaser(importlib.abc.MetaPathFinder, importlib.abc.Loader):
         self.settings = settings
         self._additions = Additions(settings)
         self._hidden: dict[str, ModuleType] = {}  # Real modules that were imported already.
-        self._dialect: str | None = None  # That of the first alias to be imported.
+        self.dialect: str | None = None  # Picked when the first alias is imported.
+        self.serves_script = False  # Whether the aliases were on before the script's first line.
+        self._names: Names | None = None
 
     def install(self) -> None:
-        self._hidden = self._take_imported()
+        self._hidden = self._take_imported(self.settings.aliases, self.settings.afresh)
         sys.meta_path.insert(0, self)
-        dialect.select(self._dialect or "rillflow")
         for name, module in list(sys.modules.items()):
             if is_public(name) and getattr(module, "__name__", None) == name:
                 self._additions.extend(module)
+        if self.dialect:
+            self.pick(self.dialect)
+
+    def pick(self, package: str | None) -> None:
+        """Speak the dialect of `torch` or `oneflow`; with None, that of the next import."""
+        self._drop_dialect()
+        self.dialect = package
+        if package:
+            dialect.select(package)
+            os.environ[dialect.VARIABLE] = package
+            self._names = Names(package, self._additions)
+        else:
+            self._take_imported(self.settings.aliases)
+
+    def _drop_dialect(self) -> None:
+        if self._names:
+            self._names.retract()
+            self._names = None
+            dialect.select("rillflow")
+            os.environ.pop(dialect.VARIABLE, None)
+
+    def _extend(self, module: ModuleType) -> None:
+        self._additions.extend(module)
+        if self._names:
+            self._names.rename(module)
 
     def uninstall(self) -> None:
-        dialect.select("rillflow")
+        self._drop_dialect()
         self._additions.retract()
         sys.meta_path[:] = [finder for finder in sys.meta_path if finder is not self]
-        self._take_imported()
+        self._take_imported(self.settings.aliases, self.settings.afresh)
         sys.modules.update(self._hidden)
 
-    def _take_imported(self) -> dict[str, ModuleType]:
-        packages = {*self.settings.aliases, *self.settings.afresh}
+    def _take_imported(self, *groups: Iterable[str]) -> dict[str, ModuleType]:
+        packages = {package for group in groups for package in group}
         names = [name for name in list(sys.modules) if name.partition(".")[0] in packages]
         return {name: sys.modules.pop(name) for name in names}
 
@@ -60,7 +89,7 @@ class Aliaser(importlib.abc.MetaPathFinder, importlib.abc.Loader):
             spec = PathFinder.find_spec(name, path)
             if spec and isinstance(spec.loader, SourceFileLoader):
                 spec.loader = loader = _ExtendingLoader(name, spec.loader.path)
-                loader.additions = self._additions
+                loader.extend = self._extend
             return spec
         if name.partition(".")[0] not in self.settings.aliases:
             return None
@@ -76,9 +105,9 @@ class Aliaser(importlib.abc.MetaPathFinder, importlib.abc.Loader):
 
     def exec_module(self, module: ModuleType) -> None:
         """An import gives whatever is in `sys.modules` afterwards: the real module, not a copy."""
-        if self._dialect is None and module.__name__ in DIALECTS:
-            self._dialect = DIALECTS[module.__name__]
-            dialect.select(self._dialect)
+        if self.dialect is None and module.__name__ in DIALECTS:
+            own_choice = self.serves_script and dialect_of_script()
+            self.pick(own_choice or DIALECTS[module.__name__])
         own = self.settings.own_name(module.__name__)
         sys.modules[module.__name__] = (
             importlib.import_module(own)

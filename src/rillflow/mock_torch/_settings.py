@@ -13,6 +13,7 @@ ALIASES = {
     "flowvision": "rillflow.vision",
 }
 DIALECTS = {"torch": "torch", "torchvision": "torch", "oneflow": "oneflow", "flowvision": "oneflow"}
+_VISION = {"torch": "torchvision", "oneflow": "flowvision"}
 VERSIONS = {"torch": "2.13.0", "torchvision": "0.28.0", "oneflow": "1.0.0", "flowvision": "0.2.2"}
 
 
@@ -44,7 +45,7 @@ def is_disabled() -> bool:
     return is_set("ONEFLOW_DISABLE_MOCK_TORCH")
 
 
-def public_name(own: str) -> str:
-    """PyTorch's name for a path in rillflow."""
-    top = "torchvision" if f"{own}.".startswith("rillflow.vision.") else "torch"
+def public_name(own: str, package: str = "torch") -> str:
+    """PyTorch's or OneFlow's name for a path in rillflow."""
+    top = _VISION[package] if f"{own}.".startswith("rillflow.vision.") else package
     return top + own.removeprefix(ALIASES[top])

@@ -18,6 +18,7 @@ _VARIABLE = "RILLFLOW_MOCK_TORCH"
 _DOORWAYS = str(Path(__file__).with_name("_doorways"))
 _prepare_child = spawn.get_preparation_data
 _aliaser: Aliaser | None = None
+_of_script: Aliaser | None = None  # Its dialect outlasts `disable`, for a later `enable`.
 
 
 def current() -> Aliaser | None:
@@ -44,8 +45,19 @@ def switch(aliaser: Aliaser | None) -> None:
 
 def turn_on(settings: Settings) -> None:
     """Keep the aliases that are on if they are the same, since libraries hold their classes."""
-    if not is_disabled():
-        switch(_aliaser if _aliaser and _aliaser.settings == settings else Aliaser(settings))
+    if is_disabled() or (_aliaser and _aliaser.settings == settings):
+        return
+    aliaser = Aliaser(settings)
+    if former := _aliaser or _of_script:
+        aliaser.dialect, aliaser.serves_script = former.dialect, former.serves_script
+    switch(aliaser)
+
+
+def serve_script() -> None:
+    """Let the script's own imports pick the dialect, whatever its libraries import before."""
+    global _of_script
+    if _aliaser:
+        _of_script, _aliaser.serves_script = _aliaser, True
 
 
 def environment(settings: Settings | None) -> dict[str, str]:
@@ -66,6 +78,7 @@ def inherit(name: str) -> None:
     else:
         fields = json.loads(os.environ.get(_VARIABLE, "{}"))
         turn_on(Settings(**fields | {"afresh": ()}))  # They may be half imported by now.
+        serve_script()
     importlib.import_module(name)
 
 
@@ -74,7 +87,14 @@ class _Inheritance:
 
     def __reduce__(self) -> tuple[Any, ...]:
         assert _aliaser is not None
-        return turn_on, (_aliaser.settings,)
+        return _follow_parent, (_aliaser.settings, _aliaser.dialect)
+
+
+def _follow_parent(settings: Settings, dialect: str | None) -> None:
+    turn_on(settings)
+    serve_script()
+    if _aliaser and _aliaser.dialect != dialect:  # A fork server may have picked one long ago.
+        _aliaser.pick(dialect)
 
 
 def _prepare_aliased_child(name: str) -> dict[str, Any]:

@@ -199,6 +199,25 @@ _TABLE: dict[str, dict[str, Any]] = {
     ),
 }
 
+# Where PyTorch defines the classes that rillflow defines elsewhere.
+HOMES = {
+    "torch": _from(flow, "OutOfMemoryError"),
+    "torch._C": _from(flow, "Generator") | _from(flow.linalg, "LinAlgError"),
+    "torch.autograd.grad_mode": _from(flow, "enable_grad inference_mode no_grad set_grad_enabled"),
+    "torch.nn.modules.activation": _from(flow.nn, "MultiheadAttention"),
+    "torch.nn.modules.batchnorm": _from(flow.nn, "LazyBatchNorm1d LazyBatchNorm2d LazyBatchNorm3d"),
+    "torch.nn.modules.channelshuffle": _from(flow.nn, "ChannelShuffle"),
+    "torch.nn.modules.conv": _from(flow.nn, "LazyConv1d LazyConv2d LazyConv3d")
+    | _from(flow.nn, "LazyConvTranspose1d LazyConvTranspose2d LazyConvTranspose3d"),
+    "torch.nn.modules.instancenorm": _from(
+        flow.nn, "LazyInstanceNorm1d LazyInstanceNorm2d LazyInstanceNorm3d"
+    ),
+    "torch.nn.modules.linear": _from(flow.nn, "LazyLinear"),
+    "torch.optim": _from(flow.optim, "Adafactor Muon"),
+    "torch.storage": _from(flow, "TypedStorage UntypedStorage"),
+}
+_TABLE |= {path: _TABLE.get(path, {}) | members for path, members in HOMES.items()}
+
 # Modules of the table that also have all the names of a real one.
 MIRRORS = {"torchvision.transforms.v2.functional": "rillflow.vision.transforms.functional"}
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from rillflow._core import dialect
 from rillflow._core.checks import check_not_negative
 from rillflow._core.tensor import Tensor
 from rillflow.optim._per_parameter import (
@@ -51,7 +52,10 @@ class RMSprop(PerParameter):
         if group["centered"]:
             mean = self._state(parameter, "grad_avg")[0].lerp_(grad, 1 - alpha)
             square = square.addcmul(mean, mean, value=-1)
-        move = grad / (square.sqrt() + group["eps"])
+        if dialect.current().rmsprop_eps_under_root:
+            move = grad / (square + group["eps"]).sqrt()
+        else:
+            move = grad / (square.sqrt() + group["eps"])
         if group["momentum"]:
             move = self._state(parameter, "momentum_buffer")[0].mul_(group["momentum"]).add_(move)
         descend(values, move, group["lr"])

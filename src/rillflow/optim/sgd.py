@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from rillflow._core import dialect
 from rillflow._core.tensor import Tensor
 from rillflow._ops.updates import sgd_momentum_p
 from rillflow.optim._per_parameter import (
@@ -63,7 +64,8 @@ class SGD(PerParameter):
             return
         is_first = self.state[parameter].get("momentum_buffer") is None
         (velocity,) = self._state(parameter, "momentum_buffer")
-        share = 1.0 if is_first else 1.0 - group["dampening"]
+        dampens = not is_first or dialect.current().sgd_dampens_first_step
+        share = 1.0 - group["dampening"] if dampens else 1.0
         sgd_momentum_p(
             values, grad, velocity, lr, group["momentum"], share, decay,
             decays=bool(decay), nesterov=bool(group["nesterov"]), out=(values, velocity),

@@ -9,6 +9,7 @@ from typing import Any, ClassVar
 
 from rillflow._core.annotations import DeviceLike, DType, Shape, Tensor
 from rillflow._core.checks import as_int, check_not_negative
+from rillflow._core.dialect import own_module
 from rillflow._ops.creation import empty
 from rillflow.nn import init
 from rillflow.nn.modules.module import Module
@@ -19,7 +20,7 @@ _MOST_LAYERS = 2**16  # Far past any model's. Layers are built one by one, so mo
 
 def _settings(layer: Module) -> dict[str, Any]:
     """The constructor's parameters that the layer keeps as attributes, and their defaults."""
-    built_in = (cls for cls in type(layer).__mro__ if cls.__module__.startswith("rillflow."))
+    built_in = (cls for cls in type(layer).__mro__ if own_module(cls).startswith("rillflow."))
     constructor = next(vars(cls)["__init__"] for cls in built_in if "__init__" in vars(cls))
     kept = vars(layer).keys() | layer._parameters.keys()
     parameters = inspect.signature(constructor).parameters

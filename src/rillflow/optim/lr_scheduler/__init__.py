@@ -28,5 +28,6 @@ from rillflow.optim.lr_scheduler._factors import (
     StepLR,
 )
 from rillflow.optim.lr_scheduler._plateau import ReduceLROnPlateau
+from rillflow.optim.optimizer import Optimizer
 
 _LRScheduler = LRScheduler  # Its older name, which libraries still subclass.
