@@ -118,9 +118,10 @@ def save(
 ) -> None:
     """Write any picklable object, tensors included, to a path or a binary file.
 
-    Tensors that share memory still do when they are loaded. A path is replaced in one step, so an
-    interruption leaves the old file whole. `torch.load` reads the result. Without
-    `_use_new_zipfile_serialization` it is in the format of PyTorch before 1.6, with no checksums.
+    Tensors that share memory still do when they are loaded. A path gets its new contents only once
+    they are complete, so a failure leaves the old file whole. `torch.load` reads the result.
+    Without `_use_new_zipfile_serialization` it is in the format of PyTorch before 1.6, with no
+    checksums.
 
     Global tensors need `global_dst_rank`: all ranks call, and that one writes their whole values.
     OneFlow's `save_as_external_data` is refused, since a folder cannot be replaced in one step.
