@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import pytest
+import torch
 
 from rillflow.hub import _downloads, _github
 
@@ -13,6 +14,8 @@ class Site(NamedTuple):
     url: str
     folder: Path
     requests: list[str]
+    refusals: list[tuple[int, str | None]]
+    """The status and the Retry-After of the next answers."""
 
     def publish(self, name, data):
         (path := self.folder / name).parent.mkdir(parents=True, exist_ok=True)
@@ -23,11 +26,20 @@ class Site(NamedTuple):
 @pytest.fixture(autouse=True)
 def site(tmp_path, monkeypatch):
     """A web server of our own, which also stands for GitHub; and an empty download folder."""
-    requests = []
+    requests, refusals = [], []
 
     class Handler(http.server.SimpleHTTPRequestHandler):
         def log_message(self, *arguments):
             pass
+
+        def do_GET(self):
+            if not refusals:
+                return super().do_GET()
+            status, pause = refusals.pop(0)
+            self.send_response(status)
+            if pause is not None:
+                self.send_header("Retry-After", pause)
+            self.end_headers()
 
         def copyfile(self, source, target):
             requests.append(self.path)
@@ -41,6 +53,16 @@ def site(tmp_path, monkeypatch):
         monkeypatch.setattr(_github, "_GITHUB", url)
         monkeypatch.setattr(_downloads, "_chosen_folder", str(tmp_path / "hub"))
         (thread := threading.Thread(target=server.serve_forever, args=(0.01,))).start()
-        yield Site(url, folder, requests)
+        yield Site(url, folder, requests, refusals)
         server.shutdown()
         thread.join()
+
+
+@pytest.fixture
+def pytorchs_folder(site, tmp_path, monkeypatch):
+    """Where PyTorch keeps downloads, when no folder is chosen."""
+    monkeypatch.setattr(_downloads, "_chosen_folder", None)
+    monkeypatch.delenv("TORCH_HOME", raising=False)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    monkeypatch.setenv("RILLFLOW_CACHE_DIR", str(tmp_path / "ours"))
+    return Path(torch.hub.get_dir())

@@ -4,6 +4,7 @@ import io
 import os
 import pickle
 import socket
+import types
 import urllib.error
 import zipfile
 
@@ -95,3 +96,41 @@ def test_a_downloaded_file_runs_no_code_by_default(site):
     with pytest.raises(pickle.UnpicklingError):
         hub.load_state_dict_from_url(url)
     assert hub.load_state_dict_from_url(url, weights_only=False).lr == 1
+
+
+@pytest.fixture
+def pauses(monkeypatch):
+    """A clock that stands at the start of 1970, and notes what is slept."""
+    pauses = []
+    monkeypatch.setattr(_downloads, "time", types.SimpleNamespace(sleep=pauses.append, time=float))
+    return pauses
+
+
+def test_a_busy_server_is_asked_again_when_it_says(site, tmp_path, pauses):
+    site.refusals.extend([(503, None), (429, "7"), (503, "Thu, 01 Jan 1970 00:00:30 GMT")])
+    site.refusals.append((429, "soon"))
+    hub.download_url_to_file(site.publish("a", b"data"), tmp_path / "a")
+    assert (tmp_path / "a").read_bytes() == b"data" and pauses == [1, 7, 30, 8]
+
+
+@pytest.mark.parametrize(
+    ("refusal", "message", "count"),
+    [((503, None), "503", 5), ((429, "3600"), "again in 3600 s", 0), ((403, "1"), "403", 0)],
+)
+def test_retries_end(site, tmp_path, pauses, refusal, message, count):
+    site.refusals.extend([refusal] * 10)
+    with pytest.raises(urllib.error.HTTPError, match=message):
+        hub.download_url_to_file(site.publish("a", b"data"), tmp_path / "a")
+    assert len(pauses) == count and not (tmp_path / "a").exists()
+
+
+def test_what_pytorch_has_downloaded_is_used_unless_a_folder_is_chosen(
+    site, tmp_path, pytorchs_folder
+):
+    url = site.publish("a.pth", checkpoint("first"))
+    torch.hub.load_state_dict_from_url(url, progress=False)
+    site.publish("a.pth", checkpoint("second"))
+    assert hub.load_state_dict_from_url(url) == "first"
+    assert hub.load_state_dict_from_url(url, tmp_path / "chosen") == "second"
+    assert hub.load_state_dict_from_url(site.publish("b.pth", checkpoint(3))) == 3
+    assert os.listdir(pytorchs_folder / "checkpoints") == ["a.pth"]

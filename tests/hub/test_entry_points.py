@@ -96,3 +96,13 @@ def test_a_local_folder(tmp_path):
     (tmp_path / "hubconf.py").write_text("dependencies = ['numpy', 'absent_package']")
     with pytest.raises(RuntimeError, match="needs absent_package,"):
         hub.load(tmp_path, "one", source="local")
+
+
+def test_pytorchs_copy_of_a_repository_is_used_with_consent(site, pytorchs_folder):
+    (folder := pytorchs_folder / "ada_nets_main").mkdir(parents=True)
+    (folder / "hubconf.py").write_text("def old(): ...")
+    publish(site, "HEAD", HUBCONF)
+    with pytest.raises(RuntimeError, match="trust_repo=True"):
+        hub.list("ada/nets")
+    assert hub.list("ada/nets", trust_repo=True) == hub.list("ada/nets:main") == ["old"]
+    assert hub.list("ada/nets", force_reload=True) == hub.list("ada/nets") == ["layer"]

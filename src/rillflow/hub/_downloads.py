@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
+import email.utils
 import hashlib
 import http.client
 import os
 import re
+import sys
+import time
 import urllib.error
 import urllib.parse
 import urllib.request
@@ -23,6 +27,10 @@ from rillflow.serialization._atomic import replacing
 _HASH_IN_NAME = re.compile(r"-([0-9a-f]{8,64})\.")
 _PIECE_SIZE = 2**20
 _TIMEOUT_SECONDS = 60
+_BUSY = (429, 502, 503, 504)
+_PAUSES_SECONDS = (1, 2, 4, 8, 16)
+"""Before each further request to a busy server, unless it says how long to wait."""
+_LONGEST_PAUSE_SECONDS = 300
 
 _chosen_folder: str | None = None
 
@@ -39,10 +47,46 @@ def set_dir(d: str | os.PathLike[str]) -> None:
     _chosen_folder = os.path.expanduser(d)
 
 
-def _pieces(url: str, progress: bool) -> Iterator[bytes]:
+def searched_folders() -> list[Path]:
+    """`get_dir()` and, unless the user chose that, PyTorch's own folder, which we only read."""
+    if _chosen_folder or os.environ.get("TORCH_HOME"):
+        return [Path(get_dir())]
+    home = os.path.expanduser(os.environ.get("XDG_CACHE_HOME") or "~/.cache")
+    return [Path(get_dir()), Path(home, "torch", "hub")]
+
+
+def _asked_pause(retry_after: str) -> float | None:
+    """The header gives either seconds or a date."""
+    if retry_after.strip().isdecimal():
+        return float(retry_after)
+    with contextlib.suppress(ValueError, OverflowError):
+        if date := email.utils.parsedate_tz(retry_after):
+            return max(email.utils.mktime_tz(date) - time.time(), 0)
+    return None
+
+
+def _response(url: str, progress: bool) -> Any:
     request = urllib.request.Request(url, headers={"User-Agent": "rillflow.hub"})
+    for usual in _PAUSES_SECONDS:
+        try:
+            return urllib.request.urlopen(request, timeout=_TIMEOUT_SECONDS)
+        except urllib.error.HTTPError as error:
+            if error.code not in _BUSY:
+                raise
+            asked = _asked_pause(error.headers.get("Retry-After", ""))
+            if (pause := usual if asked is None else asked) > _LONGEST_PAUSE_SECONDS:
+                error.msg = f"{error.msg}; the server asks to try again in {pause:.0f} s"
+                raise
+            error.close()
+            if progress:
+                print(f"{url} is busy ({error.code}); waiting {pause:.0f} s", file=sys.stderr)
+        time.sleep(pause)
+    return urllib.request.urlopen(request, timeout=_TIMEOUT_SECONDS)
+
+
+def _pieces(url: str, progress: bool) -> Iterator[bytes]:
     try:
-        with urllib.request.urlopen(request, timeout=_TIMEOUT_SECONDS) as response:
+        with _response(url, progress) as response:
             size, received = int(response.headers.get("Content-Length", 0)), 0
             hidden = None if progress else True  # None shows the bar on a terminal only.
             with tqdm(total=size, unit="B", unit_scale=True, disable=hidden) as bar:
@@ -63,7 +107,10 @@ def _pieces(url: str, progress: bool) -> Iterator[bytes]:
 def download_url_to_file(
     url: str, dst: str | os.PathLike[str], hash_prefix: str | None = None, progress: bool = True
 ) -> None:
-    """Save a URL as `dst`, once all of it has come and its SHA-256 starts with `hash_prefix`."""
+    """Save a URL as `dst`, once all of it has come and its SHA-256 starts with `hash_prefix`.
+
+    A busy server is asked up to five more times, after the pause that it names.
+    """
     digest = hashlib.sha256()
     with replacing(os.path.expanduser(dst)) as file:
         for piece in _pieces(url, progress):
@@ -98,12 +145,15 @@ def load_state_dict_from_url(
     """Load the checkpoint at a URL, downloading it unless `model_dir` has it already.
 
     `model_dir` defaults to `checkpoints` in `get_dir()`, and `file_name` to the URL's last part.
+    A file that PyTorch has downloaded to its default folder is used where it lies.
     With `check_hash`, a name like `model-0123abcd.pth` gives the start of the download's SHA-256.
     As with `rillflow.load`, the file can run code only if `weights_only` is False.
     """
     if not (name := file_name or os.path.basename(urllib.parse.urlparse(url).path)):
         raise ValueError(f"load_state_dict_from_url: {url} names no file; pass a file_name")
-    if not (path := Path(model_dir or Path(get_dir(), "checkpoints"), name)).exists():
+    folders = [model_dir] if model_dir else [hub / "checkpoints" for hub in searched_folders()]
+    places = [Path(folder, name) for folder in folders]
+    if not (path := next(filter(os.path.exists, places), places[0])).exists():
         hashes = _HASH_IN_NAME.findall(name) if check_hash else [None]
         if not hashes:
             raise ValueError(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 import shutil
 import sys
@@ -12,7 +13,7 @@ import zipfile
 from pathlib import Path
 
 from rillflow._core.checks import check_choice
-from rillflow.hub._downloads import download_url_to_file, get_dir
+from rillflow.hub._downloads import download_url_to_file, get_dir, searched_folders
 
 _GITHUB = "https://github.com"
 _NAME = re.compile(r"([A-Za-z0-9-]+/(?!\.+(?::|$))[\w.-]+)(?::((?!.*\.\.)[^\s:]+))?")
@@ -51,6 +52,11 @@ def _download(repository: str, ref: str | None, validate: bool, path: Path, verb
     raise ValueError(f"hub: GitHub has no {repository}{f' with the ref {ref}' * bool(ref)}{hint}")
 
 
+def _copies_by_pytorch(repository: str, ref: str | None) -> list[Path]:
+    names = [f"{repository}/{x}".replace("/", "_") for x in ([ref] if ref else ["main", "master"])]
+    return [folder / name for folder in searched_folders() for name in names]
+
+
 def checkout(name: str, trust: Trust, fresh: bool, any_ref: bool, verbose: bool) -> Path:
     """The folder with "owner/repository[:ref]", which is downloaded if it is missing or `fresh`."""
     if not (match := _NAME.fullmatch(name)):
@@ -62,8 +68,9 @@ def checkout(name: str, trust: Trust, fresh: bool, any_ref: bool, verbose: bool)
     _check_trust(repository, trust)
     version = urllib.parse.quote(ref or "HEAD", safe="")
     folder = Path(get_dir(), "repositories", f"{repository}@{version}")
-    if folder.exists() and not fresh:
-        return folder
+    copies = filter(os.path.isdir, [folder, *_copies_by_pytorch(repository, ref)])
+    if not fresh and (found := next(copies, None)):
+        return found
     if verbose:
         print(f"Downloading {name} to {folder}", file=sys.stderr)
     folder.parent.mkdir(parents=True, exist_ok=True)
