@@ -203,6 +203,22 @@ def test_dlpack_shares_both_ways(dtype, view):
     assert theirs.tolist() == back.tolist() == np.ones(theirs.shape).tolist()
 
 
+@pytest.mark.parametrize("framework", [flow, torch], ids=["ours", "theirs"])
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+@pytest.mark.parametrize("view", VIEWS.values(), ids=VIEWS)
+def test_a_bare_capsule_can_be_written(framework, dtype, view):
+    source = view(framework.zeros(3, 4, dtype=getattr(framework, dtype)))
+    shared = flow.from_dlpack(framework.utils.dlpack.to_dlpack(source)).fill_(1)
+    assert source.tolist() == np.ones(source.shape).tolist()
+    del source
+    assert (shared == 1).all()
+
+
+def test_what_an_exporter_marks_read_only_stays_so():
+    with pytest.raises(RuntimeError, match="read-only"):
+        flow.from_dlpack(np.frombuffer(bytes(8))).add_(1)
+
+
 def test_a_capsule_serves_once():
     capsule = flow.utils.dlpack.to_dlpack(flow.arange(2.0, requires_grad=True))
     assert flow.from_dlpack(capsule).tolist() == [0, 1]

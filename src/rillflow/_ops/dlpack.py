@@ -20,6 +20,7 @@ from rillflow._ops.exchange import elements, from_numpy
 _UNSIGNED = 1
 _CODES = {bfloat16: 4, float8_e4m3fn: 10, float8_e5m2: 12}
 _CODE_OFFSETS = {b"dltensor": 20, b"dltensor_versioned": 52}  # In each kind of capsule's struct.
+_FLAGS_OFFSET, _READ_ONLY = 24, 1  # Only the versioned kind has flags.
 
 
 def _is_capsule(obj: object) -> bool:
@@ -30,18 +31,29 @@ def is_dlpack(obj: object) -> bool:
     return _is_capsule(obj) or hasattr(obj, "__dlpack__")
 
 
-def _type_code(capsule: object) -> ctypes.c_uint8:
-    """The field of an unused capsule that says what kind of numbers it holds."""
+def _contents(capsule: object) -> tuple[bytes, int]:
+    """The kind of an unused capsule, and the address of its struct."""
 
     def ask(function: str, result: Any, name: bytes) -> Any:
         prototype = ctypes.PYFUNCTYPE(result, ctypes.py_object, ctypes.c_char_p)
         return prototype((function, ctypes.pythonapi))(capsule, name)
 
-    for name, offset in _CODE_OFFSETS.items():
+    for name in _CODE_OFFSETS:
         if ask("PyCapsule_IsValid", ctypes.c_int, name):
-            address = ask("PyCapsule_GetPointer", ctypes.c_void_p, name)
-            return ctypes.c_uint8.from_address(address + offset)
+            return name, ask("PyCapsule_GetPointer", ctypes.c_void_p, name)
     raise RuntimeError("the capsule is not DLPack's, or was used already; each serves once")
+
+
+def _type_code(capsule: object) -> ctypes.c_uint8:
+    """The field that says what kind of numbers a capsule holds."""
+    kind, address = _contents(capsule)
+    return ctypes.c_uint8.from_address(address + _CODE_OFFSETS[kind])
+
+
+def _is_read_only(capsule: object) -> bool:
+    kind, address = _contents(capsule)
+    flags = ctypes.c_uint64.from_address(address + _FLAGS_OFFSET)
+    return kind == b"dltensor_versioned" and bool(flags.value & _READ_ONLY)
 
 
 @operator(METHOD)
@@ -78,6 +90,14 @@ class _Exporter:
         return self._capsule
 
 
+class _Writable:
+    """An imported array's memory. NumPy also forbids writes that the exporter did not."""
+
+    def __init__(self, array: np.ndarray) -> None:
+        self._owner = array
+        self.__array_interface__ = array.__array_interface__ | {"data": (array.ctypes.data, False)}
+
+
 def _capsule_of(source: Any) -> object:
     if _is_capsule(source):
         return source
@@ -99,10 +119,12 @@ def from_dlpack(
     if not is_dlpack(ext_tensor):
         raise TypeError(f"expected an object with __dlpack__, got {describe(ext_tensor)}")
     capsule = _capsule_of(ext_tensor)
-    code = _type_code(capsule)
+    code, read_only = _type_code(capsule), _is_read_only(capsule)
     disguised = next((dtype for dtype, known in _CODES.items() if known == code.value), None)
     if disguised is not None:
         code.value = _UNSIGNED
     array = np.from_dlpack(_Exporter(capsule))  # type: ignore[arg-type]
+    if not (read_only or array.flags.writeable):
+        array = np.asarray(_Writable(array))
     shared = from_numpy(array if disguised is None else array.view(disguised._numpy))
     return shared.to(device, copy=bool(copy))
