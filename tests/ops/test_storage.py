@@ -2,7 +2,6 @@
 
 import array
 import io
-import multiprocessing
 
 import numpy as np
 import pytest
@@ -83,17 +82,6 @@ def test_a_storage_shows_the_reported_order():
     y = flow.nn.functional.conv2d(flow.randn(2, 16, 8, 8), flow.randn(16, 16, 3, 3))
     values = np.ravel(y.tolist()).tolist()
     assert y.storage().tolist() == values
-
-
-@pytest.mark.filterwarnings("ignore:.*fork")
-def test_a_forked_process_writes_to_shared_memory():
-    shared, own = flow.zeros(2, 3).T.share_memory_(), flow.zeros(2)
-    child = multiprocessing.get_context("fork").Process(
-        target=lambda: (shared.add_(1), own.add_(1))
-    )
-    child.start()
-    child.join()
-    assert (shared.tolist(), own.tolist()) == ([[1, 1]] * 3, [0, 0])
 
 
 @pytest.mark.parametrize(

@@ -20,6 +20,7 @@ from rillflow._core.promotion import NUMBER_TYPES, number_dtype
 from rillflow._core.spec import MAX_RANK, make_spec, stride_order
 from rillflow._core.storage import Storage
 from rillflow._core.tensor import adopt, assemble, shape_only
+from rillflow._ops import shared_memory
 from rillflow._ops.creation import Options, Request
 
 
@@ -258,13 +259,15 @@ def _rebuild_tensor(
     dtype: DType,
     shape: Shape,
     strides: Shape,
-    data: bytes | None,
+    data: bytes | Tensor | None,
     requires_grad: bool,
 ) -> Tensor:
     """Unpickle a tensor. Stored pickles name this function, so its signature is fixed."""
     spec = make_spec(shape, dtype, CPU, strides)
     if data is None:
         plain = shape_only(spec.on(META))
+    elif isinstance(data, Tensor):  # Another process has shared it.
+        plain = data
     else:
         array = np.ndarray(shape, dtype._numpy, data, strides=spec.byte_strides)
         plain = adopt(array.copy("K"), spec)
@@ -282,10 +285,21 @@ _rebuild_tensor.__module__ = "rillflow"
 
 @operator(METHOD)
 def __reduce_ex__(input: Tensor, protocol: Any) -> tuple[Any, ...]:
-    """Only the tensor's own elements are stored, in its order of dimensions."""
+    """Only the tensor's own elements are stored, in its order of dimensions.
+
+    `multiprocessing` sends a shared tensor's memory instead.
+    """
     spec = input._spec.preserved() if input.numel() else input._spec.new()
     order = stride_order(spec.strides)
-    data = None if input.is_meta else elements(input).transpose(order).tobytes()
+
+    def contents() -> bytes:
+        return elements(input).transpose(order).tobytes()
+
+    data: Any
+    if input.is_local and shared_memory.is_shared(input._storage):
+        data = shared_memory.Elements(input, contents)
+    else:
+        data = None if input.is_meta else contents()
     arguments = type(input), spec.dtype, spec.shape, spec.strides, data, input.requires_grad
     if input.is_cuda:
         return _rebuild_on, (str(input.device), *arguments), vars(input) or None

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import mmap
 import os
 import sys
 from typing import Any, Self
@@ -16,6 +15,7 @@ from rillflow._core.modes import modes, settings
 from rillflow._core.operator import FLOW, METHOD, operator
 from rillflow._core.spec import make_spec
 from rillflow._core.tensor import assemble
+from rillflow._ops import shared_memory
 from rillflow._ops.creation import empty
 from rillflow._ops.dlpack import from_dlpack, is_dlpack
 from rillflow._ops.exchange import as_tensor, from_numpy, tensor
@@ -152,8 +152,9 @@ class UntypedStorage(_Memory):
             )
         if not nbytes:
             return cls()
-        mapping = np.memmap(filename, np.uint8, "r+" if shared else "c", shape=nbytes)
-        return cls._over(from_numpy(mapping))
+        if shared:
+            return cls._over(shared_memory.mapped(filename, nbytes))
+        return cls._over(from_numpy(np.memmap(filename, np.uint8, "c", shape=nbytes)))
 
     @classmethod
     def from_buffer(
@@ -230,31 +231,24 @@ def is_storage(obj: object) -> bool:
     return isinstance(obj, _Memory)
 
 
-class _SharedPages(mmap.mmap):
-    """Memory that a forked process sees, and writes to, as its parent does."""
-
-
 @operator(METHOD)
 def share_memory_(input: Tensor) -> Tensor:
-    """Move the tensor's storage to memory that processes forked from now on share with this one.
+    """Move the tensor's storage to memory that other processes can share with this one.
 
-    A GPU's tensor stays as it is.
+    Those are the processes that are forked from now on, and those that `multiprocessing` sends the
+    tensor or a view of it to. A GPU's tensor stays as it is.
     """
-    memory = input._storage
     if input.is_meta:
         raise RuntimeError("a meta tensor has no memory to share")
-    if memory.nbytes and not input.is_cuda and not is_shared(input):
-        memory.export()  # Other processes write without telling us.
-        old, pages = memory.array, _SharedPages(-1, memory.nbytes)
-        memory.array = np.ndarray(old.shape, old.dtype, pages, strides=old.strides)
-        np.copyto(memory.array, old)
+    if input._storage.nbytes and not input.is_cuda:
+        shared_memory.share(input._storage)
     return input
 
 
 @operator(METHOD)
 def is_shared(input: Tensor) -> bool:
-    """Whether `share_memory_` has moved the tensor's storage."""
-    return not input.is_meta and isinstance(input._storage.array.base, _SharedPages)
+    """Whether `share_memory_` has moved the tensor's storage, or it is a file's shared mapping."""
+    return shared_memory.is_shared(input._storage)
 
 
 @operator(METHOD)
