@@ -16,6 +16,7 @@ import subprocess
 import sys
 import threading
 import time
+import weakref
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any, Self
@@ -129,6 +130,12 @@ def populate(memory: memoryview) -> None:
         advise(address - before, before + len(memory), _POPULATE_WRITE)
 
 
+def trim_heap() -> None:
+    """Have the C library give its free memory back to the system, where it can."""
+    if trim := getattr(c_library(), "malloc_trim", None):
+        trim(ctypes.c_size_t(0))
+
+
 def can_send_descriptors() -> bool:
     """Whether one process can hand an open file to another, which then maps it."""
     return hasattr(socket, "send_fds") and hasattr(c_library(), "mmap")
@@ -187,15 +194,43 @@ def around_fork(**hooks: Callable[[], object]) -> None:
         os.register_at_fork(**hooks)
 
 
-def fork_safe_lock() -> threading.RLock:
-    """A module's lock. `fork` waits for it, so a child finds it free and what it guards whole.
+_locks: list[weakref.ref[threading.RLock]] = []
 
-    `fork` takes the locks that were made last first. So a thread that holds one may go on to take
-    those of the modules that its own imports, but not the reverse.
-    """
-    lock = threading.RLock()
-    around_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release)
+
+class _Forking(threading.local):
+    held: list[threading.RLock]
+
+
+_forking = _Forking()
+
+
+def fork_safe_lock() -> threading.RLock:
+    """A lock that `fork` waits for, so that a child finds it free and what it guards whole."""
+    _locks.append(weakref.ref(lock := threading.RLock(), _locks.remove))
     return lock
+
+
+def _take_locks() -> None:
+    """It waits for one only while it holds no other, so threads may nest them in any order."""
+    held = _forking.held = []
+    while True:
+        for lock in filter(None, [reference() for reference in _locks.copy()]):
+            if not lock.acquire(blocking=False):
+                break
+            held.append(lock)
+        else:
+            return
+        _release_locks()
+        lock.acquire()
+        held.append(lock)
+
+
+def _release_locks() -> None:
+    while _forking.held:
+        _forking.held.pop().release()
+
+
+around_fork(before=_take_locks, after_in_parent=_release_locks, after_in_child=_release_locks)
 
 
 def is_private(path: Path) -> bool:

@@ -9,13 +9,13 @@ from __future__ import annotations
 import functools
 import itertools
 import struct
-import threading
 import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
+from rillflow import _system
 from rillflow._core.late import Late
 from rillflow._core.modes import quietly
 from rillflow._core.spec import Shape
@@ -37,7 +37,7 @@ class Arena:
     """Memory for the intermediate values of programs that take turns."""
 
     def __init__(self) -> None:
-        self.memory, self.lock = np.empty(0, _BYTE), threading.Lock()
+        self.memory, self.lock = np.empty(0, _BYTE), _system.fork_safe_lock()
         self._users: weakref.WeakSet[Executable] = weakref.WeakSet()
 
     def admit(self, executable: Executable) -> None:

@@ -3,7 +3,6 @@
 import ctypes
 import functools
 import itertools
-import threading
 from typing import Any
 
 from rillflow import _system
@@ -12,14 +11,9 @@ from rillflow._jit.target import Target, host
 
 _SPEED_LEVEL = 1  # Kernels arrive vectorised and unrolled; higher levels only compile slower.
 
-_lock = threading.Lock()
+_lock = _system.fork_safe_lock()
 _addresses: dict[str, int] = {}
 _numbers = itertools.count()
-
-# A child must not inherit LLVM in the middle of a compilation.
-_system.around_fork(
-    before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
-)
 
 
 def immortal(value: Any) -> Any:

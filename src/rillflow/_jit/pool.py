@@ -49,7 +49,7 @@ class _Caller(threading.local):
         return self._memory.ctypes.data
 
 
-_lock = threading.Lock()
+_lock = _system.fork_safe_lock()
 _caller = _Caller()
 _crew: _Crew | None = None
 _thread_count: int | None = None
@@ -58,8 +58,8 @@ _can_share = _system.has_native_threads()  # If not, the calling thread runs eve
 
 def _reset_in_child() -> None:
     """Threads do not survive `fork`, so the child starts its own when it first needs them."""
-    global _lock, _crew
-    _lock, _crew = threading.Lock(), None
+    global _crew
+    _crew = None
 
 
 _system.around_fork(after_in_child=_reset_in_child)
