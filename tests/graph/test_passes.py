@@ -209,3 +209,17 @@ def test_buffers_that_live_together_never_overlap(rng):
         )
         busiest = max(busiest, sum(nbytes for _, nbytes in alive))
     assert size <= 1.25 * busiest
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: ((x * x).mean(-1) - x.mean(-1) * x.mean(-1)).sqrt(),
+        lambda x: (x * x - x.flip(0) * x.flip(0)).sum(-1),
+        lambda x: (x.t() @ x[:, :1].expand(-1, 32)) * 0 * 0.3 + x.t()[:, :32] * 0.3 - 0.3 * x[0, 0],
+    ],
+    ids=["chain", "sum", "epilogue"],
+)
+def test_fusion_rounds_each_operators_result(function):
+    x = flow.full((512, 32), 0.3)
+    assert not function(x).any() and not nn.Graph.trace(function)(x).any()

@@ -19,7 +19,7 @@ from rillflow._backends.cpu.registry import FLOAT32
 from rillflow._core.primitive import Call, Primitive, primitive
 from rillflow._core.spec import Shape, Spec, stride_order
 from rillflow._jit import replay, vector_math
-from rillflow._jit.language import F32, F64, Value, constant
+from rillflow._jit.language import F32, F64, Value, constant, rounded
 from rillflow._ops.sliding import Sliding
 
 
@@ -32,7 +32,10 @@ class Instruction(NamedTuple):
 
 @dataclass(frozen=True)
 class Recipe:
-    """A formula made of formulas. Operands fill the first registers, and results the next."""
+    """A formula made of formulas. Operands fill the first registers, and results the next.
+
+    Each result is rounded, as in eager mode. Otherwise `a * a - a * a` would not be zero.
+    """
 
     instructions: tuple[Instruction, ...]
     outputs: tuple[int, ...]
@@ -41,7 +44,7 @@ class Recipe:
         registers = list(operands)
         for _, formula, attrs, arguments in self.instructions:
             results = formula(m, *(registers[i] for i in arguments), **dict(attrs))
-            registers += results if isinstance(results, tuple) else [results]
+            registers += map(rounded, results if isinstance(results, tuple) else [results])
         results = tuple(registers[i] for i in self.outputs)
         return results if len(results) > 1 else results[0]
 

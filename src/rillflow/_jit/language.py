@@ -284,6 +284,13 @@ def where(condition: Value, a: Value | float, b: Value | float) -> Value:
     return emit(a.type, f"select {condition}, {a}, {b}")
 
 
+def rounded(value: Value) -> Value:
+    """The value as memory would hold it. What follows cannot fuse with what made it."""
+    if not value.type.is_float:
+        return value
+    return call(value.type, f"llvm.arithmetic.fence.{value.type.suffix}", value)
+
+
 def smaller(a: Value, b: Value | float) -> Value:
     """The lesser of two numbers; `a` if either is NaN."""
     return where(a > b, b, a)
