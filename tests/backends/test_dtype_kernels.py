@@ -268,7 +268,7 @@ def test_a_graph_replays_the_kernels_that_only_large_tensors_get(rng):
         products = x @ x[0], x.bfloat16() @ x.bfloat16()
         return *joined, *products, (x.long() + 2).cumsum(0), x.double() * 0.1 + x.T
 
-    x, compiled = flow.tensor(values(rng, flow.float32, 384, 384)), flow.compile(program)
+    x, compiled = flow.tensor(values(rng, flow.float32, 384, 384)), flow.nn.Graph.trace(program)
     with configured(jit=False):
         expected = program(x)
     for _ in range(2):

@@ -142,5 +142,5 @@ def test_a_graph_fuses_a_chain_into_one_launch(launches):
         return (x * 2 + 1).tanh() * (x > 0)
 
     x = flow.randn(6)
-    assert_close(flow.compile(chain, fullgraph=True)(x.cuda()), chain(x))
+    assert_close(flow.nn.Graph.trace(chain)(x.cuda()), chain(x))
     assert launches == [6]

@@ -39,10 +39,6 @@ def eager(model, optimizer):
     return step
 
 
-def compiled(model, optimizer):
-    return eager(flow.compile(model, fullgraph=True), optimizer)
-
-
 def trained(network, make_optimizer, device, stepper=eager):
     flow.manual_seed(0)
     model, inputs = network()
@@ -58,7 +54,7 @@ OPTIMIZERS = {
 }
 
 
-@pytest.mark.parametrize("stepper", [eager, Train, compiled])
+@pytest.mark.parametrize("stepper", [eager, Train])
 @pytest.mark.parametrize(("network", "optimizer"), [(convnet, "sgd"), (transformer, "adamw")])
 def test_training(network, optimizer, stepper):
     losses, state = trained(network, OPTIMIZERS[optimizer], "cuda", stepper)
@@ -113,7 +109,7 @@ def test_a_graph_crosses_devices_and_writes_its_arguments():
         there[1:].mul_((here * 2).tanh().cuda())
         return old, there, (there.exp() + 1).cpu()
 
-    graph = flow.compile(function, fullgraph=True)
+    graph = nn.Graph.trace(function)
     here, there = flow.randn(2), flow.randn(3, device="cuda")
     twin = there.clone()
     for _ in range(2):

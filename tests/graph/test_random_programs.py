@@ -76,24 +76,22 @@ def run(seed, x, weight, state, scratch):
 def outcomes(wrap, seed, grad):
     flow.manual_seed(seed)
     weight, state = flow.randn(3, 3, 3, 3, requires_grad=grad), flow.randn(2, 3, 4, 5)
-    function, found = wrap(lambda x, scratch: run(seed, x, weight, state, scratch)), []
+
+    def step(x, scratch):
+        results = run(seed, x, weight, state, scratch)
+        if not grad:
+            return results
+        loss = sum(y.square().sum() for y in results if y.requires_grad)
+        return results, flow.autograd.grad(loss, [x, weight], allow_unused=True)
+
+    function, found = wrap(step), []
     for _ in range(3):
         x, scratch = flow.randn(2, 3, 4, 5, requires_grad=grad), flow.randn(5, 6).t()
-        results = function(x, scratch)
-        if grad:
-            sum(y.square().sum() for y in results if y.requires_grad).backward()
-        found.append([results, scratch, state.clone(), x.grad, weight.grad])
-        weight.grad = None
+        found.append([function(x, scratch), scratch, state.clone()])
     return found
 
 
 @pytest.mark.parametrize("seed", range(40))
-def test_compiled_programs_give_eager_values_gradients_and_effects(seed):
-    expected = outcomes(lambda function: function, seed, grad=True)
-    assert_close(outcomes(flow.compile(fullgraph=True), seed, grad=True), expected, tolerance=2e-4)
-
-
-@pytest.mark.parametrize("seed", range(40, 60))
-def test_graphs_give_eager_values_and_effects(seed):
-    expected = outcomes(lambda function: function, seed, grad=False)
-    assert_close(outcomes(nn.Graph.trace, seed, grad=False), expected, tolerance=2e-4)
+def test_graphs_give_eager_values_gradients_and_effects(seed):
+    expected = outcomes(lambda function: function, seed, grad=seed % 3 > 0)
+    assert_close(outcomes(nn.Graph.trace, seed, grad=seed % 3 > 0), expected, tolerance=2e-4)

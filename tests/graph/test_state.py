@@ -2,20 +2,15 @@
 
 import copy
 import dataclasses
-import gc
-import types
-import warnings
-import weakref
 
 import numpy as np
 import pytest
 
 import rillflow as flow
 from rillflow import nn, optim
+from rillflow._core import dialect
 from tests.graph.test_graph import Predict, Train, batch, eager_step, mlp
 from tests.table.running import assert_close
-
-WRAPS = [nn.Graph.trace, flow.compile(fullgraph=True)]
 
 
 def check_like_eager(scenario, wrap):
@@ -23,9 +18,7 @@ def check_like_eager(scenario, wrap):
     flow.manual_seed(0)
     expected = scenario(lambda function: function)
     flow.manual_seed(0)
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "compile: running eagerly")
-        assert_close(scenario(wrap), expected, tolerance=1e-5)
+    assert_close(scenario(wrap), expected, tolerance=1e-5)
 
 
 class Stateful(nn.Module):
@@ -75,13 +68,12 @@ def smooth(self, x):
     return self.last * 1
 
 
-@pytest.mark.parametrize("wrap", [Predict, flow.compile])
-def test_a_tensor_that_moves_to_another_attribute(wrap):
+def test_a_tensor_that_moves_to_another_attribute():
     def scenario(wrap):
         function = wrap(Stateful(shift, last=flow.randn(2), earlier=flow.randn(2)))
         return [function(flow.randn(2)) for _ in range(4)]
 
-    check_like_eager(scenario, wrap)
+    check_like_eager(scenario, Predict)
 
 
 def test_attributes_that_share_memory_cannot_be_assigned():
@@ -90,8 +82,7 @@ def test_attributes_that_share_memory_cannot_be_assigned():
         Predict(Stateful(shift, last=zeros, earlier=zeros))(flow.ones(2))
 
 
-@pytest.mark.parametrize("wrap", [Predict, flow.compile])
-def test_state_that_starts_as_none_and_is_reset(wrap):
+def test_state_that_starts_as_none_and_is_reset():
     def scenario(wrap):
         function, found = wrap(model := Stateful(smooth, last=None)), []
         for _ in range(2):
@@ -99,73 +90,10 @@ def test_state_that_starts_as_none_and_is_reset(wrap):
             found += [function(flow.randn(2)) for _ in range(3)]
         return found
 
-    check_like_eager(scenario, wrap)
+    check_like_eager(scenario, Predict)
 
 
-def test_compile_keeps_the_history_of_assigned_state_and_leaves_the_old_tensor():
-    def scenario(wrap):
-        start, x = flow.ones(2), flow.randn(2, requires_grad=True)
-        function = wrap(Stateful(smooth, last=start))
-        (function(x) * function(x)).sum().backward()
-        return start, x.grad
-
-    check_like_eager(scenario, flow.compile)
-
-
-def test_a_failed_attempt_does_not_happen_twice():
-    def scenario(wrap):
-        total, log, cache = flow.zeros(2), [], types.SimpleNamespace(layers=[{}])
-
-        def in_module(self, x):
-            self.calls += 1
-            self.seen.append(x + 1)
-            return sum(self.seen) * self.calls
-
-        def in_closure(x):
-            nonlocal total
-            log.append(total := total + x)
-            return total * len(log)
-
-        def in_argument(x, cache):
-            cache.layers[0]["sum"] = cache.layers[0].get("sum", 0) + x
-            return cache.layers[0]["sum"]
-
-        class Cache:
-            layers = property(lambda self: self.inner.layers)
-
-        (holder := Cache()).inner = cache
-        first, second, third = map(
-            wrap, [Stateful(in_module, calls=0, seen=[]), in_closure, in_argument]
-        )
-        return [(first(x), second(x), third(x, holder)) for x in flow.randn(3, 2)]
-
-    check_like_eager(scenario, flow.compile)
-
-
-@pytest.mark.parametrize(
-    "change",
-    [
-        lambda items: items.append(1),
-        lambda items: items.reverse(),
-        lambda items: items[1].requires_grad_(),
-        lambda items: items[0].register_hook(lambda grad: grad * 3),
-    ],
-)
-def test_compile_loses_no_change_to_an_argument(change):
-    def function(items):
-        change(items)
-        return (items[0] * 2 + items[1]).sum()
-
-    def scenario(wrap):
-        items = [x := flow.ones(2, requires_grad=True), y := flow.zeros(2)]
-        wrap(function)(items).backward()
-        return items, x.grad, y.grad
-
-    check_like_eager(scenario, flow.compile)
-
-
-@pytest.mark.parametrize("wrap", WRAPS)
-def test_a_generator_that_is_seeded_inside_restarts_in_every_run(wrap):
+def test_a_generator_that_is_seeded_inside_restarts_in_every_run():
     def scenario(wrap):
         outer = flow.Generator()
         makers = [
@@ -176,42 +104,35 @@ def test_a_generator_that_is_seeded_inside_restarts_in_every_run(wrap):
         function = wrap(lambda: [flow.rand(2, generator=make()) for make in makers])
         return [(function(), flow.rand(2, generator=outer)) for _ in range(3)]
 
-    check_like_eager(scenario, wrap)
+    check_like_eager(scenario, nn.Graph.trace)
 
 
-@pytest.mark.parametrize("wrap", [Predict, flow.compile])
-def test_a_new_member_is_noticed(wrap):
-    function, x = wrap(model := nn.Sequential(nn.Tanh())), flow.randn(3)
+def test_a_new_member_is_noticed():
+    function, x = Predict(model := nn.Sequential(nn.Tanh())), flow.randn(3)
     function(x)
     model.append(nn.Sigmoid())
     assert_close(function(x), model(x))
 
 
-@pytest.mark.parametrize("wrap", [Predict, flow.compile])
 @pytest.mark.parametrize("norm", [nn.utils.spectral_norm, nn.utils.weight_norm])
-def test_weights_that_a_hook_assigns(wrap, norm):
+def test_weights_that_a_hook_assigns(norm):
     def scenario(wrap):
         function = wrap(layer := norm(nn.Linear(3, 2)))
         return [function(x).detach() for x in flow.randn(4, 3)], layer.state_dict()
 
-    check_like_eager(scenario, wrap)
+    check_like_eager(scenario, Predict)
 
 
 def test_lazy_layers_get_their_shapes_eagerly():
     model, x = nn.Sequential(nn.LazyLinear(2)), flow.ones(3)
     with pytest.raises(RuntimeError, match="LazyLinear must first be called eagerly"):
         Predict(model)(x)
-    compiled = flow.compile(model, fullgraph=True)
-    assert_close([compiled(x), compiled(x)], [model(x)] * 2)
-    assert "Compiled" in compiled(x).grad_fn.name()
+    assert_close(model(x), Predict(model)(x))
 
 
 def test_a_new_array_does_not_become_state():
-    def scenario(wrap):
-        function = wrap(lambda x: flow.from_numpy(np.zeros(2, "f")).add_(x))
-        return [function(flow.ones(2)) for _ in range(3)]
-
-    check_like_eager(scenario, flow.compile)
+    with pytest.raises(RuntimeError, match="made from a NumPy array must not be written"):
+        nn.Graph.trace(lambda x: flow.from_numpy(np.zeros(2, "f")).add_(x))(flow.ones(2))
     lasting = flow.from_numpy(array := np.zeros(2, "f"))
     nn.Graph.trace(lambda: lasting[1:].add_(1))()
     assert array.tolist() == [0, 1]
@@ -248,14 +169,6 @@ def test_changes_to_training_are_noticed(change):
     assert_close(model.state_dict(), twin.state_dict(), tolerance=1e-4)
 
 
-def test_compile_follows_a_variable_to_another_tensor_or_module():
-    x, function = flow.ones(2), flow.compile(lambda: layer(x) + offset, fullgraph=True)
-    layers, offsets = [nn.Linear(2, 2), nn.Linear(2, 2)], list(flow.randn(2, 2))
-    for layer in layers:
-        for offset in offsets:
-            assert_close(function(), layer(x) + offset, tolerance=1e-5)
-
-
 def test_a_failed_first_call_leaves_the_optimizer_fresh():
     model, (x, y) = mlp(), batch()
     twin = copy.deepcopy(model)
@@ -281,14 +194,33 @@ def test_tensors_in_other_objects_are_refused():
         nn.Graph.trace(lambda box: x)(Box([]))
 
 
-def test_compile_lets_go_of_replaced_parameters():
-    compiled = flow.compile(layer := nn.Linear(2, 2))
-    compiled(flow.ones(2))
-    memory = weakref.ref(layer.weight._storage)
-    layer.weight = nn.Parameter(flow.ones(2, 2))
-    compiled(flow.ones(2))
-    gc.collect()
-    assert memory() is None
+def test_a_modules_numbers_and_flags_are_noticed():
+    class Tempered(nn.Module):
+        temperature = 1.0
+
+        def __init__(self):
+            super().__init__()
+            self.shifts, self.calls = True, 0
+
+        def forward(self, x):
+            self.calls += 1
+            return (x + self.shifts) / self.temperature
+
+    graph, x = Predict(model := Tempered()), flow.ones(1)
+    assert graph(x).item() == 2
+    model.temperature = 0.25
+    assert graph(x).item() == 8
+    model.shifts = False
+    assert graph(x).item() == 4
+    model.temperature = float("0.25")
+    assert model(x).item() == graph(x).item() == 4 and graph.traces == 3
+
+
+@pytest.mark.parametrize(("package", "after"), [("rillflow", 2), ("torch", 2), ("oneflow", 1)])
+def test_the_dialect_says_whether_a_graph_writes_its_input(package, after):
+    graph, x = nn.Graph.trace(lambda x: x.add_(1) * 3), flow.ones(1)
+    with dialect.selected(package):
+        assert (graph(x).item(), x.item()) == (6, after)
 
 
 def test_a_graph_shares_the_modules_of_another():

@@ -1,6 +1,7 @@
-"""The sample table, compiled: it must give eager mode's results, effects and gradients."""
+"""The sample table, in graphs: it must give eager mode's results, effects and gradients."""
 
 import contextlib
+import copy
 
 import numpy as np
 import pytest
@@ -8,23 +9,44 @@ import pytest
 import rillflow as flow
 from tests.ops.test_table import noting
 from tests.table.derivatives import derivatives
-from tests.table.running import Run, assert_close, leaves
+from tests.table.running import Run, assert_close, is_tensor, leaves
 
 
-class CompiledRun(Run):
+class StepRun(Run):
+    """The call and its gradients are one function, which goes through `wrap`."""
+
+    wrap = staticmethod(lambda function: function)
+
+    def _step(self, function, parameters):
+        def step(*args, **kwargs):
+            inside = copy.copy(self)
+            inside.tensors = [*filter(is_tensor, leaves([args, kwargs])), *parameters]
+            result = function(*args, **kwargs)
+            return result, derivatives(inside, 1, result=[result])
+
+        def call(*args, **kwargs):
+            result, self.gradients = self.wrap(step)(*args, **kwargs)
+            return result
+
+        return call
+
     def _function(self, name):
         function = super()._function(name)
-        return function if self.row.is_layer else flow.compile(function, fullgraph=True)
+        return function if self.row.is_layer else self._step(function, [])
 
     def _layer(self):
-        (layer := super()._layer()).compile(fullgraph=True)
+        layer = super()._layer()
+        layer.forward = self._step(layer.forward, list(layer.parameters()))
         return layer
+
+
+class GraphRun(StepRun):
+    wrap = staticmethod(flow.nn.Graph.trace)
 
 
 def outcome(run):
     flow.manual_seed(0)
-    result, state = run()
-    return result, state, run.arguments, derivatives(run, 1, result=[result]), flow.get_rng_state()
+    return run(), run.arguments, run.gradients, flow.get_rng_state()
 
 
 def test_operators(row, full):
@@ -33,10 +55,10 @@ def test_operators(row, full):
     for sample in row.good if full else row.good[:1]:
         for grad in True, False:  # A graph's arguments cannot be given a history.
             with contextlib.suppress(RuntimeError):  # It cannot record gradients.
-                expected = outcome(eager := Run(flow, row, sample, grad=grad))
+                expected = outcome(eager := StepRun(flow, row, sample, grad=grad))
                 if all(x.is_leaf for x in eager.arguments):
                     break
-        run = CompiledRun(flow, row, sample, grad=grad)
+        run = GraphRun(flow, row, sample, grad=grad)
         if [(x.shape, x.stride()) for x in run.arguments] != [
             (x.shape, x.stride()) for x in eager.arguments
         ]:

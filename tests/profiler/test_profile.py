@@ -39,7 +39,7 @@ def test_sees_arithmetic_whose_call_is_already_planned():
 
 def test_sees_backward_nodes_graphs_and_other_threads():
     x = flow.ones(3, requires_grad=True)
-    compiled = flow.compile(lambda x: x.sin() * 2)
+    compiled = flow.nn.Graph.trace(lambda x: x.sin() * 2)
     compiled(x.detach())
     with profile(profile_memory=True, record_shapes=True) as prof:
         y = x.tanh()

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import collections
 import functools
-import inspect
 import types
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
@@ -12,7 +11,6 @@ from typing import Any
 from rillflow._core.tensor import Tensor
 
 _DEPTH = 4  # Enough for a cache that keeps a list of layers, each with a list of tensors.
-_EMPTY_CELL = types.CellType()
 _ATOMS = (Tensor, int, float, str, types.NoneType, types.ModuleType)
 
 
@@ -54,28 +52,6 @@ def _restore_items(items: Any, old: list[Any]) -> None:
         items.extend(old)
 
 
-def _variables(function: Callable[..., Any]) -> list[tuple[Any, str]]:
-    """The globals and the closure's cells that a function itself names, as (holder, name)."""
-    function = inspect.unwrap(getattr(function, "__func__", function))
-    if not inspect.isfunction(function):
-        return []
-    scope = _Scope()
-    scope.__dict__ = function.__globals__
-    named = [(scope, name) for name in function.__code__.co_names if name in function.__globals__]
-    cells = [(cell, "cell_contents") for cell in function.__closure__ or () if cell != _EMPTY_CELL]
-    return [*named, *cells]
-
-
-def identities(function: Callable[..., Any], kinds: tuple[type, ...]) -> Callable[[], list[int]]:
-    """A reader of which objects a function's variables name, of those that name such kinds now."""
-    variables = [pair for pair in _variables(function) if isinstance(getattr(*pair), kinds)]
-    return lambda: [id(getattr(holder, name, None)) for holder, name in variables]
-
-
-class _Scope:
-    """Shows a module's globals as attributes."""
-
-
 class Snapshot:
     """What to undo if a trace is not run, so that the next attempt does nothing a second time."""
 
@@ -94,14 +70,6 @@ class Snapshot:
                 self._note(_restore_items, x, list(x))
             elif hasattr(x, "__dict__") and not (isinstance(x, _ATOMS) or callable(x)):
                 self._note(_restore_entries, vars(x), dict(vars(x)))
-
-    def take_variables(self, function: Callable[..., Any]) -> None:
-        """Of the variables that a function names outside itself, and of a method's object."""
-        if inspect.ismethod(function):
-            self.take(function.__self__, 1)
-        for holder, name in _variables(function):
-            self._note(setattr, holder, name, value := getattr(holder, name))
-            self.take(value, 0)
 
     def restore(self) -> None:
         while self._undoings:

@@ -181,12 +181,6 @@ class Recording:
         self.tape = self.tracer.tape
         del self.tracer
 
-    @property
-    def is_obsolete(self) -> bool:
-        """Whether the tensors or modules that it used have been replaced."""
-        is_gone = any(reference() is None for reference, *_ in self._watched)
-        return is_gone or not all(condition() for condition in self._conditions)
-
     def numbers(self) -> list[Any] | None:
         """The late numbers for a run now, or None if the function must be traced again."""
         for reference, storage, spec, needs_grad in self._watched:
@@ -198,6 +192,10 @@ class Recording:
             if not condition():
                 return None
         return self.tape.play()
+
+    def with_written_copied(self, tensors: Sequence[Tensor]) -> list[Tensor]:
+        written = self._written_arguments
+        return [x.detach().clone() if i in written else x for i, x in enumerate(tensors)]
 
     def has_aliases(self, tensors: Sequence[Tensor]) -> bool:
         """Whether memory that the run writes comes in twice, which a program cannot know."""

@@ -74,7 +74,7 @@ def capture(model: Any, examples: Sequence[Any]) -> tuple[Program, Any]:
         function, modules = _opened(model, stack)
         stack.enter_context(switched(grad=False))
         stack.enter_context(recording.tracing(tensors))
-        stack.enter_context(watching_modules(recording, modules, follows_mode=False))
+        stack.enter_context(watching_modules(recording, modules))
         results = function(*recording.arguments(examples, tensors))
         _check_local("the results", tensors_of(results))
         signature(results, [])

@@ -1,152 +1,40 @@
-"""`compile`: a function or a module as one compiled node, in an otherwise eager program."""
+"""`compile`, which runs its function eagerly. A trace would freeze the Python that it reads."""
 
 from __future__ import annotations
 
 import functools
 import inspect
-import warnings
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable
 from typing import Any
 
-from rillflow._core import history
 from rillflow._core.checks import describe
 from rillflow._core.modes import modes
-from rillflow._core.nests import leaves_of
-from rillflow._core.operator import named
-from rillflow._core.tensor import Tensor
-from rillflow._graph.differentiation import Differentiable
-from rillflow._graph.executor import Arena
-from rillflow._graph.python_state import Snapshot, identities
-from rillflow._graph.recording import Recording
-from rillflow._graph.signature import signature
-from rillflow._graph.tracer import Untraceable, give_up
-from rillflow.nn.graph._watching import watching_modules
+from rillflow._graph.tracer import give_up
 from rillflow.nn.modules.module import Module
-from rillflow.nn.parameter import is_lazy
-
-_MOST_VERSIONS = 32
 
 
 class _Compiled:
-    def __init__(self, function: Callable[..., Any], must_trace: bool) -> None:
-        self._function, self._must_trace = function, must_trace
-        owner = getattr(function, "__self__", function)
-        self._roots = [owner] if isinstance(owner, Module) else []
-        self._versions: dict[Hashable, list[tuple[Recording, Differentiable]]] = {}
-        self._eager: set[Hashable] = set()
-        self._left_behind: set[Hashable] = set()
-        self._arena, self._traces = Arena(), 0
+    """What stands for a compiled module's `forward`, in its pickle too."""
+
+    def __init__(self, function: Callable[..., Any], fullgraph: bool) -> None:
+        self._function, self._fullgraph = function, fullgraph
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _Compiled, (self._function, self._must_trace)
+        return _Compiled, (self._function, self._fullgraph)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        if modes.tracer is not None or modes.anomaly or modes.saved_hooks:
-            return self._function(*args, **kwargs)
-        tensors: list[Tensor] = []
-        key: Hashable = None
-        try:
-            key = signature((args, kwargs), tensors), modes.grad, modes.autocast
-            found = None if key in self._eager else self._version(key, (args, kwargs), tensors)
-        except Untraceable as error:
-            if self._must_trace:
-                raise error.__cause__ or named(error, "compile") from None
-            reason = str(error)
-        else:
-            return self._function(*args, **kwargs) if found is None else found[0](tensors, found[1])
-        result = self._function(*args, **kwargs)  # A fault of the function's own comes out here.
-        if not self._eager:
-            warnings.warn(f"compile: running eagerly, since {reason}", stacklevel=2)
-        self._eager.add(key if self._traces < _MOST_VERSIONS else None)  # Keys may never end.
-        return result
-
-    def _version(
-        self, key: Hashable, arguments: Any, tensors: Sequence[Tensor]
-    ) -> tuple[Differentiable, list[Any]] | None:
-        for earlier, known in self._versions.get(key, ()):
-            if (numbers := earlier.numbers()) is not None:
-                return None if earlier.has_aliases(tensors) else (known, numbers)
-        if any(is_lazy(x) for root in self._roots for x in root.parameters()):
-            return None  # This call gives them their shapes.
-        self._drop_obsolete_versions()
-        if self._traces >= _MOST_VERSIONS:
-            give_up(f"the function has been traced {_MOST_VERSIONS} times, for ever other input")
-        self._traces += 1
-        recording, snapshot = Recording(), Snapshot()
-        try:
-            function = self._compiled(recording, snapshot, arguments, tensors)
-        except BaseException:
-            snapshot.restore()
-            raise
-        if function is None:  # The first time, it may only be filling a cache.
-            snapshot.restore()
-            if key in self._left_behind:
-                give_up("the function keeps some of its tensors, and a replay would not")
-            self._left_behind.add(key)
-            return None
-        self._versions.setdefault(key, []).insert(0, (recording, function))
-        if recording.has_aliases(tensors):
-            snapshot.restore()
-            return None
-        return function, recording.tape.values
-
-    def _drop_obsolete_versions(self) -> None:
-        """They would keep the memory of parameters that are gone."""
-        for key, versions in list(self._versions.items()):
-            self._versions[key] = [pair for pair in versions if not pair[0].is_obsolete]
-
-    def _compiled(
-        self, recording: Recording, snapshot: Snapshot, arguments: Any, tensors: Sequence[Tensor]
-    ) -> Differentiable | None:
-        """None if the function keeps some of its tensors."""
-        snapshot.take_variables(self._function)
-        for leaf in leaves_of(arguments):
-            snapshot.take(leaf)
-        watching = watching_modules(
-            recording, self._roots, follows_mode=True, may_assign=False, snapshot=snapshot
-        )
-        try:
-            with recording.tracing(tensors), watching:
-                function = self._trace(recording, arguments, tensors)
-        except Untraceable:
-            raise
-        except Exception as error:
-            raise Untraceable(f"tracing failed: {error}") from error
-        if recording.left_tensors_behind:
-            recording.abandon(tensors)
-            return None
-        function.compile(self._arena)
-        return function
-
-    def _trace(
-        self, recording: Recording, arguments: Any, tensors: Sequence[Tensor]
-    ) -> Differentiable:
-        recording.tracer.shows_values, start = True, history.now()
-        (args, kwargs), stand_ins = recording.arguments((arguments, tensors), tensors)
-        before = signature((args, kwargs), list(stand_ins))
-        results = recording.returns(self._function(*args, **kwargs))
-        if signature((args, kwargs), list(stand_ins)) != before:
-            give_up("a list or dict among the arguments must not be changed")
-        recording.tracer.tape.apply(identities(self._function, (Tensor, Module)), fixed=True)
-        for stand_in, tensor in zip(stand_ins, tensors, strict=True):
-            if stand_in.requires_grad != tensor.requires_grad or _has_hooks(stand_in):
-                give_up("an argument must not be given a hook or another requires_grad")
-        return Differentiable(recording, stand_ins, results, start)
-
-
-def _has_hooks(leaf: Tensor) -> bool:
-    return leaf.requires_grad and bool(leaf._leaf_state().hooks)
+        return self._function(*args, **kwargs)
 
 
 class CompiledModule(Module):
-    """A module whose calls are compiled. Its attributes show through, as in PyTorch."""
+    """What `compile` makes of a module. Its attributes show through, as in PyTorch."""
 
     _orig_mod: Module
 
-    def __init__(self, module: Module, must_trace: bool) -> None:
+    def __init__(self, module: Module, fullgraph: bool) -> None:
         super().__init__()
         self._orig_mod, self.training = module, module.training
-        vars(self)["forward"] = _Compiled(module, must_trace)
+        vars(self)["forward"] = _Compiled(module, fullgraph)
 
     def __getattr__(self, name: str) -> Any:
         try:
@@ -172,12 +60,10 @@ def compile(
     options: dict[str, Any] | None = None,
     disable: bool = False,
 ) -> Any:
-    """A module or function that is traced at its first call, and whose backward is compiled too.
+    """A module or function that gives just what `model` gives: it runs it eagerly, once a call.
 
-    It is traced again for other shapes or other arguments that are not tensors, and when grad
-    mode, autocast, or a module's `training` or members change. Other Python state is frozen. What
-    cannot be traced runs eagerly, with one warning; with `fullgraph` it is an error. `dynamic`,
-    `backend`, `mode` and `options` are hints that do nothing.
+    `fullgraph`, `dynamic`, `backend`, `mode` and `options` are hints that do nothing. For fused
+    kernels, use `nn.Graph`.
 
     >>> x = flow.ones(2, requires_grad=True)
     >>> flow.compile(lambda x: (x * x + 1).sum())(x).backward()
@@ -199,7 +85,7 @@ def compile(
 
 
 def disable(fn: Callable[..., Any] | None = None, recursive: bool = True) -> Any:
-    """Mark a function that must not be traced. A compiled function that calls it runs eagerly."""
+    """Mark a function that must not be traced. An `nn.Graph` that calls it raises."""
     if fn is None:
         return disable
 

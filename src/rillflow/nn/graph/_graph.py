@@ -38,7 +38,8 @@ class Graph:
 
     Subclass it, assign modules, and define `build`. With an optimizer, `build` calls `backward()`,
     and each call also clips, updates and steps the schedule. Inputs of a new shape are traced
-    again. Whether each module trains is fixed at the first call, and so is other Python state.
+    again. So are modules whose numbers or flags have changed. Whether each module trains is fixed
+    at the first call, and so is other Python state.
 
     >>> class Train(nn.Graph):
     ...     def __init__(self, model):

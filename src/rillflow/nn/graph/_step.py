@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from rillflow._core import dialect
 from rillflow._core.modes import switched
 from rillflow._core.sparse import payload_of, sparse_rows
 from rillflow._core.tensor import Tensor
@@ -48,7 +49,7 @@ class Step:
 
     def trace(self, arguments: Any, tensors: Sequence[Tensor], snapshot: Snapshot) -> None:
         recording = self.recording
-        watching = watching_modules(recording, self._modules, follows_mode=False, snapshot=snapshot)
+        watching = watching_modules(recording, self._modules, snapshot=snapshot)
         with recording.tracing(tensors), watching:
             recording.returns(self._whole_step(recording.arguments(arguments, tensors)))
         if self._training is not None:
@@ -104,6 +105,8 @@ class Step:
 
     def run(self, tensors: Sequence[Tensor], numbers: Sequence[Any]) -> Any:
         recording = self.recording
+        if not dialect.current().graph_writes_inputs:
+            tensors = recording.with_written_copied(tensors)
         if recording.has_aliases(tensors):
             raise RuntimeError(
                 "nn.Graph: memory that the graph writes must not come in twice; clone the input"

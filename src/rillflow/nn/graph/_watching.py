@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import numbers
 from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
 from typing import Any
 
@@ -14,6 +15,7 @@ from rillflow._graph.tracer import give_up
 from rillflow.nn.modules.module import Module, register_module_forward_pre_hook
 
 _Entry = tuple[dict[str, Any], str, Any]
+_SETTINGS = (numbers.Number, str)
 
 
 def unchanged(entries: list[_Entry], tables: Sequence[Sized]) -> Callable[[], bool]:
@@ -93,9 +95,31 @@ class _Watch:
         entries = self._members + self._read_attributes() + self._filled_attributes()
         return unchanged(entries, self._tables)
 
-    def follow_modes(self) -> None:
-        modules = list(self._attributes)
-        self._tracer.tape.apply(lambda: [module.training for module in modules], fixed=True)
+    def settings_condition(self) -> Callable[[], bool]:
+        """A test of the modules' numbers, flags and strings, but those that tracing changed."""
+        entries = [
+            (module, name, value)
+            for module, before in self._attributes.items()
+            for name, value in (_class_settings(type(module)) | before).items()
+            if isinstance(value, _SETTINGS) and name != "training" and name[:2] != "__"
+            if getattr(module, name, None) is value
+        ]
+
+        def test() -> bool:
+            for module, name, old in entries:
+                if (new := getattr(module, name, None)) is not old and (
+                    type(new) is not type(old) or new != old
+                ):
+                    return False
+            return True
+
+        return test
+
+
+def _class_settings(kind: type) -> dict[str, Any]:
+    """What a subclass of `Module` gives its instances by default."""
+    subclasses = [x for x in reversed(kind.__mro__) if x not in Module.__mro__]
+    return {name: value for x in subclasses for name, value in vars(x).items()}
 
 
 def _is_same_view(old: Tensor, new: Tensor) -> bool:
@@ -107,11 +131,9 @@ def watching_modules(
     recording: Recording,
     roots: Iterable[Module],
     *,
-    follows_mode: bool,
-    may_assign: bool = True,
     snapshot: Snapshot | None = None,
 ) -> Iterator[None]:
-    """Have a recording notice when a module gets other members, or, if asked, another mode.
+    """Have a recording notice when a module gets other members or other settings.
 
     A tensor that was read and then assigned anew, as by `self.count = self.count + 1`, is written.
     Unlike in eager mode, that changes the old tensor and drops the new one's history.
@@ -127,12 +149,9 @@ def watching_modules(
                 for table, name, old in watch.reassigned()
                 if not _is_same_view(old, table[name])
             ]
-            if changed and not may_assign:
-                give_up(f"a module assigns its tensor {changed[0][1]!r} anew")
             watch.write(changed)
         finally:
             for table, name, old in watch.reassigned():
                 table[name] = old
     recording.require(watch.condition())
-    if follows_mode:
-        watch.follow_modes()
+    recording.require(watch.settings_condition())
