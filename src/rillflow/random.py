@@ -7,11 +7,12 @@ from collections.abc import Iterable, Iterator
 
 from rillflow._core.annotations import DeviceLike
 from rillflow._core.device import usable_device
-from rillflow._ops.random import (
+from rillflow._ops.generator import (
     default_generator,
     get_rng_state,
     initial_seed,
     manual_seed,
+    saved_defaults,
     seed,
     set_rng_state,
 )
@@ -31,7 +32,7 @@ __all__ = [
 def fork_rng(
     devices: Iterable[DeviceLike] | None = None, enabled: bool = True, device_type: str = "cuda"
 ) -> Iterator[None]:
-    """A block after which the default generator is back in the state that it had before.
+    """A block after which the default generators are back in the states that they had before.
 
     `devices` are accelerators of `device_type` whose generators are forked too.
 
@@ -42,9 +43,9 @@ def fork_rng(
     """
     for device in devices or () if enabled else ():
         usable_device(f"{device_type}:{device}" if isinstance(device, int) else device)
-    state = get_rng_state()
+    restore = saved_defaults()
     try:
         yield
     finally:
         if enabled:
-            set_rng_state(state)
+            restore()

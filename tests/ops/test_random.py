@@ -4,13 +4,18 @@ import copy
 import itertools
 import math
 import pickle
+import sys
+import threading
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
 from scipy import stats
 
 import rillflow as flow
+from rillflow._core import dialect
 from rillflow._ops.random import philox
 from tests.settings import configured, threads
 
@@ -48,6 +53,10 @@ SAMPLERS = {name: sample for name, (sample, _) in (CONTINUOUS | DISCRETE).items(
     "dropout": lambda x, **g: flow.nn.functional.dropout(x + 1, **g),
 }
 each_sampler = pytest.mark.parametrize("sample", SAMPLERS.values(), ids=SAMPLERS)
+
+
+each_dialect = pytest.mark.parametrize("package", ["rillflow", "torch"])
+STORED = Path(__file__).parents[1] / "serialization" / "stored"
 
 
 def assert_frequencies(values, probabilities):
@@ -206,7 +215,7 @@ def test_bad_seeds_and_states_change_nothing():
         (lambda: flow.manual_seed(None), TypeError, "^manual_seed: seed must convert to an"),
         (lambda: flow.Generator().manual_seed(1.5), TypeError, "seed must be an integer"),
         (lambda: flow.set_rng_state(state.float()), TypeError, "must be a uint8 tensor"),
-        (lambda: flow.set_rng_state(state[:5]), RuntimeError, r"must have shape \(16,\)"),
+        (lambda: flow.set_rng_state(state[:5]), RuntimeError, r"shape \(16,\) or \(5056,\)"),
     ]:
         with pytest.raises(error, match=message):
             call()
@@ -222,3 +231,63 @@ def test_forking_restores_the_state_even_after_an_error():
     with flow.random.fork_rng(enabled=False):
         flow.rand(1)
     assert not flow.equal(flow.get_rng_state(), state)
+
+
+@each_dialect
+def test_stored_generators_continue_their_streams(package):
+    def state(name):
+        return flow.tensor(list((STORED / name).read_bytes()), dtype=flow.uint8)
+
+    def unpickled(name):
+        return pickle.loads((STORED / name).read_bytes())
+
+    with dialect.selected(package):
+        for generator, expected in [
+            (flow.Generator().set_state(state("generator-1.bin")), [452, 138, 996, 953]),
+            (unpickled("generator-1.pickle"), [452, 138, 996, 953]),
+            (flow.Generator().set_state(state("generator-2.bin")), [300, 779, 87, 133]),
+            (unpickled("generator-2.pickle"), [300, 779, 87, 133]),
+        ]:
+            assert generator.initial_seed() == 2026
+            assert flow.randint(1000, (4,), generator=generator).tolist() == expected
+
+
+class Noise(flow.nn.Graph):
+    def __init__(self, while_tracing=lambda: None):
+        super().__init__()
+        self.while_tracing = while_tracing
+
+    def build(self, x):
+        values = x + flow.rand(x.shape, dtype=x.dtype)
+        self.while_tracing()
+        return values
+
+
+@each_dialect
+def test_threads_that_share_a_generator_repeat_no_draw(package):
+    x, graph, interval = flow.zeros((), dtype=flow.float64), Noise(), sys.getswitchinterval()
+    draws = [lambda: flow.rand_like(x), lambda: flow.rand_like(x), lambda: graph(x)]
+    with dialect.selected(package), ThreadPoolExecutor(3) as pool:
+        expected = [draw().item() for draw in draws for _ in range(300)]
+        flow.manual_seed(0)
+        sys.setswitchinterval(1e-6)
+        try:
+            runs = list(pool.map(lambda draw: [draw().item() for _ in range(300)], draws))
+        finally:
+            sys.setswitchinterval(interval)
+    assert sorted(itertools.chain(*runs)) == sorted(expected)
+
+
+@each_dialect
+def test_another_thread_draws_while_a_graph_is_traced(package):
+    x, drawn = flow.zeros((), dtype=flow.float64), []
+
+    def draw_in_a_thread():
+        (thread := threading.Thread(target=lambda: drawn.append(flow.rand_like(x).item()))).start()
+        thread.join()
+
+    with dialect.selected(package):
+        graph = Noise(draw_in_a_thread)
+        drawn += [graph(x).item(), flow.rand_like(x).item(), graph(x).item()]
+        flow.manual_seed(0)
+        assert drawn == [draw(x).item() for draw in [flow.rand_like, graph] * 2]

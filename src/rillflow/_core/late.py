@@ -7,6 +7,7 @@ no longer applies.
 
 from __future__ import annotations
 
+import contextlib
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -16,14 +17,22 @@ _UNCHECKED = object()
 
 class Tape:
     def __init__(self) -> None:
-        self.values: list[Any] = []
-        """As they were during tracing."""
+        self.traced: list[Any] = []
+        """The entries as they were during tracing."""
+        self.exclusive: Callable[[], contextlib.AbstractContextManager[Any]] = (
+            contextlib.nullcontext
+        )
+        """Keeps other threads from the shared sources, between their reading and the `commits`."""
+        self.commits: list[Callable[[list[Any]], None]] = []
+        """What a run does to the shared sources, given all entries."""
+        self._shared: set[int] = set()
         self._steps: list[tuple[int, Callable[..., Any], tuple[int, ...], Any]] = []
+        self._last_steps: list[tuple[int, Callable[[Any], Any], int]] = []
         self._known: dict[tuple[Any, ...], Late] = {}
 
     def _entry(self, value: Any) -> Late:
-        self.values.append(value)
-        return Late(self, len(self.values) - 1)
+        self.traced.append(value)
+        return Late(self, len(self.traced) - 1)
 
     def _index(self, operand: Any) -> int:
         if isinstance(operand, Late):
@@ -36,18 +45,48 @@ class Tape:
         """Note a call, which with no operands is a source. A `fixed` result must not change."""
         indices = tuple(map(self._index, operands))
         if (key := (function, indices, fixed)) not in self._known:
-            late = self._known[key] = self._entry(function(*(self.values[i] for i in indices)))
+            late = self._known[key] = self._entry(function(*(self.traced[i] for i in indices)))
             self._steps.append((late.index, function, indices, late.value if fixed else _UNCHECKED))
+            if not self._shared.isdisjoint(indices):
+                self._shared.add(late.index)
         return self._known[key]
 
-    def play(self) -> list[Any] | None:
-        """Every entry as it is now, or None if one that is fixed has changed."""
-        values = self.values.copy()
+    def shared(self, read: Callable[[], Any]) -> Late:
+        """A source that other threads change too, such as a generator's state."""
+        self._shared.add((late := self.apply(read)).index)
+        return late
+
+    def finally_apply(self, function: Callable[[Any], Any], operand: Late) -> Late:
+        """Note a call that may wait for other processes. It is made only for a run, and last."""
+        if (key := (function, operand.index)) not in self._known:
+            self._known[key] = self._entry(operand.value)
+            self._last_steps.append((self._known[key].index, function, operand.index))
+        return self._known[key]
+
+    def play(self, *, is_first: bool = False) -> list[Any] | None:
+        """The entries for a run that starts now, or None if one that is fixed has changed.
+
+        The first run takes them as they were traced, but for what comes from shared sources.
+        """
+        values = self.traced.copy()
         entry = values.__getitem__
-        for index, function, indices, expected in self._steps:
-            value = values[index] = function(*map(entry, indices))
-            if expected is not _UNCHECKED and value != expected:
-                return None
+        steps = [x for x in self._steps if x[0] in self._shared] if is_first else self._steps
+        with self.exclusive():
+            for index, function, indices, expected in steps:
+                value = values[index] = function(*map(entry, indices))
+                if expected is not _UNCHECKED and value != expected and not is_first:
+                    return None
+            for commit in self.commits:
+                commit(values)
+        for index, function, operand in self._last_steps:
+            values[index] = function(values[operand])
+        return values
+
+    @property
+    def values(self) -> list[Any]:
+        """The entries for the first run, which starts now."""
+        values = self.play(is_first=True)
+        assert values is not None
         return values
 
 
@@ -73,7 +112,7 @@ class Late:
 
     @property
     def value(self) -> Any:
-        return self.tape.values[self.index]
+        return self.tape.traced[self.index]
 
     @property
     def real(self) -> Late:

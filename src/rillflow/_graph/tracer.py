@@ -27,7 +27,7 @@ from rillflow._graph.passes.dead_code import needed_for
 from rillflow._graph.windows import Frame, update_p, window_p
 from rillflow._ops.conversion import assign_p, copy_p
 from rillflow._ops.creation import full_p
-from rillflow._ops.random import Generator, default_generator
+from rillflow._ops.generator import Generator, State, lock
 
 
 class Untraceable(RuntimeError):
@@ -111,7 +111,8 @@ class Tracer:
         """The real memory that the function used, such as parameters'. Each is an input."""
         self.met: dict[int, _Snapshot] = {}
         self.streams: dict[Generator, tuple[Any, Any]] = {}
-        """Each generator's state: from before while tracing, and afterwards as it ends up."""
+        self._states: dict[Generator, Late] = {}
+        """Each generator's state by now. The generator itself changes only for a run."""
         self.failure: Untraceable | None = None
         self.on_backward: Callable[[Tensor], Tensor] | None = None
         """If `backward()` is allowed, what becomes of each gradient that it starts from."""
@@ -122,8 +123,7 @@ class Tracer:
 
     @contextlib.contextmanager
     def active(self) -> Iterator[None]:
-        """Afterwards every real tensor and generator is as it was."""
-        self.watch(default_generator)
+        """Afterwards every real tensor is as it was."""
         try:
             with switched(tracer=self):
                 yield
@@ -174,20 +174,28 @@ class Tracer:
         alias: Tensor = tensor._alias()
         return self.tape.apply(lambda: alias._array().item())
 
-    def watch(self, generator: Generator) -> None:
-        """Make a generator's state an input."""
-        if generator not in self.streams:
-            self.streams[generator] = generator._seed, generator._draws
-            sources = (lambda: generator._seed), (lambda: generator._draws)
-            generator._seed, generator._draws = map(self.tape.apply, sources)  # type: ignore[assignment]
+    def state_of(self, generator: Generator) -> Late:
+        if generator not in self._states:
+            self.set_state(generator, self.tape.shared(lambda: generator._state))
+        return self._states[generator]
 
-    def state_of(
-        self, generator: Generator, device: Device, form: Callable[[int], int]
-    ) -> list[Late]:
+    def set_state(self, generator: Generator, state: Late | State) -> None:
+        if not (states := self._states):
+
+            def commit(values: list[Any]) -> None:
+                for owner, last in states.items():
+                    owner._state = values[last.index]
+
+            self.tape.exclusive, self.tape.commits = lambda: lock, [commit]
+        states[generator] = state if isinstance(state, Late) else self.tape.apply(lambda: state)
+
+    def next_draw(self, generator: Generator, device: Device) -> tuple[Late, ...]:
         """The operands of a generator's next draw."""
-        self.watch(generator)
-        words = (self.tape.apply(form, word) for word in (generator._seed, generator._draws))
-        return [self.tape.apply(device._agreed, word) for word in words]
+        state = self.state_of(generator)
+        if device is not META:
+            self._states[generator] = self.tape.apply(State.advanced, state)
+        words = (self.tape.apply(form, state) for form in (State.signed_seed, State.signed_draws))
+        return tuple(self.tape.finally_apply(device._agreed, word) for word in words)
 
     def seed_of_backward(self, gradient: Tensor) -> Tensor:
         if self.on_backward is None:
@@ -315,6 +323,3 @@ class Tracer:
             if (tensor := reference()) is not None:
                 tensor._take_payload(payload)
                 tensor._node, tensor._output, tensor._requires_grad, tensor._view = history
-        for generator, before in self.streams.items():
-            self.streams[generator] = generator._seed, generator._draws
-            generator._seed, generator._draws = before

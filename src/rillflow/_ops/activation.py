@@ -19,6 +19,7 @@ from rillflow._core.checks import (
     check_rank,
     check_same_dtype,
 )
+from rillflow._core.dtype import float64
 from rillflow._core.operator import (
     EVERYWHERE,
     FLOW,
@@ -32,6 +33,7 @@ from rillflow._core.operator import (
 from rillflow._core.primitive import Primitive
 from rillflow._ops.elementary import smooth
 from rillflow._ops.fused import fused, fused_backward
+from rillflow._ops.generator import twisting
 from rillflow._ops.pointwise import as_real, pointwise, zero_gradient
 from rillflow._ops.selection import where_p
 
@@ -132,6 +134,14 @@ def prelu(input: Tensor, weight: Tensor) -> Tensor:
     return leaky_relu_p(input, weight.view(channels, *[1] * (input.ndim - 2)))
 
 
+def _random_slopes(input: Tensor, lower: float, upper: float) -> Tensor:
+    if not twisting(None, input.device):
+        return input.new_empty(input.shape).uniform_(lower, upper)
+    leaks = input <= 0  # PyTorch draws for these alone.
+    slopes = input.new_empty(int(leaks.sum()), dtype=float64).uniform_(lower, upper)
+    return input.new_ones(input.shape).masked_scatter_(leaks, slopes.to(input.dtype))
+
+
 @operator(FLOW | NN | INPLACE)
 def rrelu(
     input: Tensor,
@@ -146,7 +156,7 @@ def rrelu(
     lower, upper = _settings(input, lower=lower, upper=upper)
     if not -math.inf < lower <= upper < math.inf:
         raise RuntimeError(f"lower and upper must be finite and in order, got {lower} and {upper}")
-    slope = input.new_empty(input.shape).uniform_(lower, upper) if training else (lower + upper) / 2
+    slope = _random_slopes(input, lower, upper) if training else (lower + upper) / 2
     return leaky_relu_p(input, slope, out=_destination(input, inplace, out))
 
 

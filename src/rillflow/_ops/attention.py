@@ -16,7 +16,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from rillflow._core import sbp
-from rillflow._core.annotations import Shape, Spec, Tensor
+from rillflow._core.annotations import Device, Shape, Spec, Tensor
 from rillflow._core.checks import (
     FLOATING,
     OutOfRange,
@@ -33,8 +33,10 @@ from rillflow._core.primitive import primitive
 from rillflow._core.spec import MemoryFormat, broadcast_shapes, stride_order
 from rillflow._ops.creation import arange
 from rillflow._ops.dropout import dropout, masked_scale_p
-from rillflow._ops.random import draw_uniform
+from rillflow._ops.generator import twisting
+from rillflow._ops.random import philox_draw, twisted
 from rillflow._ops.shaping import cat
+from rillflow._ops.twister import Twister
 from rillflow._ops.views import detached_view
 
 _QUERIES_PER_MASK_BLOCK = 128
@@ -319,6 +321,15 @@ def scaled_dot_product_attention(
     return result.to(query.dtype, copy=True, memory_format=MemoryFormat.contiguous_format)
 
 
+def _dropout_seeds(shape: Shape, keys: int, p: float, device: Device) -> Tensor:
+    """One for each query. A twister ends where PyTorch's does, after two words for each weight."""
+    if p == 1 or not (source := twisting(None, device)):
+        return philox_draw(shape, int64, device, None).to(int32)
+    seeds = twisted(source, shape, int64, None, Twister.integers, 0, 2**64, True)
+    source._twist(Twister.skip, 2 * seeds.numel() * (keys - 1))
+    return seeds.to(int32)
+
+
 def _attend(
     q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, p: float, causal: bool, scale: float
 ) -> Tensor:
@@ -328,5 +339,5 @@ def _attend(
     q, k, v = (x if x.shape[:-2] == batch else x.expand(*batch, -1, -1) for x in (q, k, v))
     if mask is not None and mask.ndim < q.ndim:
         mask = mask.view(*[1] * (q.ndim - mask.ndim), *mask.shape)
-    seeds = draw_uniform((*batch, q.shape[-2], 1), int64, q.device, None).to(int32) if p else None
+    seeds = _dropout_seeds((*batch, q.shape[-2], 1), k.shape[-2], p, q.device) if p else None
     return attention_p(q, k, v, mask, seeds, causal=causal, scale=scale, p=p)[0]

@@ -13,11 +13,13 @@ from rillflow._core.checks import (
     check_probability,
     check_rank,
 )
-from rillflow._core.dtype import float32
+from rillflow._core.dtype import bool_, float32
 from rillflow._core.operator import FLOW, NN, operator
 from rillflow._core.primitive import Primitive
+from rillflow._ops.generator import Generator, twisting
 from rillflow._ops.pointwise import pointwise
-from rillflow._ops.random import Generator, draw_uniform
+from rillflow._ops.random import draw_uniform, memory_order, twisted
+from rillflow._ops.twister import Twister
 
 _SELU_FLOOR = -1.7580993408473766
 
@@ -49,7 +51,13 @@ def _dropped(
     if drawn_dims is not None:
         check_min_rank("input", input, drawn_dims)
         shape = shape[:drawn_dims] + (1,) * (len(shape) - drawn_dims)
-    kept = draw_uniform(shape, float32, input._spec.place_for(shape), generator) >= p
+    if not (source := twisting(generator, input.device)):
+        kept = draw_uniform(shape, float32, input._spec.place_for(shape), generator) >= p
+    elif p == 1:  # PyTorch draws nothing then.
+        kept = input.new_zeros((), dtype=bool_)
+    else:
+        order = memory_order(input) if drawn_dims is None else None
+        kept = twisted(source, shape, bool_, order, Twister.flips, 1 - p)
     if not alpha or p == 1:
         scale = 1 / (1 - p) if p < 1 else 0.0
         return masked_scale_p(kept, input, scale, out=input if inplace else None)

@@ -8,7 +8,7 @@ from typing import Any, Unpack
 import numpy as np
 
 from rillflow._core import sbp
-from rillflow._core.annotations import DType, Ints, Operand, Spec, Tensor
+from rillflow._core.annotations import DType, Ints, Operand, Shape, Spec, Tensor
 from rillflow._core.checks import (
     FLOATING,
     INEXACT,
@@ -23,15 +23,26 @@ from rillflow._core.checks import (
     check_probability,
     check_rank,
 )
-from rillflow._core.dtype import bool_, computing_dtype, float32, float64
+from rillflow._core.dtype import bool_, computing_dtype, float32, float64, int64
 from rillflow._core.operator import FLOW, METHOD, operator
 from rillflow._core.primitive import Primitive, primitive
 from rillflow._core.spec import broadcast_shapes
 from rillflow._ops.complex_numbers import view_as_complex_p
 from rillflow._ops.creation import Options, Request, empty
+from rillflow._ops.exchange import from_numpy
+from rillflow._ops.generator import Generator, twisting
 from rillflow._ops.pointwise import as_real, pointwise, zero_gradient
-from rillflow._ops.random import EXACT_BITS, Generator, draw_uniform, integer_values, normal_values
+from rillflow._ops.random import (
+    EXACT_BITS,
+    draw_uniform,
+    integer_values,
+    memory_order,
+    normal_values,
+    twisted,
+    with_parts,
+)
 from rillflow._ops.searching import searchsorted
+from rillflow._ops.twister import WIDE_RANGE, Twister
 
 
 @primitive(
@@ -90,10 +101,13 @@ def uniform_(
         ("the range", high - low),
     ):
         check_fits(name, value, dtype)
-    values = draw_uniform(
-        input._spec.shape + parts, computing_dtype(dtype), input.device, generator
-    )
-    values.mul_(high - low).add_(low).clamp_max_(max(_just_below(high, dtype), low))
+    shape, order = input._spec.shape + parts, memory_order(input)
+    if source := twisting(generator, input.device):
+        order = with_parts(order) if parts else order
+        values = twisted(source, shape, dtype, order, Twister.uniform, low, high)
+    else:
+        values = draw_uniform(shape, computing_dtype(dtype), input.device, generator)
+        values.mul_(high - low).add_(low).clamp_max_(max(_just_below(high, dtype), low))
     return input.copy_(view_as_complex_p(values) if parts else values)
 
 
@@ -105,6 +119,14 @@ def normal_(
     mean, std = _real("mean", mean), _real("std", std)
     check_not_negative("std", std)
     check_kind("input", input.dtype, INEXACT)
+    if source := twisting(generator, input.device):
+        shape, dtype, order = input._spec.shape, input.dtype.to_real(), memory_order(input)
+        method = Twister.normal if order is None else Twister.normal_in_pairs
+        if not input.is_complex():
+            return input.copy_(twisted(source, shape, dtype, order, method, mean, std))
+        spread = std * math.sqrt(0.5)
+        pairs = twisted(source, (*shape, 2), dtype, with_parts(order), method, mean, spread)
+        return input.copy_(view_as_complex_p(pairs))
     values = normal_values(input._spec.shape, computing_dtype(input.dtype), input.device, generator)
     return input.copy_(values.mul_(std).add_(mean * (1 + 1j) if input.is_complex() else mean))
 
@@ -116,13 +138,16 @@ def log_normal_(
     """Fill with values whose logarithms are normal, with this `mean` and `std`."""
     check_kind("input", input.dtype, FLOATING)
     check_positive("std", _real("std", std))
+    if source := twisting(generator, input.device):
+        arguments = memory_order(input), Twister.normal_in_pairs, _real("mean", mean), float(std)
+        return input.copy_(twisted(source, input._spec.shape, float64, *arguments).exp_())
     logarithms = input.new_empty(input.shape, dtype=computing_dtype(input.dtype))
     return input.copy_(normal_(logarithms, mean, std, generator=generator).exp_())
 
 
 def _fine_uniform(like: Tensor, generator: Generator | None) -> Tensor:
     """In double precision, since a tail reaches only as far as the draw's resolution."""
-    return draw_uniform(like._spec.shape, float64, like.device, generator)
+    return draw_uniform(like._spec.shape, float64, like.device, generator, memory_order(like))
 
 
 def _exponential(like: Tensor, generator: Generator | None) -> Tensor:
@@ -143,6 +168,8 @@ def geometric_(input: Tensor, p: float, *, generator: Generator | None = None) -
     check_kind("input", input.dtype, REAL_NUMERIC)
     if not 0 < (p := _real("p", p)) < 1:
         raise RuntimeError(f"p must lie strictly between 0 and 1, got {p}")
+    if twisting(generator, input.device):
+        return input.copy_(_fine_uniform(input, generator).log_().div_(math.log1p(-p)).ceil_())
     return input.copy_(_exponential(input, generator).div_(-math.log1p(-p)).floor_().add_(1))
 
 
@@ -171,12 +198,15 @@ def random_(
     dtype = input.dtype
     low, high = (*limits, None, None)[:2] if len(limits) == 2 or bounds else (0, *limits, None)[:2]
     low, high = _bounds(bounds, low or 0, high)
+    # With no bounds, PyTorch takes one word for each element of up to 32 bits.
+    wide_range = WIDE_RANGE if limits or bounds or dtype in (int64, float64) else 2**33
     if high is None and dtype.is_floating_point:
         check_kind("input", dtype, REAL)
         high = 2 ** EXACT_BITS[dtype] + 1
     elif high is None:
         high = 2 if dtype is bool_ else 2 ** min(8 * dtype.itemsize - dtype.is_signed, 63)
-    return input.copy_(integer_values(low, high, input._spec.shape, dtype, input.device, generator))
+    arguments = input.device, generator, memory_order(input), wide_range
+    return input.copy_(integer_values(low, high, input._spec.shape, dtype, *arguments))
 
 
 @operator(FLOW)
@@ -214,14 +244,19 @@ def normal(
     return request.finish(unmoved_by(values, mean, std))
 
 
-def _coin_flips(like: Tensor, p: Operand, generator: Generator | None) -> Tensor:
+def _coin_flips(
+    like: Tensor, p: Operand, generator: Generator | None, order: Shape | None = None
+) -> Tensor:
     check_kind("input", like.dtype, REAL)
+    shape, device = like._spec.shape, like.device
     if not isinstance(p, Tensor):
         check_probability("p", p := _real("p", p))
-        return draw_uniform(like._spec.shape, float32, like.device, generator) < p
+        if source := twisting(generator, device):
+            return twisted(source, shape, bool_, order, Twister.flips, p)
+        return draw_uniform(shape, float32, device, generator) < p
     check_kind("the probabilities", p.dtype, FLOATING)
     p = parameter_p(p, (p >= 0) & (p <= 1), requirement="probabilities must be from 0 to 1")
-    return draw_uniform(like._spec.shape, computing_dtype(p.dtype), like.device, generator) < p
+    return draw_uniform(shape, computing_dtype(p.dtype), device, generator, order) < p
 
 
 @operator(FLOW | METHOD)
@@ -240,7 +275,7 @@ def bernoulli(
 @operator(METHOD)
 def bernoulli_(input: Tensor, p: Operand = 0.5, *, generator: Generator | None = None) -> Tensor:
     """Fill with ones with probability `p`, and zeros otherwise."""
-    return input.copy_(_coin_flips(input, p, generator))
+    return input.copy_(_coin_flips(input, p, generator, memory_order(input)))
 
 
 def _relative_weights(input: Tensor) -> Tensor:
@@ -252,6 +287,15 @@ def _relative_weights(input: Tensor) -> Tensor:
     return weights / parameter_p(
         top, top > 0, requirement="a row's largest weight must be positive"
     )
+
+
+def _running_shares(input: Tensor) -> Tensor | None:
+    """The distribution function with PyTorch's roundings, unless its sums cannot hold it."""
+    with np.errstate(all="ignore"):
+        totals = input.detach()._widened()._array().cumsum(-1)
+        shares = (totals / totals[..., -1:]).astype(np.float64)
+    is_held = input.shape[-1] <= 2 ** EXACT_BITS[computing_dtype(input.dtype)]
+    return from_numpy(shares) if is_held and np.isfinite(shares).all() else None
 
 
 @operator(FLOW | METHOD)
@@ -276,9 +320,15 @@ def multinomial(
             f"without replacement, num_samples must be at most {choices}, got {count}"
         )
     weights = _relative_weights(input)
+    source = twisting(generator, input.device)
+    if source and count == 1:
+        waits = _exponential(input, source).add_(2.0**-53)
+        return (weights / waits).argmax(-1, keepdim=True)
     if count > 1 and not replacement:
         # Each position arrives after an exponential wait at its own rate, and the earliest win.
-        return (weights / _exponential(weights, generator).add_(2.0**-53)).topk(count).indices
-    totals = weights.cumsum(-1)
+        return (weights / _exponential(input, generator).add_(2.0**-53)).topk(count).indices
     draws = draw_uniform((*input.shape[:-1], count), float64, input.device, generator)
+    if source and (shares := _running_shares(input)) is not None:
+        return searchsorted(shares, draws, right=True)
+    totals = weights.cumsum(-1)
     return searchsorted(totals, draws * totals[..., -1:], right=True)

@@ -10,6 +10,7 @@ from rillflow._core.dtype import as_dtype
 from rillflow._core.operator import FLOW, METHOD, NN, SPECIAL, operator
 from rillflow._core.primitive import primitive
 from rillflow._ops.cumulative import along_signatures
+from rillflow._ops.generator import twisting
 from rillflow._ops.pointwise import as_real
 from rillflow._ops.views import detached_view
 
@@ -97,8 +98,11 @@ def gumbel_softmax(
     if eps != 1e-10:
         warnings.warn("gumbel_softmax: eps has no effect", stacklevel=3)
     x = logits._widened()
-    uniform = x.new_empty(x.shape).uniform_().clamp_min(2.0**-64)
-    soft = _softmax((x - (-uniform.log()).log()) / as_real("tau", tau), dim, None, log=False)
+    if twisting(None, x.device):
+        waits = x.new_empty(x.shape).exponential_().clamp_min(2.0**-64)
+    else:
+        waits = -x.new_empty(x.shape).uniform_().clamp_min(2.0**-64).log()
+    soft = _softmax((x - waits.log()) / as_real("tau", tau), dim, None, log=False)
     if not hard:
         return soft.to(logits.dtype)
     one_hot = soft.new_zeros(soft.shape).scatter(dim, soft.argmax(dim, keepdim=True), 1.0)

@@ -1,18 +1,20 @@
-"""The GPUs' random numbers. They draw from the CPU's default generator, and get its values."""
+"""The GPUs' default generator. It is the CPU's too, unless that one draws as PyTorch does."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable
 
 from rillflow._core.annotations import DeviceLike, Tensor
-from rillflow._ops import random
+from rillflow._ops.generator import default_for, default_generator, gpu_generator
 from rillflow.cuda._devices import chosen_gpu, device_count, is_available
 
 
 def manual_seed(seed: int) -> None:
-    """Seed the generator that the GPUs share with the CPU. Without a GPU it does nothing."""
+    """Seed the generator that the GPUs draw from. Without a GPU it does nothing."""
     if is_available():
-        random.manual_seed(seed)
+        gpu_generator.manual_seed(number := int(seed))
+        if not default_generator._has_twister():
+            default_generator.manual_seed(number)
 
 
 def manual_seed_all(seed: int) -> None:
@@ -22,14 +24,12 @@ def manual_seed_all(seed: int) -> None:
 
 def get_rng_state(device: DeviceLike = "cuda") -> Tensor:
     """The state of a GPU's generator."""
-    chosen_gpu("get_rng_state", device)
-    return random.get_rng_state()
+    return default_for(chosen_gpu("get_rng_state", device)).get_state()
 
 
 def set_rng_state(new_state: Tensor, device: DeviceLike = "cuda") -> None:
     """Restore a GPU's generator."""
-    chosen_gpu("set_rng_state", device)
-    random.set_rng_state(new_state)
+    default_for(chosen_gpu("set_rng_state", device)).set_state(new_state)
 
 
 def get_rng_state_all() -> list[Tensor]:

@@ -13,7 +13,9 @@ from rillflow._core.dtype import float64
 from rillflow._core.modes import no_grad
 from rillflow._core.operator import named
 from rillflow._core.tensor import Tensor
-from rillflow._ops.random import Generator
+from rillflow._operators import empty_like
+from rillflow._ops.generator import Generator, twisting
+from rillflow._ops.random import randperm
 
 __all__ = [
     "calculate_gain", "constant_", "dirac_", "eye_", "kaiming_normal_", "kaiming_uniform_",
@@ -163,6 +165,31 @@ def kaiming_normal_(
     return tensor.normal_(0.0, _kaiming_std(tensor, a, mode, nonlinearity), generator=generator)
 
 
+def _proposals(
+    like: Tensor, mean: float, std: float, a: float, b: float
+) -> Callable[[Tensor, Generator | None], Tensor] | None:
+    """PyTorch's rejection sampling: what fills a tensor, and tells which elements to draw again.
+
+    There is none for an interval where hardly any would be accepted.
+    """
+
+    def from_normal(values: Tensor, generator: Generator | None) -> Tensor:
+        low, high = like.new_tensor([a, b], dtype=float64).to(like.dtype).tolist()
+        values.normal_(mean, std, generator=generator)
+        return (values < low) | (values > high)
+
+    def from_uniform(values: Tensor, generator: Generator | None) -> Tensor:
+        scores = (values.uniform_(a, b, generator=generator) - mean) / std
+        levels = empty_like(values).uniform_(generator=generator)
+        return levels.log() > scores.square() * -0.5 + nearest**2 / 2
+
+    first, last = (a - mean) / std, (b - mean) / std
+    nearest = min(max(first, 0), last)
+    if math.erf(last / math.sqrt(2)) - math.erf(first / math.sqrt(2)) > 0.6:
+        return from_normal
+    return from_uniform if (last - first) * max(abs(nearest), 1) < 1000 else None
+
+
 @_initialiser
 def trunc_normal_(
     tensor: Tensor,
@@ -176,6 +203,13 @@ def trunc_normal_(
     check_positive("std", std)
     if not a <= b:
         raise RuntimeError(f"a must not be greater than b, got {a} and {b}")
+    if twisting(generator, tensor.device) and (draw := _proposals(tensor, mean, std, a, b)):
+        rejected = draw(tensor, generator)
+        while rejected.any():
+            also_rejected = draw(others := empty_like(tensor), generator)
+            tensor.copy_(others.where(rejected, tensor))
+            rejected &= also_rejected
+        return tensor
     # Invert the distribution function in its lower tail, where it is small and so precise.
     scale = -std if a - mean > mean - b else std
     low, high = sorted(math.erfc((mean - edge) / scale / math.sqrt(2)) / 2 for edge in (a, b))
@@ -215,8 +249,10 @@ def orthogonal_(tensor: Tensor, gain: float = 1, generator: Generator | None = N
     """
     _check_rank(tensor, 2)
     rows, columns = len(tensor), math.prod(tensor.shape[1:])
-    tall = tensor.new_empty(max(rows, columns), min(rows, columns))._widened()
-    q, r = linalg.qr(tall.normal_(generator=generator))
+    is_turned = rows < columns and twisting(generator, tensor.device) is not None
+    shape = sorted((rows, columns), reverse=not is_turned)
+    draws = tensor.new_empty(shape)._widened().normal_(generator=generator)
+    q, r = linalg.qr(draws.T if is_turned else draws)
     q = q * r.diagonal().sgn()  # Undoes QR's choice of signs, which would bias the draw.
     return tensor.copy_(gain * (q if rows >= columns else q.T).reshape(tensor.shape))
 
@@ -228,8 +264,14 @@ def sparse_(
     """Draw a matrix from a normal distribution, and zero a fraction of each column."""
     _check_rank(tensor, 2, 2)
     check_probability("sparsity", sparsity, ValueError)
+    count = math.ceil(sparsity * len(tensor))
+    if twisting(generator, tensor.device):
+        # PyTorch takes the zeros' places from the default generator, whichever is given.
+        for column in tensor.normal_(0.0, std, generator=generator).T:
+            column[randperm(len(column), device="cpu")[:count]] = 0
+        return tensor
     order = tensor.new_empty(tensor.shape, dtype=float64).uniform_(generator=generator).argsort(0)
-    dropped = order < math.ceil(sparsity * len(tensor))
+    dropped = order < count
     return tensor.normal_(0.0, std, generator=generator).masked_fill_(dropped, 0)
 
 

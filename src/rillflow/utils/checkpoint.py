@@ -14,7 +14,7 @@ from rillflow._core import history
 from rillflow._core.checks import as_int, check_choice
 from rillflow._core.modes import modes, switched
 from rillflow._core.tensor import Tensor
-from rillflow._ops.random import default_generator
+from rillflow._ops.generator import saved_defaults
 from rillflow.amp.autocast_mode import as_now
 from rillflow.autograd import Function, backward
 from rillflow.autograd.function import as_tuple
@@ -33,19 +33,19 @@ class _Circumstances:
 
     def __init__(self, with_rng: bool) -> None:
         self._autocast = as_now()
-        self._rng = dict(vars(default_generator)) if with_rng else None
+        self._rewind = saved_defaults() if with_rng else None
 
     @contextlib.contextmanager
     def restored(self) -> Iterator[None]:
-        current = dict(vars(default_generator))
+        resume = saved_defaults()
         try:
-            if self._rng is not None:
-                vars(default_generator).update(self._rng)
+            if self._rewind is not None:
+                self._rewind()
             with self._autocast, switched(grad=True):
                 yield
         finally:
-            if self._rng is not None:
-                vars(default_generator).update(current)
+            if self._rewind is not None:
+                resume()
 
 
 class _Reentrant(Function):

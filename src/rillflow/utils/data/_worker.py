@@ -24,7 +24,8 @@ from typing import Any
 
 import numpy as np
 
-from rillflow._ops.random import manual_seed
+from rillflow._core import dialect
+from rillflow._ops.generator import manual_seed
 from rillflow._ops.threads import set_num_threads
 from rillflow.utils.data._blocks import Stock
 from rillflow.utils.data._collate import default_collate
@@ -116,6 +117,14 @@ def _fetch(fetcher: Fetcher, indices: Any, stock: Stock) -> Any:
         return fetcher(indices)
 
 
+def _seed_generators(info: WorkerInfo) -> None:
+    random.seed(info.seed)
+    manual_seed(info.seed)
+    high, low = divmod(info.seed - info.id, 2**32)
+    entropy = [info.id, low, high, 0] if dialect.current().draws_as_pytorch else info.seed
+    np.random.seed(np.random.SeedSequence(entropy).generate_state(4))
+
+
 def serve(
     info: WorkerInfo,
     fetcher: Fetcher,
@@ -135,9 +144,7 @@ def serve(
     threading.Thread(target=_receive, args=receiving, daemon=True).start()
     threading.Thread(target=_send, args=(messages, files, replies), daemon=True).start()
     set_num_threads(1)
-    random.seed(info.seed)
-    manual_seed(info.seed)
-    np.random.seed(np.random.SeedSequence(info.seed).generate_state(4))
+    _seed_generators(info)
     while (request := requests.get()) and not dismissed.is_set():
         asked_epoch, indices = pickle.loads(request)
         if asked_epoch != epoch:

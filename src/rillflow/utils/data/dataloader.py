@@ -9,12 +9,12 @@ from typing import Any, Generic, TypeVar
 
 from rillflow import _system
 from rillflow._core.checks import as_int, check_not_negative, check_positive
-from rillflow._ops.random import Generator, randint
+from rillflow._ops.generator import Generator, twisting
 from rillflow.utils.data._collate import default_collate, default_convert
 from rillflow.utils.data._crew import Crew
 from rillflow.utils.data._fetcher import EndOfStream, Fetcher
 from rillflow.utils.data.dataset import IterableDataset
-from rillflow.utils.data.sampler import BatchSampler, RandomSampler, SequentialSampler
+from rillflow.utils.data.sampler import BatchSampler, RandomSampler, SequentialSampler, drawn_seed
 
 __all__ = ["DataLoader", "default_collate"]
 
@@ -146,12 +146,20 @@ class DataLoader(Generic[T]):
             return len(self._requests)
         return len(BatchSampler(self.dataset, self.batch_size or 1, self.drop_last))
 
+    def _start(self) -> tuple[int, Iterator[Any]]:
+        """The workers' seed and a pass's requests. The shuffling depends on the order of draws."""
+        if not twisting(self.generator):
+            return drawn_seed(self.generator), iter(self._requests)
+        requests = iter(self._requests)
+        if self._crew is not None and self._crew.stop.alive:
+            return 0, requests
+        seed = drawn_seed(self.generator)
+        return seed, iter(self._requests) if self.num_workers else requests
+
     def __iter__(self) -> Iterator[Any]:
         batched = self.batch_sampler is not None
         fetcher = Fetcher(self.dataset, self.collate_fn, batched, self.drop_last)
-        # Drawn with or without workers, so that their number does not change the shuffling.
-        seed = int(randint(2**62, (), generator=self.generator, device="cpu"))
-        requests = iter(self._requests)
+        seed, requests = self._start()
         if self.num_workers and not _system.can_send_descriptors():
             warnings.warn(
                 "DataLoader: this system cannot share memory with workers, so batches are made in"

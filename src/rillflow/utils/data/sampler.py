@@ -9,10 +9,12 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 
 from rillflow._core.checks import as_int, check_positive
-from rillflow._core.dtype import float64
+from rillflow._core.dtype import float64, int64
 from rillflow._core.tensor import Tensor
+from rillflow._ops.creation import empty
 from rillflow._ops.exchange import as_tensor
-from rillflow._ops.random import Generator, rand, randint, randperm
+from rillflow._ops.generator import Generator, twisting
+from rillflow._ops.random import rand, randint, randperm
 
 __all__ = [
     "BatchSampler", "RandomSampler", "Sampler", "SequentialSampler", "SubsetRandomSampler",
@@ -24,6 +26,13 @@ T = TypeVar("T", covariant=True)
 
 def shuffled(count: int, generator: Generator | None) -> list[int]:
     return randperm(count, generator=generator, device="cpu").tolist()
+
+
+def drawn_seed(generator: Generator | None) -> int:
+    """A seed for another generator."""
+    if twisting(generator):
+        return int(empty((), dtype=int64, device="cpu").random_(generator=generator))
+    return int(randint(2**62, (), generator=generator, device="cpu"))
 
 
 def _check_count(name: str, count: int) -> None:
@@ -72,10 +81,23 @@ class RandomSampler(Sampler[int]):
 
     def __iter__(self) -> Iterator[int]:
         size, count = len(self.data_source), self.num_samples
+        if twisting(self.generator):
+            return self._as_pytorch(size, count)
         if self.replacement:
             return iter(randint(size, (count,), generator=self.generator, device="cpu").tolist())
         rounds = (shuffled(size, self.generator) for _ in itertools.count())
         return itertools.islice(itertools.chain.from_iterable(rounds), count)
+
+    def _as_pytorch(self, size: int, count: int) -> Iterator[int]:
+        """Later draws depend on how much is drawn here and when, the unused last round included."""
+        generator = self.generator or Generator().manual_seed(drawn_seed(None))
+        step = 32 if self.replacement else size
+        for start in range(0, count + 1, step):
+            length = min(count - start, step)
+            if self.replacement:
+                yield from randint(size, (length,), generator=generator, device="cpu").tolist()
+            else:
+                yield from shuffled(size, generator)[:length]
 
     def __len__(self) -> int:
         return self.num_samples
@@ -88,7 +110,13 @@ class SubsetRandomSampler(Sampler[int]):
         self.indices, self.generator = indices, generator
 
     def __iter__(self) -> Iterator[int]:
+        if twisting(self.generator):
+            return self._as_pytorch()
         return (self.indices[i] for i in shuffled(len(self), self.generator))
+
+    def _as_pytorch(self) -> Iterator[int]:
+        """It draws when the first index is taken."""
+        yield from (self.indices[i] for i in shuffled(len(self), self.generator))
 
     def __len__(self) -> int:
         return len(self.indices)
@@ -124,6 +152,8 @@ class WeightedRandomSampler(Sampler[int]):
             )
 
     def __iter__(self) -> Iterator[int]:
+        if twisting(self.generator):
+            return self._as_pytorch()
         count = self.num_samples if self.replacement else len(self.weights)
         uniform = rand(count, dtype=float64, generator=self.generator, device="cpu")
         if self.replacement:
@@ -131,6 +161,11 @@ class WeightedRandomSampler(Sampler[int]):
             return iter(bounds.searchsorted(uniform.numpy() * bounds[-1], "right").tolist())
         arrivals = -uniform.log() / self.weights  # The heavier, the sooner in an exponential race.
         return iter(arrivals.numpy().argsort()[: self.num_samples].tolist())
+
+    def _as_pytorch(self) -> Iterator[int]:
+        """It draws when the first index is taken."""
+        count, generator = self.num_samples, self.generator
+        yield from self.weights.multinomial(count, self.replacement, generator=generator).tolist()
 
     def __len__(self) -> int:
         return self.num_samples

@@ -9,7 +9,7 @@ from typing import Any, Self, TypeVar, dataclass_transform
 
 from rillflow import nn
 from rillflow._core.checks import check_not_negative
-from rillflow._ops.random import default_generator
+from rillflow._ops.generator import default_generator
 
 T = TypeVar("T")
 Range = tuple[float, float]
@@ -20,8 +20,8 @@ def dice() -> random.Random:
 
     A tensor for each number would take longer than most transforms do.
     """
-    default_generator._draws += 1
-    return random.Random(default_generator._seed << 64 | default_generator._draws)
+    seed, draw = default_generator._next_draw()
+    return random.Random(seed % 2**64 << 64 | draw + 1)
 
 
 class Transform(nn.Module):

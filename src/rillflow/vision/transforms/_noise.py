@@ -11,7 +11,8 @@ from rillflow._core.modes import settings
 from rillflow._jit import vector_math
 from rillflow._jit.kernel import Floats, Int, Kernel, Task
 from rillflow._jit.language import F32, I32, I64, target, vector_of, vectors
-from rillflow._ops.random import Generator, _signed, default_generator, philox, randn
+from rillflow._ops.generator import Generator, default_generator
+from rillflow._ops.random import philox, randn
 from rillflow.vision.transforms._memory import scratch
 
 
@@ -34,6 +35,5 @@ def noise(shape: Shape, generator: Generator = default_generator) -> np.ndarray:
         return randn(shape, generator=generator, device="cpu").numpy()
     blocks = -(-(count := math.prod(shape)) // 4)
     result = scratch(4 * blocks).view(np.float32)
-    _normals(1, result, blocks, _signed(generator._seed), _signed(generator._draws))
-    generator._draws += 1
+    _normals(1, result, blocks, *generator._next_draw())
     return result[:count].reshape(shape)
