@@ -1,6 +1,8 @@
 import argparse
 import collections
+import contextlib
 import gc
+import importlib
 import io
 import os
 import pickle
@@ -311,3 +313,36 @@ def test_every_pickle_protocol_comes_back_or_is_refused():
         assert tensor.tolist() == [1, 1] and rest == state
     with pytest.raises(ValueError, match="pickle_protocol"):
         flow.save(flow.ones(2), io.BytesIO(), pickle_protocol=0)
+
+
+@contextlib.contextmanager
+def speaking(package):
+    with flow.mock_torch.enable() if package != "rillflow" else contextlib.nullcontext():
+        yield importlib.import_module(package)
+
+
+@pytest.mark.parametrize("package", ["rillflow", "torch", "oneflow"])
+def test_what_one_dialect_writes_opens_in_all(package):
+    with speaking(package) as fw:
+        model = fw.nn.Sequential(fw.nn.LazyLinear(2), fw.nn.TransformerEncoderLayer(2, 1, 2))
+        fw.nn.utils.parametrizations.weight_norm(model[1].linear1).eval()
+        expected = model.eval()(fw.ones(3, 4)).tolist()
+        schedule = fw.optim.lr_scheduler.StepLR(fw.optim.Adam(model.parameters()), 2)
+        constants = [fw.half, fw.Size([1]), fw.device("cpu"), fw.strided, fw.channels_last]
+        whole = model, schedule, fw.Generator().manual_seed(3), constants
+        operators = [fw.tanh, fw.nn.functional.conv2d, fw.fft.fft2, fw.Tensor.abs_, fw.Tensor.half]
+        plain = {"module": fw.nn.Linear.__module__, "class": fw.nn.Linear, "w": fw.ones(1)}
+        written = []
+        for protocol in 2, 5:
+            files = [io.BytesIO() for _ in range(3)]
+            for value, file in zip((whole, operators, plain), files, strict=True):
+                fw.save(value, file, pickle_protocol=protocol)
+            written.append([pickle.dumps(whole, protocol), *(x.getvalue() for x in files)])
+    for reader in "rillflow", "torch", "oneflow":
+        with speaking(reader) as fw, flow.serialization.safe_globals([flow.nn.Linear]):
+            for pickled, *data in written:
+                first, second = (fw.load(io.BytesIO(x), weights_only=False) for x in data[:2])
+                for model, schedule, generator, values in first, pickle.loads(pickled):
+                    assert model(fw.ones(3, 4)).tolist() == expected and values == constants
+                    assert (schedule.step_size, generator.initial_seed()) == (2, 3)
+                assert second == operators and fw.load(io.BytesIO(data[2])) == plain

@@ -13,6 +13,7 @@ import numpy as np
 from rillflow._core.annotations import DeviceLike, DType, Shape, Tensor
 from rillflow._core.checks import describe
 from rillflow._core.device import CPU, META, usable_device
+from rillflow._core.dialect import qualified
 from rillflow._core.dtype import Kind, from_numpy_dtype, int64, promote_types, uint64
 from rillflow._core.modes import modes
 from rillflow._core.operator import FLOW, METHOD, operator
@@ -54,7 +55,7 @@ def from_numpy(ndarray: np.ndarray) -> Tensor:
         raise ValueError(
             "to be shared, an array must have native byte order and strides that are whole,"
             f" non-negative numbers of elements; got {array.dtype.str} with strides"
-            f" {array.strides}. rillflow.tensor() copies any array"
+            f" {array.strides}. {qualified('tensor')}() copies any array"
         )
     strides = tuple(abs(stride) // dtype.itemsize for stride in array.strides)
     spec = whole = make_spec(array.shape, dtype, CPU, strides)

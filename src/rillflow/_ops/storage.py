@@ -10,6 +10,7 @@ import numpy as np
 
 from rillflow._core.annotations import Device, DeviceLike, DType, Ints, Number, Tensor
 from rillflow._core.checks import as_int, as_ints, check_choice, describe
+from rillflow._core.dialect import qualified
 from rillflow._core.dtype import as_dtype, uint8
 from rillflow._core.modes import modes, settings
 from rillflow._core.operator import FLOW, METHOD, operator
@@ -122,7 +123,7 @@ class _Memory:
         self._elements[index] = value
 
     def __repr__(self) -> str:
-        return f"<rillflow.{type(self).__name__} of {self.nbytes()} bytes on {self.device}>"
+        return f"<{qualified(type(self).__name__)} of {self.nbytes()} bytes on {self.device}>"
 
 
 class UntypedStorage(_Memory):

@@ -56,6 +56,13 @@ class GradScaler:
         self._finite: dict[int, bool] = {}
         self._stepped: set[int] = set()
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        if "_good_steps" not in state:  # PyTorch wrote it, with its values under these names.
+            self._scale = float(state.get("_init_scale", 1.0))
+            self._good_steps = int(state.get("_init_growth_tracker", 0))
+            self._finite, self._stepped = {}, set()
+
     def _configure(
         self,
         init_scale: float = 2.0**16,

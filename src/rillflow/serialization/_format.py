@@ -1,6 +1,7 @@
 """What the formats, and their readers and writers, have in common."""
 
 import functools
+import os
 import pickle
 import re
 from collections.abc import Callable
@@ -22,6 +23,8 @@ PIECE_SIZE = 2**20
 HEAD_SIZE = 64
 """So many bytes tell a file's format."""
 
+FORCE_SAFE = "TORCH_FORCE_WEIGHTS_ONLY_LOAD"
+
 Placer = Callable[[str], Device]
 """From the device that a storage was saved on to the one that it is loaded on."""
 
@@ -29,6 +32,10 @@ _IMPOSTORS = {
     rb"version https://git-lfs": "a Git LFS pointer; `git lfs pull` fetches the file itself",
     rb"(\xef\xbb\xbf)?\s*<[!?a-zA-Z][ -~\s]{4}": "a web page, so its download probably failed",
 }
+
+
+def is_set(variable: str) -> bool:
+    return os.environ.get(variable, "").lower() in ("1", "y", "yes", "true")
 
 
 class Damaged(Exception):

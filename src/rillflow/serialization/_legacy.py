@@ -6,6 +6,7 @@ its storages' keys. Then comes each storage, as a count and the elements, all li
 
 from __future__ import annotations
 
+import contextlib
 import io
 import pickle
 import sys
@@ -22,11 +23,14 @@ from rillflow.serialization._records import Record
 
 _MAGIC, _VERSION = 0x1950A86A20F9469CFC6C, 1001
 _COUNT_SIZE = 8
+EMBEDDED = "torch.storage._load_from_bytes"
+"""In a plain pickle, the function that reads a storage from bytes in this format."""
 _SWAPPED = sys.byteorder != "little"
 
 
 def begins(head: bytes) -> bool:
-    return head.startswith(pickle.PROTO) and _MAGIC.to_bytes(10, "little") in head
+    """Further in, the magic number would be that of a storage inside a plain pickle."""
+    return head.startswith(pickle.PROTO) and _MAGIC.to_bytes(10, "little") in head[:24]
 
 
 def write(file: IO[bytes], description: bytes, records: Mapping[str, Record]) -> None:
@@ -57,9 +61,10 @@ class _Survey(BoundedUnpickler):
 
     def __init__(self, input: Input, sizes: dict[str, int]) -> None:
         super().__init__(input, encoding="latin1")
-        self._sizes = sizes
+        self._sizes, self.names = sizes, set[str]()
 
     def find_class(self, module: str, name: str) -> Any:
+        self.names.add(f"{module}.{name}")
         return type(name, (_Inert,), {"meaning": TENSOR_GLOBALS.get(f"{module}.{name}")})
 
     def persistent_load(self, identity: Any) -> Any:
@@ -69,6 +74,24 @@ class _Survey(BoundedUnpickler):
         check_counts("the sizes of storages", [count])
         self._sizes[key] = count * kind.meaning.itemsize
         return None
+
+
+class PlainPickle:
+    """A file that `pickle.dump` wrote, whose storages are inside it."""
+
+    def __init__(self, input: Input) -> None:
+        self.description = input
+
+    def holds_tensors(self) -> bool:
+        """Without any, this is no checkpoint, or else the start of a damaged legacy one."""
+        start, survey = self.description.file.tell(), _Survey(self.description, {})
+        with contextlib.suppress(Exception):  # If it has tensors, reading it says what is wrong.
+            survey.load()
+        self.description.file.seek(start)
+        return EMBEDDED in survey.names
+
+    def read(self, key: str, spec: Spec) -> Tensor:
+        raise Damaged(f"record {key} is missing")
 
 
 class Reader:

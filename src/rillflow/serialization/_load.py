@@ -6,6 +6,7 @@ import dataclasses
 import io
 import os
 import pickle
+import warnings
 from collections.abc import Callable
 from pathlib import Path
 from typing import IO, Any
@@ -25,8 +26,9 @@ from rillflow.serialization import (
 from rillflow.serialization._format import Damaged, Placer, Unreadable
 from rillflow.serialization._input import Input
 from rillflow.serialization._ranks import load_on
-from rillflow.serialization._unpickler import Refusal, Unpickler
+from rillflow.serialization._unpickler import Refusal, Source, Unpickler
 
+_VARIABLES = _format.FORCE_SAFE, "TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD"
 _OTHER_FOLDERS = {
     "index.pt": "a sharded checkpoint, which distributed.checkpoint.load reads",
     "model.mlir": "a graph that OneFlow compiled; save its state dict instead",
@@ -60,6 +62,17 @@ def _placer(map_location: Any) -> Placer:
     return place
 
 
+def _is_trusted(weights_only: bool | None) -> bool:
+    """PyTorch's variables: one overrules the program, and the other only the default."""
+    safe, unsafe = map(_format.is_set, _VARIABLES)
+    if safe and unsafe:
+        raise RuntimeError(f"load: only one of {' and '.join(_VARIABLES)} may be set")
+    if unsafe and weights_only is None:
+        warnings.warn(f"load: the file may run code, since {_VARIABLES[1]} is set", stacklevel=4)
+        return True
+    return weights_only is not None and not weights_only and not safe
+
+
 @dataclasses.dataclass
 class _Loader:
     """Tells a checkpoint's format from its contents, whatever it is called, and reads it."""
@@ -76,11 +89,14 @@ class _Loader:
         if _safetensors.begins(head):
             return _safetensors.read(input, self.place("cpu"))
         if _archive.begins(head) or _legacy.begins(head):
-            return self._read_pytorch(input, zipped=_archive.begins(head))
+            reader = _archive.Reader if _archive.begins(head) else _legacy.Reader
+            return self._read_pytorch(input, reader)
         if _oneflow.begins(head):
             if self.mapped:
                 raise Unreadable("it is one of OneFlow's pickles, which mmap cannot map")
             return self._read_oneflow(input, None)
+        if head.startswith(pickle.PROTO) and (plain := _legacy.PlainPickle(input)).holds_tensors():
+            return self._read_pytorch(input, lambda _: plain)
         _format.check_genuine("it", head)
         raise Unreadable(
             "it is not a checkpoint, or its beginning is damaged" if head else "it is empty"
@@ -97,16 +113,15 @@ class _Loader:
         unknown = "a folder with no pickled_data or snapshot_done, so no finished checkpoint"
         raise IsADirectoryError(f"load: {folder} is {next(kinds, unknown)}")
 
-    def _read_pytorch(self, input: Input, zipped: bool) -> Any:
+    def _read_pytorch(self, input: Input, reader: Callable[[Input], Source]) -> Any:
         if not self.reads_pytorch:
             raise Unreadable(
                 "it is in PyTorch's format, as is all that `save` writes, but"
                 " support_pytorch_format is False"
             )
-        if self.mapped and not zipped:
-            raise Unreadable("it is in the legacy format, which mmap cannot map")
-        source = _archive.Reader(input) if zipped else _legacy.Reader(input)
-        return Unpickler(source, self.place, self.trusted, **self.pickle_options).load()
+        if self.mapped and reader is not _archive.Reader:
+            raise Unreadable("it is in the legacy format or a plain pickle, which mmap cannot map")
+        return Unpickler(reader(input), self.place, self.trusted, **self.pickle_options).load()
 
     def _read_oneflow(self, input: Input, folder: Path | None) -> Any:
         options = self.place, self.mapped, self.trusted
@@ -153,7 +168,8 @@ def load(
     run code. `weights_only=False` accepts any pickle. `map_location` is a device, a dict from
     saved devices to new ones, or a function of (storage, saved device). With `mmap` the values are
     read when they are first used, so their checksums are not verified; writes stay in memory.
-    `pickle_load_args` go to the unpickler.
+    `pickle_load_args` go to the unpickler. `TORCH_FORCE_WEIGHTS_ONLY_LOAD=1` overrules
+    `weights_only=False`, and `TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD=1` makes that the default.
 
     With `global_src_rank` all ranks call and that one reads. The tensors are then global: on that
     rank alone, or broadcast on `map_location` if it is a placement.
@@ -177,7 +193,7 @@ def load(
     _format.check_pickle_module("load", pickle_module or pickle)
     if unknown := pickle_load_args.keys() - {"fix_imports", "encoding", "errors", "buffers"}:
         raise TypeError(f"load() got an unexpected keyword argument {min(unknown)!r}")
-    place, trusted = _placer(map_location), weights_only is False
+    place, trusted = _placer(map_location), _is_trusted(weights_only)
     loader = _Loader(place, bool(mmap), trusted, support_pytorch_format, pickle_load_args)
     if isinstance(f, str | os.PathLike):
         if os.path.isdir(f):

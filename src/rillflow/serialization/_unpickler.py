@@ -4,15 +4,19 @@ from __future__ import annotations
 
 import collections
 import contextlib
+import functools
+import io
 import pickle
+import sys
 from collections.abc import Iterable
 from typing import Any, Protocol
 
 from rillflow._core.annotations import Device, DType, Layout, MemoryFormat, Spec, Tensor
-from rillflow._core.device import META
+from rillflow._core.device import META, usable_device
 from rillflow._core.spec import make_spec
 from rillflow._core.tensor import shape_only
 from rillflow._ops.storage import TypedStorage, _whole_memory
+from rillflow.serialization import _format, _legacy
 from rillflow.serialization._format import Damaged, Placer, Unreadable, check_counts
 from rillflow.serialization._input import BoundedUnpickler, Input
 from rillflow.serialization._rebuilders import TENSOR_GLOBALS
@@ -22,6 +26,18 @@ _OWN_PACKAGES = {
     "oneflow": "rillflow", "flowvision": "rillflow.vision",
 }  # fmt: skip
 _UNALTERABLE = (Tensor, TypedStorage, DType, Device, MemoryFormat, Layout)
+
+
+def _own_path(path: str) -> str:
+    top, dot, rest = path.partition(".")
+    return _OWN_PACKAGES.get(top, top) + dot + rest
+
+
+def _is_at(value: Any, path: str) -> bool:
+    """Whether a path leads to this class or function of rillflow's. Nothing is imported."""
+    module, _, name = _own_path(path).rpartition(".")
+    is_ours = module.partition(".")[0] == "rillflow" and module in sys.modules
+    return is_ours and vars(sys.modules[module]).get(name, object()) is value
 
 
 def _by_name(entries: Iterable[Any]) -> dict[str, Any]:
@@ -86,8 +102,9 @@ class Refusal(pickle.UnpicklingError):
 
 
 def refusal(deed: str, other_way: str = "") -> Refusal:
+    unset = f"unset {_format.FORCE_SAFE} and " * _format.is_set(_format.FORCE_SAFE)
     return Refusal(
-        f"load: the file would {deed}. If you trust it, pass weights_only=False{other_way}"
+        f"load: the file would {deed}. If you trust it, {unset}pass weights_only=False{other_way}"
     )
 
 
@@ -110,11 +127,16 @@ class GuardedUnpickler(BoundedUnpickler):
     def find_class(self, module: str, name: str) -> Any:
         if (path := f"{'builtins' if module == '__builtin__' else module}.{name}") in self._known:
             return self._known[path]
+        from rillflow.serialization._counterparts import counterpart  # Few files come this far.
+
+        found = counterpart(module, name)
         if not self._trusted:
+            for value in _allowed.values():  # The file may be in another dialect than the program.
+                if (found is not None and value is found) or _is_at(value, path):
+                    return value
             allow = ", or allow that name with rillflow.serialization.add_safe_globals"
             raise refusal(f"run {path}", allow)
-        top, dot, rest = module.partition(".")
-        return super().find_class(_OWN_PACKAGES.get(top, top) + dot + rest, name)
+        return super().find_class(_own_path(module), name) if found is None else found
 
     def load_build(self) -> None:
         target = self.stack[-2]
@@ -144,7 +166,8 @@ class Unpickler(GuardedUnpickler):
     """Reads PyTorch's pickles, whose storages are kept outside them."""
 
     def __init__(self, source: Source, place: Placer, trusted: bool, **options: Any) -> None:
-        super().__init__(source.description, TENSOR_GLOBALS, trusted, **options)
+        names = TENSOR_GLOBALS | {_legacy.EMBEDDED: functools.partial(embedded, place=place)}
+        super().__init__(source.description, names, trusted, **options)
         self._source, self._place = source, place
         self._vectors: dict[str, Tensor] = {}
 
@@ -163,3 +186,8 @@ class Unpickler(GuardedUnpickler):
             self._vectors[key] = vector if vector.device is device else vector.to(device)
         vector = self._vectors[key]
         return TypedStorage._over(vector if vector.dtype is dtype else _whole_memory(vector, dtype))
+
+
+def embedded(data: bytes, place: Placer = usable_device) -> Any:
+    """A storage in a plain pickle, where PyTorch writes it as a legacy checkpoint of its own."""
+    return Unpickler(_legacy.Reader(Input(io.BytesIO(data))), place, trusted=False).load()

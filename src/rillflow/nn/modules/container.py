@@ -248,6 +248,11 @@ class ParameterList(_Parameters):
         super().__init__()
         self.extend(() if values is None else values)
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        if "_size" in vars(self) and "_keys" not in state:  # PyTorch wrote it.
+            self._keys = dict.fromkeys(map(str, range(vars(self).pop("_size"))))
+
     def __getitem__(self, index: int | slice) -> Any:
         if isinstance(index, slice):
             return type(self)(list(self)[index])

@@ -17,6 +17,7 @@ __all__ = ["Conv1d", "Conv2d", "Conv3d", "ConvTranspose1d", "ConvTranspose2d", "
 
 class _ConvNd(Layer):
     transposed = False
+    padding_mode = "zeros"  # Pickles from before PyTorch 1.1 have none.
     bias: Tensor | None
     _rank: ClassVar[int]
     _function: ClassVar[Callable[..., Tensor]]

@@ -30,6 +30,7 @@ class Dropout(_DropoutNd):
 
     _function = dropout.dropout
     _arguments = (*_DropoutNd._arguments, "generator")
+    generator: Generator | None = None  # PyTorch's pickles have none.
 
     def __init__(
         self, p: float = 0.5, inplace: bool = False, generator: Generator | None = None

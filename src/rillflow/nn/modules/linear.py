@@ -53,6 +53,10 @@ class Linear(Layer):
         return F.linear(input, self.weight, self.bias)
 
 
+class NonDynamicallyQuantizableLinear(Linear):
+    """A `Linear`, under the name that the output projection of attention has in PyTorch."""
+
+
 class Bilinear(Layer):
     """`x1 @ weight[i] @ x2 + bias[i]` for each output feature `i`, over the last dimensions.
 

@@ -25,6 +25,10 @@ class PixelShuffle(Layer):
     rillflow.Size([1, 2, 10, 15])
     """
 
+    # PyTorch's pickles have neither.
+    h_upscale_factor: int | None = None
+    w_upscale_factor: int | None = None
+
     def __init__(
         self,
         upscale_factor: int | None = None,

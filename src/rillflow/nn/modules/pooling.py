@@ -56,6 +56,7 @@ class _AvgPoolNd(_PoolNd):
     _arguments = (
         "kernel_size", "stride", "padding", "ceil_mode", "count_include_pad", "divisor_override",
     )  # fmt: skip
+    divisor_override: int | None = None  # PyTorch's pickles of `AvgPool1d` have none.
 
     def __init__(
         self,

@@ -155,6 +155,16 @@ class RNNBase(_Recurrent):
             ]
         self.reset_parameters()
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        if "_weight_names" not in state:  # PyTorch wrote it.
+            self._weight_names = [
+                {name.partition("_l")[0]: name for name in names} for names in state["_all_weights"]
+            ]
+            vars(self).setdefault("proj_size", 0)
+            for cache in "_flat_weights", "_flat_weight_refs":  # They would go stale.
+                vars(self).pop(cache, None)
+
     def _check_settings(self) -> None:
         name, p = self._get_name(), self.dropout
         check_choice(f"{name}: mode", self.mode, MODES)

@@ -125,6 +125,11 @@ class PruningContainer(BasePruningMethod):
             self._methods += method if isinstance(method, PruningContainer) else [method]
             self._tensor_name = method._tensor_name
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        if "_pruning_methods" in state:  # PyTorch wrote it.
+            self._methods = list(vars(self).pop("_pruning_methods"))
+
     def __len__(self) -> int:
         return len(self._methods)
 
