@@ -133,6 +133,11 @@ def test_functions_and_constants():
     assert moved(named(torch)) == named(flow)
 
 
+def test_results_with_fields():
+    best, keys = moved([torch.arange(3).topk(1), torch.nn.PReLU().load_state_dict({}, False)])
+    assert (best.values.item(), best.indices.item(), keys.missing_keys) == (2, 2, ["weight"])
+
+
 def descend(framework, parameter, optimizer, schedule=None):
     def closure():
         optimizer.zero_grad()

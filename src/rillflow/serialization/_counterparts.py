@@ -12,8 +12,10 @@ from typing import Any
 
 from rillflow import fft, linalg, nn, special
 from rillflow._core.annotations import Tensor
-from rillflow._ops.random import Generator
+from rillflow._ops.generator import Generator
+from rillflow._ops.reduction import ValuesAndIndices
 from rillflow.nn import functional as F
+from rillflow.nn.modules._state import IncompatibleKeys
 from rillflow.serialization._version import Version
 
 _NATIVE = (
@@ -21,6 +23,7 @@ _NATIVE = (
     "scaled_dot_product_attention", "softplus", "softshrink",
 )  # fmt: skip
 """The functions of `functional` that PyTorch pickles under the name of its native module."""
+_SELECTIONS = ("cummax", "cummin", "kthvalue", "max", "median", "min", "mode", "sort", "topk")
 
 
 class WrappedHook:
@@ -59,7 +62,7 @@ COUNTERPARTS: dict[str, dict[str, Any]] = {
     "torch._C._special": _functions(special, "special_"),
     "torch._C._nn": {name: getattr(F, name) for name in _NATIVE} | {"log_sigmoid": F.logsigmoid},
     "torch.amp.grad_scaler": {"_refresh_per_optimizer_state": dict},
-    "torch.nn.modules.module": {"_WrappedHook": WrappedHook},
+    "torch.nn.modules.module": {"_IncompatibleKeys": IncompatibleKeys, "_WrappedHook": WrappedHook},
     "torch.nn.utils.spectral_norm": {
         "SpectralNormLoadStateDictPreHook": VersionHook,
         "SpectralNormStateDictHook": VersionHook,
@@ -72,4 +75,6 @@ def counterpart(module: str, name: str) -> Any:
     """What a pickle means by a name that does not simply lie at the same path in rillflow."""
     if module.startswith("torch.nn.modules.") and name in vars(nn):
         return vars(nn)[name]
+    if module == "torch.return_types" and name in _SELECTIONS:
+        return lambda fields, extra=None: ValuesAndIndices(*fields)
     return COUNTERPARTS.get(module, {}).get(name)
