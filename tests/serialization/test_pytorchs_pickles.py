@@ -133,6 +133,15 @@ def test_functions_and_constants():
     assert moved(named(torch)) == named(flow)
 
 
+def test_a_generator_goes_on_here_and_back_in_pytorch():
+    torch.rand(3, generator=(theirs := torch.Generator().manual_seed(1)))
+    ours = moved(theirs)
+    back = torch.load(io.BytesIO(saved(ours)), weights_only=False)
+    expected = torch.rand(3, generator=theirs).tolist()
+    assert flow.rand(3, generator=ours).tolist() == expected
+    assert torch.rand(3, generator=back).tolist() == expected
+
+
 def test_results_with_fields():
     best, keys = moved([torch.arange(3).topk(1), torch.nn.PReLU().load_state_dict({}, False)])
     assert (best.values.item(), best.indices.item(), keys.missing_keys) == (2, 2, ["weight"])

@@ -15,6 +15,7 @@ from rillflow._core.annotations import Device, DType, Layout, MemoryFormat, Size
 from rillflow._core.dialect import ModuleName
 from rillflow._core.dtype import uint8
 from rillflow._core.operator import NAMESPACES, PATHS
+from rillflow._ops.generator import Generator
 from rillflow._ops.storage import TypedStorage, UntypedStorage
 from rillflow.nn.parameter import Parameter
 from rillflow.serialization import _archive, _format, _legacy
@@ -71,6 +72,8 @@ class _Pickler(pickle._Pickler):
             return _Global("torch", "Size"), (tuple(obj),)
         if isinstance(obj, Device):
             return _Global("torch", "device"), (str(obj),)
+        if type(obj) is Generator and obj._has_twister():  # Then PyTorch can go on with it.
+            return _Global("torch._C", "Generator"), (obj.device,), obj.__getstate__()
         if isinstance(obj, Layout):
             return _Global("torch.serialization", "_get_layout"), (f"torch.{obj.name}",)
         return _reduced(obj) if isinstance(obj, Tensor) else NotImplemented
