@@ -143,8 +143,13 @@ def can_send_descriptors() -> bool:
 
 @contextlib.contextmanager
 def catching_stop_signals(handler: Callable[[signal.Signals], object]) -> Iterator[None]:
-    """In the block, Ctrl-C, a request to end and, where there is one, a hang-up call `handler`."""
-    stops = [getattr(signal, x) for x in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, x)]
+    """In the block, Ctrl-C, a request to end and, where there is one, a hang-up call `handler`.
+
+    A hang-up that is ignored, as under `nohup`, stays so.
+    """
+    stops = [signal.SIGINT, signal.SIGTERM]
+    if hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:
+        stops.append(signal.SIGHUP)
     before = {x: signal.signal(x, lambda number, _: handler(signal.Signals(number))) for x in stops}
     try:
         yield

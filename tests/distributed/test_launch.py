@@ -1,7 +1,7 @@
 """The launcher: what ranks are told, and how a job ends, on one host and on several."""
 
+import asyncio
 import contextlib
-import json
 import os
 import re
 import shutil
@@ -15,7 +15,9 @@ from pathlib import Path
 
 import pytest
 
+from rillflow._core import dialect
 from rillflow._jit import cores
+from rillflow.distributed import _links
 from rillflow.distributed.launch import main
 from tests.distributed.jobs import LAUNCH, finished, launch, started
 
@@ -65,14 +67,13 @@ if rank == last:
     exec(sys.argv[1])
 flow.comm.all_reduce(flow.ones(2))
 """
-FAILURES = {
-    "raises": ("raise ValueError('no luck')", "rank 1 exited with status 1.*ValueError: no luck"),
-    "exits": ("sys.exit(3)", "rank 1 exited with status 3"),
-    "returns": ("sys.exit(0)", "all_reduce: rank 1 ended without taking part"),
-    "vanishes": ("os._exit(0)", "rank 1 exited early"),
-    "killed": ("os.kill(os.getpid(), signal.SIGKILL)", "rank 1 was killed by SIGKILL"),
-}
+RAISE = "raise ValueError('no luck')"
 MEETING, STALL = "flow.comm.barrier()", "time.sleep(600)"
+
+# Shell programs start much sooner than Python does, and can speak to the launcher as MPI would.
+SHELL = "--no_python", "bash", "-c"
+WAITING = "echo $$ > $RANK.pids; touch failing; until [ -e go ]; do sleep 0.05; done"
+INIT = "echo cmd=init >&$PMI_FD"
 
 
 @pytest.fixture(autouse=True)
@@ -117,9 +118,10 @@ def ended(launchers):
 
 
 @contextlib.contextmanager
-def hosts(*command, prefixes=((), ()), address="127.0.0.1"):
+def hosts(*command, prefixes=((), ()), address="127.0.0.1", port=None):
     """A launcher for each host. Without prefixes that isolate them, they share this one."""
-    flags = "--nnodes", len(prefixes), "--master_addr", address, "--master_port", free_port()
+    port = port or free_port()
+    flags = "--nnodes", len(prefixes), "--master_addr", address, "--master_port", port
     loopback = {} if any(prefixes) else {"FI_TCP_IFACE": "lo", "UCX_NET_DEVICES": "lo"}
     with contextlib.ExitStack() as stack:
         yield [
@@ -130,26 +132,33 @@ def hosts(*command, prefixes=((), ()), address="127.0.0.1"):
         ]
 
 
-def test_ranks_learn_their_place_from_the_environment():
-    dump = """
-        import json, os, pathlib, sys
-        pathlib.Path(os.environ["RANK"]).write_text(json.dumps([sys.argv, dict(os.environ)]))
-    """
-    with hosts("--nproc-per-node", 2, script(dump), "--nnodes", "x") as launchers:
-        assert [finished(launcher).returncode for launcher in launchers] == [0, 0]
+def run(*arguments):
+    """A launcher in this process."""
+    return main(list(map(str, arguments)))
+
+
+def test_ranks_learn_their_place_from_the_environment(monkeypatch):
+    monkeypatch.setenv("OMPI_COMM_WORLD_LOCAL_RANK", "9")
+    monkeypatch.setenv("PMIX_RANK", "9")
+    names = "$MASTER_ADDR $MASTER_PORT $WORLD_SIZE $LOCAL_WORLD_SIZE $GROUP_RANK $LOCAL_RANK"
+    dump = f"echo $0 $@ {names} $PMIX_RANK $OMPI_COMM_WORLD_LOCAL_RANK > $RANK"
+    with hosts(
+        "--nproc-per-node", 2, *SHELL, dump, "--nnodes", "x", port=(port := free_port())
+    ) as x:
+        assert [finished(launcher).returncode for launcher in x] == [0, 0]
     for rank in range(4):
-        argv, found = json.loads(Path(str(rank)).read_text())
-        assert argv == ["script.py", "--nnodes", "x"] and found["MASTER_PORT"].isdecimal()
-        names = "MASTER_ADDR", "WORLD_SIZE", "LOCAL_WORLD_SIZE", "LOCAL_RANK"
-        assert [found[name] for name in names] == ["127.0.0.1", "4", "2", str(rank % 2)]
+        place = f"127.0.0.1 {port} 4 2 {rank // 2} {rank % 2}"
+        assert Path(str(rank)).read_text() == f"--nnodes x {place}\n"
 
 
 @pytest.mark.parametrize("given", [None, "5"])
-def test_ranks_share_the_cores_and_can_write_to_files(given):
-    flags = "--nproc_per_node 2 --no_python --redirect_stdout_and_stderr --logdir logs"
-    program = "sh", "-c", "echo $OMP_NUM_THREADS; echo rank $RANK >&2"
-    job = launch(*flags.split(), *program, env={"OMP_NUM_THREADS": given})
-    assert (job.returncode, job.stdout, job.stderr) == (0, "", "")
+def test_ranks_share_the_cores_and_can_write_to_files(given, monkeypatch, capfd):
+    monkeypatch.setenv("OMP_NUM_THREADS", str(given))
+    if not given:
+        monkeypatch.delenv("OMP_NUM_THREADS")
+    flags = "--nproc_per_node 2 --redirect_stdout_and_stderr --logdir logs"
+    assert run(*flags.split(), *SHELL, "echo $OMP_NUM_THREADS; echo rank $RANK >&2") == 0
+    assert capfd.readouterr() == ("", "")
     assert int(Path("logs/local_rank_0/stdout").read_text()) == int(
         given or max(1, cores.available() // 2)
     )
@@ -158,23 +167,85 @@ def test_ranks_share_the_cores_and_can_write_to_files(given):
 
 @pytest.mark.parametrize(
     "flags",
-    ["--nproc_per_node 0", "--node_rank 1", "--master_port 70000", "--timeout x", "-m --no_python"],
-)
+    [
+        "--nproc_per_node 0", "--node_rank 1", "--master_port 70000", "--timeout x",
+        "-m --no_python", "--standalone --nnodes 2", "--no_python",
+    ],
+)  # fmt: skip
 def test_bad_flags(flags, capsys):
-    with pytest.raises(SystemExit, match="2"):
+    with dialect.selected("torch"), pytest.raises(SystemExit, match="2"):
         main([*flags.split(), "script.py"])
     assert flags.split()[0] in capsys.readouterr().err.splitlines()[-1]
 
 
-def test_a_program_that_cannot_start():
-    job = launch("--no_python", "./missing")
-    assert job.returncode == 1 and "cannot start a rank" in job.stderr
+TAKES_FLAG = "import torch\nparser.add_argument('--local_rank', type=int, default=-1)\n"
 
 
-def test_a_port_that_is_taken():
+@pytest.mark.parametrize(
+    ("package", "line", "text", "expected"),
+    [
+        ("torch", "script.py x", "", "script.py --local-rank=N x"),
+        ("torch", "-m package x", "", "-m package --local-rank=N x"),
+        ("torch", "--use-env script.py x", "", "script.py x"),
+        ("torch", "--use_env script.py x", "", "script.py x"),
+        ("torch", "-m rillflow run -m it x", "", "-m rillflow run -m it --local-rank=N x"),
+        ("torch", "-m rillflow train pets", "", "-m rillflow train pets"),
+        ("oneflow", "script.py x", TAKES_FLAG, "script.py x"),
+        ("rillflow", "script.py x", TAKES_FLAG, "script.py x"),
+        ("rillflow", "-m rillflow run script.py x", TAKES_FLAG, "script.py --local_rank=N x"),
+        ("rillflow", "--use_env -m rillflow run script.py x", TAKES_FLAG, "script.py x"),
+        *(
+            ("rillflow", "-m rillflow run script.py x", text, "script.py x")
+            for text in (
+                "import torch  # --local_rank",
+                TAKES_FLAG.replace("torch", "oneflow"),
+                TAKES_FLAG.replace("type=int", "action='store_true'"),
+                TAKES_FLAG + "parser.add_subparsers()",
+                TAKES_FLAG + "(",
+            )
+        ),
+    ],
+)
+def test_who_gets_the_local_rank_as_an_argument(package, line, text, expected, monkeypatch):
+    (python := Path("python").resolve()).write_text('#!/bin/sh\necho "$@" > $RANK')
+    python.chmod(0o700)
+    monkeypatch.setattr(sys, "executable", str(python))
+    script(text)
+    with dialect.selected(package):
+        assert run("--nproc_per_node=2", *line.split()) == 0
+    for rank in "01":
+        assert Path(rank).read_text().endswith(f" {expected.replace('N', rank)}\n")
+
+
+def test_a_program_that_cannot_start(capfd):
+    assert run("--no_python", "./missing") == 1
+    assert "cannot start a rank" in capfd.readouterr().err
+
+
+def test_a_port_that_is_taken(capfd):
     with socket.create_server(("127.0.0.1", 0)) as server:
-        job = launch("--nnodes", 2, "--master_port", server.getsockname()[1], script(""))
-    assert job.returncode == 1 and "cannot listen at 127.0.0.1" in job.stderr
+        assert run("--nnodes", 2, "--master_port", server.getsockname()[1], script("")) == 1
+    assert "cannot listen at 127.0.0.1" in capfd.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("name", "address", "listens_at"),
+    [
+        ("first", "127.0.1.1", None),
+        ("first.example", "::1", None),
+        ("first", "192.0.2.1", "first"),
+        ("localhost", "127.0.0.1", "localhost"),
+        ("127.0.0.1", "127.0.0.1", "127.0.0.1"),
+    ],
+)
+def test_a_host_listens_where_others_reach_it(name, address, listens_at, monkeypatch, capfd):
+    async def start_server(serve, host, port):
+        raise OSError(0, f"asked for {host}")
+
+    monkeypatch.setattr(socket, "getaddrinfo", lambda *_: [(0, 0, 0, "", (address, 0))])
+    monkeypatch.setattr(asyncio, "start_server", start_server)
+    assert run("--nnodes", 2, "--master_addr", name, script("")) == 1
+    assert capfd.readouterr().err.endswith(f"asked for {listens_at}\n")
 
 
 def test_an_unchanged_pytorch_script():
@@ -183,16 +254,15 @@ def test_an_unchanged_pytorch_script():
 
 
 def test_plain_mpiexec():
-    with started(
-        MPIEXEC, "-n", 2, sys.executable, "-m", "rillflow", "run", script(DDP_SCRIPT)
-    ) as x:
-        job = finished(x)
-    assert (job.returncode, job.stdout) == (0, "rillflow 6.00 1.00\n")
+    program = "import rillflow as f; f.comm.all_reduce(x := f.ones(1)); print(int(x), end='')"
+    with started(MPIEXEC, "-n", 2, sys.executable, "-c", program) as process:
+        job = finished(process)
+    assert (job.returncode, job.stdout) == (0, "22")
 
 
 def test_an_exception_ends_a_job_of_mpiexec():
     failing = script(FAILING_SCRIPT.replace('"600"', '"0"'))
-    with started(MPIEXEC, "-n", 2, sys.executable, failing, FAILURES["raises"][0]) as process:
+    with started(MPIEXEC, "-n", 2, sys.executable, failing, RAISE) as process:
         wait_until(Path("failing").exists, 120)
         job = finished(process, ENDING_SECONDS)
     assert job.returncode and "ValueError: no luck" in job.stderr
@@ -221,47 +291,82 @@ def listening_addresses(pids):
 
 
 @on_linux
-@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM], ids=lambda stop: stop.name)
-def test_a_job_on_one_host_listens_on_loopback_only_and_can_be_stopped(stop):
+def test_a_launcher_on_one_host_has_no_port_and_its_ranks_none_beyond_loopback():
     with started(*LAUNCH, "--nproc_per_node", 2, script(FAILING_SCRIPT), STALL) as launcher:
         wait_until(Path("failing").exists, 120)
-        found = listening_addresses([launcher.pid, *(pids[0] for pids in noted_processes())])
-        launcher.send_signal(stop)
-        assert f"stopped by {stop.name}" in ended([launcher])[0]
-    assert found and found <= {"0100007F", "00000000000000000000000001000000"}
+        own = listening_addresses([launcher.pid])
+        found = listening_addresses([pids[0] for pids in noted_processes()])
+        launcher.send_signal(signal.SIGINT)
+        assert "stopped by SIGINT" in ended([launcher])[0]
+    assert not own and found <= {"0100007F", "00000000000000000000000001000000"}
 
 
 @on_linux
-@pytest.mark.parametrize("how", FAILURES)
-def test_a_failing_rank_ends_the_job_on_every_host(how):
-    code, message = FAILURES[how]
+def test_ranks_on_every_host_get_time_to_save_when_the_job_is_asked_to_end():
+    saving = f"trap 'sleep 2.3; touch saved$RANK; exit' TERM; {WAITING}"
+    with hosts(*SHELL, saving) as launchers:
+        wait_until(lambda: len(noted_processes()) == 2, 120)
+        launchers[1].terminate()
+        assert all("node 1 was stopped by SIGTERM" in failure for failure in ended(launchers))
+    assert Path("saved0").exists() and Path("saved1").exists()
+
+
+def test_a_hang_up_does_not_end_a_job_under_nohup():
+    with started("nohup", *LAUNCH, *SHELL, "kill -HUP $PPID $$; sleep 0.1") as launcher:
+        assert finished(launcher).returncode == 0
+
+
+@on_linux
+@pytest.mark.parametrize(
+    ("code", "message"),
+    [
+        (RAISE, "rank 1 exited with status 1.*ValueError: no luck"),
+        ("sys.exit(0)", "all_reduce: rank 1 ended without taking part"),
+    ],
+)
+def test_a_failing_script_ends_the_job_on_every_host(code, message):
     with hosts(script(FAILING_SCRIPT), code) as launchers:
         for failure in ended(launchers):
             assert re.search(message, failure), failure
 
 
 @on_linux
-def test_a_rank_that_fails_before_it_has_met_the_others():
-    text = FAILING_SCRIPT.replace(MEETING, "")
-    with started(*LAUNCH, "--nproc_per_node", 2, script(text), "sys.exit(0)") as launcher:
-        assert "rank 1 exited early" in ended([launcher])[0]
+@pytest.mark.parametrize(
+    ("code", "message"),
+    [
+        ("exit 3", "rank 1 exited with status 3"),
+        ("kill -KILL $$", "rank 1 was killed by SIGKILL"),
+        (f"{INIT}; read <&$PMI_FD; exit", "rank 1 exited early"),
+    ],
+)
+def test_a_rank_that_dies_ends_the_job_and_its_workers(code, message, capfd):
+    last = f"until [ -s 0.pids ]; do sleep 0.01; done; {code}"
+    program = f"sleep 600 & echo $$ $! > $RANK.pids; [ $RANK = 0 ] && wait; {last}"
+    assert run("--nproc_per_node", 2, *SHELL, program) == 1 and message in capfd.readouterr().err
+    wait_until(lambda: not any(is_running(pid) for pair in noted_processes() for pid in pair), 10)
+
+
+@pytest.mark.parametrize(
+    ("other", "message"), [("exit", "rank 1 exited early"), ("sleep 600", "[1] kept the others")]
+)
+def test_a_rank_that_never_meets_the_others(other, message, capfd):
+    program = f"if [ $RANK = 1 ]; then {other}; fi; {INIT}; sleep 600"
+    assert run("--nproc_per_node", 2, "--timeout", 60 if other == "exit" else 0.1, *SHELL, program)
+    assert message in capfd.readouterr().err
 
 
 @on_linux
-@pytest.mark.parametrize(
-    ("meeting", "message"),
-    [(MEETING, "all_reduce: waited 3 s for the ranks [1]"), ("", "ranks [1] kept the others")],
-)
-def test_a_rank_that_stalls_gives_a_timeout(meeting, message):
-    stalling = script(FAILING_SCRIPT.replace(MEETING, meeting))
-    with started(*LAUNCH, "--nproc_per_node", 2, "--timeout", 3, stalling, STALL) as launcher:
-        assert message in ended([launcher])[0]
+def test_a_rank_that_stalls_gives_a_timeout():
+    hurry = f"{MEETING}; os.environ['RILLFLOW_TIMEOUT'] = '0.2'"
+    stalling = script(FAILING_SCRIPT.replace(MEETING, hurry))
+    with started(*LAUNCH, "--nproc_per_node", 2, stalling, STALL) as launcher:
+        assert "all_reduce: waited 0.2 s for the ranks [1]" in ended([launcher])[0]
 
 
 @on_linux
 @pytest.mark.parametrize("lost", [0, 1])
 def test_a_launcher_that_is_killed_ends_the_job(lost):
-    with hosts(script(FAILING_SCRIPT), STALL) as launchers:
+    with hosts(*SHELL, WAITING) as launchers:
         wait_until(Path("failing").exists, 120)
         launchers[lost].kill()
         assert f"node {lost} was lost" in ended([launchers[1 - lost]])[0]
@@ -270,19 +375,119 @@ def test_a_launcher_that_is_killed_ends_the_job(lost):
 @pytest.mark.parametrize(
     ("node", "message"), [(0, "the nodes [1] did not arrive"), (1, "node 0 did not answer")]
 )
-def test_a_host_that_never_arrives(node, message):
-    flags = f"--nnodes 2 --node_rank {node} --master_port {free_port()} --timeout 0.5"
-    job = launch(*flags.split(), script(""), timeout=60)
-    assert job.returncode == 1 and message in job.stderr and "within 0.5 s" in job.stderr
+def test_a_host_that_never_arrives(node, message, capfd):
+    flags = f"--nnodes 2 --node_rank {node} --master_port {free_port()} --timeout 0.1"
+    assert run(*flags.split(), script("")) == 1
+    assert re.search(f"{re.escape(message)}.* within 0.1 s", capfd.readouterr().err)
 
 
-def test_hosts_that_disagree_on_their_ranks():
-    flags = [*LAUNCH, "--nnodes", 2, "--master_port", free_port()]
-    with (
-        started(*flags, script("")) as first,
-        started(*flags, "--node_rank", 1, "--nproc_per_node", 2, "script.py") as second,
-    ):
-        assert all("node 1 differs" in finished(x, 60).stderr for x in (first, second))
+def test_strangers_and_other_jobs_are_turned_away_and_the_job_goes_on(capfd):
+    address = "127.0.0.1", free_port()
+    flags = "--master_port", address[1], "--nnodes", 2, "--node_rank"
+
+    def intrude():
+        for line in (
+            b"", b"GET / HTTP/1.1\r\n\r\n", b"\xff=\n", b"x" * 2**17, b"cmd=node\n",
+            b"cmd=rank number=0\ncmd=abort\n", b"cmd=failed failure=x grace=0\n",
+            b"cmd=node job=bash number=7 nodes=2 per_node=1\n",
+            b"cmd=node job=bash number=0 nodes=2 per_node=1\n",
+        ):  # fmt: skip
+            with socket.create_connection(address) as other, contextlib.suppress(ConnectionError):
+                other.sendall(line)
+        for command, refusal in [
+            (("--nproc_per_node", 2, *SHELL, "true"), "node 1 differs"),
+            (("--nnodes", 3, "--node_rank", 2, *SHELL, "true"), "node 2 differs"),
+            (("other.py",), "node 1 runs 'other.py'"),
+            (("--rdzv-id", "other", *SHELL, "true"), "node 1 runs 'other'"),
+        ]:
+            assert run(*flags, 1, *command) == 1 and refusal in capfd.readouterr().err
+
+    with started(*LAUNCH, *flags, 0, *SHELL, WAITING) as first:
+        assert run(*flags, 1, "waits_for_the_port.py") == 1
+        intrude()
+        with started(*LAUNCH, *flags, 1, *SHELL, WAITING) as second:
+            wait_until(Path("failing").exists, 120)
+            intrude()
+            assert run(*flags, 1, *SHELL, "true") == 1 and "not free" in capfd.readouterr().err
+            with socket.create_connection(address):
+                Path("go").touch()
+                assert [finished(x).returncode for x in (first, second)] == [0, 0]
+
+
+def test_a_host_may_leave_and_come_again_before_the_start():
+    address = "127.0.0.1", free_port()
+    flags = "--master_port", address[1], "--nnodes", 3, "--node_rank"
+    with started(*LAUNCH, *flags, 0, *SHELL, "true") as first:
+        assert run(*flags, 1, "waits_for_the_port.py") == 1
+        with socket.create_connection(address) as early, early.makefile() as answers:
+            early.sendall(b"cmd=node job=bash number=1 nodes=3 per_node=1\n")
+            early.shutdown(socket.SHUT_WR)
+            assert answers.readlines()[0] == "cmd=welcome\n"
+        with started(*LAUNCH, *flags, 2, *SHELL, "true") as last:
+            assert run(*flags, 1, *SHELL, "true") == 0
+            assert [finished(x).returncode for x in (first, last)] == [0, 0]
+
+
+@pytest.mark.parametrize(("timeout", "survives"), [(1800, True), (100, False)])
+def test_a_link_bears_silence_up_to_the_timeout(timeout, survives, monkeypatch):
+    """Time passes at once here, and the other end wakes after 1000 s of it."""
+    ends, clock, sleep = socket.socketpair(), [], asyncio.sleep
+
+    async def pass_time(seconds):
+        clock.append(seconds)
+        if sum(clock) == 1000:
+            ends[1].sendall(b"cmd=awake\n")
+        await sleep(0)
+
+    async def listen():
+        link = _links.Link(*await asyncio.open_connection(sock=ends[0]))
+        with contextlib.closing(link), ends[1]:
+            link.keep_alive(timeout)
+            return await anext(link.messages(), None)
+
+    monkeypatch.setattr(asyncio, "sleep", pass_time)
+    assert asyncio.run(listen()) == ({"cmd": "awake"} if survives else None)
+    assert sum(clock) > min(timeout, 999)
+
+
+@on_linux
+def test_a_pause_of_all_hosts_does_not_count_and_one_beyond_the_timeout_ends_the_job(capfd):
+    flags = "--master_port", free_port(), "--nnodes", 2, "--node_rank"
+    pause = "kill -STOP $PPID; sleep 1.8; kill -CONT $PPID; sleep 0.1"
+    stop = "until [ -e on1 ]; do sleep 0.05; done; kill -STOP $PPID"
+    program = f"{pause}; touch on$RANK; [ $RANK = 1 ] || {{ {stop}; }}; sleep 600"
+    with started(*LAUNCH, *flags, 0, *SHELL, program) as first:
+        assert run(*flags, 1, "waits_for_the_port.py") == 1
+        with started(*LAUNCH, "--timeout", 0.6, *flags, 1, *SHELL, program) as second:
+            assert "node 0 was lost" in finished(second).stderr
+        first.send_signal(signal.SIGCONT)
+        assert "node 1 was lost" in finished(first).stderr
+    assert Path("on0").exists() and Path("on1").exists()
+
+
+@on_linux
+def test_a_job_runs_and_ends_while_nobody_reads_its_stderr():
+    flood = "head -c 1000000 /dev/zero >&2; echo >&2; echo why >&2; touch failing"
+    program = f"echo $$ > $RANK.pids; [ $RANK = 1 ] && exec sleep 600; {flood}; exit 3"
+    with hosts(*SHELL, program) as (unread, other):
+        assert ended([other])[0].endswith("rank 0 exited with status 3; its last words: why")
+        assert finished(unread).stderr.startswith("\0" * 10**6 + "\nwhy\n")
+
+
+def test_a_rank_waits_for_a_reader_that_is_far_behind_and_nothing_is_lost():
+    program = "head -c 15000000 /dev/zero >&2; echo half; head -c 9000000 /dev/zero >&2; touch all"
+    with started(*LAUNCH, *SHELL, program) as launcher:
+        assert launcher.stdout.readline() == "half\n"
+        time.sleep(0.2)
+        assert not Path("all").exists()
+        job = finished(launcher)
+    assert (job.returncode, len(job.stderr)) == (0, 24_000_000)
+
+
+def test_a_job_outlives_the_reader_of_its_stderr():
+    with started(*LAUNCH, *SHELL, "head -c 1000000 /dev/zero >&2 && echo done") as launcher:
+        launcher.stderr.close()
+        assert (launcher.stdout.read(), launcher.wait()) == ("done\n", 0)
 
 
 @pytest.fixture
@@ -319,7 +524,7 @@ def test_training_across_two_hosts(namespaces):
 
 
 def test_a_cut_cable_ends_the_job_on_both_hosts(namespaces):
-    command = script(FAILING_SCRIPT), STALL
+    command = "--timeout", 5, *SHELL, WAITING
     with hosts(*command, prefixes=namespaces, address="192.0.2.1") as launchers:
         wait_until(Path("failing").exists, 120)
         subprocess.run([*namespaces[1], *["ip", "link", "set", "cable", "down"]], check=True)

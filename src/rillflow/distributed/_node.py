@@ -8,169 +8,217 @@ import os
 import signal
 import socket
 import subprocess
-import sys
-import time
 from argparse import Namespace
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
 from pathlib import Path
-from typing import BinaryIO
-from urllib.parse import quote, unquote
+from typing import Any
 
 from rillflow import _system
 from rillflow._distributed import world
 from rillflow._jit import cores
-from rillflow.distributed._rendezvous import SILENCE_SECONDS, Rendezvous, messages, send
+from rillflow.distributed._links import TICK_SECONDS, Link, Message, elapse, listening_host, within
+from rillflow.distributed._processes import POLL_SECONDS, Output, Rank
+from rillflow.distributed._rendezvous import Rendezvous
 
-_GRACE_SECONDS, _HEARTBEAT_SECONDS = 2.0, 0.5
-_TAIL_BYTES = 2000
-
-
-class _Rank(asyncio.SubprocessProtocol):
-    """A rank's process. Its last words on stderr are kept, to say why it failed."""
-
-    def __init__(self, number: int, stderr: BinaryIO) -> None:
-        self.number, self._stderr, self._tail = number, stderr, b""
-        self.exited, self._drained = asyncio.Event(), asyncio.Event()
-
-    def connection_made(self, transport: asyncio.BaseTransport) -> None:
-        assert isinstance(transport, asyncio.SubprocessTransport)
-        self.process = transport
-
-    def pipe_data_received(self, fd: int, data: bytes) -> None:
-        self._tail = (self._tail + data)[-_TAIL_BYTES:]
-        self._stderr.write(data)
-        self._stderr.flush()
-
-    def pipe_connection_lost(self, fd: int, exc: Exception | None) -> None:
-        self._drained.set()
-
-    def process_exited(self) -> None:
-        self.exited.set()
-
-    async def failure(self) -> str:
-        """Once it has ended: why it failed, or nothing."""
-        await self.exited.wait()
-        with contextlib.suppress(TimeoutError):  # A child of its own may hold the pipe open.
-            await asyncio.wait_for(self._drained.wait(), 0.2)
-        status = self.process.get_returncode() or 0
-        if status < 0:
-            names = {known.value: known.name for known in signal.Signals}
-            return f"rank {self.number} was killed by {names.get(-status, f'signal {-status}')}"
-        last_line = self._tail.decode(errors="replace").strip().rpartition("\n")[2]
-        words = f"; its last words: {last_line}" if last_line else ""
-        return f"rank {self.number} exited with status {status}{words}" if status else ""
+PROGRAM = "rillflow.distributed.launch"
+_GRACE_SECONDS = 2.0
+_SAVING_SECONDS = 30.0
+"""The grace when the job is asked to end, as before a preemption: ranks may save their state."""
+_OTHER_LAUNCHERS = ("PMI_", "PMIX_", "MPI_LOCAL", "OMPI_COMM_WORLD_")
+"""The variables through which a launcher that started this one would claim our ranks."""
 
 
 class Node:
-    def __init__(self, options: Namespace, command: list[str]) -> None:
-        self._options, self._command = options, command
-        self._address = options.master_addr, options.master_port
-        self._ranks: list[_Rank] = []
+    def __init__(self, options: Namespace, job: str, command: Callable[[int], list[str]]) -> None:
+        """`command` gives the command line of a local rank."""
+        self._options, self._job, self._command = options, job, command
+        self._ranks: list[Rank] = []
+        self._channels: dict[int, asyncio.StreamWriter] = {}
+        self._outputs: list[Output] = []
+        self._tasks: list[asyncio.Task[None]] = []
+        self._relays: list[asyncio.Task[None]] = []
+        self._link: Link | None = None
+        self._rendezvous: Rendezvous | None = None
         self._cleanup = contextlib.ExitStack()
-        self._stop_signal = signal.SIGTERM
+        self._stop_signal, self._grace = signal.SIGTERM, _GRACE_SECONDS
+        self._failure, self._ended, self._interrupted = "", asyncio.Event(), asyncio.Event()
 
-    async def run(self) -> str:
-        """Why the job failed, or nothing."""
-        with self._cleanup, _system.Children() as self._children:
-            try:
-                if self._options.node_rank == 0:
-                    await self._open_rendezvous()
-                return await self._follow(*await self._connect())
-            except OSError as error:
-                return str(error)
-            finally:
-                await self._stop_ranks()
+    async def run(self) -> bool:
+        """Whether the job succeeded."""
+        loop = asyncio.get_running_loop()
+        signals = _system.catching_stop_signals(
+            lambda stop: loop.call_soon_threadsafe(self._interrupt, stop)
+        )
+        with self._cleanup, signals:
+            self._stderr = self._output(2)
+            with _system.Children() as self._children:
+                try:
+                    self._spawn(self._follow())
+                    await self._ended.wait()
+                finally:
+                    await self._stop_ranks()
+            if self._failure:
+                self._say(self._failure)
+            self._spawn(self._finish(finished := asyncio.Event()))
+            self._spawn(self._lose_patience(finished))
+            await finished.wait()
+        return not self._failure
 
-    async def _open_rendezvous(self) -> None:
-        options = self._options
-        rendezvous = Rendezvous(options.nnodes, options.nproc_per_node, options.timeout)
-        host, port = self._address if options.nnodes > 1 else ("127.0.0.1", 0)
-        try:
-            server = await asyncio.start_server(rendezvous.serve, host, port)
-        except OSError as error:
-            raise OSError(f"cannot listen at {host}:{port}: {error.strerror}") from None
-        self._cleanup.callback(server.close)
-        self._address = host, server.sockets[0].getsockname()[1]
+    def _spawn(self, work: Coroutine[Any, Any, None]) -> None:
+        def check(task: asyncio.Task[None]) -> None:
+            if not task.cancelled() and (error := task.exception()):
+                self._give_up(str(error) if isinstance(error, OSError) else repr(error))
 
-    async def _connect(self) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
-        (host, port), timeout = self._address, self._options.timeout
-        deadline = time.monotonic() + timeout
-        while (remaining := deadline - time.monotonic()) > 0:
-            with contextlib.suppress(OSError):
-                return await asyncio.wait_for(asyncio.open_connection(host, port), remaining)
-            await asyncio.sleep(_HEARTBEAT_SECONDS)
-        raise OSError(f"node 0 did not answer at {host}:{port} within {timeout:g} s")
+        self._tasks.append(asyncio.create_task(work))
+        self._tasks[-1].add_done_callback(check)
 
-    async def _follow(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> str:
-        options, loop = self._options, asyncio.get_running_loop()
-        self._cleanup.callback(writer.close)
-        shape = {"nodes": options.nnodes, "per_node": options.nproc_per_node}
-        send(writer, "node", number=options.node_rank, **shape)
+    def _output(self, descriptor: int) -> Output:
+        self._outputs.append(output := Output(descriptor))
+        self._cleanup.callback(output.close)
+        return output
 
-        def give_up(failure: str) -> None:
-            send(writer, "exited", failure=quote(failure))
+    def _say(self, text: str) -> None:
+        self._stderr.write(f"{PROGRAM}: {text}\n".encode(errors="backslashreplace"))
 
-        async def beat() -> None:
-            while True:
-                send(writer, "alive")
-                await asyncio.sleep(_HEARTBEAT_SECONDS)
+    def _end(self, failure: str) -> None:
+        """The first outcome stands. An empty one is success."""
+        if not self._ended.is_set():
+            self._failure = failure
+            self._ended.set()
 
-        async def watch(local_rank: int) -> None:
-            try:
-                rank = await self._start(local_rank)
-            except OSError as error:
-                return give_up(f"node {options.node_rank} cannot start a rank: {error}")
-            send(writer, "exited", rank=rank.number, failure=quote(await rank.failure()))
+    def _give_up(self, failure: str) -> None:
+        """Node 0 says which failure came first, unless it is paused or out of reach."""
+        if self._link:
+            self._link.send("failed", failure=failure, grace=self._grace)
+        asyncio.get_running_loop().call_later(_GRACE_SECONDS * bool(self._link), self._end, failure)
 
-        def interrupt(stop: signal.Signals) -> None:
-            loop.call_soon_threadsafe(self._interrupt, stop, give_up)
-
-        self._cleanup.enter_context(_system.catching_stop_signals(interrupt))
-        tasks = [loop.create_task(beat())]
-        async for message in messages(reader, SILENCE_SECONDS):
-            if message.get("cmd") == "start":
-                tasks += [loop.create_task(watch(i)) for i in range(options.nproc_per_node)]
-            elif message.get("cmd") == "end":
-                return unquote(message["failure"])
-        return "node 0 was lost"
-
-    def _interrupt(self, stop: signal.Signals, give_up: Callable[[str], None]) -> None:
+    def _interrupt(self, stop: signal.Signals) -> None:
         self._stop_signal = signal.SIGINT if stop is signal.SIGINT else signal.SIGTERM
-        give_up(f"node {self._options.node_rank} was stopped by {stop.name}")
+        is_first_request = stop is signal.SIGTERM and not self._interrupted.is_set()
+        self._grace = _SAVING_SECONDS if is_first_request else _GRACE_SECONDS
+        self._interrupted.set()
+        self._give_up(f"node {self._options.node_rank} was stopped by {stop.name}")
+
+    async def _open_rendezvous(self) -> Link:
+        """A job on one host opens no port."""
+        options = self._options
+        host, port = options.master_addr, options.master_port
+        rendezvous = Rendezvous(
+            self._job, options.nnodes, options.nproc_per_node, options.timeout, self._say
+        )
+        if options.nnodes > 1:
+            try:
+                server = await asyncio.start_server(rendezvous.serve, listening_host(host), port)
+            except OSError as error:
+                raise OSError(f"cannot listen at {host}:{port}: {error.strerror}") from None
+            self._cleanup.callback(server.close)
+        ends = [Link(*await asyncio.open_connection(sock=end)) for end in socket.socketpair()]
+        rendezvous.serve_own(ends[0])
+        self._rendezvous = rendezvous
+        await self._greet(ends[1])
+        return ends[1]
+
+    async def _greet(self, link: Link) -> Message:
+        options = self._options
+        shape = {"nodes": options.nnodes, "per_node": options.nproc_per_node}
+        link.send("node", job=self._job, number=options.node_rank, **shape)
+        return await anext(link.messages(), {})
+
+    async def _connect(self) -> Link:
+        """Whatever else has the port for now, such as a job that is ending, is waited out."""
+        host, port = self._options.master_addr, self._options.master_port
+
+        async def time_out() -> None:
+            await elapse(timeout := self._options.timeout)
+            if not self._link:
+                self._end(f"node 0 did not answer at {host}:{port} within {timeout:g} s")
+
+        self._spawn(time_out())
+        while True:
+            with contextlib.suppress(OSError), contextlib.ExitStack() as attempt:
+                link = Link(*await asyncio.open_connection(host, port))
+                attempt.callback(link.close)
+                answer = await self._greet(link)
+                if answer.get("cmd") == "welcome":
+                    attempt.pop_all()
+                    link.keep_alive(self._options.timeout)
+                    return link
+                if answer.get("cmd") == "end" and answer.get("failure"):
+                    self._end(answer["failure"])
+            await asyncio.sleep(TICK_SECONDS / 2)
+
+    async def _follow(self) -> None:
+        self._link = link = await (
+            self._connect() if self._options.node_rank else self._open_rendezvous()
+        )
+        with contextlib.closing(link):
+            async for message in link.messages():
+                if message["cmd"] == "start":
+                    for local_rank in range(self._options.nproc_per_node):
+                        self._spawn(self._watch(link, local_rank))
+                elif message["cmd"] == "pmi":
+                    if not (channel := self._channels[int(message["rank"])]).is_closing():
+                        channel.write(message["line"].encode())
+                elif message["cmd"] == "end":
+                    self._grace = max(self._grace, float(message["grace"]))
+                    return self._end(message["failure"])
+        self._end("node 0 was lost")
+
+    async def _watch(self, link: Link, local_rank: int) -> None:
+        """A rank's one way into the job is a socket that it inherits."""
+        number = self._options.node_rank * self._options.nproc_per_node + local_rank
+        try:
+            ours, theirs = socket.socketpair()
+            with theirs:
+                requests, self._channels[number] = await asyncio.open_connection(sock=ours)
+                self._cleanup.callback(self._channels[number].close)
+                rank = await self._start(number, local_rank, theirs)
+        except OSError as error:
+            return self._give_up(f"node {self._options.node_rank} cannot start a rank: {error}")
+
+        async def relay() -> None:
+            with contextlib.suppress(OSError):
+                async for line in requests:
+                    link.send("pmi", rank=number, line=line.decode(errors="replace"))
+                    if self._ended.is_set() and line.startswith(b"cmd=finalize"):
+                        self._channels[number].write(b"cmd=finalize_ack\n")
+
+        self._relays.append(asyncio.create_task(relay()))
+        if failure := await rank.failure():
+            return self._give_up(failure)
+        link.send("exited", rank=number)
 
     def _environment(self, rank: int, local_rank: int, channel: int) -> dict[str, str]:
         options = self._options
         per_node, size = options.nproc_per_node, options.nnodes * options.nproc_per_node
-        inherited = {k: v for k, v in os.environ.items() if not k.startswith(("PMI_", "MPI_LOCAL"))}
+        inherited = {k: v for k, v in os.environ.items() if not k.startswith(_OTHER_LAUNCHERS)}
         settings = {
             "MASTER_ADDR": options.master_addr, "MASTER_PORT": options.master_port,
             "WORLD_SIZE": size, "RANK": rank,
             "LOCAL_WORLD_SIZE": per_node, "LOCAL_RANK": local_rank,
+            "GROUP_WORLD_SIZE": options.nnodes, "GROUP_RANK": options.node_rank,
             "PMI_SIZE": size, "PMI_RANK": rank, "PMI_FD": channel,
             "RILLFLOW_LAUNCHED": 1, "RILLFLOW_TIMEOUT": options.timeout,
         }  # fmt: skip
         shared_cores = {"OMP_NUM_THREADS": str(max(1, cores.available() // per_node))}
         return shared_cores | inherited | {name: str(value) for name, value in settings.items()}
 
-    async def _start(self, local_rank: int) -> _Rank:
-        number = self._options.node_rank * self._options.nproc_per_node + local_rank
-        stdout, stderr = None, sys.stderr.buffer
+    async def _start(self, number: int, local_rank: int, channel: socket.socket) -> Rank:
+        stdout, stderr = None, self._stderr
         if self._options.redirect_stdout_and_stderr:
             folder = Path(self._options.logdir, f"local_rank_{local_rank}")
             folder.mkdir(parents=True, exist_ok=True)
             stdout = self._cleanup.enter_context((folder / "stdout").open("wb"))
-            stderr = self._cleanup.enter_context((folder / "stderr").open("wb"))
-        with socket.create_connection(self._address, SILENCE_SECONDS) as channel:
-            channel.settimeout(None)
-            channel.sendall(f"cmd=rank number={number}\n".encode())
-            _, rank = await asyncio.get_running_loop().subprocess_exec(
-                lambda: _Rank(number, stderr),
-                *self._command,
-                stdin=subprocess.DEVNULL,
-                stdout=stdout,
-                env=self._environment(number, local_rank, channel.fileno()),
-                **self._children.options(channel),
-            )
+            with (folder / "stderr").open("wb") as file:
+                stderr = self._output(file.fileno())
+        _, rank = await asyncio.get_running_loop().subprocess_exec(
+            lambda: Rank(number, stderr),
+            *self._command(local_rank),
+            stdin=subprocess.DEVNULL,
+            stdout=stdout,
+            env=self._environment(number, local_rank, channel.fileno()),
+            **self._children.options(channel),
+        )
         self._ranks.append(rank)
         return rank
 
@@ -178,13 +226,31 @@ class Node:
         return [rank.process.get_pid() for rank in self._ranks if not rank.exited.is_set()]
 
     async def _stop_ranks(self) -> None:
+        for task in self._tasks:
+            task.cancel()
         for process in self._running():  # It may be stuck in MPI's start.
             world.unlink_shared_memory(process)
-        for request in self._stop_signal, None:
-            self._children.stop(self._running(), request)
-            with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(_GRACE_SECONDS):
-                    for rank in self._ranks:
-                        await rank.exited.wait()
+        self._children.stop(self._running(), self._stop_signal)
+        waited = 0.0
+        while self._running() and waited < self._grace:  # Another signal shortens the grace.
+            await asyncio.sleep(POLL_SECONDS)
+            waited += POLL_SECONDS
+        self._children.stop(self._running(), None)
+        await asyncio.gather(*(within(_GRACE_SECONDS, rank.exited) for rank in self._ranks))
+        await asyncio.gather(*(within(TICK_SECONDS, rank.drained) for rank in self._ranks))
         for rank in self._ranks:
             rank.process.close()
+
+    async def _finish(self, finished: asyncio.Event) -> None:
+        """Stay until the other hosts know the outcome, and all output is written."""
+        if self._rendezvous:
+            seconds = _GRACE_SECONDS if self._failure else self._options.timeout
+            await within(seconds, self._rendezvous.deserted)
+        while any(output.backlog for output in self._outputs):
+            await asyncio.sleep(POLL_SECONDS)
+        finished.set()
+
+    async def _lose_patience(self, finished: asyncio.Event) -> None:
+        await self._interrupted.wait()
+        await elapse(_GRACE_SECONDS)
+        finished.set()

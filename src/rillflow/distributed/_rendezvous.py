@@ -1,8 +1,8 @@
-"""Where a job's ranks and launchers meet. It runs in the first host's launcher.
+"""Where a job's launchers meet. It runs in the first host's launcher.
 
-Every message is a line of `key=value` words. Ranks speak MPI's process manager interface (PMI-1),
-through which MPI passes round its own addresses. Launchers add `node`, `alive` and `exited`, and
-are told `start`, `alive` and `end`.
+A launcher says `node`, and is told `welcome` or `end`. Then it reports `exited` and `failed`, and
+is told `start` and `end`. Ranks do not connect. Each speaks MPI's process manager interface (PMI-1)
+to its own launcher, which passes the lines on as `pmi`. That is how MPI passes round its addresses.
 """
 
 from __future__ import annotations
@@ -11,56 +11,49 @@ import asyncio
 import contextlib
 import secrets
 from asyncio import CancelledError
-from collections.abc import AsyncIterator
-from urllib.parse import quote, unquote
+from collections.abc import Callable
 
-Message = dict[str, str]
+from rillflow.distributed._links import Link, Message, elapse
 
-SILENCE_SECONDS = 7.0
-"""A launcher that has not been heard for this long counts as lost."""
-
-
-def send(writer: asyncio.StreamWriter, cmd: str, **fields: object) -> None:
-    if not writer.is_closing():
-        words = (f"{key}={value}" for key, value in {"cmd": cmd, **fields}.items())
-        writer.write(" ".join(words).encode() + b"\n")
-
-
-async def messages(reader: asyncio.StreamReader, silence: float | None) -> AsyncIterator[Message]:
-    """Until the connection ends, or is silent for too long."""
-    with contextlib.suppress(OSError, ValueError):
-        while line := await asyncio.wait_for(reader.readline(), silence):
-            yield dict(word.partition("=")[::2] for word in line.decode().split())
+_MOST_STRANGERS = 128
 
 
 class Rendezvous:
-    """Decides when a job starts, and how it ends."""
+    """Decides when a job starts, and how it ends. Only a launcher that it admitted has a say."""
 
-    def __init__(self, nodes: int, per_node: int, timeout: float) -> None:
-        self._nodes, self._per_node, self._timeout = nodes, per_node, timeout
+    def __init__(
+        self, job: str, nodes: int, per_node: int, timeout: float, say: Callable[[str], None]
+    ) -> None:
+        self._job, self._nodes, self._per_node, self._timeout = job, nodes, per_node, timeout
+        self._say = say
         self._name = f"rillflow_{secrets.token_hex(8)}"  # MPI names its shared memory after it.
-        self._launchers: dict[int, asyncio.StreamWriter] = {}
+        self._strangers: list[Link] = []
+        self._launchers: dict[int, Link] = {}
         self._values = {"PMI_process_mapping": f"(vector,(0,{nodes},{per_node}))"}
-        self._at_barrier: list[asyncio.StreamWriter] = []
+        self._at_barrier: list[int] = []
         self._initialized: set[int] = set()
         self._finalized: set[int] = set()
         self._exited: set[int] = set()
-        self._outcome: str | None = None
-        asyncio.get_running_loop().call_later(timeout, self._check_arrivals)
+        self._started = self._ended = False
+        self._tasks = [asyncio.create_task(self._check_arrivals())]
+        self.deserted = asyncio.Event()
+        """Set once the job has ended, and every launcher has hung up."""
 
-    def _end(self, failure: str) -> None:
-        """The first outcome stands. An empty one is success."""
-        if self._outcome is None:
-            self._outcome = failure
+    def _end(self, failure: str, grace: float = 0) -> None:
+        """The first outcome stands. An empty one is success. Ranks get `grace` seconds to end."""
+        if not self._ended:
+            self._ended = True
             for launcher in self._launchers.values():
-                send(launcher, "end", failure=quote(failure))
+                launcher.send("end", failure=failure, grace=grace)
 
-    def _check_arrivals(self) -> None:
-        if missing := sorted(set(range(self._nodes)) - self._launchers.keys()):
-            self._end(f"the nodes {missing} did not arrive within {self._timeout:g} s")
+    async def _check_arrivals(self) -> None:
+        await elapse(self._timeout)
+        if not self._started and (missing := set(range(1, self._nodes)) - self._launchers.keys()):
+            self._end(f"the nodes {sorted(missing)} did not arrive within {self._timeout:g} s")
 
-    def _check_starts(self) -> None:
+    async def _check_starts(self) -> None:
         """MPI starts on all ranks together, and by itself would wait for ever."""
+        await elapse(self._timeout)
         if late := sorted(set(range(self._nodes * self._per_node)) - self._initialized):
             self._end(f"the ranks {late} kept the others waiting for {self._timeout:g} s")
 
@@ -70,72 +63,107 @@ class Rendezvous:
         elif len(self._exited) == self._nodes * self._per_node:
             self._end("")
 
+    def serve_own(self, link: Link) -> None:
+        """The connection from this host's launcher."""
+        self._tasks.append(asyncio.create_task(self._serve(link, is_own=True)))
+
     async def serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        """One connection, whose first message says what it is. A stranger's is dropped."""
-        with contextlib.closing(writer), contextlib.suppress(KeyError, ValueError, CancelledError):
-            hello: Message = await anext(messages(reader, SILENCE_SECONDS), {})
-            serve = {"node": self._serve_launcher, "rank": self._serve_rank}[hello["cmd"]]
-            await serve(int(hello["number"]), hello, reader, writer)
+        """A connection from anyone."""
+        self._strangers.append(link := Link(reader, writer))
+        if len(self._strangers) > _MOST_STRANGERS:  # If it was a launcher, it will come again.
+            self._strangers.pop(0).close()
+        await self._serve(link, is_own=False)
 
-    async def _serve_launcher(
-        self, node: int, hello: Message, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
-    ) -> None:
-        refusal = self._outcome
-        if node in self._launchers:
-            refusal = f"--node_rank {node} is taken"
-        elif (int(hello["nodes"]), int(hello["per_node"])) != (self._nodes, self._per_node):
-            refusal = f"node 0 has --nnodes {self._nodes} and --nproc_per_node {self._per_node}"
-            self._end(refusal := f"{refusal}, and node {node} differs")
-        if refusal is not None:
-            return send(writer, "end", failure=quote(refusal or "the job is over"))
-        self._launchers[node] = writer
-        for launcher in self._launchers.values() if len(self._launchers) == self._nodes else ():
-            send(launcher, "start")
-        async for message in messages(reader, SILENCE_SECONDS):
-            if message["cmd"] == "alive":
-                send(writer, "alive")
-            elif message["failure"]:
-                self._end(unquote(message["failure"]))
-            else:
-                self._exited.add(int(message["rank"]))
-                self._check_exits()
-        self._end(f"node {node} was lost")
+    async def _serve(self, link: Link, is_own: bool) -> None:
+        with contextlib.closing(link), contextlib.suppress(KeyError, ValueError, CancelledError):
+            hello: Message = await anext(link.messages(), {})
+            if link in self._strangers:
+                self._strangers.remove(link)
+            if hello["cmd"] != "node" or self._ended:
+                return
+            if refusal := self._refusal(hello, is_own):
+                self._say(f"turned a launcher away: {refusal}")
+                return link.send("end", failure=refusal)
+            if not is_own:
+                link.keep_alive(self._timeout)
+            await self._serve_launcher(int(hello["number"]), link)
 
-    async def _serve_rank(
-        self, rank: int, hello: Message, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
-    ) -> None:
-        size = self._nodes * self._per_node
-        async for message in messages(reader, None):
-            match message["cmd"]:
-                case "init":
-                    if not self._initialized:
-                        asyncio.get_running_loop().call_later(self._timeout, self._check_starts)
-                    self._initialized.add(rank)
+    def _refusal(self, hello: Message, is_own: bool) -> str:
+        node = int(hello["number"])
+        if hello["job"] != self._job:
+            return (
+                f"node 0 runs the job {self._job!r}, and node {node} runs {hello['job'][:200]!r};"
+                " if those are one job, give all its hosts one --rdzv_id"
+            )
+        if (int(hello["nodes"]), int(hello["per_node"])) != (self._nodes, self._per_node):
+            shape = f"--nnodes {self._nodes} and --nproc_per_node {self._per_node}"
+            return f"node 0 has {shape}, and node {node} differs"
+        if not is_own and (self._started or node in self._launchers or not 0 < node < self._nodes):
+            return f"--node_rank {node} is not free"
+        return ""
+
+    async def _serve_launcher(self, node: int, link: Link) -> None:
+        self._launchers[node] = link
+        link.send("welcome")
+        if len(self._launchers) == self._nodes:
+            self._started = True
+            for launcher in self._launchers.values():
+                launcher.send("start")
+        try:
+            async for message in link.messages():
+                if message["cmd"] == "pmi":
+                    pairs = (word.partition("=")[::2] for word in message["line"].split())
+                    self._serve_rank(int(message["rank"]), dict(pairs))
+                elif message["cmd"] == "exited":
+                    self._exited.add(int(message["rank"]))
                     self._check_exits()
-                    send(writer, "response_to_init", pmi_version=1, pmi_subversion=1, rc=0)
-                case "get_maxes":
-                    send(writer, "maxes", kvsname_max=256, keylen_max=64, vallen_max=1024)
-                case "get_appnum":
-                    send(writer, "appnum", appnum=0)
-                case "get_universe_size":
-                    send(writer, "universe_size", size=size)
-                case "get_my_kvsname":
-                    send(writer, "my_kvsname", kvsname=self._name)
-                case "put":
-                    self._values[message["key"]] = message["value"]
-                    send(writer, "put_result", rc=0, msg="success")
-                case "get" if message["key"] in self._values:
-                    send(writer, "get_result", rc=0, msg="ok", value=self._values[message["key"]])
-                case "get":
-                    send(writer, "get_result", rc=-1, msg="unknown_key", value="unknown")
-                case "barrier_in":
-                    self._at_barrier.append(writer)
-                    if len(self._at_barrier) == size:
-                        for waiting in self._at_barrier:
-                            send(waiting, "barrier_out", rc=0)
-                        self._at_barrier = []
-                case "finalize":
-                    self._finalized.add(rank)
-                    send(writer, "finalize_ack")
-                case "abort":
-                    self._end(f"rank {rank} aborted, with code {message.get('exitcode')}")
+                elif message["cmd"] == "failed":
+                    if node and not self._started:
+                        return link.send("end", failure=message["failure"], grace=0)
+                    self._end(message["failure"], float(message["grace"]))
+        finally:
+            del self._launchers[node]  # Until the start, another may take its place.
+            if self._started or node == 0:
+                self._end(f"node {node} was lost")
+            if self._ended and not self._launchers:
+                self.deserted.set()
+
+    def _serve_rank(self, rank: int, message: Message) -> None:
+        size = self._nodes * self._per_node
+
+        def answer(line: str, to: int = rank) -> None:
+            if launcher := self._launchers.get(to // self._per_node):
+                launcher.send("pmi", rank=to, line=f"cmd={line}\n")
+
+        match message.get("cmd"):
+            case "init":
+                if not self._initialized:
+                    self._tasks.append(asyncio.create_task(self._check_starts()))
+                self._initialized.add(rank)
+                self._check_exits()
+                answer("response_to_init pmi_version=1 pmi_subversion=1 rc=0")
+            case "get_maxes":
+                answer("maxes kvsname_max=256 keylen_max=64 vallen_max=1024")
+            case "get_appnum":
+                answer("appnum appnum=0")
+            case "get_universe_size":
+                answer(f"universe_size size={size}")
+            case "get_my_kvsname":
+                answer(f"my_kvsname kvsname={self._name}")
+            case "put":
+                self._values[message["key"]] = message["value"]
+                answer("put_result rc=0 msg=success")
+            case "get" if message["key"] in self._values:
+                answer(f"get_result rc=0 msg=ok value={self._values[message['key']]}")
+            case "get":
+                answer("get_result rc=-1 msg=unknown_key value=unknown")
+            case "barrier_in":
+                self._at_barrier.append(rank)
+                if len(self._at_barrier) == size:
+                    while self._at_barrier:
+                        answer("barrier_out rc=0", self._at_barrier.pop())
+            case "finalize":
+                self._finalized.add(rank)
+                answer("finalize_ack")
+            case "abort":
+                self._end(f"rank {rank} aborted, with code {message.get('exitcode')}")

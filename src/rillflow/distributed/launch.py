@@ -8,8 +8,11 @@ import asyncio
 import sys
 from collections.abc import Callable, Sequence
 
+from rillflow._core import dialect
 from rillflow._distributed import world
-from rillflow.distributed._node import Node
+from rillflow._jit import cores
+from rillflow.distributed._commands import Command
+from rillflow.distributed._node import PROGRAM, Node
 
 __all__ = ["main"]
 
@@ -25,8 +28,14 @@ def _within(kind: type, low: float, high: float) -> Callable[[str], float]:
     return number
 
 
+def _ranks_on_a_host(text: str) -> float:
+    if text in ("auto", "cpu"):
+        return cores.available()
+    return _within(int, 1, _MOST_RANKS_ON_A_HOST)(text)
+
+
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser("rillflow.distributed.launch", description=__doc__)
+    parser = argparse.ArgumentParser(PROGRAM, description=__doc__)
 
     def option(name: str, help: str, *short: str, **details: object) -> None:
         spellings = dict.fromkeys([*short, f"--{name}", f"--{name.replace('_', '-')}"])
@@ -34,18 +43,26 @@ def _parser() -> argparse.ArgumentParser:
 
     option("nnodes", "the number of hosts", type=_within(int, 1, 2**16), default=1)
     option("node_rank", "this host's number", type=_within(int, 0, 2**16), default=0)
-    per_node = _within(int, 1, _MOST_RANKS_ON_A_HOST)
-    option("nproc_per_node", "the ranks on each host", type=per_node, default=1)
+    option("nproc_per_node", "the ranks on each host, or auto", type=_ranks_on_a_host, default=1)
     option("master_addr", "host 0's address, as the others reach it", default="127.0.0.1")
     option("master_port", "a free port on host 0", type=_within(int, 1, 65535), default=29500)
+    option("rdzv_id", "the job's name, which all its hosts give; by default the script's")
+    option("standalone", "the job has one host", action="store_true")
     option("timeout", "seconds to wait for a host or a rank", type=_within(float, 0.01, 10**9))
     option("module", "the script is a module's name", "-m", action="store_true")
     option("no_python", "the script is a program of its own", action="store_true")
+    option("use_env", "pass no --local-rank to a PyTorch script", action="store_true")
     option("redirect_stdout_and_stderr", "write output to files in --logdir", action="store_true")
     option("logdir", "gets local_rank_N/stdout and stderr", default="log")
     parser.add_argument("script")
     parser.add_argument("arguments", nargs=argparse.REMAINDER, help="passed on to the script")
     return parser
+
+
+def _is_pytorchs() -> bool:
+    """Whether it was started under PyTorch's name, or is called by a PyTorch program."""
+    started_as = __spec__.name.partition(".")[0] if __spec__ else "rillflow"
+    return (dialect.current().package if started_as == "rillflow" else started_as) == "torch"
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -56,11 +73,14 @@ def main(argv: Sequence[str] | None = None) -> int:
         parser.error(f"--node_rank must be below --nnodes, {options.nnodes}")
     if options.no_python and options.module:
         parser.error("--module needs Python, so it cannot go with --no_python")
+    if options.no_python and not options.use_env and _is_pytorchs():
+        parser.error("--no_python needs --use_env, since only a Python script gets --local-rank")
+    if options.standalone and options.nnodes > 1:
+        parser.error(f"--standalone needs --nnodes 1, got {options.nnodes}")
     options.timeout = options.timeout or world.timeout()
-    python = [] if options.no_python else [sys.executable, "-u", *["-m"] * options.module]
-    if failure := asyncio.run(Node(options, [*python, options.script, *options.arguments]).run()):
-        print(f"{parser.prog}: {failure}", file=sys.stderr)
-    return int(bool(failure))
+    command = Command(options, _is_pytorchs())
+    node = Node(options, options.rdzv_id or command.name, command.for_rank)
+    return 0 if asyncio.run(node.run()) else 1
 
 
 if __name__ == "__main__":

@@ -1,0 +1,94 @@
+"""A rank's process, and the way of its stderr to a reader that may be slow."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import os
+import queue
+import signal
+import threading
+import time
+
+from rillflow.distributed._links import within
+
+POLL_SECONDS = 0.01
+_BACKLOG_BYTES, _TAIL_BYTES = 2**24, 2000
+
+
+class Output:
+    """Writes to a file in a thread, so that the launcher never waits for the file's reader."""
+
+    def __init__(self, descriptor: int) -> None:
+        self._descriptor = os.dup(descriptor)
+        self._chunks = queue.SimpleQueue[bytes | None]()
+        self._given = self._done = 0
+        threading.Thread(target=self._run, daemon=True).start()
+
+    @property
+    def backlog(self) -> int:
+        return self._given - self._done
+
+    def write(self, data: bytes) -> None:
+        self._given += len(data)
+        self._chunks.put(data)
+
+    def close(self) -> None:
+        self._chunks.put(None)
+
+    def _run(self) -> None:
+        while (chunk := self._chunks.get()) is not None:
+            rest = memoryview(chunk)
+            with contextlib.suppress(OSError):  # The reader has left, or the disk is full.
+                while rest:
+                    try:
+                        rest = rest[os.write(self._descriptor, rest) :]
+                    except BlockingIOError:
+                        time.sleep(POLL_SECONDS)
+            self._done += len(chunk)
+        os.close(self._descriptor)
+
+
+class Rank(asyncio.SubprocessProtocol):
+    """A rank's process. Its last words on stderr are kept, to say why it failed."""
+
+    def __init__(self, number: int, stderr: Output) -> None:
+        self.number, self._stderr, self._tail = number, stderr, b""
+        self.exited, self.drained = asyncio.Event(), asyncio.Event()
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        assert isinstance(transport, asyncio.SubprocessTransport)
+        self.process = transport
+
+    def pipe_data_received(self, fd: int, data: bytes) -> None:
+        self._tail = (self._tail + data)[-_TAIL_BYTES:]
+        self._stderr.write(data)
+        self._throttle()
+
+    def _throttle(self) -> None:
+        """A rank that is far ahead of the reader waits. Once it has ended, the rest is taken."""
+        pipe = self.process.get_pipe_transport(2)
+        assert isinstance(pipe, asyncio.ReadTransport)
+        if self._stderr.backlog > _BACKLOG_BYTES * (16 if self.exited.is_set() else 1):
+            pipe.pause_reading()
+            asyncio.get_running_loop().call_later(POLL_SECONDS, self._throttle)
+        else:
+            pipe.resume_reading()
+
+    def pipe_connection_lost(self, fd: int, exc: Exception | None) -> None:
+        self.drained.set()
+
+    def process_exited(self) -> None:
+        self.exited.set()
+
+    async def failure(self) -> str:
+        """Once it has ended: why it failed, or nothing."""
+        await self.exited.wait()
+        await within(0.2, self.drained)  # A child of its own may hold the pipe open.
+        status = self.process.get_returncode() or 0
+        if status < 0:
+            names = {known.value: known.name for known in signal.Signals}
+            return f"rank {self.number} was killed by {names.get(-status, f'signal {-status}')}"
+        last_line = self._tail.decode(errors="replace").strip().rpartition("\n")[2]
+        words = f"; its last words: {last_line}" if last_line else ""
+        return f"rank {self.number} exited with status {status}{words}" if status else ""
