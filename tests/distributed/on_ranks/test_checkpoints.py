@@ -60,7 +60,8 @@ def test_shards_come_back_as_they_lay(shared_path):
         check(x, MATRIX)
     check(loaded["small"][0], 2.0)
     check(loaded["small"][1], np.ones((0, 2)))
-    assert loaded["local"].is_local and loaded["local"].tolist() == [0] and loaded["step"] == 3
+    assert loaded["local"].is_local and loaded["local"].tolist() == [RANK]
+    assert loaded["step"] == 3
 
 
 def test_shards_fill_tensors_of_any_layout(shared_path):
@@ -83,6 +84,37 @@ def test_each_element_is_stored_once_and_old_shards_go(shared_path):
     )
 
 
+def test_each_rank_gets_back_what_it_stored(shared_path):
+    def own(value):
+        stage = nn.ModuleDict({f"layer{RANK}": nn.Linear(1, 1)})
+        nn.init.constant_(stage[f"layer{RANK}"].bias, value)
+        same_keys = {"rows": flow.full((RANK + 1,), value), "seen": value, "list": [value]}
+        return {f"stage{RANK}": flow.full((2,), value), "model": stage, "data": same_keys}
+
+    last = spread(MATRIX, [S(0)], LAST)
+    only_last = {"last": last} if RANK == WORLD - 1 else {}
+    checkpoint.save(own(RANK + 1.0) | only_last, checkpoint_id=shared_path)
+    checkpoint.load(target := own(0.0) | {"stage1": flow.zeros(2)}, checkpoint_id=shared_path)
+    assert target[f"stage{RANK}"].tolist() == [RANK + 1] * 2 and target["stage1"].tolist() == [2, 2]
+    assert target["model"][f"layer{RANK}"].bias.item() == target["data"]["seen"] == RANK + 1
+    assert target["data"]["rows"].tolist() == [RANK + 1] * (RANK + 1)
+    assert target["data"]["list"] == [RANK + 1]
+    everything = checkpoint.load(checkpoint_id=shared_path)
+    assert [everything[f"stage{rank}"][0].item() - 1 for rank in range(WORLD)] == [*range(WORLD)]
+    check(everything["last"], MATRIX)
+
+
+def test_ranks_may_order_their_keys_differently_and_store_what_they_share_once(shared_path):
+    parts = [(name, spread(k * MATRIX, [P], ROW)) for k, name in enumerate("ab", 1)]
+    parts += [("local", flow.ones(7, dtype=flow.bfloat16))]
+    checkpoint.save(dict(parts[:: -1 if RANK else 1]), checkpoint_id=shared_path)
+    loaded = checkpoint.load(checkpoint_id=shared_path)
+    check(loaded["a"], MATRIX)
+    check(loaded["b"], 2 * MATRIX)
+    pieces = [x for path in shared_path.glob("*-*.pt") for x in flow.load(path).values()]
+    assert sum(x.nbytes for x in pieces) == 2 * MATRIX.nbytes + 14
+
+
 def test_a_failed_save_leaves_the_old_checkpoint(shared_path):
     checkpoint.save([spread(MATRIX, [S(0)], ROW)], checkpoint_id=shared_path)
     with pytest.raises(Exception, match="lambda"):
@@ -98,7 +130,7 @@ def test_shards_of_another_world_size():
         check(loaded[name], MATRIX)
 
 
-@pytest.mark.parametrize("sharded", [True, False])
+@pytest.mark.parametrize("sharded", [True, False, "objects"])
 def test_training_resumes_in_another_layout(sharded, shared_path):
     def build(sbp):
         model = nn.Linear(3, 5).to_global(ROW, B).to_global(sbp=sbp)
@@ -112,7 +144,11 @@ def test_training_resumes_in_another_layout(sharded, shared_path):
 
     step(*(first := build(S(0))))
     states, second = [x.state_dict() for x in first], build(S(1))
-    if sharded:
+    if sharded == "objects":
+        checkpoint.save(first, checkpoint_id=shared_path)
+        checkpoint.load(second, checkpoint_id=shared_path)
+        states = [x.state_dict() for x in second]
+    elif sharded:
         checkpoint.save(states, checkpoint_id=shared_path)
         states = checkpoint.load(checkpoint_id=shared_path)
     else:
@@ -127,8 +163,9 @@ def test_training_resumes_in_another_layout(sharded, shared_path):
 def test_bad_checkpoints_fail_on_every_rank(shared_path):
     with pytest.raises(FileNotFoundError, match="no sharded checkpoint"):
         checkpoint.load(checkpoint_id=shared_path)
-    with pytest.raises(RuntimeError, match="the ranks disagree"):
-        checkpoint.save([flow.ones(1)] * RANK, checkpoint_id=shared_path)
+    for sbp in S(0), P:
+        with pytest.raises(RuntimeError, match="the ranks disagree"):
+            checkpoint.save({RANK: spread(MATRIX, [sbp], ROW)}, checkpoint_id=shared_path)
     checkpoint.save({"w": spread(MATRIX, [S(0)], ROW)}, checkpoint_id=shared_path)
     with pytest.raises(RuntimeError, match=r"state_dict\['w'\] has shape \(2,\)"):
         checkpoint.load({"w": flow.ones(2)}, checkpoint_id=shared_path)
@@ -136,5 +173,6 @@ def test_bad_checkpoints_fail_on_every_rank(shared_path):
         checkpoint.load({"v": flow.ones(2)}, checkpoint_id=shared_path)
     if RANK == 0:
         next(shared_path.glob("*-1.pt")).unlink()
+    flow.comm.barrier()
     with pytest.raises((FileNotFoundError, RuntimeError), match=r"-1\.pt"):
         checkpoint.load(checkpoint_id=shared_path)

@@ -1,0 +1,162 @@
+"""Writing a sharded checkpoint."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+from collections.abc import Hashable
+from pathlib import Path
+from typing import Any
+
+from rillflow import serialization
+from rillflow._core.annotations import Tensor
+from rillflow._core.dtype import uint8
+from rillflow._core.nests import map_leaves
+from rillflow._core.operator import reporting
+from rillflow._core.sbp import Split
+from rillflow._distributed import world
+from rillflow._distributed.group import everyone
+from rillflow._distributed.pieces import spec_of
+from rillflow.distributed.checkpoint._format import (
+    FORMAT,
+    INDEX,
+    SHARD,
+    VERSION,
+    Keys,
+    outlined,
+    spelled,
+)
+from rillflow.distributed.checkpoint._values import pickled
+
+_LONGEST_IN_INDEX = 1000
+
+
+def _digest(tensor: Tensor) -> bytes:
+    """Of a copy, since memory that NumPy has seen counts as changed from then on."""
+    if world.size() == 1 or not tensor.numel():
+        return b""
+    elements = tensor.detach().reshape(-1).to("cpu", copy=True).contiguous()
+    return hashlib.sha256(elements.view(uint8).numpy().data).digest()
+
+
+def _compact(tensor: Tensor) -> Tensor:
+    """Without the rest of its storage. Tied weights keep theirs, and so are written once."""
+    return tensor if tensor.nbytes == tensor._storage.nbytes else tensor.clone()
+
+
+class _Leaf:
+    """One rank's tensor or other value. Ranks whose leaves have one `identity` store it once."""
+
+    def __init__(self, keys: Keys, value: Any) -> None:
+        self.keys, self.value = keys, value
+        self.is_global = isinstance(value, Tensor) and value.is_global
+        self.is_small = type(value) in (type(None), bool, int, float) or (
+            type(value) is str and len(value) <= _LONGEST_IN_INDEX
+        )
+        contents: Hashable
+        if self.is_small:
+            contents = repr(value)
+        elif not isinstance(value, Tensor):
+            self.value = pickled(value)
+            contents = hashlib.sha256(self.value).digest()
+        elif value.is_meta or value.is_sparse:
+            kind = "a meta tensor" if value.is_meta else "a sparse one"
+            raise RuntimeError(f"{spelled(keys)} must be a tensor with dense values, got {kind}")
+        else:
+            where = (str(value.placement), str(value.sbp)) if self.is_global else _digest(value)
+            contents = value._spec.shape, str(value.dtype), where
+        self.identity = keys, self.is_global, contents
+
+    def store(self, number: int, holders: list[int], pieces: dict[int, Any]) -> dict[str, Any]:
+        """Its entry in the index. What this rank must write of it goes into `pieces`."""
+        value, first = self.value, holders[0]
+        if self.is_small:
+            return {"value": value}
+        if not isinstance(value, Tensor):
+            if world.rank() == first:
+                pieces[number] = value
+            return {"rank": first}
+        shape = value._spec.shape
+        entry = {"shape": shape, "dtype": value.dtype}
+        if self.is_global:
+            return entry | self._store_global(number, holders, pieces)
+        if world.rank() == first:
+            pieces[number] = _compact(value.detach())
+        return entry | {"mesh": None, "pieces": [(first, [(0, size) for size in shape])]}
+
+    def _store_global(
+        self, number: int, holders: list[int], pieces: dict[int, Any]
+    ) -> dict[str, Any]:
+        spec, owners = spec_of(self.value), dict[Any, list[int]]()
+        spread = spec.spread.summed
+        for rank in spread.placement._members:
+            if all(box := spread.box(spec.shape, rank)):
+                owners.setdefault(box, []).extend([rank] * (rank in holders))
+        is_partial = spread.sbp != spec.spread.sbp
+        if not all(owners.values()) or (is_partial and len(holders) < world.size()):
+            raise RuntimeError(
+                f"the ranks disagree: {spelled(self.keys)} is a global tensor, and only the ranks"
+                f" {holders} give it with this shape, dtype and layout"
+            )
+        piece = self.value.detach()
+        piece = (piece.to_global(sbp=spread.sbp) if is_partial else piece).to_local()
+        writers = {ranks[number % len(ranks)]: box for box, ranks in owners.items()}
+        if world.rank() in writers:
+            pieces[number] = _compact(piece)
+        return {
+            "mesh": spread.placement.ranks.tolist(),
+            "splits": [sbp.dim if isinstance(sbp, Split) else None for sbp in spread.sbp],
+            "pieces": [(rank, [(x.start, x.stop) for x in box]) for rank, box in writers.items()],
+        }
+
+
+@reporting
+def save(state_dict: Any, *, checkpoint_id: str | os.PathLike[str]) -> None:
+    """Write every rank's nested state to a folder. What ranks have in common is stored once.
+
+    An object with `state_dict` and `load_state_dict` is stored as its state. A checkpoint that the
+    folder holds already stays whole until the new one is.
+    """
+    folder, ranks = Path(checkpoint_id), everyone()
+    leaves: dict[Hashable, _Leaf] = {}
+
+    def note(keys: Keys, value: Any) -> _Leaf:
+        leaf = _Leaf(keys, value)
+        return leaves.setdefault(leaf.identity, leaf)
+
+    outline = ranks.together("save", lambda: outlined(state_dict, note))
+    holders: dict[Hashable, list[int]] = {}
+    for rank, identities in enumerate(ranks.share("save", list(leaves))):
+        for identity in identities:
+            holders.setdefault(identity, []).append(rank)
+    numbers = {identity: number for number, identity in enumerate(holders)}
+    generation = ranks.announce("save", os.urandom(8).hex())
+    entries, pieces = dict[int, Any](), dict[int, Any]()
+
+    def plan_shard() -> None:
+        """In one order on all ranks, since adding up partial sums takes them all."""
+        for identity in sorted(leaves, key=lambda x: (-len(holders[x]), numbers[x])):
+            entry = leaves[identity].store(numbers[identity], holders[identity], pieces)
+            if holders[identity][0] == world.rank():
+                entries[numbers[identity]] = entry
+
+    def write_shard() -> None:
+        folder.mkdir(parents=True, exist_ok=True)
+        serialization.save(pieces, folder / f"{generation}-{world.rank()}.pt", pickle_protocol=4)
+
+    def write_index() -> None:
+        distinct: dict[str, Any] = {}
+        known = {number: entry for _, some in parts for number, entry in some.items()}
+        index = {"format": FORMAT, "version": VERSION, "generation": generation}
+        index["states"] = [distinct.setdefault(repr(state), state) for state, _ in parts]
+        index["leaves"] = [known[number] for number in range(len(known))]
+        serialization.save(index, folder / INDEX)
+        for path in folder.iterdir():
+            if SHARD.fullmatch(path.name) and not path.name.startswith(generation):
+                path.unlink()
+
+    ranks.together("save", plan_shard)
+    ranks.together("save", write_shard)
+    numbered = map_leaves(lambda leaf: numbers[leaf.identity], outline)
+    parts = ranks.collect("save", (numbered, entries), 0)
+    ranks.together("save", write_index if world.rank() == 0 else lambda: None)
