@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 import rillflow as flow
-from tests.table.running import assert_close, is_tensor, name_of
+from tests.table.running import assert_close, is_nested, is_tensor, paired_items
 
 
 def agrees(scenario):
@@ -29,28 +29,19 @@ def agrees(scenario):
 
 
 def assert_same(actual, expected, path="result"):
-    """The same nesting, values and `requires_grad`. An exception must be of PyTorch's type."""
-    if isinstance(expected, dict):
-        assert list(actual) == list(expected), path
-        for key, item in expected.items():
-            assert_same(actual[key], item, f"{path}[{key!r}]")
-    elif isinstance(expected, tuple | list):
-        assert isinstance(actual, tuple | list) and len(actual) == len(expected), (path, actual)
-        for i, item in enumerate(expected):
-            assert_same(actual[i], item, f"{path}[{i}]")
-    elif isinstance(expected, Exception):
+    """As `assert_close`, and `requires_grad` too. An exception must be of PyTorch's type."""
+    if isinstance(expected, Exception):
         built_in = next(cls for cls in type(expected).__mro__ if cls.__module__ == "builtins")
         assert isinstance(actual, built_in), f"{path} is {actual!r}, not {expected!r}"
-    elif isinstance(expected, torch.dtype):
-        assert name_of(actual) == name_of(expected), path
-    elif is_tensor(expected) or isinstance(expected, float):
-        try:
-            assert_close(actual, expected)
-            assert not is_tensor(expected) or actual.requires_grad == expected.requires_grad
-        except AssertionError as error:
-            raise AssertionError(f"{path} is {actual!r}, not {expected!r}") from error
-    else:
+    elif is_nested(expected):
+        for items in paired_items(actual, expected, path):
+            assert_same(*items)
+    elif type(expected) is int and type(actual) is float:  # As the gain of a linear layer is.
         assert actual == expected, f"{path} is {actual!r}, not {expected!r}"
+    else:
+        assert_close(actual, expected, path=path)
+        if is_tensor(expected):
+            assert actual.requires_grad == expected.requires_grad, f"{path}.requires_grad differs"
 
 
 def refusal(function, /, *args, **kwargs):

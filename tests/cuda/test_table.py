@@ -16,7 +16,7 @@ from tests.table.variants import VARIANTS
 
 pytestmark = pytest.mark.usefixtures("gpu")
 
-NAME_THEIR_DEVICE = {"Tensor.cpu", "get_device"}
+NAME_THEIR_DEVICE = {"Tensor.cpu", "Tensor.type", "get_device"}
 """Their results must differ from the CPU's, and `test_tensors` checks them."""
 
 

@@ -6,6 +6,7 @@ import functools
 import re
 import traceback
 import warnings
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -22,6 +23,7 @@ TOLERANCES = {
 
 REFUSALS = (NotImplementedError, RuntimeError, IndexError, ValueError, TypeError, OverflowError)
 _CONSTANTS = (flow.dtype, flow.memory_format, flow.layout)
+_PYTORCH_CONSTANTS = (torch.dtype, torch.memory_format, torch.layout, torch.device)
 
 
 def mapped(function, value):
@@ -182,29 +184,78 @@ class Outcome:
     error: Exception | None = None
 
 
-def assert_close(actual, expected, *, values=True, tolerance=0.0):
-    """Two nested results have the same structure, dtypes, shapes and, if asked, values."""
-    actual, expected = leaves(actual), leaves(expected)
-    assert len(actual) == len(expected), f"{len(actual)} results, not {len(expected)}"
-    for i, (ours, theirs) in enumerate(zip(actual, expected, strict=True)):
-        if not is_tensor(theirs):
-            assert not is_tensor(ours), f"result {i} is a tensor, not {theirs!r}"
-            same = name_of(ours) == name_of(theirs) or (
-                isinstance(theirs, float | complex) and np.isclose(ours, theirs, 1e-6, 0, True)
-            )
-            assert same or not values, f"result {i} is {ours!r}, not {theirs!r}"
-            continue
-        assert is_tensor(ours), f"result {i} is {ours!r}, not a tensor"
-        described = [(name_of(x.dtype), tuple(x.shape)) for x in (ours, theirs)]
-        assert described[0] == described[1], f"result {i} is {described[0]}, not {described[1]}"
+def _kind(value):
+    """What must be the same in two results, before their values are worth comparing."""
+    if is_tensor(value):
+        return f"a {name_of(value.dtype)} tensor of shape {tuple(value.shape)}"
+    if isinstance(value, np.ndarray):
+        return f"a {value.dtype} array of shape {value.shape}"
+    if isinstance(value, tuple | list):
+        return f"a sequence of {len(value)}"
+    if isinstance(value, Mapping):
+        return f"a mapping of {list(value)}"
+    for name in "dtype", "layout", "memory_format", "device":
+        if isinstance(value, getattr(flow, name) | getattr(torch, name)):
+            return f"a {name}"
+    return f"of type {type(value).__name__}"
+
+
+def _assert_same_kind(actual, expected, path):
+    kinds = _kind(actual), _kind(expected)
+    assert kinds[0] == kinds[1], f"{path} is {kinds[0]}, not {kinds[1]}"
+
+
+def is_nested(value):
+    return isinstance(value, tuple | list | Mapping)
+
+
+def paired_items(actual, expected, path):
+    """The items of two containers, which must have the same keys, and each pair's path."""
+    _assert_same_kind(actual, expected, path)
+    if isinstance(expected, torch.Size):
+        assert isinstance(actual, flow.Size | torch.Size), f"{path} is {actual!r}, not a Size"
+    keys = expected if isinstance(expected, Mapping) else range(len(expected))
+    return [(actual[key], expected[key], f"{path}[{key!r}]") for key in keys]
+
+
+def _assert_elements_close(actual, expected, dtype, tolerance, path):
+    if dtype not in TOLERANCES:
+        np.testing.assert_array_equal(actual, expected, path)
+        return
+    rtol = max(tolerance, TOLERANCES[dtype])
+    scale = np.abs(expected[np.isfinite(expected)]).max(initial=0.1)
+    np.testing.assert_allclose(actual, expected, rtol, rtol * scale, err_msg=path)
+
+
+def _is_same_leaf(actual, expected, tolerance):
+    if isinstance(expected, float | complex | np.inexact):
+        return np.isclose(actual, expected, max(tolerance, 1e-6), 0, equal_nan=True)
+    if isinstance(expected, (str, *_CONSTANTS, *_PYTORCH_CONSTANTS)):
+        return len({str(x).replace("rillflow.", "torch.") for x in (actual, expected)}) == 1
+    return actual == expected
+
+
+def assert_close(actual, expected, *, values=True, tolerance=0.0, path="result"):
+    """Two results have the same nesting, keys, types, dtypes, shapes and, if asked, values.
+
+    A list may stand for a tuple, and our constants and our name in a string for PyTorch's. Against
+    PyTorch, tensors must also have the same device, and a `Size` must be one.
+    """
+    if is_nested(expected):
+        for ours, theirs, where in paired_items(actual, expected, path):
+            assert_close(ours, theirs, values=values, tolerance=tolerance, path=where)
+        return
+    _assert_same_kind(actual, expected, path)
+    if is_tensor(expected):
+        if isinstance(expected, torch.Tensor):
+            assert actual.device.type == expected.device.type, f"{path} is on {actual.device}"
         if values:
-            a, b = to_numpy(ours), to_numpy(theirs)
-            if not is_inexact(theirs):
-                np.testing.assert_array_equal(a, b, f"result {i}")
-                continue
-            rtol = max(tolerance, TOLERANCES[described[0][0]])
-            scale = np.abs(b[np.isfinite(b)]).max(initial=0.1)
-            np.testing.assert_allclose(a, b, rtol, rtol * scale, err_msg=f"result {i}")
+            arrays = to_numpy(actual), to_numpy(expected)
+            _assert_elements_close(*arrays, name_of(expected.dtype), tolerance, path)
+    elif values and isinstance(expected, np.ndarray):
+        _assert_elements_close(actual, expected, expected.dtype.name, tolerance, path)
+    elif values:
+        assert _is_same_leaf(actual, expected, tolerance), f"{path} is {actual!r}, not {expected!r}"
 
 
 def assert_clear(error):
