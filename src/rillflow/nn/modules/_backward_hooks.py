@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from rillflow._core.tensor import Tensor
@@ -54,16 +53,6 @@ def _replaced(grads: Grads, returned: Any) -> Grads:
             f" {len(returned)}"
         )
     return grads if returned is None else tuple(returned)
-
-
-def hook_last_node(module: Any, result: Any, hook: Callable[..., Any]) -> None:
-    """Put a module's hook on the operation that gave its first tensor."""
-    if isinstance(result, Tensor):
-        if result.grad_fn is not None:
-            result.grad_fn.register_hook(functools.partial(hook, module))
-    elif isinstance(result, Mapping | tuple | list) and result:
-        first, *_ = result.values() if isinstance(result, Mapping) else result
-        hook_last_node(module, first, hook)
 
 
 class BackwardWatch:

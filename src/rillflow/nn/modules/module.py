@@ -10,7 +10,8 @@ from typing import Any, Self
 from rillflow._core.hooks import Hooks, RemovableHandle, add_hook
 from rillflow._core.modes import is_grad_enabled
 from rillflow._ops.gradients import clear_gradients
-from rillflow.nn.modules._backward_hooks import BackwardWatch, hook_last_node
+from rillflow.nn.modules._backward_hooks import BackwardWatch
+from rillflow.nn.modules._last_operation import hook_last_operation
 from rillflow.nn.modules._state import Stateful
 from rillflow.nn.modules._tree import registration_hooks
 
@@ -29,6 +30,11 @@ def _register_compiler(compile: Callable[..., Any]) -> None:
     """Graphs are built on modules, so `Module.compile` is handed its compiler from above."""
     global _compile
     _compile = compile
+
+
+def _hooks(module: Module, table: str) -> list[tuple[int, Callable[..., Any]]]:
+    """The hooks of one kind with their keys: first every module's, then this one's."""
+    return [*getattr(_every_module, table).items(), *getattr(module, table).items()]
 
 
 class Module(Stateful):
@@ -68,10 +74,6 @@ class Module(Stateful):
             return self._call_with_hooks(args, kwargs)
         return self.forward(*args, **kwargs)
 
-    def _hooks(self, table: str) -> list[tuple[int, Callable[..., Any]]]:
-        """The hooks of one kind with their keys: first every module's, then this one's."""
-        return [*getattr(_every_module, table).items(), *getattr(self, table).items()]
-
     def _call_with_hooks(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         result, called = None, set[int]()
         try:
@@ -83,14 +85,16 @@ class Module(Stateful):
         except Exception:
             self._run_post_hooks("_forward_hooks_always_called", called, args, kwargs, result)
             raise
-        for _, hook in self._hooks("_last_node_hooks"):
-            hook_last_node(self, result, hook)
+        old = dict(_hooks(self, "_last_node_hooks"))
+        for key, hook in _hooks(self, "_backward_hooks") if old else ():
+            if key in old:  # Programs drop hooks by clearing `_backward_hooks`.
+                hook_last_operation(self, result, hook)
         return result if watch is None else watch.output(result)
 
     def _run_pre_hooks(
         self, args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> tuple[tuple[Any, ...], dict[str, Any]]:
-        for key, hook in self._hooks("_forward_pre_hooks"):
+        for key, hook in _hooks(self, "_forward_pre_hooks"):
             if key not in self._forward_pre_hooks_with_kwargs:
                 if (changed := hook(self, args)) is not None:
                     args = changed if isinstance(changed, tuple) else (changed,)
@@ -106,8 +110,8 @@ class Module(Stateful):
     def _run_post_hooks(
         self, table: str, called: set[int], args: Any, kwargs: dict[str, Any], result: Any
     ) -> Any:
-        with_kwargs = dict(self._hooks("_forward_hooks_with_kwargs"))
-        for key, hook in self._hooks(table):
+        with_kwargs = dict(_hooks(self, "_forward_hooks_with_kwargs"))
+        for key, hook in _hooks(self, table):
             if key not in called:
                 called.add(key)
                 extra = [kwargs] if key in with_kwargs else []
@@ -116,9 +120,10 @@ class Module(Stateful):
         return result
 
     def _backward_watch(self, args: tuple[Any, ...]) -> BackwardWatch | None:
-        before = [hook for _, hook in self._hooks("_backward_pre_hooks")]
-        hooks = self._hooks("_backward_hooks")
-        after = [hook for key, hook in hooks if key not in self._last_node_hooks]
+        before = [hook for _, hook in _hooks(self, "_backward_pre_hooks")]
+        hooks = _hooks(self, "_backward_hooks")
+        old = dict(_hooks(self, "_last_node_hooks"))
+        after = [hook for key, hook in hooks if key not in old]
         watched = (before or after) and is_grad_enabled()
         return BackwardWatch(self, args, before, after) if watched else None
 
@@ -161,8 +166,21 @@ class Module(Stateful):
         return add_hook(self._backward_hooks, hook, prepend=prepend)
 
     def register_backward_hook(self, hook: Callable[..., Any]) -> RemovableHandle:
-        """The old form of `register_full_backward_hook`, which sees only the last operation."""
+        """The old form of `register_full_backward_hook`, which sees only the last operation.
+
+        `grad_input` has that operation's operands in PyTorch's order. Where rillflow records the
+        operation in another way, reading or replacing `grad_input` raises `NotImplementedError`.
+        """
         return add_hook(self._backward_hooks, hook, self._last_node_hooks)
+
+    @property
+    def _is_full_backward_hook(self) -> bool | None:
+        hooks = self._backward_hooks
+        return self._last_node_hooks.keys().isdisjoint(hooks) if hooks else None
+
+    @_is_full_backward_hook.setter
+    def _is_full_backward_hook(self, value: bool | None) -> None:
+        """Programs reset it to change to the other kind of hook, which needs nothing here."""
 
     def train(self, mode: bool = True) -> Self:
         """Switch layers such as batch norm and dropout to training, or to evaluation."""
@@ -243,6 +261,12 @@ def register_module_full_backward_pre_hook(hook: Callable[..., Any]) -> Removabl
 def register_module_full_backward_hook(hook: Callable[..., Any]) -> RemovableHandle:
     """`register_full_backward_hook`, on every module there is or will be."""
     return add_hook(_every_module._backward_hooks, hook, _global_hooks)
+
+
+def register_module_backward_hook(hook: Callable[..., Any]) -> RemovableHandle:
+    """`register_backward_hook`, on every module there is or will be."""
+    tables = _global_hooks, _every_module._last_node_hooks
+    return add_hook(_every_module._backward_hooks, hook, *tables)
 
 
 def register_module_parameter_registration_hook(hook: Callable[..., Any]) -> RemovableHandle:
