@@ -123,3 +123,22 @@ def test_the_first_call_takes_the_further_arguments_of_forward():
     for fw in flow, torch:
         layer = fw.nn.LazyConvTranspose2d(3, 3, stride=2)
         assert layer(fw.ones(1, 2, 4, 4), output_size=(10, 9)).shape == (1, 3, 10, 9)
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda fw, weight: weight.numel(),
+        lambda fw, weight: weight.clone(),
+        lambda fw, weight: fw.nn.init.normal_(weight),
+        lambda fw, weight: fw.nn.init.uniform_(weight),
+        lambda fw, weight: fw.nn.init.zeros_(weight),
+        lambda fw, weight: fw.nn.init.constant_(weight, 1),
+        lambda fw, weight: fw.nn.init.trunc_normal_(weight),
+        lambda fw, weight: fw.nn.init.kaiming_normal_(weight),
+    ],
+)
+def test_an_uninitialised_parameter_is_neither_counted_nor_initialised(use):
+    for fw in flow, torch:
+        with pytest.raises((ValueError, RuntimeError)):
+            use(fw, fw.nn.LazyLinear(2).weight)

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NoReturn
 
 from rillflow._core.annotations import DeviceLike, DType, Tensor
 from rillflow._ops.creation import empty
@@ -71,6 +72,24 @@ class _Uninitialized(Tensor):
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__}>"
+
+    def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
+        return type(self), (self.requires_grad, self.device, self.dtype), vars(self) or None
+
+
+def _refuse(self: Tensor, name: str, *args: Any, **kwargs: Any) -> NoReturn:
+    raise ValueError(
+        f"{name.strip('_')}: an {type(self).__name__} has no elements yet; call its module once, or"
+        " load a state dict, first"
+    )
+
+
+# On an empty tensor, these would count nothing, or set values that the first call then replaces.
+_NEED_ELEMENTS = """add_ bernoulli_ clamp_ clone div_ exponential_ fill_ lerp_ mean mul_ nelement
+    new_empty norm normal_ numel random_ share_memory_ std sub_ sum uniform_ zero_ __getitem__
+    __setitem__"""
+for _name in _NEED_ELEMENTS.split():
+    setattr(_Uninitialized, _name, functools.partialmethod(_refuse, _name))
 
 
 class UninitializedParameter(_Uninitialized, Parameter):
