@@ -9,6 +9,7 @@ import pytest
 import torch
 
 import rillflow as flow
+from rillflow._core import dialect
 from rillflow.optim import lr_scheduler
 from tests.table.running import assert_clear
 
@@ -61,6 +62,7 @@ def chain(s, o, *names):
 SCHEDULES = SIMPLE | {
     "warm-up": lambda s, o: sequence(s, o, "linear", "cosine", "exponential"),
     "sequence": lambda s, o: sequence(s, o, "constant", "slowing restarts", "lambda"),
+    "no warm-up": lambda s, o: sequence(s, o, "linear", "cosine", "step", milestones=(0, 8)),
     "multiplying sequence": lambda s, o: sequence(s, o, "step", "multiplicative", "polynomial"),
     "chain": lambda s, o: chain(s, o, "constant", "exponential", "cosine", "linear"),
     "sequence in a chain": lambda s, o: chain(s, o, "warm-up", "step"),
@@ -281,3 +283,44 @@ def test_refusals(error, make):
             make(framework.optim.lr_scheduler, new_optimizer(framework))
     if error is not KeyError:
         assert_clear(caught.value)
+
+
+@pytest.mark.parametrize("inner", ["warm-up", "sequence", "chain", "sequence in a chain"])
+def test_a_pytorch_program_gets_pytorchs_start_of_a_nested_schedule(inner):
+    def rates(fw):
+        s = fw.optim.lr_scheduler
+        return course(sequence(s, new_optimizer(fw), inner, "cosine", milestones=[11]))
+
+    with dialect.selected("torch"):
+        assert_same(rates(flow), rates(torch))
+
+
+@pytest.mark.parametrize("base", ["LRScheduler", "StepLR", "CosineAnnealingWarmRestarts"])
+def test_a_users_schedule_reads_pytorchs_state(base):
+    def seen_by(fw):
+        class Mine(getattr(fw.optim.lr_scheduler, base)):
+            def get_lr(self):
+                stepped = getattr(self.optimizer, "_opt_called", False)
+                seen.append((self._get_lr_called_within_step, self._is_initial, stepped))
+                seen.append((self.last_epoch, getattr(self, "_last_lr", None)))
+                return [g["initial_lr"] / 2**self.last_epoch for g in self.optimizer.param_groups]
+
+        seen, optimizer = [], new_optimizer(fw)
+        optimizer._hooks = optimizer._parameters = []
+        schedule = Mine(optimizer, *[2] * (base != "LRScheduler"))
+        optimizer.zero_grad(), optimizer.step(), schedule.step(), schedule.get_lr()
+        return seen, schedule.state_dict()["_get_lr_called_within_step"]
+
+    assert seen_by(flow) == seen_by(torch)
+
+
+def test_a_subclass_hears_of_each_plateau():
+    class Noting(lr_scheduler.ReduceLROnPlateau):
+        def _reduce_lr(self, epoch):
+            epochs.append(epoch)
+            super()._reduce_lr(epoch)
+
+    epochs, schedule = [], Noting(new_optimizer(flow), factor=0.5, patience=1)
+    for _ in range(5):
+        schedule.step(1.0)
+    assert epochs == [3, 5] and schedule.get_last_lr() == [0.25, 0.075]

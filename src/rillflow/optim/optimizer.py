@@ -29,6 +29,10 @@ StateDict: TypeAlias = dict[str, Any]
 required = Enum("Default", ["required"]).required  # type: ignore[attr-defined]
 """The default of a hyperparameter that every group must set."""
 
+_EVENTS = (
+    "step_pre", "step_post", "state_dict_pre", "state_dict_post", "load_state_dict_pre",
+    "load_state_dict_post",
+)  # fmt: skip
 _BEFORE_ANY_STEP: Hooks = OrderedDict()
 _AFTER_ANY_STEP: Hooks = OrderedDict()
 
@@ -49,18 +53,20 @@ def _with_step_hooks(step: Callable[..., Any]) -> Callable[..., Any]:
         self: Optimizer = args[0]
         if type(self).step is not hooked:  # A subclass's step has run the hooks already.
             return step(*args, **kwargs)
-        for hook in (*_BEFORE_ANY_STEP.values(), *self._hooks("step_pre").values()):
+        for hook in (*_BEFORE_ANY_STEP.values(), *Optimizer._hooks(self, "step_pre").values()):
             if (changed := hook(self, args, kwargs)) is not None:
                 if not (isinstance(changed, tuple) and len(changed) == 2):
                     raise RuntimeError(
                         f"step: a hook must return None or (args, kwargs), not {describe(changed)}"
                     )
                 args, kwargs = changed
+        self._opt_called = True
         loss = step(*args, **kwargs)
-        for hook in (*self._hooks("step_post").values(), *_AFTER_ANY_STEP.values()):
+        for hook in (*Optimizer._hooks(self, "step_post").values(), *_AFTER_ANY_STEP.values()):
             hook(self, args, kwargs)
         return loss
 
+    vars(hooked)["_wrapped_by_lr_sched"] = True  # Schedules take it to mean `_opt_called` is kept.
     return hooked
 
 
@@ -71,6 +77,8 @@ class Optimizer:
     hyperparameters. Subclasses define `step`.
     """
 
+    _opt_called: bool
+
     def __init__(self, params: ParamsT, defaults: Group) -> None:
         name = type(self).__name__
         if isinstance(params, Tensor) or not isinstance(params, Iterable):
@@ -78,6 +86,8 @@ class Optimizer:
                 f"{name}: params must be an iterable of tensors or of dicts, not {describe(params)}"
             )
         self.defaults = defaults
+        for event in _EVENTS:
+            Optimizer._hooks(self, event)
         self.state: dict[Tensor, Any] = defaultdict(dict)
         self.param_groups: list[Group] = []
         entries: list[Any] = list(params)
@@ -136,7 +146,7 @@ class Optimizer:
                 )
         if self.param_groups and have_names != ("param_names" in self.param_groups[0]):
             raise ValueError(f"{name}: all groups must name their parameters, or none")
-        if not set(params).isdisjoint(self._parameters()):
+        if not set(params).isdisjoint(Optimizer._parameters(self)):
             raise ValueError(f"{name}: a parameter may be in one group only")
         if len(set(params)) != len(params):
             warnings.warn(f"{name}: a parameter is listed twice, and will move twice", stacklevel=3)
@@ -149,7 +159,7 @@ class Optimizer:
 
     def zero_grad(self, set_to_none: bool = True) -> None:
         """Drop the parameters' gradients, or fill them with zeros."""
-        clear_gradients(self._parameters(), set_to_none)
+        clear_gradients(Optimizer._parameters(self), set_to_none)
 
     def clip_grad(self, error_if_nonfinite: bool = False) -> None:
         """Limit the gradients' joint norm in each group that has a "clip_grad_max_norm".
@@ -166,51 +176,56 @@ class Optimizer:
         raise NotImplementedError(f"{type(self).__name__} defines no step")
 
     def _hooks(self, event: str) -> Hooks:
-        """Made on demand, since wrappers and unpickled optimizers never ran `__init__`."""
+        """Made on demand, since wrappers and unpickled optimizers never ran `__init__`.
+
+        This and `_parameters` are called through the class: subclasses use both names for data.
+        """
         return vars(self).setdefault(f"_optimizer_{event}_hooks", OrderedDict())
 
     def _through_hooks(self, event: str, state_dict: StateDict) -> StateDict:
-        for hook in list(self._hooks(event).values()):
+        for hook in list(Optimizer._hooks(self, event).values()):
             changed = hook(self, state_dict)
             state_dict = state_dict if changed is None else changed
         return state_dict
 
     def _announce(self, event: str) -> None:
-        for hook in list(self._hooks(event).values()):
+        for hook in list(Optimizer._hooks(self, event).values()):
             hook(self)
 
     def register_step_pre_hook(self, hook: Hook) -> RemovableHandle:
         """Call `hook(optimizer, args, kwargs)` before each step. It may return new arguments."""
-        return add_hook(self._hooks("step_pre"), hook)
+        return add_hook(Optimizer._hooks(self, "step_pre"), hook)
 
     def register_step_post_hook(self, hook: Hook) -> RemovableHandle:
         """Call `hook(optimizer, args, kwargs)` after each step."""
-        return add_hook(self._hooks("step_post"), hook)
+        return add_hook(Optimizer._hooks(self, "step_post"), hook)
 
     def register_state_dict_pre_hook(self, hook: Hook, prepend: bool = False) -> RemovableHandle:
         """Call `hook(optimizer)` before `state_dict`."""
-        return add_hook(self._hooks("state_dict_pre"), hook, prepend=prepend)
+        return add_hook(Optimizer._hooks(self, "state_dict_pre"), hook, prepend=prepend)
 
     def register_state_dict_post_hook(self, hook: Hook, prepend: bool = False) -> RemovableHandle:
         """Call `hook(optimizer, state_dict)` after `state_dict`. It may return a replacement."""
-        return add_hook(self._hooks("state_dict_post"), hook, prepend=prepend)
+        return add_hook(Optimizer._hooks(self, "state_dict_post"), hook, prepend=prepend)
 
     def register_load_state_dict_pre_hook(
         self, hook: Hook, prepend: bool = False
     ) -> RemovableHandle:
         """Call `hook(optimizer, state_dict)` before loading. It may return a replacement."""
-        return add_hook(self._hooks("load_state_dict_pre"), hook, prepend=prepend)
+        return add_hook(Optimizer._hooks(self, "load_state_dict_pre"), hook, prepend=prepend)
 
     def register_load_state_dict_post_hook(
         self, hook: Hook, prepend: bool = False
     ) -> RemovableHandle:
         """Call `hook(optimizer)` after `load_state_dict`."""
-        return add_hook(self._hooks("load_state_dict_post"), hook, prepend=prepend)
+        return add_hook(Optimizer._hooks(self, "load_state_dict_post"), hook, prepend=prepend)
 
     def state_dict(self) -> StateDict:
         """The state and the groups, with numbers in place of the parameters. PyTorch loads it."""
         self._announce("state_dict_pre")
-        numbers = {parameter: number for number, parameter in enumerate(self._parameters())}
+        numbers = {
+            parameter: number for number, parameter in enumerate(Optimizer._parameters(self))
+        }
         state = {
             numbers[key] if isinstance(key, Tensor) else key: value
             for key, value in self.state.items()
@@ -234,7 +249,7 @@ class Optimizer:
                 f" have {theirs}"
             )
         numbers = (number for group in saved for number in group["params"])
-        owners = dict(zip(numbers, self._parameters(), strict=True))
+        owners = dict(zip(numbers, Optimizer._parameters(self), strict=True))
         state: dict[Any, Any] = defaultdict(dict)
         for key, value in state_dict["state"].items():
             state[owners.get(key, key)] = _copy_for(owners[key], value) if key in owners else value

@@ -86,6 +86,7 @@ class LRScheduler:
     last_step = _LastStep()
     verbose = False
     _is_initial = False
+    _get_lr_called_within_step = False
 
     def __init__(
         self,
@@ -141,7 +142,15 @@ class LRScheduler:
     def _update_lr(self, epoch: int | None = None) -> None:
         self.last_epoch = self.last_epoch + 1 if epoch is None else epoch
         rates = self.get_lr if epoch is None else getattr(self, "_get_closed_form_lr", self.get_lr)
-        self._set_rates(rates())
+        self._follow(rates)
+
+    def _follow(self, rates: Callable[[], Iterable[Any]]) -> None:
+        self._get_lr_called_within_step = True
+        try:
+            values = rates()
+        finally:
+            self._get_lr_called_within_step = False
+        self._set_rates(values)
 
     def _set_rates(self, rates: Iterable[Any] = ()) -> None:
         """Groups past the last rate, such as those added since the start, keep their own."""

@@ -6,6 +6,7 @@ import bisect
 from collections.abc import Sequence
 from typing import Any
 
+from rillflow._core import dialect
 from rillflow._core.checks import describe
 from rillflow.optim.lr_scheduler._base import LRScheduler, set_rate
 from rillflow.optim.lr_scheduler._plateau import ReduceLROnPlateau
@@ -31,6 +32,13 @@ class _Combined(LRScheduler):
         super()._rewind()
         for part in self._schedulers:
             part._rewind()
+
+    def _count_as_started(self) -> None:
+        """PyTorch rewinds only the innermost schedules, so the next step here is a plain one."""
+        self.last_epoch = 0
+        for part in self._schedulers:
+            if isinstance(part, _Combined):
+                part._count_as_started()
 
     def state_dict(self) -> dict[str, Any]:
         return super().state_dict() | {"_schedulers": [s.state_dict() for s in self._schedulers]}
@@ -117,7 +125,11 @@ class SequentialLR(_Combined):
         if self._is_initial:
             for group in self.optimizer.param_groups:
                 set_rate(group, group["initial_lr"])
-            self._schedulers[0]._initial_step()
+            if isinstance(part, _Combined) and dialect.current().steps_nested_schedules:
+                part._count_as_started()
+                part.step()
+            else:
+                part._initial_step()
         elif epoch is not None or (turn and self.last_epoch == start):
             rescaled = not turn or self.interval_rescaling[turn - 1]
             part._update_lr(self.last_epoch - start if rescaled else self.last_epoch)

@@ -115,4 +115,4 @@ class CosineAnnealingWarmRestarts(LRScheduler):
             check_not_negative("CosineAnnealingWarmRestarts: epoch", epoch or 0, ValueError)
             self.last_epoch = math.floor(epoch or 0)
             _, self.T_cur, self.T_i = self._locate(epoch or 0)
-        self._set_rates(self.get_lr())
+        self._follow(self.get_lr)

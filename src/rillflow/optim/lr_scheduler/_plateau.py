@@ -8,7 +8,7 @@ from typing import SupportsFloat
 
 from rillflow._core.checks import check_choice
 from rillflow._core.tensor import Tensor
-from rillflow.optim.lr_scheduler._base import LRScheduler, groups_of, per_group
+from rillflow.optim.lr_scheduler._base import LRScheduler, groups_of, per_group, set_rate
 from rillflow.optim.optimizer import Optimizer
 
 
@@ -68,13 +68,15 @@ class ReduceLROnPlateau(LRScheduler):
             self.best, self.num_bad_epochs = value, 0
         if self.in_cooldown:
             self.cooldown_counter, self.num_bad_epochs = self.cooldown_counter - 1, 0
-        is_stalled = self.num_bad_epochs > self.patience
-        self._set_rates(self._reduced_rates() if is_stalled else ())
-        if is_stalled:
+        if self.num_bad_epochs > self.patience:
+            self._reduce_lr(self.last_epoch)
             self.cooldown_counter, self.num_bad_epochs = self.cooldown, 0
+        self._set_rates()
 
-    def _reduced_rates(self) -> list[float]:
-        rates = [float(group["lr"]) for group in self.optimizer.param_groups]
+    def _reduce_lr(self, epoch: int) -> None:
+        """Cut the rates. Subclasses override it to act on a plateau."""
+        groups = self.optimizer.param_groups
+        rates = [float(group["lr"]) for group in groups]
         if len(rates) != len(self.min_lrs):
             if self.default_min_lr is None:
                 raise RuntimeError(
@@ -82,5 +84,6 @@ class ReduceLROnPlateau(LRScheduler):
                     f" got {len(self.min_lrs)}"
                 )
             self.min_lrs = [self.default_min_lr] * len(rates)
-        cuts = (max(lr * self.factor, floor) for lr, floor in zip(rates, self.min_lrs, strict=True))
-        return [cut if lr - cut > self.eps else lr for lr, cut in zip(rates, cuts, strict=True)]
+        for group, lr, floor in zip(groups, rates, self.min_lrs, strict=True):
+            if lr - (cut := max(lr * self.factor, floor)) > self.eps:
+                set_rate(group, cut)
