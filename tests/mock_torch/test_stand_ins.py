@@ -6,6 +6,7 @@ import torch
 
 import rillflow as flow
 from rillflow.mock_torch import _table, enable
+from tests.scenarios import assert_same
 
 
 def test_every_listed_name_is_there_only_while_the_aliases_are_on():
@@ -112,16 +113,61 @@ def test_the_newer_resize_saturates_bytes_after_each_axis(mode, size, shape):
     torch.testing.assert_close(torch.from_numpy(result.numpy()), expected, rtol=0, atol=1)
 
 
-@pytest.mark.parametrize("dim", [1, (0, 2)])
-def test_masked_statistics_match_pytorch(dim):
-    x, mask = torch.randn(3, 4, 5), torch.arange(20).view(4, 5) % 3 > 0
-    cases = ("mean", {}), ("var", {"unbiased": True}), ("var", {"unbiased": False, "keepdim": True})
-    for name, options in cases:
-        expected = getattr(torch.masked, name)(x, dim, mask=mask.expand_as(x), **options)
-        with enable():
-            values, chosen = flow.from_numpy(x.numpy()), flow.from_numpy(mask.numpy())
-            result = getattr(flow.masked, name)(values, dim, mask=chosen, **options)
-        torch.testing.assert_close(torch.from_numpy(result.numpy()), expected)
+EXPRESSIONS = """
+    fw.masked.mean(z, 1, mask=mask), fw.masked.mean(x, (0, 1), keepdim=True, mask=mask.float())
+    fw.masked.mean(x.long(), 1, dtype=fw.float64, mask=mask), fw.masked.mean(x)
+    fw.masked.mean(x.long(), 1, mask=mask)
+    fw.masked.var(z, mask=mask), fw.masked.var(z, 0, False, keepdim=True, mask=mask)
+    fw.masked.var(x.where(mask, fw.nan), 1, mask=mask), fw.masked.var(x.long(), 0, mask=mask[0])
+    fw.masked.var(x, 1, correction=0.5, mask=mask), fw.masked.var(x, 1, correction=5, mask=mask)
+    fw.masked.var(x, 1, dtype=fw.float64), fw.masked.var(x.half() * 10, 0)
+    fw._foreach_add([x], other=[x]), fw._foreach_pow([x, z], exponent=[2, 3])
+    fw._foreach_lerp([x], [x * 2], weight=0.25), fw._foreach_norm([x, z], 1)
+    str([fw.sym_max(3, 2.0), fw.sym_min(1, 2)])
+    tree.tree_map(lambda a, b: (a, b), {"a": 1, "b": [2]}, {"b": [[3]], "a": 4})
+    tree.tree_map(max, [1], (2,))
+    tree.tree_map(max, {"a": 1}, {"b": 2})
+    tree.tree_leaves(x.shape), str(tree.tree_map(str, x.shape))
+"""
+
+
+@pytest.mark.parametrize("expression", list(map(str.strip, EXPRESSIONS.strip().splitlines())))
+def test_stand_ins_give_pytorchs_values(expression):
+    def value(fw):
+        x = fw.tensor([[1.0, 2, 4], [3, 7, 8], [5, 6, 9]])
+        mask = fw.tensor([[1, 1, 1], [0, 1, 0], [0, 0, 0]]).bool()
+        names = {"fw": fw, "x": x, "mask": mask, "z": fw.complex(x, 2 * x.T)}
+        try:
+            return eval(expression, names | {"tree": imported("torch.utils._pytree")})
+        except ValueError as error:
+            return error
+
+    expected = value(torch)
+    with enable():
+        assert_same(value(flow), expected)
+
+
+class Scaled(flow.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.norm, self.factors, self.act = flow.nn.BatchNorm1d(2), [1.0], self.scale
+        self.again = flow.nn.Sequential(self.norm)
+
+    def scale(self, x):
+        return x * self.factors[0]
+
+
+def test_a_scripted_module_shares_tensors_but_no_flags_or_attributes():
+    model = Scaled()
+    with enable():
+        scripted = flow.jit.script(model).eval()
+        assert flow.jit.script(scripted) is scripted
+    assert all(layer.training for layer in model.modules())
+    assert scripted.norm is scripted.again[0] and not scripted.norm.training
+    ours, theirs = (m.state_dict(keep_vars=True) for m in (model, scripted))
+    assert list(ours) == list(theirs) and all(ours[key] is theirs[key] for key in ours)
+    model.factors[0], model.norm.eps, model.norm.bias = 5.0, 1.0, None
+    assert (scripted.act(1.0), scripted.norm.eps) == (1.0, 1e-5) and scripted.norm.bias is not None
 
 
 def test_a_frozen_batch_norm_loads_a_live_one_and_stays_as_it_is():

@@ -11,6 +11,7 @@ from rillflow._core.tensor import Tensor
 
 _METHODS = """abs add addcdiv addcmul clamp_max clamp_min copy div exp lerp log maximum minimum mul
     neg norm pow reciprocal rsqrt sign sqrt sub zero"""
+_OPERANDS = "tensor1 tensor2 tensors1 other exponent src scalar scalars weight weights"
 
 
 def _call(method: str, tensor: Tensor, *args: Any, **kwargs: Any) -> Tensor:
@@ -25,6 +26,7 @@ def _call(method: str, tensor: Tensor, *args: Any, **kwargs: Any) -> Tensor:
 
 def _foreach(method: str, tensors: Any, *args: Any, **kwargs: Any) -> Any:
     """Arguments that are lists give an item to each call."""
+    args += tuple(kwargs.pop(name) for name in _OPERANDS.split() if name in kwargs)
     if method == "pow" and isinstance(tensors, int | float | complex):
         return tuple(flow.pow(tensors, exponent) for exponent in args[0])
     if not isinstance(tensors, list | tuple):

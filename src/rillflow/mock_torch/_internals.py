@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import os
-from collections.abc import Callable
+import warnings
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import rillflow as flow
@@ -28,28 +30,13 @@ def assert_nonzero(tensor: Tensor, assert_msg: str = "a tensor that was checked 
 
 
 def softmax_backward(grad_output: Tensor, output: Tensor, dim: int, input_dtype: Any) -> Tensor:
-    return (output * (grad_output - (grad_output * output).sum(dim, keepdim=True))).to(input_dtype)
+    grad, shares = grad_output._widened(), output._widened()
+    return (shares * (grad - (grad * shares).sum(dim, keepdim=True))).to(input_dtype)
 
 
-def masked_mean(
-    input: Tensor, dim: Any = None, *, keepdim: bool = False, mask: Tensor | None = None
-) -> Tensor:
-    chosen = flow.ones_like(input, dtype=flow.bool) if mask is None else mask.expand_as(input)
-    return flow.where(chosen, input, 0).sum(dim, keepdim) / chosen.sum(dim, keepdim)
-
-
-def masked_var(
-    input: Tensor,
-    dim: Any = None,
-    unbiased: bool = True,
-    *,
-    keepdim: bool = False,
-    mask: Tensor | None = None,
-) -> Tensor:
-    chosen = flow.ones_like(input, dtype=flow.bool) if mask is None else mask.expand_as(input)
-    deviations = flow.where(chosen, input - masked_mean(input, dim, keepdim=True, mask=mask), 0)
-    freedom = (chosen.sum(dim, keepdim) - int(unbiased)).clamp_min(0)
-    return deviations.square().sum(dim, keepdim) / freedom
+def extreme(choose: Callable[..., Any], a: float, b: float) -> float:
+    """`max` or `min`, whose result is a float if either number is."""
+    return float(choose(a, b)) if isinstance(a, float) or isinstance(b, float) else choose(a, b)
 
 
 def accelerator(check_available: bool = False) -> flow.device:
@@ -73,3 +60,23 @@ def with_grad_if_differentiable(step: Callable[..., Any]) -> Callable[..., Any]:
             return step(self, *args, **kwargs)
 
     return wrapped
+
+
+def scalar_dtype(is_fused: bool | None = None) -> flow.dtype:
+    """That of an optimizer's step count."""
+    is_wide = not is_fused and flow.get_default_dtype() is flow.float64
+    return flow.float64 if is_wide else flow.float32
+
+
+@contextlib.contextmanager
+def within_step(schedule: Any) -> Iterator[None]:
+    schedule._get_lr_called_within_step = True
+    try:
+        yield
+    finally:
+        schedule._get_lr_called_within_step = False
+
+
+def warn_outside_step(lr_scheduler: Any) -> None:
+    if not lr_scheduler._get_lr_called_within_step:
+        warnings.warn("get_lr: only a step should call it; use get_last_lr()", stacklevel=2)

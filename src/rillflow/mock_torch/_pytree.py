@@ -7,6 +7,8 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from rillflow._core.spec import Size
+
 _IsLeaf = Callable[[Any], bool] | None
 
 
@@ -23,10 +25,12 @@ def _dict_unflatten(values: Iterable[Any], context: list[Any]) -> dict:
     return dict(zip(context, values, strict=True))
 
 
+_DICTS = dict, OrderedDict, defaultdict
 _NAMED_TUPLE = NodeDef(lambda node: (node, type(node)), lambda items, kind: kind(*items))
 SUPPORTED_NODES: dict[type, NodeDef] = {
     tuple: NodeDef(lambda node: (node, None), lambda items, _: tuple(items)),
     list: NodeDef(lambda node: (node, None), lambda items, _: items),
+    Size: NodeDef(lambda node: (node, None), lambda items, _: tuple(items)),
     deque: NodeDef(lambda node: (node, node.maxlen), deque),
     dict: NodeDef(_dict_flatten, _dict_unflatten),
     OrderedDict: NodeDef(_dict_flatten, lambda *parts: OrderedDict(_dict_unflatten(*parts))),
@@ -58,6 +62,35 @@ class TreeSpec:
     def num_leaves(self) -> int:
         return sum(child.num_leaves for child in self.children_specs) if self.type else 1
 
+    @property
+    def num_children(self) -> int:
+        return len(self.children_specs)
+
+    def is_leaf(self) -> bool:
+        return self.type is None
+
+    def __hash__(self) -> int:
+        return hash((self.type, self.children_specs))  # A context may be a list.
+
+    def flatten_up_to(self, tree: Any) -> list[Any]:
+        """The parts of a tree that are where this structure has leaves. Dicts match by key."""
+        if not (node := self.type and _node(self.type)):
+            return [tree]
+        if self.type in _DICTS and type(tree) in _DICTS:
+            keys = self.context[1] if self.type is defaultdict else self.context
+            fits = tree.keys() == set(keys)
+            children = [tree[key] for key in keys if fits]
+        elif fits := type(tree) is self.type:
+            found, context = node.flatten_fn(tree)
+            children = list(found)
+            fits = len(children) == self.num_children and (
+                context == self.context or self.type is deque
+            )
+        if not fits:
+            raise ValueError("tree_map: the trees must have the structure of the first")
+        pairs = zip(self.children_specs, children, strict=True)
+        return [part for spec, child in pairs for part in spec.flatten_up_to(child)]
+
     def _fill(self, leaves: Iterator[Any]) -> Any:
         if not (node := self.type and _node(self.type)):
             return next(leaves)
@@ -84,10 +117,8 @@ def tree_leaves(tree: Any, is_leaf: _IsLeaf = None) -> list[Any]:
 
 
 def tree_map(func: Callable[..., Any], tree: Any, *rests: Any, is_leaf: _IsLeaf = None) -> Any:
-    columns, specs = zip(*(tree_flatten(each, is_leaf) for each in (tree, *rests)), strict=True)
-    if any(spec != specs[0] for spec in specs[1:]):
-        raise ValueError("tree_map: the trees must have the same structure")
-    return tree_unflatten(map(func, *columns), specs[0])
+    leaves, spec = tree_flatten(tree, is_leaf)
+    return tree_unflatten(map(func, leaves, *map(spec.flatten_up_to, rests)), spec)
 
 
 def tree_map_only(kind: Any, func: Callable[..., Any], tree: Any, is_leaf: _IsLeaf = None) -> Any:

@@ -16,11 +16,14 @@ from types import SimpleNamespace
 from typing import Any
 
 import rillflow as flow
-from rillflow.mock_torch import _foreach, _internals, _library, _pytree, _transforms
+from rillflow.mock_torch import _foreach, _internals, _library, _masked, _pytree, _transforms
 from rillflow.mock_torch._hints import annotate, ignored, never, unchanged
 from rillflow.mock_torch._layers import FrozenBatchNorm2d
+from rillflow.mock_torch._scripting import script
 from rillflow.nn.graph._compile import disable, is_compiling
 from rillflow.nn.modules._state import IncompatibleKeys
+from rillflow.nn.modules.module import _every_module, _missing_forward
+from rillflow.optim.optimizer import _AFTER_ANY_STEP, _BEFORE_ANY_STEP
 
 LACKING = object()
 
@@ -69,8 +72,8 @@ _TABLE: dict[str, dict[str, Any]] = {
         ops=_library.ops,
         sym_float=float,
         sym_int=int,
-        sym_max=max,
-        sym_min=min,
+        sym_max=partial(_internals.extreme, max),
+        sym_min=partial(_internals.extreme, min),
         torch=flow,
     ),
     "torch._C": _names(
@@ -105,11 +108,12 @@ _TABLE: dict[str, dict[str, Any]] = {
     ),
     "torch.jit": _names(
         "RecursiveScriptModule ScriptFunction ScriptModule freeze load save trace trace_module",
-        **_all("export ignore interface script script_if_tracing unused", unchanged),
+        **_all("export ignore interface script_if_tracing unused", unchanged),
         **_all("_overload _overload_method _script_if_tracing", unchanged),
         **_all("is_scripting is_tracing", never),
         Final=typing.Final,
         annotate=annotate,
+        script=script,
     ),
     "torch.jit.annotations": _from(typing, "Dict List Optional Tuple"),
     "torch.library": _names(
@@ -156,7 +160,7 @@ _TABLE: dict[str, dict[str, Any]] = {
         _get_torch_home=_internals.hub_home,
         urlparse=urllib.parse.urlparse,
     ),
-    "torch.masked": _names(mean=_internals.masked_mean, var=_internals.masked_var),
+    "torch.masked": _from(_masked, "mean var"),
     # Python's own processes and queues would copy the tensors that PyTorch's share.
     "torch.multiprocessing": _names(
         "Pool Process Queue SimpleQueue get_context spawn start_processes",
@@ -166,13 +170,29 @@ _TABLE: dict[str, dict[str, Any]] = {
     ),
     "torch.nn": _names("DataParallel"),
     "torch.nn.modules.module": _names(
-        _EXTRA_STATE_KEY_SUFFIX="_extra_state", _IncompatibleKeys=IncompatibleKeys
+        _EXTRA_STATE_KEY_SUFFIX="_extra_state",
+        _IncompatibleKeys=IncompatibleKeys,
+        _addindent=lambda text, spaces: text.replace("\n", "\n" + " " * spaces),
+        _forward_unimplemented=_missing_forward,
+        _global_backward_hooks=_every_module._backward_hooks,
+        _global_backward_pre_hooks=_every_module._backward_pre_hooks,
+        _global_forward_hooks=_every_module._forward_hooks,
+        _global_forward_pre_hooks=_every_module._forward_pre_hooks,
     ),
     "torch.nn.modules.transformer": _names(_get_activation_fn=partial(getattr, flow.nn.functional)),
     "torch.nn.attention.flex_attention": _names(
         "AuxRequest BlockMask create_block_mask flex_attention", _DEFAULT_SPARSE_BLOCK_SIZE=128
     ),
+    "torch.optim.lr_scheduler": _names(
+        EPOCH_DEPRECATION_WARNING="step: an epoch as the argument is deprecated",
+        _enable_get_lr_call=_internals.within_step,
+        _warn_get_lr_called_within_step=_internals.warn_outside_step,
+    ),
     "torch.optim.optimizer": _names(
+        _get_scalar_dtype=_internals.scalar_dtype,
+        _get_value=lambda x: x.item() if isinstance(x, flow.Tensor) else x,
+        _global_optimizer_post_hooks=_AFTER_ANY_STEP,
+        _global_optimizer_pre_hooks=_BEFORE_ANY_STEP,
         _default_to_fused_or_foreach=lambda *args, **kwargs: (False, False),
         _use_grad_for_differentiable=_internals.with_grad_if_differentiable,
     ),
