@@ -46,6 +46,8 @@ class Settings:
     jit: bool = os.environ.get("RILLFLOW_JIT") != "0"
     private_layout: bool = os.environ.get("RILLFLOW_PRIVATE_LAYOUT") != "0"
     winograd: bool = os.environ.get("RILLFLOW_WINOGRAD") != "0"
+    deterministic: bool = False
+    """Whether `use_deterministic_algorithms` is on."""
     tune_small: bool = False
     """Use tuned kernels even where NumPy's are quicker. For tests."""
 

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from rillflow._core.checks import as_int, check_choice, check_positive, describe
+from rillflow._core.modes import settings
 from rillflow._core.operator import FLOW, operator
+from rillflow._core.primitive import configure
 
 _DEBUG_MODES = ("default", "warn", "error")
 
@@ -11,7 +13,6 @@ _DEBUG_MODES = ("default", "warn", "error")
 class _Wishes:
     """What was asked for and holds anyway, kept so that a program can read it back."""
 
-    deterministic = False
     warn_only = False
     warn_always = False
     matmul_precision = "highest"
@@ -33,17 +34,23 @@ def set_num_interop_threads(count: int) -> None:
 
 @operator(FLOW)
 def use_deterministic_algorithms(mode: bool, *, warn_only: bool = False) -> None:
-    """Ask that results repeat bit for bit, which on the CPU they always do."""
+    """Ask that results repeat bit for bit. On the CPU they always do, for the same input.
+
+    It also turns Winograd's method off, so that no bit of a convolution's output depends on a
+    value outside its window.
+    """
     for name, value in ("mode", mode), ("warn_only", warn_only):
         if not isinstance(value, bool):
             raise TypeError(f"{name} must be True or False, not {describe(value)}")
-    _Wishes.deterministic, _Wishes.warn_only = mode, warn_only
+    if mode != settings.deterministic:
+        configure(deterministic=mode)
+    _Wishes.warn_only = warn_only
 
 
 @operator(FLOW)
 def are_deterministic_algorithms_enabled() -> bool:
     """The `mode` that `use_deterministic_algorithms` was last given."""
-    return _Wishes.deterministic
+    return settings.deterministic
 
 
 @operator(FLOW)
@@ -63,7 +70,7 @@ def set_deterministic_debug_mode(debug_mode: int | str) -> None:
 @operator(FLOW)
 def get_deterministic_debug_mode() -> int:
     """The level that `set_deterministic_debug_mode` set, as 0, 1 or 2."""
-    return (1 if _Wishes.warn_only else 2) if _Wishes.deterministic else 0
+    return (1 if _Wishes.warn_only else 2) if settings.deterministic else 0
 
 
 @operator(FLOW)

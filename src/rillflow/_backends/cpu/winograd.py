@@ -5,6 +5,9 @@ Images are cut into patches of 4×4 outputs. Once patches and filters are transf
 
 Transformed operands are several times larger than plain ones, so only the smaller of the two is
 transformed ahead. A task transforms its share of the other into its scratch area, just before use.
+
+The transforms also mark the patches and the panels of filters that the method would harm. Those
+are computed directly.
 """
 
 from __future__ import annotations
@@ -17,6 +20,7 @@ from typing import Any
 
 import numpy as np
 
+from rillflow._backends.cpu import winograd_fallback as fallback
 from rillflow._backends.cpu.blocks import Block, multiply
 from rillflow._backends.cpu.contraction import Epilogue, ending_of, finish_apart, sum_of_shares
 from rillflow._backends.cpu.elementwise import in_order
@@ -24,6 +28,7 @@ from rillflow._backends.cpu.images import framed
 from rillflow._backends.cpu.lookahead import LIST_FLOATS, Lookahead
 from rillflow._backends.cpu.registry import FLOAT32
 from rillflow._backends.cpu.tiles import LINE_FLOATS, Ending, finish, kinds_of
+from rillflow._backends.cpu.winograd_hazards import FilterHazard
 from rillflow._backends.cpu.winograd_transforms import (
     INPUTS,
     OUTPUTS,
@@ -41,15 +46,20 @@ from rillflow._backends.cpu.winograd_transforms import (
 from rillflow._core.modes import settings
 from rillflow._core.spec import Shape
 from rillflow._jit import pool, replay
-from rillflow._jit.kernel import Floats, Int, Ints, Kernel, Task
+from rillflow._jit.kernel import Bools, Floats, Int, Ints, Kernel, Task
 from rillflow._jit.language import (
+    BOOL,
+    F32,
+    I8,
     I64,
     Pointer,
     Value,
+    Variable,
     blocks,
     constant,
     loop,
     smaller,
+    stack,
     target,
     when,
     where,
@@ -57,6 +67,7 @@ from rillflow._jit.language import (
 from rillflow._jit.target import host
 from rillflow._ops.sliding import Sliding
 
+_MARK = np.dtype(np.bool_)
 _DEPTH = 32  # The channels whose filters a task transforms at a time.
 _FEWEST_PATCHES, _MOST_PATCHES, _BLOCK_FLOATS = 18, 66, 128 * 1024
 _TASKS_PER_THREAD = 6
@@ -78,9 +89,12 @@ def gains(batch: int, output: Sequence[int], weight: Shape, sliding: Sliding, gr
     geometry = sliding.kernel, sliding.stride, sliding.dilation, groups
     if geometry != ((TAPS, TAPS), (1, 1), (1, 1), 1) or (filters | channels) % LINE_FLOATS:
         return False
+    if max(*sliding.before, *sliding.after) >= TAPS:  # Some windows hold only padding.
+        return False
     each = POINTS + _PATCH_COST / filters + _PATCH_COST / channels
     cost = each * _patches(batch, output) + _FILTER_COST
-    return settings.winograd and cost < _WORTHWHILE * TAPS**2 * batch * math.prod(output)
+    is_allowed = settings.winograd and not settings.deterministic
+    return is_allowed and cost < _WORTHWHILE * TAPS**2 * batch * math.prod(output)
 
 
 def _spaced(floats: Any) -> Any:
@@ -99,26 +113,29 @@ def _matrix(planes: Planes, point: Value) -> Block:
 
 def _transform_filters(
     to: Planes, weight: Pointer, steps: tuple[Value, Value], depth: Value, width: int, flip: bool
-) -> None:
-    """`depth` channels of `width` filters, each channel into a row."""
-    filter_step, channel_step = steps
+) -> Value:
+    """`depth` channels of `width` filters, each channel into a row. True if they are a hazard."""
+    (filter_step, channel_step), hazard = steps, FilterHazard(width)
     for row in loop(0, depth):
         for column in loop(0, width, target().lanes):
-            taps = load_taps(weight + column * filter_step + row * channel_step, filter_step)
-            to.store(row, column, evaluated([line[::-1] for line in taps[::-1]] if flip else taps))
+            taps = load_taps(weight + column * filter_step + row * channel_step, filter_step, flip)
+            hazard.see(column, list(itertools.chain(*taps)))
+            to.store(row, column, evaluated(taps))
+    return hazard.is_present()
 
 
 @functools.cache
 def _filters_kernel(width: int, flip: bool) -> Kernel:
     def body(
-        task: Task, to: Floats, weight: Floats, filter_step: Int, channel_step: Int, channels: Int
-    ) -> None:
+        task: Task, to: Floats, marks: Bools,
+        weight: Floats, filter_step: Int, channel_step: Int, channels: Int,
+    ) -> None:  # fmt: skip
         pieces, step = channels // LINE_FLOATS, _spaced(channels * width)
         panel, channel = task.index // pieces, task.index % pieces * LINE_FLOATS
         planes = Planes(to, step, width).at(panel * POINTS, channel)
         first = weight + panel * width * filter_step + channel * channel_step
-        steps = filter_step, channel_step
-        _transform_filters(planes, first, steps, constant(LINE_FLOATS, I64), width, flip)
+        steps, depth = (filter_step, channel_step), constant(LINE_FLOATS, I64)
+        marks[task.index] = _transform_filters(planes, first, steps, depth, width, flip).to(I8)
 
     return Kernel(body)
 
@@ -130,13 +147,13 @@ def _with_adjacent_taps(weight: np.ndarray) -> tuple[np.ndarray, int, int]:
     return weight, weight.strides[0] // weight.itemsize, weight.strides[1] // weight.itemsize
 
 
-def _filters_ahead(weight: np.ndarray, flip: bool) -> np.ndarray:
-    """As (panels, points, channels × a panel's width of filters)."""
-    (filters, channels), width = weight.shape[:2], _panel_width(len(weight))
+def _filters_ahead(plain: tuple[np.ndarray, int, int], flip: bool) -> tuple[np.ndarray, np.ndarray]:
+    """As (panels, points, channels × a panel's width of filters), and some marks for each panel."""
+    (filters, channels), width = plain[0].shape[:2], _panel_width(len(plain[0]))
     result = replay.empty((filters // width, POINTS, _spaced(channels * width)), FLOAT32)
-    tasks = len(result) * channels // LINE_FLOATS
-    _filters_kernel(width, flip)(tasks, result, *_with_adjacent_taps(weight), channels)
-    return result
+    marks = replay.empty((len(result), channels // LINE_FLOATS), _MARK)
+    _filters_kernel(width, flip)(marks.size, result, marks, *plain, channels)
+    return result, marks
 
 
 def _patches_ahead(data: Pointer, patches: Value, channel: Value) -> Planes:
@@ -146,7 +163,7 @@ def _patches_ahead(data: Pointer, patches: Value, channel: Value) -> Planes:
 
 @Kernel
 def _transform_patches(
-    task: Task, to: Floats, x: Floats, layout: Ints, zeros: Floats,
+    task: Task, to: Floats, marks: Bools, x: Floats, layout: Ints, zeros: Floats,
     patches: Int, channels: Int, task_patches: Int,
 ) -> None:  # fmt: skip
     def store(row: Value, column: Value, patch: Patch) -> None:
@@ -154,7 +171,9 @@ def _transform_patches(
 
     first = task.index * task_patches
     count = smaller(patches - first, task_patches)
-    Patches(x, layout, zeros).transform(INPUTS, store, first, count, 0, channels)
+    images = Patches(x, layout, zeros)
+    for row, is_hazard in images.transform(INPUTS, store, first, count, 0, channels):
+        marks[first + row] = is_hazard.to(I8)
 
 
 class _Sums:
@@ -189,24 +208,27 @@ def _kernel_for_many_patches(width: int, ending: Ending | None) -> Kernel:
 
     def body(
         task: Task, y: Floats, y_layout: Ints, patches: Int, channels: Int, filters: Int,
-        block: Int, task_patches: Int, x: Floats, x_layout: Ints, zeros: Floats, panels: Floats,
-        *others: Any,
+        marked_patches: Bools, marked_panels: Bools, block: Int, task_patches: Int,
+        x: Floats, x_layout: Ints, zeros: Floats, panels: Floats, *others: Any,
     ) -> None:  # fmt: skip
         sums, pitch = _Sums(task, block, width), _spaced(channels)
         images, outputs = Patches(x, x_layout, zeros), Patches(y, y_layout, sums.spare)
         inputs = Planes(sums.end, _spaced(block * pitch), pitch)
         stop = smaller((task.index + 1) * task_patches, patches)
         for first, count in blocks(task.index * task_patches, stop, block):
-            images.transform(INPUTS, inputs.store, first, count, 0, channels)
+            for row, is_hazard in images.transform(INPUTS, inputs.store, first, count, 0, channels):
+                marked_patches[first + row] = is_hazard.to(I8)
             with sums.lookahead.scope():
                 later = first + count, smaller(stop - first - count, block)
                 images.announce(sums.lookahead, INPUTS, *later, 0, channels)
                 for left in loop(0, filters, width):
-                    outputs.announce(sums.lookahead, OUTPUTS, first, count, left, width)
-                    panel = Planes(panels, _spaced(channels * width), width)
-                    sums.add(inputs, panel.at(left // width * POINTS), count, channels, False)
-                    for pixel in sums.write(outputs, first, count, left):
-                        finish(ending, others, y, pixel, left, left + width)
+                    number, pieces = left // width, channels // LINE_FLOATS
+                    with when(~fallback.any_set(marked_panels + number * pieces, pieces)):
+                        outputs.announce(sums.lookahead, OUTPUTS, first, count, left, width)
+                        panel = Planes(panels, _spaced(channels * width), width)
+                        sums.add(inputs, panel.at(number * POINTS), count, channels, False)
+                        for pixel in sums.write(outputs, first, count, left):
+                            finish(ending, others, y, pixel, left, left + width)
 
     return Kernel(body, more=kinds_of(ending))
 
@@ -217,23 +239,25 @@ def _kernel_for_many_filters(width: int, flip: bool, ending: Ending | None) -> K
 
     def body(
         task: Task, y: Floats, y_layout: Ints, patches: Int, channels: Int, filters: Int,
-        block: Int, ahead: Floats, weight: Floats, filter_step: Int, channel_step: Int,
-        *others: Any,
+        marked_panels: Bools, block: Int, ahead: Floats,
+        weight: Floats, filter_step: Int, channel_step: Int, *others: Any,
     ) -> None:  # fmt: skip
         first, left = task.index // (filters // width) * block, task.index * width % filters
         sums, count = _Sums(task, block, width), smaller(patches - first, block)
         panel, steps = Planes(sums.end, _spaced(_DEPTH * width), width), (filter_step, channel_step)
         # Adjacent taps run on through the channels, or through the filters of a flipped weight.
         runs, step, run = (_DEPTH, channel_step, width) if flip else (width, filter_step, _DEPTH)
+        is_hazard = Variable(constant(0, BOOL))
         for channel, depth in blocks(0, channels, _DEPTH):
-            plain = weight + left * filter_step + channel * channel_step
-            _transform_filters(panel, plain, steps, depth, width, flip)
-            with when(channel + depth < channels):
-                for i in loop(0, runs):
+            with when(~is_hazard.value):
+                plain = weight + left * filter_step + channel * channel_step
+                is_hazard.value = _transform_filters(panel, plain, steps, depth, width, flip)
+                for i in loop(0, where(channel + depth < channels, runs, constant(0, I64))):
                     sums.lookahead.add_runs(run * TAPS**2, plain + _DEPTH * channel_step + i * step)
-            inputs = _patches_ahead(ahead, patches, channel).at(0, first)
-            sums.add(inputs, panel, count, depth, channel > 0)
-            sums.lookahead.flush()
+                inputs = _patches_ahead(ahead, patches, channel).at(0, first)
+                sums.add(inputs, panel, count, depth, channel > 0)
+                sums.lookahead.flush()
+        marked_panels[left // width] = is_hazard.value.to(I8)
         for pixel in sums.write(Patches(y, y_layout, sums.spare), first, count, left):
             finish(ending, others, y, pixel, left, left + width)
 
@@ -268,20 +292,31 @@ def convolve(
     common = result, patch_layout(result, (0, 0), output), patches, channels, filters
     ending = ending_of(epilogue, result, [3]) if epilogue else None
     others = epilogue.others if epilogue and ending else ()
+    plain, marked_patches = _with_adjacent_taps(weight), replay.empty((patches,), _MARK)
     fits = POINTS * _FEWEST_PATCHES * (channels + 2 * _SQUARE) <= pool.SCRATCH_FLOATS
     if fits and filters <= patches:
         most = _BLOCK_FLOATS // (POINTS * (channels + width))
         block = _block(patches, min(max(most, _FEWEST_PATCHES), _MOST_PATCHES), 1)
         share = block * max(1, patches // (block * _TASKS_PER_THREAD * pool.thread_count()))
-        kernel, panels = _kernel_for_many_patches(width, ending), _filters_ahead(weight, flip)
-        kernel(-(-patches // share), *common, block, share, *images, panels, *others)
+        panels, marked_panels = _filters_ahead(plain, flip)
+        _kernel_for_many_patches(width, ending)(
+            -(-patches // share), *common, marked_patches, marked_panels, block, share,
+            *images, panels, *others,
+        )  # fmt: skip
     else:
         ahead = replay.empty((-(-channels // _DEPTH), POINTS, _spaced(patches * _DEPTH)), FLOAT32)
-        share = max(1, 1024 // channels)
-        _transform_patches(-(-patches // share), ahead, *images, patches, channels, share)
+        share, marked_panels = max(1, 1024 // channels), replay.empty((filters // width, 1), _MARK)
+        tasks = -(-patches // share)
+        _transform_patches(tasks, ahead, marked_patches, *images, patches, channels, share)
         block = _block(patches, _MOST_PATCHES, filters // width)
-        tasks, plain = -(-patches // block) * (filters // width), _with_adjacent_taps(weight)
-        _kernel_for_many_filters(width, flip, ending)(tasks, *common, block, ahead, *plain, *others)
+        _kernel_for_many_filters(width, flip, ending)(
+            -(-patches // block) * (filters // width), *common, marked_panels, block, ahead,
+            *plain, *others,
+        )  # fmt: skip
+    fallback.convolution_kernel(width, flip, ending)(
+        -(-patches // fallback.TASK_PATCHES) * (filters // width), *common,
+        marked_patches, marked_panels, marked_panels.shape[1], *images, *plain, *others,
+    )  # fmt: skip
     if not ending:
         finish_apart(epilogue)
 
@@ -306,9 +341,17 @@ def _weight_grad_kernel(width: int) -> Kernel:
         sums = Planes(outputs.at(POINTS).data, _spaced(_SQUARE**2), _SQUARE)
         images, grads = Patches(x, x_layout, zeros), Patches(features, features_layout, zeros)
         square = grad + ((share * filters + top) * channels + left) * TAPS**2
+        direct = fallback.WeightSums(sums.at(POINTS).data, _SQUARE, width, rows, columns)
+        marks, nothing = stack(BOOL, _SUMMED_PATCHES), constant(0, F32 * target().lanes)
         for first, count in blocks(start, stop, _SUMMED_PATCHES):
-            images.transform(INPUTS, inputs.store, first, count, left, columns)
-            grads.transform(OUTPUTS, outputs.store, first, count, top, rows)
+            for row, is_bad in images.transform(INPUTS, inputs.store, first, count, left, columns):
+                marks[row] = is_bad
+            for row, is_bad in grads.transform(OUTPUTS, outputs.store, first, count, top, rows):
+                with when(is_bad | marks[row]):
+                    direct.add(grads, images, first + row, top, left)
+                    for point in loop(0, 2 * POINTS):  # Those of `outputs` follow.
+                        for column in loop(0, _SQUARE, target().lanes):
+                            inputs.at(point, row).data.store(column, nothing)
             later = first + count, smaller(stop - first - count, _SUMMED_PATCHES)
             grads.announce(lookahead, OUTPUTS, *later, top, rows)
             images.announce(lookahead, INPUTS, *later, left, columns)
@@ -321,7 +364,8 @@ def _weight_grad_kernel(width: int) -> Kernel:
         for row in loop(0, rows):
             taps = square + row * channels * TAPS**2
             for column in loop(0, columns, target().lanes):
-                store_taps(taps + column * TAPS**2, collected(sums.load(row, column), TAPS))
+                total = direct.added_to(collected(sums.load(row, column), TAPS), row, column)
+                store_taps(taps + column * TAPS**2, total)
 
     return Kernel(body)
 

@@ -17,7 +17,9 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from rillflow._backends.cpu.blocks import Block
 from rillflow._backends.cpu.lookahead import Lookahead
+from rillflow._backends.cpu.winograd_hazards import PatchHazard
 from rillflow._jit import replay
 from rillflow._jit.language import (
     ADDRESS,
@@ -25,9 +27,12 @@ from rillflow._jit.language import (
     I64,
     Pointer,
     Value,
+    Variable,
     call,
     constant,
+    larger,
     loop,
+    smaller,
     target,
     transpose,
     where,
@@ -138,23 +143,51 @@ class Patches:
         return start, y, x
 
     def pixels(self, patch: Value, size: int, channel: Value | int) -> list[list[Pointer]]:
+        corner = self._corner(patch)
+        return [[self._pixel(corner, i, j, channel) for j in range(size)] for i in range(size)]
+
+    def _pixel(self, corner: Sequence[Value], i: Any, j: Any, channel: Value | int) -> Pointer:
+        start, y, x = corner
+        is_inside = (y + i >= 0) & (y + i < self._height) & (x + j >= 0) & (x + j < self._width)
+        inside = self._data + (start + self._row_step * i + self._pixel_step * j + channel)
+        choices = (Value(ADDRESS, pointer.name) for pointer in (inside, self._outside))
+        return Pointer(F32, where(is_inside, *choices).name)
+
+    def _witnesses(self, patch: Value, size: int, channel: Value | int) -> list[Pointer]:
+        """The four pixels in the middle, or the nearest in the image. Each window holds one."""
         start, y, x = self._corner(patch)
-        rows = [(y + i >= 0) & (y + i < self._height) for i in range(size)]
-        columns = [(x + j >= 0) & (x + j < self._width) for j in range(size)]
+        rows, columns = (
+            [larger(smaller(at + i, end - 1), 0) - at for i in (size // 2 - 1, size // 2)]
+            for at, end in ((y, self._height), (x, self._width))
+        )
+        first = self._data + (start + channel)
+        return [first + (i * self._row_step + j * self._pixel_step) for i in rows for j in columns]
 
-        def pixel(i: int, j: int) -> Pointer:
-            inside = self._data + (start + self._row_step * i + self._pixel_step * j + channel)
-            choices = (Value(ADDRESS, pointer.name) for pointer in (inside, self._outside))
-            return Pointer(F32, where(rows[i] & columns[j], *choices).name)
-
-        return [[pixel(i, j) for j in range(size)] for i in range(size)]
+    def _places(self, patch: Value) -> Iterator[tuple[Value, Value]]:
+        """The row and column of each of a patch's outputs, but for those outside the image."""
+        _, y, x = self._corner(patch)
+        for i in loop(0, smaller(self._height - y, OUTPUTS)):
+            for j in loop(0, smaller(self._width - x, OUTPUTS)):
+                yield i, j
 
     def offsets(self, patch: Value) -> Iterator[Value]:
-        """Where each of a patch's outputs begins, but for those outside the image."""
-        start, y, x = self._corner(patch)
-        for i in loop(0, where(self._height - y < OUTPUTS, self._height - y, OUTPUTS)):
-            for j in loop(0, where(self._width - x < OUTPUTS, self._width - x, OUTPUTS)):
-                yield start + i * self._row_step + j * self._pixel_step
+        """Where each of those outputs begins."""
+        start, _, _ = self._corner(patch)
+        for i, j in self._places(patch):
+            yield start + i * self._row_step + j * self._pixel_step
+
+    def gather(
+        self, to: Block, outputs: Patches, patch: Value, taps: int, channel: Value, depth: Any
+    ) -> Value:
+        """Copy each output's window of `taps` squared into a row, and count the rows."""
+        corner, row = self._corner(patch), Variable(constant(0, I64))
+        for i, j in outputs._places(patch):
+            for tap in loop(0, taps**2):
+                pixel = self._pixel(corner, i + tap // taps, j + tap % taps, channel)
+                for column in loop(0, depth, target().lanes):
+                    to.store(row.value, tap * depth + column, pixel.load(column))
+            row.value += 1
+        return row.value
 
     def announce(
         self, to: Lookahead, size: int, first: Value, count: Value, channel: Any, depth: Any
@@ -174,13 +207,21 @@ class Patches:
         count: Value,
         channel: Value | int,
         depth: Value,
-    ) -> None:
-        """Some channels of some patches, of inputs or of outputs, each into a row."""
+    ) -> Iterator[tuple[Value, Value]]:
+        """Some channels of some patches, of inputs or of outputs, each into a row.
+
+        It gives each row, and whether its patch is a hazard.
+        """
         change = interpolated if size == INPUTS else evaluated
         for row in loop(0, count):
             pixels = self.pixels(first + row, size, channel)
+            witnesses = self._witnesses(first + row, size, channel)
+            hazard = PatchHazard(list(itertools.chain(*pixels)), witnesses)
             for column in loop(0, depth, target().lanes):
-                store(row, column, change([[p.load(column) for p in line] for line in pixels]))
+                patch = [[pixel.load(column) for pixel in line] for line in pixels]
+                hazard.see(column, list(itertools.chain(*patch)))
+                store(row, column, change(patch))
+            yield row, hazard.is_present(depth)
 
 
 def _tap_groups() -> Iterator[tuple[int, Value]]:
@@ -189,11 +230,12 @@ def _tap_groups() -> Iterator[tuple[int, Value]]:
         yield start, constant(TAPS**2 - start, I64)
 
 
-def load_taps(first: Pointer, step: Value) -> Patch:
-    """A vector's worth of filters that lie `step` apart."""
+def load_taps(first: Pointer, step: Value, flip: bool) -> Patch:
+    """A vector's worth of filters that lie `step` apart. `flip` turns each half round."""
     taps: list[Value] = []
     for start, count in _tap_groups():
         taps += transpose([first.load(step * i + start, count) for i in range(target().lanes)])
+    taps = taps[TAPS**2 - 1 :: -1] if flip else taps
     return [taps[i : i + TAPS] for i in range(0, TAPS**2, TAPS)]
 
 

@@ -12,7 +12,7 @@ from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from typing import Any, ClassVar
 
 from rillflow._core.checks import as_int, as_ints, check_positive, describe
-from rillflow._core.modes import modes
+from rillflow._core.modes import modes, settings
 from rillflow._core.operator import named
 from rillflow._core.tensor import Tensor
 from rillflow._distributed import world
@@ -83,8 +83,8 @@ class Graph:
     def __getstate__(self) -> dict[str, Any]:
         """A copy has its own modules and optimizers, and is compiled again at its first call."""
         modules = [x for root in self._modules.values() for x in root.modules()]
-        settings = {x: GraphModule._known[x] for x in modules if x in GraphModule._known}
-        return vars(self) | {"_steps": None, "_arena": None, "_module_settings": settings}
+        known = {x: GraphModule._known[x] for x in modules if x in GraphModule._known}
+        return vars(self) | {"_steps": None, "_arena": None, "_module_settings": known}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         GraphModule._known.update(state.pop("_module_settings"))
@@ -159,7 +159,8 @@ class Graph:
             modes.tracer.refuse("a graph cannot be called inside another")
         tensors: list[Tensor] = []
         try:
-            key = signature((args, kwargs), tensors), *vars(self.config).values()
+            options = settings.deterministic, *vars(self.config).values()
+            key = signature((args, kwargs), tensors), options
             step = self._steps.get(key)
             if step is None or (numbers := step.recording.numbers()) is None:
                 results = self._compile_and_run(key, (args, kwargs), tensors)
