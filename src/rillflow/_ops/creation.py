@@ -80,7 +80,7 @@ class Request:
         if unknown := options.keys() - Options.__optional_keys__:
             raise TypeError(f"there is no argument named {min(unknown)!r}")
         if options.get("layout") not in (None, Layout.strided):
-            raise RuntimeError(f"layout must be rillflow.strided, got {options['layout']!r}")
+            raise RuntimeError(f"layout must be {Layout.strided}, got {options['layout']!r}")
         chosen, device = options.get("dtype"), options.get("device")
         fallback = dtype or (settings.default_dtype if model is None else model._spec.dtype)
         self.dtype = fallback if chosen is None else as_dtype(chosen)
