@@ -64,7 +64,7 @@ def recv(
     """The tensor that `src` sends. A shape, a dtype or `out` must match it."""
     if out is not None:
         check_local("out", out, written=True)
-    tensor = receipt(out, src).finish()
+    tensor = receipt(out, src).receive()
     wanted = empty(tensor.shape if shape is None else as_ints("shape", shape), device="meta")
     if wanted.shape != tensor.shape or dtype not in (None, tensor.dtype):
         raise RuntimeError(

@@ -2,14 +2,20 @@
 
 Before each, the ranks meet and compare what they are about to do. So a missing rank or a
 different call gives an error, and the blocking MPI call that follows cannot hang.
+
+A group gets its communicator when it is first used. If a member then has too many, all give it
+back after the call, so any number of groups and placements fits in what MPI offers.
 """
 
 from __future__ import annotations
 
+import contextlib
 import functools
+import hashlib
 import itertools
+import weakref
 import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
@@ -22,6 +28,9 @@ T = TypeVar("T")
 _BYTE = np.dtype(np.uint8)
 _PIECE_BYTES = 2**20  # MPI reduces pieces that stay in cache twice as fast as one large array.
 _BOOLEAN = {"SUM": "LOR", "MAX": "LOR", "BOR": "LOR", "BXOR": "LXOR"}
+_MOST_COMMUNICATORS = 256
+
+_connected: weakref.WeakSet[Group] = weakref.WeakSet()
 
 
 def as_bytes(array: np.ndarray) -> np.ndarray:
@@ -33,71 +42,143 @@ def _described(array: np.ndarray) -> str:
     return f"{array.dtype} of shape {array.shape}"
 
 
+def _flip_negatives(bits: np.ndarray) -> None:
+    """Make the bits of floats sort, as integers, like the floats. It is its own inverse."""
+    bits ^= (bits >> 8 * bits.itemsize - 1) & np.iinfo(bits.dtype).max
+
+
+@contextlib.contextmanager
+def _ordered(values: np.ndarray, op: str) -> Iterator[np.ndarray]:
+    """What MPI should reduce in place of some values.
+
+    Its MAX and MIN keep a NaN, or the sign of a zero, depending on which operand comes first. So
+    floats go as integers, among which a NaN is the winning extreme.
+    """
+    if op not in ("MAX", "MIN") or values.dtype.kind != "f":
+        yield values
+        return
+    nans, keys = np.isnan(values), values.view(f"i{values.itemsize}")
+    _flip_negatives(keys)
+    keys[nans] = np.iinfo(keys.dtype).max if op == "MAX" else np.iinfo(keys.dtype).min
+    try:
+        yield keys
+    finally:
+        _flip_negatives(keys)
+
+
 class Group:
-    """Some ranks, in an order. Roots and lists go by position in that order."""
+    """Some ranks, in an order. Roots and lists go by position in that order.
 
-    def __init__(self, ranks: tuple[int, ...], name: str = "") -> None:
-        self.ranks, self._identity = ranks, (ranks, name)
+    Without a `timeout` of its own, it has the job's.
+    """
+
+    def __init__(
+        self, ranks: tuple[int, ...], name: str = "", timeout: float | None = None
+    ) -> None:
+        self.ranks, self.timeout = ranks, timeout
+        self.identity = hashlib.blake2b(repr((ranks, name)).encode(), digest_size=12).hexdigest()
         self.position = ranks.index(world.rank()) if world.rank() in ranks else -1
+        self._communicator: Any = None
 
-    @functools.cached_property
-    def _communicator(self) -> Any:
-        """Only the members take part in making it."""
-        session, me = world.session(), world.rank()
-        others = [other for other in self.ranks if other != me]
-        requests = [session.control.Isend(b"", other, world.HANDSHAKE) for other in others]
-        requests += [session.control.Irecv(bytearray(), other, world.HANDSHAKE) for other in others]
-        pairs = [(other, frozenset((me, other))) for other in others]
-        needs = [(other, pair, session.count(pair)) for other, pair in pairs]
-        session.wait("forming a group", lambda: session.mpi.Request.Testall(requests), needs)
-        return session.control.Create_group(session.control.group.Incl(self.ranks))
+    def _wait(self, name: str, requests: Sequence[Any]) -> None:
+        """A rank that stops waiting leaves its requests behind, which spoils the group for good."""
+        session = world.session()
+        times = session.count(self.identity)
+        needs = [(other, self.identity, times) for other in self.ranks]
+        try:
+            session.wait(name, lambda: all(x.Test() for x in requests), needs, self.timeout)
+        except BaseException:
+            for request in requests:
+                session.keep(request)
+            session.give_up(self.identity, self.ranks)
+            raise
+        self._check_whole(name)
 
-    def connect(self) -> None:
-        """Make the communicator now, in this thread. Two threads must not make one each at once."""
-        if len(self.ranks) > 1:
-            self._communicator  # noqa: B018
+    def _check_whole(self, name: str) -> None:
+        if (other := world.session().who_gave_up(self.identity)) is not None:
+            raise RuntimeError(
+                f"{name}: rank {other} gave up waiting in this group, which cannot be used again"
+            )
 
-    def _meet(self, name: str, details: object = "") -> Any:
+    def _connect(self, name: str) -> None:
+        """Only the members take part. The tag keeps apart groups that form at the same time."""
+        session = world.session()
+        control, tag = session.control, session.tag(self.identity)
+        others = [other for other in self.ranks if other != world.rank()]
+        requests = [control.Isend(b"", other, tag) for other in others]
+        self._wait(name, requests + [control.Irecv(bytearray(), other, tag) for other in others])
+        everybody = control.Get_group()
+        members = everybody.Incl(self.ranks)
+        self._communicator = control.Create_group(members, tag)
+        everybody.Free()
+        members.Free()
+        self._free = weakref.finalize(self, session.free, self._communicator)
+        self._free.atexit = False
+        _connected.add(self)
+
+    def disconnect(self) -> None:
+        """Give the communicator back. All members must, before the group is used again."""
+        if self._communicator is not None:
+            self._communicator = None
+            _connected.discard(self)
+            self._free()
+
+    @contextlib.contextmanager
+    def _meeting(self, name: str, details: object = "") -> Iterator[Any]:
         """The communicator, once all have arrived with the same call. None for a lone rank."""
         if len(self.ranks) == 1:
-            return None
-        session, communicator = world.session(), self._communicator
-        call, times = f"{name} {details}".strip(), session.count(self._identity)
-        extremes = zlib.crc32(call.encode()) * np.array([1, -1])
-        request = communicator.Iallreduce(session.mpi.IN_PLACE, extremes, session.mpi.MAX)
-        _unfinished[id(extremes)] = extremes
-        session.wait(name, request.Test, [(other, self._identity, times) for other in self.ranks])
-        del _unfinished[id(extremes)]
-        if extremes.sum():
-            calls = zip(self.ranks, communicator.allgather(call), strict=True)
-            firsts = {call: other for other, call in reversed(list(calls))}
-            ordered = sorted((other, call) for call, other in firsts.items())
-            listed = "; ".join(f"rank {other} calls {call}" for other, call in ordered)
-            raise RuntimeError(f"{name}: the ranks disagree: {listed}")
-        return communicator
+            yield None
+            return
+        session, call = world.session(), f"{name} {details}".strip()
+        session.check_process()
+        with session.explaining(name):
+            self._check_whole(name)
+            if is_new := self._communicator is None:
+                self._connect(name)
+            communicator, code = self._communicator, zlib.crc32(call.encode())
+            votes = np.array([code, -code, is_new and len(_connected) > _MOST_COMMUNICATORS])
+            _unfinished[id(votes)] = votes
+            self._wait(
+                name, [communicator.Iallreduce(session.mpi.IN_PLACE, votes, session.mpi.MAX)]
+            )
+            highest, lowest_negated, is_crowded = _unfinished.pop(id(votes)).tolist()
+            try:
+                if highest != -lowest_negated:
+                    raise self._disagreement(name, communicator.allgather(call))
+                yield communicator
+            finally:
+                if is_crowded:
+                    self.disconnect()
+
+    def _disagreement(self, name: str, calls: Sequence[str]) -> RuntimeError:
+        firsts = {call: other for other, call in zip(self.ranks[::-1], calls[::-1], strict=True)}
+        ordered = sorted((other, call) for call, other in firsts.items())
+        listed = "; ".join(f"rank {other} calls {call}" for other, call in ordered)
+        return RuntimeError(f"{name}: the ranks disagree: {listed}")
 
     def barrier(self, name: str = "barrier", details: object = "") -> None:
-        self._meet(name, details)
+        with self._meeting(name, details):
+            pass
 
     def share(self, name: str, value: Any, details: object = "") -> list[Any]:
         """Every rank's Python object."""
-        communicator = self._meet(name, details)
-        return [value] if communicator is None else communicator.allgather(value)
+        with self._meeting(name, details) as communicator:
+            return [value] if communicator is None else communicator.allgather(value)
 
     def announce(self, name: str, value: Any, root: int = 0) -> Any:
         """The root's Python object."""
-        communicator = self._meet(name, f"from {self.ranks[root]}")
-        return value if communicator is None else communicator.bcast(value, root)
+        with self._meeting(name, f"from {self.ranks[root]}") as communicator:
+            return value if communicator is None else communicator.bcast(value, root)
 
     def collect(self, name: str, value: Any, root: int) -> Any:
         """On the root, every rank's Python object."""
-        communicator = self._meet(name, f"to {self.ranks[root]}")
-        return [value] if communicator is None else communicator.gather(value, root)
+        with self._meeting(name, f"to {self.ranks[root]}") as communicator:
+            return [value] if communicator is None else communicator.gather(value, root)
 
     def deal(self, name: str, values: Any, root: int) -> Any:
         """This rank's entry in the root's list."""
-        communicator = self._meet(name, f"from {self.ranks[root]}")
-        return values[0] if communicator is None else communicator.scatter(values, root)
+        with self._meeting(name, f"from {self.ranks[root]}") as communicator:
+            return values[0] if communicator is None else communicator.scatter(values, root)
 
     def together(self, name: str, action: Callable[[], T]) -> T:
         """What an action returns here. If it fails on any rank, it fails on all."""
@@ -112,33 +193,41 @@ class Group:
         return result
 
     def broadcast(self, array: np.ndarray, root: int, name: str = "broadcast") -> None:
-        if communicator := self._meet(name, f"of {_described(array)} from {self.ranks[root]}"):
-            communicator.Bcast(as_bytes(array), root)
+        with self._meeting(name, f"of {_described(array)} from {self.ranks[root]}") as communicator:
+            if communicator is not None:
+                communicator.Bcast(as_bytes(array), root)
 
     def reduce(
-        self, array: np.ndarray, op: str = "SUM", root: int | None = None, name: str = "all_reduce"
+        self, *arrays: np.ndarray, op: str = "SUM", root: int | None = None, name: str
     ) -> None:
         """In place, on the root or else on all. `op` is AVG, or the name of one of MPI's."""
         where = "" if root is None else f" to {self.ranks[root]}"
-        if not (communicator := self._meet(name, f"{op} of {_described(array)}{where}")):
-            return
-        mpi, flat = world.session().mpi, array.reshape(-1)
-        averages, op = op == "AVG" and root in (None, self.position), op.replace("AVG", "SUM")
-        operation = getattr(mpi, _BOOLEAN.get(op, "LAND") if array.dtype == bool else op)
-        is_half = array.dtype.kind not in "biu" and array.itemsize < 4
-        step = _PIECE_BYTES // array.itemsize
-        for piece in (flat[start : start + step] for start in range(0, flat.size, step)):
-            values = piece.astype(np.float32) if is_half else piece
+        details = f"{op} of {', '.join(map(_described, arrays))}{where}"
+        with self._meeting(name, details) as communicator, np.errstate(all="ignore"):
+            for array in () if communicator is None else arrays:
+                flat, step = array.reshape(-1), _PIECE_BYTES // array.itemsize
+                for start in range(0, flat.size, step):
+                    self._reduce_piece(communicator, flat[start : start + step], op, root)
+
+    def _reduce_piece(
+        self, communicator: Any, piece: np.ndarray, op: str, root: int | None
+    ) -> None:
+        mpi, receives = world.session().mpi, root in (None, self.position)
+        averages, op = op == "AVG", op.replace("AVG", "SUM")
+        operation = getattr(mpi, _BOOLEAN.get(op, "LAND") if piece.dtype == bool else op)
+        is_half = piece.dtype.kind not in "biu" and piece.itemsize < 4
+        values = piece.astype(np.float32) if is_half else piece
+        with _ordered(values, op) as terms:
             if root is None:
-                communicator.Allreduce(mpi.IN_PLACE, values, operation)
-            elif root == self.position:
-                communicator.Reduce(mpi.IN_PLACE, values, operation, root)
+                communicator.Allreduce(mpi.IN_PLACE, terms, operation)
+            elif receives:
+                communicator.Reduce(mpi.IN_PLACE, terms, operation, root)
             else:
-                communicator.Reduce(values, None, operation, root)
-            if averages:
-                values /= len(self.ranks)
-            if is_half:
-                piece[...] = values
+                communicator.Reduce(terms, None, operation, root)
+        if averages and receives:
+            values /= len(self.ranks)
+        if is_half and receives:
+            piece[...] = values
 
     def exchange(
         self,
@@ -162,14 +251,15 @@ class Group:
             starts[key] = end - array.nbytes
             sent[starts[key] : end].view(array.dtype).reshape(array.shape)[...] = array
         counts = [0 if array is None else array.nbytes for array in outgoing]
-        if not (communicator := self._meet(name, details)):
-            self._check_sizes(name, [[counts, list(incoming)]])
-            return [sent]
-        if compares_sizes:
-            self._check_sizes(name, communicator.allgather([counts, list(incoming)]))
-        received, bounds = allocator.empty((sum(incoming),), _BYTE), [0, *np.cumsum(incoming)]
-        layout = counts, [starts[id(array)] for array in outgoing]
-        communicator.Alltoallv([sent, layout], [received, (incoming, bounds[:-1])])
+        with self._meeting(name, details) as communicator:
+            if communicator is None:
+                self._check_sizes(name, [[counts, list(incoming)]])
+                return [sent]
+            if compares_sizes:
+                self._check_sizes(name, communicator.allgather([counts, list(incoming)]))
+            received, bounds = allocator.empty((sum(incoming),), _BYTE), [0, *np.cumsum(incoming)]
+            layout = counts, [starts[id(array)] for array in outgoing]
+            communicator.Alltoallv([sent, layout], [received, (incoming, bounds[:-1])])
         return [received[start:stop] for start, stop in itertools.pairwise(bounds)]
 
     def _check_sizes(self, name: str, plans: Sequence[Sequence[Sequence[int]]]) -> None:

@@ -25,15 +25,15 @@ class Work:
         return True
 
     def is_completed(self) -> bool:
-        """Whether `wait` would return at once."""
-        return self._is_completed()
+        """Whether its tensors may be used. An error that it met is raised here too."""
+        return self._is_completed() and self.wait()
 
 
 class ProcessGroup:
     """Some of the job's ranks. All of them must call its collectives in the same order."""
 
-    def __init__(self, ranks: Sequence[int], name: str) -> None:
-        self._group = Group(tuple(ranks), name)
+    def __init__(self, ranks: Sequence[int], name: str, timeout: float | None = None) -> None:
+        self._group, self._is_destroyed = Group(tuple(ranks), name, timeout), False
         self._last: concurrent.futures.Future[None] | None = None
 
     def __repr__(self) -> str:
@@ -74,14 +74,30 @@ class ProcessGroup:
         """Ranks outside the group do nothing."""
         if self.rank() < 0:
             return None
-        self._group.connect()
+        self._check_alive()
         if async_op:
+            if self.size() > 1:
+                world.session()  # MPI must start in the main thread.
             future = self._last = self._behind.submit(job, self._group)
             return Work(future.result, future.done)
-        if self._last is not None:
-            concurrent.futures.wait([self._last])
+        self._drain()
         job(self._group)
         return None
+
+    def _check_alive(self) -> None:
+        if self._is_destroyed:
+            raise ValueError("group must be in use, but destroy_process_group() has ended it")
+
+    def _drain(self) -> None:
+        if self._last is not None:
+            concurrent.futures.wait([self._last])
+
+    def _destroy(self) -> None:
+        self._drain()
+        self._is_destroyed = True
+        self._group.disconnect()
+        if behind := vars(self).pop("_behind", None):
+            behind.shutdown()
 
 
 @functools.cache
@@ -89,13 +105,13 @@ def whole_job() -> ProcessGroup:
     return ProcessGroup(range(world.size()), "world")
 
 
-_made: collections.Counter[tuple[int, ...]] = collections.Counter()
+_made: collections.Counter[tuple[str, tuple[int, ...]]] = collections.Counter()
 
 
-def another_group(ranks: Sequence[int]) -> ProcessGroup:
+def another_group(ranks: Sequence[int], timeout: float | None, kind: str = "group") -> ProcessGroup:
     """A group with a queue of its own. Its members make theirs in the same order."""
-    _made[tuple(ranks)] += 1
-    return ProcessGroup(ranks, f"group {_made[tuple(ranks)]}")
+    _made[key := (kind, tuple(ranks))] += 1
+    return ProcessGroup(ranks, f"{kind} {_made[key]}", timeout)
 
 
 def resolved(group: ProcessGroup | None) -> ProcessGroup:

@@ -17,59 +17,70 @@ import functools
 import os
 import socket
 import sys
+import threading
 import time
-from collections.abc import Callable, Hashable, Iterable
+import zlib
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from typing import Any
 
 from rillflow import _extras, _system
-from rillflow._jit import cores
+from rillflow._distributed import launchers
 
 DEFAULT_TIMEOUT = 1800.0
-HANDSHAKE, _FAREWELL = 1, 2  # Tags on the control communicator.
+_FAREWELL, _GAVE_UP, _FIRST_FREE_TAG = range(3)  # Tags on the control communicator.
 _SPIN_SECONDS, _LONGEST_NAP, _FAREWELL_SECONDS = 0.002, 0.002, 1.5
 _OUTPUT_SECONDS = 0.5  # On an abort, mpiexec drops the output that it has not passed on yet.
 
 _timeout: float | None = None
 
 
-def _setting(default: int, *names: str) -> int:
-    """The first of some launchers' environment variables that is set."""
-    for name in (name for name in names if name in os.environ):
-        if not os.environ[name].isdecimal():
-            raise ValueError(f"{name} must be a whole number, got {os.environ[name]!r}")
-        return int(os.environ[name])
-    return default
+@functools.cache
+def _place() -> launchers.Place:
+    return launchers.place()
 
 
 @functools.cache
 def rank() -> int:
     """This process's number in its job."""
-    return _setting(0, "PMI_RANK", "OMPI_COMM_WORLD_RANK", "RANK")
+    return _place().rank
 
 
 @functools.cache
 def size() -> int:
     """The number of processes in the job."""
-    return _setting(1, "PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "WORLD_SIZE")
+    return _place().size
 
 
 def local_rank() -> int:
     """This process's number among those on its host."""
-    return _setting(rank(), "MPI_LOCALRANKID", "OMPI_COMM_WORLD_LOCAL_RANK", "LOCAL_RANK")
+    return launchers.local_place(_place()).rank
 
 
 def local_size() -> int:
     """The number of the job's processes on this host."""
-    return _setting(size(), *cores.LOCAL_SIZE_VARIABLES)
+    return launchers.local_place(_place()).size
+
+
+def check_place() -> None:
+    """A program may set `RANK` and `WORLD_SIZE` itself, after they were read."""
+    if (now := launchers.place()) != _place():
+        raise RuntimeError(
+            f"this process was started as rank {rank()} of {size()}, and cannot become rank"
+            f" {now.rank} of {now.size}; {launchers.ADVICE}"
+        )
+
+
+def default_timeout() -> float:
+    text = os.environ.get("RILLFLOW_TIMEOUT", DEFAULT_TIMEOUT)
+    try:
+        return float(text)
+    except ValueError:
+        raise ValueError(f"RILLFLOW_TIMEOUT must be a number of seconds, got {text!r}") from None
 
 
 def timeout() -> float:
-    """The seconds that a rank waits for others."""
-    text = os.environ.get("RILLFLOW_TIMEOUT", DEFAULT_TIMEOUT)
-    try:
-        return _timeout or float(text)
-    except ValueError:
-        raise ValueError(f"RILLFLOW_TIMEOUT must be a number of seconds, got {text!r}") from None
+    """The seconds that a rank waits for others, in a group with no limit of its own."""
+    return _timeout or default_timeout()
 
 
 def set_timeout(seconds: float | None) -> None:
@@ -77,15 +88,19 @@ def set_timeout(seconds: float | None) -> None:
     _timeout = seconds
 
 
+def _cannot_join(reason: str) -> RuntimeError:
+    return RuntimeError(
+        f"this process is rank {rank()} of {size()}, but {reason}; {launchers.ADVICE}"
+    )
+
+
 def _load_mpi() -> Any:
-    if not any(name in os.environ for name in ("PMI_RANK", "PMIX_RANK", "OMPI_COMM_WORLD_RANK")):
-        raise RuntimeError(
-            f"this process is one of {size()} ranks, but no MPI launcher started it; use"
-            " `python -m rillflow.distributed.launch` or `mpiexec`"
-        )
-    if local_size() == size():  # Nothing may listen beyond loopback.
+    if not launchers.speaks_mpi(_place()):
+        raise _cannot_join("no MPI launcher started it")
+    if local_size() == size():
+        os.environ.setdefault("UCX_TLS", "self,sm")  # Shared memory has no port for a stranger.
         for name in ("FI_TCP_IFACE", "FI_SOCKETS_IFACE", "UCX_NET_DEVICES"):
-            os.environ.setdefault(name, "lo")
+            os.environ.setdefault(name, "lo")  # Any other transport stays on loopback.
     try:
         import mpi4py
 
@@ -95,6 +110,15 @@ def _load_mpi() -> Any:
         raise RuntimeError(
             f"several ranks need the `distributed` extra: {_extras.advice('distributed')}"
         ) from error
+    if "PMI_FD" in os.environ or "PMI_PORT" in os.environ:
+        if "PMIX_RANK" in os.environ:  # That is from an outer launcher, and would mislead MPICH.
+            os.environ.setdefault("MPIR_CVAR_PMI_VERSION", "1")
+    elif "PMIX_RANK" in os.environ and not MPI.Is_initialized():
+        build = MPI.Get_library_version().lower()
+        if "mpich configure" in build and "pmix" not in build:  # Its start would end the process.
+            raise _cannot_join(
+                "its launcher speaks PMIx, and this MPICH does not (`srun` needs `--mpi=pmi2`)"
+            )
     return MPI
 
 
@@ -113,30 +137,62 @@ class Session:
         self._owned = not self.mpi.Is_initialized()
         if self._owned:
             self.mpi.Init_thread(self.mpi.THREAD_MULTIPLE)
+        found = self.mpi.COMM_WORLD.Get_rank(), self.mpi.COMM_WORLD.Get_size()
+        if found != _place():
+            raise _cannot_join(f"MPI takes it for rank {found[0]} of {found[1]}")
+        self._tags = self.mpi.COMM_WORLD.Get_attr(self.mpi.TAG_UB) + 1 - _FIRST_FREE_TAG
         self.control, self.messages = self.mpi.COMM_WORLD.Dup(), self.mpi.COMM_WORLD.Dup()
         self.control.Barrier()
         unlink_shared_memory(os.getpid())  # All ranks have it mapped by now.
         self.counts: collections.Counter[Hashable] = collections.Counter()
         self._departed: dict[int, collections.Counter[Hashable]] = {}
+        self._gave_up: dict[Hashable, int] = {}
         self._unfinished: list[Any] = []
+        self._lock = threading.Lock()
         self._process, self._failed, self._report = os.getpid(), False, sys.excepthook
         sys.excepthook = self._fail
         atexit.register(self._leave)
 
-    def count(self, activity: Hashable) -> int:
-        """Note that this rank takes part in an activity once more, and say how often it has."""
+    def check_process(self) -> None:
         if os.getpid() != self._process:
             raise RuntimeError("a process that a rank forked cannot communicate with other ranks")
-        self.counts[activity] += 1
-        return self.counts[activity]
+
+    def count(self, activity: Hashable) -> int:
+        """Note that this rank takes part in an activity once more, and say how often it has."""
+        self.check_process()
+        with self._lock:
+            self.counts[activity] += 1
+            return self.counts[activity]
 
     def keep(self, request: Any) -> Any:
         """Hold on to a request, and so to its buffer, for as long as MPI may use that."""
-        self._unfinished = [*filter(None, self._unfinished), request]
+        with self._lock:
+            self._unfinished = [*filter(None, self._unfinished), request]
         return request
 
+    def tag(self, channel: str, number: int = 0) -> int:
+        """A tag that ranks agree on without meeting. Each channel's tags start at its hash."""
+        return _FIRST_FREE_TAG + (zlib.crc32(channel.encode()) + number) % self._tags
+
+    def free(self, communicator: Any) -> None:
+        """MPI has room for only about 2000. Freeing one waits for no other rank."""
+        if os.getpid() == self._process and not self.mpi.Is_finalized():
+            communicator.Free()
+
+    @contextlib.contextmanager
+    def explaining(self, name: str) -> Iterator[None]:
+        """MPI's exception holds only a code, whose text later errors overwrite. So read it now."""
+        try:
+            yield
+        except self.mpi.Exception as error:
+            raise RuntimeError(f"{name}: MPI failed: {' '.join(str(error).split())}") from None
+
     def wait(
-        self, name: str, done: Callable[[], object], needs: Iterable[tuple[int, Hashable, int]]
+        self,
+        name: str,
+        done: Callable[[], object],
+        needs: Iterable[tuple[int, Hashable, int]],
+        limit: float | None,
     ) -> None:
         """Poll until `done()`. A need is a rank, an activity, and how often it must take part."""
         start, needs = time.monotonic(), list(needs)
@@ -153,13 +209,25 @@ class Session:
                     and not done()
                 ):
                     raise RuntimeError(f"{name}: rank {other} ended without taking part")
-            if waited > timeout():
+            if waited > (seconds := limit or timeout()):
                 others = sorted({other for other, _, _ in needs} - {rank()})
                 whom = f"the ranks {others}" if others else "any rank"
                 raise RuntimeError(
-                    f"{name}: waited {timeout():g} s for {whom}; RILLFLOW_TIMEOUT sets that limit"
+                    f"{name}: waited {seconds:g} s for {whom}; the group's timeout or"
+                    " RILLFLOW_TIMEOUT sets that limit"
                 )
             time.sleep(min(waited / 16, _LONGEST_NAP))
+
+    def give_up(self, activity: Hashable, ranks: Iterable[int]) -> None:
+        """Tell the ranks that may yet come that this one no longer waits for them."""
+        self._gave_up[activity] = rank()
+        for other in set(ranks) - {rank(), *self._departed}:
+            self.keep(self.control.isend((activity, rank()), other, _GAVE_UP))
+
+    def who_gave_up(self, activity: Hashable) -> int | None:
+        while message := self.control.improbe(tag=_GAVE_UP):
+            self._gave_up.setdefault(*message.recv())
+        return self._gave_up.get(activity)
 
     def _hear_farewells(self) -> None:
         while message := self.control.improbe(tag=_FAREWELL):
@@ -192,6 +260,7 @@ class Session:
                 break
             time.sleep(_LONGEST_NAP)
         if not ours:
+            self.who_gave_up(None)  # MPI complains of messages that were never read.
             self.mpi.Finalize()
             return
         with socket.socket(fileno=os.dup(int(os.environ["PMI_FD"]))) as launcher:

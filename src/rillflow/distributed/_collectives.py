@@ -61,7 +61,7 @@ def _reduce(tensor: Tensor, op: ReduceOp, root: int | None, name: str) -> Any:
     operation = _checked_op(op, tensor)
 
     def job(group: Group) -> None:
-        group.reduce(array := plain(tensor), operation, root, name)
+        group.reduce(array := plain(tensor), op=operation, root=root, name=name)
         store(tensor, array)
 
     return job

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import datetime
+import weakref
 from collections.abc import Sequence
 
 from rillflow._core.checks import as_ints, check_choice, check_positive, describe
 from rillflow._core.operator import reporting
-from rillflow._distributed import world
+from rillflow._distributed import launchers, world
 from rillflow._distributed.process_group import ProcessGroup, another_group, resolved, whole_job
 
 __all__ = [
@@ -20,6 +21,7 @@ __all__ = [
 default_pg_timeout = datetime.timedelta(seconds=world.DEFAULT_TIMEOUT)
 
 _backend: str | None = None
+_subgroups: weakref.WeakSet[ProcessGroup] = weakref.WeakSet()
 
 
 class Backend:
@@ -45,12 +47,13 @@ def _check_backend(backend: str | None) -> None:
         check_choice("backend", part.rpartition(":")[2], ("gloo", "mpi", "nccl", "ucc"))
 
 
-def _set_timeout(timeout: datetime.timedelta | None) -> None:
+def _seconds(timeout: datetime.timedelta | None) -> float | None:
     if not isinstance(timeout, datetime.timedelta | None):
         raise TypeError(f"timeout must be a datetime.timedelta, got {timeout!r}")
-    if timeout is not None:
-        check_positive("timeout", timeout.total_seconds(), ValueError)
-        world.set_timeout(timeout.total_seconds())
+    if timeout is None:
+        return None
+    check_positive("timeout", timeout.total_seconds(), ValueError)
+    return timeout.total_seconds()
 
 
 @reporting
@@ -66,29 +69,40 @@ def init_process_group(
     """Meet the other ranks. Collectives work without it too.
 
     The launcher has introduced the ranks already, so `backend`, `init_method` and `device_id` are
-    only hints, and `world_size` and `rank` must agree with it. `timeout` limits every later wait.
+    only hints, and `world_size` and `rank` must agree with it. `timeout` limits the later waits
+    of the whole job's group, and of global tensors.
     """
     global _backend
     if _backend is not None:
         raise ValueError("it was called before; call destroy_process_group() first")
     _check_backend(backend)
+    world.check_place()
     if world_size not in (-1, world.size()) or rank not in (-1, world.rank()):
         raise ValueError(
             f"this process was started as rank {world.rank()} of {world.size()}, not {rank} of"
-            f" {world_size}; start ranks with `python -m rillflow.distributed.launch` or `mpiexec`"
+            f" {world_size}; {launchers.ADVICE}"
         )
-    _set_timeout(timeout)
-    whole_job()._group.connect()
+    seconds = _seconds(timeout)
+    if world.size() > 1:
+        world.session()
+    world.set_timeout(seconds)
     _backend = (backend or Backend.MPI).lower()
 
 
+@reporting
 def destroy_process_group(group: ProcessGroup | None = None) -> None:
-    """Wait for a group's unfinished work. For the whole job's, undo `init_process_group`."""
+    """Wait for a group's unfinished work, and end it.
+
+    For the whole job's, end every group from `new_group`, and undo `init_process_group`.
+    """
     global _backend
-    resolved(group)._run(lambda group: None)
-    if resolved(group) is whole_job():
-        _backend = None
-        world.set_timeout(None)
+    if (group := resolved(group)) is not whole_job():
+        return group._destroy()
+    for subgroup in list(_subgroups):
+        subgroup._destroy()
+    group._drain()
+    _backend = None
+    world.set_timeout(None)
 
 
 @reporting
@@ -99,14 +113,16 @@ def new_group(
 ) -> ProcessGroup:
     """A group of some ranks, or all. On the others, its collectives do nothing.
 
-    `timeout` limits every later wait, in all groups. `backend` is only a hint.
+    `timeout` limits the waits in this group alone. By default it is `RILLFLOW_TIMEOUT`, or the
+    job's if that is longer. `backend` is only a hint.
     """
     members = sorted(range(world.size()) if ranks is None else as_ints("ranks", ranks))
     if not members or members != sorted(set(members) & set(range(world.size()))):
         raise ValueError(f"ranks must be different ones from 0 to {world.size() - 1}, got {ranks}")
     _check_backend(backend)
-    _set_timeout(timeout)
-    return another_group(members)
+    seconds = _seconds(timeout) or max(world.default_timeout(), world.timeout())
+    _subgroups.add(made := another_group(members, seconds))
+    return made
 
 
 def is_initialized() -> bool:

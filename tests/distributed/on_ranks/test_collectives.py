@@ -2,17 +2,22 @@
 
 import datetime
 import functools
+import itertools
+import math
 
 import numpy as np
 import pytest
 
 import rillflow as flow
 from rillflow import distributed as dist
+from rillflow._distributed import group as groups
+from rillflow._distributed import world
 from rillflow.distributed import ReduceOp
 from tests.distributed.layouts import RANK, ROW, WORLD, B
 
 RANKS, LAST = range(WORLD), WORLD - 1
 NEXT, PREVIOUS = (RANK + 1) % WORLD, (RANK - 1) % WORLD
+SHORT = datetime.timedelta(seconds=0.05)
 COMBINE = {
     "SUM": flow.add, "AVG": flow.add, "PRODUCT": flow.mul, "MIN": flow.minimum, "MAX": flow.maximum,
     "BAND": flow.bitwise_and, "BOR": flow.bitwise_or, "BXOR": flow.bitwise_xor,
@@ -58,6 +63,38 @@ def test_reductions(dtype, run):
         run(dist.reduce_scatter, scattered, [terms[RANK]] * WORLD, op)
         flow.testing.assert_close([everywhere, scattered], [expected] * 2)
         flow.testing.assert_close(at_last, expected if RANK == LAST else terms[RANK])
+
+
+@pytest.mark.parametrize(
+    "dtype", [flow.float16, flow.bfloat16, flow.float32, flow.float64], ids=str
+)
+def test_extremes_keep_a_nan_from_any_rank(dtype):
+    special = [math.nan, -math.nan, math.inf, -math.inf, -2.5, -1.0, 3.0]
+    rows = [
+        [value if rank == holder else -2.0 for holder in RANKS for value in special]
+        for rank in RANKS
+    ]
+    terms = flow.tensor(rows, dtype=dtype)
+    spread = terms[RANK, None].to_global(ROW, flow.sbp.split(0))
+    for op, extreme in (ReduceOp.MAX, flow.amax), (ReduceOp.MIN, flow.amin):
+        everywhere, at_last, scattered = (terms[RANK].clone() for _ in range(3))
+        dist.all_reduce(everywhere, op)
+        dist.reduce(at_last, LAST, op)
+        dist.reduce_scatter(scattered, [terms[RANK]] * WORLD, op)
+        whole, expected = extreme(spread, 0).to_global(sbp=B).to_local(), extreme(terms, 0)
+        assert expected.isnan().sum() == 2 * WORLD
+        flow.testing.assert_close(
+            [everywhere, scattered, whole, at_last],
+            [expected] * 3 + [expected if RANK == LAST else terms[RANK]],
+            rtol=0, atol=0, equal_nan=True,
+        )  # fmt: skip
+        dist.all_reduce(zero := flow.tensor(0.0 if RANK else -0.0, dtype=dtype), op)
+        assert zero.signbit() == (op is ReduceOp.MIN)
+
+
+def test_extremes_of_unsigned_integers():
+    dist.all_reduce(x := flow.tensor([200 if RANK else 1], dtype=flow.uint8), ReduceOp.MAX)
+    assert x.item() == 200
 
 
 @pytest.mark.parametrize("shape", [(), (0, 2), (300_001,)], ids=str)
@@ -156,15 +193,105 @@ def test_init_process_group():
     assert not dist.is_initialized()
 
 
-def test_a_rank_that_never_comes_gives_a_timeout():
+@pytest.mark.parametrize("was_used", [False, True])
+def test_a_timeout_spoils_its_own_group_and_no_other(was_used):
     group = dist.new_group()
-    dist.barrier(group)
+    if was_used:
+        dist.barrier(group)
     if RANK == 0:
-        dist.init_process_group(timeout=datetime.timedelta(seconds=0.05))
+        group._group.timeout = 0.05
         with pytest.raises(RuntimeError, match=r"barrier: waited 0\.05 s"):
             dist.barrier(group)
-        dist.destroy_process_group()
+    dist.barrier(dist.new_group())
+    with pytest.raises(RuntimeError, match="rank 0 gave up waiting in this group"):
+        dist.barrier(group)
     dist.barrier()
+
+
+def test_each_group_has_its_own_timeout():
+    hasty, usual = dist.new_group(timeout=SHORT), world.timeout()
+    assert usual > 1
+    if RANK == 0:
+        with pytest.raises(RuntimeError, match=r"barrier: waited 0\.05 s"):
+            dist.barrier(hasty)
+    dist.barrier()
+    dist.init_process_group(timeout=SHORT)
+    assert dist.new_group()._group.timeout == usual
+    with pytest.raises(RuntimeError, match=r"recv: waited 0\.05 s"):
+        dist.recv(of(-1), PREVIOUS, tag=9)
+    dist.destroy_process_group()
+    dist.barrier()
+    work = dist.isend(of(RANK), NEXT, tag=9)  # The receipt that timed out must not take it.
+    dist.recv(found := of(-1), PREVIOUS, tag=9)
+    same([found], [of(PREVIOUS)])
+    assert work.wait()
+
+
+def test_groups_may_be_first_used_in_any_order():
+    pairs = [(dist.new_group(), flow.tensor(float(number))) for number in range(3)]
+    works = [dist.all_reduce(x, group=g, async_op=True) for g, x in pairs[:: -1 if RANK else 1]]
+    assert all(work.wait() for work in works)
+    assert [x.item() for _, x in pairs] == [0, WORLD, 2 * WORLD]
+
+
+def test_communicators_are_given_back():
+    dist.barrier(destroyed := dist.new_group())
+    dist.barrier(dropped := dist.new_group())
+    dist.barrier(last := dist.new_group())
+    communicators = [x._group._communicator for x in (destroyed, dropped, last)]
+    dist.destroy_process_group(destroyed)
+    del dropped
+    assert list(map(bool, communicators)) == [False, False, True]
+    dist.destroy_process_group()
+    assert not any(communicators)
+    for call in dist.barrier, functools.partial(dist.send, of(0), NEXT):
+        with pytest.raises(ValueError, match="has ended it"):
+            call(destroyed)
+
+
+def test_groups_and_placements_work_when_one_rank_has_no_room_for_communicators(monkeypatch):
+    dist.barrier()
+    monkeypatch.setattr(groups, "_MOST_COMMUNICATORS", 256 * RANK)
+    monkeypatch.setattr(groups, "_connected", connected := set())
+    group = dist.new_group()
+    for ranks in itertools.islice(itertools.permutations(reversed(RANKS)), 3):
+        assert dist.all_reduce(x := flow.ones(1), group=group, async_op=True).wait()
+        assert x.to_global(flow.placement("cpu", ranks), flow.sbp.partial_sum).item() == WORLD**2
+    assert not connected and group._group._communicator is None
+
+
+def test_an_error_of_mpis_keeps_its_text():
+    with pytest.raises(RuntimeError, match=r"^broadcast: MPI failed: Invalid root[^\n]*$") as error:
+        groups.everyone().broadcast(np.ones(1), -1)
+    assert error.type is RuntimeError
+
+
+def test_messages_stay_in_their_groups():
+    channels = [None, dist.new_group(), dist.new_group()]
+    works = [dist.isend(of(number), NEXT, group) for number, group in enumerate(channels)]
+    for number, src in (2, PREVIOUS), (1, None), (0, PREVIOUS):
+        dist.recv(found := of(-1), src, channels[number])
+        same([found], [of(number)])
+    assert all(work.wait() for work in works)
+    pair = dist.new_group([0, 1])
+    if RANK > 1:
+        with pytest.raises(ValueError, match="must include this rank"):
+            dist.send(of(0), 0, pair)
+
+
+def test_a_receipt_is_complete_only_once_its_tensor_is_filled():
+    receipt = dist.irecv(found := of(-1), PREVIOUS)
+    misfit = dist.irecv(of(-1, 1), PREVIOUS)
+    assert not receipt.is_completed()
+    dist.barrier()
+    works = [dist.isend(of(RANK), NEXT) for _ in range(2)]
+    while not receipt.is_completed():
+        pass
+    same([found], [of(PREVIOUS)])
+    with pytest.raises(RuntimeError, match="more than fits"):
+        while not misfit.is_completed():
+            pass
+    assert all(work.wait() for work in works)
 
 
 @pytest.mark.parametrize("rows", [0, 2, 50_000])

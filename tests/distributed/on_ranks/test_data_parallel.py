@@ -3,23 +3,32 @@
 import copy
 import dataclasses
 import io
+import itertools
+import types
 
 import pytest
 
 import rillflow as flow
 from rillflow import distributed as dist
 from rillflow import nn
+from rillflow._core import dialect
 from rillflow.nn.parallel import DistributedDataParallel, _reducer
 from rillflow.testing import assert_close
 from rillflow.utils.checkpoint import checkpoint
 from tests.distributed.layouts import RANK, ROW, WORLD, B
 
 RANKS = range(WORLD)
+FORMATS = flow.contiguous_format, flow.channels_last
 
 
 @pytest.fixture(params=["inline", "background"])
 def either_way(request, monkeypatch):
     monkeypatch.setattr(_reducer, "_has_a_spare_core", lambda: request.param == "background")
+
+
+@pytest.fixture(autouse=True)
+def some_gradients_are_large(monkeypatch):
+    monkeypatch.setattr(_reducer, "_LARGE_BYTES", 100)
 
 
 def network(seed=0):
@@ -44,7 +53,14 @@ def grads(model):
 @pytest.mark.usefixtures("either_way")
 @pytest.mark.parametrize("set_to_none", [True, False])
 @pytest.mark.parametrize(
-    "options", [{}, {"bucket_size": 2}, {"use_bucket": False}, {"bucket_cap_mb": 1e-4}], ids=str
+    "options",
+    [
+        {},
+        {"bucket_size": 2, "gradient_as_bucket_view": True},
+        {"use_bucket": False},
+        {"bucket_cap_mb": 1e-4},
+    ],
+    ids=str,
 )
 def test_training_equals_that_of_one_process(options, set_to_none):
     model, alone = DistributedDataParallel(network(RANK), **options), network()
@@ -61,11 +77,68 @@ def test_training_equals_that_of_one_process(options, set_to_none):
 
 @pytest.mark.usefixtures("either_way")
 def test_buckets_leave_during_backward_and_hold_the_gradients():
-    model, sent = DistributedDataParallel(network(), bucket_size=2), []
+    model = DistributedDataParallel(network(), bucket_size=2, gradient_as_bucket_view=True)
+    sent = []
     model.module[0].weight.register_hook(lambda grad: sent.append(len(model._reducer._sent)))
     loss_of(model, RANK).backward()
     memory = [grad.untyped_storage().data_ptr() for grad in grads(model)]
     assert sent == [2] and memory[::2] == memory[1::2] and len(set(memory)) == 3
+
+
+@pytest.mark.usefixtures("either_way")
+def test_no_later_pass_overwrites_a_gradient_that_was_kept():
+    model, alone, kept, expected = DistributedDataParallel(network()), network(), [], []
+    for step in range(3):
+        model.zero_grad(), alone.zero_grad()
+        loss_of(model, RANK, step).backward()
+        mean_loss(alone, step).backward()
+        kept.append(grads(model)), expected.append(grads(alone))
+    assert_close(kept, expected)
+    assert all(grad.untyped_storage().nbytes() == grad.nbytes for grad in kept[0])
+
+
+@pytest.mark.usefixtures("either_way")
+@pytest.mark.parametrize("step", [1, 2])
+def test_gradients_that_the_user_supplied_get_the_averages(step):
+    model, alone = DistributedDataParallel(network()), network()
+    sizes = [x.numel() for x in model.parameters()]
+    flat = flow.zeros(sum(sizes) * step)[::step]
+    for parameter, part in zip(model.parameters(), flat.split(sizes), strict=True):
+        parameter.grad = part.view(parameter.shape)
+    loss_of(model, RANK).backward()
+    mean_loss(alone).backward()
+    assert_close(flat, flow.cat([grad.flatten() for grad in grads(alone)]))
+
+
+def test_the_users_hooks_change_a_gradient_before_it_is_averaged():
+    def clip(parameter):
+        parameter.grad.clamp_(max=1)
+
+    model = DistributedDataParallel(nn.Linear(1, 1, bias=False))
+    model.weight.register_post_accumulate_grad_hook(clip)
+    model(flow.tensor([4.0 * RANK])).backward()
+    assert model.weight.grad.item() == pytest.approx((WORLD - 1) / WORLD)
+
+
+def test_a_backward_pass_outside_the_wrapper_stays_on_its_rank():
+    model, alone = DistributedDataParallel(network(), bucket_size=1), network()
+    for step in range(2):
+        loss_of(model, RANK, step).backward()
+        mean_loss(alone, step).backward()
+        assert_close(grads(model), grads(alone))
+        for module in (model.module, alone) if RANK == 0 else ():
+            loss_of(module, 7).backward()
+            module[0].weight.square().sum().backward()
+        assert_close(grads(model), grads(alone))
+        model.zero_grad(), alone.zero_grad()
+
+
+def test_every_backward_pass_through_the_wrapper_is_averaged():
+    model, alone = DistributedDataParallel(network()), network()
+    first, second = loss_of(model, RANK), loss_of(model, RANK, 1)
+    first.backward(retain_graph=True), second.backward(), first.backward()
+    (2 * mean_loss(alone) + mean_loss(alone, 1)).backward()
+    assert_close(grads(model), grads(alone))
 
 
 @pytest.mark.parametrize("dtype", [flow.float64, flow.bfloat16], ids=str)
@@ -94,7 +167,8 @@ class Branches(nn.Module):
 
 @pytest.mark.usefixtures("either_way")
 @pytest.mark.parametrize("orders", [[[0], [1]], [[0, 1], [1, 0]], [[2], []]], ids=str)
-def test_ranks_may_use_different_parameters_or_none(orders):
+def test_ranks_may_use_different_parameters_or_none(orders, monkeypatch):
+    monkeypatch.setattr(_reducer, "_LARGE_BYTES", 8)
     alone = Branches()
     model = DistributedDataParallel(copy.deepcopy(alone), bucket_size=1)
     for step in range(2):
@@ -146,6 +220,53 @@ def test_activation_checkpoints(use_reentrant):
     assert_close(grads(model), grads(alone))
 
 
+def test_a_reentrant_checkpoint_behind_an_output_that_hides_its_tensors():
+    class Hiding(nn.Sequential):
+        def forward(self, x):
+            y = checkpoint(self[1], self[0](x), use_reentrant=True)
+            return types.SimpleNamespace(loss=y.square().sum())
+
+    alone, x = Hiding(nn.Linear(2, 2), nn.Linear(2, 1)), flow.randn(WORLD, 2)
+    (model := DistributedDataParallel(copy.deepcopy(alone)))(x[RANK]).loss.backward()
+    (alone(x).loss / WORLD).backward()
+    assert_close(grads(model), grads(alone))
+
+
+def test_a_checkpoint_around_the_wrapper():
+    model, alone = DistributedDataParallel(network(), bucket_size=1), network()
+    checkpoint(loss_of, model, RANK, use_reentrant=False).backward()
+    mean_loss(alone).backward()
+    assert_close(grads(model), grads(alone))
+
+
+def test_reentrant_checkpoints_share_parameters_only_in_a_static_graph():
+    class Looped(nn.Linear):
+        def forward(self, x):
+            for _ in range(2):
+                x = checkpoint(super().forward, x, use_reentrant=True)
+            return x
+
+    alone, x = Looped(8, 8), flow.randn(WORLD, 8, requires_grad=True)
+    model = DistributedDataParallel(copy.deepcopy(alone))
+    with pytest.raises(RuntimeError, match="pass static_graph=True"):
+        model(x[RANK]).sum().backward()
+    model = DistributedDataParallel(copy.deepcopy(alone), static_graph=True)
+    model(x[RANK]).sum().backward()
+    (alone(x).sum() / WORLD).backward()
+    assert_close(grads(model), grads(alone))
+
+
+def test_a_parameter_may_be_unfrozen_or_converted_later():
+    module, alone = network(), network()
+    module[3].requires_grad_(False)
+    model = DistributedDataParallel(module)
+    for change in nn.Module.requires_grad_, nn.Module.double:
+        change(model).zero_grad(), change(alone).zero_grad()
+        loss_of(model, RANK).backward()
+        mean_loss(alone).backward()
+        assert_close(grads(model), grads(alone))
+
+
 def test_sparse_gradients_become_dense():
     model = DistributedDataParallel(nn.Embedding(WORLD, 1, sparse=True))
     model(flow.tensor([RANK])).sum().backward()
@@ -184,16 +305,41 @@ def test_a_group_averages_among_its_members():
     assert_close(grads(model), grads(alone))
 
 
-def test_state_dicts_load_with_or_without_the_prefix():
+@pytest.mark.parametrize(("package", "own"), [("rillflow", ""), ("torch", "module.")])
+def test_state_dicts_load_with_or_without_the_prefix(package, own):
     model, state = DistributedDataParallel(network()), network(1).state_dict()
-    assert list(model.state_dict()) == list(state)
-    for prefix in "", "module.":
-        model.module.load_state_dict(network().state_dict())
-        model.load_state_dict({prefix + key: value for key, value in state.items()})
-        assert_close(model.state_dict(), state)
     outer = nn.ModuleDict({"inner": model})
-    assert list(outer.state_dict()) == [f"inner.{key}" for key in state]
-    outer.load_state_dict(outer.state_dict())
+    with dialect.selected(package):
+        for owner, path in (model, ""), (outer, "inner."):
+            assert list(owner.state_dict()) == [path + own + key for key in state]
+            assert list(dict(owner.named_parameters())) == [f"{path}module.{key}" for key in state]
+            for prefix, extra in itertools.product(("", "module."), ({}, {path + "epoch": 3})):
+                model.module.load_state_dict(network().state_dict())
+                saved = {path + prefix + key: value for key, value in state.items()}
+                report = owner.load_state_dict(saved | extra, strict=not extra)
+                assert len(report.unexpected_keys) == len(extra)
+                assert_close(model.module.state_dict(), state)
+
+
+@pytest.mark.parametrize("package", ["rillflow", "torch"])
+def test_a_module_with_a_child_called_module_loads_in_either_form(package):
+    model, state = (
+        DistributedDataParallel(nn.ModuleDict({"module": network()})),
+        network(1).state_dict(),
+    )
+    for prefix in "module.", "module.module.":
+        model.module.module.load_state_dict(network().state_dict())
+        with dialect.selected(package):
+            model.load_state_dict({prefix + key: value for key, value in state.items()})
+        assert_close(model.module.module.state_dict(), state)
+
+
+def test_one_rank_alone_may_copy_the_wrapper():
+    model = DistributedDataParallel(network())
+    if RANK == 0:
+        with flow.no_grad():
+            assert_close(loss_of(copy.deepcopy(model), 0), loss_of(network(), 0))
+    dist.barrier(DistributedDataParallel(network()).process_group)
 
 
 def test_copies_keep_averaging():
@@ -211,6 +357,7 @@ def test_copies_keep_averaging():
         (lambda: nn.Linear(2, 1 + RANK), {}, RuntimeError, "must be alike, but parameter 0"),
         (lambda: nn.Linear(2, 1, bias=RANK > 0), {}, RuntimeError, "parameter 1 is missing"),
         (lambda: nn.Linear(2, 1).to_global(ROW, B), {}, RuntimeError, "local, dense"),
+        (lambda: network().to(memory_format=FORMATS[RANK > 0]), {}, RuntimeError, "in the order"),
         (lambda: nn.LazyLinear(2), {}, RuntimeError, "lazy"),
         (nn.ReLU, {}, RuntimeError, "no parameter that requires"),
         (list, {}, TypeError, "must be a Module"),

@@ -6,16 +6,19 @@ import contextlib
 import dataclasses
 import math
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
+from rillflow._core import dialect
 from rillflow._core.checks import as_number, check_positive, describe
 from rillflow._core.modes import is_grad_enabled, modes
 from rillflow._core.nests import leaves_of
 from rillflow._core.operator import reporting
+from rillflow._core.spec import stride_order
 from rillflow._core.tensor import Tensor
+from rillflow._distributed import world
 from rillflow._distributed.buffers import check_local, plain, store
 from rillflow._distributed.group import Group, as_bytes
 from rillflow._distributed.process_group import ProcessGroup, another_group, resolved
@@ -46,15 +49,28 @@ def _take_first_ranks(tensors: Sequence[Tensor], group: Group) -> None:
             store(tensor, data[end - tensor.nbytes : end])
 
 
+def _described(parameter: Tensor) -> str:
+    """All that must be alike on the ranks."""
+    spec = parameter._spec.preserved()
+    order = [dim for dim in stride_order(spec.strides) if spec.shape[dim] > 1]
+    layout = "" if order == sorted(order) else f" with its dimensions in the order {order}"
+    return f"{spec.dtype} of shape {spec.shape}{layout}" + " (frozen)" * (
+        not parameter.requires_grad
+    )
+
+
 class DistributedDataParallel(Module):
     """A module whose gradients are averaged over the ranks, each of which has its own data.
 
     Every rank starts from the first one's parameters and, with `broadcast_buffers`, takes its
-    buffers before each training pass. Gradients are views of buckets of `bucket_cap_mb`, or of
-    `bucket_size` parameters. Unused parameters are always allowed, so `find_unused_parameters`,
-    `gradient_as_bucket_view` and `static_graph` are only hints.
+    buffers before each training pass. Gradients go out in buckets of `bucket_cap_mb`, or of
+    `bucket_size` parameters. With `gradient_as_bucket_view` they are views of those, which the next
+    pass overwrites. With `static_graph` the buckets wait for the end of backward, so reentrant
+    checkpoints may share parameters. Unused parameters are always allowed, so
+    `find_unused_parameters` is only a hint.
 
-    The module's attributes show through, and state dicts are the module's own.
+    The module's attributes show through. State dicts are the module's own, but in a program that
+    imports `torch` their keys start with "module.". Loading accepts either form.
 
     >>> model = nn.parallel.DistributedDataParallel(nn.Linear(2, 1))
     >>> model(flow.ones(2)).sum().backward()
@@ -63,6 +79,11 @@ class DistributedDataParallel(Module):
     """
 
     module: Module
+    gradient_as_bucket_view = static_graph = False  # For pickles that have neither.
+    _timeout: float | None = None
+    _group: ProcessGroup | None = None  # A copy gets these when it first needs the other ranks.
+    _reducer: Reducer | None = None
+    _detach: Callable[[], object]
 
     @reporting(name=_NAME)
     def __init__(
@@ -94,33 +115,33 @@ class DistributedDataParallel(Module):
         self.module, self.broadcast_buffers = module, broadcast_buffers
         self.require_backward_grad_sync = True
         self._limits = megabytes * 2**20, count if use_bucket else 1
-        self._ranks = resolved(process_group)._group.ranks
+        self.gradient_as_bucket_view, self.static_graph = gradient_as_bucket_view, static_graph
+        members = resolved(process_group)._group
+        self._ranks, self._timeout, self._buffers_are_due = members.ranks, members.timeout, True
         self._start(init_sync and broadcast_parameters)
 
-    def _start(self, from_first_rank: bool) -> None:
+    def _start(self, from_first_rank: bool) -> Reducer:
         parameters, buffers = list(self.module.parameters()), list(self.module.buffers())
         for tensor in (*parameters, *buffers):
             check_local("each parameter and buffer", tensor)
             if is_lazy(tensor):
                 raise RuntimeError("the module is still lazy; call it once before wrapping it")
-        if not (trained := [x for x in parameters if x.requires_grad]):
+        if self._group is None and not any(x.requires_grad for x in parameters):
             raise RuntimeError("the module has no parameter that requires gradients")
-        self._group = another_group(self._ranks)
-        if self._group.rank() < 0:
+        if (group := self.process_group).rank() < 0:
             raise ValueError("process_group must include this rank")
-        self._check_alike(parameters)
+        group._run(lambda members: self._check_alike(parameters, members))
         if from_first_rank:
-            _take_first_ranks(parameters + buffers * self.broadcast_buffers, self._group._group)
-        self._reducer = Reducer(trained, self._group, *self._limits)
-        self._buffers_are_due = True
-        weakref.finalize(self, self._reducer.detach)
+            _take_first_ranks(parameters + buffers * self.broadcast_buffers, group._group)
+        if self._reducer is not None:
+            self._detach()
+        options = {"as_views": self.gradient_as_bucket_view, "overlaps": not self.static_graph}
+        self._reducer = Reducer(parameters, group, *self._limits, **options)
+        self._detach = weakref.finalize(self, self._reducer.detach)
+        return self._reducer
 
-    def _check_alike(self, parameters: Sequence[Tensor]) -> None:
-        own = [
-            f"{x.dtype} of shape {x._spec.shape}" + " (frozen)" * (not x.requires_grad)
-            for x in parameters
-        ]
-        first, *others = self._group._group.share(_NAME, own)
+    def _check_alike(self, parameters: Sequence[Tensor], group: Group) -> None:
+        first, *others = group.share(_NAME, list(map(_described, parameters)))
         for rank, other in zip(self._ranks[1:], others, strict=True):
             pairs = enumerate(zip([*first, "missing"], [*other, "missing"], strict=False))
             for number, (wanted, got) in (pair for pair in pairs if pair[1][0] != pair[1][1]):
@@ -132,6 +153,8 @@ class DistributedDataParallel(Module):
     @property
     def process_group(self) -> ProcessGroup:
         """The ranks that average."""
+        if self._group is None:
+            self._group = another_group(self._ranks, self._timeout, _NAME)
         return self._group
 
     def __getattr__(self, name: str) -> Any:
@@ -143,23 +166,34 @@ class DistributedDataParallel(Module):
         return getattr(self.module, name)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {
-            key: value for key, value in vars(self).items() if key not in ("_group", "_reducer")
-        }
+        passing = "_group", "_reducer", "_detach"
+        return {key: value for key, value in vars(self).items() if key not in passing}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
-        self._start(from_first_rank=False)
+        self._buffers_are_due = True
+        if max(self._ranks) >= world.size():  # It was saved by a larger job.
+            self._ranks = tuple(range(world.size()))
+
+    def _current_reducer(self) -> Reducer | None:
+        """A copy starts at its first training pass, since one rank alone may make or load one."""
+        if self._reducer is None:
+            is_due = any(x.requires_grad for x in self.module.parameters())
+        else:
+            is_due = self._reducer.is_outdated()
+        return self._start(from_first_rank=False) if is_due else self._reducer
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         if modes.tracer is not None:
             modes.tracer.refuse(f"{_NAME} cannot be traced; give it a compiled module")
-        if self.broadcast_buffers and self._buffers_are_due and len(self._ranks) > 1:
-            self._group._run(lambda group: _take_first_ranks(list(self.module.buffers()), group))
+        reducer = self._current_reducer() if is_grad_enabled() else None
+        is_due = self.broadcast_buffers and self._buffers_are_due and len(self._ranks) > 1
+        if is_due and (buffers := list(self.module.buffers())):
+            self.process_group._run(lambda group: _take_first_ranks(buffers, group))
         output = self.module(*args, **kwargs)
         self._buffers_are_due = is_grad_enabled() and self.require_backward_grad_sync
-        if is_grad_enabled():
-            self._reducer.arm(_tensors_in(output), self.require_backward_grad_sync)
+        if reducer is not None:
+            reducer.arm(_tensors_in(output), self.require_backward_grad_sync)
         return output
 
     @contextlib.contextmanager
@@ -174,12 +208,19 @@ class DistributedDataParallel(Module):
     def state_dict(
         self, destination: Any = None, prefix: str = "", keep_vars: bool = False
     ) -> dict[str, Any]:
-        """The module's own, with no "module." before its keys. Loading accepts either form."""
-        return self.module.state_dict(destination=destination, prefix=prefix, keep_vars=keep_vars)
+        """The module's own. In a program that imports `torch`, its keys start with "module."."""
+        prefixes = dialect.current().prefixes_ddp_keys
+        write = super().state_dict if prefixes else self.module.state_dict
+        return write(destination=destination, prefix=prefix, keep_vars=keep_vars)
 
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *rest: Any) -> None:
-        own, inner = self.state_dict(None, prefix), prefix + _PREFIX
-        keys = [key for key in state_dict if key.startswith(prefix)]
-        if not all(key.startswith(inner) and key not in own for key in keys):
-            state_dict |= {inner + key.removeprefix(prefix): state_dict.pop(key) for key in keys}
+        """The keys are taken in the form in which more of them match."""
+        keys = {key.removeprefix(prefix) for key in state_dict if key.startswith(prefix)}
+        wanted = self.module.state_dict().keys()
+        bare, prefixed = len(keys & wanted), sum(_PREFIX + key in keys for key in wanted)
+        by_default = not dialect.current().prefixes_ddp_keys and not prefixed
+        if bare > prefixed or (by_default and not any(key.startswith(_PREFIX) for key in keys)):
+            own = {*self._own_state(), *self._modules} - {"module"}  # A subclass may have some.
+            moved = [key for key in sorted(keys) if key in wanted or key.split(".")[0] not in own]
+            state_dict |= {prefix + _PREFIX + key: state_dict.pop(prefix + key) for key in moved}
         super()._load_from_state_dict(state_dict, prefix, *rest)
