@@ -1,7 +1,12 @@
+import struct
+import zlib
+
 import numpy as np
 import pytest
+import tifffile
 from PIL import Image, ImageOps
 
+from rillflow._core import dialect
 from rillflow.vision.datasets import ImageFolder, default_loader
 from rillflow.vision.datasets._reading import read_picture
 from tests.picture_folders import write_classes
@@ -52,6 +57,91 @@ def test_the_caller_may_choose_files_and_their_loader(tmp_path):
 def test_every_mode_loads_as_rgb(tmp_path, mode, grey, name):
     Image.new(mode, (3, 2), grey).save(tmp_path / name)
     assert default_loader(tmp_path / name).getpixel((0, 0)) == (128, 128, 128)
+
+
+RAMP = np.arange(256).reshape(16, 16)
+DEEP = {
+    "8 bits in 16": (RAMP.astype("u2"), "a.png"),
+    "12 bits in 16": ((RAMP * 16 + 15).astype("u2"), "a.png"),
+    "16 bits": ((RAMP * 257).astype("u2"), "a.png"),
+    "12 bits in a PGM": ((RAMP * 16).astype("i4"), "a.pgm"),
+    "big-endian": ((RAMP * 16).astype(">u2"), "a.tif"),
+    "8 bits in 32": (RAMP.astype("i4"), "a.tif"),
+    "24 bits in 32": ((RAMP << 16).astype("i4"), "a.tif"),
+    "32 bits": ((RAMP << 24).astype("u4"), "a.tif"),
+    "signed": ((RAMP * 8 - 1024).astype("i2"), "a.tif"),
+    "floats to 1": ((RAMP / 255).astype("f4"), "a.tif"),
+    "floats to 255": ((RAMP + 0.75).astype("f4"), "a.tif"),
+    "floats around 0": ((RAMP / 127.5 - 1).astype("f4"), "a.tif"),
+    "tiny floats": ((RAMP * 1e-9).astype("f4"), "a.tif"),
+    "NaN": (np.where(RAMP, RAMP / 255, np.nan).astype("f4"), "a.tif"),
+    "no data": (np.where(RAMP, RAMP / 255, -3.4e38).astype("f4"), "a.tif"),
+    "infinity": (np.where(RAMP < 255, RAMP / 255, np.inf).astype("f4"), "a.tif"),
+}
+
+
+@pytest.mark.parametrize(("samples", "name"), DEEP.values(), ids=DEEP)
+def test_deep_grey_is_scaled_to_the_range_that_it_uses(tmp_path, samples, name):
+    if name == "a.tif":
+        tifffile.imwrite(tmp_path / name, samples)
+    else:
+        Image.fromarray(samples).save(tmp_path / name)
+    np.testing.assert_array_equal(default_loader(tmp_path / name), np.dstack([RAMP] * 3))
+
+
+@pytest.mark.parametrize(("dtype", "value"), [("u2", 0), ("u2", 9), ("u2", 200), ("f4", 100.9)])
+def test_deep_pictures_within_a_byte_are_as_pillow_converts_them(tmp_path, dtype, value):
+    tifffile.imwrite(path := tmp_path / "a.tif", np.full((2, 2), value, dtype))
+    np.testing.assert_array_equal(default_loader(path), Image.open(path).convert("RGB"))
+
+
+def test_a_dark_deep_picture_stays_dark_among_bright_ones(tmp_path):
+    (tmp_path / "a").mkdir()
+    for number, white in enumerate([200, 4000, 50000, 60000, 65535, 40000]):
+        Image.fromarray(np.uint16([[0, white]])).save(tmp_path / f"a/{number}.png")
+    assert [x.max() for x, _ in ImageFolder(tmp_path, np.asarray)] == [0, 15, 195, 234, 255, 156]
+
+
+def write_png(path, samples):
+    def chunk(body):
+        return struct.pack(">I", len(body) - 4) + body + struct.pack(">I", zlib.crc32(body))
+
+    header = struct.pack(">2I5B", 16, 16, 16, {3: 2, 4: 6}[samples.shape[2]], 0, 0, 0)
+    rows = zlib.compress(b"".join(b"\0" + row.astype(">u2").tobytes() for row in samples))
+    chunks = map(chunk, [b"IHDR" + header, b"IDAT" + rows, b"IEND"])
+    path.write_bytes(b"\x89PNG\r\n\x1a\n" + b"".join(chunks))
+
+
+@pytest.mark.parametrize("shift", [0, 4, 8])
+@pytest.mark.parametrize("kind", ["png", "alpha", "<", ">", "deflate"])
+def test_deep_colour_is_scaled_too(tmp_path, kind, shift):
+    colours, path = np.dstack([RAMP, RAMP.T, RAMP // 2]), tmp_path / "a"
+    samples = (colours << shift).astype("u2")
+    if kind in ("png", "alpha"):
+        write_png(path, np.dstack([samples, *[np.full((16, 16), 65535)] * (kind == "alpha")]))
+    else:
+        options = {"compression": kind} if kind == "deflate" else {"byteorder": kind}
+        tifffile.imwrite(path, samples, photometric="rgb", **options)
+    np.testing.assert_array_equal(read_picture(path, upright=True), colours)
+
+
+def test_pictures_with_other_extensions_are_not_left_out_in_silence(tmp_path):
+    write_classes(tmp_path, 1)
+    Image.new("RGB", (2, 2)).save(tmp_path / "red/a.jfif")
+    with pytest.warns(UserWarning, match=r"\.jfif are left out, 1 in all") as caught:
+        assert len(ImageFolder(tmp_path)) == 2
+    assert caught[0].filename == __file__
+    assert ImageFolder(tmp_path, is_valid_file=bool)[2][0].size == (2, 2)
+
+
+def test_a_torch_program_gets_torchvisions_samples(tmp_path):
+    write_classes(tmp_path, 1, ["red", "red/.ipynb_checkpoints"])
+    for name in "a.gif", "._0.png":
+        (tmp_path / "red" / name).touch()
+    with dialect.selected("torch"), pytest.warns(UserWarning, match=r"a\.gif"):
+        samples = ImageFolder(tmp_path).samples
+    names = "red/0.png", "red/.ipynb_checkpoints/0.png"
+    assert samples == [(str(tmp_path / name), 0) for name in names]
 
 
 def test_only_the_commands_turn_a_picture_upright_and_put_it_on_white(tmp_path):

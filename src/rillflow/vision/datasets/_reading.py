@@ -2,12 +2,20 @@
 
 from __future__ import annotations
 
+import collections
+import contextlib
 import os
+import re
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from typing import IO, Any
 
 import numpy as np
 from PIL import ExifTags, Image
 from PIL.Image import Transpose
 
+from rillflow.vision.datasets import _formats, _levels
+from rillflow.vision.datasets._levels import Range
 from rillflow.vision.datasets.vision import PathLike
 
 MAX_PIXELS = 2**27
@@ -24,44 +32,123 @@ _CORRECTIONS = {
 }
 """What puts each EXIF orientation upright."""
 
+_DEEP_COLOUR = re.compile(r"(RGB[AX]?;16)([BLN])")
+_OTHER_BYTE = {"B": "L", "L": "B", "N": "B" if sys.byteorder == "little" else "L"}
+_SAMPLE, _SEVERAL = 32, 4
+_SAMPLE_FORMAT, _UNSIGNED = ExifTags.Base.SampleFormat, (1,)
 
-def _turned_upright(picture: Image.Image) -> Image.Image:
+
+def _correction(picture: Image.Image) -> Transpose | None:
     try:
-        correction = _CORRECTIONS[picture.getexif()[ExifTags.Base.Orientation]]
+        return _CORRECTIONS[picture.getexif()[ExifTags.Base.Orientation]]
     except Exception:  # Most have no orientation, and damaged notes do not spoil the pixels.
-        return picture
-    return picture.transpose(correction)
+        return None
 
 
-def _decoded(path: PathLike, upright: bool) -> Image.Image:
-    with open(path, "rb") as file:
-        picture: Image.Image = Image.open(file)
-        if picture.format == "EPS":  # Pillow would run the file, in Ghostscript.
-            raise Image.UnidentifiedImageError
-        if picture.width * picture.height > MAX_PIXELS:
-            raise Image.DecompressionBombError
-        picture.load()
-    if upright:
-        picture = _turned_upright(picture)
-    if picture.mode.startswith("I"):  # Converting would clip 16 bits, not scale them.
-        picture = Image.fromarray((np.asarray(picture).clip(0, 65535) >> 8).astype(np.uint8))
-    if picture.has_transparency_data:
-        picture = picture.convert("RGBA")
-        if upright:
-            picture = Image.alpha_composite(Image.new("RGBA", picture.size, "white"), picture)
-    return picture if picture.mode == "RGB" else picture.convert("RGB")
-
-
-def read_picture(path: PathLike, *, upright: bool) -> Image.Image:
-    """A picture in RGB. `upright` also applies its EXIF rotation, and puts it on white if clear."""
+def _opened(file: IO[bytes]) -> Any:
     try:
-        return _decoded(path, upright)
+        picture = Image.open(file)
+    except Image.UnidentifiedImageError:
+        _formats.load_plugins()
+        picture = Image.open(file)
+    if picture.format == "EPS":  # Pillow would run the file, in Ghostscript.
+        raise Image.UnidentifiedImageError
+    if picture.width * picture.height > MAX_PIXELS:
+        raise Image.DecompressionBombError
+    return picture
+
+
+def _tiles_of_low_bytes(picture: Any) -> list[Any]:
+    """Pillow keeps the high bytes of 16-bit colour. In the other byte order, it keeps the rest."""
+    tiles = []
+    for tile in picture.tile if picture.format in ("PNG", "TIFF") else ():
+        layout, *rest = (tile[3],) if isinstance(tile[3], str) else tile[3]
+        if not (deep := _DEEP_COLOUR.fullmatch(layout)):
+            return []
+        fields = *tile[:3], (deep[1] + _OTHER_BYTE[deep[2]], *rest)
+        tiles.append(tile._make(fields) if hasattr(tile, "_make") else fields)
+    return tiles
+
+
+def _decoded(path: PathLike, *, draft: bool = False) -> tuple[Image.Image, np.ndarray | None]:
+    """A picture as Pillow has it, and its grey or colour samples if they are more than bytes."""
+    with open(path, "rb") as file:
+        picture = _opened(file)
+        if draft and picture.format == "JPEG":
+            picture.draft(None, (1, 1))
+        tiles = _tiles_of_low_bytes(picture)
+        picture.load()
+        if tiles:
+            (low := _opened(file)).tile = tiles
+            return picture, (np.asarray(picture).astype(np.uint16) << 8 | np.asarray(low))[..., :3]
+    if not picture.mode.startswith(("I", "F")):
+        return picture, None
+    samples = np.asarray(picture)
+    if picture.mode == "I" and picture.format == "TIFF":
+        unsigned = picture.tag_v2.get(_SAMPLE_FORMAT, _UNSIGNED) == _UNSIGNED
+        samples = samples.view(np.uint32) if unsigned else samples
+    return picture, samples
+
+
+@contextlib.contextmanager
+def _naming_failures(path: PathLike) -> Iterator[None]:
+    name = os.fspath(path)
+    try:
+        yield
     except Image.DecompressionBombError:  # Pillow has a limit too, by default a higher one.
         limit = min(MAX_PIXELS, 2 * (Image.MAX_IMAGE_PIXELS or MAX_PIXELS))
-        raise OSError(f"{os.fspath(path)} is too large: the limit is {limit:,} pixels") from None
+        raise OSError(f"{name} is too large: the limit is {limit:,} pixels") from None
+    except MemoryError:
+        raise
     except Exception as error:  # Pillow's decoders fail with many types.
         if isinstance(error, OSError) and error.filename:
             raise
-        unknown = isinstance(error, Image.UnidentifiedImageError)
-        reason = "its format is unknown" if unknown else str(error)
-        raise OSError(f"{os.fspath(path)} is not a readable picture: {reason}") from error
+        reason = str(error)
+        if isinstance(error, Image.UnidentifiedImageError):
+            reason = _formats.advice(name) or "its format is unknown"
+        raise OSError(f"{name} is not a readable picture: {reason}") from error
+
+
+def examine(path: PathLike) -> tuple[str, Range] | None:
+    """Fail as `read_picture` would. Samples of more than 8 bits give their dtype and extremes."""
+    with _naming_failures(path):
+        _, samples = _decoded(path, draft=True)
+    return None if samples is None else (samples.dtype.name, _levels.extremes(samples))
+
+
+def common_extremes(paths: Sequence[str]) -> dict[str, Range]:
+    """For each dtype, the extremes that several pictures reach, in an even sample of many."""
+    found = collections.defaultdict(list)
+    for path in paths[:: len(paths) // _SAMPLE + 1]:
+        with contextlib.suppress(OSError):  # A broken one is reported when its turn comes.
+            if deep := examine(path):
+                found[deep[0]].append(deep[1])
+    return {
+        dtype: (sorted(x for x, _ in pairs)[_SEVERAL - 1], sorted(x for _, x in pairs)[-_SEVERAL])
+        for dtype, pairs in found.items()
+        if len(pairs) >= _SEVERAL
+    }
+
+
+def read_picture(
+    path: PathLike, *, upright: bool, levels: Callable[..., Range] = _levels.likely_range
+) -> Image.Image:
+    """A picture in RGB. `upright` also applies its EXIF rotation, and puts it on white if clear.
+
+    `levels` gives black and white from the dtype and the extremes of samples of more than 8 bits.
+    """
+    with _naming_failures(path):
+        picture, samples = _decoded(path)
+        correction = _correction(picture) if upright else None
+        if samples is not None:
+            stored, span = picture, levels(samples.dtype.name, *_levels.extremes(samples))
+            picture = Image.fromarray(_levels.to_bytes(samples, span))
+            if stored.mode == "RGBA":
+                picture.putalpha(stored.getchannel("A"))
+        if correction is not None:
+            picture = picture.transpose(correction)
+        if picture.has_transparency_data:
+            picture = picture.convert("RGBA")
+            if upright:
+                picture = Image.alpha_composite(Image.new("RGBA", picture.size, "white"), picture)
+        return picture if picture.mode == "RGB" else picture.convert("RGB")

@@ -2,24 +2,37 @@
 
 from __future__ import annotations
 
+import functools
 import os
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from PIL import Image
 
-from rillflow.vision.datasets._reading import read_picture
+from rillflow._core import dialect
+from rillflow.vision.datasets import _formats
+from rillflow.vision.datasets._levels import Range, likely_range
+from rillflow.vision.datasets._reading import common_extremes, read_picture
 from rillflow.vision.datasets.vision import PathLike, Step, VisionDataset
 
 __all__ = ["IMG_EXTENSIONS", "DatasetFolder", "ImageFolder", "default_loader"]
 
 IMG_EXTENSIONS = (".jpg", ".jpeg", ".png", ".ppm", ".bmp", ".pgm", ".tif", ".tiff", ".webp", ".gif")
 
-_CLUTTER = (".", "__MACOSX", "@eaDir")  # Hidden files, and what macOS and Synology drives add.
+_TORCHVISION_EXTENSIONS = IMG_EXTENSIONS[:-1]
+
+_METADATA = ("._", "__MACOSX", "@eaDir")  # What macOS and Synology drives add.
+_CLUTTER = (".", *_METADATA)
+
+
+def _lists_as_torchvision() -> bool:
+    """One sample more or less would change what every index, and so a seeded split, means."""
+    return dialect.current().package == "torch"
 
 
 def default_loader(path: PathLike) -> Image.Image:
-    """A picture in RGB, as it is stored.
+    """A picture in RGB, as it is stored. More than 8 bits are scaled to the range that they use.
 
     One that is broken, or has more than 2**27 pixels, raises an `OSError` that names it.
     """
@@ -39,26 +52,28 @@ def is_image_file(filename: str) -> bool:
     return has_file_allowed_extension(filename, IMG_EXTENSIONS)
 
 
-def _entries(folder: PathLike) -> list[os.DirEntry[str]]:
-    return [entry for entry in os.scandir(folder) if not entry.name.startswith(_CLUTTER)]
+def _entries(folder: PathLike, clutter: tuple[str, ...] = _CLUTTER) -> list[os.DirEntry[str]]:
+    return [entry for entry in os.scandir(folder) if not entry.name.startswith(clutter)]
 
 
 def _is_folder(entry: os.DirEntry[str]) -> bool:
     return os.path.isdir(entry) if entry.is_symlink() else entry.is_dir()  # A link may be circular.
 
 
-def _walk(folder: str, ancestors: frozenset[str]) -> Iterator[tuple[str, str]]:
+def _walk(
+    folder: str, ancestors: frozenset[str], clutter: tuple[str, ...]
+) -> Iterator[tuple[str, str]]:
     if (real := os.path.realpath(folder)) not in ancestors:
-        for entry in _entries(folder):
+        for entry in _entries(folder, clutter):
             if _is_folder(entry):
-                yield from _walk(entry.path, ancestors | {real})
+                yield from _walk(entry.path, ancestors | {real}, clutter)
             else:
                 yield folder, entry.path
 
 
-def _files(folder: PathLike, *avoided: PathLike) -> list[str]:
+def _files(folder: PathLike, *avoided: PathLike, clutter: tuple[str, ...] = _CLUTTER) -> list[str]:
     """The files below a folder, in a fixed order, following links but not in circles."""
-    found = _walk(os.fspath(folder), frozenset(map(os.path.realpath, avoided)))
+    found = _walk(os.fspath(folder), frozenset(map(os.path.realpath, avoided)), clutter)
     return [path for _, path in sorted(found)]
 
 
@@ -86,15 +101,27 @@ def make_dataset(
     if (extensions is None) == (is_valid_file is None):
         raise ValueError("make_dataset: give either extensions or is_valid_file")
     wanted = is_valid_file or (lambda path: has_file_allowed_extension(path, extensions or ()))
-    root, samples = os.path.expanduser(directory), []
+    root, samples, left_out = os.path.expanduser(directory), [], list[str]()
+    clutter = _METADATA if _lists_as_torchvision() else _CLUTTER
+    of_pictures = extensions in (IMG_EXTENSIONS, _TORCHVISION_EXTENSIONS)
     for name, number in sorted((class_to_idx or find_classes(root)[1]).items()):
         folder = os.path.join(root, name)
-        paths = list(filter(wanted, _files(folder, root))) if os.path.isdir(folder) else []
+        files = _files(folder, root, clutter=clutter) if os.path.isdir(folder) else []
+        paths = list(filter(wanted, files))
+        if of_pictures and len(paths) < len(files):
+            left_out += (x for x in files if not wanted(x) and _formats.is_named_as_picture(x))
         if not paths and not allow_empty:
-            kind = "pictures" if extensions in (IMG_EXTENSIONS, None) else "files"
+            kind = "pictures" if of_pictures or extensions is None else "files"
             sought = "that are valid" if extensions is None else f"that end in {extensions}"
             raise FileNotFoundError(f"the class folder {folder} has no {kind} {sought}")
         samples += [(path, number) for path in paths]
+    if left_out:
+        kinds = ", ".join(sorted(set(map(_formats.extension, left_out))))
+        warnings.warn(
+            f"ImageFolder: pictures that end in {kinds} are left out, {len(left_out)} in all, such"
+            f" as {left_out[0]}; is_valid_file can admit them",
+            stacklevel=4,
+        )
     return samples
 
 
@@ -149,8 +176,24 @@ class ImageFolder(DatasetFolder):
         is_valid_file: Callable[[str], bool] | None = None,
         allow_empty: bool = False,
     ) -> None:
-        extensions = IMG_EXTENSIONS if is_valid_file is None else None
+        usual = _TORCHVISION_EXTENSIONS if _lists_as_torchvision() else IMG_EXTENSIONS
+        extensions = usual if is_valid_file is None else None
         super().__init__(
             root, loader, extensions, transform, target_transform, is_valid_file, allow_empty
         )
         self.imgs = self.samples
+
+    @functools.cached_property
+    def _common_extremes(self) -> dict[str, Range]:
+        return common_extremes([sample[0] for sample in self.samples])
+
+    def _levels(self, dtype: str, low: float, high: float) -> Range:
+        """A dark picture of more than 8 bits takes the scale of the others, and so stays dark."""
+        least, greatest = self._common_extremes.get(dtype, (low, high))
+        return likely_range(dtype, min(low, least), max(high, greatest))
+
+    def __getitem__(self, index: int) -> tuple[Any, Any]:
+        if self.loader is not default_loader:
+            return super().__getitem__(index)
+        path, number = self.samples[index]
+        return self._transform_each(read_picture(path, upright=False, levels=self._levels), number)
