@@ -13,6 +13,7 @@ from PIL import Image
 
 import rillflow as flow
 from rillflow._cli import main
+from rillflow._core import dialect
 from rillflow.vision import models
 from rillflow.vision import transforms as T
 from rillflow.vision.models._hub import _download, read_weights
@@ -114,6 +115,18 @@ def test_predict_calls_a_cat_a_cat(tmp_path, capsys):
     Image.fromarray(skimage.data.chelsea()).save(path := tmp_path / "chelsea.jpg")
     assert main(["predict", "--pretrained", str(path)]) == 0
     assert re.search(r"\bcat\b", capsys.readouterr().out.partition(": ")[2])
+
+
+@pytest.mark.hub
+@pytest.mark.slow
+def test_a_torch_program_gets_torchvisions_resnet18_and_its_classes():
+    with dialect.selected("torch"):
+        model, weights = models.resnet18(pretrained=True).eval(), models.ResNet18_Weights.DEFAULT
+    assert model.conv1.weight[0, 0, 0, 0].item() == pytest.approx(-0.0104, abs=1e-4)
+    x = weights.transforms()(Image.fromarray(skimage.data.chelsea()))
+    names = weights.meta["categories"]
+    assert names[model(x[None]).argmax()] in ("tabby", "tiger cat", "Egyptian cat")
+    assert len(set(names)) == 1000
 
 
 def test_vit_reads_the_older_names_of_published_files():

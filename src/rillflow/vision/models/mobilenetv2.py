@@ -8,8 +8,11 @@ from typing import Any
 from rillflow import nn
 from rillflow._core.tensor import Tensor
 from rillflow.vision.models._builders import builder
+from rillflow.vision.models._weights import Weights, WeightsEnum
 
-__all__ = ["MobileNetV2", "mobilenet_v2"]
+__all__ = [
+    "MobileNetV2", "MobileNet_V2_Weights", "mobilenet_v2",
+]  # fmt: skip
 
 Norm = Callable[[int], nn.Module] | None
 
@@ -93,4 +96,10 @@ class MobileNetV2(nn.Module):
         return self.classifier(nn.functional.adaptive_avg_pool2d(self.features(x), 1).flatten(1))
 
 
-mobilenet_v2 = builder("mobilenet_v2", None, MobileNetV2)
+class MobileNet_V2_Weights(WeightsEnum):
+    IMAGENET1K_V1 = Weights("mobilenet_v2-b0353104", 71.878, 90.286)
+    IMAGENET1K_V2 = Weights("mobilenet_v2-7ebf99e0", 72.154, 90.822, resize=232)
+    DEFAULT = IMAGENET1K_V2
+
+
+mobilenet_v2 = builder("mobilenet_v2", MobileNet_V2_Weights, MobileNetV2, in_flowvision=True)

@@ -9,9 +9,23 @@ from typing import Any
 from rillflow import nn
 from rillflow._core.tensor import Tensor
 from rillflow.vision.models._builders import Builder, builder
+from rillflow.vision.models._weights import Weights, WeightsEnum
 
 __all__ = [
-    "ResNet", "resnet18", "resnet34", "resnet50", "resnet101", "resnet152", "resnext50_32x4d",
+    "ResNeXt50_32X4D_Weights",
+    "ResNet",
+    "ResNet18_Weights",
+    "ResNet34_Weights",
+    "ResNet50_Weights",
+    "ResNet101_Weights",
+    "ResNet152_Weights",
+    "Wide_ResNet50_2_Weights",
+    "resnet18",
+    "resnet34",
+    "resnet50",
+    "resnet101",
+    "resnet152",
+    "resnext50_32x4d",
     "wide_resnet50_2",
 ]  # fmt: skip
 
@@ -137,18 +151,74 @@ class ResNet(nn.Module):
         return self.fc(self.avgpool(x).flatten(1))
 
 
-def _builder(name: str, tag: str, *args: Any, **defaults: Any) -> Builder[ResNet]:
-    return builder(name, f"timm/{name}.{tag}", ResNet, *args, **defaults)
+class ResNet18_Weights(WeightsEnum):
+    IMAGENET1K_V1 = Weights("resnet18-f37072fd", 69.758, 89.078, copy="timm/resnet18.tv_in1k")
+    DEFAULT = IMAGENET1K_V1
 
 
-resnet18 = _builder("resnet18", "a1_in1k", BasicBlock, (2, 2, 2, 2))
-resnet34 = _builder("resnet34", "a1_in1k", BasicBlock, (3, 4, 6, 3))
-resnet50 = _builder("resnet50", "a1_in1k", Bottleneck, (3, 4, 6, 3))
-resnet101 = _builder("resnet101", "a1_in1k", Bottleneck, (3, 4, 23, 3))
-resnet152 = _builder("resnet152", "a1_in1k", Bottleneck, (3, 8, 36, 3))
+class ResNet34_Weights(WeightsEnum):
+    IMAGENET1K_V1 = Weights("resnet34-b627a593", 73.314, 91.420, copy="timm/resnet34.tv_in1k")
+    DEFAULT = IMAGENET1K_V1
+
+
+class ResNet50_Weights(WeightsEnum):
+    IMAGENET1K_V1 = Weights("resnet50-0676ba61", 76.130, 92.862, copy="timm/resnet50.tv_in1k")
+    IMAGENET1K_V2 = Weights(
+        "resnet50-11ad3fa6", 80.858, 95.434, resize=232, copy="timm/resnet50.tv2_in1k"
+    )
+    DEFAULT = IMAGENET1K_V2
+
+
+class ResNet101_Weights(WeightsEnum):
+    IMAGENET1K_V1 = Weights("resnet101-63fe2227", 77.374, 93.546, copy="timm/resnet101.tv_in1k")
+    IMAGENET1K_V2 = Weights(
+        "resnet101-cd907fc2", 81.886, 95.780, resize=232, copy="timm/resnet101.tv2_in1k"
+    )
+    DEFAULT = IMAGENET1K_V2
+
+
+class ResNet152_Weights(WeightsEnum):
+    IMAGENET1K_V1 = Weights("resnet152-394f9c45", 78.312, 94.046, copy="timm/resnet152.tv_in1k")
+    IMAGENET1K_V2 = Weights(
+        "resnet152-f82ba261", 82.284, 96.002, resize=232, copy="timm/resnet152.tv2_in1k"
+    )
+    DEFAULT = IMAGENET1K_V2
+
+
+class ResNeXt50_32X4D_Weights(WeightsEnum):
+    IMAGENET1K_V1 = Weights(
+        "resnext50_32x4d-7cdf4587", 77.618, 93.698, copy="timm/resnext50_32x4d.tv_in1k"
+    )
+    IMAGENET1K_V2 = Weights(
+        "resnext50_32x4d-1a0047aa", 81.198, 95.340, resize=232, copy="timm/resnext50_32x4d.tv2_in1k"
+    )
+    DEFAULT = IMAGENET1K_V2
+
+
+class Wide_ResNet50_2_Weights(WeightsEnum):
+    IMAGENET1K_V1 = Weights(
+        "wide_resnet50_2-95faca4d", 78.468, 94.086, copy="timm/wide_resnet50_2.tv_in1k"
+    )
+    IMAGENET1K_V2 = Weights(
+        "wide_resnet50_2-9ba9bcbe", 81.602, 95.758, resize=232, copy="timm/wide_resnet50_2.tv2_in1k"
+    )
+    DEFAULT = IMAGENET1K_V2
+
+
+def _builder(weights: type[WeightsEnum], tag: str, *args: Any, **defaults: Any) -> Builder[ResNet]:
+    name = weights.__name__.removesuffix("_Weights").lower()
+    timm = f"timm/{name}.{tag}"
+    return builder(name, weights, ResNet, *args, timm=timm, in_flowvision=True, **defaults)
+
+
+resnet18 = _builder(ResNet18_Weights, "a1_in1k", BasicBlock, (2, 2, 2, 2))
+resnet34 = _builder(ResNet34_Weights, "a1_in1k", BasicBlock, (3, 4, 6, 3))
+resnet50 = _builder(ResNet50_Weights, "a1_in1k", Bottleneck, (3, 4, 6, 3))
+resnet101 = _builder(ResNet101_Weights, "a1_in1k", Bottleneck, (3, 4, 23, 3))
+resnet152 = _builder(ResNet152_Weights, "a1_in1k", Bottleneck, (3, 8, 36, 3))
 resnext50_32x4d = _builder(
-    "resnext50_32x4d", "a1_in1k", Bottleneck, (3, 4, 6, 3), groups=32, width_per_group=4
+    ResNeXt50_32X4D_Weights, "a1_in1k", Bottleneck, (3, 4, 6, 3), groups=32, width_per_group=4
 )
 wide_resnet50_2 = _builder(
-    "wide_resnet50_2", "racm_in1k", Bottleneck, (3, 4, 6, 3), width_per_group=128
+    Wide_ResNet50_2_Weights, "racm_in1k", Bottleneck, (3, 4, 6, 3), width_per_group=128
 )

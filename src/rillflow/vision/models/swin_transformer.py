@@ -13,8 +13,12 @@ from rillflow._core.tensor import Tensor
 from rillflow.nn import functional as F
 from rillflow.vision.models._builders import Builder, builder
 from rillflow.vision.models._perceptron import perceptron
+from rillflow.vision.models._weights import Weights, WeightsEnum
 
-__all__ = ["SwinTransformer", "swin_b", "swin_s", "swin_t"]
+__all__ = [
+    "SwinTransformer", "Swin_B_Weights", "Swin_S_Weights", "Swin_T_Weights", "swin_b", "swin_s",
+    "swin_t",
+]  # fmt: skip
 
 Norm = Callable[[int], nn.Module]
 
@@ -202,11 +206,28 @@ class SwinTransformer(nn.Module):
         return self.head(self.flatten(self.avgpool(self.permute(self.norm(self.features(x))))))
 
 
-def _builder(name: str, width: int, depth: int, drop: float) -> Builder[SwinTransformer]:
+class Swin_T_Weights(WeightsEnum):
+    IMAGENET1K_V1 = Weights("swin_t-704ceda3", 81.474, 95.776, resize=232, bicubic=True)
+    DEFAULT = IMAGENET1K_V1
+
+
+class Swin_S_Weights(WeightsEnum):
+    IMAGENET1K_V1 = Weights("swin_s-5e29d889", 83.196, 96.360, resize=246, bicubic=True)
+    DEFAULT = IMAGENET1K_V1
+
+
+class Swin_B_Weights(WeightsEnum):
+    IMAGENET1K_V1 = Weights("swin_b-68c6b09e", 83.582, 96.640, resize=238, bicubic=True)
+    DEFAULT = IMAGENET1K_V1
+
+
+def _builder(
+    name: str, weights: type[WeightsEnum], width: int, depth: int, drop: float
+) -> Builder[SwinTransformer]:
     sizes = (4, 4), width, (2, 2, depth, 2), [width // 32 << stage for stage in range(4)], (7, 7)
-    return builder(name, None, SwinTransformer, *sizes, stochastic_depth_prob=drop)
+    return builder(name, weights, SwinTransformer, *sizes, stochastic_depth_prob=drop)
 
 
-swin_t = _builder("swin_t", 96, 6, 0.2)
-swin_s = _builder("swin_s", 96, 18, 0.3)
-swin_b = _builder("swin_b", 128, 18, 0.5)
+swin_t = _builder("swin_t", Swin_T_Weights, 96, 6, 0.2)
+swin_s = _builder("swin_s", Swin_S_Weights, 96, 18, 0.3)
+swin_b = _builder("swin_b", Swin_B_Weights, 128, 18, 0.5)

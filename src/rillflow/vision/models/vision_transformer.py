@@ -11,8 +11,12 @@ from rillflow import nn
 from rillflow._core.tensor import Tensor
 from rillflow.vision.models._builders import Builder, builder
 from rillflow.vision.models._perceptron import perceptron
+from rillflow.vision.models._weights import Weights, WeightsEnum
 
-__all__ = ["VisionTransformer", "vit_b_16", "vit_b_32", "vit_l_16", "vit_l_32"]
+__all__ = [
+    "ViT_B_16_Weights", "ViT_B_32_Weights", "ViT_L_16_Weights", "ViT_L_32_Weights",
+    "VisionTransformer", "vit_b_16", "vit_b_32", "vit_l_16", "vit_l_32",
+]  # fmt: skip
 
 Norm = Callable[[int], nn.Module]
 
@@ -130,11 +134,45 @@ class VisionTransformer(nn.Module):
         return self.heads(self.encoder(tokens)[:, 0])
 
 
-def _builder(name: str, patch: int, layers: int, heads: int) -> Builder[VisionTransformer]:
-    sizes = {"num_layers": layers, "num_heads": heads, "hidden_dim": 64 * heads}
+class ViT_B_16_Weights(WeightsEnum):
+    IMAGENET1K_V1 = Weights("vit_b_16-c867db91", 81.072, 95.318)
+    IMAGENET1K_SWAG_E2E_V1 = Weights(
+        "vit_b_16_swag-9ac1b537", 85.304, 97.650, resize=384, crop=384, bicubic=True
+    )
+    IMAGENET1K_SWAG_LINEAR_V1 = Weights(
+        "vit_b_16_lc_swag-4e70ced5", 81.886, 96.180, resize=224, bicubic=True
+    )
+    DEFAULT = IMAGENET1K_V1
+
+
+class ViT_B_32_Weights(WeightsEnum):
+    IMAGENET1K_V1 = Weights("vit_b_32-d86f8d99", 75.912, 92.466)
+    DEFAULT = IMAGENET1K_V1
+
+
+class ViT_L_16_Weights(WeightsEnum):
+    IMAGENET1K_V1 = Weights("vit_l_16-852ce7e3", 79.662, 94.638, resize=242)
+    IMAGENET1K_SWAG_E2E_V1 = Weights(
+        "vit_l_16_swag-4f3808c9", 88.064, 98.512, resize=512, crop=512, bicubic=True
+    )
+    IMAGENET1K_SWAG_LINEAR_V1 = Weights(
+        "vit_l_16_lc_swag-4d563306", 85.146, 97.422, resize=224, bicubic=True
+    )
+    DEFAULT = IMAGENET1K_V1
+
+
+class ViT_L_32_Weights(WeightsEnum):
+    IMAGENET1K_V1 = Weights("vit_l_32-c7638314", 76.972, 93.07)
+    DEFAULT = IMAGENET1K_V1
+
+
+def _builder(
+    name: str, weights: type[WeightsEnum], patch: int, layers: int, heads: int
+) -> Builder[VisionTransformer]:
+    sizes: dict[str, Any] = {"num_layers": layers, "num_heads": heads, "hidden_dim": 64 * heads}
     return builder(
         name,
-        None,
+        weights,
         VisionTransformer,
         image_size=224,
         patch_size=patch,
@@ -143,7 +181,7 @@ def _builder(name: str, patch: int, layers: int, heads: int) -> Builder[VisionTr
     )
 
 
-vit_b_16 = _builder("vit_b_16", 16, 12, 12)
-vit_b_32 = _builder("vit_b_32", 32, 12, 12)
-vit_l_16 = _builder("vit_l_16", 16, 24, 16)
-vit_l_32 = _builder("vit_l_32", 32, 24, 16)
+vit_b_16 = _builder("vit_b_16", ViT_B_16_Weights, 16, 12, 12)
+vit_b_32 = _builder("vit_b_32", ViT_B_32_Weights, 32, 12, 12)
+vit_l_16 = _builder("vit_l_16", ViT_L_16_Weights, 16, 24, 16)
+vit_l_32 = _builder("vit_l_32", ViT_L_32_Weights, 32, 24, 16)
