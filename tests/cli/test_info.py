@@ -23,6 +23,7 @@ def test_reports_this_installation(command, monkeypatch, tmp_path):
 def test_names_what_is_broken(command, monkeypatch, tmp_path):
     (tmp_path / "mpi4py.py").write_text("raise ImportError")
     monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    monkeypatch.setattr(_extras, "NAMES", ["distributed"])  # Each trial starts a process.
     monkeypatch.setenv("RILLFLOW_CACHE_DIR", str(tmp_path / "mpi4py.py"))
     found = facts(command("info"))
     assert "not in use" in found["cache"]

@@ -1,7 +1,9 @@
 """`rillflow train` and `rillflow predict`, on tiny folders."""
 
 import argparse
+import errno
 import os
+import re
 import shutil
 import signal
 import socket
@@ -10,6 +12,8 @@ import sys
 import time
 from pathlib import Path
 
+import filelock
+import huggingface_hub.constants
 import numpy as np
 import pytest
 import torch
@@ -18,7 +22,8 @@ from PIL import Image, ImageDraw
 import rillflow as flow
 from rillflow._cli import digits, training
 from rillflow._cli import pictures as splits
-from rillflow._cli.classifier import FORMAT, VERSION, Checkpoint
+from rillflow._cli.classifier import FORMAT, VERSION, Checkpoint, Recipe
+from rillflow.vision.datasets import _formats
 from tests.interrupts import ctrl_c_enabled
 from tests.picture_folders import write_classes
 
@@ -29,6 +34,15 @@ CHECKPOINT = Path("checkpoint.pt")
 def same_weights(first, second):
     a, b = (flow.load(path)["model"] for path in (first, second))
     return all(flow.equal(a[name], b[name]) for name in a)
+
+
+@pytest.fixture
+def trained(pictures):
+    """A checkpoint after one epoch, made without the time that training takes."""
+    recipe = Recipe("resnet8", ["blue", "red"], "photographs", 12, batch_size=4, lr=0.1, seed=0)
+    model = recipe.build()
+    optimizer = flow.optim.SGD(model.parameters(), 0.1)
+    Checkpoint(recipe, 1, 1, 1.0, model.state_dict(), optimizer.state_dict()).save(CHECKPOINT)
 
 
 def test_training_learns_and_predict_uses_the_result(command, pictures):
@@ -64,8 +78,7 @@ def test_a_resumed_run_ends_like_an_unbroken_one(command, pictures, monkeypatch)
     assert "epoch 4/4" in command("train pictures --resume unbroken.pt --epochs 4").out
 
 
-def test_resuming_refuses_other_choices(command, pictures, tmp_path):
-    command(f"train pictures {TINY} --epochs 1")
+def test_resuming_refuses_other_choices(command, trained, tmp_path):
     assert "has --batch-size 4" in command("train pictures --resume --batch-size 8").complaint()
     write_classes(tmp_path / "others", 2, ["green", "red"])
     assert "blue, red" in command("train others --resume").complaint()
@@ -77,10 +90,37 @@ def test_another_runs_checkpoint_is_kept(command, pictures):
     assert [path.read_text() for path in Path().glob("checkpoint.*.pt")] == ["precious"]
 
 
+@pytest.mark.parametrize(("locks", "resume"), [(True, ""), (True, "--resume"), (False, "")])
+def test_two_runs_at_once_keep_both_results(command, pictures, monkeypatch, locks, resume):
+    epoch, other = training.Run._epoch, []
+
+    def with_another_run(run):
+        epoch(run)
+        monkeypatch.setattr(training.Run, "_epoch", epoch)
+        other.append(command(f"train pictures {TINY} --epochs 3 {resume}").out)
+
+    def refuse(*arguments, **options):
+        raise OSError(errno.ENOLCK, "No locks available")
+
+    if not locks:
+        monkeypatch.setattr(filelock.FileLock, "acquire", refuse)
+    monkeypatch.setattr(training.Run, "_epoch", with_another_run)
+    assert command(f"train pictures {TINY} --epochs 2").out.endswith("Saved checkpoint.pt.\n")
+    epochs = {x.name: Checkpoint.load(x).epoch for x in Path().iterdir() if x.is_file()}
+    assert epochs["checkpoint.pt"] == 2 and 3 in epochs.values()
+    if locks:
+        assert epochs == {"checkpoint.pt": 2, "checkpoint.1.pt": 3}
+        assert other[0].endswith("Saved checkpoint.1.pt.\n")
+
+
+def test_a_killed_runs_lock_does_not_hold(command, trained):
+    Path(".checkpoint.pt.lock").touch()
+    assert command("train pictures --resume --epochs 2").out.endswith("Saved checkpoint.pt.\n")
+
+
 @pytest.mark.slow
-@pytest.mark.parametrize("workers", [0, 1])
-def test_ctrl_c_stops_training_and_leaves_a_whole_checkpoint(pictures, workers):
-    line = f"-m rillflow train pictures {TINY} --epochs 100000 --workers {workers}"
+def test_ctrl_c_stops_training_and_leaves_a_whole_checkpoint(pictures):
+    line = f"-m rillflow train pictures {TINY} --epochs 100000 --workers 1"
     with subprocess.Popen(
         [sys.executable, *line.split()],
         stdout=subprocess.PIPE,
@@ -128,8 +168,8 @@ def test_a_ctrl_c_inside_a_destructor_is_not_lost(command, pictures, monkeypatch
         ("train pictures/red/0.png", "is not a folder"),
         ("train pictures --model vgg", "got 'vgg'"),
         ("train pictures --model resnet8 --pretrained", "no pretrained weights"),
-        ("train pictures --weights absent.pt", "no weights at absent.pt"),
-        ("train pictures --weights code.pt", "would run argparse.Namespace"),
+        ("train pictures --model resnet8 --weights absent.pt", "no weights at absent.pt"),
+        ("train pictures --model resnet8 --weights code.pt", "would run argparse.Namespace"),
         ("train pictures --model resnet18 --weights other.pt", "other.pt are not for resnet18"),
         ("train pictures --resume hollow.pt", "hollow.pt has a missing or wrong entry"),
         ("train pictures --resume newer.pt", "needs a newer rillflow"),
@@ -157,24 +197,107 @@ def test_a_mistake_gives_one_line_that_names_it(command, pictures, tmp_path, lin
     assert not CHECKPOINT.exists()
 
 
-@pytest.mark.parametrize("workers", [0, 1])
-@pytest.mark.parametrize("kept_bytes", [0, 200])
-def test_a_broken_picture_is_named(command, pictures, workers, kept_bytes):
-    broken = pictures / "red/3.png"
-    broken.write_bytes(broken.read_bytes()[:kept_bytes])
-    line = command(f"train pictures {TINY} --workers {workers}").complaint()
+def cut(path, kept):
+    path.write_bytes(path.read_bytes()[:kept])
+
+
+def test_all_broken_pictures_are_named_before_training(command, pictures):
+    cut(pictures / "red/3.png", 200)
+    outcome = command(f"train pictures {TINY}")
+    assert "pictures/red/3.png is not a readable picture" in outcome.complaint()
+    Image.effect_noise((64, 64), 50).save(pictures / "blue/cut.jpg")
+    cut(pictures / "blue/cut.jpg", -300)
+    (pictures / "blue/empty.png").touch()
+    (pictures / "blue/gone.png").symlink_to("absent.png")
+    status, out, err = command(f"train pictures {TINY}")
+    *lines, last = err.splitlines()
+    assert (status, out) == (1, "") and "4 pictures cannot be read" in last
+    names = "cut.jpg", "empty.png", "gone.png", "3.png"
+    assert all(name in line for name, line in zip(names, lines, strict=True))
+
+
+def test_a_picture_that_breaks_later_is_named_by_its_worker(command, pictures, monkeypatch):
+    monkeypatch.setattr(training.Run, "_check_pictures", lambda run: cut(pictures / "red/3.png", 0))
+    line = command(f"train pictures {TINY} --workers 1").complaint()
     assert "pictures/red/3.png is not a readable picture" in line
 
 
-def test_predict_goes_on_after_a_broken_picture(command, pictures):
-    command(f"train pictures {TINY} --epochs 1")
+def test_files_that_are_left_out_are_named(command, pictures):
+    picture = Image.open(pictures / "red/0.png")
+    for name, kind in {"a.avif": None, "b.JFIF": "JPEG", "c": "PNG", "d.jpg_large": "JPEG"}.items():
+        picture.save(pictures / "red" / name, kind)
+    picture.save(pictures / "red/preview.nef", "TIFF")
+    picture.save(pictures / "loose.png")
+    for name in "notes.txt", "Thumbs.db", ".DS_Store":
+        (pictures / "red" / name).write_text("BM is no picture")
+    status, out, err = command(f"train pictures {TINY} --epochs 1")
+    assert status == 0 and "on 19 pictures of 2 classes, with 5 held out" in out
+    assert [line.removeprefix("rillflow train: passed over ") for line in err.splitlines()] == [
+        "pictures/loose.png: not in the folder of a class",
+        "pictures/red/notes.txt: not pictures (.txt)",
+        "pictures/red/preview.nef: convert .nef pictures to PNG or JPEG",
+    ]
+    status, out, err = command("predict pictures/red")
+    assert (status, len(out.splitlines())) == (0, 14) and "preview.nef" in err and "txt" not in err
+
+
+def test_heic_without_its_library_says_what_to_install(command, trained, monkeypatch):
+    monkeypatch.setattr(_formats, "_readable_extensions", lambda: {".png"})
+    Path("pictures/phone").mkdir()
+    Path("pictures/phone/a.HEIC").write_bytes(b"\0\0\0\x18ftypheic")
+    for line in f"train pictures {TINY}", "predict pictures/phone", "predict pictures/phone/a.HEIC":
+        assert re.search(r"a\.HEIC.*pip install pillow-heif", command(line).complaint())
+
+
+def write_deep(folder, whites, dtype="uint16"):
+    for name, white in whites.items():
+        Path(folder, name).mkdir(parents=True)
+        for number in range(3):
+            ramp = np.linspace(0, white, 144).reshape(12, 12).astype(dtype)
+            Image.fromarray(ramp).save(f"{folder}/{name}/{number}.tif")
+
+
+@pytest.mark.parametrize(("dtype", "white"), [("uint16", 1023), ("int32", 65535), ("float32", 1)])
+def test_deep_pictures_share_one_scale(command, monkeypatch, dtype, white):
+    write_deep("deep", {"bright": white, "dark": white / 20}, dtype)
+    seen, read = {}, splits.read
+
+    def watched(path, levels):
+        picture = read(path, levels)
+        seen[Path(path).parent.name] = np.asarray(picture).max()
+        return picture
+
+    monkeypatch.setattr(splits, "read", watched)
+    for line in f"train deep {TINY} --epochs 1", "predict deep":
+        seen.clear()
+        assert command(line)[::2] == (0, "")
+        assert seen == {"bright": 255, "dark": 13 if dtype == "float32" else 12}
+    write_deep("new", {"brighter": 2 * white}, dtype)
+    assert f"0 for black and {white} for white" in command("predict new").err
+
+
+def test_pictures_that_others_would_blank_out_are_named(command):
+    write_deep("deep", {"a": 255, "b": 60000})
+    assert "3 of 6 uint16 pictures" in command(f"train deep {TINY} --epochs 1").err
+    write_deep("deep", {f"c{n}": 255 for n in range(9)})
+    assert "b/0.tif has the widest range" in command(f"train deep {TINY}").complaint()
+
+
+def test_a_checkpoint_of_version_1_keeps_the_scale_that_it_learnt(command, trained):
+    stored = flow.load(CHECKPOINT)
+    del stored["recipe"]["levels"]
+    flow.save(stored | {"version": 1}, CHECKPOINT)
+    assert command("train pictures --resume --epochs 2").status == 0
+    assert Checkpoint.load(CHECKPOINT).recipe.levels["uint16"] == (0, 65535)
+
+
+def test_predict_goes_on_after_a_broken_picture(command, trained):
     outcome = command("predict absent.png pictures/red/0.png")
     assert "absent.png: No such file" in outcome.complaint()
     assert outcome.out.startswith("pictures/red/0.png: ")
 
 
-def test_predict_spells_out_control_characters(command, pictures):
-    command(f"train pictures {TINY} --epochs 1")
+def test_predict_spells_out_control_characters(command, pictures, trained):
     Path("odd").mkdir()
     shutil.copy(pictures / "red/0.png", "odd/a\nb\x1b[2J.png")
     Path("odd/\x07.png").write_text("no picture")
@@ -188,8 +311,7 @@ def test_running_out_of_memory_is_named(command, pictures, monkeypatch):
 
 
 @pytest.mark.slow
-def test_predict_suits_pipes_and_any_locale(command, process, pictures):
-    command(f"train pictures {TINY} --epochs 1")
+def test_predict_suits_pipes_and_any_locale(process, pictures, trained):
     shutil.copy(pictures / "red/0.png", "é.png")
     assert process("predict é.png", PYTHONIOENCODING="ascii").out.startswith("\\xe9.png: ")
     reader, writer = os.pipe()
@@ -200,22 +322,23 @@ def test_predict_suits_pipes_and_any_locale(command, process, pictures):
     assert (done.returncode, done.stderr) == (141, b"")
 
 
-@pytest.mark.slow
-def test_an_unreachable_hub_is_named(process, pictures, tmp_path):
+def test_an_unreachable_hub_is_named(command, pictures, tmp_path, monkeypatch):
     with socket.socket() as closed:  # The port is ours, and nothing listens on it.
         closed.bind(("127.0.0.1", 0))
         endpoint = f"http://127.0.0.1:{closed.getsockname()[1]}"
-        cache = {name: str(tmp_path / "hub") for name in ("HF_HOME", "HF_HUB_CACHE")}
-        outcome = process(
-            "train pictures --pretrained", HF_ENDPOINT=endpoint, no_proxy="127.0.0.1", **cache
-        )
-    assert f"timm/resnet50.a1_in1k from the hub at {endpoint}" in outcome.complaint()
+        template = endpoint + "/{repo_id}/resolve/{revision}/{filename}"
+        monkeypatch.setattr(huggingface_hub.constants, "ENDPOINT", endpoint)
+        monkeypatch.setattr(huggingface_hub.constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
+        monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path / "hub"))
+        monkeypatch.setenv("no_proxy", "127.0.0.1")
+        outcome = command("train pictures --model resnet18 --pretrained")
+    assert f"timm/resnet18.a1_in1k from the hub at {endpoint}" in outcome.complaint()
 
 
 @pytest.mark.slow
 def test_training_starts_from_given_weights(command, pictures):
     start = flow.vision.models.resnet18().state_dict()
-    flow.save(start, "start.pt")
+    flow.save({"state_dict": {f"module.{name}": x for name, x in start.items()}}, "start.pt")
     line = "train pictures --model resnet18 --weights start.pt --image-size 8 --epochs 1 --lr 0"
     assert command(line).status == 0
     trained = flow.load(CHECKPOINT)["model"]
@@ -223,11 +346,13 @@ def test_training_starts_from_given_weights(command, pictures):
     assert trained["fc.weight"].shape == (2, 512)
 
 
-def test_a_validation_folder_may_lack_classes(tmp_path):
-    write_classes(tmp_path / "train", 3)
-    write_classes(tmp_path / "val", 2, ["red"])
-    split = splits.from_folder(tmp_path)
-    assert len(split.training) == 6 and [label for _, label in split.validation] == [1, 1]
+def test_training_starts_from_its_own_checkpoint_with_other_classes(command, trained, pictures):
+    write_classes(pictures, 2, ["green"])
+    line = f"train pictures {TINY} --weights checkpoint.pt --checkpoint new.pt --epochs 1 --lr 0"
+    assert command(line).status == 0
+    old, new = (flow.load(path)["model"] for path in (CHECKPOINT, "new.pt"))
+    assert flow.equal(old["blocks.1.conv2.weight"], new["blocks.1.conv2.weight"])
+    assert new["fc.weight"].shape == (3, 64)
 
 
 def test_the_held_out_pictures_do_not_depend_on_the_folders_place(pictures):

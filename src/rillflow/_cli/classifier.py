@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import pickle
 from collections.abc import Callable
-from dataclasses import asdict, dataclass, fields, replace
+from dataclasses import asdict, dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any
 
@@ -14,8 +14,10 @@ from rillflow._cli import digits
 from rillflow._core.checks import check_choice
 from rillflow.vision import models
 from rillflow.vision import transforms as T
+from rillflow.vision.datasets._levels import Range
+from rillflow.vision.models._builders import load_weights
 
-FORMAT, VERSION = "rillflow-classifier", 1
+FORMAT, VERSION = "rillflow-classifier", 2
 
 MODELS: dict[str, Callable[..., nn.Module]] = {
     digits.MODEL: digits.SmallResNet,
@@ -23,6 +25,9 @@ MODELS: dict[str, Callable[..., nn.Module]] = {
 }
 
 _MEAN, _STD, _CROPPED_SHARE = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225), 0.95
+_LEVELS_OF_VERSION_1 = {"float32": (0, 255)} | dict.fromkeys(
+    ("uint16", "int32", "uint32"), (0, 65535)
+)
 
 
 @dataclass(frozen=True)
@@ -36,17 +41,16 @@ class Recipe:
     batch_size: int
     lr: float
     seed: int
+    levels: dict[str, Range] = field(default_factory=dict)  # Black and white, by pictures' dtype.
 
     def build(self, weights: str | None = None) -> nn.Module:
         """The network. Pretrained `weights` keep all but their classifier."""
-        if self.model == digits.MODEL:
-            if weights is not None:
-                raise ValueError(f"{self.model} has no pretrained weights; choose another --model")
-            return digits.SmallResNet(len(self.classes))
-        if weights is None:
-            return MODELS[self.model](num_classes=len(self.classes), zero_init_residual=True)
-        network = MODELS[self.model](weights=weights)
-        network.fc = nn.Linear(network.fc.in_features, len(self.classes))
+        if self.model == digits.MODEL and weights == "DEFAULT":
+            raise ValueError(f"{self.model} has no pretrained weights; choose another --model")
+        options = {} if self.model == digits.MODEL else {"zero_init_residual": True}
+        network = MODELS[self.model](num_classes=len(self.classes), **options)
+        if weights is not None:
+            load_weights(network, self.model, weights, keep="fc.")
         return network
 
     def transform(self, *, training: bool) -> Callable[[Any], flow.Tensor]:
@@ -100,8 +104,9 @@ class Checkpoint:
         try:
             if (version := stored["version"]) > VERSION:
                 raise ValueError(f"{path} has format version {version}; it needs a newer rillflow")
-            entries = {field.name: stored[field.name] for field in fields(cls)}
-            recipe = Recipe(**stored["recipe"])
+            entries = {entry.name: stored[entry.name] for entry in fields(cls)}
+            implied: dict[str, Any] = {"levels": _LEVELS_OF_VERSION_1} if version == 1 else {}
+            recipe = Recipe(**implied | stored["recipe"])
         except (KeyError, TypeError) as error:
             raise ValueError(f"{path} has a missing or wrong entry: {error}") from None
         check_choice(f"the model in {path}", recipe.model, MODELS)

@@ -11,7 +11,8 @@ from rillflow._cli import digits, pictures
 from rillflow._cli.classifier import MODELS, Checkpoint, Recipe
 from rillflow._cli.messages import complain, harmless
 from rillflow._core.checks import check_choice
-from rillflow.vision.datasets.folder import _files, is_image_file
+from rillflow.vision.datasets import _formats, _levels
+from rillflow.vision.datasets._reading import examine
 from rillflow.vision.models._hub import imagenet_classes
 
 
@@ -29,10 +30,26 @@ def _expanded(paths: Sequence[Path]) -> Iterator[Path]:
     for path in paths:
         if not path.is_dir():
             yield path
-        elif found := [Path(name) for name in _files(path) if is_image_file(name)]:
-            yield from found
-        else:
-            raise FileNotFoundError(f"the folder {path} has no pictures")
+            continue
+        found, others = pictures.find(path)
+        notes = pictures.passed_over(filter(_formats.is_named_as_picture, others))
+        if not found:
+            raise FileNotFoundError("; ".join([f"the folder {path} has no pictures", *notes]))
+        for note in notes:
+            complain("predict", note)
+        yield from map(Path, found)
+
+
+def _check_levels(path: Path, levels: dict[str, _levels.Range]) -> None:
+    """Say if a picture of more than 8 bits loses its contrast on the scale that the model knows."""
+    if levels and (deep := examine(path)) and (span := levels.get(deep[0])):
+        found = deep[1]
+        if _levels.looks_blank(found, span) or _levels.is_clipped(found, span):
+            complain(
+                "predict",
+                f"{path} has values from {found[0]:g} to {found[1]:g}, but the model takes"
+                f" {span[0]:g} for black and {span[1]:g} for white",
+            )
 
 
 @flow.no_grad()
@@ -43,7 +60,8 @@ def label(arguments: argparse.Namespace, checkpoint: Path | None) -> int:
     transform, status = recipe.transform(training=False), 0
     for path in paths:
         try:
-            image = transform(pictures.read(path))
+            image = transform(pictures.read(path, recipe.levels))
+            _check_levels(path, recipe.levels)
         except OSError as error:
             complain("predict", error)
             status = 1

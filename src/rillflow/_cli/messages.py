@@ -15,11 +15,15 @@ def harmless(text: str) -> str:
     return _CONTROL.sub(lambda found: repr(found[0])[1:-1], text)
 
 
+def describe(problem: BaseException | str) -> str:
+    if isinstance(problem, OSError) and problem.filename:
+        return f"{problem.filename}: {problem.strerror}"
+    return str(problem)
+
+
 def complain(command: str, problem: BaseException | str) -> None:
     """Say what went wrong, in one line."""
-    if isinstance(problem, OSError) and problem.filename:
-        problem = f"{problem.filename}: {problem.strerror}"
-    text = harmless(" ".join(line.strip() for line in str(problem).splitlines()))
+    text = harmless(" ".join(line.strip() for line in describe(problem).splitlines()))
     print(f"rillflow {command}: {text[:_LONGEST]}{'...' * (len(text) > _LONGEST)}", file=sys.stderr)
 
 

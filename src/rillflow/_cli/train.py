@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import contextlib
 from pathlib import Path
 
 from rillflow._cli.messages import at_least
@@ -24,7 +25,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add(
         "--weights",
         metavar="SOURCE",
-        help="start from the ImageNet weights in this hub repository, folder or file",
+        help="start from the weights in this hub repository, folder or checkpoint",
     )
     add("--epochs", type=at_least(1), help="how many passes in all (default: 10; 6 for the digits)")
     add("--batch-size", type=at_least(2), help="pictures in a step (default: 16; 32 for digits)")
@@ -55,5 +56,6 @@ def main(arguments: argparse.Namespace) -> int:
     if resumed and resumed.is_dir() and arguments.folder is None:  # As in `train --resume FOLDER`.
         arguments.folder, resumed = resumed, None
     path = arguments.checkpoint or resumed or DEFAULT_CHECKPOINT
-    Run(arguments, path, resume_from=(resumed or path) if arguments.resume else None).train()
+    with contextlib.ExitStack() as held:
+        Run(arguments, path, (resumed or path) if arguments.resume else None, held).train()
     return 0

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import argparse
-import itertools
+import contextlib
 import math
-import os
 import time
 from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +17,10 @@ import rillflow as flow
 from rillflow import distributed
 from rillflow._cli import digits, pictures
 from rillflow._cli.classifier import MODELS, Checkpoint, Recipe
+from rillflow._cli.destination import Destination
+from rillflow._cli.messages import complain
+from rillflow._cli.survey import survey
+from rillflow._cli.train import DEFAULT_CHECKPOINT
 from rillflow._core.checks import check_choice
 from rillflow.nn import functional as F
 from rillflow.utils.data import DataLoader, DistributedSampler
@@ -71,6 +75,12 @@ def _say(text: str) -> None:
         print(text, flush=True)
 
 
+def _warn(notes: Iterable[str]) -> None:
+    if _is_first():
+        for note in notes:
+            complain("train", note)
+
+
 def _progress(batches: Iterable[Any], title: str) -> tqdm:
     """A bar that shows on a terminal only, and vanishes when it is done."""
     return tqdm(batches, title, leave=False, unit="batch", disable=None if _is_first() else True)
@@ -91,11 +101,16 @@ def _rate(progress: float) -> float:
 class Run:
     """Each epoch is seeded by its number, so a resumed run ends just as an unbroken one would."""
 
-    def __init__(self, arguments: argparse.Namespace, path: Path, resume_from: Path | None) -> None:
-        writable = not path.is_dir() and path.parent.is_dir() and os.access(path.parent, os.W_OK)
-        if _is_first() and not writable:
-            raise OSError(f"the checkpoint {path} must be a file in a writable folder")
-        self.path, self.latest, self.workers = path, resume_from, arguments.workers
+    def __init__(
+        self,
+        arguments: argparse.Namespace,
+        path: Path,
+        resume_from: Path | None,
+        held: contextlib.ExitStack,
+    ) -> None:
+        self.destination = Destination(path, resume_from, held) if _is_first() else None
+        self.path = self.destination.path if self.destination else path
+        self.wanted, self.latest, self.workers = path, resume_from, arguments.workers
         folder = arguments.folder
         self.split = pictures.from_digits() if folder is None else pictures.from_folder(folder)
         self.ranks = distributed.get_world_size()
@@ -128,7 +143,8 @@ class Run:
         """This rank's share. Batch norm cannot learn from one picture, so batches have more."""
         share = slice(distributed.get_rank(), None, self.ranks)
         samples = self.split.training if training else self.split.validation[share]
-        dataset = pictures.Pictures(samples, self.recipe.transform(training=training))
+        transform = self.recipe.transform(training=training)
+        dataset = pictures.Pictures(samples, transform, self.recipe.levels)
         size, sampler = max(2, math.ceil(self.recipe.batch_size / self.ranks)), None
         if training and self.ranks > 1:
             sampler = DistributedSampler(dataset, seed=(self.recipe.seed << 32) % 2**64)
@@ -167,21 +183,27 @@ class Run:
             hits = [(self.model(images).argmax(1) == labels).sum() for images, labels in bar]
         return _sum_over_ranks(sum(map(int, hits))) / len(self.split.validation)
 
-    def _save(self, accuracy: float) -> None:
-        """Write the checkpoint. One that another run left there is kept under a new name."""
-        if self.path.is_file() and not (self.latest and self.latest.samefile(self.path)):
-            names = (self.path.with_stem(f"{self.path.stem}.{n}") for n in itertools.count(1))
-            aside = self.path.rename(next(name for name in names if not name.exists()))
-            print(f"The earlier {self.path} is now {aside}.")
-        state = self.model.state_dict(), self.optimizer.state_dict()
-        Checkpoint(self.recipe, self.epoch, self.epochs, accuracy, *state).save(self.path)
+    def _check_pictures(self) -> None:
+        """Name all that is left out or broken, and choose the scale of deep pictures."""
+        _warn(self.split.notes)
+        found = survey(self.split.paths())
+        if len(found.broken) == 1:
+            raise OSError(found.broken[0])
+        if found.broken:
+            _warn(found.broken)
+            distributed.barrier()  # The first rank to fail ends the others.
+            raise OSError(f"{len(found.broken)} pictures cannot be read; mend or remove them")
+        self.recipe = replace(self.recipe, levels=found.levels() | self.recipe.levels)
+        _warn(found.check_levels(self.recipe.levels))
 
     def _epoch(self) -> None:
         start = time.monotonic()
         loss, accuracy = self._train_epoch(), self._validate()
         self.epoch += 1
-        if _is_first():
-            self._save(accuracy)
+        if self.destination:
+            state = self.model.state_dict(), self.optimizer.state_dict()
+            checkpoint = Checkpoint(self.recipe, self.epoch, self.epochs, accuracy, *state)
+            self.destination.save(checkpoint)
         self.latest = self.path
         figures = f"loss {loss:.3f}, validation accuracy {accuracy:.1%}"
         seconds = time.monotonic() - start
@@ -191,16 +213,20 @@ class Run:
         if self.epoch >= self.epochs:
             _say(f"{self.latest} has finished {self.epoch} epochs; more --epochs continue it.")
             return
+        self._check_pictures()
         split, ranks = self.split, f", on {self.ranks} ranks" * (self.ranks > 1)
         _say(
             f"Training {self.recipe.model} on {len(split.training)} pictures of"
             f" {len(split.classes)} classes, with {len(split.validation)} held out{ranks}."
         )
+        if self.path != self.wanted:
+            _say(f"Another run is using {self.wanted}, so this one saves to {self.path}.")
         try:
             while self.epoch < self.epochs:
                 self._epoch()
         except KeyboardInterrupt:
             if self.latest is None:
                 raise KeyboardInterrupt("no epoch had finished") from None
-            raise KeyboardInterrupt(f"--resume continues from {self.latest}") from None
+            option = "--resume" if self.latest == DEFAULT_CHECKPOINT else f"--resume {self.latest}"
+            raise KeyboardInterrupt(f"{option} continues from {self.latest}") from None
         _say(f"Saved {self.path}.")
