@@ -83,6 +83,7 @@ def test_objects_resume_through_their_state(wrap, steps, package, restore):
 def test_nested_values_are_restored_in_place(package, restore):
     def state(n):
         inner = {"step": n, 7: str(n), "losses": [0.5] * n, "best": n or None, "set": {n}}
+        inner["milestones"] = collections.Counter([n, 9])
         return {"a": {"b": inner}, "list": [{"lr": n}, flow.tensor(n), n], "pair": Pair(x + n, n)}
 
     x = flow.zeros(1)

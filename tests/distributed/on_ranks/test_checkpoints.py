@@ -163,6 +163,8 @@ def test_training_resumes_in_another_layout(sharded, shared_path):
 def test_bad_checkpoints_fail_on_every_rank(shared_path):
     with pytest.raises(FileNotFoundError, match="no sharded checkpoint"):
         checkpoint.load(checkpoint_id=shared_path)
+    with pytest.raises(RuntimeError, match="must be one folder for all ranks"):
+        checkpoint.save({"step": 1}, checkpoint_id=shared_path / str(RANK))
     for sbp in S(0), P:
         with pytest.raises(RuntimeError, match="the ranks disagree"):
             checkpoint.save({RANK: spread(MATRIX, [sbp], ROW)}, checkpoint_id=shared_path)

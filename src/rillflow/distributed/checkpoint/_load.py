@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections import Counter
 from collections.abc import Callable, Mapping, MutableMapping
 from pathlib import Path
 from typing import Any
@@ -64,7 +65,8 @@ def _plan_tensor(folder: Folder, target: Tensor, keys: Keys) -> Fill:
 
 
 def _plan_branch(folder: Folder, target: Any, stored: Any, keys: Keys, is_open: bool) -> Fill:
-    entries = entries_of(target)
+    is_counter = isinstance(target, Counter)  # Its keys are data, as a schedule's milestones are.
+    entries = {} if is_counter else entries_of(target)
     # An optimizer makes its state at its first step, so a new one has no tensors to fill.
     is_open = is_open or not entries or {"state", "param_groups"} <= entries.keys()
     fills = {key: _plan(folder, part, (*keys, key), is_open) for key, part in entries.items()}
@@ -74,6 +76,8 @@ def _plan_branch(folder: Folder, target: Any, stored: Any, keys: Keys, is_open: 
 
     def fill() -> Any:
         filled = {key: fill() for key, fill in fills.items()} | gained
+        if is_counter:
+            target.clear()
         if isinstance(target, MutableMapping):
             for key, value in filled.items():
                 if key not in entries or value is not entries[key]:

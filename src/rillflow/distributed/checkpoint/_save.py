@@ -90,7 +90,7 @@ class _Leaf:
         spec, owners = spec_of(self.value), dict[Any, list[int]]()
         spread = spec.spread.summed
         for rank in spread.placement._members:
-            if all(box := spread.box(spec.shape, rank)):
+            if (box := spread.box(spec.shape, rank)) is not None and all(box):
                 owners.setdefault(box, []).extend([rank] * (rank in holders))
         is_partial = spread.sbp != spec.spread.sbp
         if not all(owners.values()) or (is_partial and len(holders) < world.size()):
@@ -145,6 +145,12 @@ def save(state_dict: Any, *, checkpoint_id: str | os.PathLike[str]) -> None:
         serialization.save(pieces, folder / f"{generation}-{world.rank()}.pt", pickle_protocol=4)
 
     def write_index() -> None:
+        shards = (folder / f"{generation}-{rank}.pt" for rank in range(world.size()))
+        if unseen := [rank for rank, shard in enumerate(shards) if not shard.exists()]:
+            raise RuntimeError(
+                f"checkpoint_id must be one folder for all ranks, but {folder} lacks what the"
+                f" ranks {unseen} wrote"
+            )
         distinct: dict[str, Any] = {}
         known = {number: entry for _, some in parts for number, entry in some.items()}
         index = {"format": FORMAT, "version": VERSION, "generation": generation}
