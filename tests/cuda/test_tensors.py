@@ -10,6 +10,7 @@ import pytest
 import torch
 
 import rillflow as flow
+from rillflow._core import dialect
 from tests.table.running import assert_close
 
 pytestmark = pytest.mark.usefixtures("gpu")
@@ -212,6 +213,22 @@ def test_facts_about_the_gpu():
     assert cuda.get_device_name() == facts.name != ""
     assert cuda.get_device_capability("cuda") == (facts.major, facts.minor) >= (7, 5)
     assert 0 < cuda.mem_get_info()[0] <= facts.total_memory
+
+
+def test_gpus_leave_the_cpus_stream_alone_in_pytorchs_dialect():
+    with dialect.selected("torch"):
+        flow.manual_seed(3)
+        state, first = flow.get_rng_state(), flow.rand(4, device="cuda")
+        flow.cuda.manual_seed(3)
+        saved = flow.cuda.get_rng_state()
+        with flow.random.fork_rng():
+            assert flow.equal(flow.rand(4, device="cuda"), first)
+        assert flow.equal(flow.rand(4, device="cuda"), first)
+        flow.cuda.set_rng_state(saved)
+        assert flow.equal(flow.rand(4, device="cuda"), first)
+        flow.cuda.manual_seed(4)
+        assert not flow.equal(flow.rand(4, device="cuda"), first)
+        assert flow.equal(flow.get_rng_state(), state)
 
 
 def test_random_state():

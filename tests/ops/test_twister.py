@@ -142,6 +142,9 @@ def test_a_very_long_permutation_holds_each_integer(monkeypatch):
         "F.alpha_dropout(fw.ones(30), 0.3, True)",
         "F.feature_alpha_dropout(fw.ones(3, 4, 2), 0.3, True)",
         "F.rrelu(fw.randn(5, 6), training=True), F.gumbel_softmax(fw.ones(3, 4))",
+        "fw.poisson(fw.tensor([0, 0.5, 4, 9.9, 10, 30, 1e4]).repeat(99))",
+        "fw.binomial(*fw.cartesian_prod(fw.arange(0.0, 300, 7), fw.linspace(0, 1, 21)).T)",
+        "fw._standard_gamma(fw.tensor([0.1, 0.9, 1, 2.5, 300]).repeat(99))",
         "F.fractional_max_pool2d(fw.rand(2, 2, 9, 9), 2, 4)",
         "F.scaled_dot_product_attention(*fw.rand(3, 2, 2, 70, 4), dropout_p=0.1).shape",
         "nn.TransformerEncoderLayer(8, 2, 16)(fw.rand(5, 2, 8)).shape",
@@ -188,6 +191,33 @@ def test_a_far_tail_does_not_take_rejection_sampling_for_ever():
 )  # fmt: skip
 def test_initial_weights(layer):
     assert_expression_alike(f"sorted(nn.{layer}.state_dict().items())")
+
+
+@pytest.mark.parametrize(
+    "distribution",
+    [
+        "Normal(x, 2)", "LogNormal(x, 0.5)", "HalfNormal(x)", "Uniform(x, 1)", "Exponential(x)",
+        "Laplace(x, 2)", "Cauchy(x, 2)", "Gumbel(x, 2)", "StudentT(x + 4)", "Weibull(x, 2)",
+        "Pareto(x, 3)", "Kumaraswamy(x + 1, 2)", "Gamma(x, 2)", "Chi2(x)", "Beta(x, 2)",
+        "Dirichlet(x)", "FisherSnedecor(x, 9)", "Bernoulli(x)", "Geometric(x)", "Binomial(9, x)",
+        "Poisson(x)", "NegativeBinomial(9, x)", "Categorical(x)", "OneHotCategorical(x)",
+        "Multinomial(5, x)", "RelaxedBernoulli(x[0], x)", "RelaxedOneHotCategorical(x[0], x)",
+        "ContinuousBernoulli(x)", "MultivariateNormal(x, x.diag())",
+        "LowRankMultivariateNormal(x, x[:, None], x)",
+    ],
+)  # fmt: skip
+def test_distributions(distribution):
+    for sizes in (), (7,):
+        sample = f"fw.distributions.{distribution}.sample({sizes})"
+        assert_expression_alike(sample, x=lambda fw: fw.tensor([0.2, 0.3, 0.8]))
+
+
+def test_a_gamma_draw_has_pytorchs_gradient():
+    def gradient(fw):
+        a = fw.tensor([0.01, 0.3, 2.0, 50.0], dtype=fw.float64, requires_grad=True)
+        return fw.autograd.grad(fw._standard_gamma(a).log().sum(), a)[0].tolist()
+
+    np.testing.assert_allclose(*both(gradient), rtol=2e-3)  # PyTorch's is a fitted approximation.
 
 
 class Draws:

@@ -1,4 +1,5 @@
 import pickle
+import random
 
 import numpy as np
 import pytest
@@ -6,6 +7,7 @@ import torch
 from PIL import Image
 
 import rillflow as flow
+from rillflow._core import dialect
 from rillflow.vision import transforms as T
 from rillflow.vision.transforms import v2
 
@@ -104,6 +106,51 @@ def test_the_seed_rules_chance_and_survives_pickling():
         flow.manual_seed(3)
         results += [transform(LARGE), transform(LARGE)]
     assert flow.equal(results[0], results[2]) and not flow.equal(results[0], results[1])
+
+
+@pytest.mark.parametrize(
+    ("transform", "levels", "next_draw"),
+    [
+        (T.RandomHorizontalFlip(), [40, 43, 43, 40, 43, 40], 491),
+        (T.RandomCrop(8, padding=2), [67, 19, 99, 43, 110, 41], 516),
+        (T.RandomCrop(12), [40, 40, 40, 40, 40, 40], 845),
+        (T.RandomResizedCrop(8, interpolation=0), [55, 43, 41, 65, 64, 55], 723),
+        (T.ColorJitter(0.4, 0.4), [83, 46, 35, 40, 41, 11], 18),
+        (T.RandomAffine(30, (0.2, 0.2), shear=9), [40, 28, 28, 41, 15, 42], 723),
+        (T.RandomPerspective(interpolation=0), [40, 39, 40, 40, 40, 39], 346),
+        (T.RandomErasing(), [40, 0, 0, 40, 40, 40], 242),
+        (T.RandAugment(1), [63, 28, 41, 63, 16, 52], 516),
+        (T.TrivialAugmentWide(), [0, 40, 40, 48, 40, 40], 516),
+        (
+            T.RandomChoice([T.RandomInvert(), T.RandomVerticalFlip()]),
+            [40, 100, 100, 40, 215, 40],
+            491,
+        ),
+        (
+            T.RandomOrder([T.RandomInvert(), T.RandomVerticalFlip()]),
+            [215, 100, 215, 100, 100, 40],
+            516,
+        ),
+        (
+            v2.RandomChoice([T.RandomInvert(), T.RandomVerticalFlip()]),
+            [215, 100, 215, 40, 100, 40],
+            18,
+        ),
+        (
+            v2.RandomOrder([T.RandomInvert(), T.RandomVerticalFlip()]),
+            [155, 215, 40, 40, 155, 100],
+            242,
+        ),
+    ],
+)
+def test_pytorchs_dialect_draws_as_torchvision_does(transform, levels, next_draw):
+    """The expected numbers are torchvision 0.28's."""
+    picture = flow.arange(3 * 144).reshape(3, 12, 12).remainder(251).byte()
+    with dialect.selected("torch"):
+        flow.manual_seed(1)
+        random.seed(1)
+        assert [int(transform(picture)[0, 3, 4]) for _ in levels] == levels
+        assert flow.randint(1000, ()) == next_draw
 
 
 def test_evaluation_takes_the_middle():

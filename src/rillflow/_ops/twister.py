@@ -109,6 +109,22 @@ class Twister:
         for start in range(0, count, _CHUNK):
             self._bits.random_raw(min(count - start, _CHUNK), output=False)
 
+    def next_word(self) -> int:
+        return int(self._bits.random_raw())
+
+    def next_fraction(self) -> float:
+        return ((self.next_word() << 32 | self.next_word()) & 2**53 - 1) * 2.0**-53
+
+    def next_normal(self) -> float:
+        """One element of `normal_in_pairs`."""
+        if (value := self.spare) is not None:
+            self.spare = None
+            return value
+        angle = math.tau * self.next_fraction()
+        radius = math.sqrt(-2 * math.log1p(-self.next_fraction()))
+        self.spare = radius * math.sin(angle)
+        return radius * math.cos(angle)
+
     def _wide_words(self, count: int) -> np.ndarray:
         """The first word of each two is the high half."""
         pairs = self.words(2 * count).view(np.uint64)

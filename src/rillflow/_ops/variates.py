@@ -1,7 +1,8 @@
 """Gamma, Dirichlet, Poisson and binomial draws.
 
 Each is the quantile of one uniform draw. Rejection sampling would be quicker, but it uses up an
-unknown number of draws, and is not differentiable.
+unknown number of draws, and is not differentiable. Only small draws from a twister take that way,
+which gives PyTorch's values.
 """
 
 from __future__ import annotations
@@ -17,11 +18,33 @@ from rillflow._core.dtype import float64
 from rillflow._core.operator import FLOW, operator
 from rillflow._core.primitive import Primitive
 from rillflow._core.spec import broadcast_shapes
+from rillflow._ops import rejection
+from rillflow._ops.generator import Generator, twisting
 from rillflow._ops.limits import finfo
 from rillflow._ops.pointwise import pointwise
-from rillflow._ops.random import Generator, draw_uniform
+from rillflow._ops.random import draw_uniform, twisted
 from rillflow._ops.requirements import required
 from rillflow._ops.sampling import unmoved_by
+
+_MOST_BY_REJECTION = 4096
+"""Each takes a few microseconds."""
+
+_LARGEST_BY_REJECTION = 1e12
+"""Beyond this, a difference of log-factorials has no digits left."""
+
+
+def _by_rejection(
+    draw: Callable[..., float], generator: Generator | None, *parameters: Tensor
+) -> Tensor | None:
+    """PyTorch's values, in double precision, if they are called for and can be had."""
+    shape = broadcast_shapes(*(x._spec.shape for x in parameters))
+    source = twisting(generator, parameters[0].device)
+    if not source or math.prod(shape) > _MOST_BY_REJECTION:
+        return None
+    rows = [x.detach().expand(shape).flatten().tolist() for x in parameters]
+    if not all(0 <= x <= _LARGEST_BY_REJECTION for row in rows for x in row):
+        return None
+    return twisted(source, shape, float64, None, rejection.each, draw, *rows)
 
 
 def _levels(shape: Shape, like: Tensor, generator: Generator | None) -> Tensor:
@@ -55,10 +78,22 @@ log_gamma_quantile_p: Primitive[Tensor] = pointwise(
 )
 
 
+def _gamma_levels(a: Tensor, logs: Tensor) -> Tensor:
+    near_zero = (a * logs - (a + 1.0).lgamma()).exp()
+    return near_zero.where(logs < -40.0, a.igamma(logs.exp())).clamp_(2.0**-1000, 1 - 2.0**-53)
+
+
 def log_gamma_values(concentration: Tensor, generator: Generator | None = None) -> Tensor:
     """Logarithms of gamma variables of rate 1, in double precision. Gradients flow through them."""
     check_kind("the concentration", concentration.dtype, FLOATING)
     a = concentration.to(float64)
+    is_matched = twisting(generator, a.device) and (a > 0).all()
+    if is_matched and (logs := _by_rejection(rejection.log_gamma, generator, a)) is not None:
+        if not a.requires_grad:
+            return logs
+        # The gradient is that of the quantile, at the level where the draw lies.
+        quantiles = log_gamma_quantile_p(a, _gamma_levels(a.detach(), logs), order=0)
+        return logs + (quantiles - quantiles.detach())
     return log_gamma_quantile_p(a, _levels(a._spec.shape, a, generator), order=0)
 
 
@@ -123,7 +158,8 @@ def poisson(input: Tensor, generator: Generator | None = None) -> Tensor:
     """
     check_kind("input", input.dtype, FLOATING)
     rate = required(input.detach(), input >= 0, "a rate must not be negative, got {}")
-    counts = poisson_quantile_p(rate.to(float64), _levels(rate._spec.shape, rate, generator))
+    if (counts := _by_rejection(rejection.poisson, generator, rate)) is None:
+        counts = poisson_quantile_p(rate.to(float64), _levels(rate._spec.shape, rate, generator))
     return unmoved_by(counts.to(input.dtype), input)
 
 
@@ -138,6 +174,8 @@ def binomial(count: Tensor, prob: Tensor, generator: Generator | None = None) ->
     """
     check_kind("count", count.dtype, FLOATING)
     check_same_dtype(count=count, prob=prob)
-    levels = _levels(broadcast_shapes(count._spec.shape, prob._spec.shape), count, generator)
+    shape = broadcast_shapes(count._spec.shape, prob._spec.shape)
     n, p = count.detach().to(float64).floor().clamp_min(0), prob.detach().to(float64).clamp(0, 1)
-    return unmoved_by(binomial_quantile_p(n, p, levels).to(count.dtype), count, prob)
+    if (counts := _by_rejection(rejection.binomial, generator, n, p)) is None:
+        counts = binomial_quantile_p(n, p, _levels(shape, count, generator))
+    return unmoved_by(counts.to(count.dtype), count, prob)

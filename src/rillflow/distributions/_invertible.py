@@ -10,7 +10,7 @@ from rillflow._core.annotations import Operand, Tensor
 from rillflow.distributions import constraints
 from rillflow.distributions._base import ExponentialFamily, Parametric, Sizes
 from rillflow.distributions._gamma import log_beta
-from rillflow.distributions._parameters import euler_constant, open_uniform
+from rillflow.distributions._parameters import euler_constant, follows_pytorch, open_uniform
 
 
 class _Invertible(Parametric):
@@ -18,8 +18,16 @@ class _Invertible(Parametric):
 
     def rsample(self, sample_shape: Sizes = ()) -> Tensor:
         like = getattr(self, next(iter(self.arg_constraints)))
-        levels = open_uniform(self._extended_shape(sample_shape), like)
-        return self.icdf(levels).to(flow.result_type(like, 1.0))
+        shape = self._extended_shape(sample_shape)
+        draw = self._as_pytorch if follows_pytorch(like) else self._by_inversion
+        return draw(shape, like).to(flow.result_type(like, 1.0))
+
+    def _by_inversion(self, shape: Sizes, like: Tensor) -> Tensor:
+        return self.icdf(open_uniform(shape, like))
+
+    def _as_pytorch(self, shape: Sizes, like: Tensor) -> Tensor:
+        """Its exponential draws start from levels in double precision."""
+        return self.icdf(open_uniform(shape, like.double()))
 
     def _log_rest(self, level: Tensor) -> Tensor:
         return (-self._as_tensor(level)).log1p()
@@ -34,6 +42,7 @@ class Uniform(_Invertible):
 
     low: Tensor
     high: Tensor
+    _as_pytorch = _Invertible._by_inversion
 
     def __init__(self, low: Operand, high: Operand, validate_args: bool | None = None) -> None:
         self._define(validate_args, low=low, high=high)
@@ -246,3 +255,6 @@ class Kumaraswamy(_Invertible):
         a, b = self.concentration1, self.concentration0
         harmonic = (b + 1).digamma() + euler_constant
         return 1 - 1 / b + (1 - 1 / a) * harmonic - (a * b).log()
+
+    def _as_pytorch(self, shape: Sizes, like: Tensor) -> Tensor:
+        return self.icdf(1 - open_uniform(shape, like))

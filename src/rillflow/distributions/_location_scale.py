@@ -11,7 +11,12 @@ from rillflow._ops.variates import log_gamma_values
 from rillflow.distributions import constraints
 from rillflow.distributions._base import ExponentialFamily, Parametric, Sizes
 from rillflow.distributions._gamma import log_beta
-from rillflow.distributions._parameters import _standard_normal, euler_constant, open_uniform
+from rillflow.distributions._parameters import (
+    _standard_normal,
+    euler_constant,
+    follows_pytorch,
+    open_uniform,
+)
 
 LOG_TAU = math.log(math.tau)
 
@@ -145,6 +150,11 @@ class Cauchy(_LocationScale):
     def _quantile(self, level: Tensor) -> Tensor:
         return (math.pi * (level - 0.5)).tan()
 
+    def _noise(self, shape: Size) -> Tensor:
+        if follows_pytorch(self.loc):
+            return self.loc.new_empty(shape).cauchy_()
+        return super()._noise(shape)
+
 
 class Gumbel(_LocationScale):
     """The limiting distribution of the largest of many draws with exponential tails."""
@@ -203,5 +213,9 @@ class StudentT(_LocationScale):
 
     def _noise(self, shape: Size) -> Tensor:
         half = self.df.expand(shape) / 2
-        spread = ((half.log() - log_gamma_values(half)) / 2).exp().to(half.dtype)
-        return _standard_normal(shape, half.dtype, half.device) * spread
+        draws = [
+            lambda: ((half.log() - log_gamma_values(half)) / 2).exp().to(half.dtype),
+            lambda: _standard_normal(shape, half.dtype, half.device),
+        ]
+        first, second = reversed(draws) if follows_pytorch(half) else draws
+        return first() * second()

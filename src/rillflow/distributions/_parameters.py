@@ -10,6 +10,7 @@ from typing import Any, Generic, TypeVar
 import rillflow as flow
 from rillflow._core.annotations import DeviceLike, DType, Operand, Tensor
 from rillflow._core.checks import describe
+from rillflow._ops.generator import twisting
 
 __all__ = [
     "broadcast_all", "clamp_probs", "lazy_property", "logits_to_probs", "probs_to_logits",
@@ -116,6 +117,11 @@ def open_uniform(shape: Sequence[int], like: Tensor) -> Tensor:
     """Draws strictly between 0 and 1, in single precision at least."""
     draws = flow.rand(shape, dtype=flow.promote_types(like.dtype, flow.float32), device=like.device)
     return draws.clamp_min_(flow.finfo(draws.dtype).eps / 2)
+
+
+def follows_pytorch(like: Tensor) -> bool:
+    """Whether a sample must take the steps that give PyTorch's values."""
+    return twisting(None, like.device) is not None
 
 
 def softplus(x: Tensor) -> Tensor:

@@ -16,7 +16,13 @@ from rillflow._core.annotations import Tensor
 from rillflow._core.checks import check_not_negative
 from rillflow.vision.transforms import _words
 from rillflow.vision.transforms import functional as F
-from rillflow.vision.transforms._base import Transform, dice, transform
+from rillflow.vision.transforms._base import (
+    Transform,
+    dice,
+    follows_torchvision,
+    philox_dice,
+    transform,
+)
 from rillflow.vision.transforms._geometry import (
     NEAREST,
     Fill,
@@ -52,6 +58,9 @@ _SHARED = (
     *_ENHANCERS,
     *_MATRIX_ENTRIES,
 )
+# The same operations, in torchvision's order.
+_SIGNED = "shear x", "shear y", "shift x", "shift y", "rotate", *_ENHANCERS
+_UNSIGNED, _WITHOUT_STRENGTH = ("posterize", "solarize"), ("autocontrast", "equalize")
 
 
 def _brighten_shadows(img: Image.Image, amount: float) -> Image.Image:
@@ -129,10 +138,20 @@ class _Binned(Transform):
             return 1 + sign * share * self._REACHES["enhance"]
         return sign * share * self._REACHES.get(name.partition(" ")[0], 0)
 
-    def _operate(self, img: Any, step: int) -> Any:
-        luck, share = dice(), step / max(self.num_magnitude_bins - 1, 1)
-        name = luck.choice(("identity", *_SHARED))
-        amount = self._amount(name, img, share, luck.choice((-1, 1)))
+    def _draw(self, step: int | None) -> tuple[str, int, int]:
+        """An operation, a step of its strength unless that is given, and a sign."""
+        if not follows_torchvision():
+            step = dice().randrange(self.num_magnitude_bins) if step is None else step
+            return (luck := dice()).choice(("identity", *_SHARED)), step, luck.choice((-1, 1))
+        name = (luck := dice()).choice(("identity", *_SIGNED, *_UNSIGNED, *_WITHOUT_STRENGTH))
+        if step is None:
+            step = luck.randrange(self.num_magnitude_bins) if name in _SIGNED + _UNSIGNED else 0
+        sign = luck.choice((1, -1)) if name in _SIGNED else 1
+        return name, step, -sign if name.startswith("shift") else sign
+
+    def _operate(self, img: Any, step: int | None) -> Any:
+        name, step, sign = self._draw(step)
+        amount = self._amount(name, img, step / max(self.num_magnitude_bins - 1, 1), sign)
         return apply(name, img, amount, self.interpolation, self.fill)
 
 
@@ -182,7 +201,7 @@ class TrivialAugmentWide(_Binned):
         return 32
 
     def forward(self, img: Any) -> Any:
-        return self._operate(img, dice().randrange(self.num_magnitude_bins))
+        return self._operate(img, None)
 
 
 @transform
@@ -230,7 +249,7 @@ class TimmRandAugment(Transform):
         return sign * share * (30 if name == "rotate" else 0.3)
 
     def _draw(self, size: tuple[int, int]) -> Iterator[tuple[str, float, Interpolation]]:
-        luck = dice()
+        luck = philox_dice()
         for name in luck.choices(self.OPERATIONS, k=int(self.n)):
             if luck.random() < self.p:
                 strength = (

@@ -7,21 +7,55 @@ import numbers
 import random
 from typing import Any, Self, TypeVar, dataclass_transform
 
-from rillflow import nn
+from rillflow import float64, nn, tensor
 from rillflow._core.checks import check_not_negative
-from rillflow._ops.generator import default_generator
+from rillflow._ops.generator import default_generator, twisting
+from rillflow._ops.random import randperm
+from rillflow._ops.twister import Twister
+from rillflow._ops.variates import _sample_dirichlet
 
 T = TypeVar("T")
 Range = tuple[float, float]
 
 
-def dice() -> random.Random:
+def philox_dice() -> random.Random:
     """Random numbers that count as one draw of the default generator, so `manual_seed` rules them.
 
     A tensor for each number would take longer than most transforms do.
     """
     seed, draw = default_generator._next_draw()
     return random.Random(seed % 2**64 << 64 | draw + 1)
+
+
+class TwisterDice(random.Random):
+    """Takes each number from the default generator's twister, as torchvision's transforms do."""
+
+    def random(self) -> float:
+        return default_generator._twist(Twister.next_word) % 2**24 / 2**24
+
+    def randrange(self, start: int, stop: int | None = None, step: int = 1) -> int:
+        return self.choice(range(start) if stop is None else range(start, stop, step))
+
+    def choice(self, seq: Any) -> Any:
+        return seq[default_generator._twist(Twister.next_word) % len(seq)]
+
+    def sample(self, population: Any, k: int, *, counts: Any = None) -> list[Any]:
+        return [population[i] for i in randperm(len(population), device="cpu").tolist()[:k]]
+
+    def betavariate(self, alpha: float, beta: float) -> float:
+        return float(_sample_dirichlet(tensor([alpha, beta], dtype=float64, device="cpu"))[0])
+
+
+_TWISTER_DICE = TwisterDice()
+
+
+def follows_torchvision() -> bool:
+    """Whether transforms must draw what torchvision's do, in the same order."""
+    return twisting(None) is not None
+
+
+def dice() -> random.Random:
+    return _TWISTER_DICE if follows_torchvision() else philox_dice()
 
 
 class Transform(nn.Module):

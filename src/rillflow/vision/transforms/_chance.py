@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import random
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -9,7 +10,7 @@ from rillflow._core.annotations import Ints
 from rillflow._core.checks import check_positive, check_probability
 from rillflow.vision.transforms import _words
 from rillflow.vision.transforms import functional as F
-from rillflow.vision.transforms._base import Range, Transform, dice, transform
+from rillflow.vision.transforms._base import Range, Transform, dice, follows_torchvision, transform
 from rillflow.vision.transforms._memory import Words
 
 __all__ = [
@@ -152,7 +153,11 @@ class RandomChoice(Transform):
             raise ValueError(f"RandomChoice: p needs {count} weights, got {self.p}")
 
     def forward(self, *inputs: Any) -> Any:
-        return dice().choices(self.transforms, self.p)[0](*inputs)
+        return self._choose()(*inputs)
+
+    def _choose(self) -> Callable[..., Any]:
+        luck = random if follows_torchvision() else dice()  # Programs seed `random` for this one.
+        return luck.choices(self.transforms, self.p)[0]
 
 
 @transform
@@ -162,7 +167,14 @@ class RandomOrder(Transform):
     transforms: Steps
 
     def forward(self, img: Any) -> Any:
-        return _in_turn(dice().sample(list(self.transforms), len(self.transforms)), img)
+        return _in_turn(self._shuffled(), img)
+
+    def _shuffled(self) -> Steps:
+        steps = list(self.transforms)
+        if not follows_torchvision():
+            return dice().sample(steps, len(steps))
+        random.shuffle(steps)
+        return steps
 
 
 @transform

@@ -11,7 +11,13 @@ from typing import Any
 from rillflow._core.annotations import Tensor
 from rillflow._core.checks import check_choice, check_positive, check_probability, describe
 from rillflow.nn.functional import one_hot
-from rillflow.vision.transforms._base import Transform, dice, transform
+from rillflow.vision.transforms._base import (
+    Transform,
+    dice,
+    follows_torchvision,
+    philox_dice,
+    transform,
+)
 
 __all__ = ["CutMix", "MixUp", "Mixup"]
 
@@ -86,7 +92,9 @@ class CutMix(_Rolling):
     """Pastes in a rectangle of the picture before, and blends the labels by area."""
 
     def _mix(self, images: Tensor, kept: float) -> tuple[Tensor, float]:
-        window, result = _window(dice(), images.shape[-2:], kept, even=True), images.clone()
+        step = -1 if follows_torchvision() else 1  # It draws the column first.
+        window = _window(dice(), images.shape[-2:][::step], kept, even=True)[::step]
+        result = images.clone()
         result[..., *window] = images[..., *window].roll(1, 0)
         return result, _outside(window, images.shape[-2:])
 
@@ -123,7 +131,7 @@ class Mixup(Transform):
 
     def _draw(self, size: Sequence[int]) -> tuple[float, Window | None]:
         """The share that a picture keeps, and what it loses if that is a rectangle."""
-        luck = dice()
+        luck = philox_dice()
         if not self.mixup_enabled or luck.random() >= self.prob:
             return 1.0, None
         cuts = self.cutmix_alpha > 0 and (self.mixup_alpha <= 0 or luck.random() < self.switch_prob)

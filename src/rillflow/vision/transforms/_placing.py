@@ -14,7 +14,7 @@ from rillflow._core.checks import check_positive, check_probability, describe
 from rillflow._ops.random import randn
 from rillflow.vision.transforms import _words
 from rillflow.vision.transforms import functional as F
-from rillflow.vision.transforms._base import Range, Transform, dice, transform
+from rillflow.vision.transforms._base import Range, Transform, dice, follows_torchvision, transform
 from rillflow.vision.transforms._chance import Sometimes
 from rillflow.vision.transforms._conversion import dimensions
 from rillflow.vision.transforms._fixed import Sized
@@ -60,12 +60,17 @@ def _part(rows: int, columns: int, scale: Range, ratio: Range) -> Box:
     return (rows - height) // 2, (columns - width) // 2, height, width
 
 
-def patch(rows: int, columns: int, scale: Range, ratio: Range) -> Box | None:
+def _patch_size(
+    luck: random.Random, rows: int, columns: int, scale: Range, ratio: Range
+) -> tuple[int, int] | None:
+    attempts = _sides(luck, rows * columns, scale, ratio)
+    return next(((tall, wide) for tall, wide in attempts if tall < rows and wide < columns), None)
+
+
+def patch(luck: random.Random, rows: int, columns: int, scale: Range, ratio: Range) -> Box | None:
     """A rectangle to erase, if one is found that fits."""
-    for height, width in _sides(luck := dice(), rows * columns, scale, ratio):
-        if height < rows and width < columns:
-            return _anywhere(luck, rows, columns, height, width)
-    return None
+    size = _patch_size(luck, rows, columns, scale, ratio)
+    return size and _anywhere(luck, rows, columns, *size)
 
 
 @transform
@@ -83,6 +88,8 @@ class RandomCrop(Sized):
         size = dimensions("RandomCrop", img)[1:]
         if size[0] < output_size[0] or size[1] < output_size[1]:
             raise ValueError(f"RandomCrop: size {output_size} must fit in the picture's {size}")
+        if follows_torchvision() and tuple(size) == tuple(output_size):
+            return 0, 0, *output_size
         return _anywhere(dice(), *size, *output_size)
 
     def forward(self, img: Any) -> Any:
@@ -185,6 +192,12 @@ class RandomAffine(Transform):
         """An angle, a shift, a scale and two angles of shear, for a (width, height)."""
         draw, leans = dice().uniform, [*(shears or ()), 0, 0, 0, 0]
         reaches = np.multiply(translate or 0, img_size).tolist()
+        if follows_torchvision():  # It draws the angle first, and nothing for what is not given.
+            angle = draw(*degrees)
+            shift = tuple(round(draw(-reach, reach)) if translate else 0 for reach in reaches)
+            scale = draw(*scale_ranges) if scale_ranges else 1.0
+            across, down = (draw(*x) if (x := (shears or ())[i : i + 2]) else 0.0 for i in (0, 2))
+            return angle, shift, scale, (across, down)
         shift = tuple(round(draw(-reach, reach)) for reach in reaches)
         shear = draw(*leans[:2]), draw(*leans[2:4])
         return draw(*degrees), shift, draw(*scale_ranges or (1, 1)), shear
@@ -211,6 +224,8 @@ class RandomPerspective(Sometimes):
         corners = np.array([(0, 0), (1, 0), (1, 1), (0, 1)])
         reaches = [int(distortion_scale * (size // 2)) for size in (width, height)]
         pulls = np.array([[draw(0, reach) for reach in reaches] for _ in corners])
+        if follows_torchvision():  # It counts from the left and the top at every corner.
+            pulls = np.where(corners, reaches - pulls, pulls)
         return (corners * last).tolist(), (corners * last + pulls * (1 - 2 * corners)).tolist()
 
     def _change(self, img: Any) -> Any:
@@ -248,11 +263,13 @@ class RandomErasing(Sometimes):
         channels, rows, columns = dimensions("RandomErasing", img)
         if value is not None and len(value) not in (1, channels):
             raise ValueError(f"RandomErasing: value needs 1 or {channels} levels, got {value}")
-        if (box := patch(rows, columns, scale, ratio)) is None:
+        if (size := _patch_size(luck := dice(), rows, columns, scale, ratio)) is None:
             return 0, 0, rows, columns, img
         if value is None:
-            return *box, randn(channels, *box[2:], device=img.device)
-        return *box, img.new_tensor(value).view(-1, 1, 1)
+            cover = randn(channels, *size, device=img.device)
+        else:
+            cover = img.new_tensor(value).view(-1, 1, 1)
+        return *_anywhere(luck, rows, columns, *size), cover
 
     def _change(self, img: Tensor) -> Tensor:
         value = None if isinstance(self.value, str) else np.ravel(self.value).tolist()

@@ -10,7 +10,7 @@ from rillflow._core.annotations import Ints, Tensor
 from rillflow._core.checks import as_ints, check_choice, check_positive
 from rillflow.vision.transforms import functional as F
 from rillflow.vision.transforms._augment import TimmRandAugment
-from rillflow.vision.transforms._base import Range, Transform, dice, transform
+from rillflow.vision.transforms._base import Range, Transform, philox_dice, transform
 from rillflow.vision.transforms._chance import (
     ColorJitter,
     GaussianBlur,
@@ -48,10 +48,15 @@ class _Erase(Sometimes):
     mode: str
     count: int
 
+    def _happens(self) -> bool:
+        return philox_dice().random() < self.p
+
     def _change(self, img: Tensor) -> Tensor:
-        (channels, rows, columns), count = img.shape, dice().randint(1, self.count)
+        (channels, rows, columns), count = img.shape, philox_dice().randint(1, self.count)
         for _ in range(count):
-            if box := patch(rows, columns, (0.02 / count, 1 / 3 / count), (0.3, 1 / 0.3)):
+            if box := patch(
+                philox_dice(), rows, columns, (0.02 / count, 1 / 3 / count), (0.3, 1 / 0.3)
+            ):
                 top, left, height, width = box
                 grain = (height, width) if self.mode == "pixel" else (1, 1)
                 patches = 0 if self.mode == "const" else noise((channels, *grain))

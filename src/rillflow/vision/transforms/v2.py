@@ -1,12 +1,14 @@
 """The transforms under torchvision's newer name. Each takes one picture: no boxes, no masks."""
 
+from collections.abc import Callable as _Callable
 from typing import Any as _Any
 
 import numpy as _np
 
+from rillflow import tensor as _tensor
 from rillflow._core import annotations as _types
 from rillflow.vision.transforms import *  # noqa: F403
-from rillflow.vision.transforms import _base, _conversion, _fixed, _geometry, _placing
+from rillflow.vision.transforms import _base, _chance, _conversion, _fixed, _geometry, _placing
 
 
 class Resize(_fixed.Resize):  # type: ignore[no-redef]
@@ -28,6 +30,23 @@ class RandomResizedCrop(_placing.RandomResizedCrop):  # type: ignore[no-redef]
         part = _geometry.crop(img, *self.get_params(img, self.scale, self.ratio))
         options = self.interpolation, None, self.antialias
         return _geometry.resize_keeping_bytes(part, self.size, *options)
+
+
+class RandomChoice(_chance.RandomChoice):  # type: ignore[no-redef]
+    """Applies one of the transforms. Unlike the older class, it always follows `manual_seed`."""
+
+    def _choose(self) -> _Callable[..., _Any]:
+        if not _base.follows_torchvision():
+            return super()._choose()
+        weights = _tensor(self.p or [1] * len(self.transforms), device="cpu")
+        return self.transforms[int(weights.double().multinomial(1))]
+
+
+class RandomOrder(_chance.RandomOrder):  # type: ignore[no-redef]
+    """Applies all the transforms. Unlike the older class, it always follows `manual_seed`."""
+
+    def _shuffled(self) -> _chance.Steps:
+        return _base.dice().sample(list(self.transforms), len(self.transforms))
 
 
 @_base.transform
