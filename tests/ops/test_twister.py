@@ -109,10 +109,12 @@ def test_uniform_values_are_exact():
     assert_draws_alike(draw)
 
 
-def test_a_flip_that_its_high_word_does_not_decide():
+@pytest.mark.parametrize("count", [1, 10_001])
+def test_a_flip_compares_all_53_bits(count):
     level = torch.rand((), dtype=torch.float64, generator=torch.Generator().manual_seed(1)).item()
     for p, expected in (level, 0), (level + 2**-53, 1):
-        assert flow.ones(()).bernoulli_(p, generator=flow.Generator().manual_seed(1)) == expected
+        flow.manual_seed(1)
+        assert flow.ones(count).bernoulli_(p)[0] == expected
 
 
 def test_a_very_long_permutation_holds_each_integer(monkeypatch):

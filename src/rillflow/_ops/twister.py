@@ -10,12 +10,13 @@ import ctypes
 import functools
 import math
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
 from rillflow._core.modes import settings
-from rillflow._jit.kernel import Int, Ints, Kernel, Task, Words
-from rillflow._jit.language import I32, loop, stack, target, when
+from rillflow._jit.kernel import Bools, Int, Ints, Kernel, Task, Words
+from rillflow._jit.language import I8, I32, loop, stack, target, vectors, when
 
 KEY_WORDS = 624
 """The words of state. A *snapshot* is these and then the position in them, as uint32s."""
@@ -53,6 +54,18 @@ def _twist(task: Task, key: Words, result: Words, rounds: Int, is_wanted: Int) -
                 result.store(turn * KEY_WORDS + i, word ^ word >> 18)
     for i in loop(0, KEY_WORDS, lanes):
         key.store(i, twice.load(i))
+
+
+def _swapped_halves(pairs: Any) -> Any:
+    """The first word of each two is the high half. Works on arrays and on a kernel's vectors."""
+    return pairs << 32 | pairs >> 32
+
+
+@Kernel
+def _flip(task: Task, result: Bools, pairs: Ints, length: Int, bound: Int) -> None:
+    for i, count in vectors(0, length):
+        is_below = _swapped_halves(pairs.load(i, count)) & 2**53 - 1 < bound
+        result.store(i, is_below.to(I8), count)
 
 
 @Kernel
@@ -126,9 +139,7 @@ class Twister:
         return radius * math.cos(angle)
 
     def _wide_words(self, count: int) -> np.ndarray:
-        """The first word of each two is the high half."""
-        pairs = self.words(2 * count).view(np.uint64)
-        return pairs << 32 | pairs >> 32
+        return _swapped_halves(self.words(2 * count).view(np.uint64))
 
     def _fractions(self, count: int, is_double: bool) -> np.ndarray:
         """Values in [0, 1), from the low bits of one word or of two."""
@@ -160,15 +171,12 @@ class Twister:
                 part += np.uint64(low % 2**64)
 
     def flips(self, out: np.ndarray, p: float) -> None:
-        """Whether each double in [0, 1) is below `p`. Its high word nearly always decides that."""
-        high, low = divmod(math.ceil(p * 2**53), 2**32)
+        """Whether each double in [0, 1) is below `p`."""
         for part in _chunks(out):
-            words = self.words(2 * len(part))
-            leading = words.view(np.uint64).astype(np.uint32)
-            leading &= 2**21 - 1
-            np.less(leading, high, out=part)
-            if (ties := leading == high).any():
-                part[ties] = words[1::2][ties] < low
+            if 2 * len(part) >= _WORTH_A_KERNEL and settings.jit:
+                _flip(1, part, self.words(2 * len(part)), len(part), math.ceil(p * 2**53))
+            else:
+                part[:] = self._fractions(len(part), True) < p
 
     def normal_in_pairs(self, out: np.ndarray, mean: float, std: float) -> None:
         """Box and Muller's method in double precision, for one element after another."""
