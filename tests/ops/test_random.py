@@ -3,6 +3,7 @@
 import copy
 import itertools
 import math
+import multiprocessing
 import pickle
 import sys
 import threading
@@ -291,3 +292,26 @@ def test_another_thread_draws_while_a_graph_is_traced(package):
         drawn += [graph(x).item(), flow.rand_like(x).item(), graph(x).item()]
         flow.manual_seed(0)
         assert drawn == [draw(x).item() for draw in [flow.rand_like, graph] * 2]
+
+
+@pytest.mark.filterwarnings("ignore:.*multi-threaded:DeprecationWarning")
+def test_a_child_that_was_forked_during_a_draw_can_draw():
+    started, ended = threading.Event(), threading.Event()
+
+    def keep_drawing():
+        while not ended.is_set():
+            flow.rand(5000)
+            started.set()
+
+    with dialect.selected("torch"), ThreadPoolExecutor(1) as pool:
+        pool.submit(keep_drawing)
+        try:
+            assert started.wait(60)
+            for _ in range(3):
+                child = multiprocessing.get_context("fork").Process(target=flow.rand, args=[3])
+                child.start()
+                child.join(60)
+                child.kill()
+                assert child.exitcode == 0
+        finally:
+            ended.set()

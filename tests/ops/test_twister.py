@@ -143,6 +143,7 @@ def test_a_very_long_permutation_holds_each_integer(monkeypatch):
         "F.dropout2d(fw.ones(3, 4, 2, 2)), F.dropout1d(fw.ones(9, 2)), F.dropout(fw.ones(4), 0.0)",
         "F.alpha_dropout(fw.ones(30), 0.3, True)",
         "F.feature_alpha_dropout(fw.ones(3, 4, 2), 0.3, True)",
+        "F.dropout(fw.ones(3, 1, 5).expand(3, 4, 5)), fw.randn_like(fw.ones(5).expand(4, 5))",
         "F.rrelu(fw.randn(5, 6), training=True), F.gumbel_softmax(fw.ones(3, 4))",
         "fw.poisson(fw.tensor([0, 0.5, 4, 9.9, 10, 30, 1e4]).repeat(99))",
         "fw.binomial(*fw.cartesian_prod(fw.arange(0.0, 300, 7), fw.linspace(0, 1, 21)).T)",

@@ -98,7 +98,7 @@ def twisted(
 
 def memory_order(like: Tensor) -> Shape | None:
     """A tensor's dimensions from outermost to innermost, or None for the usual order."""
-    return None if like._spec.is_contiguous else stride_order(like._spec.strides)
+    return None if like._spec.is_contiguous else stride_order(like._spec.preserved().strides)
 
 
 def philox_draw(shape: Shape, dtype: DType, device: Device, generator: Generator | None) -> Tensor:

@@ -87,7 +87,7 @@ class Twister:
         self._seeder = np.random.RandomState(self._bits)
         # The `state` property takes longer than ten thousand words do.
         memory = (ctypes.c_uint32 * (KEY_WORDS + 1)).from_address(self._bits.ctypes.state_address)
-        self._state = np.frombuffer(memory, np.uint32)
+        self._state = np.frombuffer(memoryview(memory), np.uint32)
         self.spare: float | None = None
         """The unused half of the last pair of normal values."""
 
@@ -154,7 +154,7 @@ class Twister:
         start, span, top = float(real(low)), float(real(high) - real(low)), out.dtype.type(high)
         for part in _chunks(out):
             values = self._fractions(len(part), is_double)
-            if (start, span) != (0, 1):  # With one rounding, as in a fused multiply-add.
+            if (start, span) != (0, 1):  # float32 rounds once, as in a fused multiply-add.
                 values = (values.astype(np.float64) * span + start).astype(real)
             part[:] = values
             part[part == top] = low

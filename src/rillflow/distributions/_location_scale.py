@@ -213,9 +213,7 @@ class StudentT(_LocationScale):
 
     def _noise(self, shape: Size) -> Tensor:
         half = self.df.expand(shape) / 2
-        draws = [
-            lambda: ((half.log() - log_gamma_values(half)) / 2).exp().to(half.dtype),
-            lambda: _standard_normal(shape, half.dtype, half.device),
-        ]
-        first, second = reversed(draws) if follows_pytorch(half) else draws
-        return first() * second()
+        early = _standard_normal(shape, half.dtype, half.device) if follows_pytorch(half) else None
+        spread = ((half.log() - log_gamma_values(half)) / 2).exp().to(half.dtype)
+        normal = _standard_normal(shape, half.dtype, half.device) if early is None else early
+        return normal * spread

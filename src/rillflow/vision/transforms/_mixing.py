@@ -93,8 +93,8 @@ class CutMix(_Rolling):
 
     def _mix(self, images: Tensor, kept: float) -> tuple[Tensor, float]:
         step = -1 if follows_torchvision() else 1  # It draws the column first.
-        window = _window(dice(), images.shape[-2:][::step], kept, even=True)[::step]
-        result = images.clone()
+        rows, columns = _window(dice(), images.shape[-2:][::step], kept, even=True)[::step]
+        window, result = (rows, columns), images.clone()
         result[..., *window] = images[..., *window].roll(1, 0)
         return result, _outside(window, images.shape[-2:])
 
