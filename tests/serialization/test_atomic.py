@@ -96,6 +96,18 @@ def test_saves_at_once_leave_one_of_their_files(path, mode):
     assert (x == len(x) // 1000).all() and os.listdir(path.parent) == [path.name]
 
 
+def test_a_draft_that_has_just_taken_the_name_is_replaced_like_any_file(path, monkeypatch):
+    def save_again(folder):
+        monkeypatch.undo()
+        with path.open("rb") as file:
+            flow.save(2, path)
+            assert read(file) == 1
+
+    monkeypatch.setattr(_atomic, "_sync_folder", save_again)
+    flow.save(1, path)
+    assert flow.load(path) == 2
+
+
 def test_running_out_of_room(path):
     """A limit on the size of files fails a write as a full disk does."""
     output = subprocess.check_output([sys.executable, "-c", RUNS_OUT_OF_ROOM, path], text=True)

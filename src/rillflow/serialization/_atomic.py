@@ -65,7 +65,10 @@ def _is_held(path: str, old: os.stat_result) -> bool:
     An empty one was made to be filled, by a process that we may not see. PyTorch and OneFlow write
     through hard links, where rillflow's manual promises that the other names keep the old contents.
     """
-    if not old.st_size or not old.st_nlink or _is_open_for_writing(old):
+    if _drafts.is_open(old):
+        return False
+    has_name = old.st_nlink or os.path.exists(os.path.realpath(path))  # It may just be replaced.
+    if not old.st_size or not has_name or _is_open_for_writing(old):
         return True
     return old.st_nlink > 1 and dialect.current().package != "rillflow" and not _is_mapped(path)
 
@@ -92,6 +95,11 @@ def _spare(folder: str, target: str) -> str:
     return os.path.join(folder, name)
 
 
+def _discard(path: str) -> None:
+    with contextlib.suppress(OSError):
+        os.unlink(path)
+
+
 def _copy(source: IO[bytes], file: IO[bytes], start: int) -> None:
     source.seek(start)
     file.seek(start)
@@ -115,15 +123,16 @@ def _overwrite(path: str, draft: IO[bytes], spare: str) -> None:
         )
     with _overwriting, open(path, "wb", buffering=0, opener=_opened_as_it_is) as file:
         _drafts.take_turn(file)
+        size = os.path.getsize(draft.name)
         _drafts.rename(draft, spare)
-        with open(spare, "rb") as source:
+        with open(spare, "rb") if draft.closed else contextlib.nullcontext(draft) as source:
             old_size = file.seek(0, os.SEEK_END)
             try:  # The part that needs more room comes first, since it can be taken back.
-                if old_size < os.path.getsize(spare):
+                if old_size < size:
                     _copy(source, file, old_size)
             except BaseException:
                 file.truncate(old_size)
-                os.unlink(spare)
+                _discard(spare)
                 raise
             try:
                 _copy(source, file, 0)
@@ -132,9 +141,9 @@ def _overwrite(path: str, draft: IO[bytes], spare: str) -> None:
                 raise
             except BaseException:  # After a Ctrl-C, the only whole file is the new one.
                 _copy(source, file, 0)
-                os.unlink(spare)
+                _discard(spare)
                 raise
-        os.unlink(spare)
+        _discard(spare)
 
 
 def _take_name(draft: IO[bytes], target: str) -> bool:
@@ -145,8 +154,7 @@ def _take_name(draft: IO[bytes], target: str) -> bool:
         if error.errno in _NOT_ALLOWED + _MOUNTED and os.path.isfile(target):
             return False
         raise
-    with contextlib.suppress(OSError):
-        os.unlink(_spare(os.path.dirname(target), target))
+    _discard(_spare(os.path.dirname(target), target))
     _sync_folder(os.path.dirname(target))
     return True
 

@@ -25,6 +25,7 @@ _ENTRIES_PER_SAVE = 100
 """A large folder is searched so seldom that a save reads this many of its names on average."""
 
 _saves_until_sweep: dict[str, int] = {}
+_open_drafts: dict[str, os.stat_result] = {}
 
 
 def _ending() -> str:
@@ -82,15 +83,22 @@ def draft_in(folder: str, private: bool) -> Iterator[IO[bytes]]:
                 except BlockingIOError:
                     continue
                 if os.path.exists(path):
+                    _open_drafts[path] = os.fstat(file.fileno())
                     yield file
                     return
         finally:
+            _open_drafts.pop(path, None)
             with contextlib.suppress(OSError):
                 os.unlink(path)
 
 
 def is_draft(path: object) -> bool:
     return isinstance(path, str) and bool(_NAME.fullmatch(os.path.basename(path)))
+
+
+def is_open(status: os.stat_result) -> bool:
+    """Whether a file is one of this process's drafts, which stay open a moment once renamed."""
+    return any(os.path.samestat(status, draft) for draft in list(_open_drafts.values()))
 
 
 def rename(draft: IO[bytes], path: str) -> None:
