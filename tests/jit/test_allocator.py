@@ -1,5 +1,8 @@
 """The caching allocator."""
 
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 
@@ -44,3 +47,34 @@ def test_an_impossible_size_leaves_the_books_right():
     with pytest.raises(MemoryError):
         allocator.empty((2**60,), BYTE)
     assert allocator.usage() == (in_use, 0)
+
+
+def test_a_block_goes_back_only_after_a_whole_idle_period():
+    with allocator._blocks.lock:  # Or the real periods would count too.
+        used, unused = (allocator.empty((n * MIB,), BYTE) for n in (1, 2))
+        address = used.ctypes.data
+        del used, unused
+        allocator._blocks.end_period()
+        assert allocator.usage()[1] == 3 * MIB
+        assert allocator.empty((MIB,), BYTE).ctypes.data == address
+        allocator._blocks.end_period()
+        assert allocator.usage()[1] == MIB
+
+
+@pytest.mark.slow
+def test_a_sleeping_process_gives_its_memory_back():
+    program = """
+import time, rillflow as flow
+from rillflow._jit import allocator
+allocator._PERIOD = 0.05
+resident = lambda: int(open("/proc/self/statm").read().split()[1]) >> 8
+for _ in range(2):
+    flow.ones(2**22).sum()
+    before, tensors = resident(), [flow.ones(2**n) for n in (18, 22) * 20]
+    assert resident() > before + 300
+    del tensors
+    while resident() > before + 64:
+        time.sleep(0.05)
+    time.sleep(0.2)
+"""
+    subprocess.run([sys.executable, "-c", program], check=True, timeout=120)

@@ -3,12 +3,15 @@
 Fresh memory costs a page fault for every page, which takes longer than most kernels that fill
 it. So a block goes back on a free list when the last array that uses it dies. Idle blocks are
 bounded: all blocks together stay within a margin of the most that was ever in use at once.
+Those that lie idle for a whole period go back to the system.
 """
 
+import _thread
+import contextlib
 import ctypes
 import functools
 import math
-import threading
+import time
 from collections import deque
 from collections.abc import Callable
 from typing import Any
@@ -21,6 +24,7 @@ ALIGNMENT = 64
 _SMALLEST_BLOCK = 32 * 1024
 _CLASSES_PER_DOUBLING = 16
 _MARGIN, _MARGIN_BYTES = 1.25, 64 * 2**20
+_PERIOD = 10.0  # Seconds. Faulting a gigabyte in again takes a small part of that.
 
 _ARRAY: Callable[..., np.ndarray] = np.ndarray
 _Ints = tuple[int, ...]
@@ -40,25 +44,30 @@ class _Lease(ctypes.Array):
 
 class _Blocks:
     def __init__(self) -> None:
-        self.lock = threading.Lock()
+        self.lock = _system.fork_safe_lock()
         self.shelves: dict[int, deque[_Block]] = {}  # By size; the least recently missed first.
+        self.aged: dict[int, deque[_Block]] = {}  # Those that were idle when this period began.
         self.total = 0
         self.peak_in_use = 0
+        self.is_watched = False
+
+    def _all_shelves(self) -> list[tuple[int, deque[_Block]]]:
+        return [*self.aged.items(), *self.shelves.items()]
 
     def idle(self) -> int:
-        return sum(size * len(shelf) for size, shelf in list(self.shelves.items()))
+        return sum(size * len(shelf) for size, shelf in self._all_shelves())
 
     def shrink_to(self, limit: float) -> None:
-        for size, shelf in list(self.shelves.items()):
-            while self.total > limit:
-                try:
+        for size, shelf in self._all_shelves():
+            with contextlib.suppress(IndexError):
+                while self.total > limit:
                     shelf.popleft()
-                except IndexError:
-                    break
-                self.total -= size
+                    self.total -= size
 
     def grow(self, size: int) -> tuple[deque[_Block], _Block]:
         with self.lock:
+            if aged := self.aged.get(size):
+                return self.shelves[size], aged.pop()
             peak = max(self.peak_in_use, self.total - self.idle() + size)
             self.shrink_to(peak * _MARGIN + _MARGIN_BYTES - size)
             try:
@@ -68,12 +77,42 @@ class _Blocks:
                 memory = aligned(size, np.dtype(np.uint8))
             self.total, self.peak_in_use = self.total + size, peak
             shelf = self.shelves[size] = self.shelves.pop(size, deque())
+            if self.total > _MARGIN_BYTES and not self.is_watched:
+                self._start_watching()
             return shelf, (memory, memory.ctypes.data)
+
+    def end_period(self) -> None:
+        """Free the blocks that nothing took in this period, and set the idle ones aside."""
+        with self.lock:
+            freed = sum(size * len(shelf) for size, shelf in self.aged.items())
+            self.total, self.aged = self.total - freed, {size: deque() for size in self.shelves}
+            for size, aged in self.aged.items():
+                with contextlib.suppress(IndexError):
+                    while True:
+                        aged.append(self.shelves[size].popleft())
+            self.peak_in_use = self.total if freed else self.peak_in_use
+        if freed:
+            _system.trim_heap()
+
+    def _start_watching(self) -> None:
+        self.is_watched = True
+        # Programs that wait for all of `threading.enumerate()` must not find this one.
+        with contextlib.suppress(RuntimeError):  # The system allows no more threads.
+            _thread.start_new_thread(self._watch, ())
+
+    def _watch(self) -> None:
+        while True:
+            time.sleep(_PERIOD)
+            with self.lock:
+                self.end_period()
+                if self.total <= _MARGIN_BYTES:
+                    self.is_watched = False
+                    return
 
 
 _blocks = _Blocks()
 
-_system.around_fork(after_in_child=lambda: setattr(_blocks, "lock", threading.Lock()))
+_system.around_fork(after_in_child=lambda: setattr(_blocks, "is_watched", False))
 
 
 def aligned(count: int, dtype: np.dtype) -> np.ndarray:
@@ -127,3 +166,4 @@ def release_idle() -> None:
     with _blocks.lock:
         _blocks.shrink_to(0)
         _blocks.peak_in_use = _blocks.total
+    _system.trim_heap()
