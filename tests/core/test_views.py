@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import rillflow as flow
+from rillflow._core import history
 from tests.scenarios import agrees, leaf, refusal, values
 from tests.settings import configured
 
@@ -180,3 +181,26 @@ def test_a_random_program_of_views_and_writes(fw, seed):
     first = fw.autograd.grad(loss, (weight, scale), create_graph=True)
     second = fw.autograd.grad(first[0].sum() + first[1] * scale, (weight, scale))
     return pool, [x.is_contiguous() for x in pool], [x.detach() for x in first], second
+
+
+@pytest.mark.parametrize("start", [0, 5])
+@agrees
+def test_writes_through_a_long_chain(fw, start):
+    x = leaf(fw, 8, 6)
+    base = values(fw, 60)[start : start + 48].detach().view(6, 8).t().detach().add_(x)
+    y, seen = base, []
+    for step in range(14):
+        y = y.t().unsqueeze(0).expand(2, -1, -1)[1, int(step % 3 == 0) :]
+        y.mul_(1.5).add_(step)
+        seen.append(y.sin().clone().sum() if step == 13 else y.sum())
+    return base, gradient(fw, base, x), gradient(fw, sum(seen), x)
+
+
+def test_the_graph_of_writes_through_a_chain_grows_linearly():
+    def nodes(writes):
+        start, y = history.now(), flow.ones(4, 4, requires_grad=True) * 1
+        for _ in range(writes):
+            y = y.view(16).view(4, 4).add_(1)
+        return history.now() - start
+
+    assert nodes(200) < 2.2 * nodes(100)

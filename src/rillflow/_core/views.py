@@ -18,6 +18,15 @@ from rillflow._core.tensor import Tensor
 Chain: TypeAlias = tuple[Any, Callable[..., Tensor], dict[str, Any]]
 
 
+_MOST_STEPS = 8
+
+
+def _is_long(chain: Chain | None) -> bool:
+    for _ in range(_MOST_STEPS):
+        chain = chain and chain[0]
+    return chain is not None
+
+
 def replay(chain: Chain | None, tensor: Tensor) -> Tensor:
     steps = []
     while chain is not None:
@@ -57,16 +66,26 @@ class ViewLink:
             view._view = None
             return
         if base._spec is not self.base_spec:  # The base was reshaped in place, as by `squeeze_`.
-            plain: Tensor = base._alias()
-            link = plain.as_strided(view.shape, view.stride(), view.storage_offset())._view
-            assert link is not None
-            self.base_spec, self.chain = base._spec, link.chain
+            self._shorten(view)
         # A base that was frozen or detached since leaves its views the history that they have.
         state = base._node.sequence if base._node else -1
         if base._requires_grad and self.tracked and self.seen != state:
-            self.seen = state
+            if _is_long(self.chain) and _is_one_step(base._spec, view._spec):
+                self._shorten(view)  # Or each write through a chain would replay all before it.
             with enable_grad():
                 attach(view, edge_of(replay(self.chain, base)))
+            self.seen = state
+
+    def _shorten(self, view: Tensor) -> None:
+        plain: Tensor = self.base._alias()
+        link = plain.as_strided(view.shape, view.stride(), view.storage_offset())._view
+        assert link is not None
+        self.base_spec, self.chain = self.base._spec, link.chain
+
+
+def _is_one_step(base: Spec, view: Spec) -> bool:
+    """Whether `as_strided` gives the same view of a base, and the same gradient."""
+    return base.dtype is view.dtype and base.is_dense and not base.is_global
 
 
 class ViewWrite(Node):
