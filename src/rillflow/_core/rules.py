@@ -182,3 +182,38 @@ class PrimitiveNode(Node):
 
 def _conjugated(grads: Sequence[Tensor | None]) -> Grads:
     return [None if grad is None else grad.conj() for grad in grads]
+
+
+class _ZeroSlope(Node):
+    """Passes a gradient on to its first input, and zeros to the others."""
+
+    __slots__ = ()
+
+    def backward(self, grads: Grads, needs: Sequence[bool]) -> Sequence[Tensor | None]:
+        (grad,) = grads
+        assert grad is not None
+        specs = [edge and edge[0].specs[edge[1]] for edge in self.edges[1:]]
+        return grad, *(
+            grad.new_zeros((), dtype=spec.dtype).expand(spec.shape) if spec and needed else None
+            for spec, needed in zip(specs, needs[1:], strict=True)
+        )
+
+
+class _PiecewiseLinearNode(PrimitiveNode):
+    __slots__ = ()
+
+    def _tied(self, grad: Tensor) -> Tensor:
+        grad._refresh()
+        return attach(grad._alias(), (_ZeroSlope((edge_of(grad), *self.edges), (grad._spec,)), 0))
+
+    def backward(self, grads: Grads, needs: Sequence[bool]) -> Sequence[Tensor | None]:
+        if modes.grad:
+            grads = [None if grad is None else self._tied(grad) for grad in grads]
+        return super().backward(grads, needs)
+
+
+def piecewise_linear(result: Tensor) -> Tensor:
+    """Give an operator's result a second derivative of zeros, where it would have none at all."""
+    if type(result._node) is PrimitiveNode:
+        result._node.__class__ = _PiecewiseLinearNode
+    return result

@@ -24,6 +24,7 @@ from rillflow._core.checks import (
 )
 from rillflow._core.dtype import computing_dtype, int64
 from rillflow._core.operator import FLOW, NN, operator
+from rillflow._core.rules import piecewise_linear
 from rillflow._ops.creation import arange
 from rillflow._ops.pooling import largest, pick_p, publish_max_pool
 from rillflow._ops.random import draw_uniform
@@ -62,7 +63,7 @@ def _adaptive_average(x: Tensor, output: Shape) -> Tensor:
         return x.mean(range(2, x.ndim), keepdim=True)
     check_kind("input", x.dtype, FLOATING)
     sizes = zip(x._spec.shape[2:], output, strict=True)
-    return resampled(x, [Axis("area", source, target) for source, target in sizes])
+    return piecewise_linear(resampled(x, [Axis("area", *pair) for pair in sizes]))
 
 
 def _largest_among(x: Tensor, members: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
@@ -81,7 +82,7 @@ def _largest_among(x: Tensor, members: Sequence[Tensor]) -> tuple[Tensor, Tensor
     tiles = Sliding.checked(len(kernel), kernel, kernel, 0, 1)
     _, winners = largest(pick_p(x.detach(), places), tiles)
     positions = pick_p(places.expand(*x.shape[:2], *places.shape[2:]), winners)
-    return pick_p(x, positions), positions
+    return piecewise_linear(pick_p(x, positions)), positions
 
 
 def _adaptive_members(x: Tensor, size: int, count: int) -> Tensor:

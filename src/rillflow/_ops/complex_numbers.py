@@ -9,6 +9,7 @@ from rillflow._core.dtype import Kind, float32, float64
 from rillflow._core.operator import EVERYWHERE, FLOW, METHOD, PROPERTY, operator
 from rillflow._core.primitive import Primitive, Window, primitive
 from rillflow._core.promotion import inexact
+from rillflow._core.rules import piecewise_linear
 from rillflow._core.spec import make_spec
 from rillflow._ops.pointwise import check_tensors, pointwise
 from rillflow._ops.selection import where_p
@@ -93,7 +94,7 @@ def polar(abs: Tensor, angle: Tensor) -> Tensor:
     """Complex numbers from their magnitudes and angles."""
     check_same_dtype(abs=abs, angle=angle)
     check_dtype("abs", abs, float32, float64)
-    return complex(abs * angle.cos(), abs * angle.sin())
+    return complex(piecewise_linear(abs * angle.cos()), abs * angle.sin())
 
 
 conj_p: Primitive[Tensor] = pointwise(

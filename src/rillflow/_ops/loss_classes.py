@@ -17,6 +17,7 @@ from rillflow._core.checks import (
 from rillflow._core.dtype import float32, int32, int64, uint8
 from rillflow._core.operator import NN, operator
 from rillflow._core.primitive import shortcut
+from rillflow._core.rules import piecewise_linear
 from rillflow._ops.arithmetic import result_type
 from rillflow._ops.creation import arange
 from rillflow._ops.loss import chosen_reduction, class_numbers_p, reduced
@@ -153,7 +154,7 @@ def nll_loss(
     reduction, dim = chosen_reduction(reduction, size_average, reduce), _class_dim(input, weight)
     labels = _check_labels(input, dim, target, weight)
     loss = _label_loss(input._widened(), dim, labels, weight, ignore_index, reduction)
-    return loss.to(input.dtype)
+    return piecewise_linear(loss).to(input.dtype)
 
 
 @operator(NN)

@@ -18,6 +18,7 @@ from rillflow._core.checks import (
 )
 from rillflow._core.operator import FLOW, NN, operator
 from rillflow._core.primitive import primitive
+from rillflow._core.rules import piecewise_linear
 from rillflow._core.spec import channels_last_order
 from rillflow._ops.conversion import copy_p
 from rillflow._ops.creation import full_p
@@ -135,6 +136,7 @@ def _padded(
 
 def _with_edges(input: Tensor, all_margins: Sequence[_Margins], mode: str) -> Tensor:
     result = _padded(input, all_margins, _EDGE_MODES[mode])
+    result = result if mode == "circular" else piecewise_linear(result)
     if input._spec.is_channels_last and not result._spec.is_channels_last:  # A border was expanded.
         return copy_p(result, dtype=input.dtype, order=channels_last_order(input.ndim))
     return result

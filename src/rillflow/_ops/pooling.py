@@ -24,6 +24,7 @@ from rillflow._core.checks import (
 from rillflow._core.dtype import int64
 from rillflow._core.operator import FLOW, NN, Form, operator
 from rillflow._core.primitive import primitive
+from rillflow._core.rules import piecewise_linear
 from rillflow._ops.convolution import conv_p
 from rillflow._ops.creation import arange
 from rillflow._ops.indexing import scatter_p
@@ -100,7 +101,7 @@ def _pooling(
 def largest(x: Tensor, sliding: Sliding) -> tuple[Tensor, Tensor]:
     """`max_pool_p`, where half precision takes the kernels of float32."""
     values, positions = max_pool_p(x._widened(), sliding=sliding)
-    return values.to(x.dtype), positions
+    return piecewise_linear(values).to(x.dtype), positions
 
 
 def _coverage(x: Tensor, sliding: Sliding, with_padding: bool) -> Tensor | int:
@@ -125,7 +126,7 @@ def _average(x: Tensor, sliding: Sliding, divisor: Tensor | int) -> Tensor:
         check_kind("input", x.dtype, FLOATING)
     wide, channels = x._widened(), x._spec.shape[1]
     ones = wide.new_ones(()).expand(channels, 1, *sliding.kernel)
-    sums = conv_p(wide, ones, sliding=sliding, groups=channels)
+    sums = piecewise_linear(conv_p(wide, ones, sliding=sliding, groups=channels))
     return sums.div_(divisor, rounding_mode="trunc" if x.dtype is int64 else None).to(x.dtype)
 
 

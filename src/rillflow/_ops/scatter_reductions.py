@@ -10,6 +10,7 @@ from rillflow._core.checks import ANY, NUMERIC, REAL, check_choice, check_kind
 from rillflow._core.dtype import Kind, bool_
 from rillflow._core.operator import EVERYWHERE, operator
 from rillflow._core.primitive import primitive
+from rillflow._core.rules import piecewise_linear
 from rillflow._ops.cumulative import recurrence_p, shifted
 from rillflow._ops.indexing import check_gather, gather_labels, with_rank_of
 from rillflow._ops.limits import iinfo
@@ -65,7 +66,8 @@ def _reduce(
     if not include_self:
         start = start.scatter(dim, index, _neutral(reduce, start))
     if reduce not in ("sum", "mean"):
-        return scatter_reduce_p(start, index, source, dim=dim, reduce=reduce).to(x.dtype)
+        reduced = scatter_reduce_p(start, index, source, dim=dim, reduce=reduce)
+        return piecewise_linear(reduced).to(x.dtype)
     total = start.scatter_add(dim, index, source)
     if reduce == "mean":
         own = index.new_full(x.shape, int(include_self))
