@@ -146,3 +146,37 @@ def test_refusals(fw):
         refusal(func.stack_module_state, []),
         refusal(func.stack_module_state, [fw.nn.ReLU(), fw.nn.ReLU().eval()]),
     ]
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda x, index, source: x.scatter(0, index, source),
+        lambda x, index, source: x.index_put((index,), source),
+        lambda x, index, source: x.index_copy(0, index, source),
+    ],
+    ids=["scatter", "index_put", "index_copy"],
+)
+@agrees
+def test_jvp_follows_the_value_that_lands(fw, write):
+    def function(x, source):
+        return write(x, fw.tensor([0, 2, 0, 0]), source)
+
+    primals, tangents = ((values(fw, 3, seed=i), values(fw, 4, seed=i)) for i in range(2))
+    return fw.func.jvp(function, primals, tangents)
+
+
+def test_forward_derivatives_refuse_what_backward_would_get_wrong():
+    class Reversal(flow.autograd.Function):
+        forward = staticmethod(lambda ctx, x: flow.tensor(x.tolist()))
+        backward = staticmethod(lambda ctx, grad: -grad)
+
+    x, weight = flow.ones(2), flow.ones(2, requires_grad=True)
+    for function in Reversal.apply, flow.no_grad()(flow.sin), flow.no_grad()(lambda x: x * x):
+        for _ in range(2):
+            with pytest.raises(NotImplementedError, match="no forward mode"):
+                flow.func.jvp(function, (x,), (x,))
+        with pytest.raises(NotImplementedError, match="no forward mode"):
+            flow.func.jacfwd(function)(x)
+    aside = flow.no_grad()(lambda: weight * 3)
+    assert flow.func.jvp(lambda x: x * aside() * Reversal.apply(weight), (x,), (x,))[1][0] == 3

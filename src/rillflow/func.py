@@ -46,8 +46,9 @@ class _Evaluation:
             return leaves_of(self.output)
 
         check_tensors(f"{caller}: what is differentiated for", leaves_of(primals), ValueError)
+        forward = caller in ("jvp", "linearize", "jacfwd")
         self.linear = Linearization(
-            caller, on_leaves, leaves_of(primals), connected=is_grad_enabled()
+            caller, on_leaves, leaves_of(primals), connected=is_grad_enabled(), forward=forward
         )
         self.is_recorded = is_grad_enabled() and is_watched(self.linear.outputs)
         if not self.is_recorded:
@@ -162,7 +163,8 @@ def jvp(
 ) -> tuple[Any, ...]:
     """`func(*primals)`, and its Jacobian times `tangents`. It takes two backward passes.
 
-    With `strict`, an output that does not depend on the inputs is an error.
+    So a custom Function or a `no_grad` block on the way from an input is an error. With `strict`,
+    so is an output that does not depend on the inputs.
 
     >>> flow.func.jvp(flow.square, (flow.tensor(3.0),), (flow.tensor(0.5),))
     (tensor(9.), tensor(3.))

@@ -69,7 +69,7 @@ def count_consumers(roots: Iterable[Node], earliest: int = 0) -> dict[Node, int]
     return consumers
 
 
-def _leading_to(targets: set[Node], nodes: Iterable[Node]) -> set[Node]:
+def leading_to(targets: set[Node], nodes: Iterable[Node]) -> set[Node]:
     """The targets, and the nodes from which a gradient can flow to one."""
     found = set(targets)
     for node in sorted(nodes, key=lambda node: node.sequence):  # Inputs are recorded first.
@@ -140,7 +140,7 @@ class BackwardPass:
         # end of a long graph stays short.
         goals = {node for node, _ in self.captured}
         self.waiting = count_consumers(roots, min((node.sequence for node in goals), default=0))
-        self.wanted = None if targets is None else _leading_to(goals, self.waiting)
+        self.wanted = None if targets is None else leading_to(goals, self.waiting)
         self.finishers: list[Callable[[], None]] = []
         self.arrived: dict[Node, list[Any]] = {}
         self.patched: set[Edge] = set()  # Their totals are ours alone, so we may write to them.

@@ -13,12 +13,13 @@ from collections import OrderedDict
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
+from rillflow import _system
 from rillflow._core.checks import describe
 from rillflow._core.hooks import Hooks, RemovableHandle, add_hook
 from rillflow._core.modes import modes, switched
 from rillflow._core.spec import Spec, make_spec
 from rillflow._core.storage import Storage
-from rillflow._core.tensor import Tensor, assemble
+from rillflow._core.tensor import Tensor, assemble, leaf_lock
 
 Edge: TypeAlias = tuple["Node", int]
 Grads: TypeAlias = list[Tensor | None]
@@ -27,6 +28,7 @@ now = itertools.count(1).__next__
 """A number above the `sequence` of every node so far, and below that of every later one."""
 
 _allocate = object.__new__
+_accumulating = _system.fork_safe_lock()
 
 
 class Patch:
@@ -150,12 +152,14 @@ def accumulate(tensor: Tensor, box: Grads) -> None:
     state = tensor._leaf or tensor._leaf_state()
     if state.collector is not None:
         state.collector(box.pop())
-    elif state.grad is None:
-        state.grad = _owned(box, tensor._spec)
-    elif modes.grad:
-        state.grad = state.grad + box.pop()
-    else:
-        state.grad.add_(box.pop())
+        return
+    with _accumulating:  # Other threads may run backward into the same tensor.
+        if state.grad is None:
+            state.grad = _owned(box, tensor._spec)
+        elif modes.grad:
+            state.grad = state.grad + box.pop()
+        else:
+            state.grad.add_(box.pop())
 
 
 def _owned(box: list[Any], like: Spec) -> Tensor:
@@ -190,14 +194,15 @@ def edge_of(tensor: Tensor) -> Edge | None:
     if not tensor._requires_grad:
         return None
     state = tensor._leaf or tensor._leaf_state()
-    node = state.accumulator() if state.accumulator else None
-    if node is None or node.specs[0] is not tensor._spec:
-        node = _allocate(AccumulateGrad)  # For each parameter in each step, so with no calls.
-        node.edges, node.specs = (), (tensor._spec,)
-        node.sequence, node.watch, node.variable = now(), None, tensor
-        state.accumulator = weakref.ref(node)
-        if state.hooks:
-            node.hooks_of(0)
+    with leaf_lock:
+        node = state.accumulator() if state.accumulator else None
+        if node is None or node.specs[0] is not tensor._spec:
+            node = _allocate(AccumulateGrad)  # For each parameter in each step, so with no calls.
+            node.edges, node.specs = (), (tensor._spec,)
+            node.sequence, node.watch, node.variable = now(), None, tensor
+            state.accumulator = weakref.ref(node)
+            if state.hooks:
+                node.hooks_of(0)
     return node, 0
 
 

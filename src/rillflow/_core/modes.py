@@ -8,7 +8,7 @@ import functools
 import inspect
 import os
 import threading
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, Self, TypeVar, cast
 
 import numpy as np
@@ -35,6 +35,10 @@ class _Modes(threading.local):
     """What packs a tensor that is saved for backward, and what unpacks it."""
     backward: BackwardPass | None = None
     """The innermost pass that is running."""
+    on_unrecorded: Callable[[Sequence[Any]], None] | None = None
+    """What sees the operands of a call that would be recorded, but for `no_grad`."""
+    transposing = False
+    """Whether a backward pass stands for a forward derivative, and so must be exact."""
     tracer: Any = None
     """While a graph is traced, the `_graph.tracer.Tracer` that notes calls in place of kernels."""
 

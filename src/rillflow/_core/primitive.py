@@ -25,6 +25,7 @@ from rillflow._core.promotion import NUMBER_TYPES, number_spec
 from rillflow._core.rules import Derivative, GradRules
 from rillflow._core.sbp import Signature
 from rillflow._core.spec import Spec
+from rillflow._core.storage import layout_lock
 from rillflow._core.tensor import SparseSpec, Tensor, adopt, arrays_of, assemble, shape_only
 from rillflow._core.views import ViewLink
 
@@ -127,6 +128,8 @@ class Primitive(Generic[R]):
         if call.detour is not None:
             return call.detour(operands, out)
         recording = tracked and modes.grad and call.inexact
+        if tracked and not recording and modes.on_unrecorded and call.inexact:
+            modes.on_unrecorded(operands)
         results: Any
         if out is not None:
             call.write((out,) if call.single else out, operands, bool(recording))
@@ -154,10 +157,14 @@ class Primitive(Generic[R]):
         if call is None or not call.is_simple or a._view or b._view or modes.tracer is not None:
             return self.apply((a, b), out)
         result = adopt(QUIET.copy().run(call.kernel, a._array(), b._array()), call.out)
-        if (a._requires_grad or b._requires_grad) and modes.grad:
+        if not (a._requires_grad or b._requires_grad):
+            return result
+        if modes.grad:
             node = call.derivative.record((a, b))
             node.save((a, b, result))
             result._node, result._requires_grad = node, True
+        elif modes.on_unrecorded:
+            modes.on_unrecorded((a, b))
         return result
 
 
@@ -270,6 +277,15 @@ class Call:
         return shape_only(self.out) if self.single else tuple(map(shape_only, self.results))
 
     def run_into(self, targets: Sequence[Tensor], operands: Sequence[Any]) -> None:
+        if self.kernel is None:
+            return
+        for target in targets:
+            if (storage := target._storage).array.strides != storage.spec.byte_strides:
+                with layout_lock:
+                    return self._launch_into(targets, operands)
+        self._launch_into(targets, operands)
+
+    def _launch_into(self, targets: Sequence[Tensor], operands: Sequence[Any]) -> None:
         if isinstance(self.kernel, np.ufunc):
             QUIET.copy().run(_ufunc_into, self.kernel, targets[0]._array(), arrays_of(operands))
         elif self.kernel is not None:

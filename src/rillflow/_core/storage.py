@@ -14,7 +14,11 @@ from typing import ClassVar
 
 import numpy as np
 
+from rillflow import _system
 from rillflow._core.spec import Shape, Spec, stride_order
+
+layout_lock = _system.fork_safe_lock()
+"""Held to rewrite a storage, and to write to one that may be rewritten, or the write is lost."""
 
 
 def empty_array(spec: Spec) -> np.ndarray:
@@ -76,12 +80,15 @@ class Storage:
 
     def rewrite(self) -> None:
         """Move to the reported order. Kernels that are still reading keep the old array."""
-        array, device = empty_array(self.spec), self.spec.device
-        if device._is_gpu:
-            device._memory.running(array.__setitem__)(..., self.array)
-        else:
-            Storage.copy_array(array, self.array)
-        self.array = array
+        with layout_lock:
+            if self.array.strides == self.spec.byte_strides:  # Another thread came first.
+                return
+            array, device = empty_array(self.spec), self.spec.device
+            if device._is_gpu:
+                device._memory.running(array.__setitem__)(..., self.array)
+            else:
+                Storage.copy_array(array, self.array)
+            self.array = array
 
     def copy(self) -> Storage:
         """The same elements, lying alike in memory of their own."""

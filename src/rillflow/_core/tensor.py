@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar, overload
 
 import numpy as np
 
+from rillflow import _system
 from rillflow._core.checks import canonical_dim
 from rillflow._core.device import META, Device
 from rillflow._core.dtype import DType, Kind
@@ -24,6 +25,9 @@ if TYPE_CHECKING:
     from rillflow._core.views import ViewLink
 
 T = TypeVar("T", bound="Tensor")
+
+leaf_lock = _system.fork_safe_lock()
+"""Held to give a leaf its state or its accumulator, which threads must agree on."""
 
 
 class SparseSpec(Spec):
@@ -285,7 +289,8 @@ class Tensor(TensorMethods):
 
     def _leaf_state(self) -> LeafState:
         if self._leaf is None:
-            self._leaf = LeafState()
+            with leaf_lock:
+                self._leaf = self._leaf or LeafState()
         return self._leaf
 
 

@@ -17,7 +17,7 @@ from rillflow._core.late import Late
 from rillflow._core.modes import switched
 from rillflow._core.nests import leaves_of, map_leaves
 from rillflow._core.spec import Spec
-from rillflow._core.storage import Storage
+from rillflow._core.storage import Storage, layout_lock
 from rillflow._core.tensor import Tensor, adopt
 from rillflow._distributed.pieces import GlobalSpec, dense_piece, joined
 from rillflow._distributed.stand_ins import piece_of, write_back
@@ -192,6 +192,14 @@ class Recording:
             if not condition():
                 return None
         return self.tape.play()
+
+    def holding_layouts(self, tensors: Sequence[Tensor]) -> contextlib.AbstractContextManager[Any]:
+        """In the block, no other thread moves memory that a run writes."""
+        written = [*self._written, *(tensors[i]._storage for i in self._written_arguments)]
+        for storage in written:
+            if storage.array.strides != storage.spec.byte_strides and storage.is_private:
+                return layout_lock
+        return contextlib.nullcontext()
 
     def with_written_copied(self, tensors: Sequence[Tensor]) -> list[Tensor]:
         written = self._written_arguments

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from rillflow._core import sbp
@@ -20,6 +20,7 @@ from rillflow._core.checks import (
     check_shape,
 )
 from rillflow._core.dtype import Kind, bool_, int32, int64
+from rillflow._core.modes import modes
 from rillflow._core.operator import FLOW, METHOD, operator
 from rillflow._core.primitive import primitive
 from rillflow._core.spec import broadcast_shapes
@@ -83,12 +84,33 @@ def _overwritten_grad(
     return index_put_p(g, g.new_zeros(()), *indices, dim=dim, wrap=wrap, accumulate=False)
 
 
+def _written_grad(
+    g: Tensor,
+    accumulate: bool,
+    read: Callable[[Tensor], Tensor],
+    write: Callable[[Tensor, Tensor], Tensor],
+) -> Tensor:
+    """As in PyTorch, values that meet in one place all get its gradient, though one alone lands."""
+    grad = read(g)
+    if accumulate or not modes.transposing:
+        return grad
+    numbers = grad.new_ones(grad.numel(), dtype=int64).cumsum(0).view(grad.shape)
+    return grad.where(read(write(numbers.new_zeros(g.shape), numbers)) == numbers, 0)
+
+
+def _put_values_grad(
+    g: Tensor, indices: Sequence[Tensor], dim: int, wrap: bool, accumulate: bool
+) -> Tensor:
+    return _written_grad(
+        g,
+        accumulate,
+        lambda x: index_p(x, *indices, dim=dim, wrap=wrap),
+        lambda x, values: index_put_p(x, values, *indices, dim=dim, wrap=wrap, accumulate=False),
+    )
+
+
 @primitive(
-    grad=(
-        _overwritten_grad,
-        lambda g, indices, dim, wrap: index_p(g, *indices, dim=dim, wrap=wrap),
-        None,
-    ),
+    grad=(_overwritten_grad, _put_values_grad, None),
     sbp=_index_put_signatures,
     writes_in_place=True,
 )
@@ -141,8 +163,17 @@ def _scattered_grad(g: Tensor, index: Tensor, dim: int, accumulate: bool) -> Ten
     return scatter_p(g, index, g.new_zeros(()).expand(index.shape), dim=dim, accumulate=False)
 
 
+def _scatter_source_grad(g: Tensor, index: Tensor, dim: int, accumulate: bool) -> Tensor:
+    return _written_grad(
+        g,
+        accumulate,
+        lambda x: gather_p(x, index, dim=dim),
+        lambda x, source: scatter_p(x, index, source, dim=dim, accumulate=False),
+    )
+
+
 @primitive(
-    grad=(_scattered_grad, None, lambda g, index, dim: gather_p(g, index, dim=dim)),
+    grad=(_scattered_grad, None, _scatter_source_grad),
     sbp=lambda x, index, source, dim, accumulate: sbp.signatures(
         [labels := gather_labels(x, index, dim), labels, labels], labels, linear=[(0, 2)]
     ),

@@ -8,16 +8,17 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 from rillflow._core.checks import INEXACT, check_kind, describe
-from rillflow._core.engine import count_consumers
-from rillflow._core.history import AccumulateGrad, Grads
-from rillflow._core.modes import enable_grad
+from rillflow._core.engine import count_consumers, leading_to
+from rillflow._core.history import AccumulateGrad, Grads, Node
+from rillflow._core.modes import enable_grad, modes, switched
 from rillflow._core.tensor import Tensor
 from rillflow._operators import stack, zeros_like
 from rillflow._ops.gradients import GradientEdge, grad, gradient_edge
 from rillflow._ops.views import alias
+from rillflow.autograd.function import FunctionNode
 
 
 def check_tensors(name: str, values: Sequence[Any], error: type[Exception] = TypeError) -> None:
@@ -42,7 +43,8 @@ class Linearization:
     """Runs `function(inputs)`, which gives a sequence of tensors, and keeps its graph.
 
     With `connected`, the graph goes on into the inputs' own histories. With `strict`, an input or
-    output that plays no part is an error, where it would otherwise have zeros.
+    output that plays no part is an error, where it would otherwise have zeros. With
+    `forward`, it must give what forward mode would, which ignores `backward` and `no_grad`.
     """
 
     def __init__(
@@ -53,8 +55,9 @@ class Linearization:
         *,
         connected: bool,
         strict: bool = False,
+        forward: bool = False,
     ) -> None:
-        self.caller, self.strict = caller, strict
+        self.caller, self.strict, self._forward = caller, strict, forward
         for x in inputs:
             check_kind(f"{caller}: an input", x.dtype, INEXACT)
         sources = [
@@ -64,10 +67,31 @@ class Linearization:
             # An alias tells each input from its other uses, as in a closure or a second argument.
             self.inputs = list(map(alias, sources))
             self._edges: list[GradientEdge] = list(map(gradient_edge, self.inputs))
-            self.outputs = function(self.inputs)
+            with switched(on_unrecorded=self._check_unrecorded if forward else modes.on_unrecorded):
+                self.outputs = function(self.inputs)
+        for node in self._nodes_between(self.outputs) if forward else ():
+            if isinstance(node, FunctionNode):
+                self._refuse("a custom Function")
         for source, x in zip(sources, inputs, strict=True):
             if source is not x:
                 source.requires_grad = False  # Its edge still serves us, and nobody else.
+
+    def _nodes_between(self, values: Sequence[Any]) -> set[Node]:
+        """Those on a path from an input to one of the values."""
+        inputs = {edge.node for edge in self._edges}
+        ends = [x.grad_fn for x in values if isinstance(x, Tensor) and x.grad_fn is not None]
+        behind = count_consumers(ends, min((node.sequence for node in inputs), default=0))
+        return leading_to(inputs, behind) & behind.keys()
+
+    def _check_unrecorded(self, operands: Sequence[Any]) -> None:
+        if self._nodes_between(operands):
+            self._refuse("a custom Function or a no_grad block")
+
+    def _refuse(self, obstacle: str) -> NoReturn:
+        raise NotImplementedError(
+            f"{self.caller}: rillflow has no forward mode, so it cannot pass through {obstacle};"
+            " use vjp or jacrev"
+        )
 
     def _filled(self, found: Grads, models: Sequence[Tensor]) -> list[Tensor]:
         if self.strict and any(x is None for x in found):
@@ -97,7 +121,8 @@ class Linearization:
             return self.pull_back([v if _is_inexact(y) else None for v, y in pairs], True)
 
         zeros = [zeros_like(y if _is_inexact(y) else y.float()) for y in self.outputs]
-        return Linearization(self.caller, pull_back, zeros, connected=False, strict=self.strict)
+        with switched(transposing=self._forward):
+            return Linearization(self.caller, pull_back, zeros, connected=False, strict=self.strict)
 
     def push_forward(self, tangents: Sequence[Tensor], create_graph: bool) -> list[Tensor]:
         """The product of the Jacobian with a vector for the inputs."""

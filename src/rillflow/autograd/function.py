@@ -40,7 +40,7 @@ class FunctionCtx:
 
     def __init__(self, needs_input_grad: tuple[bool, ...]) -> None:
         self.needs_input_grad = needs_input_grad
-        self._graph_node: Callable[[], _FunctionNode | None] = lambda: None
+        self._graph_node: Callable[[], FunctionNode | None] = lambda: None
         self._to_save: Sequence[Tensor | None] = ()
         self._marked_dirty: Sequence[Tensor] = ()
         self._marked_constant: Sequence[Tensor] = ()
@@ -91,7 +91,7 @@ class _Kept:
         return attach(tensor._alias(), self.edge if self.output is None else (node, self.output))
 
 
-class _FunctionNode(Node):
+class FunctionNode(Node):
     """A recorded call of a Function. As a `grad_fn`, it shows its context's attributes."""
 
     __slots__ = ("_context", "_function", "_is_tensor", "_kept")
@@ -221,7 +221,7 @@ class Function:
             args, kwargs = bound.args[takes_context:], bound.kwargs
         ctx = FunctionCtx(tuple([isinstance(x, Tensor) and x.requires_grad for x in args]))
         recording = is_grad_enabled() and any(ctx.needs_input_grad)
-        node = _FunctionNode(cls, ctx, args) if recording else None
+        node = FunctionNode(cls, ctx, args) if recording else None
         with no_grad():
             returned = cls.forward(*[ctx] * takes_context, *args, **kwargs)
             cls.setup_context(ctx, args, returned)

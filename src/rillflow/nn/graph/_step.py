@@ -111,7 +111,8 @@ class Step:
             raise RuntimeError(
                 "nn.Graph: memory that the graph writes must not come in twice; clone the input"
             )
-        outputs = self._runner(recording.inputs(tensors), numbers)
+        with recording.holding_layouts(tensors):
+            outputs = self._runner(recording.inputs(tensors), numbers)
         results = recording.nested(recording.conclude(tensors, numbers, outputs))
         if self._training is None or self._training.updates_inside:
             return results
