@@ -15,6 +15,7 @@ from pathlib import Path
 
 import pytest
 
+from rillflow import mock_torch
 from rillflow._core import dialect
 from rillflow._jit import cores
 from rillflow.distributed import _links
@@ -215,6 +216,20 @@ def test_who_gets_the_local_rank_as_an_argument(package, line, text, expected, m
         assert run("--nproc_per_node=2", *line.split()) == 0
     for rank in "01":
         assert Path(rank).read_text().endswith(f" {expected.replace('N', rank)}\n")
+
+
+@pytest.mark.parametrize(
+    ("start", "expected"),
+    [
+        ("-m torch.distributed.launch", "['--local-rank=0', 'x']"),
+        ("-m rillflow run -m torch.distributed.launch", "['--local-rank=0', 'x']"),
+        ("-m oneflow.distributed.launch", "['x']"),
+    ],
+)
+def test_the_name_that_starts_the_launcher_counts(start, expected):
+    command = sys.executable, *start.split(), script("import sys; print(sys.argv[1:])"), "x"
+    with mock_torch.enable(), started(*command) as launcher:
+        assert finished(launcher).stdout == f"{expected}\n"
 
 
 def test_a_program_that_cannot_start(capfd):

@@ -11,7 +11,7 @@ from importlib.machinery import SourceFileLoader
 
 from rillflow import mock_torch
 from rillflow._cli.messages import complain
-from rillflow.mock_torch._settings import Settings, is_disabled
+from rillflow.mock_torch._settings import is_disabled
 from rillflow.mock_torch._switch import serve_script
 
 
@@ -69,8 +69,7 @@ def main(arguments: argparse.Namespace, argv: list[str]) -> int:
         if is_file:
             _run_file(script)
         elif is_module:
-            name = script if is_disabled() else Settings().own_name(script)
-            runpy.run_module(name, run_name="__main__", alter_sys=True)
+            runpy.run_module(script, run_name="__main__", alter_sys=True)
         else:  # A folder or a zip file with a `__main__.py`, or compiled code.
             runpy.run_path(script, run_name="__main__")
     except Exception as error:

@@ -9,7 +9,7 @@ import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from importlib import metadata
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
-from types import ModuleType
+from types import CodeType, ModuleType
 
 from rillflow._core import dialect
 from rillflow.mock_torch._additions import Additions, find_own, is_public
@@ -114,6 +114,12 @@ class Aliaser(importlib.abc.MetaPathFinder, importlib.abc.Loader):
             if find_own(own)
             else self._additions.module(public_name(own))
         )
+
+    def get_code(self, name: str) -> CodeType | None:
+        """What `python -m` runs."""
+        real = find_own(own := self.settings.own_name(name))
+        loader = real and real.loader
+        return loader.get_code(own) if isinstance(loader, importlib.abc.InspectLoader) else None
 
     def find_distributions(
         self, context: metadata.DistributionFinder.Context | None = None
