@@ -9,7 +9,14 @@ import rillflow as flow
 from rillflow import nn
 from rillflow.vision import models
 from rillflow.vision import transforms as T
-from tests.export.tools import QUICKLY, assert_exports, by_reference, counted, in_reference_model
+from tests.export.tools import (
+    QUICKLY,
+    assert_exports,
+    by_iree,
+    by_reference,
+    counted,
+    in_reference_model,
+)
 
 F = nn.functional
 pytestmark = pytest.mark.slow
@@ -54,18 +61,18 @@ class SwinBlock(nn.Module):
         return x + self.mlp(x)
 
 
-def test_swin_block():
-    assert_exports(SwinBlock(), flow.randn(2, 4, 4, 8))
+def test_swin_block(full):
+    assert_exports(SwinBlock(), flow.randn(2, 4, 4, 8), runners=[by_reference] + [by_iree] * full)
 
 
-def test_vit_block():
+def test_vit_block(full):
     patches, token = nn.Conv2d(3, 8, 4, 4), flow.randn(1, 1, 8)
     block = nn.TransformerEncoderLayer(8, 2, 16, activation="gelu", batch_first=True).eval()
 
     def vit(x):
         return block(flow.cat([token.expand(len(x), -1, -1), patches(x).flatten(2).mT], 1))[:, 0]
 
-    assert_exports(vit, flow.randn(2, 3, 8, 8))
+    assert_exports(vit, flow.randn(2, 3, 8, 8), runners=[by_reference] + [by_iree] * full)
 
 
 class GPT(nn.Module):

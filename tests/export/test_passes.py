@@ -12,6 +12,7 @@ from rillflow.export._tosa.ir import Sizes, Value, constant, filled, in_order
 from rillflow.export._tosa.movement import concat, narrow, pad, reshape, transpose
 from rillflow.export._tosa.passes.biases import absorb_biases
 from rillflow.export._tosa.passes.broadcasting import make_broadcastable
+from rillflow.export._tosa.passes.checks import extract_checks
 from rillflow.export._tosa.passes.narrowing import narrow_int64
 from rillflow.export._tosa.passes.transposes import cancel_transposes
 from tests.export.tools import counted
@@ -94,11 +95,25 @@ def test_a_bias_is_absorbed_unless_the_convolution_has_other_users():
     assert ops(absorb_biases([biased, conv])) == {"conv2d": 1, "add": 1}
 
 
-def test_narrowing_drops_casts_and_saturates_constants():
-    result = add(argument(2, dtype=flow.int32), constant([1, -(2**63)]))
-    (narrowed,) = narrow_int64([result])
-    assert (ops([result]), ops([narrowed])) == ({"add": 1, "cast": 1}, {"add": 1})
-    assert narrowed.operands[1].array.tolist() == [1, -(2**31)]
+def test_narrowing_drops_casts():
+    result = add(argument(2, dtype=flow.int32), constant([1, -(2**31)]))
+    narrowed, _ = extract_checks(narrow_int64([result]))
+    assert (ops([result]), ops(narrowed)) == ({"add": 1, "cast": 1}, {"add": 1})
+    assert narrowed[0].operands[1].array.tolist() == [1, -(2**31)]
+
+
+@pytest.mark.parametrize(
+    ("function", "op", "count"),
+    [
+        (lambda x: x / 8, "mul", 1),
+        (nn.SiLU(), "mul", 2),
+        (nn.Softmax(1), "mul", 1),
+        (lambda x: x * x * 3, "select", 0),
+        (lambda x: nn.functional.max_pool1d(x.relu(), 2), "max_pool2d", 1),
+    ],
+)
+def test_exactness_costs_nothing_where_it_changes_nothing(function, op, count):
+    assert counted(flow.export.tosa(function, flow.rand(2, 4)))[op] == count
 
 
 @pytest.mark.parametrize(

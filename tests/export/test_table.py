@@ -1,11 +1,14 @@
 """The sample table, exported: a sample gives eager mode's results, or is refused for a reason.
 
-Every row's first sample goes through the strict validator and the reference model. IREE compiles
-for a tenth of a second a kernel, so it runs only the samples that bring a new primitive. With
-`--full`, both run every sample.
+Rows that export alike, as a function and its method do, run once. Each row's first sample goes
+through the strict validator and the reference model, and with `--full` each sample does. That shows
+the lowerings to be right. IREE takes a tenth of a second to compile a kernel, and knows nothing of
+our primitives, so it runs the samples that bring a new TOSA operator or a new dtype for one. With
+`--full`, it also runs those that bring a new primitive, or a new pair of neighbouring operators.
 """
 
 import functools
+import hashlib
 import re
 
 import pytest
@@ -19,13 +22,10 @@ from tests.export.tools import by_iree, by_reference
 from tests.table import rows
 from tests.table.running import Run, assert_close, leaves
 
-SHARDS, BATCH = 4, 60
+BATCH = 60
 NOT_IN_TOSA_1_0 = {
     "Tensor.bfloat16": "bfloat16 is an extension",
     "bitwise_left_shift": "the sample's results need int64",
-    "F.fractional_max_pool3d": "eight dimensions are beyond level 8K",
-    "F.fractional_max_pool3d_with_indices": "eight dimensions are beyond level 8K",
-    "FractionalMaxPool3d": "eight dimensions are beyond level 8K",
 }
 """The rows that only IREE runs."""
 REASONS = [
@@ -56,6 +56,7 @@ class Case:
         )
         return tensors_of(self._function(*args, **kwargs)) or list(copies.values())
 
+    @functools.cached_property
     def text(self):
         """Its export, or None if it is refused."""
         try:
@@ -67,30 +68,36 @@ class Case:
             assert self.row.reads_values and "has no values yet" in str(error), self
         return None
 
-    def primitives(self):
-        program, _ = capture(self, self.inputs)
-        return {node.primitive for node in program.nodes}
+    def fingerprint(self):
+        """Equal for cases that would run the same program on the same values."""
+        values = [x.detach().numpy().tobytes() for x in self.inputs if x.dtype is not flow.bfloat16]
+        return hashlib.sha256(b"".join([self.text.encode(), *values])).digest()
+
+    def features(self, full):
+        """What it asks of IREE."""
+        operators = re.findall(r'(%\d+) = "tosa\.(\w+)"\((.*?)\).* : (\(.*)', self.text)
+        found = {(op, *re.findall(r"(\w\d+)>", types)) for _, op, _, types in operators}
+        if full:
+            makers = {name: op for name, op, _, _ in operators}
+            found |= {(makers.get(x), op) for _, op, xs, _ in operators for x in xs.split(", ")}
+            found |= {node.primitive for node in capture(self, self.inputs)[0].nodes}
+        return found
 
 
-@functools.cache
 def exported_cases(families, full):
-    """Those that take or give a tensor, and are not refused."""
+    """The distinct ones that take or give a tensor, and are not refused."""
     table = rows.load(families)
     cases = [Case(row, x) for row in table for x in (row.good if full else row.good[:1])]
-    return [case for case in cases if case(*case.inputs) and case.text()]
+    exported = [case for case in cases if case(*case.inputs) and case.text]
+    return list({case.fingerprint(): case for case in exported}.values())
 
 
-def with_new_primitives(cases):
+def with_new_features(cases, full):
     seen = set()
     for case in cases:
-        if (primitives := case.primitives()) - seen or case.row.name in NOT_IN_TOSA_1_0:
-            seen |= primitives
+        if (features := case.features(full)) - seen or case.row.name in NOT_IN_TOSA_1_0:
+            seen |= features
             yield case
-
-
-def is_gap_in_iree(case):
-    """Its `max_pool2d` gives the lowest finite number for a window of -inf. TOSA's own does not."""
-    return "max_pool" in case.row.name and "-inf" in repr(case.sample)
 
 
 def failures(cases, run):
@@ -101,7 +108,7 @@ def failures(cases, run):
 
     try:
         results = run(together, flow.ones(1), *(case.inputs for case in cases))
-    except (AssertionError, RuntimeError) as error:
+    except (AssertionError, RuntimeError, ValueError) as error:
         if len(cases) == 1:
             return [f"{cases[0]}: {str(error)[:600]}"]
         halves = cases[: len(cases) // 2], cases[len(cases) // 2 :]
@@ -116,20 +123,32 @@ def failures(cases, run):
     return found
 
 
-@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::UserWarning")
-@pytest.mark.parametrize("run", [by_reference, by_iree])
-@pytest.mark.parametrize("shard", range(SHARDS))
 @flow.no_grad()
-def test_samples_export_or_are_refused(shard, run, full, request):
-    cases = exported_cases(tuple(request.config.option.family), full)
-    if run is by_reference:
-        cases = [case for case in cases if case.row.name not in NOT_IN_TOSA_1_0]
-    else:
-        cases = [
-            x for x in (cases if full else with_new_primitives(cases)) if not is_gap_in_iree(x)
-        ]
-    cases = cases[len(cases) * shard // SHARDS : len(cases) * (shard + 1) // SHARDS]
-    batches = [cases[i : i + BATCH] for i in range(0, len(cases), BATCH)]
-    found = [failure for batch in batches for failure in failures(batch, run)]
+def test_samples_export_or_are_refused(full, request):
+    """As one test, since each process would export the whole table again."""
+    cases = exported_cases(request.config.option.family, full)
+    assert cases or request.config.option.family
+    chosen = {
+        by_reference: [case for case in cases if case.row.name not in NOT_IN_TOSA_1_0],
+        by_iree: list(with_new_features(cases, full)),
+    }
+    found = [
+        f"{run.__name__}: {failure}"
+        for run, cases in chosen.items()
+        for i in range(0, len(cases), BATCH)
+        for failure in failures(cases[i : i + BATCH], run)
+    ]
     assert not found, "\n\n".join(found)
+
+
+@pytest.mark.whole_table
+def test_a_wrong_or_failing_sample_is_reported():
+    def spoiled(model, *inputs):
+        return [[x + 1 for x in results] for results in model(*inputs)]
+
+    def failing(model, *inputs):
+        raise RuntimeError("no such kernel")
+
+    cases = [Case(row, row.good[0]) for row in rows.load([]) if row.name in ("exp", "cumsum")]
+    assert len(failures(cases, spoiled)) == len(failures(cases, failing)) == len(cases) > 1

@@ -16,6 +16,7 @@ from tests.table.running import assert_close, is_tensor, leaves
 
 TOOLS = Path(os.environ.get("TOSA_TOOLS") or Path(__file__).parents[2] / ".venv-tosa") / "bin"
 QUICKLY = ("--iree-opt-const-eval=false", "--iree-llvmcpu-debug-symbols=false", "--verify=false")
+_STORED = {"int64": "int32", "uint8": "int8"}
 _TARGET = "specification_version=1.0 profiles=pro_int,pro_fp level=8k"
 
 
@@ -44,7 +45,7 @@ def in_reference_model(program, *inputs):
         given = [f"TosaInput_{i}" for i in range(len(arrays))]
         wanted = [f"TosaOutput_{i}" for i in range(len(types) - len(arrays))]
         for name, array in zip(given, arrays, strict=True):
-            stored = {"int64": "int32", "uint8": "int8"}.get(array.dtype.name, array.dtype)
+            stored = _STORED.get(array.dtype.name, array.dtype)
             np.save(Path(folder, name), array.astype(stored, order="C"))
         options = ["--tosa_file=main.tosa", "--flatbuffer_dir=.", "--output_dir=."]
         for side, names in {"ifm": given, "ofm": wanted}.items():
@@ -59,9 +60,15 @@ def by_reference(model, *inputs):
     arrays = iter(in_reference_model(flow.export.tosa(model, *inputs, narrow_int64=True), *inputs))
 
     def like(x):
-        return flow.tensor(next(arrays)).to(x.dtype).reshape(x.shape) if is_tensor(x) else x
+        if not is_tensor(x):
+            return x
+        array, name = next(arrays), x.numpy().dtype.name
+        assert array.dtype.name == _STORED.get(name, name), f"{array.dtype}, not {name}"
+        return flow.tensor(array if x.ndim else array.reshape(())).to(x.dtype)
 
-    return map_leaves(like, model(*inputs))
+    results = map_leaves(like, model(*inputs))
+    assert next(arrays, None) is None, "there are too many results"
+    return results
 
 
 def by_iree(model, *inputs):
@@ -72,3 +79,17 @@ def by_iree(model, *inputs):
 def assert_exports(model, *inputs, runners=(by_iree, by_reference), tolerance=1e-4):
     for run in runners:
         assert_close(run(model, *inputs), model(*inputs), tolerance=tolerance)
+
+
+def assert_identical(actual, expected):
+    """Bit for bit, but for a NaN's sign, and subnormal numbers, which TOSA may take for zeros."""
+
+    def flushed(x):
+        is_float = (x := np.asarray(x)).dtype.kind == "f"
+        return np.where(abs(x) < np.finfo(x.dtype).tiny, np.copysign(0, x), x) if is_float else x
+
+    for i, pair in enumerate(zip(leaves(actual), leaves(expected), strict=True)):
+        ours, theirs = map(flushed, pair)
+        np.testing.assert_array_equal(ours, theirs, f"result {i}", strict=True)
+        signs = (np.signbit(x[theirs == 0]) for x in (ours, theirs))
+        np.testing.assert_array_equal(*signs, f"the signs of the zeros in result {i}")

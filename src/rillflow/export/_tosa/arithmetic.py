@@ -13,12 +13,19 @@ import numpy as np
 from rillflow._core.dtype import DType, bool_, float32, int32, int64, uint8
 from rillflow._core.modes import quietly
 from rillflow._ops.views import replaced
-from rillflow.export._tosa.ir import Value, constant
+from rillflow.export._tosa.ir import Value, constant, current_node
 from rillflow.export._tosa.movement import concat, narrow
 
 _PIECE = 2**16
-_COMPARISONS = ("equal", "greater", "greater_equal")
-_REARRANGEMENTS = ("reshape", "transpose", "slice", "tile", "reverse")
+_MODERATE = 2.0**43
+COMPARISONS = ("equal", "greater", "greater_equal")
+REARRANGEMENTS = ("reshape", "transpose", "slice", "tile", "reverse")
+_ON_CONSTANTS: dict[str, Callable[..., Any]] = {
+    "abs": np.abs, "add": np.add, "equal": np.equal, "exp": np.exp, "floor": np.floor,
+    "greater": np.greater, "greater_equal": np.greater_equal, "log": np.log,
+    "logical_and": np.logical_and, "logical_not": np.logical_not, "logical_or": np.logical_or,
+    "mul": np.multiply, "reciprocal": np.reciprocal, "select": np.where, "sub": np.subtract,
+}  # fmt: skip
 
 
 def working_dtype(dtype: DType) -> DType:
@@ -36,7 +43,7 @@ def _as_it_was_in_int32(x: Value) -> Value | None:
     """Positions are widened to int64 only to be narrowed again, and TOSA 1.0 has no int64."""
     if x.op == "cast" and x.operands[0].dtype is int32:
         return x.operands[0]
-    if x.op in _REARRANGEMENTS and (source := _as_it_was_in_int32(x.operands[0])) is not None:
+    if x.op in REARRANGEMENTS and (source := _as_it_was_in_int32(x.operands[0])) is not None:
         return x.but(dtype=int32, operands=(source,))
     return None
 
@@ -87,18 +94,35 @@ def unified(*operands: Any, least: DType = bool_) -> list[Term]:
     return [Term(cast(x.value if isinstance(x, Term) else constant(x), dtype)) for x in operands]
 
 
+def _folded(x: Value) -> Term:
+    """An operator on constants is a constant, unless broadcasting would make that larger."""
+    arrays = [y.array for y in x.operands]
+    is_known = x.op in _ON_CONSTANTS and all(array is not None for array in arrays)
+    if is_known and any(y.numel == x.numel for y in x.operands):
+        return Term(constant(quietly(_ON_CONSTANTS[x.op], *arrays), x.dtype))
+    return Term(x)
+
+
 def elementwise(op: str, *operands: Any, least: DType = int32, **attrs: Any) -> Term:
     values = tuple(x.value for x in unified(*operands, least=least))
     shape = np.broadcast_shapes(*(x.shape for x in values))
     settings = (constant(np.zeros(1, np.int8)),) if op == "mul" else ()  # The product's shift.
-    dtype = bool_ if op in _COMPARISONS else values[0].dtype
-    return Term(Value(op, shape, dtype, values, settings, attrs))
+    dtype = bool_ if op in COMPARISONS else values[0].dtype
+    return _folded(Value(op, shape, dtype, values, settings, attrs))
 
 
 def select(mask: Term, a: Any, b: Any) -> Term:
     values = (mask.value, *(x.value for x in unified(a, b)))
     shape = np.broadcast_shapes(*(x.shape for x in values))
-    return Term(Value("select", shape, values[1].dtype, values))
+    return _folded(Value("select", shape, values[1].dtype, values))
+
+
+def checked(x: Term, holds: Term, requirement: str, error: type[Exception] = RuntimeError) -> Term:
+    """`x`, with a requirement for the function from `TosaProgram.compile` to raise about."""
+    if holds.value.array is not None and holds.value.array.all():
+        return x
+    attrs = {"requirement": requirement, "error": error}
+    return Term(Value("checked", x.value.shape, x.value.dtype, (x.value, holds.value), attrs=attrs))
 
 
 def _bitwise(name: str, *operands: Any) -> Term:
@@ -137,11 +161,14 @@ class Term:
     def __neg__(self) -> Term:
         return self * -1
 
+    def __abs__(self) -> Term:
+        return elementwise("abs", self)
+
     def __truediv__(self, other: Any) -> Term:
-        return self * _reciprocal(other)
+        return _quotient(*unified(self, other, least=float32))
 
     def __rtruediv__(self, other: Any) -> Term:
-        return _reciprocal(self) if other == 1 else _reciprocal(self) * other
+        return _quotient(*unified(other, self, least=float32))
 
     def __invert__(self) -> Term:
         return _bitwise("not", self)
@@ -156,11 +183,58 @@ class Term:
         return _bitwise("xor", self, other)
 
 
-def _reciprocal(x: Any) -> Term:
-    (x,) = unified(x, least=float32)
-    if x.value.array is None:
-        return elementwise("reciprocal", x)
-    return Term(constant(quietly(np.reciprocal, x.value.array)))
+def is_power_of_two(x: Value) -> bool:
+    """Whether it is a constant that floats are multiplied and divided by without rounding."""
+    if x.array is None:
+        return False
+    fractions, exponents = quietly(np.frexp, x.array)
+    return bool(((abs(fractions) == 0.5) & (abs(exponents) < 126)).all())
+
+
+def rounded(x: Term) -> Term:
+    """The same number, in a form that a compiler cannot contract with a sum that follows."""
+    return select(x == x, x, math.nan)
+
+
+def halves(x: Term, bits: int = 12) -> tuple[Term, Term]:
+    """Veltkamp's split: `x` rounded to some bits, and the rest. It overflows for the largest `x`.
+
+    By default each has 12 bits at most, so that their products are exact.
+    """
+    spread = x * 2.0 ** (24 - bits) + x
+    high = spread - (spread - x)
+    return high, x - high
+
+
+def residual(target: Term, a: Term, b: Term) -> Term:
+    """`target - a * b` without rounding, where the two nearly cancel (Dekker's product)."""
+    first, second = halves(a), halves(b)
+    return functools.reduce(operator.sub, (x * y for x in first for y in second), target)
+
+
+def moderation(x: Term) -> Term:
+    """A power of two, whose square takes `x` far from overflow and underflow."""
+    size = abs(x)
+    return select(size > _MODERATE, 1 / _MODERATE, select(size < 1 / _MODERATE, _MODERATE, 1.0))
+
+
+def _is_logistic(x: Value) -> bool:
+    """Whether it is the divisor inside an activation such as SiLU, where nothing is exact."""
+    return x.op == "add" and any(y.op == "exp" and y.node is current_node() for y in x.operands)
+
+
+def _quotient(a: Term, b: Term) -> Term:
+    """TOSA has only the reciprocal. A product with that is corrected by its exact residual."""
+    if a.value.array is not None and a.value.numel == 1 and a.value.array == 1:
+        return elementwise("reciprocal", b)
+    if is_power_of_two(b.value) or _is_logistic(b.value):
+        return a * (1 / b)
+    above, below = moderation(a), moderation(b)
+    a, b, back = a * above * above, b * below * below, below * (1 / above)
+    inverse = 1 / b
+    guess = rounded(a * inverse)
+    left = residual(a, guess, b)  # NaN, if either is infinite or `b` is zero.
+    return select(abs(left) > 0, guess + left * inverse, guess) * back * back
 
 
 def numeric(x: Value) -> Value:

@@ -61,8 +61,11 @@ def _opened(model: Any, stack: contextlib.ExitStack) -> tuple[Callable[..., Any]
     return model.build, list(model._modules.values())
 
 
-def capture(model: Any, examples: Sequence[Any]) -> tuple[Program, Any]:
-    """The program, and the outline of its results."""
+def capture(model: Any, examples: Sequence[Any]) -> tuple[Program, Any, list[int]]:
+    """The program, the outline of its results, and the positions of the inputs that it writes.
+
+    The last values of those inputs follow the results among the program's outputs.
+    """
     if modes.tracer is not None:
         modes.tracer.refuse("a model cannot be exported from inside a graph")
     _check_local("the example inputs", tensors_of(examples))
@@ -93,8 +96,10 @@ def capture(model: Any, examples: Sequence[Any]) -> tuple[Program, Any]:
             origin = writer.origin if writer else Origin("an assignment", user_line())
             raise refusal(origin, FOR_OPERANDS["state"])
         value.array = storage.array
-    program.inputs, program.outputs, program.updates = program.inputs[: len(tensors)], outputs, {}
-    return program, outline
+    inputs = program.inputs[: len(tensors)]
+    written = {i: program.updates[x] for i, x in enumerate(inputs) if x in program.updates}
+    program.inputs, program.outputs, program.updates = inputs, [*outputs, *written.values()], {}
+    return program, outline, list(written)
 
 
 def prepare(program: Program) -> None:

@@ -5,21 +5,28 @@ from __future__ import annotations
 from typing import Any
 
 from rillflow._core.callers import user_line
+from rillflow._core.dtype import int32, int64
 from rillflow._core.late import Late
 from rillflow._core.spec import Spec
 from rillflow._graph import ir as graph
 from rillflow._graph.interpreter import blame
 from rillflow.export._tosa import text
 from rillflow.export._tosa.arithmetic import cast, working_dtype
-from rillflow.export._tosa.ir import Inexpressible, Value, constant
+from rillflow.export._tosa.ir import Inexpressible, Value, constant, in_order, lowering_node
+from rillflow.export._tosa.level import check_level
 from rillflow.export._tosa.lowerings.pointwise import of_formula
 from rillflow.export._tosa.lowerings.table import LOWERINGS, Lowering
 from rillflow.export._tosa.movement import reshape
 from rillflow.export._tosa.passes.biases import absorb_biases
 from rillflow.export._tosa.passes.broadcasting import make_broadcastable
+from rillflow.export._tosa.passes.checks import Check, extract_checks
 from rillflow.export._tosa.passes.narrowing import narrow_int64
+from rillflow.export._tosa.passes.ranks import limit_ranks
+from rillflow.export._tosa.passes.rounding import keep_roundings
 from rillflow.export._tosa.passes.transposes import cancel_transposes
-from rillflow.export._tosa.refusals import FOR_OPERANDS, REFUSED, refusal
+from rillflow.export._tosa.refusals import FOR_OPERANDS, REFUSED, origin_of, refusal
+
+_IMPROVEMENTS = keep_roundings, make_broadcastable, cancel_transposes, absorb_biases, limit_ranks
 
 
 def _check_expressible(spec: Spec) -> None:
@@ -46,7 +53,7 @@ def _lowering_of(node: graph.Node) -> Lowering:
     return of_formula(primitive, primitive.formula, specs)
 
 
-def lowered(program: graph.Program) -> tuple[list[Value], list[Value]]:
+def lowered(program: graph.Program, narrows: bool) -> tuple[list[Value], list[Value]]:
     """The function's arguments and results."""
     values = {x: Value("argument", x.spec.shape, x.spec.dtype) for x in program.inputs}
 
@@ -60,33 +67,58 @@ def lowered(program: graph.Program) -> tuple[list[Value], list[Value]]:
             return x.value if type(x) is Late else x
         return cast(value_of(x), working_dtype(x.spec.dtype)) if widens else value_of(x)
 
+    def lower_node(node: graph.Node) -> None:
+        lower, widens = _lowering_of(node)
+        operands = [operand(x, widens) for x in node.operands]
+        results = lower(node.results[0].spec, *operands, **node.attrs)
+        results = [results] if isinstance(results, Value) else results
+        for x, result in zip(node.results, results, strict=True):
+            values[x] = cast(reshape(result, x.spec.shape), x.spec.dtype)
+
     for node in program.nodes:
         try:
-            lower, widens = _lowering_of(node)
-            operands = [operand(x, widens) for x in node.operands]
-            results = lower(node.results[0].spec, *operands, **node.attrs)
+            with lowering_node(node):
+                lower_node(node)
         except Inexpressible as reason:
             raise refusal(node.origin, reason) from None
         except IndexError as error:  # A constant position that is out of range.
             blame(error, node)
             raise
-        results = [results] if isinstance(results, Value) else results
-        for x, result in zip(node.results, results, strict=True):
-            values[x] = cast(reshape(result, x.spec.shape), x.spec.dtype)
     for what, boundary in {"input": program.inputs, "result": program.outputs}.items():
         for i, x in enumerate(boundary):
             try:
                 _check_expressible(x.spec)
+                check_level(
+                    Value(
+                        "argument",
+                        x.spec.shape,
+                        int32 if narrows and x.spec.dtype is int64 else x.spec.dtype,
+                    )
+                )
             except Inexpressible as reason:
                 raise refusal(graph.Origin(f"{what} {i}", user_line()), reason) from None
     return list(map(value_of, program.inputs)), list(map(value_of, program.outputs))
 
 
-def converted(program: graph.Program, narrows: bool) -> tuple[list[Value], list[Value]]:
-    arguments, results = lowered(program)
+def converted(
+    program: graph.Program, narrows: bool
+) -> tuple[list[Value], list[Value], list[tuple[Check, Value]]]:
+    """The function's arguments, its results, and the flags that tell which checks fail."""
+    arguments, results = lowered(program, narrows)
     if narrows:
         narrowed = narrow_int64([*arguments, *results])
         arguments, results = narrowed[: len(arguments)], narrowed[len(arguments) :]
-    for improve in (make_broadcastable, cancel_transposes, absorb_biases):
+    results, flags = extract_checks(results)
+    count, results = len(results), [*results, *(flag for _, flag in flags)]
+    for improve in _IMPROVEMENTS:
         results = improve(results)
-    return arguments, results
+    for value in in_order(results[:count]):
+        try:
+            check_level(value)
+        except Inexpressible as reason:
+            raise refusal(origin_of(value), reason) from None
+    return (
+        arguments,
+        results[:count],
+        list(zip((check for check, _ in flags), results[count:], strict=True)),
+    )

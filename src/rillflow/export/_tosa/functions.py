@@ -4,12 +4,17 @@ from __future__ import annotations
 
 import functools
 import math
+import operator
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from rillflow._core.dtype import float32
-from rillflow.export._tosa.arithmetic import Term, elementwise, select, unified
+from rillflow.export._tosa import arithmetic, precision
+from rillflow.export._tosa.arithmetic import Term, elementwise, halves, moderation, select
 from rillflow.export._tosa.ir import constant, sole_element
+from rillflow.export._tosa.precision import series
 
 
 def _native(op: str) -> Callable[[Any], Term]:
@@ -20,24 +25,12 @@ def _rounding(function: Callable[[Term], Term]) -> Callable[[Term], Term]:
     return lambda x: function(x) if x.is_float else x
 
 
-def _series(x: Term, coefficients: list[float]) -> Term:
-    """Horner's rule; the constant term comes first."""
-    total = x * coefficients[-1] + coefficients[-2]
-    for coefficient in reversed(coefficients[:-2]):
-        total = total * x + coefficient
-    return total
-
-
-exp, log, sin, cos, tanh = map(_native, ("exp", "log", "sin", "cos", "tanh"))
+exp, log, tanh = map(_native, ("exp", "log", "tanh"))
 erf, sigmoid, rsqrt = map(_native, ("erf", "sigmoid", "rsqrt"))
 floor, ceil, trunc = map(_rounding, (_native("floor"), _native("ceil"), Term.truncated))
 abs, maximum, minimum = (functools.partial(elementwise, op) for op in ("abs", "maximum", "minimum"))
-where = select
-
-
-def checked(x: Term, *requirement: Any) -> Term:
-    """A TOSA program cannot raise."""
-    return x
+where, checked = select, arithmetic.checked
+sqrt, exp2 = precision.sqrt, precision.exp2
 
 
 def conj(x: Term) -> Term:
@@ -88,18 +81,13 @@ def rint(x: Term) -> Term:
 
 
 def _divided(a: Term, b: Term) -> tuple[Term, Term]:
-    """The quotient rounded towards zero, and what is left."""
-    if not a.is_float:
-        # Dividing by 0, or the lowest integer by -1, would end the process that runs the program.
-        is_trivial = (b == 0) | (b == -1)
-        quotient = select(is_trivial, a * b, elementwise("intdiv", a, select(is_trivial, 1, b)))
-        return quotient, a - quotient * b
-    size, step = abs(a), abs(b)
-    count = floor(size / step)  # A product with the reciprocal can be one out, either way.
-    count = select(count * step > size, count - 1, count)
-    count = select((count + 1) * step <= size, count + 1, count)
-    left = select(count == 0, size, size - count * step)
-    return select(signbit(a) ^ signbit(b), -count, count), copysign(left, a)
+    """The quotient of integers, rounded towards zero, and what is left."""
+    # Dividing by 0, or the lowest integer by -1, would end the process that runs the program.
+    b = checked(b, b != 0, "an integer must not be divided by zero")
+    is_trivial = (b == 0) | (b == -1)
+    plain = elementwise("intdiv", a, select(is_trivial, 1, b))
+    quotient = plain * select(is_trivial, b, 1)
+    return quotient, a - quotient * b
 
 
 def _overshoots(left: Term, b: Term) -> Term:
@@ -107,21 +95,44 @@ def _overshoots(left: Term, b: Term) -> Term:
 
 
 def trunc_divide(a: Term, b: Term) -> Term:
-    return _divided(a, b)[0]
+    return trunc(a / b) if a.is_float else _divided(a, b)[0]
+
+
+def _float_fmod(a: Term, b: Term) -> tuple[Term, Term]:
+    """With where the quotient is too large for it, which makes it NaN."""
+    is_beyond = (abs(a) * 2.0**-64 * 2.0**-64 > abs(b)) & isfinite(a) & (b != 0)
+    left = copysign(precision.modulus(abs(a), abs(b)), a)
+    return select(is_beyond, math.nan, left), is_beyond
 
 
 def fmod(a: Term, b: Term) -> Term:
-    return _divided(a, b)[1]
+    if not a.is_float:
+        return _divided(a, b)[1]
+    left, is_beyond = _float_fmod(a, b)
+    return checked(left, ~is_beyond, "in TOSA, the quotient must not overflow float32")
 
 
 def floor_divide(a: Term, b: Term) -> Term:
-    quotient, left = _divided(a, b)
-    return select(_overshoots(left, b) & (b != 0), quotient - 1, quotient)
+    if not a.is_float:
+        quotient, left = _divided(a, b)
+        return select(_overshoots(left, b), quotient - 1, quotient)
+    left, is_beyond = _float_fmod(a, b)
+    quotient = (a - left) / b
+    quotient = select(_overshoots(left, b), quotient - 1, quotient)
+    low, rough = floor(quotient), a * (1 / b)
+    whole = select(
+        quotient == 0, copysign(quotient, rough), select(quotient - low > 0.5, low + 1, low)
+    )
+    return select((b == 0) | is_beyond, rough, whole)
 
 
 def remainder(a: Term, b: Term) -> Term:
     left = fmod(a, b)
-    return select(_overshoots(left, b), left + b, left)
+    return (
+        select(_overshoots(left, b), left + b, left)
+        if a.is_float
+        else left + select(_overshoots(left, b), b, 0)
+    )
 
 
 # Shifts. TOSA leaves counts outside the width undefined, where PyTorch shifts every bit out.
@@ -149,61 +160,51 @@ def right_shift(a: Term, b: Term) -> Term:
 # Powers and logarithms.
 
 
-def sqrt(x: Term) -> Term:
-    return 1 / rsqrt(x)
-
-
 def hypot(a: Term, b: Term) -> Term:
-    high, low = maximum(abs(a), abs(b)), minimum(abs(a), abs(b))
-    ratio = select(high == 0, 0, low / high)
-    return select(isinf(a) | isinf(b), math.inf, high * sqrt(1 + ratio * ratio))
+    scale = moderation(maximum(abs(a), abs(b)))
+    x, y = a * scale * scale, b * scale * scale
+    return select(isinf(a) | isinf(b), math.inf, sqrt(x * x + y * y) * (1 / scale) * (1 / scale))
 
 
 def _integer_power(a: Term, b: Term) -> Term:
-    """By squaring. Beyond the bits that are looked at, only 0, 1 and -1 do not overflow."""
-    known = sole_element(b.value)
-    bits = 6 if known is None else max(int(known).bit_length(), 1)
-    result, square = unified(1, a)
-    for bit in range(bits):
-        result, square = select((b & 1 << bit) != 0, result * square, result), square * square
-    return select(((b < 0) & (abs(a) != 1)) | ((a == 0) & (b != 0)), 0, result)
-
-
-def _positive_power(a: Term, b: Term) -> Term:
-    """TOSA's `pow` takes neither a base of zero nor special values. The logarithm does."""
-    is_plain = (a > 0) & isfinite(a) & isfinite(b)
-    plain = elementwise("pow", select(is_plain, a, 1), select(is_plain, b, 1))
-    return select((a == 1) | (b == 0), 1, select(is_plain, plain, exp(b * log(a))))
+    """By squaring. No square is taken that the result does not need, as it might overflow."""
+    known = b.value.array
+    bits = 8 * b.value.dtype.itemsize - 1 if known is None else int(known.max()).bit_length()
+    result, square = select((b & 1) != 0, a, 1), a
+    for bit in range(1, bits):
+        rest = elementwise("arithmetic_right_shift", b, bit, round=False)
+        square = select(rest > 0, square, 1)
+        square *= square
+        result *= select((rest & 1) != 0, square, 1)
+    return select((b < 0) & (a != 1) & (a != -1), 0, result)
 
 
 def power(a: Term, b: Term) -> Term:
     if not a.is_float:
         return _integer_power(a, b)
-    size, is_whole = _positive_power(abs(a), b), floor(b) == b
+    if (known := sole_element(b.value)) is not None and float(known) in range(1, 9):
+        return functools.reduce(operator.mul, [a] * int(known))
+    size, is_whole = precision.power(abs(a), b), floor(b) == b
     signed = select(signbit(a) & is_whole & (floor(b * 0.5) * 2 != b), -size, size)
     return select((a < 0) & isfinite(a) & ~is_whole, math.nan, signed)
 
 
-def exp2(x: Term) -> Term:
-    return _positive_power(Term(constant(2, float32)), x)
-
-
 def expm1(x: Term) -> Term:
-    small = x * _series(x, [1 / math.factorial(k) for k in range(1, 8)])
+    small = x * series(x, [1 / math.factorial(k) for k in range(1, 8)])
     return select(abs(x) < 0.35, small, exp(x) - 1)
 
 
 def log2(x: Term) -> Term:
-    return log(x) / math.log(2)
+    return precision.logarithm(x, 2)
 
 
 def log10(x: Term) -> Term:
-    return log(x) / math.log(10)
+    return precision.logarithm(x, 10)
 
 
 def log1p(x: Term) -> Term:
-    s = x / (x + 2)  # log(1 + x) = 2 artanh s
-    return select(abs(x) < 0.25, s * _series(s * s, [2 / k for k in (1, 3, 5, 7)]), log(x + 1))
+    s = x * (1 / (x + 2))  # log(1 + x) = 2 artanh s
+    return select(abs(x) < 0.25, s * series(s * s, [2 / k for k in (1, 3, 5, 7)]), log(x + 1))
 
 
 def logaddexp(a: Term, b: Term) -> Term:
@@ -211,22 +212,42 @@ def logaddexp(a: Term, b: Term) -> Term:
 
 
 def logaddexp2(a: Term, b: Term) -> Term:
-    return logaddexp(a * math.log(2), b * math.log(2)) / math.log(2)
+    return select(a == b, a + 1, maximum(a, b) + log1p(exp2(-abs(a - b))) * math.log2(math.e))
+
+
+@functools.cache
+def _erfc_series() -> list[float]:
+    """Of exp(x²) erfc(x) / t in powers of 2t - 1, where t = 2 / (2 + x), for x from 0 to 11."""
+    t = np.polynomial.chebyshev.chebpts1(64) * 11 / 26 + 15 / 26
+    scaled = [math.exp(x * x) * math.erfc(x) for x in 2 / t - 2]
+    return list(map(float, np.polynomial.polynomial.polyfit(2 * t - 1, scaled / t, 10)))
 
 
 def erfc(x: Term) -> Term:
-    return 1 - erf(x)
+    """Far from zero, `1 - erf(x)` would lose every digit. So would a rounded square, some."""
+    size = minimum(abs(x), 11)
+    t, (high, low) = 1 / (size * 0.5 + 1), halves(size)
+    tail = t * series(t * 2 - 1, _erfc_series()) * exp(-low * (size + high)) * exp(-high * high)
+    return select(x > 0.5, tail, 1 - erf(x))
 
 
 def ndtr(x: Term) -> Term:
-    return 0.5 + 0.5 * erf(x * math.sqrt(0.5))
+    return 0.5 * erfc(x * -math.sqrt(0.5))
 
 
 # Circular and hyperbolic functions.
 
 
+def sin(x: Term) -> Term:
+    return elementwise("sin", precision.within_a_turn(x))
+
+
+def cos(x: Term) -> Term:
+    return elementwise("cos", precision.within_a_turn(x))
+
+
 def tan(x: Term) -> Term:
-    return sin(x) / cos(x)
+    return sin(x) * (1 / cos(x))
 
 
 def cos_turns(x: Term) -> Term:
@@ -238,8 +259,8 @@ def arctan2(y: Term, x: Term) -> Term:
     high, low = maximum(abs(x), abs(y)), minimum(abs(x), abs(y))
     ratio = select(high == 0, 0, select(high == low, 1, low / high))
     is_wide = ratio > math.tan(math.pi / 8)
-    t = select(is_wide, (ratio - 1) / (ratio + 1), ratio)
-    angle = t * _series(t * t, [(-1) ** k / (2 * k + 1) for k in range(8)])
+    t = select(is_wide, (ratio - 1) * (1 / (ratio + 1)), ratio)
+    angle = t * series(t * t, [(-1) ** k / (2 * k + 1) for k in range(8)])
     angle = select(is_wide, angle + math.pi / 4, angle)
     angle = select(abs(y) > abs(x), math.pi / 2 - angle, angle)
     return copysign(select(signbit(x), math.pi - angle, angle), y)
@@ -267,7 +288,7 @@ def sinh(x: Term) -> Term:
 
 def arcsinh(x: Term) -> Term:
     size = abs(x)
-    moderate = log1p(size + size * size / (1 + sqrt(1 + size * size)))
+    moderate = log1p(size + size * size * (1 / (1 + sqrt(1 + size * size))))
     return copysign(select(size > 1e4, log(size) + math.log(2), moderate), x)
 
 

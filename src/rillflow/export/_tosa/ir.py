@@ -6,8 +6,10 @@ Operands of an elementwise operator may differ in rank here. `passes/broadcastin
 from __future__ import annotations
 
 import collections
+import contextlib
+import contextvars
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -15,14 +17,29 @@ import numpy as np
 
 from rillflow._core.dtype import DType, from_numpy_dtype
 from rillflow._core.spec import Shape
+from rillflow._graph.ir import Node
 
 ELEMENTWISE = frozenset({
     "abs", "add", "arithmetic_right_shift", "bitwise_and", "bitwise_not", "bitwise_or",
     "bitwise_xor", "cast", "ceil", "cos", "equal", "erf", "exp", "floor", "greater",
     "greater_equal", "intdiv", "log", "logical_and", "logical_left_shift", "logical_not",
-    "logical_or", "logical_xor", "maximum", "minimum", "mul", "pow", "reciprocal", "rsqrt",
+    "logical_or", "logical_xor", "maximum", "minimum", "mul", "reciprocal", "rsqrt",
     "select", "sigmoid", "sin", "sub", "tanh",
 })  # fmt: skip
+
+
+_node: contextvars.ContextVar[Node | None] = contextvars.ContextVar("node", default=None)
+current_node = _node.get
+
+
+@contextlib.contextmanager
+def lowering_node(node: Node | None) -> Iterator[None]:
+    """The values that the block makes stand for this node of the model."""
+    token = _node.set(node)
+    try:
+        yield
+    finally:
+        _node.reset(token)
 
 
 class Inexpressible(Exception):
@@ -38,7 +55,7 @@ class Sizes(NamedTuple):
 @dataclass(frozen=True, eq=False)
 class Value:
     op: str
-    """A TOSA operator's name, or "argument"."""
+    """A TOSA operator's name, "argument", or until `passes/checks.py` has run "checked"."""
     shape: Shape
     dtype: DType
     operands: tuple[Value, ...] = field(default=(), repr=False)
@@ -47,6 +64,7 @@ class Value:
     attrs: Mapping[str, Any] = field(default_factory=dict)
     array: np.ndarray | None = field(default=None, repr=False)
     """The elements of a "const"."""
+    node: Node | None = field(default_factory=current_node, repr=False)
 
     @property
     def ndim(self) -> int:

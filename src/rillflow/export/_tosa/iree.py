@@ -14,6 +14,7 @@ _HAL_TYPES = {
     "i1": "BOOL_8", "i8": "INT_8", "i16": "INT_16", "i32": "INT_32", "i64": "INT_64",
     "f16": "FLOAT_16", "bf16": "BFLOAT_16", "f32": "FLOAT_32",
 }  # fmt: skip
+_FEWER_BUFFERS = "--iree-stream-resource-alias-mutable-bindings"
 
 
 def compiled(
@@ -35,7 +36,12 @@ def compiled(
     config = runtime.Config("local-task")
     device, instance = config.device, config.vm_instance
     module = runtime.VmModule.copy_buffer(instance, binary)
-    context = runtime.VmContext(instance, [*config.default_vm_modules, module])
+    try:
+        context = runtime.VmContext(instance, [*config.default_vm_modules, module])
+    except IndexError:  # A chain of scalars became one kernel, with more buffers than it may have.
+        if _FEWER_BUFFERS in flags:
+            raise
+        return compiled(text, arguments, results, [*flags, _FEWER_BUFFERS])
     main = module.lookup_function("main")
 
     def run(arrays: Sequence[np.ndarray]) -> list[np.ndarray]:

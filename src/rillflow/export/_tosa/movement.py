@@ -12,8 +12,7 @@ from rillflow._core.dtype import bool_, int8, int32, int64
 from rillflow._core.spec import Shape
 from rillflow._ops.views import replaced
 from rillflow.export._tosa.ir import Sizes, Value, constant, filled, sole_element
-
-_LONGEST_LIST = 64  # The most operands that level 8K allows.
+from rillflow.export._tosa.level import MAX_LIST
 
 
 def reshape(x: Value, shape: Sequence[int]) -> Value:
@@ -110,9 +109,9 @@ def reverse(x: Value, dim: int) -> Value:
 
 def concat(pieces: Sequence[Value], dim: int) -> Value:
     pieces = [x for x in pieces if x.numel]
-    if len(pieces) > _LONGEST_LIST:
-        starts = range(0, len(pieces), _LONGEST_LIST)
-        return concat([concat(pieces[i : i + _LONGEST_LIST], dim) for i in starts], dim)
+    if len(pieces) > MAX_LIST:
+        starts = range(0, len(pieces), MAX_LIST)
+        return concat([concat(pieces[i : i + MAX_LIST], dim) for i in starts], dim)
     first, size = pieces[0], sum(x.shape[dim] for x in pieces)
     if len(pieces) == 1:
         return first

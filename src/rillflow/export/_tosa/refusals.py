@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from rillflow._core.callers import user_line
 from rillflow._graph.ir import Origin
+from rillflow.export._tosa.ir import Value
 
 _PRIMITIVES_BY_REASON = {
     "TOSA has no random numbers (is the module in training mode?)": """
@@ -32,6 +34,7 @@ FOR_OPERANDS = {
     "empty": "TOSA has no empty tensors",
     "integer convolution": "TOSA convolves no integers but quantised ones",
     "byte images": "images of bytes are resampled in a fixed point that TOSA lacks",
+    "wide": "with narrow_int64, each value must fit int32, got {}",
     "state": "it changes a parameter or buffer, and a TOSA program has no state (call eval()?)",
 }
 """The reasons that depend on more than the primitive."""
@@ -41,3 +44,7 @@ def refusal(origin: Origin, reason: object) -> NotImplementedError:
     return NotImplementedError(
         f"export.tosa: cannot export {origin.operator}, at {origin.line}: {reason}"
     )
+
+
+def origin_of(x: Value) -> Origin:
+    return x.node.origin if x.node else Origin("the model", user_line())

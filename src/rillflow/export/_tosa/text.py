@@ -8,7 +8,7 @@ from __future__ import annotations
 import hashlib
 import math
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -62,6 +62,7 @@ class _Printer:
         self.lines: list[str] = []
         self._known: dict[str, str] = {}
         self.resources: dict[bytes, tuple[str, str]] = {}
+        self.adds_resources = True
 
     def name(self, x: Value | Sizes) -> str:
         if isinstance(x, Sizes):
@@ -86,13 +87,21 @@ class _Printer:
             self.lines.append(f"{self._known[line]} = {line}")
         return self._known[line]
 
-    def returned(self, results: Sequence[Value]) -> list[str]:
-        """TOSA's binary format wants each result to be a tensor of its own."""
-        names: list[str] = []
-        for x in results:
-            is_taken = x.op == "argument" or self.name(x) in names
-            names.append(self._line("identity", [x], [], x) if is_taken else self.name(x))
-        return names
+    def function(self, arguments: Sequence[Value], results: Sequence[Value]) -> str:
+        for value in in_order(results):
+            self.name(value)
+        returned: list[str] = []
+        for x in results:  # TOSA's binary format wants each result to be a tensor of its own.
+            is_taken = x.op == "argument" or self.name(x) in returned
+            returned.append(self._line("identity", [x], [], x) if is_taken else self.name(x))
+        declared = _listed(f"{self.name(x)}: {_type(x)}" for x in arguments)
+        types = _listed(map(_type, results))
+        parts = [
+            f"module {{\n  func.func @main({declared}) -> ({types}) {{\n",
+            *(f"    {line}\n" for line in self.lines),
+            f"    return {_listed(returned)} : {types}\n  }}\n}}\n",
+        ]
+        return "".join(parts)
 
     def _elements(self, x: Value, array: np.ndarray) -> str:
         if (element := sole_element(x)) is not None:
@@ -101,24 +110,34 @@ class _Printer:
             return f"dense<{_literal(array)}>"
         data = array.tobytes()
         if (key := hashlib.sha256(_type(x).encode() + data).digest()) not in self.resources:
+            if not self.adds_resources:
+                return f'dense<"0x{data.hex()}">'
             self.resources[key] = f"constant{len(self.resources)}", data.hex()
         return f"dense_resource<{self.resources[key][0]}>"
 
 
-def printed(arguments: Sequence[Value], results: Sequence[Value]) -> str:
-    printer = _Printer(arguments)
-    for value in in_order(results):
-        printer.name(value)
-    declared = _listed(f"{printer.name(x)}: {_type(x)}" for x in arguments)
-    types, returned = _listed(map(_type, results)), printer.returned(results)
-    parts = [
-        f"module {{\n  func.func @main({declared}) -> ({types}) {{\n",
-        *(f"    {line}\n" for line in printer.lines),
-        f"    return {_listed(returned)} : {types}\n  }}\n}}\n",
-    ]
+class Variant(NamedTuple):
+    """Another function on the weights of a text, which are not kept twice."""
+
+    function: str
+    weights_start: int
+
+    def within(self, text: str) -> str:
+        return self.function + text[self.weights_start :]
+
+
+def printed(
+    arguments: Sequence[Value], results: Sequence[Value], extras: Sequence[Value]
+) -> tuple[str, Variant | None]:
+    """The text, and if there are `extras`, a variant that returns them after the results."""
+    printer, variant = _Printer(arguments), None
+    parts = [printer.function(arguments, results)]
+    if extras:
+        printer.adds_resources = False
+        variant = Variant(printer.function(arguments, [*results, *extras]), len(parts[0]))
     if printer.resources:
         parts.append("\n{-#\n  dialect_resources: {\n    builtin: {")
         for i, (name, digits) in enumerate(printer.resources.values()):
             parts += ["," * bool(i), f'\n      {name}: "0x{_ALIGNMENT}', digits, '"']
         parts.append("\n    }\n  }\n#-}\n")
-    return "".join(parts)
+    return "".join(parts), variant

@@ -18,8 +18,9 @@ from rillflow._ops.sliding import Sliding
 from rillflow._ops.views import replaced
 from rillflow.export._tosa import functions as m
 from rillflow.export._tosa import movement
-from rillflow.export._tosa.arithmetic import Term, extreme, reduce
+from rillflow.export._tosa.arithmetic import REARRANGEMENTS, Term, extreme, reduce
 from rillflow.export._tosa.ir import Inexpressible, Value, constant, filled
+from rillflow.export._tosa.level import MAX_WINDOW
 from rillflow.export._tosa.lowerings.table import lowering
 from rillflow.export._tosa.movement import move, narrow, pad_along, reshape, take, transpose
 from rillflow.export._tosa.refusals import FOR_OPERANDS
@@ -53,10 +54,47 @@ def _fitted(x: Value, sliding: Sliding, output: Shape) -> tuple[Value, Shape]:
     return x, tuple(margins)
 
 
+def _axis_beyond_level(x: Value, sliding: Sliding, output: Shape) -> int | None:
+    for axis, extent in enumerate(sliding.extent(output)):
+        before, span = sliding.before[axis], sliding.kernel[axis] * sliding.dilation[axis]
+        if (
+            max(span, sliding.stride[axis], before, extent - before - x.shape[2 + axis])
+            > MAX_WINDOW
+        ):
+            return axis
+    return None
+
+
+def _with_axis(sliding: Sliding, axis: int, **entries: int) -> Sliding:
+    changes: Any = {k: replaced(getattr(sliding, k), axis, n) for k, n in entries.items()}
+    return sliding._replace(**changes)
+
+
+def _conv_within_level(
+    out: Spec, x: Value, weight: Value, sliding: Sliding, groups: int, axis: int
+) -> Value:
+    """A long kernel is applied in two halves. Any other meets its windows laid side by side."""
+    dim, kernel = 2 + axis, sliding.kernel[axis]
+    if kernel <= MAX_WINDOW:
+        x = _padded_take(x, dim, _taps(sliding, axis, out.shape[dim]).T.ravel(), 0)
+        tiled = _with_axis(sliding, axis, stride=kernel, dilation=1, before=0)
+        return _conv(out, x, weight, sliding=tiled, groups=groups)
+    parts = []
+    for start, size in ((0, kernel // 2), (kernel // 2, kernel - kernel // 2)):
+        before = sliding.before[axis] - start * sliding.dilation[axis]
+        half = _with_axis(sliding, axis, kernel=size, before=before)
+        parts.append(
+            Term(_conv(out, x, narrow(weight, dim, start, size), sliding=half, groups=groups))
+        )
+    return (parts[0] + parts[1]).value
+
+
 @lowering(conv_p)
 def _conv(out: Spec, x: Value, weight: Value, *, sliding: Sliding, groups: int) -> Value:
     if x.dtype is not float32:
         raise Inexpressible(FOR_OPERANDS["integer convolution"])
+    if (axis := _axis_beyond_level(x, sliding, out.shape[2:])) is not None:
+        return _conv_within_level(out, x, weight, sliding, groups, axis)
     x, margins = _fitted(_channels_last(x), sliding, out.shape[2:])
     weight, zero = _channels_last(weight), filled((1,), 0, float32)
     attrs = {
@@ -111,14 +149,17 @@ def _taps(sliding: Sliding, axis: int, outputs: int) -> np.ndarray:
     return taps + np.arange(outputs) * sliding.stride[axis] - sliding.before[axis]
 
 
+def _padded_take(x: Value, dim: int, taps: np.ndarray, fill: Any) -> Value:
+    inside = (taps >= 0) & (taps < x.shape[dim])
+    padded = pad_along(x, dim, 0, int(not inside.all()), fill)
+    return take(padded, dim, np.where(inside, taps, x.shape[dim]))
+
+
 def _windows(x: Value, sliding: Sliding, output: Shape, fill: Any) -> Value:
     """As (plane, tap, *output)."""
     x = reshape(x, (-1, 1, *x.shape[2:]))
     for axis, outputs in enumerate(output):
-        taps, size = _taps(sliding, axis, outputs), x.shape[2 + axis]
-        inside = (taps >= 0) & (taps < size)
-        x = pad_along(x, 2 + axis, 0, int(not inside.all()), fill)
-        x = move(take(x, 2 + axis, np.where(inside, taps, size)), 2 + axis, 2)
+        x = move(_padded_take(x, 2 + axis, _taps(sliding, axis, outputs), fill), 2 + axis, 2)
         x = reshape(x, (x.shape[0], -1, *x.shape[3:]))
     return x
 
@@ -128,13 +169,31 @@ def _patches(out: Spec, x: Value, *, sliding: Sliding) -> Value:
     return _windows(x, sliding, out.shape[x.ndim :], 0)
 
 
+def _is_rectified(x: Value) -> bool:
+    """Whether it comes from a ReLU, and so holds no -inf."""
+    while x.op in REARRANGEMENTS:
+        (x,) = x.operands
+    bounds = [y.array for y in x.operands if y.array is not None]
+    return x.op == "maximum" and any(np.isfinite(bound).all() for bound in bounds)
+
+
 def _pooled_natively(out: Spec, x: Value, sliding: Sliding) -> Value | None:
     if x.dtype is not float32 or x.ndim > 4 or max(sliding.dilation) > 1:
+        return None
+    if _axis_beyond_level(x, sliding, out.shape[2:]) is not None:
         return None
     x, margins = _fitted(_channels_last(x), sliding, out.shape[2:])
     attrs = {"kernel": _as_2d(sliding.kernel), "pad": margins, "stride": _as_2d(sliding.stride)}
     shape = (out.shape[0], *_as_2d(out.shape[2:]), out.shape[1])
-    return _channels_first(Value("max_pool2d", shape, float32, (x,), attrs=attrs), out.shape)
+
+    def pooled(x: Value) -> Term:
+        return Term(Value("max_pool2d", shape, float32, (x,), attrs=attrs))
+
+    best = pooled(x)
+    if not _is_rectified(x):  # IREE starts from the lowest finite number.
+        has_more = pooled(m.where(Term(x) == -math.inf, 0.0, 1.0).value) > 0
+        best = m.where(has_more, best, -math.inf)
+    return _channels_first(best.value, out.shape)
 
 
 @lowering(max_pool_p)
@@ -144,8 +203,11 @@ def _max_pool(out: Spec, x: Value, *, sliding: Sliding) -> list[Value]:
         return Term(reshape(windows, (*x.shape[:2], math.prod(sliding.kernel), -1)))
 
     area = math.prod(x.shape[2:])
-    values = flat_windows(x, -math.inf if x.dtype is float32 else np.iinfo(x.dtype._numpy).min)
+    values = flat_windows(x, -math.inf if x.dtype is float32 else 0)
     places = flat_windows(constant(np.arange(area).reshape(1, 1, *x.shape[2:]), int32), area)
+    if x.dtype is not float32:  # The lowest int64 would not survive `narrow_int64`.
+        least = reduce("min", reshape(x, (*x.shape[:2], 1, -1)), [3])
+        values = m.where(places == area, Term(least), values)
     best = extreme(values.value, [2], largest=True)
     # The lowest rank wins: the last NaN, or else the first of the largest.
     ranks = m.where(values != values, ~places, m.where(values == Term(best), places, area))
@@ -189,7 +251,13 @@ def _resample(out: Spec, x: Value, *, axes: tuple[Axis, ...], transposed: bool) 
     """With eager mode's own weights. TOSA's `resize` has two filters, and rounds differently."""
     if out.dtype is uint8 and any(not axis.filter.startswith("nearest") for axis in axes):
         raise Inexpressible(FOR_OPERANDS["byte images"])
+    areas = np.ones((1,) * x.ndim, np.float32)  # An average is exact only as a sum over a count.
     for dim, axis in passes(axes, transposed):
         matrix = axis_matrix(axis, np.float32)
+        if axis.filter == "area" and not transposed:
+            matrix = matrix != 0
+            areas = areas * np.asarray(matrix.sum(1), np.float32).reshape(
+                replaced((1,) * x.ndim, dim, -1)
+            )
         x = _mixed(x, dim, matrix.T if transposed else matrix)
-    return x
+    return x if (areas == 1).all() else (Term(x) / Term(constant(areas))).value

@@ -1,4 +1,4 @@
-"""Gathering and scattering. A program cannot raise, so positions are clamped into range.
+"""Gathering and scattering. Positions are checked, and clamped, since TOSA itself cannot raise.
 
 TOSA's `scatter` forbids repeated positions. Here every target looks for its sources instead, which
 takes work in proportion to the targets times the sources.
@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from rillflow._backends.array.indexing import check_positions
+from rillflow._core.checks import OutOfRange
 from rillflow._core.dtype import int32
 from rillflow._core.spec import Shape, Spec
 from rillflow._ops.embedding import embedding_p
@@ -21,7 +22,15 @@ from rillflow._ops.pooling import pick_p, unpool_p
 from rillflow._ops.scatter_reductions import scatter_reduce_p
 from rillflow._ops.views import replaced
 from rillflow.export._tosa import functions as m
-from rillflow.export._tosa.arithmetic import Term, cast, numeric, product, reduce
+from rillflow.export._tosa.arithmetic import (
+    Term,
+    cast,
+    extreme,
+    numeric,
+    product,
+    reduce,
+    working_dtype,
+)
 from rillflow.export._tosa.ir import Value, constant, filled
 from rillflow.export._tosa.lowerings.table import lowering
 from rillflow.export._tosa.movement import concat, crop, expand, gather, move, narrow, reshape, take
@@ -36,7 +45,10 @@ def _in_range(index: Value, dim: int, size: int, wrap: bool = False) -> Value:
     if index.array is not None:
         check_positions(index.array, dim, size, wrap)
         return constant(index.array % size, int32)
-    term = Term(cast(index, int32))
+    given = Term(cast(index, working_dtype(index.dtype)))
+    is_inside = (given >= -size * wrap) & (given < size)
+    requirement = f"an index is out of range for dimension {dim}, of size {size}"
+    term = m.checked(Term(cast(index, int32)), is_inside, requirement, OutOfRange)
     return m.clip(m.where(term < 0, term + size, term) if wrap else term, 0, size - 1).value
 
 
@@ -108,7 +120,9 @@ def _scattered(table: Value, positions: Value, sources: Value, kind: str | None)
     neutral = {"sum": 0, "prod": 1}.get(kind, Term(old))
     terms = m.where(hits, Term(reshape(sources, (batch, 1, -1, features))), neutral).value
     terms = concat([old, terms], 2)
-    return product(terms, [2]) if kind == "prod" else reduce(kind.removeprefix("a"), terms, [2])
+    if kind in ("amax", "amin"):
+        return extreme(terms, [2], largest=kind == "amax")
+    return product(terms, [2]) if kind == "prod" else reduce(kind, terms, [2])
 
 
 @lowering(index_put_p)

@@ -48,7 +48,12 @@ def _rsqrt(out: Spec, x: Value) -> Value:
     return functions.rsqrt(Term(x)).value
 
 
-@lowering(PRIMITIVES["required"], PRIMITIVES["parameter"], widens=False)
-def _unchecked(out: Spec, x: Value, holds: Value, **message: str) -> Value:
-    """A TOSA program cannot raise."""
-    return x
+@lowering(PRIMITIVES["required"], widens=False)
+def _required(out: Spec, x: Value, holds: Value, *, message: str) -> Value:
+    requirement = message.removesuffix(", got {}").format("such a value")
+    return functions.checked(Term(x), Term(holds), requirement).value
+
+
+@lowering(PRIMITIVES["parameter"], widens=False)
+def _parameter(out: Spec, x: Value, valid: Value, *, requirement: str) -> Value:
+    return functions.checked(Term(x), Term(valid), requirement).value

@@ -98,7 +98,7 @@ def _softmax(out: Spec, x: Value, *, dim: int, log: bool) -> Value:
     shifted = Term(x) - Term(reduce("max", x, [dim]))
     powers = m.exp(shifted)
     total = Term(reduce("sum", powers.value, [dim]))
-    return (shifted - m.log(total) if log else powers / total).value
+    return (shifted - m.log(total) if log else powers * (1 / total)).value
 
 
 def _batched_product(a: Value, b: Value) -> Value:
