@@ -152,3 +152,13 @@ def test_a_sender_that_has_ended_is_named():
 
     with pytest.raises(RuntimeError, match="must live until it is received"):
         shared_memory._received_file(Gone(), 64, b"unknown")
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_pytorchs_name_for_a_process():
+    with flow.mock_torch.enable():
+        x = flow.zeros(1).share_memory_()
+        assert flow.multiprocessing.Process is multiprocessing.Process
+        (child := flow.multiprocessing.get_context("fork").Process(target=x.add_, args=[1])).start()
+        child.join()
+    assert x.item() == 1

@@ -2,8 +2,10 @@
 
 import argparse
 import io
+import math
 import pickle
 import warnings
+from functools import partial
 
 import pytest
 import torch
@@ -174,6 +176,87 @@ def test_optimizers(name):
     theirs = parameter, getattr(torch.optim, name)([parameter], 0.01, **options)
     descend(torch, *theirs)
     assert_close(descend(flow, *moved(theirs)), descend(torch, *theirs), tolerance=1e-3)
+
+
+SCHEDULES = [
+    "LambdaLR(o, math.cos)", "MultiplicativeLR(o, math.sqrt)", "StepLR(o, 3)", "ConstantLR(o)",
+    "MultiStepLR(o, [2, 6])", "LinearLR(o, total_iters=7)", "ExponentialLR(o, 0.9)",
+    "PolynomialLR(o, 10, 2)", "CosineAnnealingLR(o, 6)", "CosineAnnealingWarmRestarts(o, 2, 2)",
+    "CyclicLR(o, 0.01, 0.02, 2)", "CyclicLR(o, 0.01, 0.02, 2, mode='triangular2')",
+    "CyclicLR(o, 0.01, 0.02, 2, mode='exp_range', gamma=0.9)", "OneCycleLR(o, 0.01, 20)",
+    "ReduceLROnPlateau(o, patience=2)", "SWALR(o, 0.001)", "SWALR(o, 0.001, 9, 'linear')",
+    "SequentialLR(o, [LinearLR(o), CosineAnnealingLR(o, 5)], [6])",
+    "ChainedScheduler([LinearLR(o, total_iters=7), ExponentialLR(o, 0.9)])",
+]  # fmt: skip
+
+
+@pytest.mark.parametrize("source", SCHEDULES)
+def test_schedules(source):
+    parameter = torch.nn.Parameter(torch.ones(2))
+    optimizer = torch.optim.SGD([parameter], 0.01, momentum=0.9)
+    names = {"o": optimizer, "math": math, "SWALR": torch.optim.swa_utils.SWALR}
+    theirs = parameter, optimizer, eval(source, vars(torch.optim.lr_scheduler) | names)
+    descend(torch, *theirs)
+    assert_close(descend(flow, *moved(theirs)), descend(torch, *theirs))
+
+
+@pytest.mark.parametrize(
+    ("name", "arguments"),
+    [("LazyLinear", [2]), ("LazyConv1d", [2, 1]), ("LazyBatchNorm1d", []),
+     ("LazyConvTranspose1d", [2, 1]), ("LazyInstanceNorm1d", [])],
+)  # fmt: skip
+def test_lazy_layers(name, arguments):
+    ours = moved(theirs := getattr(torch.nn, name)(*arguments))
+    ours(normal(flow, 2, 3, 4)), theirs(normal(torch, 2, 3, 4))
+    assert type(ours).__name__ == type(theirs).__name__
+    assert_close(ours.state_dict(), theirs.state_dict(), values=False)
+
+
+CALLS = []
+
+
+def note(kind, module, *arguments):
+    CALLS.append((kind, type(module).__name__, len(arguments)))
+    if kind == "backward":
+        CALLS.append(len(arguments[0]))
+
+
+def test_hooks():
+    theirs = torch.nn.Linear(4, 3)
+    theirs.register_forward_pre_hook(partial(note, "before"), with_kwargs=True)
+    theirs.handle = theirs.register_forward_hook(partial(note, "after"), always_call=True)
+    theirs.register_backward_hook(partial(note, "backward"))
+    theirs.register_load_state_dict_pre_hook(partial(note, "loading"))
+    theirs._register_load_state_dict_pre_hook(partial(note, "loading, without the module"))
+
+    def calls(framework, layer):
+        CALLS.clear()
+        layer(normal(framework, 2, 4)).sum().backward()
+        with pytest.raises(RuntimeError):
+            layer(normal(framework, 5))
+        layer.handle.remove()
+        layer(normal(framework, 4))
+        layer.load_state_dict(layer.state_dict())
+        return list(CALLS)
+
+    assert calls(flow, moved(theirs)) == calls(torch, theirs)
+
+
+@pytest.mark.parametrize("protocol", [2, 5])
+def test_plain_pickle_reads_them_under_the_aliases(protocol):
+    (noted := torch.ones(1)).note = "kept"
+    models = [build() for build in MODELS.values()]
+    others = [noted, torch.strided, torch.__version__, torch.nn.ChannelShuffle(2)]
+    data = pickle.dumps((tensors(), models, others), protocol)
+    with flow.mock_torch.enable():
+        values, ours, (noted, layout, version, _) = pickle.loads(data)
+        assert type(version) is type(flow.__version__) and (noted.note, layout) == (
+            "kept",
+            flow.strided,
+        )
+    assert_close(values, tensors())
+    x, y = normal(flow, 2, 3, 4), normal(torch, 2, 3, 4)
+    assert_close([model(x) for model in ours], [model(y) for model in models], tolerance=1e-4)
 
 
 def test_a_gradient_scaler():

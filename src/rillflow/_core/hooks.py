@@ -36,7 +36,9 @@ class RemovableHandle:
     def __getstate__(self) -> tuple[int, list[OrderedDict[int, Any]]]:
         return self.id, [table for reference in self._tables if (table := reference()) is not None]
 
-    def __setstate__(self, state: tuple[int, list[OrderedDict[int, Any]]]) -> None:
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        if not isinstance(state[0], int):  # PyTorch's: a table, the id, and perhaps more tables.
+            state = state[1], [state[0], *(table for more in state[2:] for table in more)]
         self.id, self._tables = state[0], [weakref.ref(table) for table in state[1]]
 
 

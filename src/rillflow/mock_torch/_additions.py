@@ -17,7 +17,7 @@ from typing import Any
 from rillflow.mock_torch import _table
 from rillflow.mock_torch._placeholders import placeholder
 from rillflow.mock_torch._settings import VERSIONS, Settings, public_name
-from rillflow.mock_torch._versions import Version
+from rillflow.serialization._version import Version
 
 _ABSENT = object()
 

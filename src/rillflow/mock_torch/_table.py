@@ -24,6 +24,7 @@ from rillflow.nn.graph._compile import disable, is_compiling
 from rillflow.nn.modules._state import IncompatibleKeys
 from rillflow.nn.modules.module import _every_module, _missing_forward
 from rillflow.optim.optimizer import _AFTER_ANY_STEP, _BEFORE_ANY_STEP
+from rillflow.serialization._counterparts import PICKLED
 
 LACKING = object()
 
@@ -161,10 +162,10 @@ _TABLE: dict[str, dict[str, Any]] = {
         urlparse=urllib.parse.urlparse,
     ),
     "torch.masked": _from(_masked, "mean var"),
-    # Python's own processes and queues would copy the tensors that PyTorch's share.
+    # Python's own queues would copy tensors that are not shared yet, where PyTorch's share them.
     "torch.multiprocessing": _names(
-        "Pool Process Queue SimpleQueue get_context spawn start_processes",
-        **_from(multiprocessing, "cpu_count current_process freeze_support"),
+        "Pool Queue SimpleQueue spawn start_processes",
+        **_from(multiprocessing, "Process cpu_count current_process freeze_support get_context"),
         **_from(multiprocessing, "get_all_start_methods get_start_method set_start_method"),
         set_sharing_strategy=ignored,
     ),
@@ -236,7 +237,10 @@ HOMES = {
     "torch.optim": _from(flow.optim, "Adafactor Muon"),
     "torch.storage": _from(flow, "TypedStorage UntypedStorage"),
 }
-_TABLE |= {path: _TABLE.get(path, {}) | members for path, members in HOMES.items()}
+_TABLE |= {
+    path: _TABLE.get(path, {}) | HOMES.get(path, {}) | PICKLED.get(path, {})
+    for path in HOMES | PICKLED
+}
 
 # Modules of the table that also have all the names of a real one.
 MIRRORS = {"torchvision.transforms.v2.functional": "rillflow.vision.transforms.functional"}

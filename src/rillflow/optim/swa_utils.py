@@ -136,6 +136,8 @@ def update_bn(loader: Iterable[Any], model: Module, device: DeviceLike | None = 
 class SWALR(LRScheduler):
     """Takes the rate to `swa_lr` in `anneal_epochs` steps, by "cos" or "linear", and holds it."""
 
+    _cosine_anneal = _linear_anneal = None  # PyTorch's pickles look these up; we need neither.
+
     def __init__(
         self,
         optimizer: Optimizer,

@@ -16,6 +16,8 @@ from rillflow._ops.generator import Generator
 from rillflow._ops.reduction import ValuesAndIndices
 from rillflow.nn import functional as F
 from rillflow.nn.modules._state import IncompatibleKeys
+from rillflow.serialization._rebuilders import TENSOR_GLOBALS
+from rillflow.serialization._unpickler import embedded
 from rillflow.serialization._version import Version
 
 _NATIVE = (
@@ -69,6 +71,20 @@ COUNTERPARTS: dict[str, dict[str, Any]] = {
     },
     "torch.torch_version": {"TorchVersion": Version},
 }
+
+
+def _rebuilders(module: str) -> dict[str, Any]:
+    paths = {path: path.rpartition(".") for path in TENSOR_GLOBALS}
+    return {name: TENSOR_GLOBALS[path] for path, (home, _, name) in paths.items() if home == module}
+
+
+PICKLED = COUNTERPARTS | {
+    "torch._tensor": _rebuilders("torch._tensor"),
+    "torch._utils": _rebuilders("torch._utils"),
+    "torch.serialization": _rebuilders("torch.serialization"),
+    "torch.storage": {"_load_from_bytes": embedded},
+}
+"""All that the aliases add: with the functions that rebuild tensors, which `load` knows anyway."""
 
 
 def counterpart(module: str, name: str) -> Any:

@@ -36,10 +36,17 @@ class LazyModuleMixin(Module):
 
     cls_to_become: ClassVar[type[Module] | None] = None
     _has_seen_input = False
+    _infer_parameters = _lazy_load_hook = None  # PyTorch's pickles look its hooks up here.
 
     def initialize_parameters(self, *args: Any, **kwargs: Any) -> None:
         """Materialise every uninitialised parameter and buffer, to suit these inputs."""
         raise NotImplementedError(f"{self._get_name()}: initialize_parameters is not defined")
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        for name in "_initialize_hook", "_load_hook":  # PyTorch's layers do our work in hooks.
+            if name in state:
+                vars(self).pop(name).remove()
 
     def _lazy_tensors(self) -> dict[str, Any]:
         return {name: x for name, x in (self._parameters | self._buffers).items() if is_lazy(x)}

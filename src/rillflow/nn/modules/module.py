@@ -65,6 +65,11 @@ class Module(Stateful):
     def __setstate__(self, state: dict[str, Any]) -> None:
         Module.__init__(self)  # A pickle may predate some of the tables.
         vars(self).update(state)
+        if "_last_node_hooks" not in state:  # PyTorch only flags the hooks that these tables hold.
+            if vars(self).pop("_is_full_backward_hook", None) is False:
+                self._last_node_hooks.update(self._backward_hooks)
+            always = self._forward_hooks_always_called
+            always.update({key: self._forward_hooks[key] for key in always})
 
     forward: Callable[..., Any]
 

@@ -14,6 +14,8 @@ from rillflow.optim.optimizer import Optimizer
 
 
 class _Combined(LRScheduler):
+    last_epoch, _step_count = 0, 1  # PyTorch's pickles may have neither.
+
     def __init__(self, schedulers: Sequence[LRScheduler], optimizer: Optimizer | None) -> None:
         name, self._schedulers = type(self).__name__, list(schedulers)
         if not self._schedulers:
@@ -83,6 +85,10 @@ class SequentialLR(_Combined):
     Each starts from its own epoch 0, unless `interval_rescaling`, which may be given for each
     milestone, is False. Then it joins in at the epoch of the whole.
     """
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        usual = [True] * len(state["_milestones"])  # For PyTorch's pickles.
+        vars(self).update({"interval_rescaling": usual} | state)
 
     def __init__(
         self,

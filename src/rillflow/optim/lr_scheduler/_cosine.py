@@ -70,6 +70,8 @@ class CosineAnnealingWarmRestarts(LRScheduler):
     stays down after that many descents. `step` also takes a fractional epoch.
     """
 
+    decay_rate, restart_limit = 1.0, 0  # PyTorch's pickles have neither.
+
     def __init__(
         self,
         optimizer: Optimizer,

@@ -72,6 +72,9 @@ class CyclicLR(_Cycle):
     step ("exp_range"). Or `scale_fn` gives it, from the "cycle" or the "iterations": `scale_mode`.
     """
 
+    # PyTorch's pickles look up a function here, and need only that it is one. `mode` tells it too.
+    _triangular_scale_fn = _triangular2_scale_fn = _exp_range_scale_fn = staticmethod(abs)
+
     def __init__(
         self,
         optimizer: Optimizer,

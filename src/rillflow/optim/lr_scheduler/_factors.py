@@ -157,6 +157,8 @@ class PolynomialLR(_Chainable):
     `end_learning_rate`, by default 1e-4. With `cycle`, the end moves on whenever it is passed.
     """
 
+    end_learning_rate, cycle = 0.0, False  # PyTorch's pickles have neither.
+
     def __init__(
         self,
         optimizer: Optimizer,
