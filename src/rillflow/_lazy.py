@@ -2,8 +2,22 @@
 
 import importlib
 import importlib.util
+import sys
 from collections.abc import Callable
-from typing import Any
+from types import ModuleType
+from typing import Any, Generic, TypeVar
+
+from rillflow import _system
+
+T = TypeVar("T")
+
+
+def module(name: str) -> ModuleType:
+    """Import a module that is slow to import. `fork` waits, or the child could never import it."""
+    if name in sys.modules:
+        return importlib.import_module(name)
+    with _system.fork_safe_lock():
+        return importlib.import_module(name)
 
 
 def submodules(package: str, **homes: str) -> Callable[[str], Any]:
@@ -11,14 +25,26 @@ def submodules(package: str, **homes: str) -> Callable[[str], Any]:
 
     def load(name: str) -> Any:
         if name in homes:
-            return getattr(importlib.import_module(f"{package}.{homes[name]}"), name)
+            return getattr(module(f"{package}.{homes[name]}"), name)
         if not name.isidentifier() or importlib.util.find_spec(f"{package}.{name}") is None:
             raise AttributeError(f"module {package!r} has no attribute {name!r}")
-        return importlib.import_module(f"{package}.{name}")
+        return module(f"{package}.{name}")
 
     return load
 
 
-def function(module: str, name: str) -> Callable[..., Any]:
+def function(home: str, name: str) -> Callable[..., Any]:
     """A function whose module is loaded at the first call."""
-    return lambda *args, **kwargs: getattr(importlib.import_module(module), name)(*args, **kwargs)
+    return lambda *args, **kwargs: getattr(module(home), name)(*args, **kwargs)
+
+
+class attribute(Generic[T]):
+    """`functools.cached_property`, without Python 3.11's lock, which a forked child may inherit."""
+
+    def __init__(self, compute: Callable[[Any], T]) -> None:
+        self._compute, self.__doc__ = compute, compute.__doc__
+
+    def __get__(self, instance: Any, owner: type | None = None) -> T:
+        if instance is None:
+            return self  # type: ignore[return-value]
+        return vars(instance).setdefault(self._compute.__name__, self._compute(instance))

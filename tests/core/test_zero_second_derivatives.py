@@ -9,6 +9,7 @@ FUNCTIONS = [
     "F.pad(x, (1, 2, 2, 1), 'replicate')", "F.pad(x, (1, 2, 2, 1), 'circular')", "F.pad(x, (1, 2))",
     "F.max_pool2d(x, 2)", "F.avg_pool2d(x, 2)", "F.adaptive_avg_pool2d(x, 3)",
     "F.adaptive_max_pool2d(x, 3)", "F.relu(x)", "x.abs()", "x * 2",
+    "F.leaky_relu(x)", "F.relu6(x * 9, inplace=True)", "F.softshrink(x)", "F.threshold(x, 0.1, 2)",
     "F.nll_loss(x[0, 0], fw.arange(4))", "F.nll_loss(x[0], fw.eye(2, 4).long(), reduction='none')",
 ]  # fmt: skip
 

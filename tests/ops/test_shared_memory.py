@@ -162,3 +162,13 @@ def test_pytorchs_name_for_a_process():
         (child := flow.multiprocessing.get_context("fork").Process(target=x.add_, args=[1])).start()
         child.join()
     assert x.item() == 1
+
+
+def test_pytorchs_programs_share_whatever_they_send():
+    with flow.mock_torch.enable():
+        torch = __import__("torch")
+        x, weight = torch.zeros(2), torch.nn.Parameter(torch.ones(2))
+        sent(x[1:]).add_(1)
+        assert x.tolist() == [0, 1] and sent(weight).is_set_to(weight)
+        assert sent(torch.ones(0)).shape == (0,) and sent(torch.ones(1, device="meta")).is_meta
+    assert not sent(flow.zeros(1)).is_shared()

@@ -34,6 +34,16 @@ class Dialect:
     """Whether a combined schedule that opens a `SequentialLR` starts at its epoch 1, or at 0."""
     graph_writes_inputs: bool
     """Whether a write to an input of `nn.Graph` reaches the caller's tensor."""
+    shares_sent_tensors: bool
+    """Whether `multiprocessing` moves a tensor that it sends to shared memory, or copies it."""
+    saves_through_links: bool
+    """Whether saving to a file changes what its other hard links hold."""
+    lists_as_torchvision: bool
+    """Whether `ImageFolder` has exactly torchvision's samples, on which seeded splits depend."""
+    adds_stored_entries: bool
+    """Whether loading a sharded checkpoint adds the entries that a dict lacks."""
+    keeps_subclasses: bool
+    """Whether operators give a tensor's subclass. Ours cannot, so such a subclass is refused."""
 
 
 # fmt: off
@@ -47,6 +57,11 @@ _TABLE = {
     "sgd_dampens_first_step": (False,      False,         True),
     "steps_nested_schedules": (False,      True,          False),
     "graph_writes_inputs":    (True,       True,          False),
+    "shares_sent_tensors":    (False,      True,          False),
+    "saves_through_links":    (False,      True,          True),
+    "lists_as_torchvision":   (False,      True,          False),
+    "adds_stored_entries":    (True,       False,         True),
+    "keeps_subclasses":       (False,      True,          False),
 }
 # fmt: on
 

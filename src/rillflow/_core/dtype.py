@@ -7,6 +7,7 @@ from enum import IntEnum
 
 import numpy as np
 
+from rillflow import _lazy
 from rillflow._core.dialect import qualified
 
 
@@ -47,13 +48,11 @@ class DType:
     def __reduce__(self) -> str:
         return self._name
 
-    @functools.cached_property
+    @_lazy.attribute
     def _numpy(self) -> np.dtype:
         if self._in_numpy:
             return np.dtype(self._name)
-        import ml_dtypes  # Takes longer to import than all of rillflow.
-
-        return np.dtype(getattr(ml_dtypes, self._name))
+        return np.dtype(getattr(_lazy.module("ml_dtypes"), self._name))
 
     def to_real(self) -> DType:
         """The dtype of a complex number's parts; any other dtype is its own."""

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from enum import Enum
 from typing import Any, Self, TypeAlias
 
+from rillflow._core.dialect import qualified
 from rillflow._core.spec import Shape
 
 
@@ -29,7 +30,7 @@ class Split(Sbp):
     dim: int
 
     def __repr__(self) -> str:
-        return f"rillflow.sbp.split(dim={self.dim})"
+        return qualified(f"sbp.split(dim={self.dim})")
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _rebuild_sbp, (self.dim,)
@@ -42,7 +43,7 @@ class Whole(Sbp, Enum):
     PARTIAL_SUM = "partial_sum"
 
     def __repr__(self) -> str:
-        return f"rillflow.sbp.{self.value}"
+        return qualified(f"sbp.{self.value}")
 
     __str__ = __repr__
 

@@ -12,7 +12,7 @@ from typing import Any, NoReturn
 
 from rillflow._core.history import Grads, Node, attach, edge_of
 from rillflow._core.modes import modes
-from rillflow._core.spec import Spec
+from rillflow._core.spec import Layout, Spec
 from rillflow._core.storage import Storage
 from rillflow._core.tensor import SparseSpec, Tensor, assemble
 
@@ -42,7 +42,7 @@ class SparseRows(Storage):
         fields = [
             f"indices={self.positions.unsqueeze(0)!r}".replace("\n", "\n" + " " * len("indices=")),
             f"values={self.rows.detach()!r}".replace("\n", "\n" + " " * len("values=")),
-            f"size={self.spec.shape}, nnz={len(self.rows)}, layout=rillflow.sparse_coo",
+            f"size={self.spec.shape}, nnz={len(self.rows)}, layout={Layout.sparse_coo}",
         ]
         return "tensor(" + ",\n".join(fields).replace("\n", "\n" + " " * len("tensor(")) + ")"
 

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar, overload
 import numpy as np
 
 from rillflow import _system
+from rillflow._core import dialect
 from rillflow._core.checks import canonical_dim
 from rillflow._core.device import META, Device
 from rillflow._core.dtype import DType, Kind
@@ -59,6 +60,7 @@ class Tensor(TensorMethods):
     _view: ViewLink | None
     _leaf: LeafState | None  # The gradient and hooks, once there are any.
 
+    _gives_plain_results = False  # Whether, in PyTorch too, operators drop the subclass.
     __array_priority__ = 1000  # Makes `ndarray + tensor` call the tensor's operator.
     __hash__ = object.__hash__
 
@@ -298,6 +300,19 @@ Number: TypeAlias = bool | int | float | complex
 Operand: TypeAlias = Tensor | Number
 
 _allocate = object.__new__
+
+
+def check_subclass(cls: type[Tensor]) -> None:
+    """Operators give plain tensors and call no `__torch_function__`, so refuse who expects more."""
+    if cls is Tensor:
+        return
+    if hasattr(cls, "__torch_function__"):
+        raise NotImplementedError(f"{cls.__name__}: rillflow does not call __torch_function__")
+    if dialect.current().keeps_subclasses and not cls._gives_plain_results:
+        raise NotImplementedError(
+            f"{cls.__name__}: operators would drop this subclass of Tensor; hold a tensor in an"
+            " ordinary class, or derive from nn.Parameter"
+        )
 
 
 def assemble(

@@ -54,7 +54,7 @@ def _recorded(
 
 def checked_placement(placement: Any) -> Placement:
     if not isinstance(placement, Placement):
-        raise TypeError(f"placement must be a rillflow.placement, not {describe(placement)}")
+        raise TypeError(f"placement must be a placement, not {describe(placement)}")
     return placement
 
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from rillflow._core.checks import describe
 from rillflow._core.device import Device
+from rillflow._core.dialect import qualified
 from rillflow._core.sbp import Sbp, Split, Whole
 from rillflow._core.spec import Shape
 from rillflow._distributed import world
@@ -81,7 +82,7 @@ class Placement(Device):
         return np.reshape(self._members, self._shape)
 
     def __repr__(self) -> str:
-        return f'rillflow.placement(type="{self.type}", ranks={self.ranks.tolist()})'
+        return qualified(f'placement(type="{self.type}", ranks={self.ranks.tolist()})')
 
     __str__ = __repr__
     __eq__, __hash__ = object.__eq__, object.__hash__  # Equal placements are one object.
@@ -97,7 +98,7 @@ class Placement(Device):
         given = tuple(sbp) if isinstance(sbp, list | tuple) else (sbp,)
         for one in given:
             if not isinstance(one, Sbp):
-                raise TypeError(f"sbp must come from rillflow.sbp, not be {describe(one)}")
+                raise TypeError(f"sbp must come from {qualified('sbp')}, not be {describe(one)}")
         if len(given) != len(self._shape):
             raise ValueError(
                 f"sbp must have one entry for each of the placement's {len(self._shape)} axes,"

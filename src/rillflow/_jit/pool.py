@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from rillflow import _system
+from rillflow import _lazy, _system
 from rillflow._jit import allocator, compiler, cores, scheduler
 from rillflow._jit.language import ADDRESS, I64, Value, emit, loop, tracing
 from rillflow._jit.scheduler import Field
@@ -43,7 +43,7 @@ class _Crew:
 
 
 class _Caller(threading.local):
-    @functools.cached_property
+    @_lazy.attribute
     def scratch(self) -> int:
         self._memory = allocator.aligned(SCRATCH_FLOATS, np.dtype(np.float32))
         return self._memory.ctypes.data

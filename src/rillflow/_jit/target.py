@@ -3,6 +3,8 @@
 from dataclasses import dataclass, replace
 from functools import cache
 
+from rillflow import _lazy
+
 
 @dataclass(frozen=True)
 class Target:
@@ -48,8 +50,7 @@ NVIDIA = Target("nvptx64-nvidia-cuda", "sm_75", "+ptx81")
 @cache
 def host() -> Target:
     """The processor that this process runs on."""
-    from llvmlite import binding as llvm  # Slow to import, and small programs never need it.
-
+    llvm = _lazy.module("llvmlite.binding")
     try:
         features = llvm.get_host_cpu_features().flatten()
     except RuntimeError:  # LLVM cannot list them on some platforms; the CPU's name implies them.

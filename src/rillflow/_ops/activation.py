@@ -31,6 +31,7 @@ from rillflow._core.operator import (
     operator,
 )
 from rillflow._core.primitive import Primitive
+from rillflow._core.rules import piecewise_linear
 from rillflow._ops.elementary import smooth
 from rillflow._ops.fused import fused, fused_backward
 from rillflow._ops.generator import twisting
@@ -115,7 +116,7 @@ def leaky_relu(
 ) -> Tensor:
     """`x` where it is positive, and `negative_slope * x` elsewhere."""
     (slope,) = _settings(input, negative_slope=negative_slope)
-    return leaky_relu_p(input, slope, out=_destination(input, inplace, out))
+    return piecewise_linear(leaky_relu_p(input, slope, out=_destination(input, inplace, out)))
 
 
 @operator(FLOW | METHOD | NN)
@@ -124,14 +125,14 @@ def prelu(input: Tensor, weight: Tensor) -> Tensor:
     check_same_dtype(input=input, weight=weight)
     check_rank("weight", weight, 0, 1)
     if weight.numel() == 1:
-        return leaky_relu_p(input, weight.reshape(()))
+        return piecewise_linear(leaky_relu_p(input, weight.reshape(())))
     channels = input.shape[1] if input.ndim > 1 else 1
     if weight.numel() != channels:
         raise RuntimeError(
             f"weight must have one slope, or one for each of the input's {channels} channels;"
             f" got {weight.numel()}"
         )
-    return leaky_relu_p(input, weight.view(channels, *[1] * (input.ndim - 2)))
+    return piecewise_linear(leaky_relu_p(input, weight.view(channels, *[1] * (input.ndim - 2))))
 
 
 def _random_slopes(input: Tensor, lower: float, upper: float) -> Tensor:
@@ -157,7 +158,7 @@ def rrelu(
     if not -math.inf < lower <= upper < math.inf:
         raise RuntimeError(f"lower and upper must be finite and in order, got {lower} and {upper}")
     slope = _random_slopes(input, lower, upper) if training else (lower + upper) / 2
-    return leaky_relu_p(input, slope, out=_destination(input, inplace, out))
+    return piecewise_linear(leaky_relu_p(input, slope, out=_destination(input, inplace, out)))
 
 
 threshold_p = fused(
@@ -179,7 +180,7 @@ def threshold(
 ) -> Tensor:
     """`x` where it exceeds `threshold`, and `value` elsewhere."""
     numbers = _elements(input, threshold=threshold, value=value)
-    return threshold_p(input, *numbers, out=_destination(input, inplace, out))
+    return piecewise_linear(threshold_p(input, *numbers, out=_destination(input, inplace, out)))
 
 
 hardtanh_p = fused(
@@ -207,14 +208,14 @@ def hardtanh(
         raise ValueError(f"min_val must not exceed max_val, got {min_val} and {max_val}")
     if low < 0 and not input.dtype.is_signed:
         raise RuntimeError(f"min_val must not be negative for {input.dtype}, got {min_val}")
-    return hardtanh_p(input, low, high, out=_destination(input, inplace, out))
+    return piecewise_linear(hardtanh_p(input, low, high, out=_destination(input, inplace, out)))
 
 
 @operator(NN)
 def relu6(input: Tensor, inplace: bool = False) -> Tensor:
     """`min(max(x, 0), 6)`."""
     check_kind("input", input.dtype, REAL_NUMERIC)
-    return hardtanh_p(input, 0, 6, out=_destination(input, inplace, None))
+    return piecewise_linear(hardtanh_p(input, 0, 6, out=_destination(input, inplace, None)))
 
 
 def _hardsigmoid(m: Any, x: Any) -> Any:
@@ -256,7 +257,7 @@ softshrink_p = fused(
 @operator(FLOW | METHOD | NN)
 def hardshrink(input: Tensor, lambd: float = 0.5) -> Tensor:
     """0 within `lambd` of zero, and `x` elsewhere."""
-    return hardshrink_p(input, *_settings(input, lambd=lambd))
+    return piecewise_linear(hardshrink_p(input, *_settings(input, lambd=lambd)))
 
 
 @operator(NN)
@@ -269,7 +270,7 @@ def softshrink(input: Tensor, lambd: float = 0.5) -> Tensor:
     (radius,) = _settings(input, lambd=lambd)
     check_not_negative("lambd", radius)
     check_fits("lambd", radius, input.dtype)
-    return softshrink_p(input, radius)
+    return piecewise_linear(softshrink_p(input, radius))
 
 
 @operator(NN)

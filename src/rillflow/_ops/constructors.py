@@ -17,6 +17,7 @@ from rillflow._core.methods import TensorMethods
 from rillflow._core.modes import settings
 from rillflow._core.operator import FLOW, METHOD, Form, install, operator
 from rillflow._core.primitive import configure
+from rillflow._core.tensor import check_subclass
 from rillflow._ops.creation import empty
 from rillflow._ops.exchange import as_tensor
 from rillflow._ops.storage import StorageType, is_storage
@@ -56,6 +57,7 @@ def _construct(
 def _new_tensor(
     cls: type[Tensor], *args: Any, device: DeviceLike | None = None, **keyword: Any
 ) -> Tensor:
+    check_subclass(cls)
     shares = len(args) == 1 and isinstance(args[0], Tensor)
     made = _construct(args, keyword, args[0].dtype if shares else settings.default_dtype, device)
     made.__class__ = cls
@@ -67,6 +69,7 @@ def as_subclass(input: Tensor, cls: type[Tensor]) -> Tensor:
     """A view of the whole tensor that is an instance of `cls`."""
     if not (isinstance(cls, type) and issubclass(cls, Tensor)):
         raise TypeError(f"cls must be a subclass of Tensor, not {cls!r}")
+    check_subclass(cls)
     view = alias(input)
     view.__class__ = cls
     return view
@@ -77,6 +80,7 @@ TensorMethods.__new__ = staticmethod(operator(Form(0), name="Tensor")(_new_tenso
 
 def _make_subclass(cls: type[Tensor], data: Tensor, require_grad: bool = False) -> Tensor:
     """How other libraries construct their own kinds of parameter: a leaf over `data`'s memory."""
+    check_subclass(cls)
     return data._alias(cls).requires_grad_(require_grad)
 
 

@@ -67,7 +67,7 @@ def _spread(options: Options) -> Device:
     if placement is None or options.get("sbp") is None:
         raise ValueError("placement and sbp must be given together")
     if not getattr(placement, "_is_global", False):
-        raise TypeError(f"placement must be a rillflow.placement, not {describe(placement)}")
+        raise TypeError(f"placement must be a placement, not {describe(placement)}")
     return placement._spread(options["sbp"])
 
 

@@ -6,6 +6,7 @@ import math
 
 import numpy as np
 
+from rillflow import _lazy
 from rillflow._core.annotations import DType, Tensor
 from rillflow._core.dtype import Kind, as_dtype
 from rillflow._core.modes import settings
@@ -41,9 +42,7 @@ class finfo(_Limits):
         if dtype._in_numpy:
             limits = np.finfo(dtype._numpy)
         else:
-            import ml_dtypes  # Slow to import.
-
-            limits = ml_dtypes.finfo(dtype._numpy)  # type: ignore[no-untyped-call]
+            limits = _lazy.module("ml_dtypes").finfo(dtype._numpy)
         self.resolution = 10.0 ** -int(limits.nmant * math.log10(2))
         self.min, self.max, self.eps = float(limits.min), float(limits.max), float(limits.eps)
         self.smallest_normal = self.tiny = float(limits.smallest_normal)

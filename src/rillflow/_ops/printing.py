@@ -12,7 +12,7 @@ from rillflow._core.annotations import Tensor
 from rillflow._core.checks import as_int, as_number, check_choice, check_not_negative
 from rillflow._core.dialect import own_module
 from rillflow._core.dtype import bool_, int64
-from rillflow._core.modes import modes, settings
+from rillflow._core.modes import settings
 from rillflow._core.operator import FLOW, METHOD, operator
 from rillflow._ops.exchange import elements
 
@@ -123,7 +123,7 @@ def _body(array: np.ndarray, margin: int) -> str:
 
 
 def _has_no_values(input: Tensor) -> bool:
-    return input.is_meta or (input.is_lazy and not getattr(modes.tracer, "shows_values", False))
+    return input.is_meta or input.is_lazy
 
 
 def _remarks(input: Tensor) -> list[str]:

@@ -22,6 +22,7 @@ from typing import Any
 import numpy as np
 
 from rillflow import _system
+from rillflow._core import dialect
 from rillflow._core.annotations import DType, Shape, Spec, Tensor
 from rillflow._core.device import CPU
 from rillflow._core.dtype import uint8
@@ -185,3 +186,19 @@ def _register_reducers() -> None:
 
     ForkingPickler.register(Elements, _reduce_elements)
     ForkingPickler.register(_File, _reduce_file)
+
+
+def _reduce_sent(tensor: Tensor) -> Any:
+    is_plain = tensor.is_cpu and tensor.is_local and not tensor.is_sparse
+    if dialect.current().shares_sent_tensors and is_plain:
+        tensor.share_memory_()
+    return tensor.__reduce_ex__(2)
+
+
+def share_when_sent(*classes: type[Tensor]) -> None:
+    """Have `multiprocessing` share every tensor of these classes, in the dialects that do."""
+    from multiprocessing.reduction import ForkingPickler
+
+    _register_reducers()  # A pickler sees only those that there were when it was made.
+    for cls in classes:
+        ForkingPickler.register(cls, _reduce_sent)

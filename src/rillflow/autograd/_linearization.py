@@ -6,10 +6,10 @@ of that pass pushes a tangent forward.
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
+from rillflow import _lazy
 from rillflow._core.checks import INEXACT, check_kind, describe
 from rillflow._core.engine import count_consumers, leading_to
 from rillflow._core.history import AccumulateGrad, Grads, Node
@@ -114,7 +114,7 @@ class Linearization:
         """The product of a vector for the outputs with the Jacobian. None stands for zeros."""
         return self._filled(self._pull(cotangents, create_graph), self.inputs)
 
-    @functools.cached_property
+    @_lazy.attribute
     def _transposed(self) -> Linearization:
         def pull_back(cotangents: list[Tensor]) -> list[Tensor]:
             pairs = zip(cotangents, self.outputs, strict=True)

@@ -12,11 +12,14 @@ from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from types import CodeType, ModuleType
 
 from rillflow._core import dialect
+from rillflow._core.tensor import Tensor
+from rillflow._ops.shared_memory import share_when_sent
 from rillflow.mock_torch._additions import Additions, find_own, is_public
 from rillflow.mock_torch._names import Names
 from rillflow.mock_torch._script import dialect_of_script
 from rillflow.mock_torch._settings import DIALECTS, VERSIONS, Settings, public_name
 from rillflow.mock_torch._versions import Distribution
+from rillflow.nn.parameter import Parameter
 
 
 class _ExtendingLoader(SourceFileLoader):
@@ -53,6 +56,7 @@ class Aliaser(importlib.abc.MetaPathFinder, importlib.abc.Loader):
         self.dialect = package
         if package:
             dialect.select(package)
+            share_when_sent(Tensor, Parameter)
             os.environ[dialect.VARIABLE] = package
             self._names = Names(package, self._additions)
         else:

@@ -162,9 +162,9 @@ _TABLE: dict[str, dict[str, Any]] = {
         urlparse=urllib.parse.urlparse,
     ),
     "torch.masked": _from(_masked, "mean var"),
-    # Python's own queues would copy tensors that are not shared yet, where PyTorch's share them.
     "torch.multiprocessing": _names(
-        "Pool Queue SimpleQueue spawn start_processes",
+        "spawn start_processes",
+        **_from(multiprocessing, "Pool Queue SimpleQueue"),
         **_from(multiprocessing, "Process cpu_count current_process freeze_support get_context"),
         **_from(multiprocessing, "get_all_start_methods get_start_method set_start_method"),
         set_sharing_strategy=ignored,

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import Any, ClassVar, NoReturn
 
 from rillflow._core.annotations import DeviceLike, DType, Tensor
+from rillflow._core.tensor import check_subclass
 from rillflow._ops.creation import empty
 
 __all__ = ["Buffer", "Parameter", "UninitializedBuffer", "UninitializedParameter", "is_lazy"]
@@ -20,7 +21,10 @@ class Parameter(Tensor):
     tensor([0., 0.], requires_grad=True)
     """
 
+    _gives_plain_results = True
+
     def __new__(cls, data: Tensor | None = None, requires_grad: bool = True) -> Any:
+        check_subclass(cls)
         if not isinstance(data, Tensor | None):
             raise TypeError(f"Parameter: data must be a tensor, not {type(data).__name__}")
         return (empty(0) if data is None else data)._alias(cls).requires_grad_(requires_grad)
@@ -38,9 +42,10 @@ class Buffer(Tensor):
     ['steps']
     """
 
-    persistent = True
+    persistent = _gives_plain_results = True
 
     def __new__(cls, data: Tensor | None = None, *, persistent: bool = True) -> Any:
+        check_subclass(cls)
         if not isinstance(data, Tensor | None):
             raise TypeError(f"Buffer: data must be a tensor, not {type(data).__name__}")
         source = empty(0) if data is None else data

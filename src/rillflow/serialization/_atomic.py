@@ -62,15 +62,14 @@ def _is_mapped(path: str) -> bool:
 def _is_held(path: str, old: os.stat_result) -> bool:
     """Whether somebody expects the new contents in this very file.
 
-    An empty one was made to be filled, by a process that we may not see. PyTorch and OneFlow write
-    through hard links, where rillflow's manual promises that the other names keep the old contents.
+    An empty one was made to be filled, by a process that we may not see.
     """
     if _drafts.is_open(old):
         return False
     has_name = old.st_nlink or os.path.exists(os.path.realpath(path))  # It may just be replaced.
     if not old.st_size or not has_name or _is_open_for_writing(old):
         return True
-    return old.st_nlink > 1 and dialect.current().package != "rillflow" and not _is_mapped(path)
+    return old.st_nlink > 1 and dialect.current().saves_through_links and not _is_mapped(path)
 
 
 def _inherit_access(draft: str, target: str, old: os.stat_result) -> bool:

@@ -11,6 +11,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from rillflow import _lazy
 from rillflow._backends.array.registry import Array, Namespace, host_kernel
 from rillflow._core.spec import Spec
 from rillflow._ops.linalg.cholesky import cholesky_p, factored_solve_p
@@ -31,10 +32,9 @@ _NEGLIGIBLE = 1e-10
 
 @functools.cache
 def _routine(name: str, dtype: np.dtype) -> Callable[..., Any]:
-    from scipy.linalg import blas, lapack
-
+    linalg = _lazy.module("scipy.linalg")
     typed = {"f": "s", "d": "d", "F": "c", "D": "z"}[dtype.char] + name
-    return getattr(lapack, typed, None) or getattr(blas, typed)
+    return getattr(linalg.lapack, typed, None) or getattr(linalg.blas, typed)
 
 
 def refuse_any(status: Array, problem: str) -> None:

@@ -9,12 +9,12 @@ cannot serve, and those run on copies in main memory.
 """
 
 import functools
-import importlib
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
+from rillflow import _lazy
 from rillflow._core.device import CPU
 from rillflow._core.dtype import DType, Kind, computing_dtype, from_numpy_dtype
 from rillflow._core.primitive import Call, Kernel, Primitive
@@ -75,7 +75,7 @@ def through_host(call: Call, kernel: Kernel) -> Kernel:
 def scipy_function(xp: Namespace, module: str, name: str) -> Callable[..., Any]:
     """One of SciPy's functions, for a namespace's arrays. SciPy is slow to import."""
     if xp is np:
-        return getattr(importlib.import_module(f"scipy.{module}"), name)
+        return getattr(_lazy.module(f"scipy.{module}"), name)
     return xp.scipy_function(module, name)
 
 

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from rillflow import _lazy
 from rillflow._backends.array.registry import Array, Namespace, host_kernel, wide
 from rillflow._core.spec import Spec
 from rillflow._ops.resampling import Axis, resample_p
@@ -96,8 +97,6 @@ def _antialiased(axis: Axis, real: Any) -> _Band:
 
 def _build_matrix(axis: Axis, real: Any) -> Any:
     """The (target, source) matrix. A weight of zero stays in it, to meet infinities."""
-    from scipy.sparse import csr_array
-
     if axis.filter in _FILTERS:
         band = (_antialiased if axis.antialias else _interpolating)(axis, real)
     else:
@@ -105,7 +104,9 @@ def _build_matrix(axis: Axis, real: Any) -> Any:
     positions, weights, used = np.broadcast_arrays(*band)
     columns = np.clip(positions[used], 0, axis.source - 1)
     rows = np.concatenate([[0], used.sum(1).cumsum()])
-    return csr_array((weights[used], columns, rows), shape=(axis.target, axis.source))
+    return _lazy.module("scipy.sparse").csr_array(
+        (weights[used], columns, rows), shape=(axis.target, axis.source)
+    )
 
 
 _cached_matrix = functools.lru_cache(maxsize=64)(_build_matrix)

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from rillflow import _lazy
 from rillflow._backends.array.elimination import Arrays, Specs, doubled, refuse_any
 from rillflow._backends.array.registry import Array, Namespace, host_kernel, wide
 from rillflow._core.spec import Spec
@@ -88,7 +89,5 @@ def _pinv(
 
 @host_kernel(matrix_exp_p)
 def _matrix_exp(xp: Namespace, out: Spec, a: Array) -> Array:
-    from scipy.linalg import expm
-
-    a = doubled(wide(a))
+    a, expm = doubled(wide(a)), _lazy.module("scipy.linalg").expm
     return xp.exp(a) if a.shape[-1] <= 1 or not a.size else _where_finite(xp, expm, a)

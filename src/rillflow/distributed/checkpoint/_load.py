@@ -117,7 +117,7 @@ def load(
         if isinstance(state_dict, dict) and not state_dict and not is_stateful(state_dict):
             return _plan_branch(folder, state_dict, folder.everything(), (), is_open=True)
         if state_dict is not None:
-            return _plan(folder, state_dict, (), is_open=dialect.current().package != "torch")
+            return _plan(folder, state_dict, (), is_open=dialect.current().adds_stored_entries)
         state = folder.read(folder.everything())
         return lambda: state
 

@@ -108,5 +108,5 @@ class GraphModule:
             check_not_negative(name, as_int(name, stage_id), ValueError)
         if not isinstance(placement, Placement | None):
             found = describe(placement)
-            raise TypeError(f"set_stage: placement must be a rillflow.placement, not {found}")
+            raise TypeError(f"set_stage: placement must be a placement, not {found}")
         self.stage_id, self.stage_placement = stage_id, placement

@@ -8,7 +8,7 @@ import numbers
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from rillflow import optim
+from rillflow._core.dialect import own_module
 from rillflow._core.late import Tape
 from rillflow._core.modes import modes, no_grad
 from rillflow._core.nests import leaves_of
@@ -28,7 +28,7 @@ def _is_traceable(optimizer: Optimizer) -> bool:
     own = vars(optimizer)
     hooks = [own[name] for name in own if name.startswith("_optimizer_step")]
     is_hooked = "step" in own or any(hooks)
-    is_ours = type(optimizer) is getattr(optim, type(optimizer).__name__, None)
+    is_ours = own_module(type(optimizer)).startswith("rillflow.")
     return is_ours and isinstance(optimizer, PerParameter) and not is_hooked
 
 

@@ -26,11 +26,6 @@ _METADATA = ("._", "__MACOSX", "@eaDir")  # What macOS and Synology drives add.
 _CLUTTER = (".", *_METADATA)
 
 
-def _lists_as_torchvision() -> bool:
-    """One sample more or less would change what every index, and so a seeded split, means."""
-    return dialect.current().package == "torch"
-
-
 def default_loader(path: PathLike) -> Image.Image:
     """A picture in RGB, as it is stored. More than 8 bits are scaled to the range that they use.
 
@@ -102,7 +97,7 @@ def make_dataset(
         raise ValueError("make_dataset: give either extensions or is_valid_file")
     wanted = is_valid_file or (lambda path: has_file_allowed_extension(path, extensions or ()))
     root, samples, left_out = os.path.expanduser(directory), [], list[str]()
-    clutter = _METADATA if _lists_as_torchvision() else _CLUTTER
+    clutter = _METADATA if dialect.current().lists_as_torchvision else _CLUTTER
     of_pictures = extensions in (IMG_EXTENSIONS, _TORCHVISION_EXTENSIONS)
     for name, number in sorted((class_to_idx or find_classes(root)[1]).items()):
         folder = os.path.join(root, name)
@@ -176,7 +171,9 @@ class ImageFolder(DatasetFolder):
         is_valid_file: Callable[[str], bool] | None = None,
         allow_empty: bool = False,
     ) -> None:
-        usual = _TORCHVISION_EXTENSIONS if _lists_as_torchvision() else IMG_EXTENSIONS
+        usual = (
+            _TORCHVISION_EXTENSIONS if dialect.current().lists_as_torchvision else IMG_EXTENSIONS
+        )
         extensions = usual if is_valid_file is None else None
         super().__init__(
             root, loader, extensions, transform, target_transform, is_valid_file, allow_empty
