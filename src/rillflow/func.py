@@ -16,7 +16,7 @@ from rillflow._core.modes import is_grad_enabled
 from rillflow._core.nests import aligned, leaves_of, map_leaves, refilled
 from rillflow._core.tensor import Tensor
 from rillflow._operators import ones_like, stack
-from rillflow._ops.random import default_generator
+from rillflow._ops.generator import default_generator, gpu_generator, saved_defaults
 from rillflow.autograd._linearization import Linearization, check_shapes, check_tensors, is_watched
 from rillflow.nn.modules.module import Module
 from rillflow.nn.utils.stateless import functional_call
@@ -262,6 +262,10 @@ def _stacked(values: Sequence[Any], dim: int | None, size: int) -> Any:
     return stack(values, dim) if size else stack(values, dim).narrow(dim, 0, 0)
 
 
+def _random_states() -> list[list[int]]:
+    return [generator.get_state().tolist() for generator in (default_generator, gpu_generator)]
+
+
 def vmap(
     func: _Function,
     in_dims: Any = 0,
@@ -291,13 +295,13 @@ def vmap(
             raise ValueError(f"vmap: the mapped dimensions must have one size, got {sizes}")
         if not sizes[0]:  # One made-up example shows what the results look like.
             batches = {i: x.new_ones((1, *x.shape[1:])) for i, x in batches.items()}
-        results, start = [], default_generator.get_state()
+        results, start, rewind = [], _random_states(), saved_defaults()
         for example in range(sizes[0] or 1):
             if randomness == "same":
-                default_generator.set_state(start)
+                rewind()
             sliced = [batches[i][example] if i in batches else x for i, x in enumerate(leaves)]
             results.append(func(*refilled(args, sliced), **kwargs))
-        if randomness == "error" and not start.equal(default_generator.get_state()):
+        if randomness == "error" and _random_states() != start:
             raise RuntimeError('vmap: func is random; pass randomness="different" or "same"')
         single = isinstance(results[0], Tensor) and isinstance(out_dims, tuple)
         places = aligned("vmap: out_dims", out_dims, results[:1] if single else results[0])

@@ -82,8 +82,7 @@ class Tape:
             values[index] = function(values[operand])
         return values
 
-    @property
-    def values(self) -> list[Any]:
+    def start(self) -> list[Any]:
         """The entries for the first run, which starts now."""
         values = self.play(is_first=True)
         assert values is not None

@@ -13,7 +13,6 @@ import numpy as np
 
 from rillflow._core import mutation
 from rillflow._core.device import META
-from rillflow._core.late import Late
 from rillflow._core.modes import switched
 from rillflow._core.nests import leaves_of, map_leaves
 from rillflow._core.spec import Spec
@@ -137,7 +136,6 @@ class Recording:
         self._left_values = list(map(tracer.whole, left))
         program.outputs += self._left_values
         self._watched = [x for x in watched if x[0]() is not None]
-        self._streams = list(tracer.streams.items())
 
     def _forget_met_tensors(self) -> list[tuple[weakref.ref[Tensor], Storage, Spec, bool]]:
         """Those that were the function's own, such as views of parameters, die here."""
@@ -233,9 +231,7 @@ class Recording:
         prepared = self._prepared_weights()
         return [*map(array_of, tensors), *[x.array for x in self.captured], *prepared]
 
-    def conclude(
-        self, tensors: Sequence[Tensor], numbers: Sequence[Any], outputs: Sequence[np.ndarray]
-    ) -> list[Tensor]:
+    def conclude(self, tensors: Sequence[Tensor], outputs: Sequence[np.ndarray]) -> list[Tensor]:
         """Note what a run changed, and make tensors of its results."""
         for storage in self._written:
             storage.writes += 1
@@ -244,9 +240,6 @@ class Recording:
         for i in self._written_arguments:
             mutation.mark_written(tensors[i])
             write_back(tensors[i])
-        for generator, state in self._streams:
-            words = [numbers[x.index] if type(x) is Late else x for x in state]
-            generator._seed, generator._draws = words
         if self._left:
             self._fill_left(outputs[-len(self._left) :])
         return [form(array) for form, array in zip(self._forms, outputs, strict=False)]

@@ -110,14 +110,11 @@ class Tracer:
         self.captured: dict[Storage, Value] = {}
         """The real memory that the function used, such as parameters'. Each is an input."""
         self.met: dict[int, _Snapshot] = {}
-        self.streams: dict[Generator, tuple[Any, Any]] = {}
         self._states: dict[Generator, Late] = {}
         """Each generator's state by now. The generator itself changes only for a run."""
         self.failure: Untraceable | None = None
         self.on_backward: Callable[[Tensor], Tensor] | None = None
         """If `backward()` is allowed, what becomes of each gradient that it starts from."""
-        self.shows_values = False
-        """Whether printing a tensor must show its values, and so cannot be traced."""
         self._contents: weakref.WeakKeyDictionary[Storage, _Content] = weakref.WeakKeyDictionary()
         self._origin = Origin("a graph", "its end")
 

@@ -198,7 +198,7 @@ class Graph:
                 step = self._compile(arguments, tensors, snapshot)
                 if step.recording.left_tensors_behind and (may_be_filling or step.has_new_state):
                     step.recording.require(lambda: False)  # The next call finds and uses that.
-                results = step.run(tensors, step.recording.tape.values)
+                results = step.run(tensors, step.recording.tape.start())
             except BaseException:
                 snapshot.restore()
                 raise

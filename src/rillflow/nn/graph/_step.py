@@ -113,7 +113,7 @@ class Step:
             )
         with recording.holding_layouts(tensors):
             outputs = self._runner(recording.inputs(tensors), numbers)
-        results = recording.nested(recording.conclude(tensors, numbers, outputs))
+        results = recording.nested(recording.conclude(tensors, outputs))
         if self._training is None or self._training.updates_inside:
             return results
         self._training.update(list(map(_put_together, results[1])))

@@ -6,7 +6,7 @@ from typing import ClassVar
 
 from rillflow._core.checks import as_number, check_probability
 from rillflow._ops import dropout
-from rillflow._ops.random import Generator
+from rillflow._ops.generator import Generator
 from rillflow.nn.modules._layer import Stateless
 
 __all__ = ["AlphaDropout", "Dropout", "Dropout1d", "Dropout2d", "Dropout3d", "FeatureAlphaDropout"]

@@ -9,6 +9,7 @@ import numpy as np
 
 from rillflow import _operators as flow
 from rillflow import nn
+from rillflow._core import dialect
 from rillflow._core.tensor import Tensor
 from rillflow.nn import functional as F
 from rillflow.vision.models._builders import Builder, builder
@@ -139,6 +140,10 @@ class SwinTransformerBlock(nn.Module):
         )
         self.stochastic_depth, self.norm2 = _StochasticDepth(stochastic_depth_prob), norm_layer(dim)
         self.mlp = perceptron(dim, int(dim * mlp_ratio), dropout)
+        if dialect.current().draws_as_pytorch:  # The model draws these again, as torchvision's.
+            for layer in self.mlp[::3]:
+                nn.init.xavier_uniform_(layer.weight)
+                nn.init.normal_(layer.bias, std=1e-6)
 
     def forward(self, x: Tensor) -> Any:
         x = x + self.stochastic_depth(self.attn(self.norm1(x)))

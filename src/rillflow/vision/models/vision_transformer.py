@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from rillflow import _operators as flow
 from rillflow import nn
+from rillflow._core import dialect
 from rillflow._core.tensor import Tensor
 from rillflow.vision.models._builders import Builder, builder
 from rillflow.vision.models._perceptron import perceptron
@@ -65,7 +66,7 @@ class EncoderBlock(nn.Module):
 
 class _Encoder(nn.Module):
     def __init__(
-        self, length: int, width: int, dropout: float, blocks: list[EncoderBlock], norm: Norm
+        self, length: int, width: int, dropout: float, blocks: Iterable[EncoderBlock], norm: Norm
     ) -> None:
         super().__init__()
         self.pos_embedding = nn.Parameter(nn.init.normal_(flow.empty(1, length, width), std=0.02))
@@ -103,10 +104,12 @@ class VisionTransformer(nn.Module):
         self.num_classes, self.seq_length = num_classes, (image_size // patch_size) ** 2 + 1
         self.conv_proj = nn.Conv2d(3, hidden_dim, patch_size, patch_size)
         self.class_token = nn.Parameter(flow.zeros(1, 1, hidden_dim))
-        blocks = [
+        blocks: Iterable[EncoderBlock] = (
             EncoderBlock(num_heads, hidden_dim, mlp_dim, dropout, attention_dropout, norm_layer)
             for _ in range(num_layers)
-        ]
+        )
+        if not dialect.current().draws_as_pytorch:  # torchvision draws the positions first.
+            blocks = list(blocks)
         self.encoder = _Encoder(self.seq_length, hidden_dim, dropout, blocks, norm_layer)
         self.heads, starts = nn.Sequential(), list[nn.Module]([self.conv_proj])
         if representation_size is not None:
