@@ -109,6 +109,7 @@ def gather(folder):
     shutil.rmtree(pages, ignore_errors=True)
     shutil.copytree(ROOT / "docs", pages / "docs")
     shutil.copy(ROOT / "README.md", pages / "index.md")
+    shutil.copy(ROOT / "CHANGELOG.md", pages)
     for page in pages.rglob("*.md"):
         page.write_text(
             re.sub(r"(examples/\w+)\.py\)", r"\1.md)", page.read_text("utf-8")), "utf-8"
@@ -125,6 +126,7 @@ def gather(folder):
         {"Overview": "index.md"},
         {"Guides": guides},
         {"Topics": [x for x in listed if x not in guides]},
+        {"Changelog": "CHANGELOG.md"},
     ]
     for name, texts in ("examples", examples), ("reference", reference()):
         (pages / name).mkdir()

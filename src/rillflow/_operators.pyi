@@ -1986,7 +1986,7 @@ def lu_unpack(
     """The matrices of a packed factorization. Those that are not asked for are empty."""
 
 def manual_seed(seed: builtins.int) -> Generator:
-    """Seed the default generator, and return it."""
+    """Seed the default generators of all devices, and return the CPU's."""
 
 def masked_fill(
     input: Tensor, mask: Tensor, value: Operand, *, out: Tensor | None = None
@@ -2824,7 +2824,7 @@ def searchsorted(
     tensor([1, 3])"""
 
 def seed() -> builtins.int:
-    """Seed the default generator unpredictably, and return the seed."""
+    """Seed the default generators unpredictably, and return the seed."""
 
 def select(input: Tensor, dim: builtins.int, index: builtins.int) -> Tensor:
     """A view of one position along a dimension, without that dimension."""
@@ -3382,7 +3382,10 @@ def unsqueeze_copy(input: Tensor, dim: builtins.int) -> Tensor:
     """Like `unsqueeze`, but gives contiguous copies instead of views."""
 
 def use_deterministic_algorithms(mode: builtins.bool, *, warn_only: builtins.bool = False) -> None:
-    """Ask that results repeat bit for bit, which on the CPU they always do."""
+    """Ask that results repeat bit for bit. On the CPU they always do, for the same input.
+
+    It also turns Winograd's method off, so that no bit of a convolution's output depends on a
+    value outside its window."""
 
 def vander(x: Tensor, N: builtins.int | None = None, increasing: builtins.bool = False) -> Tensor:
     """The Vandermonde matrix: a column for each of a vector's first `N` powers, highest first.

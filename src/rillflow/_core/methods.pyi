@@ -89,7 +89,9 @@ class TensorMethods:
     def __rand__(self, other: Operand) -> Tensor: ...
     def __rdiv__(self, other: Operand) -> Tensor: ...
     def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
-        """Only the tensor's own elements are stored, in its order of dimensions."""
+        """Only the tensor's own elements are stored, in its order of dimensions.
+
+        `multiprocessing` sends a shared tensor's memory instead."""
     def __repr__(self) -> str: ...
     def __reversed__(self) -> Tensor: ...
     def __rfloordiv__(self, other: Operand) -> Tensor: ...
@@ -901,7 +903,7 @@ class TensorMethods:
     def is_set_to(self, tensor: Tensor) -> builtins.bool:
         """Whether two tensors are the very same window on one storage."""
     def is_shared(self) -> builtins.bool:
-        """Whether `share_memory_` has moved the tensor's storage."""
+        """Whether `share_memory_` has moved the tensor's storage, or it is a file's shared mapping."""
     def is_signed(self) -> builtins.bool:
         """Whether the elements can be negative."""
     def isclose(
@@ -1567,9 +1569,10 @@ class TensorMethods:
     def sgn_(self) -> Tensor:
         """Like `sgn`, but writes the result into its first tensor."""
     def share_memory_(self) -> Tensor:
-        """Move the tensor's storage to memory that processes forked from now on share with this one.
+        """Move the tensor's storage to memory that other processes can share with this one.
 
-        A GPU's tensor stays as it is."""
+        Those are the processes that are forked from now on, and those that `multiprocessing` sends the
+        tensor or a view of it to. A GPU's tensor stays as it is."""
     def short(self, memory_format: MemoryFormat | None = None) -> Tensor:
         """The tensor as int16."""
     def sigmoid(self) -> Tensor:
