@@ -139,6 +139,15 @@ def test_each_operator_rounds_by_itself(run, rng):
     assert_as_in_pytorch(run, function, *[floats(rng.normal(size=64))] * 7)
 
 
+def test_the_ends_of_the_range(run):
+    x = floats([0.0, -0.0, 89.2, -89.2, 3e38, LARGEST, -math.inf, math.nan])
+    assert_as_in_pytorch(run, lambda x: [(x.bfloat16() if run is by_iree else x.half()).float()], x)
+    for ours, theirs in zip(
+        run(lambda x: (x.cosh(), x.sinh()), flow.tensor(x)), (torch.cosh, torch.sinh), strict=True
+    ):
+        np.testing.assert_allclose(ours, theirs(torch.tensor(x).double()).float(), rtol=1e-6)
+
+
 def test_windows_of_minus_infinity(run):
     def function(x, index):
         F = (flow if isinstance(x, flow.Tensor) else torch).nn.functional

@@ -10,6 +10,7 @@ from tests.export.tools import (
     QUICKLY,
     assert_exports,
     assert_identical,
+    by_iree,
     by_reference,
     in_reference_model,
 )
@@ -126,7 +127,7 @@ def test_the_compiled_function_writes_to_its_arguments():
     assert_identical(ours, theirs)
 
 
-def test_operators_on_many_dimensions_keep_within_the_level():
+def test_operators_on_many_dimensions_keep_within_the_level(full):
     def function(x, y, z):
         x, y, z = (
             x.view(2, 3, 2, 1, 2, 3, 2, 2),
@@ -141,10 +142,12 @@ def test_operators_on_many_dimensions_keep_within_the_level():
         ]  # fmt: skip
         return [result.flatten() for result in results]
 
-    assert_exports(function, *map(flow.randn, (288, 24, 3)), runners=[by_reference])
+    assert_exports(
+        function, *map(flow.randn, (288, 24, 3)), runners=[by_reference] + [by_iree] * full
+    )
 
 
-def test_windows_keep_within_the_level():
+def test_windows_keep_within_the_level(full):
     long, short = flow.randn(2, 1, 17000) / 100, flow.randn(2, 1, 3)
 
     def function(x):
@@ -161,7 +164,7 @@ def test_windows_keep_within_the_level():
             flow.cat([y * i for i, y in enumerate(x[0, 0, :70].split(1))]),
         )
 
-    assert_exports(function, flow.randn(1, 1, 18000), runners=[by_reference])
+    assert_exports(function, flow.randn(1, 1, 18000), runners=[by_reference] + [by_iree] * full)
 
 
 @pytest.mark.parametrize(

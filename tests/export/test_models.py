@@ -32,7 +32,8 @@ def test_pretrained_resnet50():
     program = flow.export.tosa(model, flow.zeros_like(x))
     counts = counted(program)
     assert counts["transpose"] <= 2 and counts["reshape"] <= 3
-    assert (counts["conv2d"], counts["add"]) == (53, 16 + 1)  # Batch norm is folded away.
+    # Batch norm is folded away. The sums are the shortcuts, a bias, and two in the mean's division.
+    assert (counts["conv2d"], counts["add"]) == (53, 16 + 1 + 2)
     np.testing.assert_allclose(program.compile(*QUICKLY)(x), model(x), rtol=0, atol=1e-3)
 
 

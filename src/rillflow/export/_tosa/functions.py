@@ -278,12 +278,18 @@ def arccos(x: Term) -> Term:
     return arctan2(sqrt((1 - x) * (1 + x)), x)
 
 
+def _half_exp(x: Term) -> Term:
+    """It is finite a little further than `exp` is."""
+    root = exp(x * 0.5)
+    return 0.5 * root * root
+
+
 def cosh(x: Term) -> Term:
-    return 0.5 * (exp(x) + exp(-x))
+    return _half_exp(x) + _half_exp(-x)
 
 
 def sinh(x: Term) -> Term:
-    return 0.5 * (expm1(x) - expm1(-x))
+    return select(abs(x) > 88, _half_exp(x) - _half_exp(-x), 0.5 * (expm1(x) - expm1(-x)))
 
 
 def arcsinh(x: Term) -> Term:
