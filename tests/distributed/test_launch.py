@@ -179,43 +179,52 @@ def test_bad_flags(flags, capsys):
     assert flags.split()[0] in capsys.readouterr().err.splitlines()[-1]
 
 
-TAKES_FLAG = "import torch\nparser.add_argument('--local_rank', type=int, default=-1)\n"
-
-
 @pytest.mark.parametrize(
-    ("package", "line", "text", "expected"),
+    ("package", "line", "expected"),
     [
-        ("torch", "script.py x", "", "script.py --local-rank=N x"),
-        ("torch", "-m package x", "", "-m package --local-rank=N x"),
-        ("torch", "--use-env script.py x", "", "script.py x"),
-        ("torch", "--use_env script.py x", "", "script.py x"),
-        ("torch", "-m rillflow run -m it x", "", "-m rillflow run -m it --local-rank=N x"),
-        ("torch", "-m rillflow train pets", "", "-m rillflow train pets"),
-        ("oneflow", "script.py x", TAKES_FLAG, "script.py x"),
-        ("rillflow", "script.py x", TAKES_FLAG, "script.py x"),
-        ("rillflow", "-m rillflow run script.py x", TAKES_FLAG, "script.py --local_rank=N x"),
-        ("rillflow", "--use_env -m rillflow run script.py x", TAKES_FLAG, "script.py x"),
-        *(
-            ("rillflow", "-m rillflow run script.py x", text, "script.py x")
-            for text in (
-                "import torch  # --local_rank",
-                TAKES_FLAG.replace("torch", "oneflow"),
-                TAKES_FLAG.replace("type=int", "action='store_true'"),
-                TAKES_FLAG + "parser.add_subparsers()",
-                TAKES_FLAG + "(",
-            )
-        ),
+        ("torch", "script.py x", "script.py --local-rank=N x"),
+        ("torch", "-m package x", "-m package --local-rank=N x"),
+        ("torch", "--use-env script.py x", "script.py x"),
+        ("torch", "--use_env script.py x", "script.py x"),
+        ("torch", "-m rillflow run -m it x", "-m rillflow run -m it --local-rank=N x"),
+        ("torch", "-m rillflow train pets", "-m rillflow train pets"),
+        ("oneflow", "script.py x", "script.py x"),
+        ("rillflow", "script.py x", "script.py x"),
+        ("rillflow", "-m rillflow run -m it x", "-m rillflow run --local-rank=N -m it x"),
+        ("rillflow", "--use_env -m rillflow run script.py x", "-m rillflow run script.py x"),
     ],
 )
-def test_who_gets_the_local_rank_as_an_argument(package, line, text, expected, monkeypatch):
+def test_who_gets_the_local_rank_as_an_argument(package, line, expected, monkeypatch):
     (python := Path("python").resolve()).write_text('#!/bin/sh\necho "$@" > $RANK')
     python.chmod(0o700)
     monkeypatch.setattr(sys, "executable", str(python))
-    script(text)
     with dialect.selected(package):
         assert run("--nproc_per_node=2", *line.split()) == 0
     for rank in "01":
         assert Path(rank).read_text().endswith(f" {expected.replace('N', rank)}\n")
+
+
+def test_a_script_gets_the_local_rank_wherever_it_declares_the_flag():
+    Path("options.py").write_text(
+        "import argparse\n"
+        "def parsed(*flags, **details):\n"
+        "    parser = argparse.ArgumentParser()\n"
+        "    parser.add_argument('word'), parser.add_argument(*flags, **details)\n"
+        "    return list(vars(parser.parse_args()).values())\n"
+    )
+    name = script("""
+        import os, pathlib
+        from options import parsed
+        found = parsed("--local_rank", type=int, default=-1)
+        import torch
+        found += parsed("--local-rank", required=True) + parsed("--other")
+        found += parsed("--local_rank", action="store_true")
+        pathlib.Path(os.environ["RANK"]).write_text(str(found))
+    """)
+    assert run("--nproc_per_node=2", "-m", "rillflow", "run", name, "x") == 0
+    for rank in 0, 1:
+        expected = ["x", rank, "x", str(rank), "x", None, "x", False]
+        assert Path(str(rank)).read_text() == str(expected)
 
 
 @pytest.mark.parametrize(

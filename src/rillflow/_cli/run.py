@@ -10,6 +10,7 @@ import types
 from importlib.machinery import SourceFileLoader
 
 from rillflow import mock_torch
+from rillflow._cli import local_rank
 from rillflow._cli.messages import complain
 from rillflow.mock_torch._settings import is_disabled
 from rillflow.mock_torch._switch import serve_script
@@ -23,6 +24,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--lazy", action="store_true", help="give placeholders for the names that rillflow lacks"
     )
     parser.add_argument("--verbose", action="store_true", help="report those placeholders")
+    parser.add_argument("--local-rank", type=int, help=argparse.SUPPRESS)  # From the launcher.
     parser.add_argument("script", help="the program to run; all that follows it is passed on")
 
 
@@ -61,6 +63,8 @@ def main(arguments: argparse.Namespace, argv: list[str]) -> int:
         complain("run", "ONEFLOW_DISABLE_MOCK_TORCH is set, so the script gets no aliases")
     mock_torch.enable(arguments.lazy or None, arguments.verbose or None)
     serve_script()
+    if arguments.local_rank is not None:
+        local_rank.offer(arguments.local_rank)
     sys.argv = [script, *argv[len(own_arguments(argv)) :]]
     is_file = not (is_module or script.endswith(".pyc") or pkgutil.get_importer(script))
     if not sys.flags.safe_path:  # As Python would have it, in place of this command's own entry.
