@@ -334,6 +334,29 @@ def test_a_module_with_a_child_called_module_loads_in_either_form(package):
         assert_close(model.module.module.state_dict(), state)
 
 
+@pytest.mark.parametrize("name", ["scale", "weight"])
+def test_the_wrappers_own_state_is_saved_too(name):
+    def build(value):
+        model = DistributedDataParallel(nn.Linear(1, 1))
+        model._buffers[name], model.head = flow.zeros(1), nn.Linear(1, 1)
+        for i, tensor in enumerate((*model.parameters(), *model.buffers())):
+            tensor.detach().fill_(value + i)
+        return model
+
+    (model := build(0)).load_state_dict(state := build(10).state_dict())
+    assert [x.item() for x in (*model.parameters(), *model.buffers())] == [*range(10, 15)]
+    assert ("bias" in state) == (name == "scale")
+
+
+def test_what_the_module_says_to_ignore_stays_each_ranks_own():
+    module = nn.Linear(1 + RANK, 1)
+    module.register_buffer("seen", flow.tensor(RANK))
+    module._ddp_params_and_buffers_to_ignore = ["weight", "seen"]
+    (DistributedDataParallel(module)(flow.ones(1 + RANK)) * RANK).backward()
+    assert module.weight.grad.tolist() == [[RANK] * (1 + RANK)] and module.seen == RANK
+    assert module.bias.grad.item() == pytest.approx((WORLD - 1) / 2)
+
+
 def test_one_rank_alone_may_copy_the_wrapper():
     model = DistributedDataParallel(network())
     if RANK == 0:

@@ -6,7 +6,7 @@ import contextlib
 import dataclasses
 import math
 import weakref
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -120,8 +120,14 @@ class DistributedDataParallel(Module):
         self._ranks, self._timeout, self._buffers_are_due = members.ranks, members.timeout, True
         self._start(init_sync and broadcast_parameters)
 
+    def _shared(self, members: Iterable[tuple[str, Tensor]]) -> list[Tensor]:
+        """Without those that the module declares to be each rank's own, such as its experts'."""
+        own = set(getattr(self.module, "_ddp_params_and_buffers_to_ignore", ()))
+        return [tensor for name, tensor in members if name not in own]
+
     def _start(self, from_first_rank: bool) -> Reducer:
-        parameters, buffers = list(self.module.parameters()), list(self.module.buffers())
+        parameters = self._shared(self.module.named_parameters())
+        buffers = self._shared(self.module.named_buffers())
         for tensor in (*parameters, *buffers):
             check_local("each parameter and buffer", tensor)
             if is_lazy(tensor):
@@ -188,7 +194,7 @@ class DistributedDataParallel(Module):
             modes.tracer.refuse(f"{_NAME} cannot be traced; give it a compiled module")
         reducer = self._current_reducer() if is_grad_enabled() else None
         is_due = self.broadcast_buffers and self._buffers_are_due and len(self._ranks) > 1
-        if is_due and (buffers := list(self.module.buffers())):
+        if is_due and (buffers := self._shared(self.module.named_buffers())):
             self.process_group._run(lambda group: _take_first_ranks(buffers, group))
         output = self.module(*args, **kwargs)
         self._buffers_are_due = is_grad_enabled() and self.require_backward_grad_sync
@@ -209,9 +215,22 @@ class DistributedDataParallel(Module):
         self, destination: Any = None, prefix: str = "", keep_vars: bool = False
     ) -> dict[str, Any]:
         """The module's own. In a program that imports `torch`, its keys start with "module."."""
-        prefixes = dialect.current().prefixes_ddp_keys
-        write = super().state_dict if prefixes else self.module.state_dict
-        return write(destination=destination, prefix=prefix, keep_vars=keep_vars)
+        inner = {*self.module._own_state(), *self.module._modules}
+        if dialect.current().prefixes_ddp_keys or inner & self._own_names():
+            return super().state_dict(destination=destination, prefix=prefix, keep_vars=keep_vars)
+        state = self.module.state_dict(destination=destination, prefix=prefix, keep_vars=keep_vars)
+        self._save_to_state_dict(state, prefix, keep_vars)
+        for name, child in self._modules.items():
+            if name != "module" and child is not None:
+                child.state_dict(destination=state, prefix=f"{prefix}{name}.", keep_vars=keep_vars)
+        return state
+
+    def _own_names(self) -> set[str]:
+        """The parameters, buffers and children with state that were put beside the module."""
+        children = (
+            name for name, x in self.named_children() if name != "module" and x.state_dict()
+        )
+        return {*self._own_state(), *children}
 
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *rest: Any) -> None:
         """The keys are taken in the form in which more of them match."""
@@ -220,7 +239,7 @@ class DistributedDataParallel(Module):
         bare, prefixed = len(keys & wanted), sum(_PREFIX + key in keys for key in wanted)
         by_default = not dialect.current().prefixes_ddp_keys and not prefixed
         if bare > prefixed or (by_default and not any(key.startswith(_PREFIX) for key in keys)):
-            own = {*self._own_state(), *self._modules} - {"module"}  # A subclass may have some.
+            own = self._own_names()
             moved = [key for key in sorted(keys) if key in wanted or key.split(".")[0] not in own]
             state_dict |= {prefix + _PREFIX + key: state_dict.pop(prefix + key) for key in moved}
         super()._load_from_state_dict(state_dict, prefix, *rest)
