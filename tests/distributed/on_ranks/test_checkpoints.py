@@ -115,6 +115,33 @@ def test_ranks_may_order_their_keys_differently_and_store_what_they_share_once(s
     assert sum(x.nbytes for x in pieces) == 2 * MATRIX.nbytes + 14
 
 
+def test_a_group_saves_and_loads_without_the_others(shared_path):
+    group = flow.distributed.new_group(members := range(1, WORLD))
+    options = {"checkpoint_id": shared_path, "process_group": group}
+    if RANK not in members:
+        with pytest.raises(ValueError, match="must include this rank"):
+            checkpoint.save({}, **options)
+        return
+    checkpoint.save({"x": flow.tensor([RANK]), "list": [RANK], RANK: 0}, **options)
+    loaded = checkpoint.load(**options)
+    assert loaded.pop("x").tolist() == loaded.pop("list") == [RANK] and {*loaded} == {*members}
+
+
+def test_a_rank_saves_and_loads_alone(shared_path):
+    checkpoint.save(whole := state(), checkpoint_id=shared_path)
+    if RANK == 1:
+        loaded = checkpoint.load(checkpoint_id=shared_path, no_dist=True)
+        assert all(x.is_local and x.tolist() == MATRIX.tolist() for x in loaded["matrices"])
+        assert loaded["local"].tolist() == [1]
+        with pytest.raises(RuntimeError, match="all ranks must save it"):
+            checkpoint.save(whole, checkpoint_id=shared_path, no_dist=True)
+    for _ in range(3):  # At once, to one folder.
+        flow.comm.barrier()
+        checkpoint.save([flow.tensor(7)], checkpoint_id=shared_path, no_dist=True)
+        flow.comm.barrier()
+        assert checkpoint.load(checkpoint_id=shared_path)[0] == 7
+
+
 def test_a_failed_save_leaves_the_old_checkpoint(shared_path):
     checkpoint.save([spread(MATRIX, [S(0)], ROW)], checkpoint_id=shared_path)
     with pytest.raises(Exception, match="lambda"):

@@ -1,6 +1,6 @@
 """Sharded checkpoints: each rank writes its own pieces, and a job of any size can read them.
 
-`docs/formats.md` describes the folder. All ranks must see it, and must call these together.
+`docs/formats.md` describes the folder. The ranks must see it, and must call these together.
 """
 
 from rillflow.distributed.checkpoint import stateful as stateful

@@ -17,6 +17,7 @@ from rillflow._core.nests import map_leaves
 from rillflow._core.sbp import Split
 from rillflow._core.spec import make_spec
 from rillflow._distributed import world
+from rillflow._distributed.group import Group
 from rillflow._distributed.pieces import joined, spec_of
 from rillflow._distributed.placement import BROADCAST, Box, Placement, Spread, spread_of
 from rillflow._distributed.routes import intersection, within
@@ -34,6 +35,7 @@ from rillflow.distributed.checkpoint._format import (
     sequence_like,
     spelled,
 )
+from rillflow.distributed.checkpoint._ranks import is_whole_job
 from rillflow.distributed.checkpoint._values import unpickled
 
 
@@ -102,8 +104,8 @@ def _outline_of_version_1(index: dict[str, Any]) -> Any:
 class Folder:
     """A checkpoint as this rank sees it: what it stored itself comes before what others did."""
 
-    def __init__(self, path: Path, target: Any, weights_only: bool | None) -> None:
-        self.path, self._weights_only = path, weights_only
+    def __init__(self, path: Path, target: Any, weights_only: bool | None, ranks: Group) -> None:
+        self.path, self._weights_only, self._ranks = path, weights_only, ranks
         self._shards: dict[int, dict[int, Any]] = {}
         self._has_warned = False
         index = self._read_index(target)
@@ -117,7 +119,8 @@ class Folder:
             states = [outlines[id(state)] for state in index["states"]]
             self._world_size = len(states)
         self._all = _union(list({id(state): state for state in states}.values()))
-        own = states[world.rank()] if len(states) == world.size() else self._all
+        places = {world.size(): world.rank(), len(ranks.ranks): ranks.position}
+        own = states[places[len(states)]] if len(states) in places else self._all
         self._parts = dict(_parts(self._all)) | dict(_parts(own))
 
     def _read_index(self, target: Any) -> dict[str, Any]:
@@ -187,7 +190,7 @@ class Folder:
 
     def _stored_spread(self, entry: dict[str, Any]) -> Spread | None:
         """As it was, in a job of the same size. In another, over all ranks with its first split."""
-        if entry["mesh"] is None:
+        if entry["mesh"] is None or not is_whole_job(self._ranks):
             return None
         sbp = tuple(BROADCAST if dim is None else Split(dim) for dim in entry["splits"])
         if self._world_size == world.size():

@@ -12,7 +12,7 @@ from rillflow._core import dialect
 from rillflow._core.annotations import Tensor
 from rillflow._core.modes import no_grad
 from rillflow._core.operator import reporting
-from rillflow._distributed.group import everyone
+from rillflow._distributed.process_group import ProcessGroup
 from rillflow.distributed.checkpoint._folder import Folder, Leaf
 from rillflow.distributed.checkpoint._format import (
     Keys,
@@ -22,6 +22,7 @@ from rillflow.distributed.checkpoint._format import (
     sequence_like,
     spelled,
 )
+from rillflow.distributed.checkpoint._ranks import taking_part
 
 Fill = Callable[[], Any]
 """Writes values that were read already, and gives what belongs at their place afterwards."""
@@ -97,6 +98,8 @@ def load(
     state_dict: Any = None,
     *,
     checkpoint_id: str | os.PathLike[str],
+    process_group: ProcessGroup | None = None,
+    no_dist: bool = False,
     weights_only: bool | None = None,
 ) -> Any:
     """The state in a folder that `save` wrote. Each rank reads only the files that it needs.
@@ -110,10 +113,14 @@ def load(
 
     Stored objects must be of plain classes, or of those in `state_dict`. `weights_only=False`
     accepts any pickle, which can then run code.
+
+    Only the ranks of `process_group` take part, or with `no_dist` only this one. If those are not
+    all, a global tensor that has none to fill comes whole, as a local one.
     """
+    ranks = taking_part(process_group, no_dist)
 
     def plan() -> Fill:
-        folder = Folder(Path(checkpoint_id), state_dict, weights_only)
+        folder = Folder(Path(checkpoint_id), state_dict, weights_only, ranks)
         if isinstance(state_dict, dict) and not state_dict and not is_stateful(state_dict):
             return _plan_branch(folder, state_dict, folder.everything(), (), is_open=True)
         if state_dict is not None:
@@ -121,4 +128,4 @@ def load(
         state = folder.read(folder.everything())
         return lambda: state
 
-    return everyone().together("load", everyone().together("load", plan))
+    return ranks.together("load", ranks.together("load", plan))

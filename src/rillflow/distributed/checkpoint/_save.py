@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import hashlib
 import os
 from collections.abc import Hashable
@@ -15,8 +16,9 @@ from rillflow._core.nests import map_leaves
 from rillflow._core.operator import reporting
 from rillflow._core.sbp import Split
 from rillflow._distributed import world
-from rillflow._distributed.group import everyone
+from rillflow._distributed.group import Group
 from rillflow._distributed.pieces import spec_of
+from rillflow._distributed.process_group import ProcessGroup
 from rillflow.distributed.checkpoint._format import (
     FORMAT,
     INDEX,
@@ -26,6 +28,7 @@ from rillflow.distributed.checkpoint._format import (
     outlined,
     spelled,
 )
+from rillflow.distributed.checkpoint._ranks import is_whole_job, taking_part
 from rillflow.distributed.checkpoint._values import pickled
 
 _LONGEST_IN_INDEX = 1000
@@ -47,9 +50,11 @@ def _compact(tensor: Tensor) -> Tensor:
 class _Leaf:
     """One rank's tensor or other value. Ranks whose leaves have one `identity` store it once."""
 
-    def __init__(self, keys: Keys, value: Any) -> None:
-        self.keys, self.value = keys, value
+    def __init__(self, keys: Keys, value: Any, ranks: Group) -> None:
+        self.keys, self.value, self._position = keys, value, ranks.position
         self.is_global = isinstance(value, Tensor) and value.is_global
+        if self.is_global and not is_whole_job(ranks):
+            raise RuntimeError(f"{spelled(keys)} is a global tensor, so all ranks must save it")
         self.is_small = type(value) in (type(None), bool, int, float) or (
             type(value) is str and len(value) <= _LONGEST_IN_INDEX
         )
@@ -73,14 +78,14 @@ class _Leaf:
         if self.is_small:
             return {"value": value}
         if not isinstance(value, Tensor):
-            if world.rank() == first:
+            if self._position == first:
                 pieces[number] = value
             return {"rank": first}
         shape = value._spec.shape
         entry = {"shape": shape, "dtype": value.dtype}
         if self.is_global:
             return entry | self._store_global(number, holders, pieces)
-        if world.rank() == first:
+        if self._position == first:
             pieces[number] = _compact(value.detach())
         return entry | {"mesh": None, "pieces": [(first, [(0, size) for size in shape])]}
 
@@ -110,18 +115,35 @@ class _Leaf:
         }
 
 
+def _take_turn(folder: Path, held: contextlib.ExitStack) -> None:
+    """Parts of a job may save to one folder at once, and each would delete the other's shards."""
+    import filelock  # Slow to import.
+
+    folder.mkdir(parents=True, exist_ok=True)
+    with contextlib.suppress(OSError, NotImplementedError):  # Some file systems have no locks.
+        held.enter_context(filelock.FileLock(folder / ".lock"))
+
+
 @reporting
-def save(state_dict: Any, *, checkpoint_id: str | os.PathLike[str]) -> None:
+def save(
+    state_dict: Any,
+    *,
+    checkpoint_id: str | os.PathLike[str],
+    process_group: ProcessGroup | None = None,
+    no_dist: bool = False,
+) -> None:
     """Write every rank's nested state to a folder. What ranks have in common is stored once.
 
     An object with `state_dict` and `load_state_dict` is stored as its state. A checkpoint that the
-    folder holds already stays whole until the new one is.
+    folder holds already stays whole until the new one is. Only the ranks of `process_group` take
+    part, or with `no_dist` only this one.
     """
-    folder, ranks = Path(checkpoint_id), everyone()
+    folder, ranks = Path(checkpoint_id), taking_part(process_group, no_dist)
+    own = ranks.position
     leaves: dict[Hashable, _Leaf] = {}
 
     def note(keys: Keys, value: Any) -> _Leaf:
-        leaf = _Leaf(keys, value)
+        leaf = _Leaf(keys, value, ranks)
         return leaves.setdefault(leaf.identity, leaf)
 
     outline = ranks.together("save", lambda: outlined(state_dict, note))
@@ -137,15 +159,15 @@ def save(state_dict: Any, *, checkpoint_id: str | os.PathLike[str]) -> None:
         """In one order on all ranks, since adding up partial sums takes them all."""
         for identity in sorted(leaves, key=lambda x: (-len(holders[x]), numbers[x])):
             entry = leaves[identity].store(numbers[identity], holders[identity], pieces)
-            if holders[identity][0] == world.rank():
+            if holders[identity][0] == own:
                 entries[numbers[identity]] = entry
 
     def write_shard() -> None:
         folder.mkdir(parents=True, exist_ok=True)
-        serialization.save(pieces, folder / f"{generation}-{world.rank()}.pt", pickle_protocol=4)
+        serialization.save(pieces, folder / f"{generation}-{own}.pt", pickle_protocol=4)
 
     def write_index() -> None:
-        shards = (folder / f"{generation}-{rank}.pt" for rank in range(world.size()))
+        shards = (folder / f"{generation}-{rank}.pt" for rank in range(len(parts)))
         if unseen := [rank for rank, shard in enumerate(shards) if not shard.exists()]:
             raise RuntimeError(
                 f"checkpoint_id must be one folder for all ranks, but {folder} lacks what the"
@@ -162,7 +184,10 @@ def save(state_dict: Any, *, checkpoint_id: str | os.PathLike[str]) -> None:
                 path.unlink()
 
     ranks.together("save", plan_shard)
-    ranks.together("save", write_shard)
     numbered = map_leaves(lambda leaf: numbers[leaf.identity], outline)
     parts = ranks.collect("save", (numbered, entries), 0)
-    ranks.together("save", write_index if world.rank() == 0 else lambda: None)
+    with contextlib.ExitStack() as held:
+        if not is_whole_job(ranks):
+            ranks.together("save", lambda: None if own else _take_turn(folder, held))
+        ranks.together("save", write_shard)
+        ranks.together("save", lambda: None if own else write_index())
