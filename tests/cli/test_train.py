@@ -276,6 +276,16 @@ def test_deep_pictures_share_one_scale(command, monkeypatch, dtype, white):
     assert f"0 for black and {white} for white" in command("predict new").err
 
 
+@pytest.mark.parametrize(("dtype", "low", "high"), [("f4", 280, 300), ("u2", 29000, 31000)])
+def test_pictures_of_a_narrow_range_are_stretched(command, dtype, low, high):
+    for name in "a/0", "a/1", "b/0", "b/1", "b/2":
+        (path := Path(f"deep/{name}.tif")).parent.mkdir(parents=True, exist_ok=True)
+        Image.fromarray(np.array([[low, high]], dtype)).save(path)
+    assert command(f"train deep {TINY} --epochs 1")[::2] == (0, "")
+    picture = splits.read(path, Checkpoint.load(CHECKPOINT).recipe.levels)
+    assert np.asarray(picture)[0, :, 0].tolist() == [0, 255]
+
+
 def test_pictures_that_others_would_blank_out_are_named(command):
     write_deep("deep", {"a": 255, "b": 60000})
     assert "3 of 6 uint16 pictures" in command(f"train deep {TINY} --epochs 1").err

@@ -70,6 +70,8 @@ DEEP = {
     "24 bits in 32": ((RAMP << 16).astype("i4"), "a.tif"),
     "32 bits": ((RAMP << 24).astype("u4"), "a.tif"),
     "signed": ((RAMP * 8 - 1024).astype("i2"), "a.tif"),
+    "signed bytes": ((RAMP - 128).astype("i1"), "a.tif"),
+    "floats to 300": ((RAMP * 300 / 255).astype("f4"), "a.tif"),
     "floats to 1": ((RAMP / 255).astype("f4"), "a.tif"),
     "floats to 255": ((RAMP + 0.75).astype("f4"), "a.tif"),
     "floats around 0": ((RAMP / 127.5 - 1).astype("f4"), "a.tif"),
@@ -87,6 +89,12 @@ def test_deep_grey_is_scaled_to_the_range_that_it_uses(tmp_path, samples, name):
     else:
         Image.fromarray(samples).save(tmp_path / name)
     np.testing.assert_array_equal(default_loader(tmp_path / name), np.dstack([RAMP] * 3))
+
+
+@pytest.mark.parametrize("dtype", ["u2", "i2", "i4", "f4"])
+def test_compressed_big_endian_samples(tmp_path, dtype):
+    tifffile.imwrite(tmp_path / "a", RAMP.astype(dtype), byteorder=">", compression="deflate")
+    np.testing.assert_array_equal(default_loader(tmp_path / "a"), np.dstack([RAMP] * 3))
 
 
 @pytest.mark.parametrize(("dtype", "value"), [("u2", 0), ("u2", 9), ("u2", 200), ("f4", 100.9)])
@@ -123,6 +131,19 @@ def test_deep_colour_is_scaled_too(tmp_path, kind, shift):
         options = {"compression": kind} if kind == "deflate" else {"byteorder": kind}
         tifffile.imwrite(path, samples, photometric="rgb", **options)
     np.testing.assert_array_equal(read_picture(path, upright=True), colours)
+
+
+@pytest.mark.parametrize("shift", [0, 4, 8])
+@pytest.mark.parametrize("options", [{}, {"byteorder": ">"}, {"compression": "deflate"}], ids=str)
+def test_deep_colour_in_planes_is_right_or_refused(tmp_path, options, shift):
+    planes, path = np.stack([RAMP, RAMP.T, RAMP // 2]), tmp_path / "a"
+    samples = (planes << shift).astype("u2")
+    tifffile.imwrite(path, samples, photometric="rgb", planarconfig="separate", **options)
+    if "compression" in options and shift < 8:
+        with pytest.raises(OSError, match="save it as PNG"):
+            default_loader(path)
+    else:
+        np.testing.assert_array_equal(default_loader(path), np.dstack(planes))
 
 
 def test_pictures_with_other_extensions_are_not_left_out_in_silence(tmp_path):

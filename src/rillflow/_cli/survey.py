@@ -20,6 +20,7 @@ from rillflow.vision.datasets._reading import examine
 _AT_ONCE = 1024
 _MOST_THREADS = 8  # Each holds a whole picture.
 _MOST_BLANK = 0.9
+_LEAST_USED = 1 / 4  # Of the usual range. Temperatures or depths may use far less.
 
 
 @dataclass
@@ -34,7 +35,10 @@ class Survey:
         levels = {}
         for dtype, found in self.extremes.items():
             lows, highs = zip(*found.values(), strict=True)
-            levels[dtype] = _levels.likely_range(dtype, min(lows), max(highs), depths=[8])
+            low, high = min(lows), max(highs)
+            black, white = _levels.likely_range(dtype, low, high, depths=[8])
+            is_narrow = 0 < high - low < _LEAST_USED * (white - black)
+            levels[dtype] = (low, high) if is_narrow else (black, white)
         return levels
 
     def check_levels(self, levels: dict[str, Range]) -> list[str]:

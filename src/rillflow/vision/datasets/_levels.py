@@ -12,8 +12,9 @@ import numpy as np
 Range = tuple[float, float]
 
 _NO_DATA = 1e30  # Maps mark missing values with the largest floats.
-_FLOAT_WHITES = (1, 255, 4095, 65535)
 _DARK = 1 / 16  # Below this share of a range, a picture looks black.
+_FLOAT_WHITES = {1: _DARK, 255: _DARK, 4095: 1 / 4, 65535: 1 / 4}
+"""Each with the share of it that a picture must reach. The first two are far more usual."""
 
 
 def extremes(samples: np.ndarray) -> Range:
@@ -30,7 +31,7 @@ def likely_range(dtype: str, low: float, high: float, depths: Iterable[int] = (8
     range also fits values a little below zero, and floats a little above white.
     """
     if np.dtype(dtype).kind == "f":
-        usual = (x for x in _FLOAT_WHITES if _DARK * x < high <= (1 + _DARK) * x)
+        usual = (x for x, share in _FLOAT_WHITES.items() if share * x < high <= (1 + _DARK) * x)
         white = next(usual, high if high > 0 else 1)
     else:
         bits = int(max(high, 0)).bit_length()

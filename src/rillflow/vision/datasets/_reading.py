@@ -32,10 +32,12 @@ _CORRECTIONS = {
 }
 """What puts each EXIF orientation upright."""
 
-_DEEP_COLOUR = re.compile(r"(RGB[AX]?;16)([BLN])")
+_DEEP_COLOUR = re.compile(r"((?:RGB[AX]?|[RGBA]);16)([BLN])")
 _OTHER_BYTE = {"B": "L", "L": "B", "N": "B" if sys.byteorder == "little" else "L"}
 _SAMPLE, _SEVERAL = 32, 4
-_SAMPLE_FORMAT, _UNSIGNED = ExifTags.Base.SampleFormat, (1,)
+_UNSIGNED, _SIGNED = (1,), (2,)
+_TRUE_DTYPES: dict[Any, Any] = {("I", _UNSIGNED): np.uint32, ("L", _SIGNED): np.int8}
+"""By a TIFF's mode and sample format, where Pillow mistakes the sign."""
 
 
 def _correction(picture: Image.Image) -> Transpose | None:
@@ -58,36 +60,60 @@ def _opened(file: IO[bytes]) -> Any:
     return picture
 
 
-def _tiles_of_low_bytes(picture: Any) -> list[Any]:
-    """Pillow keeps the high bytes of 16-bit colour. In the other byte order, it keeps the rest."""
-    tiles = []
-    for tile in picture.tile if picture.format in ("PNG", "TIFF") else ():
+def _relaid(tiles: list[Any], change: Callable[[str], str]) -> list[Any]:
+    """Pillow's plan for decoding, with other names for how the samples lie in the file."""
+    result = []
+    for tile in tiles:
         layout, *rest = (tile[3],) if isinstance(tile[3], str) else tile[3]
-        if not (deep := _DEEP_COLOUR.fullmatch(layout)):
-            return []
-        fields = *tile[:3], (deep[1] + _OTHER_BYTE[deep[2]], *rest)
-        tiles.append(tile._make(fields) if hasattr(tile, "_make") else fields)
-    return tiles
+        fields = *tile[:3], (change(layout), *rest)
+        result.append(tile._make(fields) if hasattr(tile, "_make") else fields)
+    return result
+
+
+def _low_bytes(layout: str) -> str:
+    """Pillow keeps the high bytes of 16-bit colour. In the other byte order, it keeps the rest."""
+    deep = _DEEP_COLOUR.fullmatch(layout)
+    return deep[1] + _OTHER_BYTE[deep[2]] if deep else layout
+
+
+def _has_deep_planes(picture: Any) -> bool:
+    """Whether a TIFF holds 16-bit colour one channel after another."""
+    tags = picture.tag_v2
+    is_planar = tags.get(ExifTags.Base.PlanarConfiguration) == 2
+    return is_planar and picture.mode in ("RGB", "RGBA") and 16 in tags[ExifTags.Base.BitsPerSample]
+
+
+def _correct_tiff(picture: Any) -> None:
+    """Pillow makes noise of the layouts that this corrects."""
+    if picture.use_load_libtiff:  # That has put the bytes in this machine's order already.
+        picture.tile = _relaid(picture.tile, lambda x: re.sub("B(?=[FS]$)", "N", x))
+    elif _has_deep_planes(picture):
+        order = "L" if picture.tag_v2.prefix == b"II" else "B"
+        picture.tile = _relaid(picture.tile, lambda channel: f"{channel[0]};16{order}")
 
 
 def _decoded(path: PathLike, *, draft: bool = False) -> tuple[Image.Image, np.ndarray | None]:
-    """A picture as Pillow has it, and its grey or colour samples if they are more than bytes."""
+    """A picture as Pillow has it, and its grey or colour samples if they are not plain bytes."""
     with open(path, "rb") as file:
         picture = _opened(file)
         if draft and picture.format == "JPEG":
             picture.draft(None, (1, 1))
-        tiles = _tiles_of_low_bytes(picture)
+        if is_tiff := picture.format == "TIFF":
+            _correct_tiff(picture)
+        tiles = picture.tile if is_tiff or picture.format == "PNG" else []
+        lows = _relaid(tiles, _low_bytes)
+        is_deep_colour = lows != _relaid(tiles, str)
         picture.load()
-        if tiles:
-            (low := _opened(file)).tile = tiles
+        if is_tiff and picture.use_load_libtiff and _has_deep_planes(picture):
+            if np.asarray(picture)[..., :3].max() < 16:  # Pillow gives only the high bytes.
+                raise ValueError("compressed colour planes must use over 12 bits; save it as PNG")
+        elif is_deep_colour:
+            (low := _opened(file)).tile = lows
             return picture, (np.asarray(picture).astype(np.uint16) << 8 | np.asarray(low))[..., :3]
-    if not picture.mode.startswith(("I", "F")):
-        return picture, None
-    samples = np.asarray(picture)
-    if picture.mode == "I" and picture.format == "TIFF":
-        unsigned = picture.tag_v2.get(_SAMPLE_FORMAT, _UNSIGNED) == _UNSIGNED
-        samples = samples.view(np.uint32) if unsigned else samples
-    return picture, samples
+    kind = picture.tag_v2.get(ExifTags.Base.SampleFormat, _UNSIGNED) if is_tiff else None
+    if (picture.mode, kind) in _TRUE_DTYPES:
+        return picture, np.asarray(picture).view(_TRUE_DTYPES[picture.mode, kind])
+    return picture, np.asarray(picture) if picture.mode.startswith(("I", "F")) else None
 
 
 @contextlib.contextmanager
