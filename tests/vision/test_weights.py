@@ -1,6 +1,7 @@
 """Whose weights a program gets, from servers of our own, and how checkpoints are searched."""
 
 import argparse
+import collections
 import hashlib
 import http.server
 import io
@@ -195,7 +196,8 @@ def test_weights_are_found_in_a_checkpoint(checkpoint):
 
 
 def test_a_checkpoint_may_hold_its_scripts_options_but_no_code(tmp_path):
-    checkpoint = {"args": argparse.Namespace(lr=0.1), "model": {"a": torch.ones(1)}}
+    checkpoint = {"args": argparse.Namespace(lr=0.1, out=tmp_path), "model": {"a": torch.ones(1)}}
+    checkpoint |= {"best": np.float64(0.9), "log": collections.defaultdict(list, a=[np.ones(2)])}
     torch.save(checkpoint, path := tmp_path / "a.pt")
     assert _hub.read_weights(path)["model"]["a"].item() == 1
     torch.save(checkpoint | {"hook": print}, path)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import collections
 import json
 import os
 import pickle
@@ -73,12 +74,31 @@ def read_repository(repository: str) -> dict[str, Tensor]:
     return load(_download(repository, "model.safetensors"), map_location="cpu")
 
 
+class _Skipped:
+    """Read in the place of a value that is no weight, so that none of its own code runs."""
+
+    def __init__(self, *arguments: Any) -> None:
+        pass
+
+    def __setstate__(self, state: Any) -> None:
+        pass
+
+
+_SKIPPED = (
+    "numpy.dtype", "numpy.ndarray", "numpy.core.multiarray.scalar", "numpy._core.multiarray.scalar",
+    "numpy.core.multiarray._reconstruct", "numpy._core.multiarray._reconstruct",
+    "pathlib.PosixPath", "pathlib.WindowsPath", "pathlib._local.PosixPath",
+    "pathlib._local.WindowsPath", "types.SimpleNamespace", "datetime.datetime",
+)  # fmt: skip
+
+
 def _load_checkpoint(path: Path) -> Any:
-    """Training scripts often save their options beside the weights. Those are only data."""
+    """Training scripts often save their options and figures beside the weights."""
     try:
         return load(path, map_location="cpu")
     except pickle.UnpicklingError:
-        with safe_globals([argparse.Namespace]):
+        containers = argparse.Namespace, collections.defaultdict, dict, list
+        with safe_globals([*containers, *((_Skipped, name) for name in _SKIPPED)]):
             if isinstance(state := load(path, map_location="cpu"), dict):
                 return state
         raise
