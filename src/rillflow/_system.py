@@ -216,18 +216,21 @@ def fork_safe_lock() -> threading.RLock:
 
 
 def _take_locks() -> None:
-    """It waits for one only while it holds no other, so threads may nest them in any order."""
+    """Threads may nest them in any order, so it waits long for one only while it holds no other.
+
+    Those that it missed are taken first in the next attempt, which is more patient.
+    """
     held = _forking.held = []
+    missed: list[threading.RLock] = []
     while True:
-        for lock in filter(None, [reference() for reference in _locks.copy()]):
-            if not lock.acquire(blocking=False):
+        for lock in filter(None, [*missed, *(reference() for reference in _locks.copy())]):
+            if not lock.acquire(timeout=0.005 * 2 ** len(missed) if held else -1):
                 break
             held.append(lock)
         else:
             return
         _release_locks()
-        lock.acquire()
-        held.append(lock)
+        missed.insert(0, lock)
 
 
 def _release_locks() -> None:

@@ -98,3 +98,23 @@ def test_a_child_finds_every_lock_free_in_whatever_order_threads_nest_them():
     finally:
         stop.set()
         thread.join()
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_fork_does_not_wait_for_all_threads_to_be_idle_at_once():
+    forked = threading.Event()
+
+    def work(i):
+        if not i:
+            time.sleep(0.02)
+            (child := multiprocessing.get_context("fork").Process()).start()
+            forked.set()
+            return child.join()
+        lock = _system.fork_safe_lock()
+        for _ in range(1000):
+            with lock:
+                if forked.wait(0.005 + 0.001 * i):
+                    return True
+            time.sleep(1e-4)
+
+    assert all(together(work, 7)[1:])
