@@ -180,3 +180,23 @@ def test_forward_derivatives_refuse_what_backward_would_get_wrong():
             flow.func.jacfwd(function)(x)
     aside = flow.no_grad()(lambda: weight * 3)
     assert flow.func.jvp(lambda x: x * aside() * Reversal.apply(weight), (x,), (x,))[1][0] == 3
+
+
+@pytest.mark.parametrize(
+    "expression",
+    [
+        "F.embedding(index, x, padding_idx=1)",
+        "F.embedding(index, x, scale_grad_by_freq=True)",
+        "F.embedding(index, x * 1, max_norm=0.5)",
+        "F.cosine_similarity(x, x + 1, eps=9.0)",
+        "F.gaussian_nll_loss(x, x * 2, x.exp(), eps=1.0)",
+        "[y := x * 2, y.requires_grad and y.register_hook(fw.neg)][0].sin()",
+    ],
+)
+@agrees
+def test_jvp_ignores_what_shapes_gradients_alone(fw, expression):
+    def function(x):
+        names = {"fw": fw, "F": fw.nn.functional, "index": fw.tensor([1, 2, 2]), "x": x}
+        return eval(expression, names)
+
+    return fw.func.jvp(function, (values(fw, 3, 2),), (values(fw, 3, 2, seed=1),))

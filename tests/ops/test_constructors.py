@@ -164,8 +164,9 @@ def test_the_default_device():
 )
 def test_a_subclass_that_operators_would_ignore_is_refused(make):
     for base in flow.Tensor, flow.nn.Parameter:
-        with pytest.raises(NotImplementedError, match="does not call __torch_function__"):
-            make(type("Hooked", (base,), {"__torch_function__": classmethod(print)}))
+        for method in "__torch_function__", "__torch_dispatch__":
+            with pytest.raises(NotImplementedError, match=f"does not call {method}"):
+                make(type("Hooked", (base,), {method: classmethod(print)}))
     with dialect.selected("torch"):
         assert type(make(type("Weight", (flow.nn.Parameter,), {})) * 2) is flow.Tensor
         with pytest.raises(NotImplementedError, match="would drop this subclass"):

@@ -222,6 +222,8 @@ class BackwardPass:
     def _careful_step(self, node: Node, grads: Grads) -> None:
         """`_step`, with all that is rare: targets, hooks and anomaly detection."""
         wanted, watch = self.wanted, node.watch or _UNWATCHED
+        if modes.transposing:  # A forward derivative passes no hooks.
+            watch = _UNWATCHED
         if wanted is not None and node not in wanted:
             return
         self._observe(node, watch, grads)

@@ -306,8 +306,9 @@ def check_subclass(cls: type[Tensor]) -> None:
     """Operators give plain tensors and call no `__torch_function__`, so refuse who expects more."""
     if cls is Tensor:
         return
-    if hasattr(cls, "__torch_function__"):
-        raise NotImplementedError(f"{cls.__name__}: rillflow does not call __torch_function__")
+    for method in "__torch_function__", "__torch_dispatch__":
+        if hasattr(cls, method):
+            raise NotImplementedError(f"{cls.__name__}: rillflow does not call {method}")
     if dialect.current().keeps_subclasses and not cls._gives_plain_results:
         raise NotImplementedError(
             f"{cls.__name__}: operators would drop this subclass of Tensor; hold a tensor in an"

@@ -19,7 +19,7 @@ from rillflow._core.checks import (
     check_shape,
 )
 from rillflow._core.dtype import int32, int64
-from rillflow._core.modes import set_grad_enabled
+from rillflow._core.modes import modes, switched
 from rillflow._core.operator import NN, operator
 from rillflow._core.primitive import primitive
 from rillflow._core.sparse import sparse_rows
@@ -49,6 +49,8 @@ def _embedding_grad(
     by_frequency: bool,
     sparse: bool,
 ) -> Tensor:
+    if modes.transposing:
+        return _added_up(g, index, weight_spec.shape)
     if sparse:
         positions, rows = index.flatten(), g.reshape(index.numel(), weight_spec.shape[1])
         if padding is not None:
@@ -86,7 +88,7 @@ def padding_row(padding_idx: int | None, rows: int, name: str = "padding_idx") -
 
 def _limit_norms(weight: Tensor, index: Tensor, max_norm: float, norm_type: float) -> None:
     """Shrink, in place, the rows that are about to be read."""
-    with set_grad_enabled(False):
+    with switched(grad=False, on_unrecorded=None):
         positions = index.flatten().to(int64)
         rows = weight.index_select(0, positions)._widened()
         norms = rows.norm(norm_type, 1, keepdim=True)

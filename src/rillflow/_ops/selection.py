@@ -15,6 +15,7 @@ from rillflow._core.checks import (
     check_same_dtype,
 )
 from rillflow._core.dtype import Kind, uint8
+from rillflow._core.modes import modes
 from rillflow._core.operator import EVERYWHERE, FLOW, METHOD, operator
 from rillflow._core.primitive import Primitive
 from rillflow._ops.pointwise import binary, check_tensors, pointwise
@@ -147,7 +148,10 @@ clamp_p: Primitive[Tensor] = pointwise(
     kinds=REAL_NUMERIC,
 )
 at_least_p: Primitive[Tensor] = pointwise(
-    "at_least", lambda m, x, low: m.maximum(x, low), (lambda g: g, None), kinds=REAL
+    "at_least",
+    lambda m, x, low: m.maximum(x, low),
+    (lambda g, x, low: g.where(x >= low, 0) if modes.transposing else g, None),
+    kinds=REAL,
 )
 """`clamp_min` that lets every gradient through, for a floor that only guards a division."""
 
