@@ -86,3 +86,11 @@ def test_modules_look_as_in_pytorch():
         twin = copy.deepcopy(module)
         nn.init.zeros_(twin.weight)
         assert_close(twin(flow.ones(2)), layer.bias)
+
+
+def test_a_compiled_module_has_its_originals_mode():
+    compiled = flow.compile(model := nn.Dropout())
+    model.eval()
+    assert not compiled.training
+    compiled.training = True
+    assert model.training and not compiled.eval().training and not model.training

@@ -33,8 +33,12 @@ class CompiledModule(Module):
 
     def __init__(self, module: Module, fullgraph: bool) -> None:
         super().__init__()
-        self._orig_mod, self.training = module, module.training
+        self._orig_mod = module
         vars(self)["forward"] = _Compiled(module, fullgraph)
+
+    @property
+    def training(self) -> bool:  # type: ignore[override]
+        return self._orig_mod.training
 
     def __getattr__(self, name: str) -> Any:
         try:
@@ -45,7 +49,7 @@ class CompiledModule(Module):
         return getattr(self._orig_mod, name)
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if name in ("_orig_mod", "training") or "_orig_mod" not in vars(self).get("_modules", ()):
+        if name == "_orig_mod" or "_orig_mod" not in vars(self).get("_modules", ()):
             return super().__setattr__(name, value)
         return setattr(self._orig_mod, name, value)
 
