@@ -80,7 +80,8 @@ ON_PICTURES = """
     LogSoftmax(1) Mish() Sequential(ReLU(),Identity()) Flatten() MaxPool2d(2) AvgPool2d(2)
     AdaptiveAvgPool2d(1) AdaptiveAvgPool2d(2) AdaptiveMaxPool2d(2) Upsample(8)
     Sequential(Sigmoid(),Tanh()) Sequential(ReLU(),Sequential(Conv2d(3,2,3))) inner(x) inner(x)+x
-    inner(x).add_(x).relu_() inner(x)*x fw.cat([x,inner(x)],1)
+    inner(x).add_(x).relu_() inner(x)*x fw.cat([x,inner(x)],1) 2*x 1-x 3+x x/2 x.sum(1)
+    fw.conv2d(x,inner.weight)+inner.bias.view(3,1,1)
 """
 LAST_OPERATIONS = [
     *(
@@ -117,7 +118,11 @@ def test_an_old_hook_keeps_targeted_and_second_derivatives(fw):
     return first, second, fw.autograd.grad(layer(x.detach()).sum(), layer.bias), len(seen)
 
 
-@pytest.mark.parametrize("expression", ["ZeroPad2d(1)", "x.mean(1)", "Conv2d(3,2,2,1,'same')"])
+UNMATCHED = """ZeroPad2d(1) x.mean(1) Conv2d(3,2,2,1,'same') 1/x x.var(1) x.logsumexp(1)
+    fw.stack([x,x]) x.repeat(2,1,1,1) fw.nn.functional.normalize(x)"""
+
+
+@pytest.mark.parametrize("expression", UNMATCHED.split())
 def test_an_old_hook_that_cannot_match_gets_only_grad_output(expression):
     def backward(hook):
         with layer.register_backward_hook(hook):

@@ -75,11 +75,14 @@ class Node:
         self.edges, self.specs = edges, specs
         self.sequence = now()
         self.watch: Watch | None = None
-        if modes.anomaly:
+        if modes.notes_origins:
             self.note_origin()
 
     def note_origin(self) -> None:
-        self.metadata["traceback_"] = traceback.format_stack()[:-2]
+        if modes.anomaly:
+            self.metadata["traceback_"] = traceback.format_stack()[:-2]
+        if modes.on_record:
+            modes.on_record(self)
 
     def backward(self, grads: Grads, needs: Sequence[bool]) -> Sequence[Tensor | None]:
         """The inputs' gradients. The engine undoes their broadcasting and promotion."""

@@ -18,6 +18,7 @@ from rillflow._core.dtype import DType, float32
 if TYPE_CHECKING:
     from rillflow._core.device import Device
     from rillflow._core.engine import BackwardPass
+    from rillflow._core.history import Node
 
 F = TypeVar("F", bound=Callable[..., Any])
 R = TypeVar("R")
@@ -31,6 +32,10 @@ class _Modes(threading.local):
     """The low precision, while autocast is on and no operator is running."""
     anomaly = False
     anomaly_checks_nan = True
+    on_record: Callable[[Node], None] | None = None
+    """What sees each new node."""
+    notes_origins = False
+    """Whether `anomaly` or `on_record` was ever set, so that recording tests one flag."""
     saved_hooks: tuple[Callable[[Any], Any], Callable[[Any], Any]] | None = None
     """What packs a tensor that is saved for backward, and what unpacks it."""
     backward: BackwardPass | None = None

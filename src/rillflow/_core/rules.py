@@ -105,7 +105,7 @@ class Derivative:
         node.edges, node.specs = edges, self.call.results
         node.sequence, node.watch = now(), None
         node._derivative, node._saved, node.wanted = self, None, wanted
-        if modes.anomaly:
+        if modes.notes_origins:
             node.note_origin()
         return node
 

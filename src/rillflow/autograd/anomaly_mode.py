@@ -23,6 +23,7 @@ class detect_anomaly:
     def __enter__(self) -> None:
         self._outer = modes.anomaly, modes.anomaly_checks_nan
         modes.anomaly, modes.anomaly_checks_nan = self._mode, self._check_nan
+        modes.notes_origins |= self._mode
 
     def __exit__(self, *exception: object) -> None:
         modes.anomaly, modes.anomaly_checks_nan = self._outer

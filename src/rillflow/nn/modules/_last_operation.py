@@ -8,11 +8,16 @@ that only wants `grad_output` works on any module.
 from __future__ import annotations
 
 import functools
+import sys
+import traceback
+import weakref
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from typing import Any, NoReturn
 
 from rillflow._core.dialect import own_module
 from rillflow._core.history import Grads, Node
+from rillflow._core.modes import modes, switched
 from rillflow._core.rules import PrimitiveNode
 from rillflow._core.tensor import Tensor
 
@@ -27,9 +32,14 @@ _PLACES: dict[str, Places] = dict.fromkeys(_OF_ONE_OPERAND.split(), (0,)) | {
     "masked_scale": (1, None),
 }
 _CONVOLUTIONS = ("conv", "conv_input_grad")
-# Composites end in these too, so they count only as steps of a `forward` that is not built in.
+# Composites end in these too, so they count only if the operator that was called is no other.
 _ARITHMETIC = ("abs", "add", "cat", "div", "exp", "log", "mul", "neg", "sub", "sum", "view")
+_ARITHMETIC_OPERATORS = (
+    *_ARITHMETIC, "binary", "flatten", "reshape", "true_divide", "unary", "unflatten", "view_as",
+)  # fmt: skip
 _SEE_THROUGH = ("Dropout", "Flatten", "Identity", "Unflatten")
+
+_plain_arithmetic: weakref.WeakSet[Node] = weakref.WeakSet()
 
 
 class _Unmatched(tuple[Any, ...]):
@@ -187,8 +197,11 @@ def _hook_matched(node: Node, hook: Hook, layer: str) -> bool:
         if is_function := hasattr(node, "_function"):
             node.register_hook(hook)
         return is_function
+    if node in _plain_arithmetic and not layer:
+        if places := _arithmetic_places(node):
+            _hook_operands(node, hook, places)
+        return bool(places)
     operands, inner = _call(node).operands, node.edges[0][0] if node.edges[0] else None
-    inner_name = _primitive(inner)
     if (name == "linear" or layer == "Linear") and len(shape) != 2:
         if name == "linear" and operands[2] is not None and not operands[0].is_contiguous:
             return False
@@ -213,8 +226,6 @@ def _hook_matched(node: Node, hook: Hook, layer: str) -> bool:
         _hook_operands(node, hook, (0,))
     elif name in _PLACES and layer != "PReLU":
         _hook_operands(node, hook, _PLACES[name])
-    elif name in _ARITHMETIC and not layer and not _may_be_composite(node, inner_name):
-        node.register_hook(hook)
     else:
         return False
     return True
@@ -234,14 +245,32 @@ def _averages(inner: Node, layer: str) -> bool:
     return _primitive(inner) == "sum" and layer in ("AdaptiveAvgPool2d", "AdaptiveAvgPool3d")
 
 
-def _may_be_composite(node: Node, inner: str) -> bool:
-    """A mean, a padding, or a product or a norm that was flattened."""
-    name = _primitive(node)
-    if name == "view":
-        return inner in ("matmul", "row_norm")
-    return (name, inner) in (("div", "sum"), ("div", "conv")) or (
-        name == "cat" and None in node.edges
-    )
+def _arithmetic_places(node: Node) -> Places | None:
+    """PyTorch puts a number last, or leaves it out, or ends with another operation."""
+    operands = _call(node).operands
+    if not operands[0].is_number:
+        return range(len(operands))
+    return {"add": (1, None), "mul": (1, None), "sub": (1,)}.get(_primitive(node))
+
+
+def _note_arithmetic(node: Node) -> None:
+    if _primitive(node) not in _ARITHMETIC:
+        return
+    called = ""
+    for frame, _ in traceback.walk_stack(sys._getframe(1)):
+        home = frame.f_globals.get("__name__", "")
+        if not home.startswith(("rillflow._core.", "rillflow._ops.")):
+            break
+        if home.startswith("rillflow._ops.") and home != "rillflow._ops.protocols":
+            called = frame.f_code.co_qualname.partition(".")[0]
+    if called in _ARITHMETIC_OPERATORS:
+        _plain_arithmetic.add(node)
+
+
+def noting_arithmetic() -> AbstractContextManager[None]:
+    """In the block, arithmetic that a `forward` calls is told from a composite's last step."""
+    modes.notes_origins = True
+    return switched(on_record=_note_arithmetic)
 
 
 def hook_last_operation(module: Any, result: Any, hook: Callable[..., Any]) -> None:

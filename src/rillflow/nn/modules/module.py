@@ -11,7 +11,7 @@ from rillflow._core.hooks import Hooks, RemovableHandle, add_hook
 from rillflow._core.modes import is_grad_enabled
 from rillflow._ops.gradients import clear_gradients
 from rillflow.nn.modules._backward_hooks import BackwardWatch
-from rillflow.nn.modules._last_operation import hook_last_operation
+from rillflow.nn.modules._last_operation import hook_last_operation, noting_arithmetic
 from rillflow.nn.modules._state import Stateful
 from rillflow.nn.modules._tree import registration_hooks
 
@@ -85,7 +85,11 @@ class Module(Stateful):
             args, kwargs = self._run_pre_hooks(args, kwargs)
             watch = self._backward_watch(args)
             args = args if watch is None else watch.inputs(args)
-            result = self.forward(*args, **kwargs)
+            if self._last_node_hooks or _every_module._last_node_hooks:
+                with noting_arithmetic():
+                    result = self.forward(*args, **kwargs)
+            else:
+                result = self.forward(*args, **kwargs)
             result = self._run_post_hooks("_forward_hooks", called, args, kwargs, result)
         except Exception:
             self._run_post_hooks("_forward_hooks_always_called", called, args, kwargs, result)
