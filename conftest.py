@@ -13,6 +13,7 @@ import torch
 
 import rillflow as flow
 from tests.table import rows
+from tests.table.running import Comparisons
 
 collect_ignore = ["tests/samples", "tests/table", "src/rillflow/__main__.py"]
 collect_ignore += ["src/rillflow/mock_torch/_doorways"]
@@ -42,6 +43,7 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
+    config.addinivalue_line("markers", "rows(condition): the rows that a pass over the table takes")
     if not config.option.cuda:  # The other tests expect the same on every machine: no GPU.
         os.environ["CUDA_VISIBLE_DEVICES"] = ""
         return
@@ -58,14 +60,26 @@ def pytest_ignore_collect(collection_path, config):
 
 def pytest_generate_tests(metafunc):
     if "row" in metafunc.fixturenames:
-        metafunc.parametrize("row", rows.load(metafunc.config.option.family), ids=repr)
+        chosen = rows.load(metafunc.config.option.family)
+        for marker in metafunc.definition.iter_markers("rows"):
+            chosen = list(filter(marker.kwargs["condition"], chosen))
+        metafunc.parametrize("row", chosen, ids=repr)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_pyfunc_call(pyfuncitem):
+    before = Comparisons.count
+    result = yield
+    if Comparisons.count == before and {"row", "table"} & set(pyfuncitem.fixturenames):
+        pytest.fail("it compared nothing: add a sample, or leave the row out with `rows_where`")
+    return result
 
 
 def _is_slow(item):
     """Most passes over the whole table are, and so is whatever compiles many kernels."""
     if "row" in getattr(item, "fixturenames", ()):
         return item.originalname != QUICK_PASS
-    return item.nodeid.startswith(SLOW_PLACES)
+    return "table" in getattr(item, "fixturenames", ()) or item.nodeid.startswith(SLOW_PLACES)
 
 
 def pytest_terminal_summary(terminalreporter):
@@ -85,6 +99,12 @@ def pytest_collection_modifyitems(config, items):
 @pytest.fixture(scope="session")
 def full(request):
     return request.config.option.full
+
+
+@pytest.fixture(scope="session")
+def table(request):
+    """All rows at once, for a test that skips what an earlier row has shown."""
+    return rows.load(request.config.option.family)
 
 
 @pytest.fixture(scope="session")

@@ -16,6 +16,11 @@ WARM_UP_STEPS = 2
 FEWEST_ROUNDS, MOST_ROUNDS, SECONDS = 7, 41, 10
 
 
+def is_close(actual, expected):
+    bound = 1e-3 * abs(expected).max()
+    return actual.shape == expected.shape and abs(actual - expected).max() <= bound < np.inf
+
+
 def race(title, contestants, agree=True, fewest_rounds=FEWEST_ROUNDS):
     """For each contestant, its median time, its speed relative to the first, and its peak memory.
 
@@ -24,9 +29,7 @@ def race(title, contestants, agree=True, fewest_rounds=FEWEST_ROUNDS):
     with contextlib.ExitStack() as stack:
         sides = [stack.enter_context(Side(setup)) for setup in contestants.values()]
         expected, *results = (np.mean(side.ask("result"), axis=0) for side in sides)
-        if agree and not all(
-            abs(x - expected).max() <= 1e-3 * abs(expected).max() for x in results
-        ):
+        if agree and not all(is_close(x, expected) for x in results):
             sys.exit(f"{title}: the sides' results differ")
         turn = [sum(side.step() for side in sides) for _ in range(WARM_UP_STEPS)][-1]
         rounds = np.clip(int(SECONDS / turn), fewest_rounds, MOST_ROUNDS)

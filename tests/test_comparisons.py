@@ -1,17 +1,30 @@
 """The helpers that other tests compare with: each must fail on a wrong value of each kind."""
 
+import ctypes
 import math
+import runpy
 from collections import OrderedDict
+from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import torch
 
 import rillflow as flow
+from rillflow._core.modes import settings
 from tests import scenarios, twins
-from tests.table.running import assert_clear, assert_close, assert_refused_alike
+from tests.backends import guarded
+from tests.distributed import layouts
+from tests.distributions.cases import assert_agree
+from tests.ecosystem.test_libraries import assert_same_arrays
+from tests.graph.programs import Traced
+from tests.table.derivatives import by_differences, derivatives
+from tests.table.rows import Row, T, call
+from tests.table.running import Run, assert_clear, assert_close, assert_raises, assert_refused_alike
 from tests.twins import evaluated
 
+ROOT = Path(__file__).parents[1]
 WRONG_VALUES = [
     ("1.0", "999.0"), ("1.5", "2.5"), ("1e-12", "2e-12"), ("1.0", "1.001"), ("1j", "2j"),
     ("1", "2"), ("2**60", "2**60 + 1"), ("True", "False"),
@@ -124,9 +137,10 @@ def test_scenarios_compare_history_and_exceptions(ours, theirs):
         by_scenario(giving(ours, theirs))
 
 
-def test_a_scenario_must_return_something_and_a_refusal_must_raise():
-    with pytest.raises(AssertionError, match="nothing to compare"):
-        by_scenario(lambda fw: None)
+def test_a_program_must_return_something_and_a_refusal_must_raise():
+    for compare in by_scenario, twins.agree, twins.assert_alike:
+        with pytest.raises(AssertionError, match="nothing to compare"):
+            compare(lambda fw: None)
     with pytest.raises(AssertionError, match="no error"):
         scenarios.refusal(math.sqrt, 4)
 
@@ -172,3 +186,130 @@ def test_refusals_are_alike_unless_ours_is_missing_unclear_or_of_a_special_type(
     for ours in None, raised("raise RuntimeError('no')"):
         with pytest.raises(AssertionError):
             assert_refused_alike(ours, RuntimeError())
+
+
+def test_assert_raises_needs_that_error():
+    assert_raises(ValueError, math.sqrt, -1, match="domain|nonnegative")
+    with pytest.raises(pytest.fail.Exception):
+        assert_raises(ValueError, math.sqrt, 4)
+    with pytest.raises(AssertionError):
+        assert_raises(ValueError, math.sqrt, -1, match="shape")
+    with pytest.raises(ValueError):
+        assert_raises(TypeError, math.sqrt, -1)
+
+
+def test_a_case_of_the_table_that_compares_nothing_fails(pytestconfig):
+    def run(function):
+        item = SimpleNamespace(obj=function, fixturenames=["row"], funcargs={})
+        item._fixtureinfo = SimpleNamespace(argnames=())
+        pytestconfig.hook.pytest_pyfunc_call(pyfuncitem=item)
+
+    run(lambda: assert_close(1, 1))
+    for function in lambda: None, lambda: assert_close([[]], [[]]):
+        with pytest.raises(pytest.fail.Exception, match="compared nothing"):
+            run(function)
+
+
+@pytest.mark.parametrize("order", [1, 2])
+def test_derivatives_and_differences_notice_a_wrong_rule(order):
+    def square(fw, x):
+        change = x - x.detach()
+        return x * x + (change**order if fw is flow else 0) / 100
+
+    def make_run(fw=flow):
+        return Run(
+            fw, Row("square", (), "", False, program=square), call(T(3)), "float64", grad=True
+        )
+
+    assert_close(derivatives(make_run(), order - 1), derivatives(make_run(torch), order - 1))
+    for pair in (
+        [derivatives(make_run(fw), order) for fw in (flow, torch)],
+        by_differences(make_run, order),
+    ):
+        with pytest.raises(AssertionError):
+            assert_close(*pair, tolerance=1e-5)
+
+
+SPOILED = {
+    "value": lambda x: x + 0.01,
+    "NaN": lambda x: x * math.nan,
+    "infinity": lambda x: x * math.inf,
+    "shape": lambda x: x[None],
+    "dtype": lambda x: x.half(),
+    "gradient": lambda x: 2 * x - x.detach(),
+}
+
+
+@pytest.mark.parametrize("spoil", SPOILED.values(), ids=SPOILED)
+def test_kernels_and_distributions_are_held_to_values_and_gradients(spoil, rng):
+    with pytest.raises(AssertionError, match="result"):
+        guarded.check_kernels(
+            lambda x: (spoil if settings.jit else abs)(x * x), guarded.normal(rng, 9)
+        )
+    with pytest.raises(AssertionError):
+        assert_agree(lambda m: (spoil if m.framework is flow else abs)(m.positive(3)))
+
+
+def test_a_tuned_kernel_must_run_and_give_the_same_on_any_threads(rng):
+    guarded.check_kernels(lambda x: x * x, x := guarded.normal(rng, 9))
+    with pytest.raises(AssertionError, match="no tuned kernel ran"):
+        guarded.check_kernels(lambda x: x, x, grads=False)
+    with pytest.raises(AssertionError, match="depends on the number of threads"):
+        guarded.check_kernels(lambda x: x * (1 + 1e-6 * (flow.get_num_threads() == 3)), x)
+
+
+@pytest.mark.parametrize("at_end", [False, True])
+def test_the_byte_beside_a_guarded_array_is_inaccessible(at_end, tmp_path):
+    """A system call reports the fault that a kernel would die of."""
+    array = guarded.between_guards((3,), np.float32, at_end=at_end)
+    assert np.isnan(array).all()
+    with open(tmp_path / "bytes", "wb", buffering=0) as file:
+        assert file.write(array) == array.nbytes
+        beside = array.ctypes.data + (array.nbytes if at_end else -1)
+        with pytest.raises(OSError, match="Bad address"):
+            file.write(ctypes.c_char.from_address(beside))
+
+
+def test_a_traced_program_is_held_to_its_function():
+    traced = Traced(lambda x: x + 1, flow.ones(3))
+    traced.check()
+    for name in "value", "NaN", "infinity", "shape":
+        traced.function = lambda x, name=name: SPOILED[name](x + 1)
+        with pytest.raises(AssertionError):
+            traced.check()
+
+
+WRONG_ARRAYS = [
+    ([1.0, 2.0], [1.0, 2.1]), ([1.0, np.nan], [1.0, 2.0]), ([1.0, np.inf], [1.0, 2.0]),
+    ([1.0, np.inf], [2.0, np.inf]), ([1.0], [1.0, 1.0]), ([[1.0]], [1.0]),
+]  # fmt: skip
+WRONG_INTEGERS = [([2**60], [2**60 + 1]), ([True], [False])]
+
+
+def in_both_orders(pairs):
+    return [[*map(np.array, pair[::step])] for pair in pairs for step in (1, -1)]
+
+
+def test_global_tensors_are_held_to_their_values():
+    for ours, theirs in in_both_orders(WRONG_ARRAYS + WRONG_INTEGERS):
+        layouts.check(tensor := layouts.spread(ours, [layouts.B]), ours)
+        with pytest.raises(AssertionError):
+            layouts.check(tensor, theirs)
+    with pytest.raises(AssertionError):
+        layouts.check(flow.ones(1), [1.0])
+
+
+def test_other_libraries_results_are_held_to_pytorchs():
+    assert_same_arrays({"a": (x := np.array([1, -np.inf]))}, {"a": x + 1e-5})
+    wrong = in_both_orders([*WRONG_ARRAYS, *WRONG_INTEGERS, ([1], [1.0]), ([np.nan], [np.nan])])
+    for pair in [*(({"a": a}, {"a": b}) for a, b in wrong), ({"a": x}, {"b": x}), ({}, {})]:
+        with pytest.raises(AssertionError):
+            assert_same_arrays(*pair)
+
+
+def test_benchmarks_time_only_sides_that_agree(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "benchmarks")
+    is_close = runpy.run_path(str(ROOT / "benchmarks/races.py"))["is_close"]
+    assert is_close(np.array([1.0, 0.0]), np.array([1.0, 1e-4]))
+    with np.errstate(invalid="ignore"):
+        assert not any(is_close(*pair) for pair in in_both_orders(WRONG_ARRAYS))

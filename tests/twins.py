@@ -33,6 +33,7 @@ def agree(function, *args, kind=True):
             assert_refused_alike(ours, theirs) if kind else assert_clear(ours)
             return None
         raise AssertionError(f"no error for {args}, but PyTorch says {theirs!r}") from None
+    assert expected is not None, "the function returns nothing to compare"
     actual = function(flow, *args)
     try:
         assert_close(actual, expected)
@@ -66,4 +67,6 @@ def gradients(framework, results, inputs):
 
 def assert_alike(program):
     """`program(framework)` gives the same results under both."""
-    assert_close(program(flow), program(torch), tolerance=1e-4)
+    expected = program(torch)
+    assert expected is not None, "the program returns nothing to compare"
+    assert_close(program(flow), expected, tolerance=1e-4)

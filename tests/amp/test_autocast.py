@@ -7,14 +7,15 @@ import rillflow as flow
 from rillflow._core.autocast import POLICIES
 from rillflow._core.operator import NAMESPACES
 from tests.scenarios import agrees, filled, grads_of, leaf, refusal, values
-from tests.table.running import Run, is_tensor, leaves, name_of
+from tests.table.running import Run, assert_close, is_tensor, leaves, name_of
 
 
 def result_dtypes(fw, row, dtype):
     run = Run(fw, row, row.good[0], dtype)
     with fw.autocast("cpu"):
         outcome = run.outcome()
-    return outcome.error or [name_of(x.dtype) for x in leaves(outcome.result) if is_tensor(x)]
+    results = leaves(outcome.result)
+    return outcome.error or [name_of(x.dtype) if is_tensor(x) else None for x in results]
 
 
 # In PyTorch, the dtype of these follows from what they happen to be made of.
@@ -25,11 +26,10 @@ INCIDENTAL = {
 
 
 def test_every_operator_gives_pytorchs_dtypes(row):
-    for dtype in {"float32", "bfloat16"} - {*row.differs, *row.lacks} if row.good else ():
+    for dtype in sorted({"float32", "bfloat16"} - {*row.differs, *row.lacks}):
         expected, actual = (result_dtypes(fw, row, dtype) for fw in (torch, flow))
         if not isinstance(expected, Exception):
-            assert not isinstance(actual, Exception)
-            assert actual == expected or row.reference or row.name in INCIDENTAL
+            assert_close(actual, expected, values=not row.reference and row.name not in INCIDENTAL)
 
 
 def test_every_policy_is_for_an_operator_that_exists():

@@ -5,7 +5,8 @@ import torch
 
 import rillflow as flow
 from tests.scenarios import agrees, leaf, refusal, values
-from tests.table.running import Run, is_tensor, leaves
+from tests.table.passes import rows_where
+from tests.table.running import Run, assert_close, is_tensor, leaves
 
 ALIASES = {
     "itself": lambda x: x,
@@ -132,6 +133,7 @@ def survives_a_write_to_its_results(fw, row):
     return bool(results)
 
 
+@rows_where(lambda row: not row.reference and survives_a_write_to_its_results(torch, row))
+@rows_where(lambda row: row.name not in ("erfinv", "i0"))  # Their rules use their results.
 def test_an_operator_saves_its_result_only_where_pytorch_does(row):
-    if row.good and not row.reference and survives_a_write_to_its_results(torch, row):
-        assert survives_a_write_to_its_results(flow, row) or row.name in ("erfinv", "i0")
+    assert_close(survives_a_write_to_its_results(flow, row), True)

@@ -6,18 +6,19 @@ import numpy as np
 import pytest
 
 import rillflow as flow
-from tests.graph.test_table import CompiledRun
+from tests.graph.test_table import GraphRun
 from tests.ops.test_table import noting
 from tests.settings import configured
 from tests.table.derivatives import derivatives
+from tests.table.passes import rows_where
 from tests.table.rows import DTYPES
-from tests.table.running import TOLERANCES, Run, assert_close, is_tensor, leaves
+from tests.table.running import TOLERANCES, Run, assert_close, assert_raises, is_tensor, leaves
 from tests.table.variants import VARIANTS
 
 pytestmark = pytest.mark.usefixtures("gpu")
 
 NAME_THEIR_DEVICE = {"Tensor.cpu", "Tensor.type", "get_device"}
-"""Their results must differ from the CPU's, and `test_tensors` checks them."""
+"""Their results must differ from the CPU's, and have tests of their own."""
 
 
 class OnGpu:
@@ -38,7 +39,7 @@ class GpuRun(OnGpu, Run):
     pass
 
 
-class CompiledGpuRun(OnGpu, CompiledRun):
+class CompiledGpuRun(OnGpu, GraphRun):
     pass
 
 
@@ -54,8 +55,9 @@ def check(row, sample, dtype="float32", *, order=0, kind=GpuRun, **options):
         try:
             expected = outcome(Run(flow, row, sample, dtype, **options), order)
         except Exception as error:
-            with pytest.raises(type(error)):
-                outcome(kind(flow, row, sample, dtype, **options), order)
+            assert_raises(
+                type(error), lambda: outcome(kind(flow, row, sample, dtype, **options), order)
+            )
             return
         actual = outcome(kind(flow, row, sample, dtype, **options), order)
         tolerance = max(1e-4, TOLERANCES.get(dtype, 0))
@@ -77,9 +79,12 @@ def check_compiled(row, sample):
         check(row, sample, kind=CompiledGpuRun)
 
 
+def test_type_names_the_device():
+    assert flow.ones(1).cuda().type() == "rillflow.cuda.FloatTensor"
+
+
+@rows_where(lambda row: row.name not in NAME_THEIR_DEVICE)
 def test_row(row, full):
-    if row.name in NAME_THEIR_DEVICE:
-        return
     for sample in row.samples:
         check(row, sample)
     check(row, row.good[0], order=1, strided=True)

@@ -46,13 +46,19 @@ def spread(x, sbp, placement=MESH):
     return joined(piece_of(x, placement, layout.sbp), make_spec(tuple(x.shape), x.dtype), layout)
 
 
+def _assert_values(actual, expected, tolerance):
+    assert actual.shape == expected.shape
+    if actual.dtype.kind in "biu":
+        np.testing.assert_array_equal(actual, expected)
+    else:
+        np.testing.assert_allclose(actual, expected, tolerance, tolerance)
+
+
 def check(tensor, expected, tolerance=1e-6):
     """The whole value is right, and so is every replica of a piece."""
     expected = expected.detach().numpy() if flow.is_tensor(expected) else np.asarray(expected)
     assert tensor.is_global and tensor.shape == expected.shape
-    np.testing.assert_allclose(tensor.detach().numpy(), expected, tolerance, tolerance)
+    _assert_values(tensor.detach().numpy(), expected, tolerance)
     if P not in tensor.sbp:
         own = piece_of(flow.tensor(expected), tensor.placement, tensor.sbp)
-        np.testing.assert_allclose(
-            tensor.detach().to_local().numpy(), own.numpy(), *[tolerance] * 2
-        )
+        _assert_values(tensor.detach().to_local().numpy(), own.numpy(), tolerance)

@@ -44,12 +44,18 @@ def results(folder, name):
     return dict(np.load(folder / f"{name}.npz"))
 
 
-@pytest.mark.parametrize("name", CASES)
-def test_matches_pytorch(name, folders):
-    ours, theirs = (results(folder, name) for folder in folders)
-    assert ours.keys() == theirs.keys()
+def assert_same_arrays(ours, theirs):
+    assert theirs and ours.keys() == theirs.keys()
     for key, expected in theirs.items():
-        bound = 1e-4 * np.abs(expected).max() if expected.dtype.kind == "f" else 0
+        if expected.dtype.kind != "f":
+            np.testing.assert_array_equal(ours[key], expected, key, strict=True)
+            continue
+        bound = 1e-4 * np.abs(expected[np.isfinite(expected)]).max(initial=0)
         np.testing.assert_allclose(
             ours[key], expected, rtol=0, atol=bound, equal_nan=False, err_msg=key, strict=True
         )
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_matches_pytorch(name, folders):
+    assert_same_arrays(*(results(folder, name) for folder in folders))

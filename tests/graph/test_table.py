@@ -4,12 +4,12 @@ import contextlib
 import copy
 
 import numpy as np
-import pytest
 
 import rillflow as flow
 from tests.ops.test_table import noting
 from tests.table.derivatives import derivatives
-from tests.table.running import Run, assert_close, is_tensor, leaves
+from tests.table.passes import rows_where
+from tests.table.running import Run, assert_close, assert_raises, is_tensor, leaves
 
 
 class StepRun(Run):
@@ -49,9 +49,8 @@ def outcome(run):
     return run(), run.arguments, run.gradients, flow.get_rng_state()
 
 
+@rows_where(lambda row: not row.reads_values)
 def test_operators(row, full):
-    if row.reads_values:
-        return
     for sample in row.good if full else row.good[:1]:
         for grad in True, False:  # A graph's arguments cannot be given a history.
             with contextlib.suppress(RuntimeError):  # It cannot record gradients.
@@ -62,12 +61,10 @@ def test_operators(row, full):
         if [(x.shape, x.stride()) for x in run.arguments] != [
             (x.shape, x.stride()) for x in eager.arguments
         ]:
-            with pytest.raises(RuntimeError, match="must not be given another shape"):
-                run()
+            assert_raises(RuntimeError, run, match="must not be given another shape")
             continue
         if any(isinstance(x, np.ndarray) for x in leaves([sample.args, sample.kwargs])):
-            with pytest.raises(RuntimeError, match="no tensor must be hashable, not ndarray"):
-                run()
+            assert_raises(RuntimeError, run, match="no tensor must be hashable, not ndarray")
             continue
         with noting(row, sample):
             assert_close(

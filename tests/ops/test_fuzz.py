@@ -1,15 +1,16 @@
 """Every operator and layer, on spoiled samples: a result or a clear error, and nothing else."""
 
+import zlib
+
 import numpy as np
 import pytest
 import torch
-from hypothesis import HealthCheck, Phase, given, seed, settings
-from hypothesis import strategies as st
 
 import rillflow as flow
 from tests.table import rows
 from tests.table.fuzzing import Oracle, is_huge, limits, mutations, spoiled
-from tests.table.running import Run, assert_clear, is_gap_in_pytorch, to_numpy
+from tests.table.passes import rows_where
+from tests.table.running import Run, assert_clear, assert_close, is_gap_in_pytorch, to_numpy
 
 
 def pytorch_refusal(row_number, sample_number, chosen):
@@ -34,49 +35,45 @@ def spoiled_calls(request):
     request.node.user_properties.append(("spoiled_calls", len(calls)))
 
 
+def assert_unchanged(records, sample):
+    for tensor, _, values in records:
+        assert_close(to_numpy(tensor).tobytes(), values, path=f"an input of {sample}")
+
+
 def check(row, sample_number, chosen, oracle):
     sample = spoiled(row.good[sample_number], chosen)
     run = Run(flow, row, sample)
-    before = [to_numpy(tensor) for tensor in run.arguments]
+    before = [(tensor, tensor._version, to_numpy(tensor).tobytes()) for tensor in run.arguments]
     with limits():
         error = run.outcome().error
     if error is not None:
         error.add_note(f"in {row} {sample}")
         assert_clear(error)
-        for tensor, values in zip(run.arguments, before, strict=True):
-            np.testing.assert_array_equal(to_numpy(tensor), values, f"{sample} changed its input")
-    elif row.reference is None and "refusals" not in row.differs and not is_huge(sample):
+        assert_unchanged(before, sample)
+    elif row.reference:  # Its refusals are no oracle. A write must at least be on record.
+        assert_unchanged([x for x in before if x[0]._version == x[1]], sample)
+    elif "refusals" not in row.differs and not is_huge(sample):
         refusal = oracle.ask(rows.ROWS.index(row), sample_number, chosen)
-        assert refusal is None, f"{row} accepts {sample}, but PyTorch says {refusal}"
+        assert_close(refusal is None, True, path=f"PyTorch's consent to {sample} ({refusal})")
 
 
+def cases(row, count):
+    """Up to `count` different ones, of which half have two changes. With no count, each single."""
+    options = list(map(mutations, row.good))
+    singles = [(i, [change]) for i, changes in enumerate(options) for change in changes]
+    if count is None:
+        return singles
+    rng, chosen = np.random.default_rng(zlib.crc32(row.name.encode())), {}
+    for turn, k in enumerate(np.resize(rng.permutation(len(singles)), count)):
+        i, changes = singles[k]
+        if turn % 2 or turn >= len(singles):
+            changes = [*changes, options[i][rng.integers(len(options[i]))]]
+        chosen[i, *changes] = i, changes
+    return list(chosen.values())
+
+
+@rows_where(lambda row: any(map(mutations, row.good)))
 def test_spoiled_arguments(row, oracle, fuzz_calls, spoiled_calls):
-    singles = [(i, [m]) for i, sample in enumerate(row.good) for m in mutations(sample)]
-    if not singles:
-        return
-    if fuzz_calls is None:
-        for sample_number, chosen in singles:
-            check(row, sample_number, chosen, oracle)
-        spoiled_calls += singles
-        return
-
-    @st.composite
-    def cases(draw):
-        sample_number, chosen = draw(st.sampled_from(singles))
-        more = st.lists(st.sampled_from(mutations(row.good[sample_number])), max_size=1)
-        return sample_number, chosen + draw(more)
-
-    @seed(0)
-    @settings(
-        max_examples=fuzz_calls,
-        deadline=None,
-        database=None,
-        suppress_health_check=list(HealthCheck),
-        phases=[Phase.generate],
-    )
-    @given(cases())
-    def explore(case):
+    for case in cases(row, fuzz_calls):
         check(row, *case, oracle)
         spoiled_calls.append(case)
-
-    explore()

@@ -9,12 +9,11 @@ import pytest
 import rillflow as flow
 from rillflow._core.primitive import PRIMITIVES, Call, Primitive
 from rillflow._core.sbp import Split, Whole
-from tests.table import rows
+from tests.ops.test_table import noting
 from tests.table.derivatives import derivatives
 from tests.table.running import Run, assert_close, is_inexact, leaves
 
 RANKS = 2
-_checked = set()
 
 
 @contextlib.contextmanager
@@ -86,12 +85,12 @@ def applies(signature, operands):
     )
 
 
-def check_signatures(primitive, operands, attrs):
-    expected = leaves(primitive(*operands, **attrs))
+def check_signatures(primitive, operands, attrs, checked):
     call = Call.plan(primitive, operands, attrs)
-    if call.detour or (key := (primitive, repr(call.operands), repr(attrs))) in _checked:
+    if call.detour or (key := (primitive, repr(call.operands), repr(attrs))) in checked:
         return
-    _checked.add(key)
+    checked.add(key)
+    expected = leaves(primitive(*operands, **attrs))
     if not all(bool(x.isfinite().all()) for x in expected) or None in operands[:1]:
         return  # Terms of infinite values do not add up, and unset memory has no value.
     for signature in primitive.sbp(*call.operands, **attrs):
@@ -110,21 +109,16 @@ def check_signatures(primitive, operands, attrs):
                 raise AssertionError(f"{primitive} {call.operands} {attrs} {signature}") from error
 
 
-def test_signatures_hold(row, full):
-    for sample in row.good if full else row.good[:2]:
-        for primitive, operands, attrs in calls_of(row, sample):
-            check_signatures(primitive, operands, attrs)
-
-
-@pytest.mark.whole_table
-@pytest.mark.slow
-def test_every_primitive_has_samples():
+def test_every_primitive_has_samples_on_which_its_signatures_hold(table, full, pytestconfig):
     """Those that only ranks, graphs or GPUs need are tested with them."""
-    reached = {"transfer"} | {
-        primitive.name
-        for row in rows.load()
-        for sample in row.good
-        for primitive, _, _ in calls_of(row, sample)
-    }
-    own = [one for one in PRIMITIVES.values() if "._ops." in one.infer.__module__]
-    assert [one.name for one in own if one.name not in reached and not one.on_pieces] == []
+    reached, checked = {"transfer"}, set()
+    for row in table:
+        for i, sample in enumerate(row.good):
+            with noting(row, sample):
+                for primitive, operands, attrs in calls_of(row, sample):
+                    if full or i < 2 or primitive.name not in reached:
+                        check_signatures(primitive, operands, attrs, checked)
+                    reached.add(primitive.name)
+    if not pytestconfig.option.family:
+        own = [one for one in PRIMITIVES.values() if "._ops." in one.infer.__module__]
+        assert [one.name for one in own if one.name not in reached and not one.on_pieces] == []

@@ -9,7 +9,8 @@ import torch
 
 import rillflow as flow
 from tests.settings import configured
-from tests.table.derivatives import derivatives, second_by_differences
+from tests.table.derivatives import by_differences, derivatives
+from tests.table.passes import gives_elements, has_gradients, rows_where, takes_tensors
 from tests.table.rows import DTYPES, HALF, T
 from tests.table.running import (
     REFUSALS,
@@ -48,6 +49,8 @@ def check_against_pytorch(row, sample, dtype, variant=None, **options):
                 np.testing.assert_array_equal(
                     to_numpy(tensor), values, "a refusal changed its input"
                 )
+        if dtype == "float32" and variant is None and (error := ours.error or theirs.error):
+            raise AssertionError("a good sample is refused") from error
         if dtype in row.differs or variant in row.differs:
             return
         if theirs.error is not None:
@@ -61,33 +64,31 @@ def check_against_pytorch(row, sample, dtype, variant=None, **options):
             assert_close(*compared, values=not row.random, tolerance=TOLERANCES.get(dtype, 0))
 
 
-def test_good_samples_are_good(row):
-    assert row.good
-    for sample in row.good:
-        for framework in (torch, flow):
-            with noting(row, sample, framework.__name__):
-                Run(framework, row, sample)()
-
-
 def test_values_and_dtypes(row):
+    assert row.good
     for sample in row.good:
         has_free = row.is_layer or any(x.dtype is None for x in tensors_of(sample))
         for dtype in DTYPES if has_free else DTYPES[:1]:
             check_against_pytorch(row, sample, dtype)
 
 
+@rows_where(takes_tensors)
 def test_strided_input(row, dtypes):
     for sample in row.good:
         for dtype in dtypes:
             check_against_pytorch(row, sample, dtype, "strided", strided=True)
+        if "strided" in row.differs:
+            assert_close(Run(flow, row, sample, strided=True)(), Run(torch, row, sample)())
 
 
+@rows_where(takes_tensors)
 def test_empty_0d_and_non_finite_input(row, full):
     for sample in row.good if full else row.good[:1]:
         for name, vary in VARIANTS.items():
             check_against_pytorch(row, vary(sample), "float32", name)
 
 
+@rows_where(lambda row: len(row.good) < len(row.samples))
 def test_refusals(row):
     for sample in (sample for sample in row.samples if sample.refusal is not None):
         with noting(row, sample):
@@ -111,20 +112,24 @@ def memory_facts(run):
     ]
 
 
+@rows_where(lambda row: not row.reference and "memory" not in row.differs and gives_elements(row))
 def test_results_alias_and_lie_as_in_pytorch(row):
     """Programs write through views, and call `view` on results that they know to be contiguous."""
-    for sample in row.good if row.reference is None and "memory" not in row.differs else ():
+    for sample in row.good:
         ours, theirs = (memory_facts(Run(f, row, sample)) for f in (flow, torch))
         with noting(row, sample):
             for (our_aliases, our_order), (aliases, order) in zip(ours, theirs, strict=True):
-                assert our_aliases == aliases
-                assert our_order or not order, "a result is not contiguous, and PyTorch's is"
+                assert_close(our_aliases, aliases, path="sharing memory with arguments")
+                assert_close(our_order and order, order, path="being contiguous")
 
 
+def differentiable(row):
+    return [sample for sample in row.good if has_gradients(row, sample)]
+
+
+@rows_where(lambda row: not row.random and "derivatives" not in row.differs and differentiable(row))
 def test_first_and_second_derivatives(row, full):
-    if row.random or "derivatives" in row.differs:
-        return
-    for i, sample in enumerate(row.good):
+    for i, sample in enumerate(differentiable(row)):
         check_derivatives(row, sample, "float64", strided=False)
         if full or i == 0:
             check_derivatives(row, sample, "float64", strided=True)
@@ -144,13 +149,16 @@ def check_derivatives(row, sample, dtype, strided):
         for order in (2, 1):
             with contextlib.suppress(RuntimeError):  # PyTorch lacks some derivatives.
                 expected = expected or derivatives(make_run(torch), order)
-        if not expected:
-            return
-        assert_close(derivatives(make_run(), 1), expected[:1], tolerance=1e-7)
-        if len(expected) == 2:
-            assert_close(derivatives(make_run(), 2), expected, tolerance=1e-7)
-        elif dtype == "float64":
-            np.testing.assert_allclose(*second_by_differences(make_run), 1e-4, 1e-6)
+        for order in range(1, len(expected) + 1):
+            assert_close(derivatives(make_run(), order), expected[:order], tolerance=1e-7)
+        if len(expected) < 2 and dtype == "float64":
+            try:
+                pair = by_differences(make_run, len(expected) + 1)
+            except RuntimeError as error:
+                assert not expected, error
+                assert_clear(error)
+            else:
+                assert_close(*pair, tolerance=1e-5)
 
 
 def test_tuned_kernels_agree_with_array_kernels(row, full):
@@ -170,9 +178,10 @@ def test_tuned_kernels_agree_with_array_kernels(row, full):
             assert_close(*outcomes, values="contents" not in row.differs, tolerance=1e-4)
 
 
+@rows_where(lambda row: not row.reads_values)
 def test_shapes_follow_from_metadata(row):
     """On `meta`, as under tracing, there are no values to look at."""
-    for sample in row.good if not row.reads_values else ():
+    for sample in row.good:
         with noting(row, sample):
             with flow.device("meta"):
                 run = Run(flow, row, sample, device="meta")
@@ -180,16 +189,20 @@ def test_shapes_follow_from_metadata(row):
             assert_close(shapes, Run(flow, row, sample)()[0], values=False)
 
 
+def with_forms(row):
+    """The samples of a function that takes a tensor first, and gives one."""
+    if row.is_layer or row.random or row.then or "." in row.name.removeprefix("F."):
+        return []
+    samples = (x for x in row.good if x.args and isinstance(x.args[0], T))
+    return [x for x in samples if is_tensor(Run(torch, row, x)()[0])]
+
+
+@rows_where(lambda row: "contents" not in row.differs and with_forms(row))
 def test_method_in_place_and_out_forms(row):
-    name = row.name.removeprefix("F.")
-    if row.is_layer or row.random or row.then or "." in name:
-        return
-    function = resolve(flow, row.name)
-    for sample in (s for s in row.good if s.args and isinstance(s.args[0], T)):
+    name, function = row.name.removeprefix("F."), resolve(flow, row.name)
+    for sample in with_forms(row):
         with noting(row, sample):
             first, expected = (run := Run(flow, row, sample)).arguments[0], run()[0]
-            if not is_tensor(expected) or "contents" in row.differs:
-                continue
             if getattr(flow.Tensor, name, None) is function:
                 assert_close(Run(flow, row, sample)(resolve(flow, f"Tensor.{name}"))[0], expected)
             if not name.endswith("_"):
@@ -216,10 +229,13 @@ def check_in_place(row, sample, in_place, expected):
     assert_close(derivatives(runs[0], 2, result=[result]), derivatives(runs[1], 2))
 
 
+@rows_where(lambda row: not row.random and has_gradients(row, row.good[0]))
 def test_half_precision_is_not_a_reason_to_fail_backward(row):
-    for dtype in HALF if not row.random else ():
+    for dtype in HALF:
         run = Run(flow, row, row.good[0], dtype, grad=True)
-        if (outcome := run.outcome()).error is None:
-            with noting(row, dtype):
-                (grads,) = derivatives(run, 1, result=[outcome.result])
-                assert [g.dtype for g in grads] == [x.dtype for x in run.tensors if x.requires_grad]
+        with noting(row, dtype):
+            if (outcome := run.outcome()).error is not None:
+                assert_clear(outcome.error)
+                continue
+            (grads,) = derivatives(run, 1, result=[outcome.result])
+            assert_close(grads, [x for x in run.tensors if x.requires_grad], values=False)

@@ -34,13 +34,9 @@ op(
     call(*SIGNED, rounding_mode="trunc"),
     refused("rounding_mode must be None, 'floor' or 'trunc'", T(3), 2, rounding_mode="up"),
 )
-op(
-    "floor_divide remainder fmod",
-    call(DIVIDEND, DIVISOR),
-    call(*SIGNED),
-    call(DIVIDEND, 3),
-    BY_ZERO,
-)
+DIVISIONS = call(DIVIDEND, DIVISOR), call(*SIGNED), call(DIVIDEND, 3), BY_ZERO
+op("floor_divide", *DIVISIONS, differs={"derivatives": "PyTorch has none, where ours is zero"})
+op("remainder fmod", *DIVISIONS)
 op("remainder", call(7, DIVISOR))
 
 BASE = T(3, 4, low=0.5, high=3)

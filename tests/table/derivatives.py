@@ -42,23 +42,22 @@ def derivatives(run, order, *, result=None):
     return found
 
 
-def second_by_differences(make_run, step=1e-6):
-    """The second derivative along one direction: by autograd, and from two first derivatives."""
+def by_differences(make_run, order, step=1e-6):
+    """A derivative along one direction: by autograd, and from two of the order below."""
 
     def directions(run):
         varying = [tensor for tensor in run.tensors if tensor.requires_grad]
         rng = np.random.default_rng(7)
         return [(x, run.tensor(rng.uniform(-1, 1, tuple(x.shape)), "float64")) for x in varying]
 
-    def slope(shift):
+    def lower(shift):
         run = make_run()
         run.before_call = lambda: [x.data.add_(shift * d) for x, d in directions(run)]
-        grads = derivatives(run, 2)[0]
-        return float(_projected(run, grads, 1).detach())
+        below = leaves(run()[0]) if order == 1 else derivatives(run, order)[-2]
+        total = _projected(run, below, order - 1)
+        return 0.0 if total is None else float(total.detach())
 
     run = make_run()
-    second = derivatives(run, 2)[1]
-    exact = sum(
-        float((grad * d).sum().real) for grad, (_, d) in zip(second, directions(run), strict=True)
-    )
-    return exact, (slope(step) - slope(-step)) / (2 * step)
+    pairs = zip(derivatives(run, order)[-1], directions(run), strict=True)
+    exact = sum(float((grad * d).sum().real) for grad, (_, d) in pairs)
+    return np.array(float(exact)), np.array((lower(step) - lower(-step)) / (2 * step))

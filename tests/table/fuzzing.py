@@ -125,10 +125,12 @@ class Oracle:
 
     def _serve(self, pipe):
         faulthandler.disable()
-        while True:
-            arguments = pipe.recv()
-            with limits():
-                pipe.send(self._question(*arguments))
+        self._pipe.close()  # Or it would outlive a parent that is killed.
+        with contextlib.suppress(EOFError):
+            while True:
+                arguments = pipe.recv()
+                with limits():
+                    pipe.send(self._question(*arguments))
 
     def ask(self, *arguments):
         """The answer, or None if the child died or hung."""

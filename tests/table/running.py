@@ -10,6 +10,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
+import pytest
 import torch
 
 import rillflow as flow
@@ -24,6 +25,12 @@ TOLERANCES = {
 REFUSALS = (NotImplementedError, RuntimeError, IndexError, ValueError, TypeError, OverflowError)
 _CONSTANTS = (flow.dtype, flow.memory_format, flow.layout)
 _PYTORCH_CONSTANTS = (torch.dtype, torch.memory_format, torch.layout, torch.device)
+
+
+class Comparisons:
+    """How many the helpers here have made. A case of the table that adds none fails."""
+
+    count = 0
 
 
 def mapped(function, value):
@@ -245,6 +252,7 @@ def assert_close(actual, expected, *, values=True, tolerance=0.0, path="result")
         for ours, theirs, where in paired_items(actual, expected, path):
             assert_close(ours, theirs, values=values, tolerance=tolerance, path=where)
         return
+    Comparisons.count += 1
     _assert_same_kind(actual, expected, path)
     if is_tensor(expected):
         if isinstance(expected, torch.Tensor):
@@ -260,6 +268,7 @@ def assert_close(actual, expected, *, values=True, tolerance=0.0, path="result")
 
 def assert_clear(error):
     """Our own `raise` made the error, and it starts with an operator's or a layer's name."""
+    Comparisons.count += 1
     frames = list(traceback.walk_tb(error.__traceback__))
     last = error.__traceback__
     while last.tb_next:
@@ -269,6 +278,12 @@ def assert_clear(error):
     deliberate = ours and dis.opname[code.co_code[last.tb_lasti]] == "RAISE_VARARGS"
     if not (deliberate and isinstance(error, REFUSALS) and re.match(r"[\w.]+: \S", str(error))):
         raise AssertionError(f"not a clear refusal: {error!r}") from error
+
+
+def assert_raises(kind, function, *args, match=None):
+    Comparisons.count += 1
+    with pytest.raises(kind, match=match):
+        function(*args)
 
 
 def assert_refused_alike(ours, theirs):

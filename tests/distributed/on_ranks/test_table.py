@@ -21,7 +21,6 @@ from tests.table.variants import tensors_of
 AXES = MESH.ranks.ndim
 IN_PLACE = {name: f"{name}_" for name in ("div", "bitwise_and", "bitwise_or", "bitwise_xor")}
 IN_PLACE |= {"__lshift__": "__ilshift__", "__rshift__": "__irshift__"}
-_seen = set()
 
 
 class GlobalRun(Run):
@@ -64,18 +63,26 @@ def some(cases, full, rng):
 
 
 def test_operators(row, full):
+    """A layer's second derivatives are its function's, so only the widest pass takes them."""
+    full &= WORLD == 2  # More ranks add uneven shards and a mesh, which one sample shows.
+    most = 1 if row.is_layer and not full else 2
     for sample in row.good[: 3 if full else 1]:
         if row.name == "SyncBatchNorm":  # The local run must keep to its own rank.
             alone = flow.distributed.new_group([RANK])
             sample = dataclasses.replace(sample, kwargs=sample.kwargs | {"process_group": alone})
         for options in {"dtype": "float64", "grad": True}, {"dtype": "float32"}:
             with contextlib.suppress(RuntimeError):  # It cannot record gradients.
-                expected = outcome(Run(flow, row, sample, **options), 2)
+                *expected, grads = outcome(Run(flow, row, sample, **options), most)
                 break
         for name, choose in choosers(row, sample, full):
             with noting(row, sample, name):
-                actual = outcome(GlobalRun(choose, row, sample, **options), 2)
-                assert_close(actual, expected, values="contents" not in row.differs, tolerance=1e-7)
+                order = most if full or name == "random" else 1
+                assert_close(
+                    outcome(GlobalRun(choose, row, sample, **options), order),
+                    [*expected, grads[:order]],
+                    values="contents" not in row.differs,
+                    tolerance=1e-7,
+                )
 
 
 def derivatives_of(primitive, operands, attrs):
@@ -92,21 +99,25 @@ def derivatives_of(primitive, operands, attrs):
     return found
 
 
-def test_every_signature(row, full):
-    """The operands lie as the signature says, so the primitive must run with nothing moved."""
-    for primitive, operands, attrs in calls_of(row, row.good[0], "float64"):
-        if primitive in _seen and not full:
-            continue
-        call = Call.plan(primitive, operands, attrs)
-        if call.detour or not any(flow.is_tensor(x) and not x.is_sparse for x in operands):
-            continue
-        if any(flow.is_tensor(x) and x.is_sparse for x in operands):
-            continue
-        for signature in primitive.sbp(*call.operands, **attrs):
-            if (key := (primitive, repr(call.operands), repr(attrs), signature)) not in _seen:
-                _seen.update([primitive, key])
-                with noting(primitive, call.operands, attrs, signature):
-                    check_signature(primitive, operands, attrs, signature)
+def test_every_signature(table, full):
+    """The operands lie as the signature says, so the primitive must run with nothing moved.
+
+    `tests/ops/test_signatures.py` tries every call. Here a signature needs only one.
+    """
+    seen, revisits = set(), full and WORLD == 2
+    for row in table if full or len(table) < 100 else table[WORLD % 3 :: 3]:
+        for primitive, operands, attrs in calls_of(row, row.good[0], "float64"):
+            tensors = list(filter(flow.is_tensor, operands))
+            if not tensors or any(x.is_sparse for x in tensors):
+                continue
+            call = Call.plan(primitive, operands, attrs)
+            if call.detour or (primitive in seen and not revisits):
+                continue
+            for signature in primitive.sbp(*call.operands, **attrs):
+                if (key := (primitive, signature)) not in seen:
+                    seen.update([primitive, key])
+                    with noting(primitive, call.operands, attrs, signature):
+                        check_signature(primitive, operands, attrs, signature)
 
 
 def check_signature(primitive, operands, attrs, signature):
