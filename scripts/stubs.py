@@ -75,7 +75,7 @@ def definition(name, function, imports, is_method):
     signature = signature.replace(
         parameters=parameters, return_annotation=annotation(signature.return_annotation)
     )
-    text = (inspect.getdoc(function) or "").replace("\\", "\\\\").replace("\n", "\n    ")
+    text = inspect.cleandoc(function.__doc__ or "").replace("\\", "\\\\").replace("\n", "\n    ")
     return f"def {name}{signature}:\n    " + (f'"""{text}"""' if text else "...")
 
 

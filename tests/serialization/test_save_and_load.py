@@ -321,6 +321,17 @@ def speaking(package):
         yield importlib.import_module(package)
 
 
+def test_a_checkpoint_with_the_version_loads_by_default():
+    with speaking("torch") as fw:
+        version = fw.__version__
+    for reader in flow, torch:
+        assert reader.load(io.BytesIO(saved([version], flow))) == ["2.13.0"]
+    for protocol in 2, 4:  # Earlier releases stored it as a call of `str`.
+        text = pickle.dumps(version, protocol)
+        data = rewritten(saved(None), "data.pkl", lambda _, text=text: text)
+        assert flow.load(io.BytesIO(data)) == "2.13.0"
+
+
 @pytest.mark.parametrize("package", ["rillflow", "torch", "oneflow"])
 def test_what_one_dialect_writes_opens_in_all(package):
     with speaking(package) as fw:

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import functools
 import inspect
+import sys
 from collections.abc import Callable, Sequence
 from enum import Flag, auto
+from types import FunctionType
 from typing import Any, TypeVar, cast, overload
 
 from rillflow._core import autocast, mutation
@@ -98,6 +100,23 @@ def install(forms: Form, name: str, function: Callable[..., Any]) -> None:
         NAMESPACES[form][name] = function
         if form in METHOD | PROPERTY:
             setattr(TensorMethods, name, function if form is METHOD else property(function))
+
+
+def name_generated() -> None:
+    """Give the operators that their modules do not hold, such as `tanh`, a path for pickle."""
+    named: set[FunctionType] = set()
+    for form in FLOW, NN, LINALG, FFT, SPECIAL, METHOD:
+        module, prefix = f"rillflow.{PATHS[form]}".rstrip("."), ""
+        if form is METHOD:
+            module, prefix = "rillflow", "Tensor."
+        for name, function in NAMESPACES[form].items():
+            if isinstance(function, FunctionType) and function not in named:
+                named.add(function)
+                if (
+                    vars(sys.modules[function.__module__]).get(function.__qualname__)
+                    is not function
+                ):
+                    function.__module__, function.__qualname__ = module, prefix + name
 
 
 def _in_place(function: Callable[..., Any], name: str) -> Callable[..., Any]:

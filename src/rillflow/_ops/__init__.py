@@ -3,5 +3,8 @@
 import importlib
 import pkgutil
 
+from rillflow._core.operator import name_generated
+
 for _family in pkgutil.iter_modules(__path__):
     importlib.import_module(f"{__name__}.{_family.name}")
+name_generated()

@@ -43,10 +43,22 @@ from rillflow._core.tensor import assemble
 from rillflow._ops.complex_numbers import view_as_complex_p
 from rillflow._ops.conversion import copy_p
 from rillflow._ops.creation import Options, Request, requested_shape
-from rillflow._ops.generator import Generator, chosen, twisting
+from rillflow._ops.generator import (
+    Generator,
+    chosen,
+    get_rng_state,
+    initial_seed,
+    manual_seed,
+    seed,
+    set_rng_state,
+    twisting,
+)
 from rillflow._ops.pointwise import pointwise
 from rillflow._ops.twister import WIDE_RANGE, Twister
 from rillflow._ops.views import detached_view
+
+# Stored pickles name these in this module.
+__all__ = ["get_rng_state", "initial_seed", "manual_seed", "seed", "set_rng_state"]
 
 EXACT_BITS = {bfloat16: 8, float16: 11, float32: 24, float64: 53}
 """A float holds every integer up to two to this power."""

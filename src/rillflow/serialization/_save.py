@@ -6,7 +6,6 @@ import contextlib
 import io
 import os
 import pickle
-import sys
 from collections import OrderedDict
 from types import FunctionType
 from typing import IO, Any, NamedTuple
@@ -14,7 +13,6 @@ from typing import IO, Any, NamedTuple
 from rillflow._core.annotations import Device, DType, Layout, MemoryFormat, Size, Tensor
 from rillflow._core.dialect import ModuleName
 from rillflow._core.dtype import uint8
-from rillflow._core.operator import NAMESPACES, PATHS
 from rillflow._ops.generator import Generator
 from rillflow._ops.storage import TypedStorage, UntypedStorage
 from rillflow.nn.parameter import Parameter
@@ -22,6 +20,7 @@ from rillflow.serialization import _archive, _format, _legacy
 from rillflow.serialization._atomic import replacing
 from rillflow.serialization._ranks import save_on
 from rillflow.serialization._records import Record
+from rillflow.serialization._version import Version
 
 
 class _Global(NamedTuple):
@@ -45,14 +44,10 @@ class _Pickler(pickle._Pickler):
     def save(self, obj: Any, save_persistent_id: bool = True) -> None:
         if isinstance(obj, DType | MemoryFormat):
             obj = _Global("torch", repr(obj).partition(".")[2])
-        elif isinstance(obj, ModuleName):
-            obj = str(obj)
+        elif isinstance(obj, ModuleName | Version):
+            obj = str(obj)  # So that a default load takes it, here and in PyTorch.
         elif isinstance(obj, type | FunctionType) and isinstance(obj.__module__, ModuleName):
             obj = _Global(obj.__module__.own, obj.__qualname__)  # It opens in every dialect.
-        elif isinstance(obj, FunctionType) and (path := _operator_path(obj)):
-            if path[0] == "Tensor":
-                return self.save_reduce(getattr, (Tensor, path[1]))  # type: ignore[attr-defined]
-            obj = _Global(f"rillflow.{path[0]}".rstrip("."), path[1])
         if isinstance(obj, _Global):
             self.write(pickle.GLOBAL + f"{obj.module}\n{obj.name}\n".encode())  # type: ignore[attr-defined]
         else:
@@ -77,17 +72,6 @@ class _Pickler(pickle._Pickler):
         if isinstance(obj, Layout):
             return _Global("torch.serialization", "_get_layout"), (f"torch.{obj.name}",)
         return _reduced(obj) if isinstance(obj, Tensor) else NotImplemented
-
-
-def _operator_path(function: FunctionType) -> tuple[str, str] | None:
-    """Where an operator is published, if it was made with no name in its module, as `tanh` was."""
-    if getattr(sys.modules.get(function.__module__), function.__qualname__, None) is function:
-        return None
-    for form, functions in NAMESPACES.items():
-        for name, published in functions.items():
-            if published is function:
-                return PATHS[form], name
-    return None
 
 
 def _record_of(tensor: Tensor) -> Record:

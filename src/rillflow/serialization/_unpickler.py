@@ -54,9 +54,14 @@ def _encoded(text: str, encoding: str) -> bytes:
     return str.encode(text, "latin1")
 
 
+def _text(text: str) -> str:
+    """How `save` once spelled `torch.__version__`. `str` too would import codecs."""
+    return str.__str__(text)
+
+
 _PLAIN_GLOBALS = _by_name(
     [collections.OrderedDict, collections.Counter, set, frozenset, bytes, bytearray, complex]
-) | {"_codecs.encode": _encoded}
+) | {"_codecs.encode": _encoded, "builtins.str": _text, "builtins.unicode": _text}
 _allowed: dict[str, Any] = {}
 
 
