@@ -20,7 +20,7 @@ import torch
 
 import rillflow as flow
 from rillflow import nn
-from rillflow._core import dialect
+from rillflow._core import dialect, operator
 from rillflow.mock_torch import disable, enable
 
 NAMESPACES = "", ".nn", ".optim", ".optim.lr_scheduler", ".utils.data", ".distributions", ".amp"
@@ -95,7 +95,7 @@ def test_classes_have_pytorchs_paths_and_keep_their_sources_and_hints():
             return typing.get_type_hints(cls)
 
     pairs = list(classes())
-    before = {cls: hints(cls) for cls, _ in pairs if "distributions" not in cls.__module__}
+    before = {cls: hints(cls) for cls, _ in pairs}
     sources = {cls: inspect.getsource(cls) for cls in (nn.Linear, nn.LazyLinear, flow.no_grad)}
     with program("torch"):
         wrong = [(ours, theirs) for ours, theirs in pairs if ours.__module__ != theirs.__module__]
@@ -137,6 +137,26 @@ def test_a_modules_name_survives_as_a_value():
         for protocol in 2, 4:
             stored = pickle.dumps(flow.optim.Adam.__module__, protocol)
             assert pickle.loads(stored) == "torch.optim.adam"
+
+
+def test_yaml_writes_a_modules_name_as_text(monkeypatch):
+    for name in [name for name in sys.modules if name.partition(".")[0] == "yaml"]:
+        monkeypatch.delitem(sys.modules, name)
+    for _ in "imported under the aliases", "imported before them":
+        with program("torch"):
+            yaml, value = imported("yaml"), {"module": nn.ReLU.__module__}
+            for writer in yaml.SafeDumper, yaml.Dumper:
+                assert yaml.dump(value, Dumper=writer) == "module: torch.nn.modules.activation\n"
+                del writer.yaml_representers[dialect.ModuleName]
+
+
+@pytest.mark.parametrize("name", list(dialect.DIALECTS))
+def test_every_operator_can_be_pickled(name):
+    forms = [form for form in operator.NAMESPACES if form is not operator.PROPERTY]
+    operators = [x for form in forms for x in operator.NAMESPACES[form].values()]
+    with program(name):
+        pickles = [pickle.dumps(operators, protocol) for protocol in (2, 5)]
+    assert list(map(pickle.loads, pickles)) == [operators] * 2
 
 
 @pytest.mark.parametrize("name", list(dialect.DIALECTS))

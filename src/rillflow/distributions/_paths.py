@@ -8,8 +8,9 @@ import sys
 from collections.abc import Mapping
 from importlib.machinery import ModuleSpec
 from types import ModuleType
-from typing import Any
+from typing import Any, ClassVar
 
+from rillflow._core.tensor import Tensor
 from rillflow.distributions import _parameters
 from rillflow.distributions._base import Distribution
 from rillflow.distributions._derived import ExpRelaxedCategorical, LogitRelaxedBernoulli
@@ -35,6 +36,7 @@ def publish(package: str, namespace: Mapping[str, Any]) -> dict[str, ModuleType]
     for cls in (*classes, ExpRelaxedCategorical, LogitRelaxedBernoulli):
         home = _HOMES.get(cls.__name__) or re.sub(r"\B([A-Z])", r"_\1", cls.__name__).lower()
         module = importlib.util.module_from_spec(ModuleSpec(f"{package}.{home}", None))
+        vars(module).update(Any=Any, ClassVar=ClassVar, Tensor=Tensor)  # For `get_type_hints`.
         setattr(modules.setdefault(home, module), cls.__name__, cls)
     sys.modules.update({f"{package}.{home}": module for home, module in modules.items()})
     return modules

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, ClassVar  # noqa: F401 - For `get_type_hints(Transform)`.
 
 import rillflow as flow
 from rillflow._core.annotations import Operand, Size, Tensor

@@ -15,7 +15,7 @@ from rillflow._core import dialect
 from rillflow._core.tensor import Tensor
 from rillflow._ops.shared_memory import share_when_sent
 from rillflow.mock_torch._additions import Additions, find_own, is_public
-from rillflow.mock_torch._names import Names
+from rillflow.mock_torch._names import YAML_WRITERS, Names, teach_yaml
 from rillflow.mock_torch._script import dialect_of_script
 from rillflow.mock_torch._settings import DIALECTS, VERSIONS, Settings, public_name
 from rillflow.mock_torch._versions import Distribution
@@ -23,7 +23,7 @@ from rillflow.nn.parameter import Parameter
 
 
 class _ExtendingLoader(SourceFileLoader):
-    """Loads one of rillflow's modules that is first imported while the aliases are on."""
+    """Loads a module that we add to, if it is first imported while the aliases are on."""
 
     extend: Callable[[ModuleType], None]
 
@@ -47,6 +47,8 @@ class Aliaser(importlib.abc.MetaPathFinder, importlib.abc.Loader):
         for name, module in list(sys.modules.items()):
             if is_public(name) and getattr(module, "__name__", None) == name:
                 self._additions.extend(module)
+            elif name in YAML_WRITERS:
+                teach_yaml(module)
         if self.dialect:
             self.pick(self.dialect)
 
@@ -89,11 +91,11 @@ class Aliaser(importlib.abc.MetaPathFinder, importlib.abc.Loader):
     def find_spec(
         self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
-        if is_public(name):
+        if is_public(name) or name in YAML_WRITERS:
             spec = PathFinder.find_spec(name, path)
             if spec and isinstance(spec.loader, SourceFileLoader):
                 spec.loader = loader = _ExtendingLoader(name, spec.loader.path)
-                loader.extend = self._extend
+                loader.extend = teach_yaml if name in YAML_WRITERS else self._extend
             return spec
         if name.partition(".")[0] not in self.settings.aliases:
             return None

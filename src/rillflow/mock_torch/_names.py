@@ -18,6 +18,7 @@ from rillflow.mock_torch._settings import Settings, public_name
 # What pickle's protocols 0 to 2 write in place of a name. The later ones ask `ModuleName`.
 _STORED_NAMES: dict[tuple[str, str], tuple[str, str]] = _compat_pickle.REVERSE_NAME_MAPPING
 _STORED_MODULES: dict[str, str] = _compat_pickle.REVERSE_IMPORT_MAPPING
+YAML_WRITERS = ("yaml.representer", "ruamel.yaml.representer")
 _LAST = ("rillflow.linalg", "rillflow.special")  # They repeat functions of the top level.
 
 
@@ -43,6 +44,15 @@ def _set_module(value: Any, name: str) -> None:
     value.__module__ = name
     if line is not None:  # Python 3.13 drops it, and `inspect` needs it.
         value.__firstlineno__ = line
+
+
+def teach_yaml(module: ModuleType) -> None:
+    """YAML writers go by a value's exact type, and must write a `ModuleName` as plain text."""
+    classes = [module.SafeRepresenter]
+    for cls in classes:
+        classes += cls.__subclasses__()
+        if table := vars(cls).get("yaml_representers"):
+            table[ModuleName] = lambda writer, name: writer.represent_data(str(name))
 
 
 class Names:
