@@ -2,6 +2,7 @@
 
 import multiprocessing
 import os
+import subprocess
 import sys
 import threading
 import time
@@ -118,3 +119,16 @@ def test_a_fork_does_not_wait_for_all_threads_to_be_idle_at_once():
             time.sleep(1e-4)
 
     assert all(together(work, 7)[1:])
+
+
+def test_a_program_ends_cleanly_while_a_daemon_thread_computes():
+    program = """if True:
+        import threading, rillflow as flow
+        def work():
+            while True:
+                x @ x, started.set()
+        x, started = flow.ones(1024, 1024), threading.Event()
+        threading.Thread(target=work, daemon=True).start()
+        started.wait()
+    """
+    subprocess.run([sys.executable, "-c", program], check=True)

@@ -44,9 +44,10 @@ class _Crew:
 
 class _Caller(threading.local):
     @_lazy.attribute
-    def scratch(self) -> int:
-        self._memory = allocator.aligned(SCRATCH_FLOATS, np.dtype(np.float32))
-        return self._memory.ctypes.data
+    def scratch(self) -> ctypes.c_void_p:
+        """It owns its memory, since shutdown clears a daemon thread's locals amid its kernel."""
+        memory = allocator.aligned(SCRATCH_FLOATS, np.dtype(np.float32))
+        return memory.ctypes.data_as(ctypes.c_void_p)
 
 
 _lock = _system.fork_safe_lock()
