@@ -243,3 +243,13 @@ def test_misuse():
         nn.Graph.trace(3)
     with pytest.raises(RuntimeError, match="unpredictable seed"):
         nn.Graph.trace(flow.seed)()
+
+
+def test_a_setting_that_was_none_is_followed():
+    layer = nn.Module()
+    layer.limit = None
+    layer.forward = lambda x: x.clamp(0, layer.limit)
+    graph, x = nn.Graph.trace(lambda x: layer(x)), flow.full((1,), 9.0)
+    assert graph(x).item() == 9
+    layer.limit = 6
+    assert graph(x).item() == 6

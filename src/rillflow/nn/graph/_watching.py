@@ -7,6 +7,8 @@ import numbers
 from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
 from typing import Any
 
+import numpy as np
+
 from rillflow._core.modes import modes
 from rillflow._core.tensor import Tensor
 from rillflow._graph.python_state import Snapshot
@@ -15,7 +17,7 @@ from rillflow._graph.tracer import give_up
 from rillflow.nn.modules.module import Module, register_module_forward_pre_hook
 
 _Entry = tuple[dict[str, Any], str, Any]
-_SETTINGS = (numbers.Number, str)
+_SETTINGS = (numbers.Number, str, np.bool_, type(None))
 
 
 def unchanged(entries: list[_Entry], tables: Sequence[Sized]) -> Callable[[], bool]:
@@ -96,7 +98,7 @@ class _Watch:
         return unchanged(entries, self._tables)
 
     def settings_condition(self) -> Callable[[], bool]:
-        """A test of the modules' numbers, flags and strings, but those that tracing changed."""
+        """A test of the modules' numbers, flags, strings and Nones, unless tracing changed them."""
         entries = [
             (module, name, value)
             for module, before in self._attributes.items()
