@@ -130,3 +130,10 @@ def test_oneflow_gives_options_by_position():
     assert_close(flow.addmm(a, a, a, 2, 3), 2 * a @ a + 3 * a)
     assert flow.linalg.diagonal(a, 1).tolist() == [2]
     assert flow.linalg.cross(flow.eye(3)[:, :1], flow.eye(3)[:, 1:2], 0).tolist() == [[0], [0], [1]]
+
+
+@pytest.mark.parametrize("niter", [0, 2])
+def test_svd_lowrank_has_a_gradient_when_q_exceeds_the_size(niter):
+    matrix = (flow.eye(4, 3) * flow.tensor([3.0, 2.0, 1.0])).double().requires_grad_()
+    flow.svd_lowrank(matrix, 6, niter)[1].sum().backward()
+    assert_close(matrix.grad, flow.eye(4, 3).double())

@@ -18,7 +18,9 @@ def _leading(a: Tensor, rank: int, rounds: int) -> tuple[Tensor, Tensor, Tensor]
     if a.shape[-2] < a.shape[-1]:
         v, s, u = _leading(a.mH, rank, rounds)
         return u, s, v
-    basis = qr(a @ randn(a.shape[-1], rank, dtype=a.dtype, device=a.device)).Q
+    directions = randn(a.shape[-1], rank, dtype=a.dtype, device=a.device)
+    # Further columns would depend on these, and QR has no derivative at such a matrix.
+    basis = qr(a @ directions[:, : a.shape[-1]]).Q
     for _ in range(rounds):
         basis = qr(a @ qr(a.mH @ basis).Q).Q
     u, s, vh = svd(basis.mH @ a, full_matrices=False)
