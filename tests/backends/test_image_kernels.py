@@ -10,6 +10,7 @@ from rillflow._jit.scheduler import JOB_WORDS
 from rillflow.nn import functional as F
 from tests.backends.guarded import awkward, check_kernels, normal, seeds
 from tests.backends.test_kernels import any_order, small
+from tests.settings import configured
 
 
 @seeds(12)
@@ -105,3 +106,13 @@ def test_average_of_large_windows(rng):
     kernel = small(rng, 2, 9, 12)
     x = normal(rng, 2, awkward(rng), *(k + awkward(rng, most=17) for k in kernel))
     check_kernels(lambda x: F.avg_pool2d(x, kernel, ceil_mode=True), x, order=any_order(rng, 4))
+
+
+@pytest.mark.parametrize("jit", [False, True])
+@pytest.mark.parametrize("order", [flow.contiguous_format, flow.channels_last])
+def test_the_average_of_equal_whole_numbers_is_exact(jit, order):
+    x = flow.arange(100.0).view(1, 100, 1, 1)
+    image = x.expand(1, 100, 14, 22).contiguous(memory_format=order)
+    with configured(jit=jit, tune_small=True):
+        assert (F.adaptive_avg_pool2d(image, (2, 3)) == x).all()
+        assert (F.interpolate(image, (3, 2), mode="area") == x).all()

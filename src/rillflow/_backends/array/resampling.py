@@ -131,6 +131,8 @@ def _resample_rows(axis: Axis, rows: Array, transposed: bool) -> Array:
     if rows.dtype == np.uint8:
         return _resample_bytes(axis, rows)
     matrix = axis_matrix(axis, rows.dtype.type)
+    if axis.filter == "area" and not transposed:  # Dividing last keeps a mask's ones exact.
+        return matrix.sign() @ rows / np.diff(matrix.indptr).astype(rows.dtype)[:, None]
     return (matrix.T if transposed else matrix) @ rows
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+from typing import Any
 
 import numpy as np
 
@@ -14,7 +15,7 @@ from rillflow._backends.cpu.registry import FLOAT32, largest_tensor, tuned
 from rillflow._core.primitive import Call
 from rillflow._core.spec import Spec, stride_order
 from rillflow._jit.kernel import Floats, Int, Ints, Kernel, Task
-from rillflow._jit.language import F32, Variable, constant, loop, smaller, target, vectors
+from rillflow._jit.language import F32, Variable, constant, loop, smaller, target, vectors, when
 from rillflow._ops.resampling import Axis, resample_p
 
 _TASK_ELEMENTS = 16384
@@ -24,7 +25,7 @@ _LINES = 4
 @Kernel
 def _blend_kernel(
     task: Task,
-    x: Floats, result: Floats, starts: Ints, taps: Ints, weights: Floats,
+    x: Floats, result: Floats, starts: Ints, taps: Ints, weights: Floats, averages: Int,
     rows: Int, sources: Int, targets: Int, width: Int, task_rows: Int,
 ) -> None:  # fmt: skip
     """From (outer, sources, width) to (outer, targets, width), by a matrix in compressed rows."""
@@ -36,13 +37,15 @@ def _blend_kernel(
             total = Variable(constant(0.0, F32 * target().lanes))
             for i in loop(start, stop):
                 total.value += weights[i] * image.load(taps[i] * width + column, count)
+            with when(averages != 0):
+                total.value /= (stop - start).to(F32)
             result.store(row * width + column, total.value, count)
 
 
 @Kernel
 def _blend_lines_kernel(
     task: Task,
-    x: Floats, result: Floats, starts: Ints, taps: Ints, weights: Floats,
+    x: Floats, result: Floats, starts: Ints, taps: Ints, weights: Floats, averages: Int,
     lines: Int, sources: Int, targets: Int, task_lines: Int,
 ) -> None:  # fmt: skip
     """The same for a width of 1. Several lines go together, and share the reading of the matrix."""
@@ -56,16 +59,21 @@ def _blend_lines_kernel(
                 weight, column = weights[i], x + taps[i]
                 for line, total in zip(group, totals, strict=True):
                     total.value += weight * column[line * sources]
+            with when(averages != 0):
+                for total in totals:
+                    total.value /= (starts[own + 1] - starts[own]).to(F32)
             for line, total in zip(group, totals, strict=True):
                 result[line * targets + own] = total.value
 
 
 @functools.lru_cache(maxsize=128)
-def _compressed_rows(axis: Axis, transposed: bool) -> tuple[np.ndarray, ...]:
+def _compressed_rows(axis: Axis, transposed: bool) -> tuple[Any, ...]:
+    """With whether to average. Dividing a sum, unlike weighting, keeps a mask's ones exact."""
+    averages = axis.filter == "area" and not transposed
     matrix = axis_matrix(axis, np.float32)
     matrix = matrix.T.tocsr() if transposed else matrix
     positions = matrix.indptr.astype(np.int64), matrix.indices.astype(np.int64)
-    return *positions, matrix.data.astype(FLOAT32)
+    return *positions, (matrix.sign() if averages else matrix).data.astype(FLOAT32), averages
 
 
 def _work(call: Call) -> float:
