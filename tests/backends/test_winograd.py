@@ -98,6 +98,12 @@ def no_data_under_a_masked_loss(arrays):
     arrays["x"][:, 2, 5, 6], arrays["seed"][:, :, 2:9, 3:10] = -9999e3, 0
 
 
+def a_spike_beside_a_larger_channel(arrays):
+    arrays["x"][:, 0] *= 1e6
+    arrays["weight"][:, 0] *= 1e-6
+    arrays["x"][:, 1, 5, 6] = 1e6
+
+
 def holes(arrays):
     arrays["x"][:, :, 3:9, 2:7] = arrays["seed"][:, :, 1:6, 5:] = 0
 
@@ -146,6 +152,7 @@ SPOILERS = {
     "nan in weight": at_one_place(np.nan, "weight"),
     "no data": no_data_under_a_masked_loss,
     "holes": holes,
+    "scales": a_spike_beside_a_larger_channel,
     "tiny": one_tiny_pixel,
 }
 

@@ -30,6 +30,7 @@ from rillflow._jit.language import (
 )
 
 _MOST_RANGE = 32  # From a witness's root mean square to its patch's.
+_MOST_CHANNEL_RANGE = 1000  # From a lane's norm to its patch's.
 _LEAST_ENERGY, _MOST_ENERGY = 1e-30, 1e30  # In between, squares and products fit in float32.
 _MOST_ZEROS = 2  # As many as chance may put among the weights of one transform.
 _LOW_BITS = 2**17 - 1  # Clear in small integers and simple fractions, whose sums are exact.
@@ -58,7 +59,8 @@ def _energy(vectors: Iterable[Value]) -> Value:
 class PatchHazard:
     """A patch that is not finite, or so uneven that a window may be nearly empty.
 
-    Each window holds one of the `witnesses`. So if they are all strong, no window is weak.
+    Each window holds one of the `witnesses`. So if they are all strong, no window is weak. That
+    says little of channels on a far smaller scale, whose weights may be large to make up for it.
     """
 
     def __init__(self, pixels: Sequence[Pointer], witnesses: Sequence[Pointer]) -> None:
@@ -76,7 +78,8 @@ class PatchHazard:
         whole = _total(self._whole.value)
         weakest = functools.reduce(smaller, (_total(part.value) for part in self._parts))
         is_even = (whole <= weakest * (len(self._pixels) * _MOST_RANGE**2)) & (whole < _MOST_ENERGY)
-        found = Variable(~is_even)
+        lanes = self._whole.value
+        found = Variable(~is_even | _any((lanes > 0) & (lanes * _MOST_CHANNEL_RANGE**2 < whole)))
         with when(whole < _LEAST_ENERGY):  # Squares cannot tell tiny values from zeros.
             for column in loop(0, depth, target().lanes):
                 masks = (pixel.load(column) != 0 for pixel in self._pixels)
