@@ -132,3 +132,13 @@ def test_a_program_ends_cleanly_while_a_daemon_thread_computes():
         started.wait()
     """
     subprocess.run([sys.executable, "-c", program], check=True)
+
+
+def test_a_write_survives_another_threads_move_to_shared_memory():
+    def work(i):
+        return [x.add_(1) for _ in range(20)] if i else x.share_memory_()
+
+    for _ in range(10):
+        x = flow.zeros(2**20)
+        together(work, 2)
+        assert x.is_shared() and (x == 20).all()

@@ -11,6 +11,7 @@ import functools
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from threading import get_ident
 from typing import Any, ClassVar, Generic, NamedTuple, Protocol, TypeAlias, TypeVar, overload
 
 import numpy as np
@@ -25,7 +26,7 @@ from rillflow._core.promotion import NUMBER_TYPES, number_spec
 from rillflow._core.rules import Derivative, GradRules
 from rillflow._core.sbp import Signature
 from rillflow._core.spec import Spec
-from rillflow._core.storage import layout_lock
+from rillflow._core.storage import layout_lock, movers, writes_under_way
 from rillflow._core.tensor import SparseSpec, Tensor, adopt, arrays_of, assemble, shape_only
 from rillflow._core.views import ViewLink
 
@@ -279,11 +280,17 @@ class Call:
     def run_into(self, targets: Sequence[Tensor], operands: Sequence[Any]) -> None:
         if self.kernel is None:
             return
-        for target in targets:
-            if (storage := target._storage).array.strides != storage.spec.byte_strides:
-                with layout_lock:
-                    return self._launch_into(targets, operands)
-        self._launch_into(targets, operands)
+        writes_under_way.add(thread := get_ident())
+        try:
+            for target in targets:
+                if movers or (x := target._storage).array.strides != x.spec.byte_strides:
+                    break
+            else:
+                return self._launch_into(targets, operands)
+        finally:
+            writes_under_way.discard(thread)
+        with layout_lock:
+            self._launch_into(targets, operands)
 
     def _launch_into(self, targets: Sequence[Tensor], operands: Sequence[Any]) -> None:
         if isinstance(self.kernel, np.ufunc):

@@ -8,8 +8,11 @@ possible. Otherwise, or when the memory is exported, it is rewritten in the repo
 
 from __future__ import annotations
 
+import contextlib
 import functools
-from collections.abc import Callable
+import threading
+import time
+from collections.abc import Callable, Iterator
 from typing import ClassVar
 
 import numpy as np
@@ -19,6 +22,26 @@ from rillflow._core.spec import Shape, Spec, stride_order
 
 layout_lock = _system.fork_safe_lock()
 """Held to rewrite a storage, and to write to one that may be rewritten, or the write is lost."""
+
+writes_under_way: set[int] = set()
+"""The threads that are writing without that lock."""
+movers: list[Storage] = []
+"""While it is not empty, writes must take the lock."""
+
+_system.around_fork(after_in_child=writes_under_way.clear)
+
+
+@contextlib.contextmanager
+def moving(storage: Storage) -> Iterator[None]:
+    """Hold off other threads' writes, while a storage of any layout gets other memory."""
+    with layout_lock:
+        movers.append(storage)
+        try:
+            while writes_under_way - {threading.get_ident()}:
+                time.sleep(1e-5)
+            yield
+        finally:
+            movers.pop()
 
 
 def empty_array(spec: Spec) -> np.ndarray:

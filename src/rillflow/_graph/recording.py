@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rillflow._core import mutation
+from rillflow._core import dialect, mutation
 from rillflow._core.device import META
 from rillflow._core.modes import switched
 from rillflow._core.nests import leaves_of, map_leaves
@@ -194,6 +194,8 @@ class Recording:
     def holding_layouts(self, tensors: Sequence[Tensor]) -> contextlib.AbstractContextManager[Any]:
         """In the block, no other thread moves memory that a run writes."""
         written = [*self._written, *(tensors[i]._storage for i in self._written_arguments)]
+        if written and dialect.current().shares_sent_tensors:
+            return layout_lock
         for storage in written:
             if storage.array.strides != storage.spec.byte_strides and storage.is_private:
                 return layout_lock

@@ -27,7 +27,7 @@ from rillflow._core.annotations import DType, Shape, Spec, Tensor
 from rillflow._core.device import CPU
 from rillflow._core.dtype import uint8
 from rillflow._core.spec import make_spec
-from rillflow._core.storage import Storage
+from rillflow._core.storage import Storage, moving
 from rillflow._core.tensor import assemble
 from rillflow._jit.allocator import ALIGNMENT
 
@@ -111,8 +111,10 @@ def is_shared(storage: Storage) -> bool:
 
 def share(storage: Storage) -> None:
     """Move a storage in main memory to a file, unless it is in one."""
-    storage.export()  # Other processes write without telling us.
-    with _lock:
+    if is_shared(storage):
+        return
+    with moving(storage), _lock:  # A queue does this on a thread of its own.
+        storage.export()  # Other processes write without telling us.
         if not is_shared(storage):
             pool = _pools.setdefault(storage.nbytes.bit_length() // 3, _Pool())
             file, start = pool.place(storage)
