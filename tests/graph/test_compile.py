@@ -80,6 +80,7 @@ def test_modules_look_as_in_pytorch():
     compiled = flow.compile(layer, mode="reduce-overhead")
     assert compiled._orig_mod is layer and compiled.in_features == 2
     assert list(compiled.state_dict()) == ["_orig_mod.weight", "_orig_mod.bias"]
+    assert compiled and len(flow.compile(nn.Sequential(layer, layer))) == 2
     layer.compile()
     for module in compiled, layer:
         module(flow.ones(2))

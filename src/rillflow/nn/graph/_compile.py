@@ -40,6 +40,12 @@ class CompiledModule(Module):
     def training(self) -> bool:  # type: ignore[override]
         return self._orig_mod.training
 
+    def __len__(self) -> int:
+        return len(self._orig_mod)
+
+    def __bool__(self) -> bool:
+        return bool(self._orig_mod)
+
     def __getattr__(self, name: str) -> Any:
         try:
             return super().__getattr__(name)
