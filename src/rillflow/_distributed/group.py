@@ -112,7 +112,7 @@ class Group:
         self._communicator = control.Create_group(members, tag)
         everybody.Free()
         members.Free()
-        self._free = weakref.finalize(self, session.free, self._communicator)
+        self._free = weakref.finalize(self, session.free, self._communicator, self.identity)
         self._free.atexit = False
         _connected.add(self)
 

@@ -174,9 +174,14 @@ class Session:
         """A tag that ranks agree on without meeting. Each channel's tags start at its hash."""
         return _FIRST_FREE_TAG + (zlib.crc32(channel.encode()) + number) % self._tags
 
-    def free(self, communicator: Any) -> None:
-        """MPI has room for only about 2000. Freeing one waits for no other rank."""
-        if os.getpid() == self._process and not self.mpi.Is_finalized():
+    def free(self, communicator: Any, activity: Hashable) -> None:
+        """MPI has room for only about 2000. Freeing one waits for no other rank.
+
+        One in which a rank gave up is kept: MPI would hand its unread messages to a later one.
+        """
+        if os.getpid() != self._process or self.mpi.Is_finalized():
+            return
+        if self.who_gave_up(activity) is None:
             communicator.Free()
 
     @contextlib.contextmanager

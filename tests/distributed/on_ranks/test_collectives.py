@@ -208,6 +208,20 @@ def test_a_timeout_spoils_its_own_group_and_no_other(was_used):
     dist.barrier()
 
 
+def test_what_a_timeout_left_behind_reaches_no_later_group():
+    dist.barrier(spoiled := dist.new_group())
+    if RANK == 0:
+        spoiled._group.timeout = 0.05
+        with pytest.raises(RuntimeError, match="waited"):
+            dist.barrier(spoiled)
+    dist.barrier()
+    dist.destroy_process_group(spoiled)
+    others = groups.Group(tuple(range(WORLD - 1, 0, -1)), "after a timeout")
+    for turn in range(3 if RANK else 0):
+        assert others.share("test", turn) == [turn] * (WORLD - 1)
+    dist.barrier()
+
+
 def test_each_group_has_its_own_timeout():
     hasty, usual = dist.new_group(timeout=SHORT), world.timeout()
     assert usual > 1
