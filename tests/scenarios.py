@@ -36,8 +36,6 @@ def assert_same(actual, expected, path="result"):
     elif is_nested(expected):
         for items in paired_items(actual, expected, path):
             assert_same(*items)
-    elif type(expected) is int and type(actual) is float:  # As the gain of a linear layer is.
-        assert actual == expected, f"{path} is {actual!r}, not {expected!r}"
     else:
         assert_close(actual, expected, path=path)
         if is_tensor(expected):

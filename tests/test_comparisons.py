@@ -50,7 +50,7 @@ WRONG_VALUES = [
 WRONG_KINDS = [
     ("True", "1"), ("1.0", "True"), ("1.0", "1 + 0j"), ("1", "'1'"), ("None", "'None'"),
     ("None", "0"), ("None", "False"), ("None", "[]"), ("None", "fw.zeros(())"), ("'a'", "b'a'"),
-    ("fw.float32", "'float32'"), ("fw.device('cpu')", "'cpu'"),
+    ("1", "1.0"), ("fw.float32", "'float32'"), ("fw.device('cpu')", "'cpu'"),
     ("1", "fw.tensor(1)"), ("1.0", "fw.tensor(1.0)"), ("1", "np.int64(1)"), ("1", "np.array(1)"),
     ("np.float32(1)", "np.float64(1)"), ("np.ones(2)", "np.ones(2, 'f')"),
     ("np.ones(2)", "np.ones((1, 2))"), ("np.ones(2, 'f')", "fw.ones(2)"),
@@ -103,9 +103,8 @@ def test_what_may_stand_for_what(compare):
     compare(giving("fw.Size([2])", "(2,)"))
     compare(giving("'rillflow.FloatTensor'", "'torch.FloatTensor'"))
     compare(giving("0.1 + 0.2, fw.tensor(1 + 1e-6)", "0.3, fw.tensor(1.0)"))
-    for ours, theirs in ("(2,)", "fw.Size([2])"), ("1", "1.0"):
-        with pytest.raises(AssertionError):
-            compare(giving(ours, theirs))
+    with pytest.raises(AssertionError):
+        compare(giving("(2,)", "fw.Size([2])"))
 
 
 def test_a_tolerance_widens_only_inexact_values():

@@ -75,8 +75,25 @@ def test_kumaraswamy_mode_is_the_peak():
     assert flow.autograd.grad(d.log_prob(peak), peak)[0].abs() < 1e-5
 
 
-@pytest.mark.parametrize("method", ["log_prob", "cdf"])
-def test_functions_of_values(build, method):
+def has(method):
+    """Chooses the cases for which PyTorch implements a function of values."""
+
+    def is_implemented(name):
+        d = built_by_pytorch(name)
+        try:
+            getattr(d, method)(d.sample())
+        except NotImplementedError:
+            return False
+        return True
+
+    return is_implemented
+
+
+@pytest.mark.parametrize(
+    ("name", "method"), [(x, m) for m in ("log_prob", "cdf") for x in filter(has(m), CASES)]
+)
+def test_functions_of_values(name, method):
+    build = CASES[name]
     values = draws_of_pytorch(build, 4)
 
     def compute(m):
@@ -88,6 +105,7 @@ def test_functions_of_values(build, method):
     assert_agree(compute)
 
 
+@only(has("icdf"))
 def test_icdf(build):
     assert_agree(lambda m: (d := build(m)).icdf(m.chance(4, *d.batch_shape, *d.event_shape)))
 
@@ -187,13 +205,20 @@ def test_kl_divergence_of_wisharts():
     )
 
 
-@pytest.mark.parametrize("p", [name for name in CASES if "Wishart" not in name])
+@functools.cache
+def has_divergence(p, q):
+    try:
+        divergence(Maker(torch), built_by_pytorch(p), built_by_pytorch(q))
+    except RuntimeError:  # It has no formula, or the shapes do not fit.
+        return False
+    return True
+
+
+@pytest.mark.parametrize(
+    "p", [p for p in CASES if "Wishart" not in p and any(has_divergence(p, q) for q in [p, *CASES])]
+)
 def test_kl_divergence(p):
-    for q in CASES:
-        try:
-            divergence(Maker(torch), built_by_pytorch(p), built_by_pytorch(q))
-        except RuntimeError:  # It has no formula, or the shapes do not fit.
-            continue
+    for q in (q for q in CASES if has_divergence(p, q)):
         try:
             assert_agree(lambda m, q=q: divergence(m, CASES[p](m), CASES[q](m)))
         except AssertionError as error:

@@ -6,7 +6,7 @@ import rillflow as flow
 from rillflow import nn
 from rillflow._jit import compiler, scheduler
 from rillflow._jit.kernel import Kernel
-from rillflow._jit.target import Target
+from rillflow._jit.target import Target, host
 from tests.settings import configured
 
 X86 = "x86_64-unknown-linux-gnu"
@@ -15,6 +15,12 @@ TARGETS = {
     "zmm": Target(X86, "skylake-avx512", "+avx,+avx2,+fma,+avx512f,+avx512vl,+avx512bw"),
     ".4s": Target("aarch64-unknown-linux-gnu", "neoverse-n1", "+neon"),
 }
+FOREIGN = [
+    register
+    for register, target in TARGETS.items()
+    if (target.is_x86, target.lanes) != (host().is_x86, host().lanes)
+]
+"""The other tests run the kernels of this machine's family."""
 
 
 @pytest.fixture(scope="module")
@@ -35,7 +41,7 @@ def kernels():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("register", TARGETS)
+@pytest.mark.parametrize("register", FOREIGN)
 def test_kernels_cross_compile(kernels, register):
     target = TARGETS[register]
     listings = [compiler.assembly(kernel.source(target), target) for kernel in kernels]

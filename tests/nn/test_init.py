@@ -64,7 +64,8 @@ def test_fixed_values(fw):
 @agrees
 def test_gains(fw):
     names = "linear", "conv2d", "conv_transpose3d", "sigmoid", "tanh", "relu", "leaky_relu", "selu"
-    return [fw.nn.init.calculate_gain(name, slope) for name in names for slope in (None, 0.2)]
+    gain = fw.nn.init.calculate_gain
+    return [float(gain(name, slope)) for name in names for slope in (None, 0.2)]
 
 
 @pytest.mark.parametrize("shape", [(3, 5), (5, 3), (4, 2, 2)])

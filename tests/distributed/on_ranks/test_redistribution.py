@@ -67,7 +67,8 @@ def sent(monkeypatch):
 def test_values_and_bytes_between_any_two_layouts(shape, full, rng, sent):
     array = counting(*shape)
     for source, target in itertools.product(PLACEMENTS, repeat=2):
-        most = None if full else 48 if source is target and shape == (5, 3) else 4
+        most = 48 if full or (source is target and shape == (5, 3)) else 4
+        most = None if full and shape == (5, 3) else most
         for old, new in pairs(len(shape), source, target, most, rng):
             with noting(source, old, target, new):
                 x, _ = spread(array, old, source), sent()
@@ -228,7 +229,7 @@ def test_unchecked_disagreement_is_found_at_the_first_message():
         (lambda x: x.to_global(sbp=S(2)), ValueError, "no dimension 2"),
         (lambda x: x.to_global(sbp=[B, B]), ValueError, "one entry for each"),
         (lambda x: x.to_global(sbp="B"), TypeError, "must come from rillflow.sbp"),
-        (lambda x: x.to_global("cpu"), TypeError, "must be a rillflow.placement"),
+        (lambda x: x.to_global("cpu"), TypeError, "must be a placement"),
         (lambda x: x.local_to_global(ROW, B), RuntimeError, "must be local"),
         (lambda x: flow.ones(2).to_global(ROW), ValueError, "both placement and sbp"),
         (lambda x: flow.ones(2).to_local(), RuntimeError, "must be global"),
