@@ -215,13 +215,12 @@ class Patches:
         change = interpolated if size == INPUTS else evaluated
         for row in loop(0, count):
             pixels = self.pixels(first + row, size, channel)
-            witnesses = self._witnesses(first + row, size, channel)
-            hazard = PatchHazard(list(itertools.chain(*pixels)), witnesses)
+            hazard = PatchHazard(self._witnesses(first + row, size, channel))
             for column in loop(0, depth, target().lanes):
                 patch = [[pixel.load(column) for pixel in line] for line in pixels]
                 hazard.see(column, list(itertools.chain(*patch)))
                 store(row, column, change(patch))
-            yield row, hazard.is_present(depth)
+            yield row, hazard.is_present()
 
 
 def _tap_groups() -> Iterator[tuple[int, Value]]:
