@@ -19,7 +19,7 @@ from rillflow._core.hooks import Hooks, RemovableHandle, add_hook
 from rillflow._core.modes import modes, switched
 from rillflow._core.spec import Spec, make_spec
 from rillflow._core.storage import Storage
-from rillflow._core.tensor import Tensor, assemble, leaf_lock
+from rillflow._core.tensor import Tensor, assemble
 
 Edge: TypeAlias = tuple["Node", int]
 Grads: TypeAlias = list[Tensor | None]
@@ -197,15 +197,19 @@ def edge_of(tensor: Tensor) -> Edge | None:
     if not tensor._requires_grad:
         return None
     state = tensor._leaf or tensor._leaf_state()
-    with leaf_lock:
-        node = state.accumulator() if state.accumulator else None
-        if node is None or node.specs[0] is not tensor._spec:
-            node = _allocate(AccumulateGrad)  # For each parameter in each step, so with no calls.
-            node.edges, node.specs = (), (tensor._spec,)
-            node.sequence, node.watch, node.variable = now(), None, tensor
-            state.accumulator = weakref.ref(node)
-            if state.hooks:
-                node.hooks_of(0)
+    known = state.accumulator
+    node = known() if known else None
+    if node is None or node.specs[0] is not tensor._spec:
+        node = _allocate(AccumulateGrad)  # For each parameter in each step, so with no calls.
+        node.edges, node.specs = (), (tensor._spec,)
+        node.sequence, node.watch, node.variable = now(), None, tensor
+        if state.hooks:
+            node.hooks_of(0)
+        reference = weakref.ref(node)
+        # Another thread may have come first. None runs between this test and the assignment.
+        if state.accumulator is not known:
+            return edge_of(tensor)
+        state.accumulator = reference
     return node, 0
 
 

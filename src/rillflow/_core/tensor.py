@@ -27,8 +27,7 @@ if TYPE_CHECKING:
 
 T = TypeVar("T", bound="Tensor")
 
-leaf_lock = _system.fork_safe_lock()
-"""Held to give a leaf its state or its accumulator, which threads must agree on."""
+_leaf_lock = _system.fork_safe_lock()
 
 
 class SparseSpec(Spec):
@@ -291,7 +290,7 @@ class Tensor(TensorMethods):
 
     def _leaf_state(self) -> LeafState:
         if self._leaf is None:
-            with leaf_lock:
+            with _leaf_lock:
                 self._leaf = self._leaf or LeafState()
         return self._leaf
 
