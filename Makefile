@@ -3,6 +3,8 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 PYTEST := $(BIN)/python -m pytest -q -n auto --dist worksteal
+# Each worker has one core. Tests of threads start their own, and `test-full` uses them throughout.
+ONE_THREAD := OMP_NUM_THREADS=1
 ECOSYSTEM ?= $(VENV)/ecosystem
 LOADER_PEER ?= .venv-loader
 FUZZ_CALLS ?= 200
@@ -17,7 +19,7 @@ train: $(VENV)/digits.installed
 	$(BIN)/rillflow train $(ARGS)
 
 test: $(VENV)/dev.installed $(TOSA_TOOLS)/bin/tosa-opt
-	$(PYTEST) $(ARGS)
+	$(ONE_THREAD) $(PYTEST) $(ARGS)
 
 test-quick: $(VENV)/dev.installed $(TOSA_TOOLS)/bin/tosa-opt
 	$(PYTEST) -m "not slow and not hub" $(ARGS)

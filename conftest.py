@@ -92,6 +92,8 @@ def pytest_terminal_summary(terminalreporter):
 def pytest_collection_modifyitems(config, items):
     for item in filter(_is_slow, items):
         item.add_marker("slow")
+    if not config.option.full:
+        items[:] = [item for item in items if not item.get_closest_marker("repetition")]
     if config.option.family:
         items[:] = [item for item in items if not item.get_closest_marker("whole_table")]
 

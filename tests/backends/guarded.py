@@ -108,8 +108,11 @@ def check_kernels(function, *arrays, order=None, grads=True, tolerance=1e-4):
 
 
 def seeds(count):
-    """Give a test an `rng` for each seed: two in the quick subset, the rest in the whole suite."""
-    cases = [pytest.param(seed, marks=[pytest.mark.slow] * (seed >= 2)) for seed in range(count)]
+    """Give a test an `rng` for each seed: two in the quick subset, half in the usual one."""
+    marks = [[pytest.mark.slow] * (seed >= 2) for seed in range(count)]
+    for later in marks[max(2, count // 2) :]:
+        later.append(pytest.mark.repetition)
+    cases = [pytest.param(seed, marks=marks[seed]) for seed in range(count)]
     return pytest.mark.parametrize("rng", cases, indirect=True)
 
 

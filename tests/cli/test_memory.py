@@ -34,8 +34,9 @@ def test_memory_is_flat_over_200_steps():
     gc.collect()
     gc.disable()  # So that reference cycles count as leaks.
     try:
-        blocks, objects, resident = train(20)
-        blocks_after, objects_after, resident_after = train(200)
+        with allocator._blocks.lock:  # Or its thread would meanwhile sort out older tests' blocks.
+            blocks, objects, resident = train(20)
+            blocks_after, objects_after, resident_after = train(200)
     finally:
         gc.enable()
     assert blocks_after == blocks and sum(blocks) > 0

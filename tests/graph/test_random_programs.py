@@ -91,7 +91,9 @@ def outcomes(wrap, seed, grad):
     return found
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize(
+    "seed", [*range(18), *(pytest.param(n, marks=pytest.mark.repetition) for n in range(18, 40))]
+)
 def test_graphs_give_eager_values_gradients_and_effects(seed):
     expected = outcomes(lambda function: function, seed, grad=seed % 3 > 0)
     assert_close(outcomes(nn.Graph.trace, seed, grad=seed % 3 > 0), expected, tolerance=2e-4)

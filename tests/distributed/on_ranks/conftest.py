@@ -3,8 +3,7 @@ import itertools
 import pytest
 
 import rillflow as flow
-
-TURNS = (4, 3, 2, 2, 3, 2)  # Jobs on more ranks take longer, so they get fewer turns.
+from tests.distributed.jobs import TURNS
 
 
 def pytest_collection_modifyitems(config, items):

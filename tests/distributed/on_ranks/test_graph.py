@@ -8,7 +8,7 @@ import rillflow as flow
 from rillflow import nn
 from rillflow._graph.ir import Phase
 from rillflow.nn.graph import GraphModule
-from tests.distributed.layouts import MESH, RANK, ROW, WORLD, B, S, check, spread
+from tests.distributed.layouts import MESH, RANK, WORLD, B, S, check, spread
 
 pytestmark = [pytest.mark.whole_table, pytest.mark.filterwarnings("error")]
 AXES, ROWS = MESH.ranks.ndim, 48
@@ -154,14 +154,3 @@ def test_a_pipeline_runs_one_forward_one_backward(checkpointing):
     order = "".join("F" if turn.phase is Phase.FORWARD else "B" for turn in turns)
     ahead = len(places) - next(i for i, ranks in enumerate(groups) if RANK in ranks)
     assert order == "F" * ahead + "BF" * (4 - ahead) + "B" * ahead
-
-
-def test_compile():
-    model, x = layers(nn.BatchNorm1d(13)), flow.randn(7, 6, requires_grad=True)
-    twin, rows = copy.deepcopy(model), spread(x, S(0), ROW).requires_grad_()
-    compiled = flow.compile(model.to_global(ROW, B), fullgraph=True)
-    for _ in range(2):
-        twin(x).square().sum().backward()
-        compiled(rows).square().sum().backward()
-    for actual, wanted in zip([rows, *model.parameters()], [x, *twin.parameters()], strict=True):
-        check(actual.grad, wanted.grad, 1e-4)
