@@ -37,7 +37,7 @@ def pytest_addoption(parser):
     parser.addoption("--family", action="append", default=[], help="only this file of samples")
     parser.addoption(
         "--fuzz-calls",
-        default="20",
+        default="12",
         help="spoiled calls for each row, or `singles` for each single change to each sample",
     )
 

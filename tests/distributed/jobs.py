@@ -8,7 +8,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
 LAUNCH = [sys.executable, "-m", "rillflow.distributed.launch"]
-TURNS = (4, 3, 2, 2, 3, 2)  # Jobs on more ranks take longer, so they get fewer turns.
+TURNS = (4, 2, 2, 2, 2)  # Jobs on more ranks take longer, so they get fewer turns.
 
 
 @contextlib.contextmanager

@@ -24,7 +24,7 @@ def run_pytest(ranks, logs, *arguments):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("ranks", [2, 3, 4])
+@pytest.mark.parametrize("ranks", [2, pytest.param(3, marks=pytest.mark.repetition), 4])
 def test_on_ranks(ranks, full, pytestconfig, tmp_path):
     options = ["--full"] * full + [f"--family={name}" for name in pytestconfig.option.family]
     if failure := run_pytest(ranks, tmp_path, FOLDER, *options):

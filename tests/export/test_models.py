@@ -24,6 +24,7 @@ pytestmark = pytest.mark.slow
 
 @pytest.mark.hub
 @flow.no_grad()
+@pytest.mark.repetition
 def test_pretrained_resnet50():
     normalize = T.Normalize((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
     prepare = T.Compose([T.Resize(235), T.CenterCrop(224), T.ToTensor(), normalize])

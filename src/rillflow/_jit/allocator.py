@@ -166,4 +166,3 @@ def release_idle() -> None:
     with _blocks.lock:
         _blocks.shrink_to(0)
         _blocks.peak_in_use = _blocks.total
-    _system.trim_heap()

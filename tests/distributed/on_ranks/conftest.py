@@ -7,7 +7,7 @@ from tests.distributed.jobs import TURNS
 
 
 def pytest_collection_modifyitems(config, items):
-    """Without --full, each test runs on 2, 3 and 4 ranks, and those jobs share its cases out."""
+    """Without --full, each test runs on 2 and 4 ranks, and those jobs share its cases out."""
     ranks, kept = flow.env.get_world_size(), []
     if config.option.full or ranks not in TURNS:
         return
