@@ -17,7 +17,7 @@ import numpy as np
 import skimage.data
 from PIL import Image
 
-from rillflow._jit.target import host
+from rillflow._codegen.target import host
 
 HERE = Path(__file__).parent
 SIZE, QUALITY, CLASSES = (500, 375), 90, 8

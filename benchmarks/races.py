@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 from sides import Side
 
-from rillflow._jit.target import host
+from rillflow._codegen.target import host
 
 FLOORS = json.loads(Path(__file__).with_name("floors.json").read_text())
 WARM_UP_STEPS = 2

@@ -6,8 +6,8 @@ import rillflow as flow
 from rillflow import Tensor
 from rillflow._backends.array.elementwise import bind_formula
 from rillflow._core.checks import FLOATING, check_kind
-from rillflow._core.operator import INPLACE, METHOD, operator
-from rillflow._ops.pointwise import pointwise
+from rillflow._core.dispatch.operator import INPLACE, METHOD, operator
+from rillflow._ops.pointwise.definition import pointwise
 
 
 @operator(METHOD | INPLACE)

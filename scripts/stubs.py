@@ -8,7 +8,7 @@ from pathlib import Path
 
 import rillflow  # noqa: F401
 from rillflow._core import annotations
-from rillflow._core.operator import METHOD, NAMESPACES, PATHS, PROPERTY
+from rillflow._core.dispatch.operator import METHOD, NAMESPACES, PATHS, PROPERTY
 
 PACKAGE = Path(__file__).parents[1] / "src" / "rillflow"
 BUILT_IN = re.compile(r"(?<![\w.'\"])(bool|int|float|complex|slice|type|object|range)\b")
@@ -25,7 +25,7 @@ IMPORTS = {
 MODULES = [
     module
     for name, module in sorted(sys.modules.items())
-    if name.startswith(("rillflow._core.", "rillflow._ops."))
+    if name.startswith(("rillflow._core.", "rillflow._ops.", "rillflow._tensor."))
 ]
 
 

@@ -47,10 +47,10 @@ from rillflow._core.spec import Size
 from rillflow._core.tensor import Tensor
 from rillflow._distributed.placement import Placement as placement
 from rillflow._operators import *
-from rillflow._ops.exchange import _rebuild_tensor
-from rillflow._ops.generator import Generator, default_generator
 from rillflow._ops.limits import finfo, iinfo
-from rillflow._ops.storage import TypedStorage, UntypedStorage
+from rillflow._ops.random.generator import Generator, default_generator
+from rillflow._tensor.pickling import _rebuild_tensor
+from rillflow._tensor.storage import TypedStorage, UntypedStorage
 from rillflow.amp.autocast_mode import (
     autocast,
     clear_autocast_cache,

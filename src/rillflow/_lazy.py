@@ -2,6 +2,7 @@
 
 import importlib
 import importlib.util
+import pkgutil
 import sys
 from collections.abc import Callable
 from types import ModuleType
@@ -48,3 +49,9 @@ class attribute(Generic[T]):
         if instance is None:
             return self  # type: ignore[return-value]
         return vars(instance).setdefault(self._compute.__name__, self._compute(instance))
+
+
+def import_all(package: str) -> None:
+    """Import every module below a package, for what each registers."""
+    for found in pkgutil.walk_packages(module(package).__path__, f"{package}."):
+        module(found.name)

@@ -1,7 +1,8 @@
 """The operators that appear at the top level. `make stubs` writes their types."""
 
-from rillflow import _backends, _distributed, _ops  # noqa: F401
-from rillflow._core.operator import FLOW, NAMESPACES
+from rillflow import _backends, _distributed, _ops, _tensor  # noqa: F401
+from rillflow._core.dispatch.operator import FLOW, NAMESPACES, name_generated
 
+name_generated()
 globals().update(NAMESPACES[FLOW])
 __all__ = sorted(NAMESPACES[FLOW])

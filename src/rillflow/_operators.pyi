@@ -17,19 +17,19 @@ from rillflow._core.annotations import (
     Size,
     Tensor,
 )
-from rillflow._ops.adaptive_pooling import OutputSize
-from rillflow._ops.creation import Options
-from rillflow._ops.dropout import Generator
-from rillflow._ops.extremes import MinAndMax
-from rillflow._ops.floats import MantissaAndExponent
-from rillflow._ops.histograms import Histogram
+from rillflow._ops.creation.factories import Options
 from rillflow._ops.linalg.determinant import SignAndLogarithm
 from rillflow._ops.linalg.lu import PLU
 from rillflow._ops.linalg.qr import QR, Reflectors
 from rillflow._ops.linalg.svd import USV
 from rillflow._ops.linalg.triangular import TriangularSolution
-from rillflow._ops.reduction import ValuesAndIndices
-from rillflow._ops.storage import TypedStorage, os
+from rillflow._ops.nn.adaptive_pooling import OutputSize
+from rillflow._ops.nn.dropout import Generator
+from rillflow._ops.pointwise.floats import MantissaAndExponent
+from rillflow._ops.reduce.extremes import MinAndMax
+from rillflow._ops.reduce.histograms import Histogram
+from rillflow._ops.reduce.reduction import ValuesAndIndices
+from rillflow._tensor.storage import TypedStorage, os
 
 def BFloat16Storage(source: builtins.int | Any = 0) -> TypedStorage:
     """A `TypedStorage` of bfloat16."""

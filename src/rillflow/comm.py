@@ -7,10 +7,10 @@ from collections.abc import Sequence
 from rillflow import distributed
 from rillflow._core.annotations import DeviceLike, DType, Ints, Tensor
 from rillflow._core.checks import as_ints
-from rillflow._core.operator import reporting
+from rillflow._core.dispatch.operator import reporting
 from rillflow._distributed.buffers import check_local
 from rillflow._distributed.process_group import ProcessGroup, Work, resolved
-from rillflow._ops.creation import empty
+from rillflow._ops.creation.factories import empty
 from rillflow.distributed import (
     all_gather,
     all_gather_into_tensor,

@@ -3,7 +3,7 @@
 # `make stubs` writes their types.
 
 from rillflow import _operators  # noqa: F401
-from rillflow._core import operator as _operator
+from rillflow._core.dispatch import operator as _operator
 
 globals().update(_operator.NAMESPACES[_operator.FFT])
 __all__ = sorted(_operator.NAMESPACES[_operator.FFT])

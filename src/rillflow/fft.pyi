@@ -4,7 +4,7 @@ import builtins
 from typing import Unpack
 
 from rillflow._core.annotations import Ints, Tensor
-from rillflow._ops.creation import Options
+from rillflow._ops.creation.factories import Options
 
 def fft(
     input: Tensor, n: builtins.int | None = None, dim: builtins.int = -1, norm: str | None = None

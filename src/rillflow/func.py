@@ -13,10 +13,10 @@ from typing import Any
 
 from rillflow._core.checks import as_int, canonical_dim, check_choice, check_positive, describe
 from rillflow._core.modes import is_grad_enabled
-from rillflow._core.nests import aligned, leaves_of, map_leaves, refilled
+from rillflow._core.pytree import aligned, leaves_of, map_leaves, refilled
 from rillflow._core.tensor import Tensor
 from rillflow._operators import ones_like, stack
-from rillflow._ops.generator import default_generator, gpu_generator, saved_defaults
+from rillflow._ops.random.generator import default_generator, gpu_generator, saved_defaults
 from rillflow.autograd._linearization import Linearization, check_shapes, check_tensors, is_watched
 from rillflow.nn.modules.module import Module
 from rillflow.nn.utils.stateless import functional_call

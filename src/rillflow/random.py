@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 
 from rillflow._core.annotations import DeviceLike
 from rillflow._core.device import usable_device
-from rillflow._ops.generator import (
+from rillflow._ops.random.generator import (
     default_generator,
     get_rng_state,
     initial_seed,

@@ -4,8 +4,8 @@ import pytest
 import torch
 
 import rillflow as flow
-from rillflow._core.autocast import POLICIES
-from rillflow._core.operator import NAMESPACES
+from rillflow._core.dispatch.autocast import POLICIES
+from rillflow._core.dispatch.operator import NAMESPACES
 from tests.scenarios import agrees, filled, grads_of, leaf, refusal, values
 from tests.table.running import Run, assert_close, is_tensor, leaves, name_of
 

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import rillflow as flow
-from rillflow._core.primitive import PRIMITIVES
-from rillflow._ops.pointwise import MASK
+from rillflow._core.dispatch.primitive import PRIMITIVES
+from rillflow._ops.pointwise.definition import MASK
 from rillflow.nn import functional as F
 from tests.backends.guarded import awkward, check_kernels, normal, seeds
 from tests.settings import configured

@@ -3,8 +3,8 @@
 import pytest
 
 from rillflow._backends.cpu import recurrence
-from rillflow._ops.gates import MODES
-from rillflow._ops.recurrence import recurrent_p
+from rillflow._ops.nn.gates import MODES
+from rillflow._ops.nn.recurrence import recurrent_p
 from tests.backends.guarded import awkward, check_kernels, normal, seeds
 
 

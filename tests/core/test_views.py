@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import rillflow as flow
-from rillflow._core import history
+from rillflow._core.autograd import graph
 from tests.scenarios import agrees, leaf, refusal, values
 from tests.settings import configured
 
@@ -198,9 +198,9 @@ def test_writes_through_a_long_chain(fw, start):
 
 def test_the_graph_of_writes_through_a_chain_grows_linearly():
     def nodes(writes):
-        start, y = history.now(), flow.ones(4, 4, requires_grad=True) * 1
+        start, y = graph.now(), flow.ones(4, 4, requires_grad=True) * 1
         for _ in range(writes):
             y = y.view(16).view(4, 4).add_(1)
-        return history.now() - start
+        return graph.now() - start
 
     assert nodes(200) < 2.2 * nodes(100)

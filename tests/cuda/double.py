@@ -21,7 +21,7 @@ import numpy as np
 import scipy.fft
 import scipy.special
 
-from rillflow._jit import compiler
+from rillflow._codegen import compiler
 
 GPUS, CAPACITY = 2, 2**30
 

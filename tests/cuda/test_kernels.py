@@ -12,11 +12,11 @@ from rillflow._backends.cpu.elementwise import has_vector_kernel
 from rillflow._backends.cuda import elementwise, random
 from rillflow._backends.cuda.kernel import GpuKernel
 from rillflow._core.device import usable_device
-from rillflow._core.primitive import PRIMITIVES
+from rillflow._core.dispatch.primitive import PRIMITIVES
 from rillflow._core.spec import make_spec
 from rillflow._graph.fused import Instruction, Recipe
-from rillflow._ops.pointwise import MASK
-from rillflow._ops.random import uniform_p
+from rillflow._ops.pointwise.definition import MASK
+from rillflow._ops.random.draws import uniform_p
 from tests.settings import configured
 from tests.table.running import assert_close
 

@@ -9,7 +9,7 @@ import pytest
 
 import rillflow as flow
 from rillflow import nn
-from rillflow._core.primitive import PRIMITIVES
+from rillflow._core.dispatch.primitive import PRIMITIVES
 from rillflow.export._tosa import functions
 from rillflow.export._tosa.arithmetic import Term
 from rillflow.export._tosa.expansions import expansion

@@ -14,7 +14,7 @@ import re
 import pytest
 
 import rillflow as flow
-from rillflow._core.nests import refilled
+from rillflow._core.pytree import refilled
 from rillflow._graph.tracer import Untraceable
 from rillflow.export._tosa.capture import capture, tensors_of
 from rillflow.export._tosa.refusals import FOR_OPERANDS, REFUSED

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import rillflow as flow
-from rillflow._core.nests import map_leaves
+from rillflow._core.pytree import map_leaves
 from tests.table.running import assert_close, is_tensor, leaves
 
 TOOLS = Path(os.environ.get("TOSA_TOOLS") or Path(__file__).parents[2] / ".venv-tosa") / "bin"

@@ -9,7 +9,7 @@ import pytest
 
 import rillflow as flow
 from rillflow import nn, optim
-from rillflow._core.primitive import Primitive
+from rillflow._core.dispatch.primitive import Primitive
 from rillflow.nn import functional as F
 from rillflow.nn.graph import GraphModule
 from tests.settings import configured

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 import pytest
 
-from rillflow._jit import cache, compiler
+from rillflow._codegen import cache, compiler
 from rillflow._jit.kernel import Ints, Kernel, Task
 
 

@@ -12,9 +12,9 @@ import pytest
 
 import rillflow as flow
 from rillflow import _system
+from rillflow._codegen.language import I64, call, loop
 from rillflow._jit import cores
 from rillflow._jit.kernel import Int, Ints, Kernel, Task
-from rillflow._jit.language import I64, call, loop
 from tests.settings import threads
 
 

@@ -4,9 +4,10 @@ import pytest
 
 import rillflow as flow
 from rillflow import nn
-from rillflow._jit import compiler, scheduler
+from rillflow._codegen import compiler
+from rillflow._codegen.target import Target, host
+from rillflow._jit import scheduler
 from rillflow._jit.kernel import Kernel
-from rillflow._jit.target import Target, host
 from tests.settings import configured
 
 X86 = "x86_64-unknown-linux-gnu"

@@ -6,8 +6,8 @@ import scipy.special
 
 from rillflow._backends.cpu.elementwise import evaluate
 from rillflow._backends.cpu.formula_math import MATH
-from rillflow._jit import vector_math
-from rillflow._jit.language import F32
+from rillflow._codegen import vector_math
+from rillflow._codegen.language import F32
 
 LIMITS = np.finfo(np.float32)
 EDGES = [0, 0.5, 1, 1.5, 2.5, 88.72, 88.73, 103.9, 104, 127.99, 128, 149, 150.5, np.inf, np.nan]

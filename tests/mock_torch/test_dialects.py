@@ -20,7 +20,8 @@ import torch
 
 import rillflow as flow
 from rillflow import nn
-from rillflow._core import dialect, operator
+from rillflow._core import dialect
+from rillflow._core.dispatch import operator
 from rillflow.mock_torch import disable, enable
 
 NAMESPACES = "", ".nn", ".optim", ".optim.lr_scheduler", ".utils.data", ".distributions", ".amp"

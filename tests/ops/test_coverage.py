@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import rillflow as flow
-from rillflow._core.operator import METHOD, NAMESPACES, PATHS, PROPERTY
+from rillflow._core.dispatch.operator import METHOD, NAMESPACES, PATHS, PROPERTY
 from tests.table import rows
 
 OPERATORS = {

@@ -17,7 +17,7 @@ from scipy import stats
 
 import rillflow as flow
 from rillflow._core import dialect
-from rillflow._ops.random import philox
+from rillflow._ops.random.draws import philox
 from tests.settings import configured, threads
 
 N = 20_000

@@ -14,7 +14,7 @@ import pytest
 
 import rillflow as flow
 from rillflow import nn
-from rillflow._ops import shared_memory
+from rillflow._tensor import shared_memory
 
 # A program of its own, since processes that imported this file would each import PyTorch.
 PROGRAM = """

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import rillflow as flow
-from rillflow._core.primitive import PRIMITIVES, Call, Primitive
+from rillflow._core.dispatch.primitive import PRIMITIVES, Call, Primitive
 from rillflow._core.sbp import Split, Whole
 from tests.ops.test_table import noting
 from tests.table.derivatives import derivatives

@@ -10,7 +10,7 @@ import torch
 
 import rillflow as flow
 from rillflow._core import dialect
-from rillflow._ops import twister
+from rillflow._ops.random import twister
 from rillflow.utils.checkpoint import checkpoint
 from tests.settings import configured
 from tests.twins import both

@@ -5,7 +5,11 @@ import pytest
 from scipy import integrate, special, stats
 
 import rillflow as flow
-from rillflow._ops.variates import binomial_quantile_p, log_gamma_quantile_p, poisson_quantile_p
+from rillflow._ops.random.variates import (
+    binomial_quantile_p,
+    log_gamma_quantile_p,
+    poisson_quantile_p,
+)
 
 LEVELS = np.array([2.0**-54, 1e-9, 0.013, 0.31, 0.52, 0.93, 1 - 1e-9, 1 - 2.0**-53])
 

@@ -13,7 +13,7 @@ import zipfile
 from pathlib import Path
 
 import rillflow as flow
-from rillflow._core.nests import leaves_of
+from rillflow._core.pytree import leaves_of
 from tests.serialization import files
 
 SPARE_MEMORY = 128 * 2**20

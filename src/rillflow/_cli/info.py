@@ -6,9 +6,10 @@ import platform
 
 import rillflow as flow
 from rillflow import _extras
+from rillflow._codegen import cache
+from rillflow._codegen.target import host
 from rillflow._core.modes import settings
-from rillflow._jit import cache, cores
-from rillflow._jit.target import host
+from rillflow._jit import cores
 
 _LIBRARIES = ("numpy", "scipy", "llvmlite")
 

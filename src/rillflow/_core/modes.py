@@ -16,9 +16,9 @@ import numpy as np
 from rillflow._core.dtype import DType, float32
 
 if TYPE_CHECKING:
+    from rillflow._core.autograd.engine import BackwardPass
+    from rillflow._core.autograd.graph import Node
     from rillflow._core.device import Device
-    from rillflow._core.engine import BackwardPass
-    from rillflow._core.history import Node
 
 F = TypeVar("F", bound=Callable[..., Any])
 R = TypeVar("R")

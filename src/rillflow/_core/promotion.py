@@ -5,9 +5,9 @@ from collections.abc import Iterable
 
 from rillflow._core.device import CPU
 from rillflow._core.dtype import DType, Kind, bool_, int64, promote_types
-from rillflow._core.late import Late
 from rillflow._core.modes import settings
 from rillflow._core.spec import Spec
+from rillflow._core.symbolic import Late
 
 NUMBER_TYPES = (bool, int, float, complex, Late)
 

@@ -10,7 +10,7 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
-from rillflow._core.history import Grads, Node, attach, edge_of
+from rillflow._core.autograd.graph import Grads, Node, attach, edge_of
 from rillflow._core.modes import modes
 from rillflow._core.spec import Layout, Spec
 from rillflow._core.storage import Storage

@@ -22,8 +22,8 @@ from rillflow._core.storage import Storage, is_dense
 if TYPE_CHECKING:
     import builtins
 
-    from rillflow._core.history import Node
-    from rillflow._core.views import ViewLink
+    from rillflow._core.autograd.graph import Node
+    from rillflow._core.autograd.views import ViewLink
 
 T = TypeVar("T", bound="Tensor")
 

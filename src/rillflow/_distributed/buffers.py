@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from rillflow._core import mutation
 from rillflow._core.checks import describe
+from rillflow._core.dispatch import mutation
 from rillflow._core.modes import modes, switched
 from rillflow._core.tensor import Tensor
 

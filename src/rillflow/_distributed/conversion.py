@@ -6,14 +6,14 @@ import zlib
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from rillflow._core import engine
 from rillflow._core.annotations import Device, Shape, Spec, Tensor
+from rillflow._core.autograd import engine
+from rillflow._core.autograd.graph import Grads, Node, attach
 from rillflow._core.checks import describe
 from rillflow._core.device import CPU
+from rillflow._core.dispatch.operator import METHOD, PROPERTY, operator
 from rillflow._core.dtype import Kind
-from rillflow._core.history import Grads, Node, attach
 from rillflow._core.modes import modes
-from rillflow._core.operator import METHOD, PROPERTY, operator
 from rillflow._core.sbp import Sbp, Split
 from rillflow._core.spec import make_spec
 from rillflow._core.tensor import assemble
@@ -23,7 +23,7 @@ from rillflow._distributed.pieces import joined, spec_of, spread_in
 from rillflow._distributed.placement import BROADCAST, Placement, SbpLike, Spread, spread_of
 from rillflow._distributed.redistribution import redistributed
 from rillflow._distributed.stand_ins import copied, piece_of, stand_in
-from rillflow._ops.creation import empty
+from rillflow._ops.creation.factories import empty
 
 
 class _Conversion(Node):

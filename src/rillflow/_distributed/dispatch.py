@@ -9,19 +9,19 @@ import math
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from rillflow._core.autograd.views import ViewLink
 from rillflow._core.device import CPU
-from rillflow._core.primitive import Call
+from rillflow._core.dispatch.primitive import Call
 from rillflow._core.sbp import Split
 from rillflow._core.spec import Spec
 from rillflow._core.tensor import Tensor
-from rillflow._core.views import ViewLink
 from rillflow._distributed import stand_ins, world
 from rillflow._distributed.choice import Options, Plan
 from rillflow._distributed.pieces import GlobalSpec, dense_piece, global_spec, joined, spec_of
 from rillflow._distributed.placement import PARTIAL_SUM, Placement, Spread
 from rillflow._distributed.redistribution import redistributed
 from rillflow._distributed.stand_ins import piece_of
-from rillflow._ops.creation import zeros
+from rillflow._ops.creation.factories import zeros
 
 
 class _Share:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from rillflow._backends.array.registry import Array, Namespace, array_kernel, wide
-from rillflow._core.primitive import primitive
+from rillflow._core.dispatch.primitive import primitive
 from rillflow._core.spec import Spec, stride_order
 from rillflow._core.storage import Storage, empty_array
 from rillflow._core.tensor import Tensor
@@ -25,7 +25,7 @@ from rillflow._distributed.routes import (
     within,
     without_repeats,
 )
-from rillflow._ops.views import expand_p, slice_p
+from rillflow._ops.shape.views import expand_p, slice_p
 
 
 @primitive(sbp=lambda piece, **attrs: [], communicates=True)

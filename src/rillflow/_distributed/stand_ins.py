@@ -15,7 +15,7 @@ from rillflow._core.tensor import Tensor, assemble
 from rillflow._distributed.pieces import GlobalSpec, bare_piece, dense_piece, joined, spec_of
 from rillflow._distributed.placement import Spread
 from rillflow._distributed.redistribution import redistributed
-from rillflow._ops.conversion import assign_p
+from rillflow._ops.shape.conversion import assign_p
 
 
 @dataclass

@@ -16,10 +16,10 @@ from typing import Any
 import numpy as np
 
 from rillflow import _system
-from rillflow._core.late import Late
 from rillflow._core.modes import quietly
 from rillflow._core.spec import Shape
 from rillflow._core.storage import Storage
+from rillflow._core.symbolic import Late
 from rillflow._graph import interpreter
 from rillflow._graph.binding import Binding, Detour, Launch, Place
 from rillflow._graph.interpreter import blame

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from rillflow._core.late import Late
+from rillflow._core.dispatch.operator import named
 from rillflow._core.modes import switched
-from rillflow._core.operator import named
 from rillflow._core.storage import is_dense
+from rillflow._core.symbolic import Late
 from rillflow._core.tensor import Tensor, adopt
 from rillflow._graph.ir import Node, Program, Value
 

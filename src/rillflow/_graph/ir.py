@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rillflow._core.primitive import Primitive
+from rillflow._core.dispatch.primitive import Primitive
 from rillflow._core.spec import Spec
 
 

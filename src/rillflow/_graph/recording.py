@@ -11,10 +11,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rillflow._core import dialect, mutation
+from rillflow._core import dialect
 from rillflow._core.device import META
+from rillflow._core.dispatch import mutation
 from rillflow._core.modes import switched
-from rillflow._core.nests import leaves_of, map_leaves
+from rillflow._core.pytree import leaves_of, map_leaves
 from rillflow._core.spec import Spec
 from rillflow._core.storage import Storage, layout_lock
 from rillflow._core.tensor import Tensor, adopt

@@ -15,19 +15,19 @@ import numpy as np
 
 from rillflow._core.callers import running_operator, user_line
 from rillflow._core.device import META, Device
-from rillflow._core.late import Late, Tape
+from rillflow._core.dispatch.primitive import Call, Primitive
 from rillflow._core.modes import modes, switched
-from rillflow._core.primitive import Call, Primitive
 from rillflow._core.spec import Spec, broadcast_strides
 from rillflow._core.storage import Storage
+from rillflow._core.symbolic import Late, Tape
 from rillflow._core.tensor import Tensor, assemble
 from rillflow._graph import interpreter
 from rillflow._graph.ir import Node, Origin, Phase, Program, Section, Value
 from rillflow._graph.passes.dead_code import needed_for
 from rillflow._graph.windows import Frame, update_p, window_p
-from rillflow._ops.conversion import assign_p, copy_p
-from rillflow._ops.creation import full_p
-from rillflow._ops.generator import Generator, State, lock
+from rillflow._ops.creation.factories import full_p
+from rillflow._ops.random.generator import Generator, State, lock
+from rillflow._ops.shape.conversion import assign_p, copy_p
 
 
 class Untraceable(RuntimeError):

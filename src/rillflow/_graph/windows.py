@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rillflow._backends.array.registry import Array, Namespace, array_kernel
-from rillflow._core.primitive import primitive
+from rillflow._core.dispatch.primitive import primitive
 from rillflow._core.spec import Shape, Spec, stride_order
 from rillflow._core.storage import empty_array
 

@@ -1,1 +1,1 @@
-"""The kernel language and its runtime: compiler, compile cache, thread pool and allocator."""
+"""The runtime of the CPU's kernels: thread pool, launches and allocator."""

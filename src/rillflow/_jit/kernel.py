@@ -9,9 +9,10 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from rillflow._jit import compiler, pool
-from rillflow._jit.language import F32, F64, I8, I32, I64, Pointer, Type, Value, tracing, where
-from rillflow._jit.target import Target, host
+from rillflow._codegen import compiler
+from rillflow._codegen.language import F32, F64, I8, I32, I64, Pointer, Type, Value, tracing, where
+from rillflow._codegen.target import Target, host
+from rillflow._jit import pool
 
 # A kernel's annotations say what each argument is: an array of some element, or a number.
 Floats: TypeAlias = Pointer

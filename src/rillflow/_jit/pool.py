@@ -8,10 +8,11 @@ from collections.abc import Callable
 import numpy as np
 
 from rillflow import _lazy, _system
-from rillflow._jit import allocator, compiler, cores, scheduler
-from rillflow._jit.language import ADDRESS, I64, Value, emit, loop, tracing
+from rillflow._codegen import compiler
+from rillflow._codegen.language import ADDRESS, I64, Value, emit, loop, tracing
+from rillflow._codegen.target import host
+from rillflow._jit import allocator, cores, scheduler
 from rillflow._jit.scheduler import Field
-from rillflow._jit.target import host
 
 MAX_THREADS = 1024
 SCRATCH_FLOATS = 512 * 1024

@@ -12,7 +12,7 @@ sleep on a condition variable.
 import time
 from enum import IntEnum
 
-from rillflow._jit.language import (
+from rillflow._codegen.language import (
     ADDRESS,
     BOOL,
     I8,
@@ -35,7 +35,7 @@ from rillflow._jit.language import (
     when,
     where,
 )
-from rillflow._jit.target import Target
+from rillflow._codegen.target import Target
 
 JOB_WORDS = 3
 MAX_TASKS = 2**31 - 1

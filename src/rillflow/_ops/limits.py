@@ -8,9 +8,9 @@ import numpy as np
 
 from rillflow import _lazy
 from rillflow._core.annotations import DType, Tensor
+from rillflow._core.dispatch.operator import FLOW, METHOD, operator
 from rillflow._core.dtype import Kind, as_dtype
 from rillflow._core.modes import settings
-from rillflow._core.operator import FLOW, METHOD, operator
 
 
 class _Limits:

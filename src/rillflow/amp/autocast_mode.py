@@ -1,4 +1,4 @@
-"""Turning autocast on and off. `_core/autocast.py` says what it does to each operator."""
+"""Turning autocast on and off. `_core/dispatch/autocast.py` says what it does to each operator."""
 
 from __future__ import annotations
 
@@ -8,9 +8,9 @@ import warnings
 from collections.abc import Callable
 from typing import Any, Self, TypeVar, cast
 
-from rillflow._core.autocast import converted
 from rillflow._core.checks import check_choice, describe
 from rillflow._core.device import Device
+from rillflow._core.dispatch.autocast import converted
 from rillflow._core.dtype import DType, as_dtype, bfloat16, float16
 from rillflow._core.modes import modes
 

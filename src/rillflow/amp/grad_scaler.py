@@ -12,7 +12,7 @@ from rillflow._core.device import Device
 from rillflow._core.dtype import float16, float32
 from rillflow._core.modes import no_grad
 from rillflow._core.tensor import Tensor
-from rillflow._ops.exchange import tensor
+from rillflow._ops.creation.data import tensor
 
 __all__ = ["GradScaler", "StaticGradScaler"]
 

@@ -1,6 +1,6 @@
 """Automatic differentiation, to any order."""
 
-from rillflow._ops.gradients import backward, grad
+from rillflow._tensor.gradients import backward, grad
 from rillflow.autograd import functional, graph, profiler
 from rillflow.autograd.anomaly_mode import detect_anomaly, set_detect_anomaly
 from rillflow.autograd.function import Function

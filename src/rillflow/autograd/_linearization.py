@@ -10,14 +10,14 @@ from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
 from rillflow import _lazy
+from rillflow._core.autograd.engine import count_consumers, leading_to
+from rillflow._core.autograd.graph import AccumulateGrad, Grads, Node
 from rillflow._core.checks import INEXACT, check_kind, describe
-from rillflow._core.engine import count_consumers, leading_to
-from rillflow._core.history import AccumulateGrad, Grads, Node
 from rillflow._core.modes import enable_grad, modes, switched
 from rillflow._core.tensor import Tensor
 from rillflow._operators import stack, zeros_like
-from rillflow._ops.gradients import GradientEdge, grad, gradient_edge
-from rillflow._ops.views import alias
+from rillflow._ops.shape.views import alias
+from rillflow._tensor.gradients import GradientEdge, grad, gradient_edge
 from rillflow.autograd.function import FunctionNode
 
 

@@ -8,15 +8,16 @@ import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from rillflow._core import history, mutation
+from rillflow._core.autograd import graph
+from rillflow._core.autograd.engine import current_edge
+from rillflow._core.autograd.graph import Edge, Grads, Node, already_released, attach
 from rillflow._core.checks import describe
+from rillflow._core.dispatch import mutation
 from rillflow._core.dtype import Kind
-from rillflow._core.engine import current_edge
-from rillflow._core.history import Edge, Grads, Node, already_released, attach
 from rillflow._core.modes import is_grad_enabled, no_grad
 from rillflow._core.tensor import Tensor
-from rillflow._ops.creation import zeros
-from rillflow._ops.views import alias
+from rillflow._ops.creation.factories import zeros
+from rillflow._ops.shape.views import alias
 
 __all__ = ["Function", "FunctionCtx", "once_differentiable"]
 
@@ -78,9 +79,9 @@ class _Kept:
     """A tensor that a Function saved. Backward gets it with its history, and if it can, itself."""
 
     def __init__(self, tensor: Tensor, output: int | None) -> None:
-        self.saved, self.output = history.save(tensor), output
+        self.saved, self.output = graph.save(tensor), output
         # A result must not be referred to by its own node, and a packed tensor not at all.
-        plain = output is None and type(self.saved) is history.Saved
+        plain = output is None and type(self.saved) is graph.Saved
         self.original = tensor if plain else None
         self.edge = current_edge(tensor) if output is None else None
 

@@ -16,7 +16,7 @@ from rillflow._core.dtype import complex128, float64
 from rillflow._core.modes import enable_grad
 from rillflow._core.tensor import Tensor
 from rillflow._operators import tensor, zeros_like
-from rillflow._ops.gradients import grad
+from rillflow._tensor.gradients import grad
 
 __all__ = ["GradcheckError", "gradcheck", "gradgradcheck"]
 

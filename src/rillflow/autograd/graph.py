@@ -7,12 +7,12 @@ import weakref
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Protocol, runtime_checkable
 
-from rillflow._core import mutation
 from rillflow._core.checks import check_choice
+from rillflow._core.dispatch import mutation
 from rillflow._core.hooks import Hooks, RemovableHandle
 from rillflow._core.modes import modes
 from rillflow._core.tensor import Tensor
-from rillflow._ops.gradients import GradientEdge, gradient_edge
+from rillflow._tensor.gradients import GradientEdge, gradient_edge
 
 __all__ = [
     "GradientEdge", "Node", "get_gradient_edge", "increment_version", "register_multi_grad_hook",

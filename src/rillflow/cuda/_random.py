@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from rillflow._core.annotations import DeviceLike, Tensor
-from rillflow._ops.generator import default_for, default_generator, gpu_generator
+from rillflow._ops.random.generator import default_for, default_generator, gpu_generator
 from rillflow.cuda._devices import chosen_gpu, device_count, is_available
 
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 from rillflow._core.annotations import DeviceLike, Tensor
-from rillflow._core.operator import FLOW, NAMESPACES
-from rillflow._ops.constructors import TensorType
+from rillflow._core.dispatch.operator import FLOW, NAMESPACES
+from rillflow._tensor.constructors import TensorType
 
 
 class _GpuTensorType(TensorType):

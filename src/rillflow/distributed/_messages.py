@@ -16,14 +16,14 @@ import numpy as np
 
 from rillflow._core.checks import as_int
 from rillflow._core.device import CPU
+from rillflow._core.dispatch.operator import reporting
 from rillflow._core.dtype import BY_NAME
-from rillflow._core.operator import reporting
 from rillflow._core.tensor import Tensor
 from rillflow._distributed import world
 from rillflow._distributed.buffers import check_local, plain, store
 from rillflow._distributed.group import Group, as_bytes
 from rillflow._distributed.process_group import ProcessGroup, Work, resolved
-from rillflow._ops.creation import empty
+from rillflow._ops.creation.factories import empty
 
 __all__ = ["P2POp", "batch_isend_irecv", "irecv", "isend", "recv", "send"]
 

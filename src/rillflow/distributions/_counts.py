@@ -6,7 +6,7 @@ import math
 
 import rillflow as flow
 from rillflow._core.annotations import Operand, Tensor
-from rillflow._ops.variates import log_gamma_values
+from rillflow._ops.random.variates import log_gamma_values
 from rillflow.distributions import constraints
 from rillflow.distributions._base import ExponentialFamily, Parametric, Sizes
 from rillflow.distributions._chances import BinaryChances

@@ -7,7 +7,7 @@ from typing import Any
 
 import rillflow as flow
 from rillflow._core.annotations import Operand, Tensor
-from rillflow._ops.variates import _sample_dirichlet, clamped_by_rounding, log_gamma_values
+from rillflow._ops.random.variates import _sample_dirichlet, clamped_by_rounding, log_gamma_values
 from rillflow.distributions import constraints
 from rillflow.distributions._base import ExponentialFamily, Parametric, Sizes
 from rillflow.distributions._parameters import broadcast_all

@@ -10,7 +10,7 @@ from typing import Any, Generic, TypeVar
 import rillflow as flow
 from rillflow._core.annotations import DeviceLike, DType, Operand, Tensor
 from rillflow._core.checks import describe
-from rillflow._ops.generator import twisting
+from rillflow._ops.random.generator import twisting
 
 __all__ = [
     "broadcast_all", "clamp_probs", "lazy_property", "logits_to_probs", "probs_to_logits",

@@ -20,7 +20,7 @@ from typing import Any
 
 from tqdm import tqdm
 
-from rillflow._jit import cache
+from rillflow._codegen import cache
 from rillflow.serialization import load
 from rillflow.serialization._atomic import replacing
 

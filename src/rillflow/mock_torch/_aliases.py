@@ -13,7 +13,7 @@ from types import CodeType, ModuleType
 
 from rillflow._core import dialect
 from rillflow._core.tensor import Tensor
-from rillflow._ops.shared_memory import share_when_sent
+from rillflow._tensor.shared_memory import share_when_sent
 from rillflow.mock_torch._additions import Additions, find_own, is_public
 from rillflow.mock_torch._names import YAML_WRITERS, Names, teach_yaml
 from rillflow.mock_torch._script import dialect_of_script

@@ -8,7 +8,7 @@ from types import SimpleNamespace
 from typing import Any
 
 from rillflow._core.modes import modes
-from rillflow._core.nests import leaves_of
+from rillflow._core.pytree import leaves_of
 from rillflow._core.tensor import Tensor
 from rillflow.autograd import Function
 from rillflow.mock_torch._hints import unchanged

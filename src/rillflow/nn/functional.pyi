@@ -5,9 +5,9 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from rillflow._core.annotations import DType, Ints, Number, Tensor
-from rillflow._ops.adaptive_pooling import OutputSize
-from rillflow._ops.dropout import Generator
-from rillflow._ops.resampling import Factors
+from rillflow._ops.nn.adaptive_pooling import OutputSize
+from rillflow._ops.nn.dropout import Generator
+from rillflow._ops.nn.resampling import Factors
 
 def adaptive_avg_pool1d(input: Tensor, output_size: OutputSize) -> Tensor:
     """Average 1-d images to `output_size`; None keeps a size.

@@ -9,13 +9,13 @@ from typing import Any, TypeVar, cast
 
 from rillflow import linalg, special
 from rillflow._core.checks import check_choice, check_positive, check_probability, describe
+from rillflow._core.dispatch.operator import named
 from rillflow._core.dtype import float64
 from rillflow._core.modes import no_grad
-from rillflow._core.operator import named
 from rillflow._core.tensor import Tensor
 from rillflow._operators import empty_like
-from rillflow._ops.generator import Generator, twisting
-from rillflow._ops.random import randperm
+from rillflow._ops.random.draws import randperm
+from rillflow._ops.random.generator import Generator, twisting
 
 __all__ = [
     "calculate_gain", "constant_", "dirac_", "eye_", "kaiming_normal_", "kaiming_uniform_",

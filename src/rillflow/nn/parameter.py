@@ -8,7 +8,7 @@ from typing import Any, ClassVar, NoReturn
 
 from rillflow._core.annotations import DeviceLike, DType, Tensor
 from rillflow._core.tensor import check_subclass
-from rillflow._ops.creation import empty
+from rillflow._ops.creation.factories import empty
 
 __all__ = ["Buffer", "Parameter", "UninitializedBuffer", "UninitializedParameter", "is_lazy"]
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from rillflow._core.tensor import Tensor
-from rillflow._ops.updates import adam_p, amsgrad_p
+from rillflow._ops.pointwise.optimizer_steps import adam_p, amsgrad_p
 from rillflow.optim._per_parameter import (
     PerParameter,
     Scalar,

@@ -13,7 +13,7 @@ from typing import Any, TypeAlias
 from rillflow._core.checks import describe
 from rillflow._core.hooks import Hooks, RemovableHandle, add_hook
 from rillflow._core.tensor import Tensor
-from rillflow._ops.gradients import clear_gradients
+from rillflow._tensor.gradients import clear_gradients
 from rillflow.nn.utils import clip_grad_norm_
 
 __all__ = [

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from rillflow._core import dialect
 from rillflow._core.tensor import Tensor
-from rillflow._ops.updates import sgd_momentum_p
+from rillflow._ops.pointwise.optimizer_steps import sgd_momentum_p
 from rillflow.optim._per_parameter import (
     PerParameter,
     Scalar,

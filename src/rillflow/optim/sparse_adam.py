@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from rillflow._core.checks import check_positive
 from rillflow._core.tensor import Tensor
-from rillflow._ops.updates import adam_p
+from rillflow._ops.pointwise.optimizer_steps import adam_p
 from rillflow.optim._per_parameter import PerParameter, Scalar, scalar
 from rillflow.optim.optimizer import Group, ParamsT
 

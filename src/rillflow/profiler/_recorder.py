@@ -9,10 +9,10 @@ from collections.abc import Callable, Sequence
 from typing import Any, Self
 
 from rillflow import _system
+from rillflow._core.autograd.engine import BackwardPass
 from rillflow._core.checks import describe
-from rillflow._core.engine import BackwardPass
-from rillflow._core.nests import leaves_of
-from rillflow._core.primitive import Call, Primitive
+from rillflow._core.dispatch.primitive import Call, Primitive
+from rillflow._core.pytree import leaves_of
 from rillflow._core.tensor import Tensor
 from rillflow.profiler._events import EventList, FunctionEvent
 

@@ -12,8 +12,8 @@ from typing import Any
 
 from rillflow import fft, linalg, nn, special
 from rillflow._core.annotations import Tensor
-from rillflow._ops.generator import Generator
-from rillflow._ops.reduction import ValuesAndIndices
+from rillflow._ops.random.generator import Generator
+from rillflow._ops.reduce.reduction import ValuesAndIndices
 from rillflow.nn import functional as F
 from rillflow.nn.modules._state import IncompatibleKeys
 from rillflow.serialization._rebuilders import TENSOR_GLOBALS

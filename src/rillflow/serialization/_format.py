@@ -9,7 +9,7 @@ from typing import Any, ParamSpec, TypeVar
 
 from rillflow._core.device import Device
 from rillflow._core.dtype import DType
-from rillflow._ops.constructors import TYPE_NAMES
+from rillflow._tensor.constructors import TYPE_NAMES
 
 _P = ParamSpec("_P")
 _R = TypeVar("_R")

@@ -14,7 +14,7 @@ from rillflow import _system
 from rillflow._core.annotations import Spec, Tensor
 from rillflow._core.storage import empty_array
 from rillflow._core.tensor import adopt
-from rillflow._ops.exchange import from_numpy
+from rillflow._ops.creation.data import from_numpy
 from rillflow.serialization._format import HEAD_SIZE, PIECE_SIZE, Damaged
 
 

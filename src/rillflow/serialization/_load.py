@@ -14,7 +14,7 @@ from typing import IO, Any
 from rillflow._core.annotations import Device
 from rillflow._core.device import usable_device
 from rillflow._distributed.placement import Placement
-from rillflow._ops.storage import UntypedStorage
+from rillflow._tensor.storage import UntypedStorage
 from rillflow.serialization import (
     _archive,
     _format,

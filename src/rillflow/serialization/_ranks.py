@@ -7,12 +7,12 @@ from typing import Any
 
 from rillflow._core.annotations import Tensor
 from rillflow._core.checks import as_int
-from rillflow._core.nests import map_leaves
+from rillflow._core.pytree import map_leaves
 from rillflow._distributed import world
 from rillflow._distributed.conversion import from_pieces, own_piece
 from rillflow._distributed.group import everyone
 from rillflow._distributed.placement import Placement, Spread
-from rillflow._ops.creation import empty
+from rillflow._ops.creation.factories import empty
 
 
 def _one_rank(name: str, rank: Any) -> Spread:

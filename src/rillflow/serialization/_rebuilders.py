@@ -20,8 +20,8 @@ from rillflow._core.annotations import (
 from rillflow._core.device import META
 from rillflow._core.spec import make_spec
 from rillflow._core.tensor import assemble, shape_only
-from rillflow._ops.storage import TypedStorage
-from rillflow._ops.views import check_strides, checked_window
+from rillflow._ops.shape.views import check_strides, checked_window
+from rillflow._tensor.storage import TypedStorage
 from rillflow.nn.parameter import Parameter
 from rillflow.serialization._format import STORAGE_NAMES, Damaged, Unreadable, check_counts
 

@@ -13,8 +13,8 @@ from typing import IO, Any, NamedTuple
 from rillflow._core.annotations import Device, DType, Layout, MemoryFormat, Size, Tensor
 from rillflow._core.dialect import ModuleName
 from rillflow._core.dtype import uint8
-from rillflow._ops.generator import Generator
-from rillflow._ops.storage import TypedStorage, UntypedStorage
+from rillflow._ops.random.generator import Generator
+from rillflow._tensor.storage import TypedStorage, UntypedStorage
 from rillflow.nn.parameter import Parameter
 from rillflow.serialization import _archive, _format, _legacy
 from rillflow.serialization._atomic import replacing

@@ -15,7 +15,7 @@ from rillflow._core.annotations import Device, DType, Layout, MemoryFormat, Spec
 from rillflow._core.device import META, usable_device
 from rillflow._core.spec import make_spec
 from rillflow._core.tensor import shape_only
-from rillflow._ops.storage import TypedStorage, _whole_memory
+from rillflow._tensor.storage import TypedStorage, _whole_memory
 from rillflow.serialization import _format, _legacy
 from rillflow.serialization._format import Damaged, Placer, Unreadable, check_counts
 from rillflow.serialization._input import BoundedUnpickler, Input

@@ -22,10 +22,10 @@ from rillflow._core.checks import (
     check_positive,
     describe,
 )
+from rillflow._core.dispatch.operator import Form, operator
 from rillflow._core.dtype import float32, float64
-from rillflow._core.operator import Form, operator
-from rillflow._ops.creation import Options, Request
-from rillflow._ops.windows import BLACKMAN, HANN, Profile, bessel, cosines, sampled, triangle
+from rillflow._ops.creation.factories import Options, Request
+from rillflow._ops.signal.windows import BLACKMAN, HANN, Profile, bessel, cosines, sampled, triangle
 
 __all__ = [
     "bartlett", "blackman", "cosine", "exponential", "gaussian", "general_cosine",

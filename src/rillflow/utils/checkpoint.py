@@ -10,11 +10,11 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, TypeAlias
 
-from rillflow._core import history
+from rillflow._core.autograd import graph
 from rillflow._core.checks import as_int, check_choice
 from rillflow._core.modes import modes, switched
 from rillflow._core.tensor import Tensor
-from rillflow._ops.generator import saved_defaults
+from rillflow._ops.random.generator import saved_defaults
 from rillflow.amp.autocast_mode import as_now
 from rillflow.autograd import Function, backward
 from rillflow.autograd.function import as_tuple
@@ -83,7 +83,7 @@ class _Argument:
     """A tensor that the function was called with. An enclosing checkpoint may drop it too."""
 
     def __init__(self, tensor: Tensor) -> None:
-        self._saved, self._requires_grad = history.save(tensor), tensor.requires_grad
+        self._saved, self._requires_grad = graph.save(tensor), tensor.requires_grad
         self._original = None if modes.saved_hooks else tensor
 
     def restored(self) -> Tensor:
@@ -98,7 +98,7 @@ class _Slot:
 
     def __init__(self) -> None:
         # By backward pass: a value dies with its pass or with its node, whichever goes first.
-        self.values: weakref.WeakKeyDictionary[Any, history.Saved] = weakref.WeakKeyDictionary()
+        self.values: weakref.WeakKeyDictionary[Any, graph.Saved] = weakref.WeakKeyDictionary()
 
 
 class _AllFound(Exception):
@@ -141,12 +141,12 @@ class _Region:
                     waiting.values[reader] = saved
         return slot.values[reader].unpack("a checkpoint")
 
-    def _recomputed(self) -> list[history.Saved]:
-        found: list[history.Saved] = []
+    def _recomputed(self) -> list[graph.Saved]:
+        found: list[graph.Saved] = []
         count, early_stop = len(self._slots), self._early_stop or not self.is_complete
 
         def collect(tensor: Tensor) -> Tensor:
-            found.append(history.kept(tensor))
+            found.append(graph.kept(tensor))
             if early_stop and len(found) == count:
                 raise _AllFound
             return tensor

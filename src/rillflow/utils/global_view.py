@@ -8,16 +8,16 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from rillflow._core.device import CPU
+from rillflow._core.dispatch.operator import reporting
 from rillflow._core.modes import modes, switched
-from rillflow._core.nests import leaves_of, map_leaves, refilled
-from rillflow._core.operator import reporting
+from rillflow._core.pytree import leaves_of, map_leaves, refilled
 from rillflow._core.sbp import Sbp
 from rillflow._core.tensor import Tensor
 from rillflow._distributed import world
 from rillflow._distributed.conversion import checked_placement
 from rillflow._distributed.group import everyone
 from rillflow._distributed.placement import Placement, SbpLike, Spread
-from rillflow._ops.creation import empty
+from rillflow._ops.creation.factories import empty
 
 __all__ = ["current_global_mode", "global_mode", "to_global", "to_local"]
 

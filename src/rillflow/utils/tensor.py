@@ -7,7 +7,7 @@ from typing import Any
 
 from rillflow._core.annotations import Tensor
 from rillflow._core.checks import describe
-from rillflow._ops.dlpack import from_dlpack
+from rillflow._tensor.dlpack import from_dlpack
 
 __all__ = ["from_torch", "to_torch"]
 

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import rillflow as flow
-from rillflow._core.primitive import Call
+from rillflow._core.dispatch.primitive import Call
 from rillflow._core.sbp import Split
 from tests.distributed.jobs import TURNS
 from tests.distributed.layouts import MESH, RANK, WORLD, B, P, S, layouts, spread

@@ -6,7 +6,7 @@ from typing import Any
 from rillflow._backends.array.reduction import highest
 from rillflow._backends.array.registry import Array, Namespace, array_kernel
 from rillflow._core.spec import Spec
-from rillflow._ops.attention import attention_backward_p, attention_p, dropout_terms, survives
+from rillflow._ops.nn.attention import attention_backward_p, attention_p, dropout_terms, survives
 
 _BLOCK = 64
 

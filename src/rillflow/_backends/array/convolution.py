@@ -13,11 +13,11 @@ from typing import Any, TypeAlias
 from rillflow._backends.array.indexing import check_positions, lacks_atomic_add
 from rillflow._backends.array.registry import Array, Namespace, array_kernel, wide
 from rillflow._core.spec import Shape, Spec
-from rillflow._ops.convolution import conv_input_grad_p, conv_p, conv_weight_grad_p
-from rillflow._ops.matmul import matmul_p
-from rillflow._ops.patches import fold_p, patches_p
-from rillflow._ops.pooling import max_pool_p, pick_p, unpool_p
-from rillflow._ops.sliding import Sliding
+from rillflow._ops.linalg.matmul import matmul_p
+from rillflow._ops.nn.convolution import conv_input_grad_p, conv_p, conv_weight_grad_p
+from rillflow._ops.nn.patches import fold_p, patches_p
+from rillflow._ops.nn.pooling import max_pool_p, pick_p, unpool_p
+from rillflow._ops.nn.sliding import Sliding
 
 Subscript: TypeAlias = tuple[Any, ...]
 

@@ -3,7 +3,13 @@
 from rillflow._backends.array.reduction import accumulator
 from rillflow._backends.array.registry import Array, Namespace, array_kernel, host_kernel, wide
 from rillflow._core.spec import Shape, Spec
-from rillflow._ops.cumulative import cumprod_p, cumsum_p, prod_p, recurrence_p, running_leader_p
+from rillflow._ops.reduce.cumulative import (
+    cumprod_p,
+    cumsum_p,
+    prod_p,
+    recurrence_p,
+    running_leader_p,
+)
 
 
 @array_kernel(cumsum_p)

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from rillflow._backends.array.registry import Array, Namespace, array_kernel
 from rillflow._core.spec import Spec
-from rillflow._ops.distance import distances_backward_p, distances_p, norm_slopes
+from rillflow._ops.reduce.distance import distances_backward_p, distances_p, norm_slopes
 
 _BLOCK_ELEMENTS = 2**17
 

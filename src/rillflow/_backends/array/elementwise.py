@@ -17,10 +17,10 @@ from rillflow._backends.array.registry import (
     scipy_function,
     through_host,
 )
+from rillflow._core.dispatch.primitive import PRIMITIVES, Call, Kernel
 from rillflow._core.dtype import bool_, computing_dtype
-from rillflow._core.primitive import PRIMITIVES, Call, Kernel
 from rillflow._core.promotion import common_dtype
-from rillflow._ops.pointwise import MASK
+from rillflow._ops.pointwise.definition import MASK
 
 
 def _is_integer(x: Array) -> bool:

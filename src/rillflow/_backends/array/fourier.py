@@ -2,7 +2,7 @@
 
 from rillflow._backends.array.registry import Array, Namespace, array_kernel, scipy_function
 from rillflow._core.spec import Shape, Spec
-from rillflow._ops.fourier import fft_p, irfft_p, rfft_p
+from rillflow._ops.signal.fourier import fft_p, irfft_p, rfft_p
 
 
 @array_kernel(fft_p)

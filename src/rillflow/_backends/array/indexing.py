@@ -12,13 +12,13 @@ from rillflow._backends.array.registry import (
     wide,
 )
 from rillflow._core.checks import OutOfRange
-from rillflow._core.primitive import Call
+from rillflow._core.dispatch.primitive import Call
 from rillflow._core.spec import Spec
-from rillflow._ops.counting import repeated_positions_p
-from rillflow._ops.embedding import embedding_p
-from rillflow._ops.indexing import gather_p, index_p, index_put_p, nonzero_p, scatter_p
-from rillflow._ops.requirements import required_p
-from rillflow._ops.scatter_reductions import scatter_reduce_p
+from rillflow._ops.index.counting import repeated_positions_p
+from rillflow._ops.index.indexing import gather_p, index_p, index_put_p, nonzero_p, scatter_p
+from rillflow._ops.index.scatter_reductions import scatter_reduce_p
+from rillflow._ops.nn.embedding import embedding_p
+from rillflow._ops.pointwise.requirements import required_p
 
 
 def check_positions(index: Array, dim: int, size: int, wrap: bool = False) -> None:

@@ -14,11 +14,11 @@ from rillflow._backends.array.registry import (
 from rillflow._core.dtype import DType, Kind
 from rillflow._core.spec import Shape, Spec, channels_last_order
 from rillflow._core.storage import empty_array
-from rillflow._ops.conversion import assign_p, copy_p
-from rillflow._ops.creation import full_p, iota_p
-from rillflow._ops.grids import combinations_p
-from rillflow._ops.rearranging import flip_p
-from rillflow._ops.shaping import cat_p
+from rillflow._ops.creation.factories import full_p, iota_p
+from rillflow._ops.creation.grids import combinations_p
+from rillflow._ops.shape.conversion import assign_p, copy_p
+from rillflow._ops.shape.rearranging import flip_p
+from rillflow._ops.shape.shaping import cat_p
 
 
 def _castable(x: Array, dtype: DType) -> Array:

@@ -5,7 +5,7 @@ from typing import Any
 from rillflow._backends.array.reduction import total
 from rillflow._backends.array.registry import Array, Namespace, array_kernel
 from rillflow._core.spec import Spec
-from rillflow._ops.normalization import (
+from rillflow._ops.nn.normalization import (
     affine_grads_p,
     all_but_channels,
     batch_norm_input_grad_p,

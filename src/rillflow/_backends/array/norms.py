@@ -3,7 +3,7 @@
 from rillflow._backends.array.reduction import total
 from rillflow._backends.array.registry import Array, Namespace, array_kernel, wide
 from rillflow._core.spec import Shape, Spec
-from rillflow._ops.norms import sum_of_squares_p
+from rillflow._ops.reduce.norms import sum_of_squares_p
 
 
 @array_kernel(sum_of_squares_p)

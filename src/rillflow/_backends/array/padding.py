@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from rillflow._backends.array.registry import Array, Namespace, array_kernel
 from rillflow._core.spec import Spec
-from rillflow._ops.padding import Widths, bordered_p
+from rillflow._ops.shape.padding import Widths, bordered_p
 
 
 def fill_with_borders(

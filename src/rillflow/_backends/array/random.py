@@ -5,8 +5,8 @@ from typing import Any
 from rillflow._backends.array.registry import Array, Namespace, array_kernel
 from rillflow._core.dtype import float32, int64
 from rillflow._core.spec import Spec
-from rillflow._ops.random import philox, uniform_p
-from rillflow._ops.sampling import parameter_p
+from rillflow._ops.random.draws import philox, uniform_p
+from rillflow._ops.random.sampling import parameter_p
 
 _BLOCKS_AT_ONCE = 8192  # Keeps the rounds' temporaries in cache.
 

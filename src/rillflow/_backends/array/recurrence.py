@@ -1,7 +1,7 @@
 """Recurrent cells, by the same loops that run on tensors."""
 
 from rillflow._backends.array.registry import Array, Namespace, array_kernel
-from rillflow._ops.recurrence import Math, recurrent_backward_p, recurrent_p, scan, scan_backward
+from rillflow._ops.nn.recurrence import Math, recurrent_backward_p, recurrent_p, scan, scan_backward
 
 
 def _split(x: Array, count: int, axis: int) -> Array:

@@ -4,9 +4,9 @@ import numpy as np
 
 from rillflow._backends.array.registry import Array, Namespace, array_kernel, wide
 from rillflow._core.spec import Shape, Spec
-from rillflow._ops.extremes import arg_extreme_p
-from rillflow._ops.reduction import any_p, extreme_p, sum_p
-from rillflow._ops.softmax import softmax_backward_p, softmax_p
+from rillflow._ops.nn.softmax import softmax_backward_p, softmax_p
+from rillflow._ops.reduce.extremes import arg_extreme_p
+from rillflow._ops.reduce.reduction import any_p, extreme_p, sum_p
 
 
 def accumulator(x: Array) -> str:

@@ -16,8 +16,8 @@ import numpy as np
 
 from rillflow import _lazy
 from rillflow._core.device import CPU
+from rillflow._core.dispatch.primitive import Call, Kernel, Primitive
 from rillflow._core.dtype import DType, Kind, computing_dtype, from_numpy_dtype
-from rillflow._core.primitive import Call, Kernel, Primitive
 from rillflow._core.spec import Spec
 
 Array: TypeAlias = Any

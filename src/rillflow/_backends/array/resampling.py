@@ -14,7 +14,7 @@ import numpy as np
 from rillflow import _lazy
 from rillflow._backends.array.registry import Array, Namespace, host_kernel, wide
 from rillflow._core.spec import Spec
-from rillflow._ops.resampling import Axis, resample_p
+from rillflow._ops.nn.resampling import Axis, resample_p
 
 LARGEST_CACHED_AXIS = 2**14
 

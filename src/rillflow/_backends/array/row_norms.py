@@ -3,7 +3,7 @@
 from rillflow._backends.array.reduction import total
 from rillflow._backends.array.registry import Array, Namespace, array_kernel
 from rillflow._core.spec import Spec
-from rillflow._ops.row_norms import (
+from rillflow._ops.nn.row_norms import (
     group_norm_backward_p,
     group_norm_p,
     row_norm_backward_p,

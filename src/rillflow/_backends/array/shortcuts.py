@@ -6,9 +6,9 @@ from rillflow._backends.array.elementwise import NUMPY_MATH
 from rillflow._backends.array.registry import Array, Namespace, host_kernel
 from rillflow._core.spec import Spec
 from rillflow._core.storage import empty_array
-from rillflow._ops.linear import linear_p, linear_weight_grad_p
-from rillflow._ops.loss import class_numbers
-from rillflow._ops.loss_classes import nll_backward_p, nll_p
+from rillflow._ops.loss.classes import nll_backward_p, nll_p
+from rillflow._ops.loss.common import class_numbers
+from rillflow._ops.nn.linear import linear_p, linear_weight_grad_p
 
 
 @host_kernel(linear_p)

@@ -2,10 +2,10 @@
 
 from rillflow._backends.array.registry import Array, Namespace, array_kernel, host_kernel, wide
 from rillflow._core.spec import Spec
-from rillflow._ops.ranking import suppression_p
-from rillflow._ops.searching import searchsorted_p
-from rillflow._ops.sorting import argsort_p, best_positions_p, kth_position_p
-from rillflow._ops.unique import row_order_p
+from rillflow._ops.index.ranking import suppression_p
+from rillflow._ops.index.searching import searchsorted_p
+from rillflow._ops.index.sorting import argsort_p, best_positions_p, kth_position_p
+from rillflow._ops.index.unique import row_order_p
 
 
 @array_kernel(argsort_p)

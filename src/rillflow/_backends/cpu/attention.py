@@ -36,12 +36,8 @@ from rillflow._backends.cpu.blocks import (
 )
 from rillflow._backends.cpu.registry import FLOAT32, bound
 from rillflow._backends.cpu.tiles import LINE_FLOATS
-from rillflow._core.dtype import float32
-from rillflow._core.primitive import Call
-from rillflow._core.spec import Spec
-from rillflow._jit import allocator, pool, vector_math
-from rillflow._jit.kernel import Kernel, Task
-from rillflow._jit.language import (
+from rillflow._codegen import vector_math
+from rillflow._codegen.language import (
     F32,
     I32,
     I64,
@@ -61,7 +57,12 @@ from rillflow._jit.language import (
     when,
     where,
 )
-from rillflow._ops.attention import attention_backward_p, attention_p, dropout_terms, survives
+from rillflow._core.dispatch.primitive import Call
+from rillflow._core.dtype import float32
+from rillflow._core.spec import Spec
+from rillflow._jit import allocator, pool
+from rillflow._jit.kernel import Kernel, Task
+from rillflow._ops.nn.attention import attention_backward_p, attention_p, dropout_terms, survives
 
 _QUERY_BLOCK = 64
 _KEY_BLOCKS = {128: 96, 256: 48}

@@ -11,8 +11,7 @@ import numpy as np
 
 from rillflow._backends.cpu.lookahead import Lookahead
 from rillflow._backends.cpu.tiles import Tile, strips
-from rillflow._core.spec import Shape
-from rillflow._jit.language import (
+from rillflow._codegen.language import (
     BOOL,
     F32,
     I8,
@@ -29,6 +28,7 @@ from rillflow._jit.language import (
     vectors,
     where,
 )
+from rillflow._core.spec import Shape
 
 FEW_ROWS = 4
 _UNROLL = 4

@@ -17,14 +17,14 @@ from rillflow._backends.cpu.elementwise import evaluate, in_order
 from rillflow._backends.cpu.gemm import Packing
 from rillflow._backends.cpu.registry import FLOAT32, tuned
 from rillflow._backends.cpu.tiles import Ending, Reach, tile_vectors
-from rillflow._core.primitive import Call
+from rillflow._codegen.language import smaller
+from rillflow._codegen.target import host
+from rillflow._core.dispatch.primitive import Call
 from rillflow._core.spec import Shape, Spec
 from rillflow._jit import pool, replay
 from rillflow._jit.kernel import Floats, Int, Kernel, Task
-from rillflow._jit.language import smaller
-from rillflow._jit.target import host
-from rillflow._ops.linear import linear_p, linear_weight_grad_p
-from rillflow._ops.matmul import matmul_p
+from rillflow._ops.linalg.matmul import matmul_p
+from rillflow._ops.nn.linear import linear_p, linear_weight_grad_p
 
 # A long sum is cut into shares that tasks add up apart. Their number depends on sizes alone, so
 # the result does not depend on the number of threads.

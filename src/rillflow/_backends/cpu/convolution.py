@@ -24,11 +24,11 @@ from rillflow._backends.cpu.images import (
 )
 from rillflow._backends.cpu.registry import FLOAT32, tuned
 from rillflow._backends.cpu.tiles import LINE_FLOATS
-from rillflow._core.primitive import Call
+from rillflow._core.dispatch.primitive import Call
 from rillflow._core.spec import Shape, Spec
 from rillflow._jit import replay
-from rillflow._ops.convolution import conv_input_grad_p, conv_p, conv_weight_grad_p
-from rillflow._ops.sliding import Sliding
+from rillflow._ops.nn.convolution import conv_input_grad_p, conv_p, conv_weight_grad_p
+from rillflow._ops.nn.sliding import Sliding
 
 # Past these, a transposed convolution is quicker by scattering: the ratio of all products to those
 # that miss the padding, the channels that leave most of a tile empty, and the ratio of launches.

@@ -10,6 +10,20 @@ from typing import NamedTuple
 
 import numpy as np
 
+from rillflow._codegen.language import (
+    BOOL,
+    F32,
+    F64,
+    I8,
+    I32,
+    I64,
+    Pointer,
+    Type,
+    Value,
+    emit,
+    where,
+)
+from rillflow._codegen.target import host
 from rillflow._core.dtype import (
     DType,
     bfloat16,
@@ -24,20 +38,6 @@ from rillflow._core.dtype import (
     int64,
     uint8,
 )
-from rillflow._jit.language import (
-    BOOL,
-    F32,
-    F64,
-    I8,
-    I32,
-    I64,
-    Pointer,
-    Type,
-    Value,
-    emit,
-    where,
-)
-from rillflow._jit.target import host
 
 BYTES = "Bools"
 """The kind of argument for an array whose dtype the kernel is specialised to."""

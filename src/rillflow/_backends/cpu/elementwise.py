@@ -28,13 +28,8 @@ from rillflow._backends.cpu.elements import (
 from rillflow._backends.cpu.formula_math import MATH
 from rillflow._backends.cpu.registry import FLOAT32, FUSED_WEIGHT, outweighs_numpy, suits
 from rillflow._backends.cpu.transposition import copy_if_transposed, is_transposed
-from rillflow._core.dtype import DType, Kind, bool_, computing_dtype, float32
-from rillflow._core.primitive import PRIMITIVES, Call, Kernel, Primitive
-from rillflow._core.promotion import common_dtype
-from rillflow._core.spec import Shape, broadcast_strides, dense_strides, stride_order
-from rillflow._jit import kernel as jit
-from rillflow._jit import replay, vector_math
-from rillflow._jit.language import (
+from rillflow._codegen import vector_math
+from rillflow._codegen.language import (
     BOOL,
     F32,
     Pointer,
@@ -48,8 +43,14 @@ from rillflow._jit.language import (
     tracing,
     vectors,
 )
-from rillflow._jit.target import Target
-from rillflow._ops.pointwise import MASK
+from rillflow._codegen.target import Target
+from rillflow._core.dispatch.primitive import PRIMITIVES, Call, Kernel, Primitive
+from rillflow._core.dtype import DType, Kind, bool_, computing_dtype, float32
+from rillflow._core.promotion import common_dtype
+from rillflow._core.spec import Shape, broadcast_strides, dense_strides, stride_order
+from rillflow._jit import kernel as jit
+from rillflow._jit import replay
+from rillflow._ops.pointwise.definition import MASK
 
 _TASK_ELEMENTS = 16384
 _CACHED_ELEMENTS = 65536  # Up to here, reading across an array's rows stays in cache.

@@ -9,8 +9,8 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from rillflow._jit import language, vector_math
-from rillflow._jit.language import (
+from rillflow._codegen import language, vector_math
+from rillflow._codegen.language import (
     BOOL,
     F32,
     F64,
@@ -26,7 +26,7 @@ from rillflow._jit.language import (
     smaller,
     when,
 )
-from rillflow._jit.vector_math import polynomial
+from rillflow._codegen.vector_math import polynomial
 
 # ln 2 in two parts, the first short enough that multiples of it are exact in float64.
 _LN2_HEAD, _LN2_TAIL = 0.6931471803691238, 1.9082149292705877e-10

@@ -19,8 +19,7 @@ from typing import Any
 
 from rillflow._backends.cpu.lookahead import ENTRY_FLOATS, LIST_FLOATS, Lookahead
 from rillflow._backends.cpu.tiles import LINE_FLOATS, Ending, Reach, Tile, finish, kinds_of, strips
-from rillflow._jit.kernel import Floats, Int, Ints, Kernel, Task
-from rillflow._jit.language import (
+from rillflow._codegen.language import (
     I64,
     Pointer,
     Value,
@@ -38,6 +37,7 @@ from rillflow._jit.language import (
     when,
     where,
 )
+from rillflow._jit.kernel import Floats, Int, Ints, Kernel, Task
 
 MAX_DEPTH, SHORT_DEPTH = 384, 128
 """The longest block of k; and that where A is packed too, so that the next one fits in L2."""

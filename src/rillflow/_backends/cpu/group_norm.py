@@ -11,9 +11,9 @@ import numpy as np
 from rillflow._backends.cpu.elementwise import evaluate
 from rillflow._backends.cpu.reduction import SUM, Terms, reduce
 from rillflow._backends.cpu.registry import FLOAT32, tuned
+from rillflow._codegen.language import Value
 from rillflow._core.spec import Spec, stride_order
-from rillflow._jit.language import Value
-from rillflow._ops.row_norms import group_norm_backward_p, group_norm_p
+from rillflow._ops.nn.row_norms import group_norm_backward_p, group_norm_p
 
 
 def _channel_means(terms: Terms, operands: Sequence[np.ndarray], groups: int) -> np.ndarray:

@@ -23,10 +23,7 @@ from rillflow._backends.cpu.elements import BYTES, Elements, as_bits, is_support
 from rillflow._backends.cpu.elementwise import copy
 from rillflow._backends.cpu.reduction import integer_bounds
 from rillflow._backends.cpu.registry import LARGE, suits
-from rillflow._core.primitive import Call
-from rillflow._core.spec import Shape, broadcast_strides, stride_order
-from rillflow._jit.kernel import Kernel, Task
-from rillflow._jit.language import (
+from rillflow._codegen.language import (
     BOOL,
     I64,
     Pointer,
@@ -39,8 +36,11 @@ from rillflow._jit.language import (
     vectors,
     where,
 )
-from rillflow._ops.embedding import embedding_p
-from rillflow._ops.indexing import gather_p, index_p, index_put_p, scatter_p
+from rillflow._core.dispatch.primitive import Call
+from rillflow._core.spec import Shape, broadcast_strides, stride_order
+from rillflow._jit.kernel import Kernel, Task
+from rillflow._ops.index.indexing import gather_p, index_p, index_put_p, scatter_p
+from rillflow._ops.nn.embedding import embedding_p
 
 _TASK_ELEMENTS = 16384
 _FEWEST_COLUMNS = 64  # Narrower stripes of different tasks would share cache lines.

@@ -10,7 +10,7 @@ import contextlib
 from collections.abc import Iterator
 
 from rillflow._backends.cpu.tiles import LINE_FLOATS
-from rillflow._jit.language import (
+from rillflow._codegen.language import (
     ADDRESS,
     F32,
     I64,

@@ -21,17 +21,17 @@ from rillflow._backends.cpu.registry import (
     outweighs_numpy,
     suits,
 )
+from rillflow._core.dispatch.primitive import Call, Kernel
 from rillflow._core.dtype import bool_, float32
 from rillflow._core.modes import settings
-from rillflow._core.primitive import Call, Kernel
 from rillflow._core.spec import Shape, Spec, channels_last_order, stride_order
 from rillflow._core.storage import Storage
 from rillflow._jit import replay
-from rillflow._ops.conversion import assign_p, copy_p
-from rillflow._ops.creation import full_p
-from rillflow._ops.padding import Widths, bordered_p
-from rillflow._ops.rearranging import flip_p
-from rillflow._ops.shaping import cat_p
+from rillflow._ops.creation.factories import full_p
+from rillflow._ops.shape.conversion import assign_p, copy_p
+from rillflow._ops.shape.padding import Widths, bordered_p
+from rillflow._ops.shape.rearranging import flip_p
+from rillflow._ops.shape.shaping import cat_p
 
 
 def _empty(spec: Spec) -> np.ndarray:

@@ -14,12 +14,7 @@ from rillflow._backends.cpu.elementwise import copy, in_order
 from rillflow._backends.cpu.images import channels_first, channels_last, empty_images, framed
 from rillflow._backends.cpu.reduction import MAX, MIN, SUM
 from rillflow._backends.cpu.registry import FLOAT32, bound, largest_tensor, tuned
-from rillflow._core.dtype import float32
-from rillflow._core.primitive import Call
-from rillflow._core.spec import Shape, Spec, channels_last_order, dense_strides
-from rillflow._jit import replay
-from rillflow._jit.kernel import Floats, Int, Ints, Kernel, Task
-from rillflow._jit.language import (
+from rillflow._codegen.language import (
     F32,
     I32,
     I64,
@@ -34,8 +29,13 @@ from rillflow._jit.language import (
     vectors,
     where,
 )
-from rillflow._ops.pooling import max_pool_p, pick_p, unpool_p
-from rillflow._ops.sliding import Sliding
+from rillflow._core.dispatch.primitive import Call
+from rillflow._core.dtype import float32
+from rillflow._core.spec import Shape, Spec, channels_last_order, dense_strides
+from rillflow._jit import replay
+from rillflow._jit.kernel import Floats, Int, Ints, Kernel, Task
+from rillflow._ops.nn.pooling import max_pool_p, pick_p, unpool_p
+from rillflow._ops.nn.sliding import Sliding
 
 _TASK_ELEMENTS = 8192
 _TASK_CHANNELS = 64

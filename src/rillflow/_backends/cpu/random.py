@@ -9,11 +9,7 @@ import numpy as np
 
 from rillflow._backends.cpu.elements import BYTES, Elements
 from rillflow._backends.cpu.registry import suits
-from rillflow._core.primitive import Call
-from rillflow._core.spec import Spec
-from rillflow._jit import replay
-from rillflow._jit.kernel import Int, Kernel, Task
-from rillflow._jit.language import (
+from rillflow._codegen.language import (
     F32,
     F64,
     I32,
@@ -27,7 +23,11 @@ from rillflow._jit.language import (
     target,
     vector_of,
 )
-from rillflow._ops.random import philox, uniform_p
+from rillflow._core.dispatch.primitive import Call
+from rillflow._core.spec import Spec
+from rillflow._jit import replay
+from rillflow._jit.kernel import Int, Kernel, Task
+from rillflow._ops.random.draws import philox, uniform_p
 
 _TASK_BLOCKS = 2048
 _BLOCK_BYTES = 16

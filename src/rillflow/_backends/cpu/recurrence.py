@@ -18,14 +18,15 @@ import numpy as np
 from rillflow._backends.cpu.blocks import FEW_ROWS, Block, multiply, multiply_transposed
 from rillflow._backends.cpu.elementwise import copy, in_order
 from rillflow._backends.cpu.registry import FLOAT32, FUSED_WEIGHT, tuned
-from rillflow._core.primitive import Call
+from rillflow._codegen import vector_math
+from rillflow._codegen.language import Pointer, Value, loop, smaller, target, vectors, when, where
+from rillflow._codegen.target import host
+from rillflow._core.dispatch.primitive import Call
 from rillflow._core.spec import Spec
-from rillflow._jit import allocator, pool, vector_math
+from rillflow._jit import allocator, pool
 from rillflow._jit.kernel import Kernel, Task
-from rillflow._jit.language import Pointer, Value, loop, smaller, target, vectors, when, where
-from rillflow._jit.target import host
-from rillflow._ops.gates import MODES, Mode
-from rillflow._ops.recurrence import recurrent_backward_p, recurrent_p
+from rillflow._ops.nn.gates import MODES, Mode
+from rillflow._ops.nn.recurrence import recurrent_backward_p, recurrent_p
 
 _PIECE_SAMPLES = 48
 _SHARED_STEP = 2**18  # The multiply-adds from which a step is worth sharing among threads.

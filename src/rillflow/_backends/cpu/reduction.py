@@ -19,11 +19,8 @@ from rillflow._backends.cpu.axes import Run, physical_order, tables
 from rillflow._backends.cpu.elements import BYTES, Elements, register_type
 from rillflow._backends.cpu.elementwise import in_order
 from rillflow._backends.cpu.registry import FLOAT32, tuned, tuned_for_real
-from rillflow._core.primitive import Call
-from rillflow._core.spec import Shape, Spec
-from rillflow._jit import replay, vector_math
-from rillflow._jit.kernel import Doubles, Int, Ints, Kernel, Task
-from rillflow._jit.language import (
+from rillflow._codegen import vector_math
+from rillflow._codegen.language import (
     F64,
     I64,
     Pointer,
@@ -40,10 +37,14 @@ from rillflow._jit.language import (
     vectors,
     where,
 )
-from rillflow._ops.cumulative import prod_p
-from rillflow._ops.normalization import all_but_channels, channel_sums_p
-from rillflow._ops.norms import sum_of_squares_p
-from rillflow._ops.reduction import extreme_p, sum_p
+from rillflow._core.dispatch.primitive import Call
+from rillflow._core.spec import Shape, Spec
+from rillflow._jit import replay
+from rillflow._jit.kernel import Doubles, Int, Ints, Kernel, Task
+from rillflow._ops.nn.normalization import all_but_channels, channel_sums_p
+from rillflow._ops.reduce.cumulative import prod_p
+from rillflow._ops.reduce.norms import sum_of_squares_p
+from rillflow._ops.reduce.reduction import extreme_p, sum_p
 
 _TASK_ELEMENTS = 32768
 _TASK_COLUMNS = 1024

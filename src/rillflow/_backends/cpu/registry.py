@@ -7,9 +7,9 @@ from typing import Any, TypeVar
 import numpy as np
 
 from rillflow._backends.cpu.elements import is_supported
+from rillflow._core.dispatch.primitive import Call, Kernel, Primitive
 from rillflow._core.dtype import computing_dtype, float32
 from rillflow._core.modes import settings
-from rillflow._core.primitive import Call, Kernel, Primitive
 from rillflow._jit.replay import Replayed
 
 F = TypeVar("F", bound=Callable[..., Any])

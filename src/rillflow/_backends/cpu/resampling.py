@@ -12,11 +12,11 @@ from rillflow._backends.array.resampling import LARGEST_CACHED_AXIS, axis_matrix
 from rillflow._backends.cpu.axes import empty_in_order
 from rillflow._backends.cpu.elementwise import in_order
 from rillflow._backends.cpu.registry import FLOAT32, largest_tensor, tuned
-from rillflow._core.primitive import Call
+from rillflow._codegen.language import F32, Variable, constant, loop, smaller, target, vectors, when
+from rillflow._core.dispatch.primitive import Call
 from rillflow._core.spec import Spec, stride_order
 from rillflow._jit.kernel import Floats, Int, Ints, Kernel, Task
-from rillflow._jit.language import F32, Variable, constant, loop, smaller, target, vectors, when
-from rillflow._ops.resampling import Axis, resample_p
+from rillflow._ops.nn.resampling import Axis, resample_p
 
 _TASK_ELEMENTS = 16384
 _LINES = 4

@@ -15,13 +15,14 @@ from rillflow._backends.cpu.elements import BYTES, Elements
 from rillflow._backends.cpu.elementwise import in_order
 from rillflow._backends.cpu.registry import FLOAT32, FUSED_WEIGHT, tuned, tuned_for_real
 from rillflow._backends.cpu.rows import Rows, row_starts, row_sums
+from rillflow._codegen import vector_math
+from rillflow._codegen.language import F32, F64, Pointer, Value, constant, larger, target, vectors
+from rillflow._core.dispatch.primitive import Call
 from rillflow._core.dtype import computing_dtype, float32
-from rillflow._core.primitive import Call
 from rillflow._core.spec import Spec
-from rillflow._jit import allocator, replay, vector_math
+from rillflow._jit import allocator, replay
 from rillflow._jit.kernel import Float, Floats, Int, Kernel, Task
-from rillflow._jit.language import F32, F64, Pointer, Value, constant, larger, target, vectors
-from rillflow._ops.row_norms import row_norm_backward_p, row_norm_p
+from rillflow._ops.nn.row_norms import row_norm_backward_p, row_norm_p
 
 # Each task sums the weight's gradient over its own rows, in float32. This many rows make those
 # partial sums small beside the input, and are too few for rounding errors to build up.

@@ -9,9 +9,7 @@ import numpy as np
 from rillflow._backends.cpu.axes import empty_in_order
 from rillflow._backends.cpu.elementwise import in_order
 from rillflow._backends.cpu.registry import FLOAT32
-from rillflow._core.spec import stride_order
-from rillflow._jit.kernel import Task
-from rillflow._jit.language import (
+from rillflow._codegen.language import (
     F64,
     Value,
     Variable,
@@ -23,6 +21,8 @@ from rillflow._jit.language import (
     target,
     vectors,
 )
+from rillflow._core.spec import stride_order
+from rillflow._jit.kernel import Task
 
 _TASK_ELEMENTS = 8192
 

@@ -13,12 +13,12 @@ from rillflow._backends.cpu.half_precision import widened
 from rillflow._backends.cpu.reduction import PRODUCT, SUM, Monoid, accumulator
 from rillflow._backends.cpu.registry import largest_tensor, tuned_for_real
 from rillflow._backends.cpu.slabs import Slabs, stripes
-from rillflow._core.primitive import Call
+from rillflow._codegen.language import I64, Pointer, Value, Variable, loop, vectors, where
+from rillflow._core.dispatch.primitive import Call
 from rillflow._core.spec import Shape, Spec
 from rillflow._jit.kernel import Kernel, Task
-from rillflow._jit.language import I64, Pointer, Value, Variable, loop, vectors, where
-from rillflow._ops.cumulative import cumprod_p, cumsum_p
-from rillflow._ops.extremes import arg_extreme_p
+from rillflow._ops.reduce.cumulative import cumprod_p, cumsum_p
+from rillflow._ops.reduce.extremes import arg_extreme_p
 
 _KINDS = [*["Int"] * 4, BYTES, BYTES]
 _INT64 = np.dtype(np.int64)

@@ -17,10 +17,7 @@ from rillflow._backends.cpu.reduction import SUM, Monoid
 from rillflow._backends.cpu.registry import tuned_for_real
 from rillflow._backends.cpu.rows import Rows, row_starts
 from rillflow._backends.cpu.slabs import STRIPE, Slabs, stripes
-from rillflow._core.primitive import Call
-from rillflow._core.spec import Spec
-from rillflow._jit.kernel import Kernel, Task
-from rillflow._jit.language import (
+from rillflow._codegen.language import (
     F64,
     Pointer,
     Type,
@@ -32,7 +29,10 @@ from rillflow._jit.language import (
     target,
     vectors,
 )
-from rillflow._ops.softmax import softmax_backward_p, softmax_p
+from rillflow._core.dispatch.primitive import Call
+from rillflow._core.spec import Spec
+from rillflow._jit.kernel import Kernel, Task
+from rillflow._ops.nn.softmax import softmax_backward_p, softmax_p
 
 _PEAK = Monoid(larger, np.fmax, -math.inf)
 _FEWEST_COLUMNS, _LONGEST_COLUMN = 8, 4096

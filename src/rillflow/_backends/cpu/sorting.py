@@ -16,12 +16,7 @@ from rillflow._backends.cpu.elementwise import evaluate, in_order
 from rillflow._backends.cpu.formula_math import any_lane
 from rillflow._backends.cpu.reduction import integer_bounds
 from rillflow._backends.cpu.registry import tuned_for_real
-from rillflow._core.dtype import bool_
-from rillflow._core.primitive import Call
-from rillflow._core.spec import Spec
-from rillflow._jit import allocator
-from rillflow._jit.kernel import Int, Ints, Kernel, Task
-from rillflow._jit.language import (
+from rillflow._codegen.language import (
     I32,
     I64,
     Pointer,
@@ -36,9 +31,14 @@ from rillflow._jit.language import (
     when,
     where,
 )
-from rillflow._ops.searching import searchsorted_p
-from rillflow._ops.sorting import argsort_p, best_positions_p
-from rillflow._ops.unique import row_order_p
+from rillflow._core.dispatch.primitive import Call
+from rillflow._core.dtype import bool_
+from rillflow._core.spec import Spec
+from rillflow._jit import allocator
+from rillflow._jit.kernel import Int, Ints, Kernel, Task
+from rillflow._ops.index.searching import searchsorted_p
+from rillflow._ops.index.sorting import argsort_p, best_positions_p
+from rillflow._ops.index.unique import row_order_p
 
 _TASK_ELEMENTS = 16384
 _SEARCHES_PER_TASK, _SEARCHES_AT_ONCE = 2048, 8

@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterator, Sequence
 from enum import Enum, auto
 from typing import Any, TypeAlias
 
-from rillflow._jit import vector_math
-from rillflow._jit.language import (
+from rillflow._codegen import vector_math
+from rillflow._codegen.language import (
     F32,
     Pointer,
     Value,
@@ -19,7 +19,7 @@ from rillflow._jit.language import (
     vectors,
     when,
 )
-from rillflow._jit.target import host
+from rillflow._codegen.target import host
 
 LINE_FLOATS = 16
 """A cache line."""

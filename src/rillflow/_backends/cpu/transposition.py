@@ -15,10 +15,10 @@ import numpy as np
 
 from rillflow._backends.cpu.axes import merged, tables
 from rillflow._backends.cpu.elements import BYTES, Elements
+from rillflow._codegen.language import Pointer, Value, loop, smaller, target, transpose
+from rillflow._codegen.target import host
 from rillflow._core.spec import Shape, stride_order
 from rillflow._jit.kernel import Kernel, Task
-from rillflow._jit.language import Pointer, Value, loop, smaller, target, transpose
-from rillflow._jit.target import host
 
 _BLOCK = 64
 

@@ -17,10 +17,10 @@ from rillflow._backends.array.elementwise import ArrayMath
 from rillflow._backends.cpu.elementwise import copy, evaluate
 from rillflow._backends.cpu.formula_math import MATH, any_lane
 from rillflow._backends.cpu.registry import FUSED_WEIGHT, outweighs_numpy
+from rillflow._codegen.language import F64, Value, Variable, constant, larger, repeat, smaller
+from rillflow._core.dispatch.primitive import Call, Kernel
 from rillflow._core.dtype import float64
-from rillflow._core.primitive import Call, Kernel
-from rillflow._jit.language import F64, Value, Variable, constant, larger, repeat, smaller
-from rillflow._ops.variates import log_gamma_quantile_p, poisson_quantile_p
+from rillflow._ops.random.variates import log_gamma_quantile_p, poisson_quantile_p
 
 _LARGEST_RATE, _LARGEST_CONCENTRATION = 700.0, 1000.0
 _MOST_STEPS, _LAST_STEP = 12, 1e-5  # What a step of Halley's method leaves is about its cube.

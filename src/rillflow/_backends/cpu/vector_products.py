@@ -7,14 +7,14 @@ import numpy as np
 from rillflow._backends.cpu.elementwise import in_order
 from rillflow._backends.cpu.reduction import SUM, itself, total
 from rillflow._backends.cpu.registry import FLOAT32, bound, largest_tensor, outweighs_numpy
+from rillflow._codegen.language import F32, Value, Variable, loop, smaller, vectors
+from rillflow._core.dispatch.primitive import Call
+from rillflow._core.dispatch.primitive import Kernel as BoundKernel
 from rillflow._core.dtype import float32
-from rillflow._core.primitive import Call
-from rillflow._core.primitive import Kernel as BoundKernel
 from rillflow._core.spec import Spec
 from rillflow._jit import replay
 from rillflow._jit.kernel import Floats, Int, Kernel, Task
-from rillflow._jit.language import F32, Value, Variable, loop, smaller, vectors
-from rillflow._ops.matmul import matmul_p
+from rillflow._ops.linalg.matmul import matmul_p
 
 _TASK_ELEMENTS = 65536
 _TASK_DEPTH = _TASK_COLUMNS = 4096  # A piece of a vector that stays in L1.

@@ -43,11 +43,7 @@ from rillflow._backends.cpu.winograd_transforms import (
     patch_layout,
     store_taps,
 )
-from rillflow._core.modes import settings
-from rillflow._core.spec import Shape
-from rillflow._jit import pool, replay
-from rillflow._jit.kernel import Bools, Floats, Int, Ints, Kernel, Task
-from rillflow._jit.language import (
+from rillflow._codegen.language import (
     BOOL,
     F32,
     I8,
@@ -64,8 +60,12 @@ from rillflow._jit.language import (
     when,
     where,
 )
-from rillflow._jit.target import host
-from rillflow._ops.sliding import Sliding
+from rillflow._codegen.target import host
+from rillflow._core.modes import settings
+from rillflow._core.spec import Shape
+from rillflow._jit import pool, replay
+from rillflow._jit.kernel import Bools, Floats, Int, Ints, Kernel, Task
+from rillflow._ops.nn.sliding import Sliding
 
 _MARK = np.dtype(np.bool_)
 _DEPTH = 32  # The channels whose filters a task transforms at a time.

@@ -14,8 +14,7 @@ from typing import Any
 from rillflow._backends.cpu.blocks import Block, multiply
 from rillflow._backends.cpu.tiles import LINE_FLOATS, Ending, finish, kinds_of
 from rillflow._backends.cpu.winograd_transforms import OUTPUTS, TAPS, Patch, Patches, load_taps
-from rillflow._jit.kernel import Bools, Floats, Int, Ints, Kernel, Task
-from rillflow._jit.language import (
+from rillflow._codegen.language import (
     BOOL,
     I64,
     Pointer,
@@ -27,6 +26,7 @@ from rillflow._jit.language import (
     target,
     when,
 )
+from rillflow._jit.kernel import Bools, Floats, Int, Ints, Kernel, Task
 
 TASK_PATCHES = 32
 _PIXELS, _WINDOW = OUTPUTS**2, TAPS**2

@@ -11,7 +11,7 @@ import functools
 import operator
 from collections.abc import Sequence
 
-from rillflow._jit.language import (
+from rillflow._codegen.language import (
     BOOL,
     F32,
     I32,

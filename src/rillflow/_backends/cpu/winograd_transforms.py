@@ -20,8 +20,7 @@ import numpy as np
 from rillflow._backends.cpu.blocks import Block
 from rillflow._backends.cpu.lookahead import Lookahead
 from rillflow._backends.cpu.winograd_hazards import PatchHazard
-from rillflow._jit import replay
-from rillflow._jit.language import (
+from rillflow._codegen.language import (
     ADDRESS,
     F32,
     I64,
@@ -37,6 +36,7 @@ from rillflow._jit.language import (
     transpose,
     where,
 )
+from rillflow._jit import replay
 
 TAPS, OUTPUTS, INPUTS = 3, 4, 6
 POINTS = INPUTS**2

@@ -18,12 +18,12 @@ from rillflow._backends.array.registry import Array
 from rillflow._backends.cpu.axes import merged, physical_order
 from rillflow._backends.cpu.elementwise import Attrs, Formula, has_vector_kernel
 from rillflow._backends.cuda.kernel import GpuKernel, load, store
+from rillflow._codegen import vector_math
+from rillflow._codegen.language import ADDRESS, F32, I8, I64, Pointer, Value, constant
+from rillflow._core.dispatch.primitive import PRIMITIVES, Call, Kernel
 from rillflow._core.dtype import DType, bool_, float32
 from rillflow._core.modes import settings
-from rillflow._core.primitive import PRIMITIVES, Call, Kernel
 from rillflow._core.spec import Shape, broadcast_strides, dense_strides, stride_order
-from rillflow._jit import vector_math
-from rillflow._jit.language import ADDRESS, F32, I8, I64, Pointer, Value, constant
 
 _ELEMENTS = {float32: F32, bool_: I8}
 

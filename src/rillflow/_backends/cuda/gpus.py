@@ -8,8 +8,8 @@ from rillflow._backends.array.registry import Array
 from rillflow._backends.cuda import runtime
 from rillflow._backends.cuda.memory import GpuMemory
 from rillflow._core.device import Device
-from rillflow._core.primitive import Call, Kernel
-from rillflow._ops.conversion import transfer_p
+from rillflow._core.dispatch.primitive import Call, Kernel
+from rillflow._ops.shape.conversion import transfer_p
 
 
 class Gpu(Device):

@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 
 from rillflow._backends.cuda.runtime import cupy
-from rillflow._jit import compiler
-from rillflow._jit.language import (
+from rillflow._codegen import compiler
+from rillflow._codegen.language import (
     ADDRESS,
     F32,
     I32,
@@ -26,7 +26,7 @@ from rillflow._jit.language import (
     statement,
     tracing,
 )
-from rillflow._jit.target import NVIDIA
+from rillflow._codegen.target import NVIDIA
 
 _THREADS, _MOST_BLOCKS = 256, 4096
 

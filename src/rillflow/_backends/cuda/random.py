@@ -6,11 +6,11 @@ import functools
 
 from rillflow._backends.array.registry import Array
 from rillflow._backends.cuda.kernel import GpuKernel, store
+from rillflow._codegen.language import ADDRESS, F32, F64, I32, I64, Pointer, Value, when
+from rillflow._core.dispatch.primitive import Call, Kernel
 from rillflow._core.dtype import DType, float32, float64
 from rillflow._core.modes import settings
-from rillflow._core.primitive import Call, Kernel
-from rillflow._jit.language import ADDRESS, F32, F64, I32, I64, Pointer, Value, when
-from rillflow._ops.random import philox, uniform_p
+from rillflow._ops.random.draws import philox, uniform_p
 
 _BLOCK_BYTES = 16
 

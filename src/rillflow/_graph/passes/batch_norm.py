@@ -13,8 +13,8 @@ from rillflow._graph.fused import Instruction, Recipe, fused_p
 from rillflow._graph.ir import Node, Program, Value
 from rillflow._graph.passes.hoisting import steady_values
 from rillflow._graph.passes.rewriting import traced
-from rillflow._ops.convolution import conv_p
-from rillflow._ops.normalization import batch_norm_p, per_channel
+from rillflow._ops.nn.convolution import conv_p
+from rillflow._ops.nn.normalization import batch_norm_p, per_channel
 
 _APPLY = Recipe((Instruction("batch_norm", formulas.forward, (), (0, 1, 2, 3)),), (4,))
 

@@ -5,11 +5,11 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Callable
 
-from rillflow._core.late import Late
+from rillflow._core.symbolic import Late
 from rillflow._graph import interpreter
 from rillflow._graph.ir import Node, Program, Value
 from rillflow._graph.windows import window_p
-from rillflow._ops.creation import full_p
+from rillflow._ops.creation.factories import full_p
 
 _ALWAYS_WORTH_KEEPING, _LARGEST_FILL = 2**20, 2**14  # In elements.
 

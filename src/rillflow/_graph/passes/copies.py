@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from rillflow._graph.ir import Program, Value, replaced
 from rillflow._graph.windows import window_p
-from rillflow._ops.conversion import copy_p
+from rillflow._ops.shape.conversion import copy_p
 
 
 def drop_copies(program: Program) -> None:

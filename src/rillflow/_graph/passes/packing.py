@@ -6,6 +6,7 @@ from collections.abc import Collection
 
 from rillflow._backends.cpu import winograd
 from rillflow._backends.cpu.blocks import FEW_ROWS
+from rillflow._codegen.target import host
 from rillflow._core.dtype import float32
 from rillflow._core.spec import MemoryFormat
 from rillflow._core.tensor import Tensor
@@ -13,9 +14,8 @@ from rillflow._graph.fused import fused_conv_p, fused_matmul_p
 from rillflow._graph.ir import Node, Program, Value
 from rillflow._graph.passes.hoisting import steady_values
 from rillflow._graph.passes.rewriting import traced
-from rillflow._jit.target import host
-from rillflow._ops.convolution import conv_input_grad_p, conv_p
-from rillflow._ops.matmul import matmul_p
+from rillflow._ops.linalg.matmul import matmul_p
+from rillflow._ops.nn.convolution import conv_input_grad_p, conv_p
 
 
 def as_fused_product(node: Node) -> Node | None:

@@ -7,12 +7,12 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from rillflow._backends.cpu.elementwise import has_vector_kernel
+from rillflow._codegen.language import F32
+from rillflow._core.dispatch.primitive import spec_of
 from rillflow._core.dtype import bool_, float32
-from rillflow._core.primitive import spec_of
 from rillflow._graph.fused import Instruction, Recipe, fused_p
 from rillflow._graph.ir import Node, Program, Value
-from rillflow._jit.language import F32
-from rillflow._ops.conversion import copy_p
+from rillflow._ops.shape.conversion import copy_p
 
 _MOST_OPERANDS = 24  # More streams than this exhaust the registers and the prefetchers.
 

@@ -8,7 +8,7 @@ from rillflow._core.dtype import float32
 from rillflow._graph.fused import fused_sum_p
 from rillflow._graph.ir import Program, Value
 from rillflow._graph.passes.pointwise_fusion import formula_of, joined
-from rillflow._ops.reduction import sum_p
+from rillflow._ops.reduce.reduction import sum_p
 
 
 def fuse_reductions(program: Program) -> None:

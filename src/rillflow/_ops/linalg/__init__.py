@@ -3,19 +3,3 @@
 A few factorizations are primitives. Their gradients are written in the same operators, so they
 hold to any order.
 """
-
-from rillflow._ops.linalg import (
-    cholesky,
-    determinant,
-    eigen,
-    ldl,
-    least_squares,
-    low_rank,
-    lu,
-    norms,
-    powers,
-    qr,
-    svd,
-    systems,
-    triangular,
-)

@@ -7,11 +7,11 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from rillflow._core.annotations import Spec, Tensor
-from rillflow._core.operator import FLOW, LINALG, METHOD, operator
-from rillflow._core.primitive import primitive
+from rillflow._core.dispatch.operator import FLOW, LINALG, METHOD, operator
+from rillflow._core.dispatch.primitive import primitive
 from rillflow._ops.linalg.matrices import check_square, each_matrix, or_zeros
 from rillflow._ops.linalg.systems import inv_ex
-from rillflow._ops.views import replaced
+from rillflow._ops.shape.views import replaced
 
 
 @primitive(

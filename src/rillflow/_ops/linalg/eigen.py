@@ -11,10 +11,10 @@ from typing import NamedTuple
 
 from rillflow._core.annotations import Spec, Tensor
 from rillflow._core.checks import check_choice
+from rillflow._core.dispatch.operator import LINALG, operator
+from rillflow._core.dispatch.primitive import primitive
 from rillflow._core.dtype import bool_
-from rillflow._core.operator import LINALG, operator
-from rillflow._core.primitive import primitive
-from rillflow._ops.creation import eye
+from rillflow._ops.creation.factories import eye
 from rillflow._ops.linalg.matrices import by_columns, check_square, each_matrix, or_zeros
 from rillflow._ops.linalg.systems import solve_p
 

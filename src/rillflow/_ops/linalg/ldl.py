@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 from rillflow._core.annotations import Spec, Tensor
 from rillflow._core.checks import check_kind, check_shape
+from rillflow._core.dispatch.operator import LINALG, operator
+from rillflow._core.dispatch.primitive import primitive
 from rillflow._core.dtype import Kind, int32
-from rillflow._core.operator import LINALG, operator
-from rillflow._core.primitive import primitive
 from rillflow._ops.linalg.matrices import (
     broadcast_batches,
     by_columns,

@@ -7,9 +7,9 @@ from typing import NamedTuple, TypeAlias
 
 from rillflow._core.annotations import Spec, Tensor
 from rillflow._core.checks import REAL, as_number, check_choice, check_kind, check_same_dtype
+from rillflow._core.dispatch.operator import FLOW, LINALG, METHOD, operator
+from rillflow._core.dispatch.primitive import primitive
 from rillflow._core.dtype import float64, int64
-from rillflow._core.operator import FLOW, LINALG, METHOD, operator
-from rillflow._core.primitive import primitive
 from rillflow._ops.limits import finfo
 from rillflow._ops.linalg.eigen import eigvalsh
 from rillflow._ops.linalg.matrices import (
@@ -19,7 +19,7 @@ from rillflow._ops.linalg.matrices import (
     holds_vectors,
 )
 from rillflow._ops.linalg.svd import svdvals
-from rillflow._ops.views import detached_view
+from rillflow._ops.shape.views import detached_view
 
 Tolerance: TypeAlias = float | Tensor | None
 

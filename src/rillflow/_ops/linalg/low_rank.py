@@ -7,11 +7,11 @@ from __future__ import annotations
 
 from rillflow._core.annotations import Tensor
 from rillflow._core.checks import as_int, check_min_rank, check_not_negative, check_same_dtype
-from rillflow._core.operator import FLOW, operator
+from rillflow._core.dispatch.operator import FLOW, operator
 from rillflow._ops.linalg.matrices import check_matrices
 from rillflow._ops.linalg.qr import qr
 from rillflow._ops.linalg.svd import svd
-from rillflow._ops.random import randn
+from rillflow._ops.random.draws import randn
 
 
 def _leading(a: Tensor, rank: int, rounds: int) -> tuple[Tensor, Tensor, Tensor]:

@@ -11,10 +11,10 @@ from typing import NamedTuple
 
 from rillflow._core.annotations import Spec, Tensor
 from rillflow._core.checks import check_dtype, check_min_rank, check_shape
+from rillflow._core.dispatch.operator import FLOW, LINALG, METHOD, operator
+from rillflow._core.dispatch.primitive import primitive
 from rillflow._core.dtype import float32, int32
-from rillflow._core.operator import FLOW, LINALG, METHOD, operator
-from rillflow._core.primitive import primitive
-from rillflow._ops.creation import eye
+from rillflow._ops.creation.factories import eye
 from rillflow._ops.linalg.matrices import (
     broadcast_batches,
     by_columns,
@@ -25,8 +25,8 @@ from rillflow._ops.linalg.matrices import (
     status_spec,
 )
 from rillflow._ops.linalg.triangular import solve_triangular
-from rillflow._ops.shaping import cat
-from rillflow._ops.views import detached_view
+from rillflow._ops.shape.shaping import cat
+from rillflow._ops.shape.views import detached_view
 
 
 @primitive(

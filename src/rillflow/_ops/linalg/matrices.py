@@ -9,11 +9,11 @@ from typing import Any
 from rillflow._core import sbp
 from rillflow._core.annotations import DType, Spec, Tensor
 from rillflow._core.checks import Shaped, check_dtype, check_min_rank, check_same_dtype
+from rillflow._core.dispatch.operator import FLOW, LINALG, METHOD, PROPERTY, install, operator
 from rillflow._core.dtype import complex64, complex128, float32, float64, int32
-from rillflow._core.operator import FLOW, LINALG, METHOD, PROPERTY, install, operator
 from rillflow._core.spec import broadcast_shapes
-from rillflow._ops.creation import eye
-from rillflow._ops.views import detached_view
+from rillflow._ops.creation.factories import eye
+from rillflow._ops.shape.views import detached_view
 
 
 class LinAlgError(RuntimeError):

@@ -15,12 +15,12 @@ from rillflow._core.checks import (
     check_min_rank,
     check_rank,
 )
+from rillflow._core.dispatch.operator import LINALG, operator
 from rillflow._core.dtype import as_dtype, promote_types
-from rillflow._core.operator import LINALG, operator
 from rillflow._ops.linalg.matrices import check_matrices, check_square
 from rillflow._ops.linalg.svd import svdvals
 from rillflow._ops.linalg.systems import inv_ex
-from rillflow._ops.views import detached_view
+from rillflow._ops.shape.views import detached_view
 
 _MATRIX_ORDERS = ("fro", "nuc", 1, -1, 2, -2, math.inf, -math.inf)
 

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from rillflow._core.annotations import Spec, Tensor
 from rillflow._core.checks import INEXACT, NUMERIC, as_int, check_kind
-from rillflow._core.operator import FLOW, LINALG, METHOD, operator
-from rillflow._core.primitive import primitive
+from rillflow._core.dispatch.operator import FLOW, LINALG, METHOD, operator
+from rillflow._core.dispatch.primitive import primitive
 from rillflow._ops.linalg.matrices import check_square_shape, each_matrix, identity_like
 from rillflow._ops.linalg.systems import inv
-from rillflow._ops.shaping import cat
+from rillflow._ops.shape.shaping import cat
 
 
 @operator(LINALG | FLOW | METHOD)

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from rillflow._core.annotations import Spec, Tensor
 from rillflow._core.checks import check_choice, check_same_dtype, check_shape
-from rillflow._core.operator import FLOW, LINALG, METHOD, install, operator
-from rillflow._core.primitive import primitive
+from rillflow._core.dispatch.operator import FLOW, LINALG, METHOD, install, operator
+from rillflow._core.dispatch.primitive import primitive
 from rillflow._ops.linalg.matrices import (
     by_columns,
     check_matrices,
@@ -19,7 +19,7 @@ from rillflow._ops.linalg.matrices import (
     or_zeros,
 )
 from rillflow._ops.linalg.triangular import solve_triangular
-from rillflow._ops.shaping import cat
+from rillflow._ops.shape.shaping import cat
 
 
 def _tall_grad(grad_q: Tensor, grad_r: Tensor, q: Tensor, r: Tensor) -> Tensor:

@@ -10,11 +10,11 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from rillflow._core.annotations import Spec, Tensor
-from rillflow._core.operator import FLOW, LINALG, METHOD, operator
-from rillflow._core.primitive import primitive
+from rillflow._core.dispatch.operator import FLOW, LINALG, METHOD, operator
+from rillflow._core.dispatch.primitive import primitive
 from rillflow._ops.linalg.eigen import over_gaps
 from rillflow._ops.linalg.matrices import by_columns, check_matrices, each_matrix, or_zeros
-from rillflow._ops.views import detached_view
+from rillflow._ops.shape.views import detached_view
 
 
 def _left_vectors_grad(grad_u: Tensor, u: Tensor, s: Tensor, v: Tensor) -> Tensor:

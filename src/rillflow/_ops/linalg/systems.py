@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from rillflow._core.annotations import Ints, Spec, Tensor
 from rillflow._core.checks import as_int, canonical_dims, check_positive
-from rillflow._core.operator import FLOW, LINALG, METHOD, operator
-from rillflow._core.primitive import primitive
+from rillflow._core.dispatch.operator import FLOW, LINALG, METHOD, operator
+from rillflow._core.dispatch.primitive import primitive
 from rillflow._ops.linalg.lu import lu_p
 from rillflow._ops.linalg.matrices import (
     broadcast_batches,
@@ -22,7 +22,7 @@ from rillflow._ops.linalg.matrices import (
     solved,
     status_spec,
 )
-from rillflow._ops.views import detached_view
+from rillflow._ops.shape.views import detached_view
 
 
 def _solve_grad(

@@ -7,8 +7,8 @@ from functools import partial
 from typing import NamedTuple
 
 from rillflow._core.annotations import Spec, Tensor
-from rillflow._core.operator import FLOW, LINALG, METHOD, operator
-from rillflow._core.primitive import primitive
+from rillflow._core.dispatch.operator import FLOW, LINALG, METHOD, operator
+from rillflow._core.dispatch.primitive import primitive
 from rillflow._ops.linalg.matrices import (
     broadcast_batches,
     by_columns,
@@ -16,7 +16,7 @@ from rillflow._ops.linalg.matrices import (
     each_matrix,
     solved,
 )
-from rillflow._ops.views import detached_view
+from rillflow._ops.shape.views import detached_view
 
 
 def _substitute_grad(

@@ -13,7 +13,7 @@ from typing import Any
 from rillflow import serialization
 from rillflow._core.annotations import Tensor
 from rillflow._core.device import CPU
-from rillflow._core.nests import map_leaves
+from rillflow._core.pytree import map_leaves
 from rillflow._core.sbp import Split
 from rillflow._core.spec import make_spec
 from rillflow._distributed import world
@@ -21,7 +21,7 @@ from rillflow._distributed.group import Group
 from rillflow._distributed.pieces import joined, spec_of
 from rillflow._distributed.placement import BROADCAST, Box, Placement, Spread, spread_of
 from rillflow._distributed.routes import intersection, within
-from rillflow._ops.creation import empty
+from rillflow._ops.creation.factories import empty
 from rillflow.distributed.checkpoint._format import (
     FORMAT,
     INDEX,

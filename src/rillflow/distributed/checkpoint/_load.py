@@ -10,8 +10,8 @@ from typing import Any
 
 from rillflow._core import dialect
 from rillflow._core.annotations import Tensor
+from rillflow._core.dispatch.operator import reporting
 from rillflow._core.modes import no_grad
-from rillflow._core.operator import reporting
 from rillflow._distributed.process_group import ProcessGroup
 from rillflow.distributed.checkpoint._folder import Folder, Leaf
 from rillflow.distributed.checkpoint._format import (

@@ -20,7 +20,7 @@ import numpy as np
 from rillflow import serialization
 from rillflow._core.annotations import Tensor
 from rillflow._core.dialect import own_module
-from rillflow._core.nests import leaves_of
+from rillflow._core.pytree import leaves_of
 
 _INERT: list[Any] = [
     argparse.Namespace, types.SimpleNamespace, collections.defaultdict, collections.deque,

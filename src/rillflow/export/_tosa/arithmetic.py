@@ -12,7 +12,7 @@ import numpy as np
 
 from rillflow._core.dtype import DType, bool_, float32, int32, int64, uint8
 from rillflow._core.modes import quietly
-from rillflow._ops.views import replaced
+from rillflow._ops.shape.views import replaced
 from rillflow.export._tosa.ir import Value, constant, current_node
 from rillflow.export._tosa.movement import concat, narrow
 

@@ -12,7 +12,7 @@ from rillflow._core.callers import user_line
 from rillflow._core.checks import describe
 from rillflow._core.device import CPU
 from rillflow._core.modes import modes, switched
-from rillflow._core.nests import leaves_of, map_leaves
+from rillflow._core.pytree import leaves_of, map_leaves
 from rillflow._core.tensor import Tensor
 from rillflow._graph.ir import Origin, Program
 from rillflow._graph.optimization import simplify

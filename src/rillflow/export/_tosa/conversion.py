@@ -6,8 +6,8 @@ from typing import Any
 
 from rillflow._core.callers import user_line
 from rillflow._core.dtype import int32, int64
-from rillflow._core.late import Late
 from rillflow._core.spec import Spec
+from rillflow._core.symbolic import Late
 from rillflow._graph import ir as graph
 from rillflow._graph.interpreter import blame
 from rillflow.export._tosa import text

@@ -6,22 +6,22 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from rillflow._core.primitive import Primitive
+from rillflow._core.dispatch.primitive import Primitive
 from rillflow._core.tensor import Tensor
 from rillflow._graph.ir import Node, Program, Value, replaced
 from rillflow._graph.passes.rewriting import traced
-from rillflow._ops import attention
-from rillflow._ops.counting import repeated_positions_p
-from rillflow._ops.creation import arange
-from rillflow._ops.distance import distances_p
-from rillflow._ops.normalization import (
+from rillflow._ops.creation.factories import arange
+from rillflow._ops.index.counting import repeated_positions_p
+from rillflow._ops.index.searching import searchsorted_p
+from rillflow._ops.nn import attention
+from rillflow._ops.nn.normalization import (
     all_but_channels,
     batch_norm_p,
     channel_sums_p,
     moments_p,
     per_channel,
 )
-from rillflow._ops.searching import searchsorted_p
+from rillflow._ops.reduce.distance import distances_p
 from rillflow.export._tosa.lowerings.table import LOWERINGS
 from rillflow.export._tosa.refusals import REFUSED
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from rillflow._core.dtype import bool_, int8, int32, int64
 from rillflow._core.spec import Shape
-from rillflow._ops.views import replaced
+from rillflow._ops.shape.views import replaced
 from rillflow.export._tosa.ir import Sizes, Value, constant, filled, sole_element
 from rillflow.export._tosa.level import MAX_LIST
 

@@ -13,7 +13,7 @@ import numpy as np
 from rillflow._core.checks import describe
 from rillflow._core.dtype import DType, bool_
 from rillflow._core.modes import switched
-from rillflow._core.nests import map_leaves
+from rillflow._core.pytree import map_leaves
 from rillflow._core.spec import Spec
 from rillflow._core.tensor import Tensor, adopt
 from rillflow._graph.ir import type_of

@@ -6,10 +6,10 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from rillflow._core.nests import leaves_of, map_leaves, refilled
+from rillflow._core.pytree import leaves_of, map_leaves, refilled
 from rillflow._core.sbp import Split
 from rillflow._core.tensor import Tensor
-from rillflow._ops.shaping import cat, stack
+from rillflow._ops.shape.shaping import cat, stack
 
 
 def _row_parts(x: Tensor) -> int:

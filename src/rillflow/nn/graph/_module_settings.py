@@ -7,7 +7,7 @@ import functools
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-from rillflow._core.nests import map_leaves
+from rillflow._core.pytree import map_leaves
 from rillflow._core.tensor import Tensor
 from rillflow._distributed.placement import Placement
 from rillflow._graph.tracer import Tracer

@@ -9,9 +9,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from rillflow._core.dialect import own_module
-from rillflow._core.late import Tape
 from rillflow._core.modes import modes, no_grad
-from rillflow._core.nests import leaves_of
+from rillflow._core.pytree import leaves_of
+from rillflow._core.symbolic import Tape
 from rillflow._core.tensor import Tensor
 from rillflow._distributed.pieces import spec_of
 from rillflow._graph.recording import Recording

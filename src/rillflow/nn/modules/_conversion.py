@@ -10,7 +10,7 @@ from rillflow._core.dtype import Kind, bfloat16, float16, float32, float64
 from rillflow._core.modes import no_grad
 from rillflow._core.sbp import Split, Whole
 from rillflow._operators import empty_like
-from rillflow._ops.conversion import parse_destination
+from rillflow._ops.shape.conversion import parse_destination
 from rillflow.nn.modules._tree import Tree
 
 

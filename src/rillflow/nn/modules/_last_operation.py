@@ -15,10 +15,10 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, NoReturn
 
+from rillflow._core.autograd.graph import Grads, Node
+from rillflow._core.autograd.vjp import PrimitiveNode
 from rillflow._core.dialect import own_module
-from rillflow._core.history import Grads, Node
 from rillflow._core.modes import modes, switched
-from rillflow._core.rules import PrimitiveNode
 from rillflow._core.tensor import Tensor
 
 Hook = Callable[[tuple[Any, ...], tuple[Any, ...]], Any]
@@ -259,9 +259,9 @@ def _note_arithmetic(node: Node) -> None:
     called = ""
     for frame, _ in traceback.walk_stack(sys._getframe(1)):
         home = frame.f_globals.get("__name__", "")
-        if not home.startswith(("rillflow._core.", "rillflow._ops.")):
+        if not home.startswith(("rillflow._core.", "rillflow._ops.", "rillflow._tensor.")):
             break
-        if home.startswith("rillflow._ops.") and home != "rillflow._ops.protocols":
+        if home.startswith("rillflow._ops."):
             called = frame.f_code.co_qualname.partition(".")[0]
     if called in _ARITHMETIC_OPERATORS:
         _plain_arithmetic.add(node)

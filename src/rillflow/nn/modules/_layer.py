@@ -10,7 +10,7 @@ from typing import Any, ClassVar
 from rillflow._core.annotations import DeviceLike, DType, Shape, Tensor
 from rillflow._core.checks import as_int, check_not_negative
 from rillflow._core.dialect import own_module
-from rillflow._ops.creation import empty
+from rillflow._ops.creation.factories import empty
 from rillflow.nn import init
 from rillflow.nn.modules.module import Module
 from rillflow.nn.parameter import Parameter

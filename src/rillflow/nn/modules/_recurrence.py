@@ -12,10 +12,10 @@ from collections.abc import Sequence
 from typing import TypeAlias
 
 from rillflow._core.annotations import Tensor
-from rillflow._ops.gates import MODES
-from rillflow._ops.linear import linear
-from rillflow._ops.recurrence import TENSORS, recurrent_p, scan
-from rillflow._ops.shaping import cat
+from rillflow._ops.nn.gates import MODES
+from rillflow._ops.nn.linear import linear
+from rillflow._ops.nn.recurrence import TENSORS, recurrent_p, scan
+from rillflow._ops.shape.shaping import cat
 
 State: TypeAlias = tuple[Tensor, ...]
 """The hidden state, and for an LSTM then its cell."""

@@ -9,7 +9,7 @@ from rillflow._core.checks import either
 from rillflow._core.dtype import int64
 from rillflow._distributed.batch_norm import batch_norm_over
 from rillflow._distributed.process_group import ProcessGroup, resolved
-from rillflow._ops.creation import ones, zeros
+from rillflow._ops.creation.factories import ones, zeros
 from rillflow.nn import functional as F
 from rillflow.nn import init
 from rillflow.nn.modules._layer import Layer

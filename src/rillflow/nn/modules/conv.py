@@ -7,8 +7,8 @@ from typing import ClassVar
 
 from rillflow._core.annotations import DeviceLike, DType, Ints, Shape, Tensor
 from rillflow._core.checks import as_int, as_ints, check_choice, check_positive, check_rank
-from rillflow._ops.convolution import padded_sliding
-from rillflow._ops.sliding import Sliding, check_one_for_each, window_sizes
+from rillflow._ops.nn.convolution import padded_sliding
+from rillflow._ops.nn.sliding import Sliding, check_one_for_each, window_sizes
 from rillflow.nn import functional as F
 from rillflow.nn.modules._layer import Layer, reset_by_fan_in
 

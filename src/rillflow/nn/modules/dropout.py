@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import ClassVar
 
 from rillflow._core.checks import as_number, check_probability
-from rillflow._ops import dropout
-from rillflow._ops.generator import Generator
+from rillflow._ops.nn import dropout
+from rillflow._ops.random.generator import Generator
 from rillflow.nn.modules._layer import Stateless
 
 __all__ = ["AlphaDropout", "Dropout", "Dropout1d", "Dropout2d", "Dropout3d", "FeatureAlphaDropout"]

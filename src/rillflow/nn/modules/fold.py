@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from rillflow._core.annotations import Ints
-from rillflow._ops.sliding import window_sizes
+from rillflow._ops.nn.sliding import window_sizes
 from rillflow.nn import functional as F
 from rillflow.nn.modules._layer import Stateless
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from rillflow._core.annotations import DeviceLike, DType, Tensor
-from rillflow._ops.views import detached_view
+from rillflow._ops.shape.views import detached_view
 from rillflow.nn import functional as F
 from rillflow.nn.modules.batchnorm import _NormBase
 

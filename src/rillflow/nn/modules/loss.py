@@ -9,8 +9,8 @@ from typing import Any, ClassVar
 
 from rillflow._core.annotations import DeviceLike, DType, Ints, Tensor
 from rillflow._core.checks import check_choice, check_positive, check_probability
-from rillflow._ops.loss import overridden
-from rillflow._ops.loss_margin import combined_margin
+from rillflow._ops.loss.common import overridden
+from rillflow._ops.loss.margin import combined_margin
 from rillflow.nn import functional as F
 from rillflow.nn.modules._layer import Stateless
 from rillflow.nn.modules.linear import Linear

@@ -9,7 +9,7 @@ from typing import Any, Self
 
 from rillflow._core.hooks import Hooks, RemovableHandle, add_hook
 from rillflow._core.modes import is_grad_enabled
-from rillflow._ops.gradients import clear_gradients
+from rillflow._tensor.gradients import clear_gradients
 from rillflow.nn.modules._backward_hooks import BackwardWatch
 from rillflow.nn.modules._last_operation import hook_last_operation, noting_arithmetic
 from rillflow.nn.modules._state import Stateful

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from rillflow._core.annotations import DeviceLike, DType, Tensor
 from rillflow._core.checks import as_int, check_positive
-from rillflow._ops.multihead import Mismatch
+from rillflow._ops.nn.multihead import Mismatch
 from rillflow.nn import functional as F
 from rillflow.nn import init
 from rillflow.nn.modules._layer import Layer

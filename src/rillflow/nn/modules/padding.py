@@ -7,7 +7,7 @@ from typing import ClassVar
 
 from rillflow._core.annotations import Ints, Tensor
 from rillflow._core.checks import as_ints
-from rillflow._ops.padding import pad
+from rillflow._ops.shape.padding import pad
 from rillflow.nn.modules._layer import Layer
 
 __all__ = [

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from typing import ClassVar
 
 from rillflow._core.annotations import Ints, Tensor
-from rillflow._ops.adaptive_pooling import OutputSize, fractional_ratios, wanted_size
-from rillflow._ops.sliding import window_sizes
+from rillflow._ops.nn.adaptive_pooling import OutputSize, fractional_ratios, wanted_size
+from rillflow._ops.nn.sliding import window_sizes
 from rillflow.nn import functional as F
 from rillflow.nn.modules._layer import Stateless
 from rillflow.nn.modules.normalization import LocalResponseNorm  # Stored pickles name it here.

@@ -19,8 +19,8 @@ from rillflow._core.checks import (
     describe,
 )
 from rillflow._core.dtype import int64
-from rillflow._ops.creation import zeros
-from rillflow._ops.quantization import straight_through
+from rillflow._ops.creation.factories import zeros
+from rillflow._ops.pointwise.quantization import straight_through
 from rillflow.nn.modules._layer import Layer
 from rillflow.nn.modules.conv import Conv1d, Conv2d, Conv3d, _ConvNd
 

@@ -7,7 +7,6 @@ import warnings
 from collections.abc import Sequence
 from typing import Any
 
-from rillflow._core import autocast
 from rillflow._core.annotations import DeviceLike, DType, Shape, Tensor
 from rillflow._core.checks import (
     INEXACT,
@@ -19,11 +18,12 @@ from rillflow._core.checks import (
     describe,
     either,
 )
+from rillflow._core.dispatch import autocast
 from rillflow._core.dtype import computing_dtype, float32
 from rillflow._core.modes import modes
-from rillflow._ops.gates import MODES
-from rillflow._ops.shaping import cat, stack
-from rillflow._ops.views import detached_view
+from rillflow._ops.nn.gates import MODES
+from rillflow._ops.shape.shaping import cat, stack
+from rillflow._ops.shape.views import detached_view
 from rillflow.nn import functional as F
 from rillflow.nn import init
 from rillflow.nn.modules._layer import Layer, checked_depth

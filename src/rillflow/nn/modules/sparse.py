@@ -6,7 +6,7 @@ from typing import Any, Self
 
 from rillflow._core.annotations import DeviceLike, DType, Tensor
 from rillflow._core.checks import check_rank, check_shape
-from rillflow._ops.embedding import padding_row
+from rillflow._ops.nn.embedding import padding_row
 from rillflow.nn import functional as F
 from rillflow.nn import init
 from rillflow.nn.modules._layer import Layer

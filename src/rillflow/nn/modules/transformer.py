@@ -15,7 +15,7 @@ from rillflow._core.annotations import DeviceLike, DType, Tensor
 from rillflow._core.checks import check_choice, describe
 from rillflow._core.dtype import bool_
 from rillflow._core.modes import is_grad_enabled
-from rillflow._ops.creation import full
+from rillflow._ops.creation.factories import full
 from rillflow.nn import functional as F
 from rillflow.nn import init
 from rillflow.nn.modules._layer import checked_depth

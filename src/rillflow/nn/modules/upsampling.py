@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from rillflow._core.annotations import Ints
 from rillflow._core.checks import as_ints, check_not_negative
-from rillflow._ops.resampling import Factors
+from rillflow._ops.nn.resampling import Factors
 from rillflow.nn import functional as F
 from rillflow.nn.modules._layer import Stateless
 

@@ -8,14 +8,14 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from rillflow._core.annotations import DType, Tensor
-from rillflow._core.history import AccumulateGrad, now
+from rillflow._core.autograd.graph import AccumulateGrad, now
 from rillflow._core.modes import modes, no_grad
 from rillflow._core.spec import stride_order
 from rillflow._distributed import world
 from rillflow._distributed.group import Group
 from rillflow._distributed.process_group import ProcessGroup, Work
 from rillflow._jit import cores, pool
-from rillflow._ops.creation import zeros
+from rillflow._ops.creation.factories import zeros
 
 _ALIGNMENT = 16  # In elements. Vector kernels like each gradient to start on a cache line.
 _LARGE_BYTES = 2**17  # From here on, a call to MPI of its own costs less than two copies.

@@ -8,8 +8,8 @@ from rillflow import linalg
 from rillflow._core.checks import describe
 from rillflow._core.modes import no_grad
 from rillflow._core.tensor import Tensor
-from rillflow._ops.creation import zeros
-from rillflow._ops.shaping import stack
+from rillflow._ops.creation.factories import zeros
+from rillflow._ops.shape.shaping import stack
 
 __all__ = ["clip_grad_norm_", "clip_grad_value_", "clip_grads_with_norm_", "get_total_norm"]
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from rillflow._core.tensor import Tensor
-from rillflow._ops.shaping import cat
+from rillflow._ops.shape.shaping import cat
 
 __all__ = ["parameters_to_vector", "vector_to_parameters"]
 

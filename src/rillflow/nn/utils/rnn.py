@@ -9,8 +9,8 @@ import numpy as np
 
 from rillflow._core.annotations import Number, Tensor
 from rillflow._core.checks import as_int, check_choice, check_min_rank, describe
-from rillflow._ops.exchange import tensor
-from rillflow._ops.shaping import cat
+from rillflow._ops.creation.data import tensor
+from rillflow._ops.shape.shaping import cat
 
 __all__ = [
     "PackedSequence", "invert_permutation", "pack_padded_sequence", "pack_sequence",

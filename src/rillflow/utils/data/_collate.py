@@ -10,7 +10,7 @@ import numpy as np
 
 from rillflow._core.dtype import float64
 from rillflow._core.tensor import Tensor
-from rillflow._ops.exchange import as_tensor, tensor
+from rillflow._ops.creation.data import as_tensor, tensor
 from rillflow.utils.data._stacking import stacked
 
 

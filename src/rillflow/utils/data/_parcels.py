@@ -20,7 +20,7 @@ from rillflow._core.spec import make_spec, stride_order
 from rillflow._core.storage import Storage
 from rillflow._core.tensor import assemble
 from rillflow._jit import allocator
-from rillflow._ops.exchange import elements
+from rillflow._ops.creation.data import elements
 from rillflow.utils.data._blocks import SMALLEST, Block, Stock
 
 _MOST_HELD = 16

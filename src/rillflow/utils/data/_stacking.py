@@ -17,8 +17,8 @@ from rillflow._core.annotations import Shape, Tensor
 from rillflow._core.device import CPU
 from rillflow._core.tensor import adopt
 from rillflow._jit import allocator
-from rillflow._ops.exchange import elements
-from rillflow._ops.shaping import stack
+from rillflow._ops.creation.data import elements
+from rillflow._ops.shape.shaping import stack
 from rillflow.utils.data._blocks import SMALLEST, Stock
 
 

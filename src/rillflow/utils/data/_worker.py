@@ -25,8 +25,8 @@ from typing import Any
 import numpy as np
 
 from rillflow._core import dialect
-from rillflow._ops.generator import manual_seed
-from rillflow._ops.threads import set_num_threads
+from rillflow._ops.random.generator import manual_seed
+from rillflow._tensor.threads import set_num_threads
 from rillflow.utils.data._blocks import Stock
 from rillflow.utils.data._collate import default_collate
 from rillflow.utils.data._fetcher import Fetcher

@@ -9,7 +9,7 @@ from typing import Any, Generic, TypeVar
 
 from rillflow import _system
 from rillflow._core.checks import as_int, check_not_negative, check_positive
-from rillflow._ops.generator import Generator, twisting
+from rillflow._ops.random.generator import Generator, twisting
 from rillflow.utils.data._collate import default_collate, default_convert
 from rillflow.utils.data._crew import Crew
 from rillflow.utils.data._fetcher import EndOfStream, Fetcher

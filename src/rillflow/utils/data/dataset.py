@@ -9,8 +9,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Generic, TypeVar
 
 from rillflow._core.tensor import Tensor
-from rillflow._ops.generator import Generator
-from rillflow._ops.random import randperm
+from rillflow._ops.random.draws import randperm
+from rillflow._ops.random.generator import Generator
 
 __all__ = [
     "ChainDataset", "ConcatDataset", "Dataset", "IterableDataset", "StackDataset", "Subset",

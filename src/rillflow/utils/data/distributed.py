@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sized
 
 from rillflow._core.checks import check_positive
 from rillflow._distributed import world
-from rillflow._ops.generator import Generator
+from rillflow._ops.random.generator import Generator
 from rillflow.utils.data.sampler import Sampler, shuffled
 
 __all__ = ["DistributedSampler"]

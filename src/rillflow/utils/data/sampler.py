@@ -11,10 +11,10 @@ import numpy as np
 from rillflow._core.checks import as_int, check_positive
 from rillflow._core.dtype import float64, int64
 from rillflow._core.tensor import Tensor
-from rillflow._ops.creation import empty
-from rillflow._ops.exchange import as_tensor
-from rillflow._ops.generator import Generator, twisting
-from rillflow._ops.random import rand, randint, randperm
+from rillflow._ops.creation.data import as_tensor
+from rillflow._ops.creation.factories import empty
+from rillflow._ops.random.draws import rand, randint, randperm
+from rillflow._ops.random.generator import Generator, twisting
 
 __all__ = [
     "BatchSampler", "RandomSampler", "Sampler", "SequentialSampler", "SubsetRandomSampler",

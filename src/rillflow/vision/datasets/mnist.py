@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 
 from rillflow._core.tensor import Tensor
-from rillflow._ops.exchange import from_numpy
+from rillflow._ops.creation.data import from_numpy
 from rillflow.vision.datasets._published import Published, fetch
 
 __all__ = ["MNIST", "FashionMNIST"]

@@ -9,10 +9,10 @@ from typing import Any, Self, TypeVar, dataclass_transform
 
 from rillflow import float64, nn, tensor
 from rillflow._core.checks import check_not_negative
-from rillflow._ops.generator import default_generator, twisting
-from rillflow._ops.random import randperm
-from rillflow._ops.twister import Twister
-from rillflow._ops.variates import _sample_dirichlet
+from rillflow._ops.random.draws import randperm
+from rillflow._ops.random.generator import default_generator, twisting
+from rillflow._ops.random.twister import Twister
+from rillflow._ops.random.variates import _sample_dirichlet
 
 T = TypeVar("T")
 Range = tuple[float, float]

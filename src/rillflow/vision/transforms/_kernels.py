@@ -7,9 +7,8 @@ import itertools
 import operator
 from collections.abc import Iterable
 
-from rillflow._jit import vector_math
-from rillflow._jit.kernel import Doubles, Float, Floats, Int, Ints, Kernel, Task, Words
-from rillflow._jit.language import (
+from rillflow._codegen import vector_math
+from rillflow._codegen.language import (
     BOOL,
     F32,
     F64,
@@ -32,6 +31,7 @@ from rillflow._jit.language import (
     vectors,
     where,
 )
+from rillflow._jit.kernel import Doubles, Float, Floats, Int, Ints, Kernel, Task, Words
 
 WEIGHT_BITS = 22
 """Pillow's precision in resizing. The same integers give the same pixels."""

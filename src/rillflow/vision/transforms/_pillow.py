@@ -12,7 +12,7 @@ from PIL import Image, ImageEnhance
 from PIL.Image import Resampling
 
 from rillflow._core.modes import settings
-from rillflow._ops.generator import Generator
+from rillflow._ops.random.generator import Generator
 from rillflow.utils.data._crew import preparations
 from rillflow.vision.transforms import _words
 from rillflow.vision.transforms._memory import picture_of, word_of, words_of

@@ -11,7 +11,7 @@ import numpy as np
 
 from rillflow._core.annotations import Ints, Tensor
 from rillflow._core.checks import check_positive, check_probability, describe
-from rillflow._ops.random import randn
+from rillflow._ops.random.draws import randn
 from rillflow.vision.transforms import _words
 from rillflow.vision.transforms import functional as F
 from rillflow.vision.transforms._base import Range, Transform, dice, follows_torchvision, transform

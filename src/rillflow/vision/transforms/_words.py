@@ -14,11 +14,11 @@ from PIL import Image
 from PIL.Image import Resampling
 
 from rillflow._backends.cpu.transposition import copy_if_transposed
+from rillflow._codegen.target import host
 from rillflow._core.annotations import Tensor
 from rillflow._core.dtype import float32
 from rillflow._core.spec import make_spec
 from rillflow._core.tensor import adopt
-from rillflow._jit.target import host
 from rillflow.utils.data._stacking import sample_memory
 from rillflow.vision.transforms import _kernels
 from rillflow.vision.transforms._memory import WORD, Words, picture_of, scratch, words_of

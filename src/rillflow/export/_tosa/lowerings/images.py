@@ -10,12 +10,12 @@ import numpy as np
 from rillflow._backends.array.resampling import axis_matrix, passes
 from rillflow._core.dtype import float32, int32, uint8
 from rillflow._core.spec import Shape, Spec
-from rillflow._ops.convolution import conv_input_grad_p, conv_p
-from rillflow._ops.patches import fold_p, patches_p
-from rillflow._ops.pooling import max_pool_p
-from rillflow._ops.resampling import Axis, resample_p
-from rillflow._ops.sliding import Sliding
-from rillflow._ops.views import replaced
+from rillflow._ops.nn.convolution import conv_input_grad_p, conv_p
+from rillflow._ops.nn.patches import fold_p, patches_p
+from rillflow._ops.nn.pooling import max_pool_p
+from rillflow._ops.nn.resampling import Axis, resample_p
+from rillflow._ops.nn.sliding import Sliding
+from rillflow._ops.shape.views import replaced
 from rillflow.export._tosa import functions as m
 from rillflow.export._tosa import movement
 from rillflow.export._tosa.arithmetic import REARRANGEMENTS, Term, extreme, reduce

@@ -16,11 +16,11 @@ from rillflow._backends.array.indexing import check_positions
 from rillflow._core.checks import OutOfRange
 from rillflow._core.dtype import int32
 from rillflow._core.spec import Shape, Spec
-from rillflow._ops.embedding import embedding_p
-from rillflow._ops.indexing import gather_p, index_p, index_put_p, scatter_p
-from rillflow._ops.pooling import pick_p, unpool_p
-from rillflow._ops.scatter_reductions import scatter_reduce_p
-from rillflow._ops.views import replaced
+from rillflow._ops.index.indexing import gather_p, index_p, index_put_p, scatter_p
+from rillflow._ops.index.scatter_reductions import scatter_reduce_p
+from rillflow._ops.nn.embedding import embedding_p
+from rillflow._ops.nn.pooling import pick_p, unpool_p
+from rillflow._ops.shape.views import replaced
 from rillflow.export._tosa import functions as m
 from rillflow.export._tosa.arithmetic import (
     Term,

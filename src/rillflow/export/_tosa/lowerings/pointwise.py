@@ -6,12 +6,12 @@ from collections.abc import Callable
 from typing import Any
 
 from rillflow._backends.array.registry import as_element
+from rillflow._core.dispatch.primitive import PRIMITIVES, Primitive, spec_of
 from rillflow._core.dtype import bool_, computing_dtype
 from rillflow._core.modes import quietly
-from rillflow._core.primitive import PRIMITIVES, Primitive, spec_of
 from rillflow._core.promotion import common_dtype
 from rillflow._core.spec import Spec
-from rillflow._ops.pointwise import MASK
+from rillflow._ops.pointwise.definition import MASK
 from rillflow.export._tosa import functions
 from rillflow.export._tosa.arithmetic import Term, cast, working_dtype
 from rillflow.export._tosa.ir import Value, constant

@@ -6,11 +6,17 @@ import operator
 
 from rillflow._core.dtype import bool_, float32
 from rillflow._core.spec import Shape, Spec
-from rillflow._ops.cumulative import cumprod_p, cumsum_p, prod_p, recurrence_p, running_leader_p
-from rillflow._ops.extremes import arg_extreme_p
-from rillflow._ops.matmul import matmul_p, tall_product_p
-from rillflow._ops.reduction import any_p, extreme_p, sum_p
-from rillflow._ops.softmax import softmax_p
+from rillflow._ops.linalg.matmul import matmul_p, tall_product_p
+from rillflow._ops.nn.softmax import softmax_p
+from rillflow._ops.reduce.cumulative import (
+    cumprod_p,
+    cumsum_p,
+    prod_p,
+    recurrence_p,
+    running_leader_p,
+)
+from rillflow._ops.reduce.extremes import arg_extreme_p
+from rillflow._ops.reduce.reduction import any_p, extreme_p, sum_p
 from rillflow.export._tosa import functions as m
 from rillflow.export._tosa.arithmetic import (
     Term,

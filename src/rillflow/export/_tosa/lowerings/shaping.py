@@ -11,10 +11,10 @@ from rillflow._backends.array.registry import as_element
 from rillflow._core.modes import quietly
 from rillflow._core.spec import Shape, Spec
 from rillflow._graph.windows import Frame, Step, update_p, window_p
-from rillflow._ops.conversion import copy_p
-from rillflow._ops.creation import full_p, iota_p
-from rillflow._ops.rearranging import flip_p
-from rillflow._ops.shaping import cat_p
+from rillflow._ops.creation.factories import full_p, iota_p
+from rillflow._ops.shape.conversion import copy_p
+from rillflow._ops.shape.rearranging import flip_p
+from rillflow._ops.shape.shaping import cat_p
 from rillflow.export._tosa import movement
 from rillflow.export._tosa.arithmetic import cast
 from rillflow.export._tosa.ir import Inexpressible, Value, constant, filled, sole_element

@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
-from rillflow._core.primitive import Primitive
+from rillflow._core.dispatch.primitive import Primitive
 
 F = TypeVar("F", bound=Callable[..., Any])
 

@@ -10,7 +10,7 @@ import math
 from collections.abc import Sequence
 
 from rillflow._core.spec import Shape
-from rillflow._ops.views import replaced
+from rillflow._ops.shape.views import replaced
 from rillflow.export._tosa.ir import ELEMENTWISE, Sizes, Value, lowering_node, rewritten
 from rillflow.export._tosa.level import MAX_RANK
 from rillflow.export._tosa.movement import expand, reshape, transpose

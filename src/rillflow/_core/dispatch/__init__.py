@@ -1,0 +1,1 @@
+"""The way from a public call to its kernel."""

@@ -1,0 +1,246 @@
+"""From one function to its public forms: function, method, in-place form and `out=`."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import sys
+from collections.abc import Callable, Sequence
+from enum import Flag, auto
+from types import FunctionType
+from typing import Any, TypeVar, cast, overload
+
+from rillflow._core.checks import describe
+from rillflow._core.dispatch import autocast, mutation
+from rillflow._core.methods import TensorMethods
+from rillflow._core.modes import modes
+from rillflow._core.tensor import Tensor
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+class Form(Flag):
+    """Where an operator appears. An in-place form appears wherever the plain one does."""
+
+    FLOW = auto()
+    METHOD = auto()
+    PROPERTY = auto()
+    NN = auto()
+    LINALG = auto()
+    FFT = auto()
+    SPECIAL = auto()
+    INPLACE = auto()
+
+
+FLOW, METHOD, PROPERTY, NN = Form.FLOW, Form.METHOD, Form.PROPERTY, Form.NN
+LINALG, FFT, SPECIAL, INPLACE = Form.LINALG, Form.FFT, Form.SPECIAL, Form.INPLACE
+EVERYWHERE = FLOW | METHOD | INPLACE
+
+PATHS = {
+    FLOW: "", METHOD: "Tensor", PROPERTY: "Tensor", NN: "nn.functional", LINALG: "linalg",
+    FFT: "fft", SPECIAL: "special",
+}  # fmt: skip
+NAMESPACES: dict[Form, dict[str, Callable[..., Any]]] = {form: {} for form in PATHS}
+
+_SYNONYMS = {"axis": "dim", "keepdims": "keepdim", "x": "input", "a": "input"}
+_SPECIAL_KEYWORDS = frozenset({"out", *_SYNONYMS})
+_REFUSALS = (RuntimeError, ValueError, IndexError, TypeError, OverflowError)
+FAILURES = (*_REFUSALS, AttributeError, MemoryError)
+
+
+def operator(
+    forms: Form, *, name: str | None = None, aliases: Sequence[str] = ()
+) -> Callable[[F], F]:
+    """Publish a function as an operator.
+
+    A function that ends in a primitive may declare `out` and pass it on; its in-place form then
+    writes directly. For any other, the result is computed and copied.
+    """
+
+    def publish(function: F) -> F:
+        own_name = name or function.__name__
+        public = _reporting(own_name, function)
+        for alias in (own_name, *aliases):
+            install(forms, alias, public)
+            if INPLACE in forms:
+                install(forms, f"{alias}_", _reporting(f"{alias}_", _in_place(function, alias)))
+        return cast(F, public)
+
+    return publish
+
+
+@overload
+def reporting(function: F, /) -> F: ...
+@overload
+def reporting(*, name: str) -> Callable[[F], F]: ...
+def reporting(function: Any = None, /, *, name: str | None = None) -> Any:
+    """Have a public function that is no operator put its name before its refusals too."""
+
+    def wrap(function: Callable[..., Any]) -> Callable[..., Any]:
+        own = name or function.__name__
+
+        @functools.wraps(function)
+        def public(*args: Any, **kwargs: Any) -> Any:
+            try:
+                return function(*args, **kwargs)
+            except _REFUSALS as error:
+                named(error, own)
+                raise
+
+        return public
+
+    return wrap if function is None else wrap(function)
+
+
+def install(forms: Form, name: str, function: Callable[..., Any]) -> None:
+    """Put a function, as it is, under a name in each of the namespaces."""
+    for form in forms & ~INPLACE:
+        if name in NAMESPACES[form]:
+            raise ValueError(f"{name} is defined twice")
+        NAMESPACES[form][name] = function
+        if form in METHOD | PROPERTY:
+            setattr(TensorMethods, name, function if form is METHOD else property(function))
+
+
+def name_generated() -> None:
+    """Give the operators that their modules do not hold, such as `tanh`, a path for pickle."""
+    named: set[FunctionType] = set()
+    for form in FLOW, NN, LINALG, FFT, SPECIAL, METHOD:
+        module, prefix = f"rillflow.{PATHS[form]}".rstrip("."), ""
+        if form is METHOD:
+            module, prefix = "rillflow", "Tensor."
+        for name, function in NAMESPACES[form].items():
+            if isinstance(function, FunctionType) and function not in named:
+                named.add(function)
+                if (
+                    vars(sys.modules[function.__module__]).get(function.__qualname__)
+                    is not function
+                ):
+                    function.__module__, function.__qualname__ = module, prefix + name
+
+
+def _in_place(function: Callable[..., Any], name: str) -> Callable[..., Any]:
+    @functools.wraps(function)
+    def directly(input: Tensor, *args: Any, **kwargs: Any) -> Any:
+        return function(input, *args, out=input, **kwargs)
+
+    @functools.wraps(function)
+    def by_copy(input: Tensor, *args: Any, **kwargs: Any) -> Any:
+        # While recording, the function may save its input, which must not see the write.
+        recording = modes.grad and _requires_grad((input, *args, *kwargs.values()))
+        result = function(input.clone() if recording else input, *args, **kwargs)
+        mutation.check_writable(input, result._spec, result._requires_grad)
+        return input.copy_(result)
+
+    form = directly if "out" in (function.__kwdefaults__ or ()) else by_copy
+    form.__doc__ = f"Like `{name}`, but writes the result into its first tensor."
+    return form
+
+
+def _requires_grad(value: Any) -> bool:
+    if isinstance(value, list | tuple):
+        return any(map(_requires_grad, value))
+    return isinstance(value, Tensor) and value.requires_grad
+
+
+def _reporting(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
+    """Wrap a function so that its errors name it. The outermost operator has the last word."""
+
+    @functools.wraps(function)
+    def public(*args: Any, **kwargs: Any) -> Any:
+        if modes.autocast:
+            return autocast.run(name, public, args, kwargs)
+        try:
+            if kwargs and not _SPECIAL_KEYWORDS.isdisjoint(kwargs):
+                return _call_with_special_keywords(function, args, kwargs)
+            return function(*args, **kwargs)
+        except FAILURES as error:
+            explain(error, name, function, args, kwargs)
+            raise
+
+    public.__name__ = public.__qualname__ = name
+    return public
+
+
+def explain(
+    error: Exception,
+    name: str,
+    function: Callable[..., Any],
+    args: Sequence[Any],
+    kwargs: dict[str, Any],
+) -> None:
+    """Put an operator's name before one of its `FAILURES`, or raise a better error."""
+    if isinstance(error, MemoryError):
+        raise named(RuntimeError(f"out of memory. {error}"), name) from None
+    if misuse := _find_misuse(function, args, kwargs):
+        raise named(TypeError(misuse), name) from None
+    if isinstance(error, _REFUSALS):
+        named(error, name)
+
+
+def named(error: Exception, name: str) -> Exception:
+    """Put a name before an error's message, in place of any that was put there before."""
+    reason = vars(error).setdefault("_reason", str(error))
+    name = name.strip("_") if name.startswith("__") else name
+    error.args = (f"{name}: {reason.removeprefix(f'{name}: ')}",)
+    return error
+
+
+_EXPECTED: dict[str, tuple[str, Callable[[Any], bool]]] = {
+    "Tensor": ("a tensor", lambda x: isinstance(x, Tensor)),
+    "Tensor | None": ("a tensor or None", lambda x: isinstance(x, Tensor | None)),
+    "Sequence[Tensor]": (
+        "a list or tuple of tensors",
+        lambda xs: isinstance(xs, list | tuple) and all(isinstance(x, Tensor) for x in xs),
+    ),
+}
+
+
+def _find_misuse(
+    function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]
+) -> str | None:
+    """After a failure, see whether the arguments broke the signature. Good calls pay nothing."""
+    signature = inspect.signature(function)
+    kwargs = {_keyword(function, key): value for key, value in kwargs.items() if key != "out"}
+    try:
+        given = signature.bind(*args, **kwargs).arguments
+    except TypeError as error:
+        return f"{error}; the parameters are ({', '.join(signature.parameters)})"
+    for key, value in given.items():
+        parameter = signature.parameters[key]
+        expected, accepts = _EXPECTED.get(parameter.annotation, (None, None))
+        if accepts and parameter.kind is not parameter.VAR_POSITIONAL and not accepts(value):
+            return f"{key} must be {expected}, not {describe(value)}"
+    return None
+
+
+def _keyword(function: Callable[..., Any], key: str) -> str:
+    """The parameter that a keyword means, allowing for NumPy's spellings."""
+    code = inspect.unwrap(function).__code__
+    own = key in code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
+    return key if own else _SYNONYMS.get(key, key)
+
+
+def _call_with_special_keywords(
+    function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]
+) -> Any:
+    kwargs = {_keyword(function, key): value for key, value in kwargs.items()}
+    out = kwargs.pop("out", None)
+    if out is None:
+        return function(*args, **kwargs)
+    results = function(*args, **kwargs)
+    several = isinstance(results, tuple)
+    sources, targets = (results, out) if several else ((results,), (out,))
+    if not isinstance(targets, list | tuple) or len(targets) != len(sources):
+        raise TypeError(f"out must be a tuple of {len(sources)} tensors")
+    for source, target in zip(sources, targets, strict=True):
+        if not (isinstance(source, Tensor) and isinstance(target, Tensor)):
+            raise TypeError(
+                f"out must be a tensor, for a result that is one; got {describe(target)}"
+            )
+        if modes.grad and (source.requires_grad or target.requires_grad):
+            raise RuntimeError("out= cannot record gradients; drop it, or use no_grad()")
+        mutation.check_writable(target, source._spec.new(target.shape), recording=False)
+    for source, target in zip(sources, targets, strict=True):
+        target.resize_(source.shape).copy_(source)
+    return type(results)(*targets) if hasattr(results, "_fields") else out

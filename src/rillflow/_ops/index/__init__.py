@@ -1,0 +1,1 @@
+"""Operators that read, write or find positions."""

@@ -1,0 +1,184 @@
+"""`tensor[...]`. Integers, slices and None make a view; tensors and lists then pick from it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from rillflow._core.annotations import Operand, Tensor
+from rillflow._core.checks import as_number, describe
+from rillflow._core.dispatch import mutation
+from rillflow._core.dispatch.operator import EVERYWHERE, METHOD, operator
+from rillflow._core.dtype import Kind, bool_, computing_dtype, int32, int64, uint8
+from rillflow._ops.creation.data import tensor
+from rillflow._ops.index.indexing import at_least_1d, index_p, index_put_p
+from rillflow._ops.shape.views import alias, select_p, sliced, unsqueeze_p
+
+_EVERYTHING = slice(None)
+_MASKS = (bool_, uint8)
+
+
+def _normalised(item: Any, input: Tensor) -> Any:
+    """An int, a slice, None, `...`, a mask or a tensor of positions."""
+    if item is None or item is Ellipsis or type(item) in (int, slice):
+        return item
+    if isinstance(item, bool | np.bool_ | np.ndarray | list | tuple | range):
+        item = tensor(item, device=input.device)
+        # Unlike in a tensor, floats are truncated here: `np.append([], 1)` makes them by accident.
+        if item.dtype not in _MASKS and not item.dtype.is_complex:
+            item = item.to(int64)
+    if not isinstance(item, Tensor):
+        if hasattr(item, "__index__"):
+            return item.__index__()
+        raise IndexError(
+            "an index must be an integer, a slice, None, ..., a list or a tensor,"
+            f" not {describe(item)}"
+        )
+    if item.dtype in _MASKS:
+        return item.to(bool_)
+    if not item.ndim and item.dtype._kind is Kind.INTEGER:
+        return int(item)
+    if item.dtype not in (int64, int32):
+        raise IndexError(f"an index tensor must be int64, int32 or bool, got {item.dtype}")
+    return item
+
+
+def _dimensions_used(item: Any) -> int:
+    if isinstance(item, Tensor) and item.dtype is bool_:
+        return item.ndim
+    return item is not None and item is not Ellipsis
+
+
+def _is_tuple_in_disguise(index: Any) -> bool:
+    """Whether a list stands for a tuple of indices, as in `x[[rows, columns]]`."""
+    if type(index) is not list or len(index) >= 32:
+        return False
+    nested = Tensor | slice | Sequence | np.ndarray
+    return any(item is None or item is Ellipsis or isinstance(item, nested) for item in index)
+
+
+def _parse(input: Tensor, index: Any) -> tuple[Tensor, dict[int, Tensor]]:
+    """The view that an index's basic part gives, and the index tensors by their first dimension."""
+    items = index if isinstance(index, tuple) or _is_tuple_in_disguise(index) else (index,)
+    items = [_normalised(item, input) for item in items]
+    unmentioned = input.ndim - sum(map(_dimensions_used, items))
+    if unmentioned < 0:
+        raise IndexError(
+            f"{input.ndim - unmentioned} indices are too many for shape {input._spec.shape}"
+        )
+    view, dim, pickers = input, 0, {}
+    for item in items:
+        if type(item) is int:
+            view = select_p(view, dim=dim, index=item)
+            continue
+        if item is Ellipsis:
+            dim, unmentioned = dim + unmentioned, 0
+            continue
+        if type(item) is slice:
+            view = view if item == _EVERYTHING else sliced(view, dim, item)
+        elif item is None:
+            view = unsqueeze_p(view, dim=dim)
+        elif not item.ndim:  # A single flag adds a dimension, and keeps or empties it.
+            view, item = unsqueeze_p(view, dim=dim), item.unsqueeze(0)
+            item = item if len(items) == 1 else item.nonzero().flatten()
+        if isinstance(item, Tensor):
+            pickers[dim] = item
+            if item.dtype is bool_ and (covered := view.shape[dim : dim + item.ndim]) != item.shape:
+                raise IndexError(
+                    f"a mask of shape {item._spec.shape} does not match the sizes"
+                    f" {tuple(covered)} that it indexes"
+                )
+        dim += _dimensions_used(item) or 1
+    return view, pickers
+
+
+def _gathered(view: Tensor, pickers: dict[int, Tensor]) -> tuple[Tensor, int, list[Tensor]]:
+    """Masks become positions, and indexed dimensions that are apart move to the front."""
+    positions: dict[int, Tensor] = {}
+    for dim, picker in pickers.items():
+        per_dimension = picker.nonzero(as_tuple=True) if picker.dtype is bool_ else [picker]
+        positions.update(enumerate(per_dimension, dim))
+    dims = list(positions)
+    if dims[-1] - dims[0] + 1 == len(dims):
+        return view, dims[0], list(positions.values())
+    return view.movedim(dims, range(len(dims))), 0, list(positions.values())
+
+
+@operator(METHOD)
+def __getitem__(input: Tensor, index: Any) -> Tensor:
+    if type(index) is int:
+        return select_p(input, dim=0, index=index)
+    view, pickers = _parse(input, index)
+    if not pickers:
+        return alias(input) if view is input else view
+    view, dim, positions = _gathered(view, pickers)
+    return index_p(view, *positions, dim=dim, wrap=True)
+
+
+def _without_leading_ones(values: Tensor, ndim: int) -> Tensor:
+    while values.ndim > ndim and values.shape[0] == 1:
+        values = values.squeeze(0)
+    return values
+
+
+def _put(view: Tensor, pickers: dict[int, Tensor], values: Tensor, accumulate: bool) -> None:
+    (dim, picker), *others = pickers.items()
+    if not (others or accumulate) and picker.dtype is bool_ and values.numel() == 1:
+        mask = picker[(..., *[None] * (view.ndim - dim - picker.ndim))]
+        view.masked_fill_(mask.to(view.device) if view.is_cuda else mask, values.reshape(()))
+        return
+    view, dim, positions = _gathered(view, pickers)
+    if mutation.shares_memory(values, view):
+        values = values.clone()
+    positions = [p.clone() if mutation.shares_memory(p, view) else p for p in positions]
+    index_put_p(view, values, *positions, dim=dim, wrap=True, accumulate=accumulate, out=view)
+
+
+def _element(value: Any, input: Tensor) -> Tensor:
+    """A number in the tensor's dtype. In half precision, as for a mask of -1e9, it may overflow."""
+    if isinstance(value, np.ndarray | Sequence):
+        raise TypeError(f"the value must be a tensor or a number, not {describe(value)}")
+    number = as_number("the value", value)
+    return input.new_full((), number, dtype=computing_dtype(input.dtype)).to(input.dtype)
+
+
+@operator(METHOD)
+def __setitem__(input: Tensor, index: Any, value: Operand) -> None:
+    view, pickers = _parse(input, index)
+    values = value if isinstance(value, Tensor) else _element(value, input)
+    if pickers:
+        _put(view, pickers, _without_leading_ones(values, 0), accumulate=False)
+    elif not values.ndim:
+        view.fill_(values)
+    else:
+        view.copy_(_without_leading_ones(values, view.ndim))
+
+
+@operator(METHOD)
+def __delitem__(input: Tensor, index: Any) -> None:
+    raise TypeError("a tensor's size is fixed; select the elements to keep instead")
+
+
+@operator(EVERYWHERE)
+def index_put(
+    input: Tensor,
+    indices: Sequence[Tensor],
+    values: Tensor,
+    accumulate: bool = False,
+    *,
+    out: Tensor | None = None,
+) -> Tensor:
+    """`input` with `values` written at `input[indices]`, or added there.
+
+    >>> flow.zeros(3).index_put((flow.tensor([0, 0]),), flow.ones(2), accumulate=True)
+    tensor([2., 0., 0.])
+    """
+    if not indices:
+        raise IndexError("indices must not be empty")
+    result = input.clone() if out is None else out
+    # As a vector of one, a 0-d position stays an index tensor, and its value is not read here.
+    view, pickers = _parse(result, tuple(map(at_least_1d, indices)))
+    _put(view, pickers, values, accumulate)
+    return result

@@ -1,0 +1,264 @@
+"""Matrix products."""
+
+from __future__ import annotations
+
+import math
+
+from rillflow._core import sbp
+from rillflow._core.annotations import Number, Spec, Tensor
+from rillflow._core.checks import (
+    NUMERIC,
+    as_number,
+    check_fits,
+    check_kind,
+    check_min_rank,
+    check_rank,
+    check_same_dtype,
+)
+from rillflow._core.dispatch.operator import EVERYWHERE, FLOW, LINALG, METHOD, operator
+from rillflow._core.dispatch.primitive import primitive
+from rillflow._core.dtype import DType, Kind, bool_, computing_dtype, promote_types
+from rillflow._core.spec import broadcast_shapes
+from rillflow._ops.shape.views import detached_view
+
+
+def _is_by_columns(x: Spec) -> bool:
+    return x.strides[-2] == 1 and x.strides[-1] > 1
+
+
+def _product_like(like: Spec, a: Tensor, b: Tensor) -> Tensor:
+    """`a @ b`, by columns if `like` is stored so. A weight's gradient then needs no transposing."""
+    return matmul_p(b.mT, a.mT).mT if _is_by_columns(like) else matmul_p(a, b)
+
+
+def _signatures(a: Spec, b: Spec) -> list[sbp.Signature]:
+    batch = range(a.ndim - 2)
+    return sbp.signatures(
+        [(*batch, "m", "k"), (*batch, "k", "n")], (*batch, "m", "n"), linear=[(0,), (1,)]
+    )
+
+
+@primitive(
+    grad=(
+        lambda g, b, a_spec: _product_like(a_spec, g, b.mT),
+        lambda g, a, b_spec: _product_like(b_spec, a.mT, g),
+    ),
+    sbp=_signatures,
+    holomorphic=True,
+)
+def matmul_p(a: Spec, b: Spec) -> Spec:
+    """Matrices, or equal batches of them."""
+    check_same_dtype(input=a, other=b)
+    check_kind("input", a.dtype, NUMERIC)
+    if a.shape[:-2] != b.shape[:-2] or a.shape[-1] != b.shape[-2]:
+        raise RuntimeError(_mismatch(a, b))
+    return a.new((*a.shape[:-1], b.shape[-1]))
+
+
+def as_rows(x: Tensor) -> Tensor:
+    shape = x._spec.shape
+    return x if len(shape) == 2 else x.reshape(math.prod(shape[:-1]), shape[-1])
+
+
+def _tall_product(a: Tensor, b: Tensor) -> Tensor:
+    """One tall product is faster than a batch."""
+    product = matmul_p(as_rows(a), b if b.ndim == 2 else b.unsqueeze(1))
+    return detached_view(product.view((*a._spec.shape[:-1], *b._spec.shape[1:])))
+
+
+@primitive(
+    grad=(
+        lambda g, b: tall_product_p(g, b.mT),
+        lambda g, a, b_spec: outer_sum_p(g, a).mT if _is_by_columns(b_spec) else outer_sum_p(a, g),
+    ),
+    sbp=lambda a, b: sbp.signatures(
+        [(*(rows := range(a.ndim - 1)), "k"), ("k", "n")], (*rows, "n"), linear=[(0,), (1,)]
+    ),
+    on_pieces=_tall_product,
+    holomorphic=True,
+)
+def tall_product_p(a: Spec, b: Spec) -> Spec:
+    """Rows times a matrix. Pieces can be flattened where their whole would lose its split."""
+    check_same_dtype(input=a, other=b)
+    check_kind("input", a.dtype, NUMERIC)
+    return a.new((*a.shape[:-1], b.shape[-1]))
+
+
+@primitive(
+    grad=(lambda g, b: tall_product_p(b, g.mT), lambda g, a: tall_product_p(a, g)),
+    sbp=lambda a, b: sbp.signatures(
+        [(*(rows := range(a.ndim - 1)), "k"), (*rows, "n")], ("k", "n"), linear=[(0,), (1,)]
+    ),
+    on_pieces=lambda a, b: matmul_p(as_rows(a).mT, as_rows(b)),
+    holomorphic=True,
+)
+def outer_sum_p(a: Spec, b: Spec) -> Spec:
+    """The sum of the outer products of corresponding rows."""
+    return a.new((a.shape[-1], b.shape[-1]))
+
+
+def _mismatch(a: Spec, b: Spec) -> str:
+    return f"shapes {a.shape} and {b.shape} cannot be multiplied: their inner or batch sizes differ"
+
+
+@operator(FLOW | METHOD | LINALG)
+def matmul(input: Tensor, other: Tensor) -> Tensor:
+    """The matrix product. A vector counts as a row or a column, and batch dimensions broadcast.
+
+    >>> flow.matmul(flow.ones(2, 3), flow.arange(3.0))
+    tensor([3., 3.])
+    """
+    a, b = input._spec, other._spec
+    if a.ndim == b.ndim >= 2 and a.shape[:-2] == b.shape[:-2]:
+        return matmul_p(input, other)
+    check_min_rank("input", a, 1)
+    check_min_rank("other", b, 1)
+    if a.shape[-1] != b.shape[max(-2, -b.ndim)]:
+        raise RuntimeError(_mismatch(a, b))
+    if a.is_global and a.ndim > 2 >= b.ndim:
+        product = tall_product_p(input, other if b.ndim == 2 else other.unsqueeze(1))
+        return product if b.ndim == 2 else detached_view(product.squeeze(-1))
+    if b.ndim <= 2:
+        return _tall_product(input, other)
+    if a.ndim == 1:
+        return detached_view(matmul(input.unsqueeze(0), other).squeeze(-2))
+    batch = broadcast_shapes(a.shape[:-2], b.shape[:-2])
+    return matmul_p(input.expand(*batch, *a.shape[-2:]), other.expand(*batch, *b.shape[-2:]))
+
+
+@operator(FLOW | METHOD)
+def mm(input: Tensor, mat2: Tensor) -> Tensor:
+    """The product of two matrices."""
+    check_rank("input", input, 2)
+    check_rank("mat2", mat2, 2)
+    return matmul_p(input, mat2)
+
+
+@operator(FLOW | METHOD)
+def bmm(input: Tensor, mat2: Tensor) -> Tensor:
+    """The products of two equally long batches of matrices."""
+    check_rank("input", input, 3)
+    check_rank("mat2", mat2, 3)
+    return matmul_p(input, mat2)
+
+
+@operator(FLOW | METHOD)
+def mv(input: Tensor, vec: Tensor) -> Tensor:
+    """A matrix times a vector."""
+    check_rank("input", input, 2)
+    check_rank("vec", vec, 1)
+    return matmul(input, vec)
+
+
+@operator(FLOW | METHOD)
+def dot(input: Tensor, tensor: Tensor) -> Tensor:
+    """The inner product of two vectors."""
+    check_rank("input", input, 1)
+    check_rank("tensor", tensor, 1)
+    return matmul(input, tensor)
+
+
+@operator(FLOW | METHOD)
+def vdot(input: Tensor, other: Tensor) -> Tensor:
+    """The inner product of two vectors, with the first conjugated."""
+    check_rank("input", input, 1)
+    check_rank("other", other, 1)
+    return matmul(input.conj(), other)
+
+
+@operator(FLOW | METHOD, aliases=["ger"])
+def outer(input: Tensor, vec2: Tensor) -> Tensor:
+    """The matrix of products of two vectors' elements."""
+    check_rank("input", input, 1)
+    check_rank("vec2", vec2, 1)
+    return input.unsqueeze(1) * vec2
+
+
+def _scaled(name: str, factor: Number, x: Tensor) -> Tensor:
+    """`factor * x`, in the dtype of `x`."""
+    factor = as_number(name, factor)
+    if factor == 1:
+        return x
+    check_fits(name, factor, x.dtype)
+    number_type = (bool, int, float, complex)[x.dtype._kind]
+    return x * number_type(factor if x.dtype.is_complex else factor.real)
+
+
+def check_addend(name: str, addend: Tensor, product: Tensor) -> None:
+    shape, target = addend._spec.shape, product._spec.shape
+    pairs = zip(reversed(shape), reversed(target), strict=False)
+    if len(shape) > len(target) or any(size not in (1, wanted) for size, wanted in pairs):
+        raise RuntimeError(f"{name} must broadcast to the product's shape, {target}, got {shape}")
+
+
+def _blend(input: Tensor, product: Tensor, beta: Number, alpha: Number) -> Tensor:
+    """`beta * input + alpha * product`. With a `beta` of zero, NaN in the input is ignored."""
+    check_addend("input", input, product)
+    x = input._widened()
+    x = x.where(x.new_zeros((), dtype=bool_), False) if beta == 0 else _scaled("beta", beta, x)
+    return (_scaled("alpha", alpha, product) + x).to(input.dtype)
+
+
+@operator(EVERYWHERE)
+def addmm(input: Tensor, mat1: Tensor, mat2: Tensor, alpha: Number = 1, beta: Number = 1) -> Tensor:
+    """`beta * input + alpha * (mat1 @ mat2)`. With a `beta` of zero, the input is not read.
+
+    By position, as in OneFlow, `alpha` comes before `beta`.
+
+    >>> flow.addmm(flow.ones(1), flow.ones(1, 2), flow.ones(2, 2), alpha=10)
+    tensor([[21., 21.]])
+    """
+    check_same_dtype(input=input, mat1=mat1, mat2=mat2)
+    return _blend(input, mm(mat1._widened(), mat2._widened()), beta, alpha)
+
+
+@operator(EVERYWHERE)
+def addmv(
+    input: Tensor, mat: Tensor, vec: Tensor, *, beta: Number = 1, alpha: Number = 1
+) -> Tensor:
+    """`addmm` for a matrix and a vector."""
+    check_same_dtype(input=input, mat=mat, vec=vec)
+    return _blend(input, mv(mat._widened(), vec._widened()), beta, alpha)
+
+
+@operator(EVERYWHERE)
+def baddbmm(
+    input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: Number = 1, alpha: Number = 1
+) -> Tensor:
+    """`addmm` for batches of matrices."""
+    check_same_dtype(input=input, batch1=batch1, batch2=batch2)
+    return _blend(input, bmm(batch1._widened(), batch2._widened()), beta, alpha)
+
+
+@operator(EVERYWHERE)
+def addbmm(
+    input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: Number = 1, alpha: Number = 1
+) -> Tensor:
+    """`addmm` for the sum of a batch of products."""
+    check_rank("batch1", batch1, 3)
+    check_rank("batch2", batch2, 3)
+    check_same_dtype(input=input, batch1=batch1, batch2=batch2)
+    if batch1.shape[::2] != batch2.shape[:2]:
+        raise RuntimeError(_mismatch(batch1._spec, batch2._spec))
+    side_by_side, stacked = batch1.transpose(0, 1).flatten(1), batch2.flatten(0, 1)
+    return addmm(input, side_by_side, stacked, beta=beta, alpha=alpha)
+
+
+def _check_factor(name: str, factor: Number, dtype: DType) -> None:
+    if isinstance(factor, bool) and dtype is not bool_:
+        raise RuntimeError(f"{name} may be a boolean only for boolean tensors, got {dtype}")
+    if isinstance(factor, float | complex) and dtype._kind < Kind.FLOAT:
+        raise RuntimeError(f"{name} must be an integer for {dtype} tensors, got {factor}")
+
+
+@operator(EVERYWHERE)
+def addr(
+    input: Tensor, vec1: Tensor, vec2: Tensor, *, beta: Number = 1, alpha: Number = 1
+) -> Tensor:
+    """`addmm` for the outer product of two vectors. Their dtypes may differ."""
+    check_rank("vec1", vec1, 1)
+    dtype = promote_types(input.dtype, promote_types(vec1.dtype, vec2.dtype))
+    _check_factor("beta", beta, dtype)
+    _check_factor("alpha", alpha, dtype)
+    wide = computing_dtype(dtype)
+    return _blend(input.to(dtype), outer(vec1.to(wide), vec2.to(wide)), beta, alpha)

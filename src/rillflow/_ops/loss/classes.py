@@ -1,0 +1,232 @@
+"""Losses for a choice of one class among several."""
+
+from __future__ import annotations
+
+from rillflow._core.annotations import Spec, Tensor
+from rillflow._core.autograd.vjp import piecewise_linear
+from rillflow._core.checks import (
+    FLOATING,
+    as_int,
+    check_dtype,
+    check_kind,
+    check_min_rank,
+    check_probability,
+    check_rank,
+    check_same_dtype,
+    check_shape,
+)
+from rillflow._core.dispatch.operator import NN, operator
+from rillflow._core.dispatch.primitive import shortcut
+from rillflow._core.dtype import float32, int32, int64, uint8
+from rillflow._ops.creation.factories import arange
+from rillflow._ops.loss.common import chosen_reduction, class_numbers_p, reduced
+from rillflow._ops.pointwise.arithmetic import result_type
+from rillflow._ops.pointwise.definition import as_real
+from rillflow._ops.pointwise.selection import where_p
+
+_FEW_SCORES = 2**14
+
+
+def _class_dim(input: Tensor, weight: Tensor | None) -> int:
+    check_min_rank("input", input, 1)
+    check_kind("input", input.dtype, FLOATING)
+    dim = min(1, input.ndim - 1)
+    if weight is not None:
+        check_shape("weight", weight, (input.shape[dim],))
+    return dim
+
+
+def _weighted(log_probs: Tensor, weight: Tensor | None) -> Tensor:
+    if weight is None:
+        return log_probs
+    return log_probs * weight._widened().view(len(weight), *[1] * (log_probs.ndim - 2))
+
+
+def _check_labels(input: Tensor, dim: int, target: Tensor, weight: Tensor | None) -> Tensor:
+    """Class numbers as int64, in the input's shape without its dimension of classes."""
+    shape = input._spec.shape
+    if len(shape) == 1 and target.shape == (1,):
+        target = target.squeeze(0)
+    if target.shape != (expected := shape[:dim] + shape[dim + 1 :]):
+        error = ValueError if target.shape[:1] != expected[:1] else RuntimeError
+        raise error(
+            f"target must have shape {expected} for an input of shape {shape},"
+            f" got {target._spec.shape}"
+        )
+    check_dtype("target", target, int64, uint8)
+    check_same_dtype(input=input, weight=weight)
+    return target.to(int64)
+
+
+def _picked(log_probs: Tensor, dim: int, labels: Tensor) -> Tensor:
+    """In a graph, a few classes are quicker to compare than to index, since comparisons fuse."""
+    classes = log_probs.shape[dim]
+    if classes and not (log_probs.is_lazy and log_probs.numel() <= _FEW_SCORES):
+        return log_probs.gather(dim, labels.unsqueeze(dim)).squeeze(dim)
+    numbers = arange(classes, dtype=float32, device=log_probs.device)
+    numbers = numbers.view(classes, *[1] * (log_probs.ndim - dim - 1))
+    return where_p(labels.to(float32).unsqueeze(dim) == numbers, log_probs, False).sum(dim)
+
+
+def _label_loss_in_steps(
+    log_probs: Tensor,
+    dim: int,
+    target: Tensor,
+    weight: Tensor | None,
+    ignored: int,
+    reduction: str,
+    smoothing: float,
+) -> Tensor:
+    classes = log_probs.shape[dim]
+    labels = class_numbers_p(target, classes=classes, ignored=ignored)
+    losses, counted = -_picked(log_probs, dim, labels), target != ignored
+    if weight is None:
+        shares = counted.to(losses.dtype)
+    else:
+        shares = where_p(counted, weight._widened()[labels], False)
+        losses = losses * shares
+    if smoothing:
+        losses = (1 - smoothing) * losses - smoothing * _weighted(log_probs, weight).mean(dim)
+    return reduced(where_p(counted, losses, False), reduction, shares.sum())
+
+
+def _spread_over_classes(
+    g: Tensor, target: Tensor, *, classes: int, ignored: int, mean: bool
+) -> Tensor:
+    counted, labels = target != ignored, class_numbers_p(target, classes=classes, ignored=ignored)
+    shares = where_p(counted, -g / counted.sum().clamp(min=1) if mean else -g, False)
+    return g.new_zeros(len(target), classes).scatter(1, labels[:, None], shares[:, None])
+
+
+@shortcut(_spread_over_classes)
+def nll_backward_p(g: Spec, target: Spec, *, classes: int, ignored: int, mean: bool) -> Spec:
+    return g.new((*target.shape, classes))
+
+
+def _plain_loss(log_probs: Tensor, target: Tensor, *, ignored: int, mean: bool) -> Tensor:
+    dim, reduction = min(1, log_probs.ndim - 1), "mean" if mean else "sum"
+    return _label_loss_in_steps(log_probs, dim, target, None, ignored, reduction, 0.0)
+
+
+@shortcut(
+    _plain_loss,
+    grad=(
+        lambda g, target, log_probs_spec, ignored, mean: nll_backward_p(
+            g, target, classes=log_probs_spec.shape[1], ignored=ignored, mean=mean
+        ),
+        None,
+    ),
+)
+def nll_p(log_probs: Spec, target: Spec, *, ignored: int, mean: bool) -> Spec | None:
+    return log_probs.new(()) if log_probs.ndim == 2 else None
+
+
+def _label_loss(
+    log_probs: Tensor,
+    dim: int,
+    target: Tensor,
+    weight: Tensor | None,
+    ignore_index: int,
+    reduction: str,
+    smoothing: float = 0.0,
+) -> Tensor:
+    """The negative log-likelihood of class numbers."""
+    ignored = as_int("ignore_index", ignore_index)
+    if weight is None and not smoothing and reduction != "none":
+        return nll_p(log_probs, target, ignored=ignored, mean=reduction == "mean")
+    return _label_loss_in_steps(log_probs, dim, target, weight, ignored, reduction, smoothing)
+
+
+@operator(NN)
+def nll_loss(
+    input: Tensor,
+    target: Tensor,
+    weight: Tensor | None = None,
+    size_average: bool | None = None,
+    ignore_index: int = -100,
+    reduce: bool | None = None,
+    reduction: str = "mean",
+) -> Tensor:
+    """Minus the log-probability, in dimension 1 of `input`, of each target class.
+
+    A mean divides by the sum of the targets' weights, without those that are ignored.
+    """
+    reduction, dim = chosen_reduction(reduction, size_average, reduce), _class_dim(input, weight)
+    labels = _check_labels(input, dim, target, weight)
+    loss = _label_loss(input._widened(), dim, labels, weight, ignore_index, reduction)
+    return piecewise_linear(loss).to(input.dtype)
+
+
+@operator(NN)
+def cross_entropy(
+    input: Tensor,
+    target: Tensor,
+    weight: Tensor | None = None,
+    size_average: bool | None = None,
+    ignore_index: int = -100,
+    reduce: bool | None = None,
+    reduction: str = "mean",
+    label_smoothing: float = 0.0,
+) -> Tensor:
+    """The cross entropy between logits, in dimension 1, and class numbers or probabilities.
+
+    >>> F.cross_entropy(flow.zeros(1, 2), flow.tensor([1]))
+    tensor(0.6931)
+    """
+    reduction, dim = chosen_reduction(reduction, size_average, reduce), _class_dim(input, weight)
+    check_probability("label_smoothing", smoothing := as_real("label_smoothing", label_smoothing))
+    log_probs = input._widened().log_softmax(dim)
+    if target.shape != input.shape:
+        labels = _check_labels(input, dim, target, weight)
+        loss = _label_loss(log_probs, dim, labels, weight, ignore_index, reduction, smoothing)
+        return loss.to(input.dtype)
+    check_kind("a target of the input's shape", target.dtype, FLOATING)
+    if as_int("ignore_index", ignore_index) >= 0:
+        raise RuntimeError("ignore_index applies to class numbers, not to probabilities")
+    probabilities = target._widened()
+    if smoothing and input.numel():
+        probabilities = probabilities * (1 - smoothing) + smoothing / input.shape[dim]
+    losses = -(_weighted(log_probs, weight) * probabilities).sum(dim)
+    count = losses.numel() if input.numel() else 0
+    return reduced(losses, reduction, count).to(result_type(input, target))
+
+
+@operator(NN)
+def linear_cross_entropy(
+    input: Tensor,
+    linear_weight: Tensor,
+    target: Tensor,
+    *,
+    linear_bias: Tensor | None = None,
+    weight: Tensor | None = None,
+    reduction: str = "mean",
+    ignore_index: int | None = None,
+    label_smoothing: float = 0.0,
+    options: object = None,
+) -> Tensor:
+    """`cross_entropy` of a linear map of the input. `options` is a hint that does nothing.
+
+    `linear_weight` has the shape (classes, *positions, features).
+    """
+    check_rank("input", input, *((1, 2) if linear_weight.ndim == 2 else (2,)))
+    check_min_rank("linear_weight", linear_weight, 2)
+    *outputs, _ = linear_weight.shape
+    logits = (input @ linear_weight.flatten(0, -2).T).unflatten(-1, outputs)
+    if linear_bias is not None:
+        check_shape("linear_bias", linear_bias, outputs)
+        check_same_dtype(input=input, linear_bias=linear_bias)
+        logits = logits + linear_bias
+    ignored = -100 if ignore_index is None else ignore_index
+    return cross_entropy(logits, target, weight, None, ignored, None, reduction, label_smoothing)
+
+
+@operator(NN)
+def sparse_softmax_cross_entropy(labels: Tensor, logits: Tensor) -> Tensor:
+    """The cross entropy of each class number in `labels`, with logits in the last dimension."""
+    check_min_rank("logits", logits, 1)
+    check_kind("logits", logits.dtype, FLOATING)
+    check_dtype("labels", labels, int32, int64)
+    check_shape("labels", labels, logits.shape[:-1])
+    index = class_numbers_p(labels.to(int64), classes=logits.shape[-1], ignored=None)
+    log_probs = logits._widened().log_softmax(-1)
+    return (-log_probs.gather(-1, index.unsqueeze(-1)).squeeze(-1)).to(logits.dtype)

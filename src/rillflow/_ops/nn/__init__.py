@@ -1,0 +1,1 @@
+"""The functions behind the layers of neural networks."""

@@ -1,0 +1,317 @@
+"""Batch and instance normalisation.
+
+In each direction, batch norm is a pass that sums over the batch and a pass that applies the
+sums. The sums are linear, so ranks that each hold part of a batch can add theirs up in between.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+from rillflow._core import sbp
+from rillflow._core.annotations import Shape, Spec, Tensor
+from rillflow._core.checks import (
+    FLOATING,
+    OutOfRange,
+    as_number,
+    check_kind,
+    check_min_rank,
+    check_not_negative,
+    check_positive,
+    check_shape,
+)
+from rillflow._core.dispatch.operator import FLOW, NN, operator
+from rillflow._core.dispatch.primitive import Primitive, primitive
+from rillflow._core.dtype import computing_dtype, float32, float64
+from rillflow._core.modes import is_grad_enabled
+from rillflow._ops.nn.row_norms import group_norm_p
+from rillflow._ops.nn.sliding import image_spec
+from rillflow._ops.pointwise.definition import pointwise
+
+_CHANNEL, _SUMS = (1,), (None, 1)
+
+
+def all_but_channels(ndim: int) -> Shape:
+    return (0, *range(2, ndim))
+
+
+def per_channel(values: Tensor, x: Tensor) -> Tensor:
+    return values.view(-1, *[1] * (x.ndim - 2))
+
+
+@primitive(sbp=lambda a, b: sbp.signatures([sbp.labels(a.ndim)] * 2, _SUMS))
+def channel_sums_p(a: Spec, b: Spec) -> Spec:
+    """The sums of `a` and of `a * b` in each channel. Float64 makes them safe to subtract."""
+    return a.new((2, a.shape[1]), float64)
+
+
+# Statistics are small, and the next pass needs them whole. So ranks do not share these two out.
+
+
+@primitive(sbp=lambda sums, count: [])
+def moments_p(sums: Spec, *, count: int) -> tuple[Spec, Spec]:
+    """The mean and the biased variance, from `channel_sums(x, x)`."""
+    return (sums.new(sums.shape[1:], float32),) * 2
+
+
+@primitive(sbp=lambda sums, mean, variance, eps: [])
+def affine_grads_p(sums: Spec, mean: Spec, variance: Spec, *, eps: float) -> tuple[Spec, Spec]:
+    """The gradients of batch norm's weight and bias, from `channel_sums(g, x)`."""
+    return (mean.new(),) * 2
+
+
+def _applying(*operands: Spec | None, **attrs: Any) -> list[sbp.Signature]:
+    labels = [() if x is None else sbp.labels(x.ndim) if x.ndim > 1 else _CHANNEL for x in operands]
+    return sbp.signatures(labels, labels[0])
+
+
+@primitive(sbp=_applying)
+def batch_norm_input_grad_p(
+    g: Spec,
+    x: Spec,
+    mean: Spec,
+    variance: Spec,
+    weight: Spec | None,
+    weight_grad: Spec,
+    bias_grad: Spec,
+    *,
+    eps: float,
+    count: int,
+) -> Spec:
+    """The gradient for `x`, when the statistics are its own."""
+    return image_spec(x.shape, x)
+
+
+def _batch_norm_grad(
+    g: Tensor,
+    x: Tensor,
+    mean: Tensor,
+    variance: Tensor,
+    weight: Tensor | None,
+    needs: Sequence[bool],
+    eps: float,
+    own: bool,
+) -> list[Tensor | None]:
+    if is_grad_enabled():
+        return _differentiable_grad(g, x, mean, variance, weight, eps, own)
+    weight_grad = bias_grad = x_grad = None
+    if own or needs[3] or needs[4]:
+        weight_grad, bias_grad = affine_grads_p(channel_sums_p(g, x), mean, variance, eps=eps)
+    if needs[0] and own:
+        count = x.numel() // x.shape[1]
+        x_grad = batch_norm_input_grad_p(
+            g, x, mean, variance, weight, weight_grad, bias_grad, eps=eps, count=count
+        )
+    elif needs[0]:
+        x_grad = batch_norm_p(
+            g, mean.new_zeros(mean.shape), variance, weight, None, eps=eps, own=False
+        )
+    return [x_grad, None, None, weight_grad, bias_grad]
+
+
+def _differentiable_grad(
+    g: Tensor,
+    x: Tensor,
+    mean: Tensor,
+    variance: Tensor,
+    weight: Tensor | None,
+    eps: float,
+    own: bool,
+) -> list[Tensor | None]:
+    """The same gradients in plain operators, with the statistics as functions of `x`."""
+    dims = all_but_channels(x.ndim)
+    if own:
+        mean, variance = x.mean(dims), x.var(dims, correction=0)
+    scale = per_channel((variance + eps).rsqrt(), x)
+    normalized = (x - per_channel(mean, x)) * scale
+    direction = g
+    if own:
+        direction = (
+            g - g.mean(dims, keepdim=True) - normalized * (g * normalized).mean(dims, keepdim=True)
+        )
+    x_grad = direction * (scale if weight is None else scale * per_channel(weight, x))
+    return [x_grad, None, None, (g * normalized).sum(dims), g.sum(dims)]
+
+
+@primitive(grad=_batch_norm_grad, sbp=_applying)
+def batch_norm_p(
+    x: Spec,
+    mean: Spec,
+    variance: Spec,
+    weight: Spec | None,
+    bias: Spec | None,
+    *,
+    eps: float,
+    own: bool,
+) -> Spec:
+    """`own` says that the statistics are those of `x`, so that its gradient flows through them."""
+    return image_spec(x.shape, x)
+
+
+@functools.lru_cache(maxsize=1024)
+def _check_specs(input: Spec, *vectors: Spec | None) -> None:
+    check_min_rank("input", input, 2)
+    check_kind("input", input.dtype, FLOATING)
+    for name, vector in zip(
+        ("running_mean", "running_var", "weight", "bias"), vectors, strict=True
+    ):
+        if vector is not None:
+            check_shape(name, vector, input.shape[1:2])
+            if vector.dtype not in (input.dtype, computing_dtype(input.dtype)):
+                raise RuntimeError(
+                    f"{name} must have the input's dtype, {input.dtype}, got {vector.dtype}"
+                )
+
+
+def check_vectors(input: Tensor, *vectors: Tensor | None) -> None:
+    """The running mean and variance, the weight and the bias."""
+    _check_specs(input._spec, *[None if vector is None else vector._spec for vector in vectors])
+    for statistic in vectors[:2]:
+        if statistic is not None and statistic._requires_grad and is_grad_enabled():
+            raise RuntimeError("running_mean and running_var must not require gradients")
+
+
+running_averages_p: Primitive[tuple[Tensor, ...]] = pointwise(
+    "running_averages",
+    lambda m, old_mean, old_variance, mean, variance, kept, momentum, correction: (
+        kept * old_mean + momentum * mean,
+        kept * old_variance + momentum * (variance * correction),
+    ),
+    results=2,
+)
+
+
+def _track(
+    running: Sequence[Tensor | None], mean: Tensor, variance: Tensor, momentum: float, count: int
+) -> None:
+    """Move the running mean and variance towards these. `variance` is biased, over `count`."""
+    if running[0] is None and running[1] is None:
+        return
+    if running[0] is None or running[1] is None:
+        raise ValueError("running_mean and running_var must be given together")
+    old = running[0].data, running[1].data  # Updating statistics must not spoil a recorded graph.
+    momentum = float(as_number("momentum", momentum))
+    running_averages_p(*old, mean, variance, 1 - momentum, momentum, count / (count - 1), out=old)
+
+
+def _check_something_to_scale(channels: int, weight: Tensor | None, bias: Tensor | None) -> None:
+    if not channels and (weight is not None or bias is not None):
+        raise OutOfRange("weight and bias need an input with at least one channel to apply to")
+
+
+def _scaled_and_shifted(x: Tensor, weight: Tensor | None, bias: Tensor | None) -> Tensor:
+    x = x if weight is None else x * per_channel(weight, x)
+    return x if bias is None else x + per_channel(bias, x)
+
+
+@operator(NN)
+def batch_norm(
+    input: Tensor,
+    running_mean: Tensor | None,
+    running_var: Tensor | None,
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    training: bool = False,
+    momentum: float = 0.1,
+    eps: float = 1e-5,
+) -> Tensor:
+    """Standardise each channel (dimension 1), then scale and shift it.
+
+    In training the batch's statistics are used, and the running ones move towards them by
+    `momentum`. Otherwise the running ones are used.
+
+    >>> F.batch_norm(flow.tensor([[1.0], [3.0]]), None, None, training=True).round().flatten()
+    tensor([-1.,  1.])
+    """
+    check_vectors(input, running_mean, running_var, weight, bias)
+    (check_positive if training else check_not_negative)("eps", eps, ValueError)
+    x, count = input, input._spec.numel // (input._spec.shape[1] or 1)
+    if input._spec.dtype._is_half:
+        x = input._widened()
+        weight, bias = (None if vector is None else vector._widened() for vector in (weight, bias))
+    if not training:
+        if running_mean is None or running_var is None:
+            raise RuntimeError("running_mean and running_var are needed when not training")
+        mean, variance = running_mean._widened(), running_var._widened()
+    elif count == 1:
+        raise ValueError(
+            f"training needs more than one value in each channel, got shape {input._spec.shape}"
+        )
+    if not count:
+        _check_something_to_scale(input._spec.shape[1], weight, bias)
+        return _scaled_and_shifted(x.clone(), weight, bias).to(input.dtype)
+    if training:
+        if x._spec.dtype is float32:
+            mean, variance = moments_p(channel_sums_p(x, x), count=count)
+        else:  # Float64 has no wider type to sum its squares in.
+            values, dims = x.detach(), all_but_channels(x.ndim)
+            mean, variance = values.mean(dims), values.var(dims, correction=0)
+        _track((running_mean, running_var), mean, variance, momentum, count)
+    result = batch_norm_p(x, mean, variance, weight, bias, eps=float(eps), own=bool(training))
+    return result if x is input else result.to(input.dtype)
+
+
+@operator(NN)
+def instance_norm(
+    input: Tensor,
+    running_mean: Tensor | None = None,
+    running_var: Tensor | None = None,
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    use_input_stats: bool = True,
+    momentum: float = 0.1,
+    eps: float = 1e-5,
+) -> Tensor:
+    """`batch_norm`, with each image standardised by its own statistics."""
+    check_vectors(input, running_mean, running_var, weight, bias)
+    _check_something_to_scale(input.shape[:2].numel(), weight, bias)
+    if not use_input_stats:
+        return batch_norm(input, running_mean, running_var, weight, bias, eps=eps).contiguous()
+    if input.shape[2:].numel() == 1:
+        raise ValueError(
+            f"each channel needs more than one position, got shape {input._spec.shape}"
+        )
+    x, eps = input._widened(), float(as_number("eps", eps))
+    weight, bias = (None if vector is None else vector._widened() for vector in (weight, bias))
+    if not x.numel():
+        return _scaled_and_shifted(x.clone(), weight, bias).to(input.dtype)
+    if running_mean is not None or running_var is not None:
+        values, dims, count = x.detach(), range(2, x.ndim), x.shape[2:].numel()
+        statistics = values.mean(dims).mean(0), values.var(dims, correction=0).mean(0)
+        _track((running_mean, running_var), *statistics, momentum, count)
+    return group_norm_p(x, weight, bias, groups=x.shape[1], eps=eps).to(input.dtype).contiguous()
+
+
+@operator(FLOW, name="batch_norm")
+def _batch_norm_in_full(
+    input: Tensor,
+    weight: Tensor | None,
+    bias: Tensor | None,
+    running_mean: Tensor | None,
+    running_var: Tensor | None,
+    training: bool,
+    momentum: float,
+    eps: float,
+    cudnn_enabled: bool,
+) -> Tensor:
+    """`functional.batch_norm` in another order. `cudnn_enabled` is a hint, and does nothing."""
+    return batch_norm(input, running_mean, running_var, weight, bias, training, momentum, eps)
+
+
+@operator(FLOW, name="instance_norm")
+def _instance_norm_in_full(
+    input: Tensor,
+    weight: Tensor | None,
+    bias: Tensor | None,
+    running_mean: Tensor | None,
+    running_var: Tensor | None,
+    use_input_stats: bool,
+    momentum: float,
+    eps: float,
+    cudnn_enabled: bool,
+) -> Tensor:
+    """`functional.instance_norm` in another order. `cudnn_enabled` is a hint, and does nothing."""
+    statistics = running_mean, running_var
+    return instance_norm(input, *statistics, weight, bias, use_input_stats, momentum, eps)

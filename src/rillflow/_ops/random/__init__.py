@@ -1,0 +1,1 @@
+"""Generators, and the operators that draw from them."""

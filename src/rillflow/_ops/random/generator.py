@@ -1,0 +1,273 @@
+"""Generators: their states, and the default ones.
+
+A generator has two streams. Philox's needs only a seed and a count of draws, and serves every
+device, global tensors and graphs. Where a seed must give PyTorch's values, eager draws on the CPU
+come from a Mersenne Twister instead.
+"""
+
+from __future__ import annotations
+
+import os
+import struct
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from rillflow import _system
+from rillflow._core import dialect
+from rillflow._core.annotations import Device, DeviceLike, Tensor
+from rillflow._core.checks import as_int, describe
+from rillflow._core.device import CPU, META, usable_device
+from rillflow._core.dispatch.operator import FLOW, named, operator
+from rillflow._core.dtype import uint8
+from rillflow._core.modes import modes, quietly
+from rillflow._ops.creation.data import from_numpy
+from rillflow._ops.random.twister import KEY_WORDS, Twister, engine
+
+T = TypeVar("T")
+
+_PHILOX_STATE = struct.Struct("<QQ")
+_TWISTER_STATE = struct.Struct(f"<QiiQ{8 * KEY_WORDS}sQd8xi12x")
+"""PyTorch's layout, which docs/formats.md gives."""
+
+_PYTORCH_FIRST_SEED = 67280421310721
+
+lock = _system.fork_safe_lock()
+"""Guards each step from one state to the next."""
+
+
+class State(NamedTuple):
+    seed: int
+    draws: int = 0
+    """How many of Philox's draws were taken."""
+    has_twister: bool | None = None
+    """A state that was loaded stays of its kind. For one that was seeded, the dialect decides."""
+    snapshot: bytes | None = None
+    """The twister's, once it has left the seed."""
+    spare: float | None = None
+
+    def advanced(self) -> State:
+        return State(self.seed, self.draws + 1, *self[2:])
+
+    def signed_seed(self) -> int:
+        return self.seed - 2**64 * (self.seed >> 63)
+
+    def signed_draws(self) -> int:
+        return self.draws - 2**64 * (self.draws >> 63)
+
+    def twister(self) -> Twister:
+        """The engine, set to this state. The caller holds the lock."""
+        twister = engine()
+        if self.snapshot is None:
+            twister.seed(self.seed)
+        else:
+            twister.restore(self.snapshot)
+        twister.spare = self.spare
+        return twister
+
+    def packed(self, with_twister: bool) -> bytes:
+        if not with_twister:
+            return _PHILOX_STATE.pack(self.seed, self.draws)
+        with lock:
+            first = State(self.seed).twister().snapshot()
+        words = np.frombuffer(snapshot := self.snapshot or first, np.uint32)
+        position, key = int(words[-1]), words[:-1].astype("<u8").tobytes()
+        places = KEY_WORDS + 1 - position, 1, 0 if snapshot == first else position
+        spare = self.spare or 0.0, self.spare is not None
+        return _TWISTER_STATE.pack(self.seed, *places, key, self.draws, *spare)
+
+
+def _unpacked(data: bytes) -> State:
+    if len(data) == _PHILOX_STATE.size:
+        return State(*_PHILOX_STATE.unpack(data), has_twister=False)  # type: ignore[misc]
+    seed, left, is_seeded, taken, key, draws, spare, has_spare = _TWISTER_STATE.unpack(data)
+    if not (is_seeded and 0 < left <= KEY_WORDS and taken <= KEY_WORDS):
+        raise RuntimeError("set_state: the state must come from get_state(), but is damaged")
+    words = np.append(np.frombuffer(key, "<u8").astype(np.uint32), np.uint32(KEY_WORDS + 1 - left))
+    return State(seed, draws, True, words.tobytes(), spare if has_spare else None)
+
+
+class Generator:
+    """A stream of random numbers.
+
+    In a program that imports `torch`, one on the CPU gives PyTorch's values for a seed.
+
+    >>> first, second = flow.Generator().manual_seed(1), flow.Generator().manual_seed(1)
+    >>> flow.equal(flow.rand(3, generator=first), flow.rand(3, generator=second))
+    True
+    """
+
+    __module__ = "rillflow"
+
+    def __init__(self, device: DeviceLike = "cpu") -> None:
+        self.device = usable_device(device)
+        self._state = State(_PYTORCH_FIRST_SEED if dialect.current().draws_as_pytorch else 0)
+        self._restore(self._state)  # Each run of a graph that makes a generator starts it anew.
+
+    def _saved(self) -> Any:
+        """The state as this thread sees it. While it traces a graph, that is a late value."""
+        return self._state if modes.tracer is None else modes.tracer.state_of(self)
+
+    def _restore(self, saved: Any) -> Generator:
+        if modes.tracer is not None:
+            modes.tracer.set_state(self, saved)
+        else:
+            with lock:
+                self._state = saved
+        return self
+
+    def _has_twister(self, state: State | None = None) -> bool:
+        kind = (state or self._state).has_twister
+        return self.device is CPU and dialect.current().draws_as_pytorch if kind is None else kind
+
+    def _packed(self, state: State) -> bytes:
+        return state.packed(self._has_twister(state))
+
+    def _next_draw(self, device: Device = CPU) -> tuple[Any, Any]:
+        """Take one of Philox's draws: its seed and its number, as signed 64-bit integers."""
+        if modes.tracer is not None:
+            return modes.tracer.next_draw(self, device)
+        with lock:
+            state = self._state
+            self._state = state if device is META else state.advanced()
+        return device._agreed((state.signed_seed(), state.signed_draws()))
+
+    def _twist(self, method: Callable[..., T], *arguments: Any) -> T:
+        """Call `method(twister, *arguments)` on this stream. A failure takes nothing."""
+        with lock:
+            twister = (state := self._state).twister()
+            result = quietly(method, twister, *arguments)
+            self._state = State(*state[:3], twister.snapshot(), twister.spare)
+        return result
+
+    def manual_seed(self, seed: int) -> Generator:
+        """Restart the stream from a seed."""
+        if not -(2**63) <= (seed := as_int("manual_seed: seed", seed)) < 2**64:
+            raise named(ValueError(f"seed must fit in 64 bits, got {seed}"), "manual_seed")
+        return self._restore(State(seed % 2**64))
+
+    def seed(self) -> int:
+        """Restart the stream from an unpredictable seed, and return that."""
+        if modes.tracer is not None:
+            modes.tracer.refuse("an unpredictable seed cannot be traced")
+        self.manual_seed(seed := int.from_bytes(os.urandom(8)) >> 1)
+        return seed
+
+    def initial_seed(self) -> int:
+        """The seed that the stream started from."""
+        if modes.tracer is not None:
+            return modes.tracer.tape.apply(lambda state: state.seed, self._saved())
+        return self._state.seed
+
+    def get_state(self) -> Tensor:
+        """The state, as bytes: 16 of them, or PyTorch's 5056 where it draws as PyTorch does."""
+        if modes.tracer is None:
+            data = self._packed(self._state)
+        else:
+            data = modes.tracer.tape.apply(self._packed, self._saved(), fixed=True).value
+        return from_numpy(np.frombuffer(data, np.uint8).copy())
+
+    def set_state(self, new_state: Tensor) -> Generator:
+        """Continue the stream of a state that `get_state` gave, here or on PyTorch's CPU."""
+        if not isinstance(new_state, Tensor) or new_state.dtype is not uint8:
+            raise TypeError("set_state: the state must be a uint8 tensor from get_state()")
+        short, long = _PHILOX_STATE.size, _TWISTER_STATE.size
+        if (shape := new_state._spec.shape) not in ((short,), (long,)):
+            raise RuntimeError(
+                f"set_state: state must have shape ({short},) or ({long},), got {shape}"
+            )
+        return self._restore(_unpacked(bytes(new_state.tolist())))
+
+    def clone_state(self) -> Generator:
+        """Another generator that continues from here."""
+        return Generator(self.device)._restore(self._saved())
+
+    def __getstate__(self) -> Any:
+        """With a twister, what PyTorch's generators pickle."""
+        attributes = dict(vars(self))
+        state = attributes.pop("_state")
+        if self._has_twister():
+            return state.seed, None, self.get_state()
+        return attributes | {"_seed": state.seed, "_draws": state.draws}
+
+    def __setstate__(self, saved: Any) -> None:
+        if isinstance(saved, dict):
+            attributes = dict(saved)
+            self._state = State(attributes.pop("_seed"), attributes.pop("_draws"), False)
+            vars(self).update(attributes, device=usable_device(saved["device"]))
+        else:
+            self.device, self._state = getattr(self, "device", CPU), State(0)
+            self.set_state(saved[2])
+
+
+default_generator, gpu_generator = Generator(), Generator()
+gpu_generator.device = Device("cuda")
+gpu_generator.manual_seed(default_generator.seed())
+
+
+def default_for(device: Device) -> Generator:
+    """As in PyTorch, GPUs leave the CPU's twister alone. Philox's stream is shared."""
+    is_apart = device._is_gpu and default_generator._has_twister()
+    return gpu_generator if is_apart else default_generator
+
+
+def chosen(generator: Generator | None, device: Device) -> Generator:
+    if generator is None:
+        return default_for(device)
+    if not isinstance(generator, Generator):
+        raise TypeError(f"generator must be a rillflow.Generator, not {describe(generator)}")
+    return generator
+
+
+def twisting(generator: Generator | None, device: Device = CPU) -> Generator | None:
+    """The generator, if a draw on this device comes from its twister."""
+    source = chosen(generator, device)
+    return source if device is CPU and source._has_twister() and modes.tracer is None else None
+
+
+def saved_defaults() -> Callable[[], None]:
+    """A function that takes the default generators back to where they are now."""
+    states = [(generator, generator._saved()) for generator in (default_generator, gpu_generator)]
+
+    def restore() -> None:
+        for generator, state in states:
+            generator._restore(state)
+
+    return restore
+
+
+@operator(FLOW)
+def manual_seed(seed: int) -> Generator:
+    """Seed the default generators of all devices, and return the CPU's."""
+    try:
+        number = int(seed)  # Programs pass floats, tensors and strings from the environment.
+    except (TypeError, ValueError, OverflowError) as error:
+        raise type(error)(f"seed must convert to an integer, got {describe(seed)}") from None
+    gpu_generator.manual_seed(number)
+    return default_generator.manual_seed(number)
+
+
+@operator(FLOW)
+def seed() -> int:
+    """Seed the default generators unpredictably, and return the seed."""
+    gpu_generator.manual_seed(number := default_generator.seed())
+    return number
+
+
+@operator(FLOW)
+def initial_seed() -> int:
+    """The default generator's seed."""
+    return default_generator.initial_seed()
+
+
+@operator(FLOW)
+def get_rng_state() -> Tensor:
+    """The default generator's state."""
+    return default_generator.get_state()
+
+
+@operator(FLOW)
+def set_rng_state(new_state: Tensor) -> None:
+    """Restore the default generator's state."""
+    default_generator.set_state(new_state)

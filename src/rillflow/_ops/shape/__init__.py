@@ -1,0 +1,1 @@
+"""Views, copies, and operators that rearrange elements."""

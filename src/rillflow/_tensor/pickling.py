@@ -1,0 +1,93 @@
+"""Pickles and copies of a tensor."""
+
+from __future__ import annotations
+
+import copy
+from typing import Any
+
+import numpy as np
+
+from rillflow._core.annotations import DType, Shape, Tensor
+from rillflow._core.device import CPU, META
+from rillflow._core.dispatch.operator import METHOD, operator
+from rillflow._core.spec import make_spec, stride_order
+from rillflow._core.storage import Storage
+from rillflow._core.tensor import adopt, assemble, shape_only
+from rillflow._ops.creation.data import elements
+from rillflow._tensor import shared_memory
+
+
+def _rebuild_tensor(
+    cls: type[Tensor],
+    dtype: DType,
+    shape: Shape,
+    strides: Shape,
+    data: bytes | Tensor | None,
+    requires_grad: bool,
+) -> Tensor:
+    """Unpickle a tensor. Stored pickles name this function, so its signature is fixed."""
+    spec = make_spec(shape, dtype, CPU, strides)
+    if data is None:
+        plain = shape_only(spec.on(META))
+    elif isinstance(data, Tensor):  # Another process has shared it.
+        plain = data
+    else:
+        array = np.ndarray(shape, dtype._numpy, data, strides=spec.byte_strides)
+        plain = adopt(array.copy("K"), spec)
+    return plain._alias(cls).requires_grad_(requires_grad)
+
+
+def _rebuild_on(device: str, cls: type[Tensor], *arguments: Any) -> Tensor:
+    """`_rebuild_tensor`, for a GPU. Stored pickles name this function too."""
+    plain = _rebuild_tensor(Tensor, *arguments)
+    return plain.detach().to(device)._alias(cls).requires_grad_(plain.requires_grad)
+
+
+_rebuild_tensor.__module__ = "rillflow"
+
+
+@operator(METHOD)
+def __reduce_ex__(input: Tensor, protocol: Any) -> tuple[Any, ...]:
+    """Only the tensor's own elements are stored, in its order of dimensions.
+
+    `multiprocessing` sends a shared tensor's memory instead.
+    """
+    spec = input._spec.preserved() if input.numel() else input._spec.new()
+    order = stride_order(spec.strides)
+
+    def contents() -> bytes:
+        return elements(input).transpose(order).tobytes()
+
+    data: Any
+    if input.is_local and shared_memory.is_shared(input._storage):
+        data = shared_memory.Elements(input, contents)
+    else:
+        data = None if input.is_meta else contents()
+    arguments = type(input), spec.dtype, spec.shape, spec.strides, data, input.requires_grad
+    if input.is_cuda:
+        return _rebuild_on, (str(input.device), *arguments), vars(input) or None
+    return _rebuild_tensor, arguments, vars(input) or None
+
+
+@operator(METHOD)
+def __copy__(input: Tensor) -> Tensor:
+    result = input.data._alias(type(input)).requires_grad_(input.requires_grad)
+    vars(result).update(vars(input))
+    return result
+
+
+@operator(METHOD)
+def __deepcopy__(input: Tensor, memo: dict[Any, Any]) -> Tensor:
+    if input.is_sparse:
+        return input.detach().clone()
+    if not input.is_leaf:
+        raise RuntimeError("only leaves can be deep-copied; use .detach() or .clone()")
+    old = input._storage
+    if (key := (Storage, id(old))) not in memo:  # Tensors that shared a storage still will.
+        memo[key] = old.copy(), old
+    result = memo[id(input)] = assemble(input._spec, memo[key][0], input._offset, [0], type(input))
+    result.requires_grad = input.requires_grad
+    if type(input) is Tensor:
+        result.grad = copy.deepcopy(input.grad, memo)
+    vars(result).update(copy.deepcopy(vars(input), memo))
+    return result
