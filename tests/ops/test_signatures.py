@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 
 import rillflow as flow
-from rillflow._core.dispatch.primitive import PRIMITIVES, Call, Primitive
+from rillflow._core.dispatch.call import make_call
+from rillflow._core.dispatch.primitive import PRIMITIVES, Primitive
 from rillflow._core.sbp import Split, Whole
 from tests.ops.test_table import noting
 from tests.table.derivatives import derivatives
@@ -19,19 +20,18 @@ RANKS = 2
 @contextlib.contextmanager
 def recording():
     """Collect each call of a primitive, with copies of its operands."""
-    calls, original, busy = [], Primitive.apply, []
+    calls, original, busy = [], Primitive.__call__, []
 
-    def spy(self, operands, out, attrs=None):
+    def spy(self, *operands, out=None, **attrs):
         if not busy:
             busy.append(True)
             copies = [x.detach().clone() if flow.is_tensor(x) else x for x in operands]
-            calls.append((self, copies, attrs or {}))
+            calls.append((self, copies, attrs))
             busy.clear()
-        return original(self, operands, out, attrs)
+        return original(self, *operands, out=out, **attrs)
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(Primitive, "apply", spy)
-        patch.setattr(Primitive, "on_pair", lambda self, a, b, out: spy(self, (a, b), out))
+        patch.setattr(Primitive, "__call__", spy)
         yield calls
 
 
@@ -86,8 +86,8 @@ def applies(signature, operands):
 
 
 def check_signatures(primitive, operands, attrs, checked):
-    call = Call.plan(primitive, operands, attrs)
-    if call.detour or (key := (primitive, repr(call.operands), repr(attrs))) in checked:
+    call = make_call(primitive, operands, attrs)
+    if call.redispatch or (key := (primitive, repr(call.operands), repr(attrs))) in checked:
         return
     checked.add(key)
     expected = leaves(primitive(*operands, **attrs))

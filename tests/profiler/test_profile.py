@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import rillflow as flow
-from rillflow._core.dispatch.primitive import Call
+from rillflow._core.dispatch.call import Call
 from rillflow.profiler import ProfilerActivity, profile, record_function, schedule
 
 

@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable
 from typing import ClassVar, TypeAlias, TypeVar
 
-from rillflow._core.memory import Memory
+from rillflow._core.backend import Backend
 from rillflow._core.modes import modes
 
 T = TypeVar("T")
@@ -30,8 +30,9 @@ class Device:
     type: str
     index: int | None
     _is_global = False  # A placement is a device too, so code for one process runs on several.
+    _kind: str | None = None  # Which handler takes a factory's call for this device.
     _is_gpu = False
-    _memory: Memory = Memory()
+    _backend: Backend = Backend()
     _find_gpu: ClassVar[Callable[[int | None], Device]]
     """The GPU of a number, or the current one. The CUDA back end puts it here."""
 

@@ -11,6 +11,8 @@ from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
 from rillflow._core.autograd.graph import Grads, Node, attach, edge_of
+from rillflow._core.dispatch.call import Call, handler
+from rillflow._core.dispatch.primitive import Primitive
 from rillflow._core.modes import modes
 from rillflow._core.spec import Layout, Spec
 from rillflow._core.storage import Storage
@@ -98,10 +100,17 @@ def overwrite(target: Tensor, source: Tensor) -> Tensor:
     return _with_history(target, payload)
 
 
-def bind(name: str, attrs: dict[str, Any]) -> dict[str, Callable[..., Tensor]]:
-    """The methods that replace a `Call`'s own."""
-    rule = functools.partial(RULES.get(name) or refuse(), **attrs)
-    return {
-        "run": lambda operands: rule(*operands, out=None),
-        "write": lambda targets, operands, recording: rule(*operands, out=targets[0]),
-    }
+@handler("sparse")
+class SparseCall(Call):
+    """A rule stands in for inference, autograd and the kernel."""
+
+    def __init__(
+        self, primitive: Primitive[Any], operands: Sequence[Any], attrs: dict[str, Any]
+    ) -> None:
+        rule = functools.partial(RULES.get(primitive.name) or refuse(), **attrs)
+
+        def redispatch(operands: Sequence[Any], out: Any) -> Any:
+            result = rule(*operands, out=out)
+            return result if out is None else out
+
+        self.redispatch = redispatch

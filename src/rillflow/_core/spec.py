@@ -108,6 +108,8 @@ class Spec:
         "byte_strides", "device", "dtype", "is_contiguous", "is_number", "ndim", "numel", "shape",
         "size", "strides",
     )  # fmt: skip
+    kind: str | None = None
+    """Which handler takes the calls on tensors of this class of spec."""
     is_global = False
 
     def __init__(self, shape: Shape, dtype: DType, device: Device, strides: Shape) -> None:

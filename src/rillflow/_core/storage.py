@@ -46,7 +46,7 @@ def moving(storage: Storage) -> Iterator[None]:
 
 def empty_array(spec: Spec) -> np.ndarray:
     """Fresh memory in a dense spec's own order."""
-    return spec.device._memory.empty(spec.shape, spec.dtype._numpy, spec.byte_strides)
+    return spec.device._backend.empty(spec.shape, spec.dtype._numpy, spec.byte_strides)
 
 
 class Storage:
@@ -82,7 +82,7 @@ class Storage:
         """The array of a tensor that lies `offset` reported bytes into this storage."""
         array, strides = self.array, spec.byte_strides
         if not spec.numel:
-            return self.spec.device._memory.empty(spec.shape, spec.dtype._numpy)
+            return self.spec.device._backend.empty(spec.shape, spec.dtype._numpy)
         if array.strides != self.spec.byte_strides:
             place = translate(self.spec, array.strides, spec, offset)
             if place is None:
@@ -90,7 +90,9 @@ class Storage:
                 return self.window(spec, offset)
             offset, strides = place
         if type(array) is not np.ndarray:
-            return spec.device._memory.window(array, spec.shape, spec.dtype._numpy, offset, strides)
+            return spec.device._backend.window(
+                array, spec.shape, spec.dtype._numpy, offset, strides
+            )
         return np.ndarray(spec.shape, spec.dtype._numpy, array.ravel("K"), offset, strides)
 
     def admit(self, spec: Spec, offset: int) -> None:
@@ -108,7 +110,7 @@ class Storage:
                 return
             array, device = empty_array(self.spec), self.spec.device
             if device._is_gpu:
-                device._memory.running(array.__setitem__)(..., self.array)
+                device._backend.running(array.__setitem__)(..., self.array)
             else:
                 Storage.copy_array(array, self.array)
             self.array = array
@@ -117,7 +119,7 @@ class Storage:
         """The same elements, lying alike in memory of their own."""
         if self.array is None:
             return Storage(self.array, self.spec)
-        return Storage(self.spec.device._memory.running(self.array.copy)("K"), self.spec)
+        return Storage(self.spec.device._backend.running(self.array.copy)("K"), self.spec)
 
     def export(self) -> None:
         """Fix the layout for good, since others are about to see the memory."""

@@ -34,6 +34,7 @@ class SparseSpec(Spec):
     """The spec of a matrix that stores only some rows. See `sparse`."""
 
     __slots__ = ()
+    kind = "sparse"
 
 
 class Tensor(TensorMethods):
@@ -335,7 +336,7 @@ def adopt(array: Any, spec: Spec) -> Tensor:
     """
     dtype = spec.dtype._numpy
     if type(array) is not np.ndarray or (array.dtype is not dtype and array.dtype != dtype):
-        array = quietly(spec.device._memory.asarray, array, dtype)
+        array = quietly(spec.device._backend.asarray, array, dtype)
     storage = _allocate(Storage)  # Calling the class would take twice as long.
     storage.array, storage.spec = array, spec
     storage.exported, storage.writes = False, 0

@@ -11,7 +11,7 @@ from typing import Any
 
 from rillflow._core.autograd.views import ViewLink
 from rillflow._core.device import CPU
-from rillflow._core.dispatch.primitive import Call
+from rillflow._core.dispatch.call import Call, handler
 from rillflow._core.sbp import Split
 from rillflow._core.spec import Spec
 from rillflow._core.tensor import Tensor
@@ -47,6 +47,7 @@ def _is_left_empty(spec: Spec, spread: Spread, axes: Iterable[int]) -> bool:
     return any(isinstance(sbp, Split) and not shape[sbp.dim] for sbp in along)
 
 
+@handler("global")
 class GlobalCall(Call):
     def _placed(self, results: Sequence[Spec]) -> tuple[Spec, ...]:
         place = results[0].device
@@ -138,6 +139,3 @@ def _ordered(piece: Tensor, wanted: Spec) -> Tensor:
     if spec is wanted or not spec.numel or all(size == 1 or a == b for size, a, b in steps):
         return piece
     return piece._copy_strided(wanted.strides)
-
-
-Call.on_ranks = GlobalCall

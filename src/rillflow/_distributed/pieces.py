@@ -15,6 +15,7 @@ class GlobalSpec(Spec):
     """Its shape and strides are those of the whole, and its device is the placement."""
 
     __slots__ = ("piece", "spread")
+    kind = "global"
     is_global = True
 
     def __init__(self, whole: Spec, spread: Spread, piece: Spec) -> None:

@@ -56,6 +56,7 @@ class Placement(Device):
     __module__, __qualname__ = "rillflow", "placement"
     __slots__ = ("_coordinates", "_members", "_shape")
     _is_global = True
+    _kind = "global"
     _shape: Shape
     _members: tuple[int, ...]
     _coordinates: dict[int, Shape]
@@ -137,6 +138,7 @@ class Spread(Device):
 
     __slots__ = ("placement", "sbp")
     _is_global = True
+    _kind = "global"
 
     def __init__(self, placement: Placement, sbp: tuple[Sbp, ...]) -> None:
         self.type, self.index, self.placement, self.sbp = placement.type, None, placement, sbp

@@ -16,7 +16,7 @@ import numpy as np
 from rillflow._backends.cpu import elementwise
 from rillflow._backends.cpu.axes import physical_order
 from rillflow._backends.cpu.registry import FLOAT32
-from rillflow._core.dispatch.primitive import Call
+from rillflow._core.dispatch.call import Call
 from rillflow._core.modes import settings
 from rillflow._core.spec import Shape, Spec, broadcast_strides, stride_order
 from rillflow._core.storage import is_dense, translate

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from rillflow._core.dispatch.operator import named
+from rillflow._core.dispatch.errors import named
 from rillflow._core.modes import switched
 from rillflow._core.storage import is_dense
 from rillflow._core.symbolic import Late
@@ -16,7 +16,7 @@ from rillflow._graph.ir import Node, Program, Value
 
 
 def _copy(value: Value, array: np.ndarray) -> np.ndarray:
-    return value.spec.device._memory.running(array.copy)("K")
+    return value.spec.device._backend.running(array.copy)("K")
 
 
 def _tensor(value: Value, array: np.ndarray) -> Tensor:
@@ -72,5 +72,5 @@ def run(program: Program, inputs: Sequence[np.ndarray], numbers: Sequence[Any]) 
         unclaimed.discard(value)
     count = len(program.outputs)
     for state, array in zip(program.updates, arrays[count:], strict=True):
-        state.spec.device._memory.running(known[state].__setitem__)(..., array)
+        state.spec.device._backend.running(known[state].__setitem__)(..., array)
     return arrays[:count]

@@ -15,7 +15,8 @@ import numpy as np
 
 from rillflow._core.callers import running_operator, user_line
 from rillflow._core.device import META, Device
-from rillflow._core.dispatch.primitive import Call, Primitive
+from rillflow._core.dispatch.call import Call, handler
+from rillflow._core.dispatch.primitive import Primitive
 from rillflow._core.modes import modes, switched
 from rillflow._core.spec import Spec, broadcast_strides
 from rillflow._core.storage import Storage
@@ -81,6 +82,7 @@ def _own_spec(tensor: Tensor) -> Spec:
     return getattr(tensor._spec, "piece", tensor._spec)
 
 
+@handler("traced")
 class TracedCall(Call):
     def _bind(self) -> None:
         return None
@@ -101,10 +103,9 @@ class TracedCall(Call):
                 tracer.write(target, value)
 
 
-Call.while_tracing = TracedCall
-
-
 class Tracer:
+    kind = "traced"
+
     def __init__(self) -> None:
         self.program, self.tape, self.section = Program(), Tape(), Section()
         self.captured: dict[Storage, Value] = {}

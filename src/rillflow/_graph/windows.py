@@ -51,7 +51,7 @@ class Frame:
 
     def over(self, memory: np.ndarray) -> np.ndarray:
         """The window on an array that lies as `layout` reports."""
-        view, home = self.view, self.layout.device._memory
+        view, home = self.view, self.layout.device._backend
         if not view.numel:
             return home.empty(view.shape, view.dtype._numpy)
         return home.window(memory, view.shape, view.dtype._numpy, self.offset, view.byte_strides)

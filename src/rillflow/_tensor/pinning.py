@@ -49,7 +49,7 @@ def pin_memory(input: Tensor, device: DeviceLike | None = None) -> Tensor:
     if not is_plain or is_pinned(input):
         return input
     try:
-        memory: Any = Device._find_gpu(None)._memory
+        memory: Any = Device._find_gpu(None)._backend
     except RuntimeError:
         return input
     spec = input._spec.preserved()

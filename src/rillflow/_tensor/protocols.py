@@ -9,15 +9,8 @@ import numpy as np
 
 from rillflow._core.annotations import Operand, Tensor
 from rillflow._core.checks import describe
-from rillflow._core.dispatch.operator import (
-    FAILURES,
-    FLOW,
-    METHOD,
-    NAMESPACES,
-    explain,
-    install,
-    operator,
-)
+from rillflow._core.dispatch.errors import FAILURES, explain
+from rillflow._core.dispatch.operator import FLOW, METHOD, NAMESPACES, install, operator
 from rillflow._core.dtype import Kind
 from rillflow._core.modes import modes
 from rillflow._core.promotion import NUMBER_TYPES

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from rillflow._backends.cuda import gpus, runtime
 from rillflow._core.annotations import Device, DeviceLike
-from rillflow._core.dispatch.operator import named
+from rillflow._core.dispatch.errors import named
 
 
 def chosen_gpu(caller: str, device: DeviceLike | None) -> gpus.Gpu:

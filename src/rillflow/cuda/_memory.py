@@ -11,7 +11,7 @@ def _figures(caller: str, device: DeviceLike | None) -> tuple[int, int, int, int
     """The bytes that are allocated and reserved, and then the peaks of both."""
     if not is_initialized():
         return 0, 0, 0, 0
-    memory = chosen_gpu(caller, device)._memory
+    memory = chosen_gpu(caller, device)._backend
     return *memory.usage(), memory.peak_allocated, memory.peak_reserved
 
 
@@ -38,17 +38,17 @@ def max_memory_reserved(device: DeviceLike | None = None) -> int:
 def reset_peak_memory_stats(device: DeviceLike | None = None) -> None:
     """Start the peaks again from what is held now."""
     if is_initialized():
-        memory = chosen_gpu("reset_peak_memory_stats", device)._memory
+        memory = chosen_gpu("reset_peak_memory_stats", device)._backend
         memory.peak_allocated, memory.peak_reserved = memory.usage()
 
 
 def mem_get_info(device: DeviceLike | None = None) -> tuple[int, int]:
     """The free and the total bytes of a GPU, counting other processes too."""
-    memory = chosen_gpu("mem_get_info", device)._memory
+    memory = chosen_gpu("mem_get_info", device)._backend
     return memory.run(runtime.cupy().cuda.runtime.memGetInfo)
 
 
 def empty_cache() -> None:
     """Give idle GPU memory back to the driver."""
     for gpu in list(gpus.used.values()):
-        gpu._memory.release_idle()
+        gpu._backend.release_idle()

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from rillflow._core.checks import INEXACT, INTEGRAL, REAL, as_ints, check_kind, describe
-from rillflow._core.dispatch.operator import reporting
+from rillflow._core.dispatch.errors import reporting
 from rillflow._core.tensor import Tensor
 from rillflow._distributed.buffers import check_list, check_local, plain, store
 from rillflow._distributed.group import Group

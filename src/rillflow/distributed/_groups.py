@@ -7,7 +7,7 @@ import weakref
 from collections.abc import Sequence
 
 from rillflow._core.checks import as_ints, check_choice, check_positive, describe
-from rillflow._core.dispatch.operator import reporting
+from rillflow._core.dispatch.errors import reporting
 from rillflow._distributed import launchers, world
 from rillflow._distributed.process_group import ProcessGroup, another_group, resolved, whole_job
 

@@ -16,7 +16,7 @@ import numpy as np
 
 from rillflow._core.checks import as_int
 from rillflow._core.device import CPU
-from rillflow._core.dispatch.operator import reporting
+from rillflow._core.dispatch.errors import reporting
 from rillflow._core.dtype import BY_NAME
 from rillflow._core.tensor import Tensor
 from rillflow._distributed import world

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from rillflow._core.checks import describe
-from rillflow._core.dispatch.operator import reporting
+from rillflow._core.dispatch.errors import reporting
 from rillflow._distributed.group import Group
 from rillflow._distributed.process_group import ProcessGroup, resolved
 

@@ -10,7 +10,7 @@ from typing import Any, ClassVar, Self, TypeAlias
 import rillflow as flow
 from rillflow._core.annotations import Operand, Size, Tensor
 from rillflow._core.checks import as_ints, check_not_negative, describe
-from rillflow._core.dispatch.operator import named
+from rillflow._core.dispatch.errors import named
 from rillflow._core.spec import broadcast_shapes
 from rillflow.distributions import constraints
 from rillflow.distributions._parameters import (

@@ -9,7 +9,7 @@ from typing import Any, TypeVar, cast
 
 from rillflow import linalg, special
 from rillflow._core.checks import check_choice, check_positive, check_probability, describe
-from rillflow._core.dispatch.operator import named
+from rillflow._core.dispatch.errors import named
 from rillflow._core.dtype import float64
 from rillflow._core.modes import no_grad
 from rillflow._core.tensor import Tensor

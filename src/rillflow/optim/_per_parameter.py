@@ -13,7 +13,7 @@ from typing import Any, ClassVar, TypeAlias
 
 from rillflow import _operators as flow
 from rillflow._core.checks import INEXACT, check_kind, check_not_negative, check_shape, describe
-from rillflow._core.dispatch.operator import named
+from rillflow._core.dispatch.errors import named
 from rillflow._core.dtype import Kind, float32, float64
 from rillflow._core.modes import enable_grad, modes, set_grad_enabled
 from rillflow._core.tensor import Tensor

@@ -11,7 +11,7 @@ from typing import Any, Self
 from rillflow import _system
 from rillflow._core.autograd.engine import BackwardPass
 from rillflow._core.checks import describe
-from rillflow._core.dispatch.primitive import Call, Primitive
+from rillflow._core.dispatch.call import Call
 from rillflow._core.pytree import leaves_of
 from rillflow._core.tensor import Tensor
 from rillflow.profiler._events import EventList, FunctionEvent
@@ -38,7 +38,6 @@ class Recorder:
 
         global _active
         probes: list[tuple[type, str, Callable[..., Any]]] = [
-            (Primitive, "on_pair", lambda run, primitive, a, b, out: primitive.apply((a, b), out)),
             (Call, "run", self._operator),
             (Call, "run_into", self._operator),
             (BackwardPass, "_step", self._node),

@@ -31,7 +31,7 @@ class Record(NamedTuple):
     def pieces(self) -> Iterator[memoryview]:
         """The bytes in the order that the storage reports. Its own layout stays private."""
         left, spec = self.nbytes, self.storage.spec
-        array = spec.device._memory.to_host(self.storage.array)
+        array = spec.device._backend.to_host(self.storage.array)
         for block in _blocks(array.transpose(stride_order(spec.strides))):
             memory = block.reshape(-1).view(np.uint8).data[:left]
             left -= len(memory)

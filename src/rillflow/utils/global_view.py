@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from rillflow._core.device import CPU
-from rillflow._core.dispatch.operator import reporting
+from rillflow._core.dispatch.errors import reporting
 from rillflow._core.modes import modes, switched
 from rillflow._core.pytree import leaves_of, map_leaves, refilled
 from rillflow._core.sbp import Sbp

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import rillflow as flow
-from rillflow._core.dispatch.primitive import Call
+from rillflow._core.dispatch.call import make_call
 from rillflow._core.sbp import Split
 from tests.distributed.jobs import TURNS
 from tests.distributed.layouts import MESH, RANK, WORLD, B, P, S, layouts, spread
@@ -116,8 +116,8 @@ def test_every_signature(table, full):
             tensors = list(filter(flow.is_tensor, operands))
             if not tensors or any(x.is_sparse for x in tensors):
                 continue
-            call = Call.plan(primitive, operands, attrs)
-            if call.detour or (primitive in seen and not revisits):
+            call = make_call(primitive, operands, attrs)
+            if call.redispatch or (primitive in seen and not revisits):
                 continue
             for signature in primitive.sbp(*call.operands, **attrs):
                 if (key := (primitive, signature)) not in seen:

@@ -17,7 +17,8 @@ from rillflow._backends.array.registry import (
     scipy_function,
     through_host,
 )
-from rillflow._core.dispatch.primitive import PRIMITIVES, Call, Kernel
+from rillflow._core.dispatch.call import Call, Kernel
+from rillflow._core.dispatch.primitive import PRIMITIVES
 from rillflow._core.dtype import bool_, computing_dtype
 from rillflow._core.promotion import common_dtype
 from rillflow._ops.pointwise.definition import MASK
@@ -186,7 +187,7 @@ def _owned(xp: Namespace, result: Array, operands: Sequence[Any], shape: tuple[i
 def _bind_on_gpu(call: Call) -> Kernel:
     if has_empty_tensor(call):
         return through_host(call, bind_formula(call))
-    return bind_formula(call, ArrayMath(call.out.device._memory.namespace))
+    return bind_formula(call, ArrayMath(call.out.device._backend.namespace))
 
 
 for _primitive in PRIMITIVES.values():

@@ -12,7 +12,7 @@ from rillflow._backends.array.registry import (
     wide,
 )
 from rillflow._core.checks import OutOfRange
-from rillflow._core.dispatch.primitive import Call
+from rillflow._core.dispatch.call import Call
 from rillflow._core.spec import Spec
 from rillflow._ops.index.counting import repeated_positions_p
 from rillflow._ops.index.indexing import gather_p, index_p, index_put_p, nonzero_p, scatter_p

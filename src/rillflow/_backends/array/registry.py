@@ -16,7 +16,8 @@ import numpy as np
 
 from rillflow import _lazy
 from rillflow._core.device import CPU
-from rillflow._core.dispatch.primitive import Call, Kernel, Primitive
+from rillflow._core.dispatch.call import Call, Kernel
+from rillflow._core.dispatch.primitive import Primitive
 from rillflow._core.dtype import DType, Kind, computing_dtype, from_numpy_dtype
 from rillflow._core.spec import Spec
 
@@ -41,7 +42,7 @@ def array_kernel(
         def bind_on_gpu(call: Call) -> Kernel:
             if on_host(call):
                 return through_host(call, bound(call, np, [x.on(CPU) for x in call.results]))
-            return bound(call, call.out.device._memory.namespace, call.results)
+            return bound(call, call.out.device._backend.namespace, call.results)
 
         primitive.register("cpu", lambda call: bound(call, np, call.results))
         primitive.register("cuda", bind_on_gpu)
@@ -57,7 +58,7 @@ def host_kernel(primitive: Primitive[Any]) -> Callable[[F], F]:
 
 def through_host(call: Call, kernel: Kernel) -> Kernel:
     """A GPU's kernel, from one for NumPy's arrays."""
-    memory = call.out.device._memory
+    memory = call.out.device._backend
     is_tensor = [x is not None and not x.is_number for x in call.operands]
 
     def detour(*operands: Any, into: Sequence[Array] = ()) -> Any:

@@ -13,7 +13,7 @@ from rillflow._backends.cpu.elementwise import copy, in_order
 from rillflow._backends.cpu.registry import FLOAT32, suits
 from rillflow._backends.cpu.tiles import LINE_FLOATS
 from rillflow._codegen.language import loop, vectors, when
-from rillflow._core.dispatch.primitive import Call
+from rillflow._core.dispatch.call import Call
 from rillflow._core.dtype import float32
 from rillflow._jit import allocator, pool
 from rillflow._jit.kernel import Floats, Int, Ints, Kernel, Task

@@ -15,8 +15,8 @@ from rillflow._backends.cpu.reduction import SUM
 from rillflow._backends.cpu.registry import bound, largest_tensor
 from rillflow._codegen.language import F32, Type, Value, Variable, call, emit, loop, smaller
 from rillflow._codegen.target import host
-from rillflow._core.dispatch.primitive import Call
-from rillflow._core.dispatch.primitive import Kernel as BoundKernel
+from rillflow._core.dispatch.call import Call
+from rillflow._core.dispatch.call import Kernel as BoundKernel
 from rillflow._core.dtype import bfloat16
 from rillflow._core.spec import Spec
 from rillflow._jit import replay

@@ -19,7 +19,7 @@ from rillflow._backends.cpu.registry import FLOAT32, tuned
 from rillflow._backends.cpu.tiles import Ending, Reach, tile_vectors
 from rillflow._codegen.language import smaller
 from rillflow._codegen.target import host
-from rillflow._core.dispatch.primitive import Call
+from rillflow._core.dispatch.call import Call
 from rillflow._core.spec import Shape, Spec
 from rillflow._jit import pool, replay
 from rillflow._jit.kernel import Floats, Int, Kernel, Task

@@ -44,7 +44,8 @@ from rillflow._codegen.language import (
     vectors,
 )
 from rillflow._codegen.target import Target
-from rillflow._core.dispatch.primitive import PRIMITIVES, Call, Kernel, Primitive
+from rillflow._core.dispatch.call import Call, Kernel
+from rillflow._core.dispatch.primitive import PRIMITIVES, Primitive
 from rillflow._core.dtype import DType, Kind, bool_, computing_dtype, float32
 from rillflow._core.promotion import common_dtype
 from rillflow._core.spec import Shape, broadcast_strides, dense_strides, stride_order

@@ -10,7 +10,7 @@ from rillflow._backends.cpu.bfloat16_products import bind_bfloat16_product
 from rillflow._backends.cpu.elements import is_supported
 from rillflow._backends.cpu.elementwise import evaluate, identity
 from rillflow._backends.cpu.registry import FLOAT32, largest_tensor, suits
-from rillflow._core.dispatch.primitive import Call, Kernel
+from rillflow._core.dispatch.call import Call, Kernel
 from rillflow._core.dtype import float32, from_numpy_dtype
 from rillflow._ops.linalg import matmul
 from rillflow._ops.nn import attention, convolution, pooling, resampling, row_norms

@@ -36,7 +36,7 @@ from rillflow._codegen.language import (
     vectors,
     where,
 )
-from rillflow._core.dispatch.primitive import Call
+from rillflow._core.dispatch.call import Call
 from rillflow._core.spec import Shape, broadcast_strides, stride_order
 from rillflow._jit.kernel import Kernel, Task
 from rillflow._ops.index.indexing import gather_p, index_p, index_put_p, scatter_p

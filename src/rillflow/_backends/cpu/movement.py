@@ -21,7 +21,7 @@ from rillflow._backends.cpu.registry import (
     outweighs_numpy,
     suits,
 )
-from rillflow._core.dispatch.primitive import Call, Kernel
+from rillflow._core.dispatch.call import Call, Kernel
 from rillflow._core.dtype import bool_, float32
 from rillflow._core.modes import settings
 from rillflow._core.spec import Shape, Spec, channels_last_order, stride_order

@@ -10,7 +10,7 @@ from rillflow._backends.cpu.elementwise import in_order
 from rillflow._backends.cpu.reduction import SUM
 from rillflow._backends.cpu.registry import tuned_for_real
 from rillflow._codegen.language import I32, I64, Variable, constant, loop, smaller, vectors, when
-from rillflow._core.dispatch.primitive import Call
+from rillflow._core.dispatch.call import Call
 from rillflow._core.dtype import bool_
 from rillflow._core.spec import Spec
 from rillflow._jit import allocator

@@ -29,7 +29,7 @@ from rillflow._codegen.language import (
     vectors,
     where,
 )
-from rillflow._core.dispatch.primitive import Call
+from rillflow._core.dispatch.call import Call
 from rillflow._core.dtype import float32
 from rillflow._core.spec import Shape, Spec, channels_last_order, dense_strides
 from rillflow._jit import replay

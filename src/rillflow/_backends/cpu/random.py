@@ -23,7 +23,7 @@ from rillflow._codegen.language import (
     target,
     vector_of,
 )
-from rillflow._core.dispatch.primitive import Call
+from rillflow._core.dispatch.call import Call
 from rillflow._core.spec import Spec
 from rillflow._jit import replay
 from rillflow._jit.kernel import Int, Kernel, Task

@@ -21,7 +21,7 @@ from rillflow._backends.cpu.registry import FLOAT32, FUSED_WEIGHT, tuned
 from rillflow._codegen import vector_math
 from rillflow._codegen.language import Pointer, Value, loop, smaller, target, vectors, when, where
 from rillflow._codegen.target import host
-from rillflow._core.dispatch.primitive import Call
+from rillflow._core.dispatch.call import Call
 from rillflow._core.spec import Spec
 from rillflow._jit import allocator, pool
 from rillflow._jit.kernel import Kernel, Task

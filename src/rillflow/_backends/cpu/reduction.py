@@ -37,7 +37,7 @@ from rillflow._codegen.language import (
     vectors,
     where,
 )
-from rillflow._core.dispatch.primitive import Call
+from rillflow._core.dispatch.call import Call
 from rillflow._core.spec import Shape, Spec
 from rillflow._jit import replay
 from rillflow._jit.kernel import Doubles, Int, Ints, Kernel, Task

@@ -17,7 +17,7 @@ from rillflow._backends.cpu.registry import FLOAT32, FUSED_WEIGHT, tuned, tuned_
 from rillflow._backends.cpu.rows import Rows, row_starts, row_sums
 from rillflow._codegen import vector_math
 from rillflow._codegen.language import F32, F64, Pointer, Value, constant, larger, target, vectors
-from rillflow._core.dispatch.primitive import Call
+from rillflow._core.dispatch.call import Call
 from rillflow._core.dtype import computing_dtype, float32
 from rillflow._core.spec import Spec
 from rillflow._jit import allocator, replay

@@ -14,7 +14,7 @@ from rillflow._backends.cpu.reduction import PRODUCT, SUM, Monoid, accumulator
 from rillflow._backends.cpu.registry import largest_tensor, tuned_for_real
 from rillflow._backends.cpu.slabs import Slabs, stripes
 from rillflow._codegen.language import I64, Pointer, Value, Variable, loop, vectors, where
-from rillflow._core.dispatch.primitive import Call
+from rillflow._core.dispatch.call import Call
 from rillflow._core.spec import Shape, Spec
 from rillflow._jit.kernel import Kernel, Task
 from rillflow._ops.reduce.cumulative import cumprod_p, cumsum_p

@@ -29,7 +29,7 @@ from rillflow._codegen.language import (
     target,
     vectors,
 )
-from rillflow._core.dispatch.primitive import Call
+from rillflow._core.dispatch.call import Call
 from rillflow._core.spec import Spec
 from rillflow._jit.kernel import Kernel, Task
 from rillflow._ops.nn.softmax import softmax_backward_p, softmax_p

@@ -31,7 +31,7 @@ from rillflow._codegen.language import (
     when,
     where,
 )
-from rillflow._core.dispatch.primitive import Call
+from rillflow._core.dispatch.call import Call
 from rillflow._core.dtype import bool_
 from rillflow._core.spec import Spec
 from rillflow._jit import allocator

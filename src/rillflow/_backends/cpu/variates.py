@@ -18,7 +18,7 @@ from rillflow._backends.cpu.elementwise import copy, evaluate
 from rillflow._backends.cpu.formula_math import MATH, any_lane
 from rillflow._backends.cpu.registry import FUSED_WEIGHT, outweighs_numpy
 from rillflow._codegen.language import F64, Value, Variable, constant, larger, repeat, smaller
-from rillflow._core.dispatch.primitive import Call, Kernel
+from rillflow._core.dispatch.call import Call, Kernel
 from rillflow._core.dtype import float64
 from rillflow._ops.random.variates import log_gamma_quantile_p, poisson_quantile_p
 

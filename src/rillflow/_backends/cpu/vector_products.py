@@ -8,8 +8,8 @@ from rillflow._backends.cpu.elementwise import in_order
 from rillflow._backends.cpu.reduction import SUM, itself, total
 from rillflow._backends.cpu.registry import FLOAT32, bound, largest_tensor, outweighs_numpy
 from rillflow._codegen.language import F32, Value, Variable, loop, smaller, vectors
-from rillflow._core.dispatch.primitive import Call
-from rillflow._core.dispatch.primitive import Kernel as BoundKernel
+from rillflow._core.dispatch.call import Call
+from rillflow._core.dispatch.call import Kernel as BoundKernel
 from rillflow._core.dtype import float32
 from rillflow._core.spec import Spec
 from rillflow._jit import replay

@@ -20,7 +20,8 @@ from rillflow._backends.cpu.elementwise import Attrs, Formula, has_vector_kernel
 from rillflow._backends.cuda.kernel import GpuKernel, load, store
 from rillflow._codegen import vector_math
 from rillflow._codegen.language import ADDRESS, F32, I8, I64, Pointer, Value, constant
-from rillflow._core.dispatch.primitive import PRIMITIVES, Call, Kernel
+from rillflow._core.dispatch.call import Call, Kernel
+from rillflow._core.dispatch.primitive import PRIMITIVES
 from rillflow._core.dtype import DType, bool_, float32
 from rillflow._core.modes import settings
 from rillflow._core.spec import Shape, broadcast_strides, dense_strides, stride_order
@@ -90,7 +91,7 @@ def bind(call: Call, formula: Formula, attrs: Attrs = ()) -> Kernel:
         return _Plan(generated, tuple(itertools.chain.from_iterable(axes)), strides[-1])
 
     def fresh(dtype: np.dtype, strides: Shape) -> Array:
-        return out.device._memory.empty(
+        return out.device._backend.empty(
             out.shape, dtype, tuple(n * dtype.itemsize for n in strides)
         )
 

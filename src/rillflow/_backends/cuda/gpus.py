@@ -6,9 +6,9 @@ import threading
 
 from rillflow._backends.array.registry import Array
 from rillflow._backends.cuda import runtime
-from rillflow._backends.cuda.memory import GpuMemory
+from rillflow._backends.cuda.memory import CudaBackend
 from rillflow._core.device import Device
-from rillflow._core.dispatch.primitive import Call, Kernel
+from rillflow._core.dispatch.call import Call, Kernel
 from rillflow._ops.shape.conversion import transfer_p
 
 
@@ -16,14 +16,14 @@ class Gpu(Device):
     """A GPU that exists. There is one object for each, which its tensors share."""
 
     __module__, __qualname__ = "rillflow", "device"
-    __slots__ = ("_memory",)
-    _memory: GpuMemory
+    __slots__ = ("_backend",)
+    _backend: CudaBackend
     _is_gpu = True
     index: int
 
     def __init__(self, index: int) -> None:
         super().__init__("cuda", index)
-        self._memory = GpuMemory(index)
+        self._backend = CudaBackend(index)
 
 
 class _Current(threading.local):
@@ -46,7 +46,7 @@ def find(index: int | None) -> Gpu:
 
 
 def _bind_transfer(call: Call) -> Kernel:
-    source, target = call.operands[0].device._memory, call.out.device._memory
+    source, target = call.operands[0].device._backend, call.out.device._backend
 
     def transfer(array: Array) -> Array:
         return target.from_host(source.to_host(array))

@@ -12,7 +12,9 @@ import numpy as np
 from rillflow._backends.array.registry import Array
 from rillflow._backends.cuda.namespace import GpuNamespace
 from rillflow._backends.cuda.runtime import cupy
-from rillflow._core.memory import Memory
+from rillflow._core.backend import Backend
+from rillflow._core.device import CPU, Device
+from rillflow._core.dispatch.call import Call, Kernel
 from rillflow._core.spec import Shape, stride_order
 
 R = TypeVar("R")
@@ -32,7 +34,7 @@ def _in_own_order(move: Callable[[Array], Array], array: Array) -> Array:
     return move(array.transpose(order)).transpose(tuple(map(order.index, range(array.ndim))))
 
 
-class GpuMemory(Memory):
+class CudaBackend(Backend):
     namespace = GpuNamespace()
 
     def __init__(self, index: int) -> None:
@@ -48,6 +50,27 @@ class GpuMemory(Memory):
 
     def running(self, function: Callable[..., Any]) -> Callable[..., Any]:
         return functools.partial(self.run, function)
+
+    def transfers(self, call: Call) -> dict[int, Device]:
+        """The CPU tensors that go along to a GPU: 0-d ones, and `*indices` into its tensor."""
+        specs, names = call.operands, call.primitive.operand_names
+        gpu = next((x.device for x in specs if x and x.device._is_gpu), None)
+        if gpu is None:
+            return {}
+        takes_indices = call.primitive.is_variadic and names[-1] == "indices"
+        first_index = len(names) - 1 if takes_indices and specs[0].device is gpu else len(specs)
+        return {
+            i: gpu
+            for i, x in enumerate(specs)
+            if x and x.device is CPU and not x.is_number and (not x.ndim or i >= first_index)
+        }
+
+    def bind(self, call: Call) -> Kernel:
+        if any(x.dtype.is_floating_point and x.dtype.itemsize == 1 for x in call.results):
+            raise NotImplementedError(
+                f"float8 tensors cannot be on {call.out.device}; convert with .to()"
+            )
+        return super().bind(call)
 
     def _allocate(self, size: int) -> Any:
         try:

@@ -7,7 +7,7 @@ import functools
 from rillflow._backends.array.registry import Array
 from rillflow._backends.cuda.kernel import GpuKernel, store
 from rillflow._codegen.language import ADDRESS, F32, F64, I32, I64, Pointer, Value, when
-from rillflow._core.dispatch.primitive import Call, Kernel
+from rillflow._core.dispatch.call import Call, Kernel
 from rillflow._core.dtype import DType, float32, float64
 from rillflow._core.modes import settings
 from rillflow._ops.random.draws import philox, uniform_p
@@ -46,7 +46,7 @@ def _bind(call: Call) -> Kernel | None:
     blocks = -(-(first % per_block + out.numel) // per_block)
 
     def kernel(seed: int, draw: int) -> Array:
-        result = out.device._memory.empty(out.shape, out.dtype._numpy)
+        result = out.device._backend.empty(out.shape, out.dtype._numpy)
         kernel_for(out.dtype)(blocks, result, first, out.numel, seed, draw)
         return result
 

@@ -37,7 +37,7 @@ from rillflow._core.modes import modes
 from rillflow._core.tensor import Tensor
 
 if TYPE_CHECKING:
-    from rillflow._core.dispatch.primitive import Call
+    from rillflow._core.dispatch.call import Call
 
 Rule: TypeAlias = Callable[..., Any]
 GradRules: TypeAlias = tuple[Rule | None, ...] | Rule

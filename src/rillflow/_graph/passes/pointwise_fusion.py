@@ -8,7 +8,7 @@ from typing import Any
 
 from rillflow._backends.cpu.elementwise import has_vector_kernel
 from rillflow._codegen.language import F32
-from rillflow._core.dispatch.primitive import spec_of
+from rillflow._core.dispatch.call import spec_of
 from rillflow._core.dtype import bool_, float32
 from rillflow._graph.fused import Instruction, Recipe, fused_p
 from rillflow._graph.ir import Node, Program, Value

@@ -99,7 +99,7 @@ def add(
     if _last is not None:
         alpha, other = _factor_first("alpha", other, _last)
     if type(alpha) is int and alpha == 1:
-        return add_p.on_pair(input, other, out)
+        return add_p(input, other, out=out)
     return add_scaled_p(input, other, _alpha(alpha, input, other), out=out)
 
 
@@ -118,7 +118,7 @@ def sub(
     if _is_bool(input) or _is_bool(other):
         raise RuntimeError("booleans cannot be subtracted; use ^ or ~, or convert them first")
     if type(alpha) is int and alpha == 1:
-        return sub_p.on_pair(input, other, out)
+        return sub_p(input, other, out=out)
     return add_scaled_p(input, other, -_alpha(alpha, input, other), out=out)
 
 
@@ -200,7 +200,7 @@ def div(
 @operator(EVERYWHERE)
 def true_divide(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
     """`input / other`, in floating point even for integers."""
-    return div_p.on_pair(input, other, out)
+    return div_p(input, other, out=out)
 
 
 @operator(EVERYWHERE)

@@ -6,8 +6,9 @@ from rillflow._core import sbp
 from rillflow._core.annotations import Spec, Tensor
 from rillflow._core.autograd.vjp import piecewise_linear
 from rillflow._core.checks import check_dtype, check_kind, check_same_dtype
+from rillflow._core.dispatch.call import Window
 from rillflow._core.dispatch.operator import EVERYWHERE, FLOW, METHOD, PROPERTY, operator
-from rillflow._core.dispatch.primitive import Primitive, Window, primitive
+from rillflow._core.dispatch.primitive import Primitive, primitive
 from rillflow._core.dtype import Kind, float32, float64
 from rillflow._core.promotion import inexact
 from rillflow._core.spec import make_spec

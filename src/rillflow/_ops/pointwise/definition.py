@@ -154,7 +154,7 @@ def unary(
     def function(input: Tensor, *, out: Tensor | None = None) -> Tensor:
         if not isinstance(input, Tensor):
             raise TypeError("input must be a tensor")
-        return primitive.apply((input,), out)
+        return primitive(input, out=out)
 
     function.__doc__ = doc
     return operator(forms, name=name, aliases=aliases)(function)
@@ -175,11 +175,11 @@ def binary(
     primitive = pointwise(name, formula, grad, **options)
 
     def of_operands(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
-        return primitive.on_pair(input, other, out)
+        return primitive(input, other, out=out)
 
     def of_tensors(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
         check_tensors(input=input, other=other)
-        return primitive.on_pair(input, other, out)
+        return primitive(input, other, out=out)
 
     function: Any = of_operands if numbers else of_tensors
     function.__doc__ = doc

@@ -19,7 +19,8 @@ from rillflow._core import dialect
 from rillflow._core.annotations import Device, DeviceLike, Tensor
 from rillflow._core.checks import as_int, describe
 from rillflow._core.device import CPU, META, usable_device
-from rillflow._core.dispatch.operator import FLOW, named, operator
+from rillflow._core.dispatch.errors import named
+from rillflow._core.dispatch.operator import FLOW, operator
 from rillflow._core.dtype import uint8
 from rillflow._core.modes import modes, quietly
 from rillflow._ops.creation.data import from_numpy

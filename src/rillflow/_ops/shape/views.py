@@ -21,8 +21,9 @@ from rillflow._core.checks import (
     describe,
     spread_ints,
 )
+from rillflow._core.dispatch.call import Window
 from rillflow._core.dispatch.operator import FLOW, METHOD, operator
-from rillflow._core.dispatch.primitive import Primitive, Window, primitive
+from rillflow._core.dispatch.primitive import Primitive, primitive
 from rillflow._core.dtype import as_dtype, int64
 from rillflow._core.spec import broadcast_strides, dense_strides, make_spec
 from rillflow._ops.creation.factories import arange, check_strides

@@ -10,7 +10,7 @@ from typing import Any
 
 from rillflow._core import dialect
 from rillflow._core.annotations import Tensor
-from rillflow._core.dispatch.operator import reporting
+from rillflow._core.dispatch.errors import reporting
 from rillflow._core.modes import no_grad
 from rillflow._distributed.process_group import ProcessGroup
 from rillflow.distributed.checkpoint._folder import Folder, Leaf

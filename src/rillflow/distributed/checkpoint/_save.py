@@ -11,7 +11,7 @@ from typing import Any
 
 from rillflow import serialization
 from rillflow._core.annotations import Tensor
-from rillflow._core.dispatch.operator import reporting
+from rillflow._core.dispatch.errors import reporting
 from rillflow._core.dtype import uint8
 from rillflow._core.pytree import map_leaves
 from rillflow._core.sbp import Split

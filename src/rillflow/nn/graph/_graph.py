@@ -12,7 +12,7 @@ from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from typing import Any, ClassVar
 
 from rillflow._core.checks import as_int, as_ints, check_positive, describe
-from rillflow._core.dispatch.operator import named
+from rillflow._core.dispatch.errors import named
 from rillflow._core.modes import modes, settings
 from rillflow._core.tensor import Tensor
 from rillflow._distributed import world

@@ -13,7 +13,7 @@ import numpy as np
 
 from rillflow._core import dialect
 from rillflow._core.checks import as_number, check_positive, describe
-from rillflow._core.dispatch.operator import reporting
+from rillflow._core.dispatch.errors import reporting
 from rillflow._core.modes import is_grad_enabled, modes
 from rillflow._core.pytree import leaves_of
 from rillflow._core.spec import stride_order

@@ -6,7 +6,8 @@ from collections.abc import Callable
 from typing import Any
 
 from rillflow._backends.array.registry import as_element
-from rillflow._core.dispatch.primitive import PRIMITIVES, Primitive, spec_of
+from rillflow._core.dispatch.call import spec_of
+from rillflow._core.dispatch.primitive import PRIMITIVES, Primitive
 from rillflow._core.dtype import bool_, computing_dtype
 from rillflow._core.modes import quietly
 from rillflow._core.promotion import common_dtype

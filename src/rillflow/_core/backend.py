@@ -1,16 +1,20 @@
-"""How a device's arrays are made, viewed and moved. Main memory's are NumPy's own."""
+"""What a kind of device provides: memory and kernels."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from rillflow._jit import allocator
 
+if TYPE_CHECKING:
+    from rillflow._core.device import Device
+    from rillflow._core.dispatch.call import Call, Kernel
 
-class Memory:
+
+class Backend:
     """Main memory. A GPU's overrides all of this. Strides and offsets count bytes."""
 
     namespace: Any = np
@@ -41,3 +45,15 @@ class Memory:
     def running(self, function: Callable[..., Any]) -> Callable[..., Any]:
         """A function of this memory's arrays, made fit to be called from any thread."""
         return function
+
+    def transfers(self, call: Call) -> dict[int, Device]:
+        """Which operands of a call on this device move here first, from main memory."""
+        return {}
+
+    def bind(self, call: Call) -> Kernel:
+        """The kernel for a call whose results are on this device."""
+        device = call.out.device
+        for binder in call.primitive.binders.get(device.type, ()):
+            if (kernel := binder(call)) is not None:
+                return self.running(kernel)
+        raise NotImplementedError(f"{call.primitive.name} has no kernel for {device}")
