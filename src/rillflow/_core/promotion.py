@@ -7,9 +7,9 @@ from rillflow._core.device import CPU
 from rillflow._core.dtype import DType, Kind, bool_, int64, promote_types
 from rillflow._core.modes import settings
 from rillflow._core.spec import Spec
-from rillflow._core.symbolic import Late
+from rillflow._core.symbolic import SymbolicScalar
 
-NUMBER_TYPES = (bool, int, float, complex, Late)
+NUMBER_TYPES = (bool, int, float, complex, SymbolicScalar)
 
 
 def number_dtype(python_type: type) -> DType:
@@ -17,7 +17,7 @@ def number_dtype(python_type: type) -> DType:
     if issubclass(python_type, int):
         return bool_ if python_type is bool else int64
     default = settings.default_dtype
-    return default if issubclass(python_type, float | Late) else default.to_complex()
+    return default if issubclass(python_type, float | SymbolicScalar) else default.to_complex()
 
 
 def number_spec(python_type: type) -> Spec:

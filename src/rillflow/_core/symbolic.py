@@ -1,8 +1,8 @@
 """Python numbers that a graph must not freeze, such as a learning rate or a count of draws.
 
-While a graph is traced, such a number is a `Late`. Arithmetic on it goes onto a tape, which is
-played again before each run. A branch on it is noted too: if that goes the other way, the graph
-no longer applies.
+While a graph is traced, such a number is a `SymbolicScalar`. Arithmetic on it goes onto a tape,
+which is replayed before each run. A branch on it becomes a guard: if the branch would go the other
+way, the graph is traced again.
 """
 
 from __future__ import annotations
@@ -28,35 +28,41 @@ class Tape:
         self._shared: set[int] = set()
         self._steps: list[tuple[int, Callable[..., Any], tuple[int, ...], Any]] = []
         self._last_steps: list[tuple[int, Callable[[Any], Any], int]] = []
-        self._known: dict[tuple[Any, ...], Late] = {}
+        self._known: dict[tuple[Any, ...], SymbolicScalar] = {}
 
-    def _entry(self, value: Any) -> Late:
+    def _entry(self, value: Any) -> SymbolicScalar:
         self.traced.append(value)
-        return Late(self, len(self.traced) - 1)
+        return SymbolicScalar(self, len(self.traced) - 1)
 
     def _index(self, operand: Any) -> int:
-        if isinstance(operand, Late):
+        if isinstance(operand, SymbolicScalar):
             return operand.index
         if (key := (type(operand), operand)) not in self._known:
             self._known[key] = self._entry(operand)
         return self._known[key].index
 
-    def apply(self, function: Callable[..., Any], *operands: Any, fixed: bool = False) -> Late:
+    def apply(
+        self, function: Callable[..., Any], *operands: Any, fixed: bool = False
+    ) -> SymbolicScalar:
         """Note a call, which with no operands is a source. A `fixed` result must not change."""
         indices = tuple(map(self._index, operands))
         if (key := (function, indices, fixed)) not in self._known:
-            late = self._known[key] = self._entry(function(*(self.traced[i] for i in indices)))
-            self._steps.append((late.index, function, indices, late.value if fixed else _UNCHECKED))
+            scalar = self._known[key] = self._entry(function(*(self.traced[i] for i in indices)))
+            self._steps.append(
+                (scalar.index, function, indices, scalar.value if fixed else _UNCHECKED)
+            )
             if not self._shared.isdisjoint(indices):
-                self._shared.add(late.index)
+                self._shared.add(scalar.index)
         return self._known[key]
 
-    def shared(self, read: Callable[[], Any]) -> Late:
+    def shared(self, read: Callable[[], Any]) -> SymbolicScalar:
         """A source that other threads change too, such as a generator's state."""
-        self._shared.add((late := self.apply(read)).index)
-        return late
+        self._shared.add((scalar := self.apply(read)).index)
+        return scalar
 
-    def finally_apply(self, function: Callable[[Any], Any], operand: Late) -> Late:
+    def finally_apply(
+        self, function: Callable[[Any], Any], operand: SymbolicScalar
+    ) -> SymbolicScalar:
         """Note a call that may wait for other processes. It is made only for a run, and last."""
         if (key := (function, operand.index)) not in self._known:
             self._known[key] = self._entry(operand.value)
@@ -90,8 +96,8 @@ class Tape:
 
 
 def _arithmetic(function: Callable[..., Any], reflected: bool = False, fixed: bool = False) -> Any:
-    def method(self: Late, *others: Any) -> Any:
-        if not all(isinstance(other, Late | int | float) for other in others):
+    def method(self: SymbolicScalar, *others: Any) -> Any:
+        if not all(isinstance(other, SymbolicScalar | int | float) for other in others):
             return NotImplemented
         operands = (*others, self) if reflected else (self, *others)
         result = self.tape.apply(function, *operands, fixed=fixed)
@@ -100,7 +106,7 @@ def _arithmetic(function: Callable[..., Any], reflected: bool = False, fixed: bo
     return method
 
 
-class Late:
+class SymbolicScalar:
     """An entry on a tape. Primitives take it as they take a float."""
 
     __slots__ = ("index", "tape")
@@ -114,7 +120,7 @@ class Late:
         return self.tape.traced[self.index]
 
     @property
-    def real(self) -> Late:
+    def real(self) -> SymbolicScalar:
         return self
 
     def __repr__(self) -> str:
@@ -122,11 +128,11 @@ class Late:
 
 
 for _name in ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "rshift"):
-    setattr(Late, f"__{_name}__", _arithmetic(getattr(operator, _name)))
-    setattr(Late, f"__r{_name}__", _arithmetic(getattr(operator, _name), reflected=True))
+    setattr(SymbolicScalar, f"__{_name}__", _arithmetic(getattr(operator, _name)))
+    setattr(SymbolicScalar, f"__r{_name}__", _arithmetic(getattr(operator, _name), reflected=True))
 for _name in ("neg", "abs"):
-    setattr(Late, f"__{_name}__", _arithmetic(getattr(operator, _name)))
+    setattr(SymbolicScalar, f"__{_name}__", _arithmetic(getattr(operator, _name)))
 for _name in ("eq", "ne", "lt", "le", "gt", "ge", "index"):
-    setattr(Late, f"__{_name}__", _arithmetic(getattr(operator, _name), fixed=True))
+    setattr(SymbolicScalar, f"__{_name}__", _arithmetic(getattr(operator, _name), fixed=True))
 for _type in (bool, int, float):
-    setattr(Late, f"__{_type.__name__}__", _arithmetic(_type, fixed=True))
+    setattr(SymbolicScalar, f"__{_type.__name__}__", _arithmetic(_type, fixed=True))

@@ -1,7 +1,7 @@
 """Replaying a bound program, with no dispatch, and no allocation but of its outputs.
 
 Launches lie in one table, and native code runs each stretch of them. Python only writes in the
-addresses of the caller's arrays and the late numbers, and runs the kernels that are NumPy's.
+addresses of the caller's arrays and the symbolic scalars, and runs the kernels that are NumPy's.
 """
 
 from __future__ import annotations
@@ -19,7 +19,7 @@ from rillflow import _system
 from rillflow._core.modes import quietly
 from rillflow._core.spec import Shape
 from rillflow._core.storage import Storage
-from rillflow._core.symbolic import Late
+from rillflow._core.symbolic import SymbolicScalar
 from rillflow._graph import interpreter
 from rillflow._graph.binding import Binding, Detour, Launch, Place
 from rillflow._graph.interpreter import blame
@@ -64,7 +64,7 @@ class _Detour:
         self._arguments: list[Any] = [*detour.operands, *detour.results]
         self._varying: list[tuple[int, Any]] = []
         for i, x in enumerate(self._arguments):
-            if type(x) is Late or (type(x) is Place and x.buffer.slot is not None):
+            if type(x) is SymbolicScalar or (type(x) is Place and x.buffer.slot is not None):
                 self._varying.append((i, x))
             elif type(x) is Place:
                 memory = arena if x.buffer.array is None else x.buffer.array
@@ -75,8 +75,10 @@ class _Detour:
     def __call__(self, frame: Sequence[np.ndarray], numbers: Sequence[Any]) -> None:
         arguments = self._arguments.copy()
         for i, x in self._varying:
-            is_late = type(x) is Late
-            arguments[i] = numbers[x.index] if is_late else _view(frame[x.buffer.slot], x.offset, x)
+            is_symbolic = type(x) is SymbolicScalar
+            arguments[i] = (
+                numbers[x.index] if is_symbolic else _view(frame[x.buffer.slot], x.offset, x)
+            )
         try:
             results = self._kernel(*arguments[: self._count])
         except (RuntimeError, IndexError, ValueError) as error:
@@ -111,7 +113,7 @@ class _Table:
         for kernel, tasks, arguments in launches:
             jobs.append((kernel.address(), self.words.ctypes.data + 8 * at, tasks))
             for kind, x in zip(kernel.layout.replace("q8x", "a"), arguments, strict=True):
-                if type(x) is Late:
+                if type(x) is SymbolicScalar:
                     (reals if kind == "d" else self._whole_numbers).append((at, x.index))
                 elif kind != "a":
                     (self._reals if kind == "d" else self.words)[at] = x

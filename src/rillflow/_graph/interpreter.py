@@ -10,7 +10,7 @@ import numpy as np
 from rillflow._core.dispatch.errors import named
 from rillflow._core.modes import switched
 from rillflow._core.storage import is_dense
-from rillflow._core.symbolic import Late
+from rillflow._core.symbolic import SymbolicScalar
 from rillflow._core.tensor import Tensor, adopt
 from rillflow._graph.ir import Node, Program, Value
 
@@ -43,7 +43,7 @@ def evaluate(
         return arrays[value] if value.array is None else value.array
 
     def operand(x: Any) -> Any:
-        if type(x) is Late:
+        if type(x) is SymbolicScalar:
             return x.value if numbers is None else numbers[x.index]
         return _tensor(x, array_of(x)) if type(x) is Value else x
 

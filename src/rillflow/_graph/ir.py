@@ -49,7 +49,7 @@ class Origin(NamedTuple):
 class Node:
     primitive: Primitive[Any]
     operands: list[Any]
-    """Values, numbers (which may be `Late`) and Nones."""
+    """Values, numbers (which may be `SymbolicScalar`) and Nones."""
     attrs: dict[str, Any]
     results: list[Value]
     origin: Origin

@@ -181,7 +181,7 @@ class Recording:
         del self.tracer
 
     def numbers(self) -> list[Any] | None:
-        """The late numbers for a run now, or None if the function must be traced again."""
+        """The symbolic scalars for a run now, or None if the function must be traced again."""
         for reference, storage, spec, needs_grad in self._watched:
             if (x := reference()) is None:  # Its name was given to another tensor.
                 return None

@@ -20,7 +20,7 @@ from rillflow._core.dispatch.primitive import Primitive
 from rillflow._core.modes import modes, switched
 from rillflow._core.spec import Spec, broadcast_strides
 from rillflow._core.storage import Storage
-from rillflow._core.symbolic import Late, Tape
+from rillflow._core.symbolic import SymbolicScalar, Tape
 from rillflow._core.tensor import Tensor, assemble
 from rillflow._graph import interpreter
 from rillflow._graph.ir import Node, Origin, Phase, Program, Section, Value
@@ -111,7 +111,7 @@ class Tracer:
         self.captured: dict[Storage, Value] = {}
         """The real memory that the function used, such as parameters'. Each is an input."""
         self.met: dict[int, _Snapshot] = {}
-        self._states: dict[Generator, Late] = {}
+        self._states: dict[Generator, SymbolicScalar] = {}
         """Each generator's state by now. The generator itself changes only for a run."""
         self.failure: Untraceable | None = None
         self.on_backward: Callable[[Tensor], Tensor] | None = None
@@ -159,7 +159,7 @@ class Tracer:
         made = {result for node in nodes for result in node.results}
         operands = [value, *(x for node in nodes for x in node.operands)]
         if any(node.primitive.communicates for node in nodes) or any(
-            type(x) is Late or (type(x) is Value and x.array is None and x not in made)
+            type(x) is SymbolicScalar or (type(x) is Value and x.array is None and x not in made)
             for x in operands
         ):
             give_up(_READING)
@@ -172,12 +172,12 @@ class Tracer:
         alias: Tensor = tensor._alias()
         return self.tape.apply(lambda: alias._array().item())
 
-    def state_of(self, generator: Generator) -> Late:
+    def state_of(self, generator: Generator) -> SymbolicScalar:
         if generator not in self._states:
             self.set_state(generator, self.tape.shared(lambda: generator._state))
         return self._states[generator]
 
-    def set_state(self, generator: Generator, state: Late | State) -> None:
+    def set_state(self, generator: Generator, state: SymbolicScalar | State) -> None:
         if not (states := self._states):
 
             def commit(values: list[Any]) -> None:
@@ -185,9 +185,11 @@ class Tracer:
                     owner._state = values[last.index]
 
             self.tape.exclusive, self.tape.commits = lambda: lock, [commit]
-        states[generator] = state if isinstance(state, Late) else self.tape.apply(lambda: state)
+        states[generator] = (
+            state if isinstance(state, SymbolicScalar) else self.tape.apply(lambda: state)
+        )
 
-    def next_draw(self, generator: Generator, device: Device) -> tuple[Late, ...]:
+    def next_draw(self, generator: Generator, device: Device) -> tuple[SymbolicScalar, ...]:
         """The operands of a generator's next draw."""
         state = self.state_of(generator)
         if device is not META:

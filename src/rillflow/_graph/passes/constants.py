@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Callable
 
-from rillflow._core.symbolic import Late
+from rillflow._core.symbolic import SymbolicScalar
 from rillflow._graph import interpreter
 from rillflow._graph.ir import Node, Program, Value
 from rillflow._graph.windows import window_p
@@ -16,7 +16,7 @@ _ALWAYS_WORTH_KEEPING, _LARGEST_FILL = 2**20, 2**14  # In elements.
 
 def is_worth_keeping(node: Node, is_known: Callable[[Value], bool]) -> bool:
     """Whether a node can run ahead of time, with results that are not far larger than before."""
-    if node.primitive.communicates or any(type(x) is Late for x in node.operands):
+    if node.primitive.communicates or any(type(x) is SymbolicScalar for x in node.operands):
         return False
     given = sum(value.spec.numel for value in node.values)
     most = _LARGEST_FILL if node.primitive is full_p else max(2 * given, _ALWAYS_WORTH_KEEPING)

@@ -7,7 +7,7 @@ from typing import Any
 from rillflow._core.callers import user_line
 from rillflow._core.dtype import int32, int64
 from rillflow._core.spec import Spec
-from rillflow._core.symbolic import Late
+from rillflow._core.symbolic import SymbolicScalar
 from rillflow._graph import ir as graph
 from rillflow._graph.interpreter import blame
 from rillflow.export._tosa import text
@@ -64,7 +64,7 @@ def lowered(program: graph.Program, narrows: bool) -> tuple[list[Value], list[Va
 
     def operand(x: Any, widens: bool) -> Any:
         if type(x) is not graph.Value:
-            return x.value if type(x) is Late else x
+            return x.value if type(x) is SymbolicScalar else x
         return cast(value_of(x), working_dtype(x.spec.dtype)) if widens else value_of(x)
 
     def lower_node(node: graph.Node) -> None:

@@ -75,7 +75,7 @@ class Step:
         training.updates_inside &= not any(x is not None and x.is_sparse for x in grads)
         if not training.updates_inside:
             return results, list(map(_taken_apart, grads))
-        with training.late_settings(recording):
+        with training.symbolic_settings(recording):
             training.update(grads)
         return results
 

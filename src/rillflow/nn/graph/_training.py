@@ -32,7 +32,7 @@ def _is_traceable(optimizer: Optimizer) -> bool:
     return is_ours and isinstance(optimizer, PerParameter) and not is_hooked
 
 
-def _late_setting(tape: Tape, optimizer: Optimizer, number: int, key: str) -> Any:
+def _symbolic_setting(tape: Tape, optimizer: Optimizer, number: int, key: str) -> Any:
     value = optimizer.param_groups[number][key]
     if isinstance(value, tuple | list) and all(isinstance(item, float) for item in value):
         return tuple(
@@ -119,15 +119,15 @@ class Training:
         return [settle(x) if x in grads else None for x in self.parameters]
 
     @contextlib.contextmanager
-    def late_settings(self, recording: Recording) -> Iterator[None]:
+    def symbolic_settings(self, recording: Recording) -> Iterator[None]:
         """Rates and the like are inputs, so that a schedule changes them without a new trace."""
         tape, originals = recording.tracer.tape, list[tuple[dict[str, Any], dict[str, Any]]]()
         for optimizer in self._optimizers:
             for number, group in enumerate(optimizer.param_groups):
                 keys = [key for key in group if key in optimizer.defaults]
-                late = {key: _late_setting(tape, optimizer, number, key) for key in keys}
+                symbolic = {key: _symbolic_setting(tape, optimizer, number, key) for key in keys}
                 originals.append((group, {key: group[key] for key in keys}))
-                group.update(late)
+                group.update(symbolic)
         try:
             yield
         finally:
