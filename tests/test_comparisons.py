@@ -291,7 +291,7 @@ def in_both_orders(pairs):
 
 def test_global_tensors_are_held_to_their_values():
     for ours, theirs in in_both_orders(WRONG_ARRAYS + WRONG_INTEGERS):
-        layouts.check(tensor := layouts.spread(ours, [layouts.B]), ours)
+        layouts.check(tensor := layouts.distribute(ours, [layouts.B]), ours)
         with pytest.raises(AssertionError):
             layouts.check(tensor, theirs)
     with pytest.raises(AssertionError):

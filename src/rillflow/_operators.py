@@ -1,6 +1,6 @@
 """The operators that appear at the top level. `make stubs` writes their types."""
 
-from rillflow import _backends, _distributed, _ops, _tensor  # noqa: F401
+from rillflow import _backends, _distributed, _ops, _tensor, _transforms  # noqa: F401
 from rillflow._core.dispatch.operator import FLOW, NAMESPACES, name_generated
 
 name_generated()

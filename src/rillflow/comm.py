@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from rillflow import distributed
+from rillflow._comm.buffers import check_local
+from rillflow._comm.process_group import ProcessGroup, Work, resolved
 from rillflow._core.annotations import DeviceLike, DType, Ints, Tensor
 from rillflow._core.checks import as_ints
 from rillflow._core.dispatch.errors import reporting
-from rillflow._distributed.buffers import check_local
-from rillflow._distributed.process_group import ProcessGroup, Work, resolved
 from rillflow._ops.creation.factories import empty
 from rillflow.distributed import (
     all_gather,

@@ -1,6 +1,6 @@
 """This process's place in its job. Its launcher's environment variables say what that is."""
 
-from rillflow._distributed import world
+from rillflow._comm import world
 from rillflow._distributed.placement import Placement
 
 __all__ = ["all_device_placement", "get_local_rank", "get_node_size", "get_rank", "get_world_size"]

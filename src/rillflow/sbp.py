@@ -4,14 +4,14 @@ import warnings
 
 from rillflow._core.checks import as_int
 from rillflow._core.sbp import Sbp as sbp
-from rillflow._core.sbp import Split, Whole, _rebuild_sbp  # noqa: F401
+from rillflow._core.sbp import Split, Unsplit, _rebuild_sbp  # noqa: F401
 
 __all__ = ["broadcast", "partial_sum", "sbp", "split"]
 
-broadcast: sbp = Whole.BROADCAST
+broadcast: sbp = Unsplit.BROADCAST
 """Every rank holds the whole tensor."""
 
-partial_sum: sbp = Whole.PARTIAL_SUM
+partial_sum: sbp = Unsplit.PARTIAL_SUM
 """Every rank holds a term of the whole shape. The tensor is their sum."""
 
 

@@ -6,7 +6,7 @@ import numpy as np
 
 import rillflow as flow
 from rillflow._core.spec import make_spec
-from rillflow._distributed.pieces import joined
+from rillflow._distributed.shards import wrap_shard
 
 S, B, P = flow.sbp.split, flow.sbp.broadcast, flow.sbp.partial_sum
 RANK, WORLD = flow.env.get_rank(), flow.env.get_world_size()
@@ -28,7 +28,7 @@ def _term(x, count, index):
     return x - (count - 1) if index == 0 else flow.ones_like(x)
 
 
-def piece_of(x, placement, sbp):
+def shard_of(x, placement, sbp):
     if RANK not in placement.ranks:
         return x.new_empty(0)
     for one, count, index in zip(
@@ -39,11 +39,13 @@ def piece_of(x, placement, sbp):
     return x.clone(memory_format=flow.contiguous_format)
 
 
-def spread(x, sbp, placement=MESH):
+def distribute(x, sbp, placement=MESH):
     """A leaf with the value of an array or a local tensor that every rank has."""
     x = x.detach() if flow.is_tensor(x) else flow.tensor(x)
-    layout = placement._spread(sbp)
-    return joined(piece_of(x, placement, layout.sbp), make_spec(tuple(x.shape), x.dtype), layout)
+    layout = placement._sharding(sbp)
+    return wrap_shard(
+        shard_of(x, placement, layout.sbp), make_spec(tuple(x.shape), x.dtype), layout
+    )
 
 
 def _assert_values(actual, expected, tolerance):
@@ -55,10 +57,10 @@ def _assert_values(actual, expected, tolerance):
 
 
 def check(tensor, expected, tolerance=1e-6):
-    """The whole value is right, and so is every replica of a piece."""
+    """The whole value is right, and so is every replica of a shard."""
     expected = expected.detach().numpy() if flow.is_tensor(expected) else np.asarray(expected)
     assert tensor.is_global and tensor.shape == expected.shape
     _assert_values(tensor.detach().numpy(), expected, tolerance)
     if P not in tensor.sbp:
-        own = piece_of(flow.tensor(expected), tensor.placement, tensor.sbp)
+        own = shard_of(flow.tensor(expected), tensor.placement, tensor.sbp)
         _assert_values(tensor.detach().to_local().numpy(), own.numpy(), tolerance)

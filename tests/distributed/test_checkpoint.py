@@ -127,8 +127,8 @@ def test_tied_strided_and_meta_tensors(restore, tmp_path):
     assert target["a"] is target["b"] is tied and tied.tolist() == weight.tolist()
     assert target["t"].dtype is flow.int64 and target["t"].tolist() == weight.T.tolist()
     assert target["row"].tolist() == [3, 4, 5]
-    pieces = flow.load(next(tmp_path.glob("*-0.pt"))).values()
-    assert len({x.data_ptr() for x in pieces}) == 2
+    shards = flow.load(next(tmp_path.glob("*-0.pt"))).values()
+    assert len({x.data_ptr() for x in shards}) == 2
     with pytest.raises(RuntimeError, match=r"\['w'\] must be a tensor with dense values"):
         checkpoint.save({"w": weight.to("meta")}, checkpoint_id=tmp_path)
 

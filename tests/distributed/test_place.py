@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from rillflow import distributed as dist
-from rillflow._distributed import launchers
+from rillflow._comm import launchers
 from tests.distributed.jobs import finished, launch, started
 
 PREFIXES = "PMI", "OMPI_", "SLURM_", "MPI_LOCAL", "LOCAL_", "RANK", "WORLD_SIZE", "TORCHELASTIC_"

@@ -9,7 +9,7 @@ import pytest
 import rillflow as flow
 from rillflow._core.dispatch.call import make_call
 from rillflow._core.dispatch.primitive import PRIMITIVES, Primitive
-from rillflow._core.sbp import Split, Whole
+from rillflow._core.sbp import Split, Unsplit
 from tests.ops.test_table import noting
 from tests.table.derivatives import derivatives
 from tests.table.running import Run, assert_close, is_inexact, leaves
@@ -54,7 +54,7 @@ def share(size, rank):
 def pieces(x, sbp):
     if isinstance(sbp, Split):
         return [x.narrow(sbp.dim, *share(x.shape[sbp.dim], rank)).clone() for rank in range(RANKS)]
-    if sbp is Whole.BROADCAST or x is None:
+    if sbp is Unsplit.BROADCAST or x is None:
         return [x] * RANKS
     term = flow.tensor(np.random.default_rng(0).integers(3, size=x.shape)).to(x.dtype)
     return [term, x - term]
@@ -63,7 +63,7 @@ def pieces(x, sbp):
 def joined(parts, sbp):
     if isinstance(sbp, Split):
         return flow.cat(parts, sbp.dim)
-    return parts[0] if sbp is Whole.BROADCAST else sum(parts[1:], parts[0])
+    return parts[0] if sbp is Unsplit.BROADCAST else sum(parts[1:], parts[0])
 
 
 def local_attrs(attrs, sbp, rank):
@@ -77,7 +77,7 @@ def local_attrs(attrs, sbp, rank):
 
 def applies(signature, operands):
     pairs = [(x, sbp) for x, sbp in zip(operands, signature.operands, strict=True) if x is not None]
-    sums = [x for x, sbp in pairs if sbp is Whole.PARTIAL_SUM]
+    sums = [x for x, sbp in pairs if sbp is Unsplit.PARTIAL_SUM]
     return (
         signature.divides % RANKS == 0
         and all(x.shape[sbp.dim] >= RANKS for x, sbp in pairs if isinstance(sbp, Split))
@@ -121,4 +121,4 @@ def test_every_primitive_has_samples_on_which_its_signatures_hold(table, full, p
                     reached.add(primitive.name)
     if not pytestconfig.option.family:
         own = [one for one in PRIMITIVES.values() if "._ops." in one.infer.__module__]
-        assert [one.name for one in own if one.name not in reached and not one.on_pieces] == []
+        assert [one.name for one in own if one.name not in reached and not one.on_shards] == []

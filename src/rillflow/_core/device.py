@@ -63,7 +63,7 @@ class Device:
     def __reduce__(self) -> tuple[object, ...]:
         return Device, (str(self),)
 
-    def _agreed(self, value: T) -> T:
+    def _broadcast_object(self, value: T) -> T:
         """A Python value that every process of this device can use alike."""
         return value
 

@@ -110,29 +110,29 @@ class TensorMethods:
     def __sub__(self, other: Operand) -> Tensor: ...
     def __truediv__(self, other: Operand) -> Tensor: ...
     def __xor__(self, other: Operand) -> Tensor: ...
+    def _all_gather(self) -> Tensor:
+        """The whole value as a local tensor, on every rank of the job."""
+    def _as_leaf_grad(self, owner: Spec) -> Tensor:
+        """A gradient to keep: laid out like its owner, in memory of its own."""
     def _copy_strided(self, strides: Shape) -> Tensor:
         """A copy with the given strides, unless they overlap. For the autograd engine."""
-    def _gathered(self) -> Tensor:
-        """The whole value as a local tensor, on every rank of the job."""
     def _indices(self) -> Tensor:
         """Like `indices`, but positions may repeat."""
-    def _known_to_all(self, device: Device) -> Tensor:
-        """A local tensor that every rank has made from the same data, as a broadcast one."""
-    def _moved_to(self, device: Device) -> Tensor: ...
     def _nnz(self) -> builtins.int:
         """The number of stored rows."""
-    def _sent_back_to(self, owner: Spec) -> Tensor:
+    def _replicate(self, device: Device) -> Tensor:
+        """A local tensor that every rank has made from the same data, as a broadcast one."""
+    def _replicated_view(self) -> Tensor:
+        """A view that has the whole's strides in memory too."""
+    def _reshard_grad(self, owner: Spec) -> Tensor:
         """A gradient on its owner's placement, and split where its owner is.
 
         Elsewhere it stays as it is, so that partial sums are added up once, as late as possible."""
-    def _settled_as(self, owner: Spec) -> Tensor:
-        """A gradient to keep: laid out like its owner, in memory of its own."""
     def _summed_to(self, shape: Shape) -> Tensor:
         """`sum_to_size`, for the engine, whose sizes need no checks."""
+    def _to_placement(self, device: Device) -> Tensor: ...
     def _values(self) -> Tensor:
         """The row for each of `_indices`, without history."""
-    def _whole_on_every_rank(self) -> Tensor:
-        """A view that has the whole's strides in memory too."""
     def _widened(self) -> Tensor:
         """Half precision as float32, so that a composite rounds only once."""
     def abs(self) -> Tensor:
@@ -1795,15 +1795,15 @@ class TensorMethods:
         A global tensor keeps its value, and whichever of the two is left out. `grad_sbp` fixes the
         layout in which its gradient comes back.
 
-        A local tensor is this rank's piece: splits are joined, partial sums are added, and a broadcast
+        A local tensor is this rank's shard: splits are joined, partial sums are added, and a broadcast
         takes the first rank's data. The ranks compare shapes and dtypes unless `check_meta` is false,
-        in which case all pieces must be alike. Only `copy` guarantees memory of its own.
+        in which case all shards must be alike. Only `copy` guarantees memory of its own.
 
         >>> x = flow.ones(2).to_global(flow.placement.all("cpu"), flow.sbp.split(0))
         >>> x.sum().sbp
         (rillflow.sbp.partial_sum,)"""
     def to_local(self, *, copy: builtins.bool = False) -> Tensor:
-        """This rank's piece of a global tensor. Outside the placement it is empty."""
+        """This rank's shard of a global tensor. Outside the placement it is empty."""
     def tolist(self) -> Any:
         """The elements as nested Python lists."""
     def topk(

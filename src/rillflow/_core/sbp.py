@@ -36,7 +36,7 @@ class Split(Sbp):
         return _rebuild_sbp, (self.dim,)
 
 
-class Whole(Sbp, Enum):
+class Unsplit(Sbp, Enum):
     """Each rank holds the whole shape: the value itself, or one term of it."""
 
     BROADCAST = "broadcast"
@@ -53,7 +53,7 @@ class Whole(Sbp, Enum):
 
 def _rebuild_sbp(key: int | str) -> Sbp:
     """Stored pickles name this function, so its signature is fixed."""
-    return Split(key) if isinstance(key, int) else Whole(key)
+    return Split(key) if isinstance(key, int) else Unsplit(key)
 
 
 _rebuild_sbp.__module__ = "rillflow.sbp"
@@ -79,22 +79,23 @@ def signatures(
     the primitive is jointly linear, so that their partial sums pass through.
     """
 
-    def spread(tensors: Sequence[Labels], label: Hashable, otherwise: Whole) -> tuple[Sbp, ...]:
+    def spread(tensors: Sequence[Labels], label: Hashable, otherwise: Unsplit) -> tuple[Sbp, ...]:
         return tuple(Split(x.index(label)) if label in x else otherwise for x in tensors)
 
     labels = dict.fromkeys(label for x in (*operands, *results) for label in x if label is not None)
     splits = [
         Signature(
-            spread(operands, label, Whole.BROADCAST), spread(results, label, Whole.PARTIAL_SUM)
+            spread(operands, label, Unsplit.BROADCAST), spread(results, label, Unsplit.PARTIAL_SUM)
         )
         for label in labels
     ]
     sums = [
         Signature(
             tuple(
-                Whole.PARTIAL_SUM if i in group else Whole.BROADCAST for i in range(len(operands))
+                Unsplit.PARTIAL_SUM if i in group else Unsplit.BROADCAST
+                for i in range(len(operands))
             ),
-            (Whole.PARTIAL_SUM,) * len(results),
+            (Unsplit.PARTIAL_SUM,) * len(results),
         )
         for group in linear
     ]

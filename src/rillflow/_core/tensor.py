@@ -70,7 +70,7 @@ class Tensor(TensorMethods):
         if self._spec is storage.spec and not self._offset:
             return storage.array
         if self._spec.is_global:
-            return self._gathered()._array()
+            return self._all_gather()._array()
         return storage.window(self._spec, self._offset)
 
     def _alias(self, cls: type[T] | None = None) -> T:

@@ -1,5 +1,5 @@
-"""Ranks, collectives on MPI, and the global tensors that are built on them."""
+"""Global tensors: placements, shardings and resharding. Their handler is in `_transforms`."""
 
-from rillflow._distributed import conversion, dispatch
+from rillflow._distributed import conversion
 
-__all__ = ["conversion", "dispatch"]
+__all__ = ["conversion"]

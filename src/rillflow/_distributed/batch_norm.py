@@ -5,7 +5,7 @@ from __future__ import annotations
 from rillflow._core.annotations import Tensor
 from rillflow._core.dispatch.errors import reporting
 from rillflow._core.modes import no_grad
-from rillflow._distributed.redistribution import all_reduce_p
+from rillflow._distributed.reshard import all_reduce_p
 from rillflow._ops.nn.normalization import all_but_channels, check_vectors, per_channel
 from rillflow._ops.shape.shaping import stack
 

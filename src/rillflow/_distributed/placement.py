@@ -8,13 +8,13 @@ from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
+from rillflow._comm import world
+from rillflow._comm.process_group import communicator_of
 from rillflow._core.checks import describe
 from rillflow._core.device import Device
 from rillflow._core.dialect import qualified
-from rillflow._core.sbp import Sbp, Split, Whole
+from rillflow._core.sbp import Sbp, Split, Unsplit
 from rillflow._core.spec import Shape
-from rillflow._distributed import world
-from rillflow._distributed.group import group_of
 
 T = TypeVar("T")
 
@@ -23,7 +23,7 @@ Box: TypeAlias = tuple[range, ...]
 
 SbpLike: TypeAlias = Sbp | Sequence[Sbp]
 
-BROADCAST, PARTIAL_SUM = Whole.BROADCAST, Whole.PARTIAL_SUM
+BROADCAST, PARTIAL_SUM = Unsplit.BROADCAST, Unsplit.PARTIAL_SUM
 
 
 def _checked_ranks(ranks: Any) -> np.ndarray:
@@ -91,11 +91,11 @@ class Placement(Device):
     def __reduce__(self) -> tuple[object, ...]:
         return Placement, (self.type, self.ranks.tolist())
 
-    def _agreed(self, value: T) -> T:
-        group = group_of(self._members)
-        return value if group.position < 0 else group.announce("a random draw", value)
+    def _broadcast_object(self, value: T) -> T:
+        group = communicator_of(self._members)
+        return value if group.position < 0 else group.broadcast_object("a random draw", value)
 
-    def _spread(self, sbp: SbpLike) -> Spread:
+    def _sharding(self, sbp: SbpLike) -> Sharding:
         given = tuple(sbp) if isinstance(sbp, list | tuple) else (sbp,)
         for one in given:
             if not isinstance(one, Sbp):
@@ -105,11 +105,11 @@ class Placement(Device):
                 f"sbp must have one entry for each of the placement's {len(self._shape)} axes,"
                 f" got {given}"
             )
-        return spread_of(self, given)
+        return sharding_of(self, given)
 
     @property
-    def _replicated(self) -> Spread:
-        return spread_of(self, (BROADCAST,) * len(self._shape))
+    def _replicated(self) -> Sharding:
+        return sharding_of(self, (BROADCAST,) * len(self._shape))
 
     def _along(self, axes: Sequence[int], rank: int) -> tuple[int, ...]:
         """The ranks whose coordinates differ from one's only on some axes."""
@@ -133,7 +133,7 @@ def share(positions: range, count: int, index: int) -> range:
     return positions[start : start + size + (index < extra)]
 
 
-class Spread(Device):
+class Sharding(Device):
     """A placement with an sbp for each axis. Factories take it as their device."""
 
     __slots__ = ("placement", "sbp")
@@ -151,18 +151,18 @@ class Spread(Device):
     __str__ = __repr__
     __eq__, __hash__ = object.__eq__, object.__hash__
 
-    def _agreed(self, value: T) -> T:
-        return self.placement._agreed(value)
+    def _broadcast_object(self, value: T) -> T:
+        return self.placement._broadcast_object(value)
 
-    def axes(self, kind: Whole) -> list[int]:
+    def axes(self, kind: Unsplit) -> list[int]:
         return [axis for axis, sbp in enumerate(self.sbp) if sbp is kind]
 
-    def with_sbp(self, axes: Sequence[int], sbp: Sbp) -> Spread:
+    def with_sbp(self, axes: Sequence[int], sbp: Sbp) -> Sharding:
         changed = (sbp if axis in axes else old for axis, old in enumerate(self.sbp))
-        return spread_of(self.placement, tuple(changed))
+        return sharding_of(self.placement, tuple(changed))
 
     @property
-    def summed(self) -> Spread:
+    def summed(self) -> Sharding:
         """With its partial sums added up on every rank."""
         return self.with_sbp(self.axes(PARTIAL_SUM), BROADCAST)
 
@@ -181,10 +181,10 @@ class Spread(Device):
                 box[sbp.dim] = share(box[sbp.dim], count, index)
         return tuple(box)
 
-    def piece_shape(self, shape: Shape) -> Shape:
-        """The shape of this rank's piece. Outside the placement it is empty."""
+    def shard_shape(self, shape: Shape) -> Shape:
+        """The shape of this rank's shard. Outside the placement it is empty."""
         box = self.box(shape, world.rank())
         return (0,) if box is None else tuple(map(len, box))
 
 
-spread_of = functools.cache(Spread)
+sharding_of = functools.cache(Sharding)

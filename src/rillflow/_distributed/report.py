@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from rillflow._core.callers import running_operator, user_line
 from rillflow._core.spec import Shape, Spec
-from rillflow._distributed.placement import Spread
+from rillflow._distributed.placement import Sharding
 
 
 class Redistribution(NamedTuple):
@@ -61,7 +61,7 @@ def is_wanted() -> bool:
     return bool(_open)
 
 
-def note(whole: Spec, source: Spread, target: Spread, count: int) -> None:
+def note(whole: Spec, source: Sharding, target: Sharding, count: int) -> None:
     for entries in _open.values():
         operator, line = running_operator("to_global"), user_line()
         entries.append(Redistribution(operator, str(source), str(target), whole.shape, count, line))

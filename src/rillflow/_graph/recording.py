@@ -19,8 +19,8 @@ from rillflow._core.pytree import leaves_of, map_leaves
 from rillflow._core.spec import Spec
 from rillflow._core.storage import Storage, layout_lock
 from rillflow._core.tensor import Tensor, adopt
-from rillflow._distributed.pieces import GlobalSpec, dense_piece, joined
-from rillflow._distributed.stand_ins import piece_of, write_back
+from rillflow._distributed.resharded_views import shard_of, write_back
+from rillflow._distributed.shards import GlobalSpec, dense_shard, wrap_shard
 from rillflow._graph import interpreter
 from rillflow._graph.ir import Value
 from rillflow._graph.optimization import optimize
@@ -30,7 +30,7 @@ from rillflow._graph.tracer import Tracer, give_up
 
 
 def array_of(tensor: Tensor) -> np.ndarray:
-    return (piece_of(tensor) if tensor._spec.is_global else tensor)._array()
+    return (shard_of(tensor) if tensor._spec.is_global else tensor)._array()
 
 
 class Form(NamedTuple):
@@ -46,12 +46,12 @@ class Form(NamedTuple):
         spec = tensor._spec
         if not isinstance(spec, GlobalSpec):
             return Form(spec, spec.preserved())
-        return Form(spec, dense_piece(spec.preserved(), spec.spread))
+        return Form(spec, dense_shard(spec.preserved(), spec.sharding))
 
     def around(self, piece: Tensor) -> Tensor:
         if not isinstance(self.spec, GlobalSpec):
             return piece
-        return joined(piece, self.spec.preserved(), self.spec.spread)
+        return wrap_shard(piece, self.spec.preserved(), self.spec.sharding)
 
     def __call__(self, array: np.ndarray) -> Tensor:
         return self.around(adopt(array, self.piece))
@@ -97,7 +97,7 @@ class Recording:
         return map_leaves(lambda leaf: stand_ins[leaf] if isinstance(leaf, Tensor) else leaf, nest)
 
     def value_of(self, tensor: Tensor) -> Value:
-        return self.tracer.read(piece_of(tensor) if tensor.is_global else tensor)
+        return self.tracer.read(shard_of(tensor) if tensor.is_global else tensor)
 
     def returns(self, nest: Any) -> list[Tensor]:
         """Note the function's results, and list the tensors among them."""

@@ -154,7 +154,7 @@ class Tracer:
 
     def elements(self, tensor: Tensor) -> np.ndarray:
         """A tensor's values, if they are the same in every run."""
-        value = self.read(tensor._gathered() if tensor.is_global else tensor)
+        value = self.read(tensor._all_gather() if tensor.is_global else tensor)
         nodes = needed_for(self.program.nodes, [value])
         made = {result for node in nodes for result in node.results}
         operands = [value, *(x for node in nodes for x in node.operands)]
@@ -195,7 +195,7 @@ class Tracer:
         if device is not META:
             self._states[generator] = self.tape.apply(State.advanced, state)
         words = (self.tape.apply(form, state) for form in (State.signed_seed, State.signed_draws))
-        return tuple(self.tape.finally_apply(device._agreed, word) for word in words)
+        return tuple(self.tape.finally_apply(device._broadcast_object, word) for word in words)
 
     def seed_of_backward(self, gradient: Tensor) -> Tensor:
         if self.on_backward is None:

@@ -30,7 +30,7 @@ def numpy(input: Tensor, *, force: bool = False) -> np.ndarray:
         )
     if modes.tracer is not None:
         return elements(input).copy()
-    whole = input._gathered() if input.is_global else input
+    whole = input._all_gather() if input.is_global else input
     whole._storage.export()
     return whole._array().view()
 

@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
+from rillflow._comm.buffers import check_list, check_local, plain, store
+from rillflow._comm.communicator import Communicator
+from rillflow._comm.process_group import ProcessGroup, Work, resolved
 from rillflow._core.checks import INEXACT, INTEGRAL, REAL, as_ints, check_kind, describe
 from rillflow._core.dispatch.errors import reporting
 from rillflow._core.tensor import Tensor
-from rillflow._distributed.buffers import check_list, check_local, plain, store
-from rillflow._distributed.group import Group
-from rillflow._distributed.process_group import ProcessGroup, Work, resolved
 
 __all__ = [
     "ReduceOp", "all_gather", "all_gather_into_tensor", "all_reduce", "all_to_all",
@@ -60,7 +60,7 @@ def _reduce(tensor: Tensor, op: ReduceOp, root: int | None, name: str) -> Any:
     check_local("tensor", tensor, written=True)
     operation = _checked_op(op, tensor)
 
-    def job(group: Group) -> None:
+    def job(group: Communicator) -> None:
         group.reduce(array := plain(tensor), op=operation, root=root, name=name)
         store(tensor, array)
 
@@ -107,7 +107,7 @@ def broadcast(
     root = (group := resolved(group))._position("src", src, group_src)
     check_local("tensor", tensor, written=root != group.rank())
 
-    def job(group: Group) -> None:
+    def job(group: Communicator) -> None:
         group.broadcast(array := plain(tensor), root)
         if root != group.position:
             store(tensor, array)
@@ -120,11 +120,11 @@ def _exchange(
 ) -> Any:
     """The job that sends each rank a tensor, and fills one from each."""
 
-    def job(group: Group) -> None:
+    def job(group: Communicator) -> None:
         arrays = {x: None if x is None else x._array() for x in outgoing}
         sizes = [0 if x is None else x.nbytes for x in incoming]
         dtype = next(x.dtype for x in (*outgoing, *incoming) if x is not None)
-        parts = group.exchange(name, [arrays[x] for x in outgoing], sizes, f"of {dtype}")
+        parts = group.all_to_all(name, [arrays[x] for x in outgoing], sizes, f"of {dtype}")
         for tensor, part in zip(incoming, parts, strict=True):
             if tensor is not None:
                 store(tensor, part)
@@ -228,9 +228,9 @@ def reduce_scatter(
     check_list("input_list", input_list, size, output)
     operation = _checked_op(op, output)
 
-    def job(group: Group) -> None:
+    def job(group: Communicator) -> None:
         outgoing, details = [x._array() for x in input_list], f"{operation} of {output.dtype}"
-        parts = group.exchange("reduce_scatter", outgoing, [output.nbytes] * size, details)
+        parts = group.all_to_all("reduce_scatter", outgoing, [output.nbytes] * size, details)
         terms = np.stack([part.view(output.dtype._numpy) for part in parts])
         working = np.float32 if output.dtype._is_half else terms.dtype
         with np.errstate(all="ignore"):
@@ -298,4 +298,4 @@ def barrier(
     group: ProcessGroup | None = None, async_op: bool = False, device_ids: object = None
 ) -> Work | None:
     """Wait until every rank has come this far. `device_ids` is only a hint."""
-    return resolved(group)._run(Group.barrier, async_op)
+    return resolved(group)._run(Communicator.barrier, async_op)

@@ -6,10 +6,10 @@ import datetime
 import weakref
 from collections.abc import Sequence
 
+from rillflow._comm import launchers, world
+from rillflow._comm.process_group import ProcessGroup, another_group, resolved, whole_job
 from rillflow._core.checks import as_ints, check_choice, check_positive, describe
 from rillflow._core.dispatch.errors import reporting
-from rillflow._distributed import launchers, world
-from rillflow._distributed.process_group import ProcessGroup, another_group, resolved, whole_job
 
 __all__ = [
     "Backend", "GroupMember", "default_pg_timeout", "destroy_process_group", "get_backend",

@@ -14,15 +14,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from rillflow._comm import world
+from rillflow._comm.buffers import check_local, plain, store
+from rillflow._comm.communicator import Communicator, as_bytes
+from rillflow._comm.process_group import ProcessGroup, Work, resolved
 from rillflow._core.checks import as_int
 from rillflow._core.device import CPU
 from rillflow._core.dispatch.errors import reporting
 from rillflow._core.dtype import BY_NAME
 from rillflow._core.tensor import Tensor
-from rillflow._distributed import world
-from rillflow._distributed.buffers import check_local, plain, store
-from rillflow._distributed.group import Group, as_bytes
-from rillflow._distributed.process_group import ProcessGroup, Work, resolved
 from rillflow._ops.creation.factories import empty
 
 __all__ = ["P2POp", "batch_isend_irecv", "irecv", "isend", "recv", "send"]
@@ -44,14 +44,14 @@ def _other(name: str, rank: Any, group: ProcessGroup, group_rank: Any) -> int:
     return other
 
 
-def _checked_tag(tag: Any, group: Group) -> int:
+def _checked_tag(tag: Any, group: Communicator) -> int:
     """MPI's tag for one of a group's."""
     if not 0 <= as_int("tag", tag) <= _LARGEST_TAG:
         raise ValueError(f"tag must be from 0 to {_LARGEST_TAG}, got {tag}")
     return world.session().tag(group.identity, int(tag))
 
 
-def _packed(tensor: Tensor, group: Group) -> np.ndarray:
+def _packed(tensor: Tensor, group: Communicator) -> np.ndarray:
     fields = group.identity, tensor.dtype._name, tensor._spec.shape
     header = json.dumps(fields).encode().ljust(_HEADER_BYTES)
     return np.concatenate([np.frombuffer(header, np.uint8), as_bytes(plain(tensor))])
@@ -96,7 +96,9 @@ def send(
 class Receipt:
     """A message on its way. Without a tensor to fill, it makes one; without `source`, anyone's."""
 
-    def __init__(self, tensor: Tensor | None, source: int | None, group: Group, tag: int) -> None:
+    def __init__(
+        self, tensor: Tensor | None, source: int | None, group: Communicator, tag: int
+    ) -> None:
         session = self._session = world.session()
         session.check_process()
         self.tensor, self.source, self._group, self._tag = tensor, source, group, tag

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from rillflow import _system
-from rillflow._distributed import world
+from rillflow._comm import world
 from rillflow._jit import cores
 from rillflow.distributed._links import TICK_SECONDS, Link, Message, elapse, listening_host, within
 from rillflow.distributed._processes import POLL_SECONDS, Output, Rank

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
+from rillflow._comm.communicator import Communicator
+from rillflow._comm.process_group import ProcessGroup, resolved
 from rillflow._core.checks import describe
 from rillflow._core.dispatch.errors import reporting
-from rillflow._distributed.group import Group
-from rillflow._distributed.process_group import ProcessGroup, resolved
 
 __all__ = ["all_gather_object", "broadcast_object_list", "gather_object", "scatter_object_list"]
 
@@ -27,8 +27,8 @@ def all_gather_object(object_list: list[Any], obj: Any, group: ProcessGroup | No
     """Fill a list with every rank's object."""
     _check_length("object_list", object_list, (group := resolved(group)).size())
 
-    def job(group: Group) -> None:
-        object_list[:] = group.share("all_gather_object", obj)
+    def job(group: Communicator) -> None:
+        object_list[:] = group.all_gather_object("all_gather_object", obj)
 
     group._run(job)
 
@@ -46,8 +46,8 @@ def gather_object(
     if root == group.rank():
         _check_length("object_gather_list", object_gather_list, group.size())
 
-    def job(group: Group) -> None:
-        objects = group.collect("gather_object", obj, root)
+    def job(group: Communicator) -> None:
+        objects = group.gather_object("gather_object", obj, root)
         if root == group.position:
             object_gather_list[:] = objects
 
@@ -66,8 +66,8 @@ def broadcast_object_list(
     _check_is_list("object_list", object_list)
     root = (group := resolved(group))._position_or_first("src", src, group_src)
 
-    def job(group: Group) -> None:
-        objects = group.announce("broadcast_object_list", object_list, root)
+    def job(group: Communicator) -> None:
+        objects = group.broadcast_object("broadcast_object_list", object_list, root)
         if root != group.position:
             object_list[:] = objects
 
@@ -88,8 +88,8 @@ def scatter_object_list(
     if root == group.rank():
         _check_length("scatter_object_input_list", scatter_object_input_list, group.size())
 
-    def job(group: Group) -> None:
-        own = group.deal("scatter_object_list", scatter_object_input_list, root)
+    def job(group: Communicator) -> None:
+        own = group.scatter_object("scatter_object_list", scatter_object_input_list, root)
         scatter_object_output_list[:1] = [own]
 
     group._run(job)

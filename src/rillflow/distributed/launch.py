@@ -8,8 +8,8 @@ import asyncio
 import sys
 from collections.abc import Callable, Sequence
 
+from rillflow._comm import world
 from rillflow._core import dialect
-from rillflow._distributed import world
 from rillflow._jit import cores
 from rillflow.distributed._commands import Command
 from rillflow.distributed._node import PROGRAM, Node

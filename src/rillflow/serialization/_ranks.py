@@ -5,17 +5,17 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+from rillflow._comm import world
+from rillflow._comm.process_group import world_communicator
 from rillflow._core.annotations import Tensor
 from rillflow._core.checks import as_int
 from rillflow._core.pytree import map_leaves
-from rillflow._distributed import world
-from rillflow._distributed.conversion import from_pieces, own_piece
-from rillflow._distributed.group import everyone
-from rillflow._distributed.placement import Placement, Spread
+from rillflow._distributed.conversion import from_shards, own_shard
+from rillflow._distributed.placement import Placement, Sharding
 from rillflow._ops.creation.factories import empty
 
 
-def _one_rank(name: str, rank: Any) -> Spread:
+def _one_rank(name: str, rank: Any) -> Sharding:
     if not 0 <= as_int(name, rank) < world.size():
         raise ValueError(f"{name} must be from 0 to {world.size() - 1}, got {rank}")
     return Placement("cpu", [rank])._replicated
@@ -42,17 +42,23 @@ def save_on(rank: Any, obj: Any, write: Callable[[Any], None]) -> None:
         return x.to_global(writer.placement, writer.sbp).to_local() if x.is_global else x
 
     local = _each_tensor(gathered, obj)
-    everyone().together("save", lambda: write(local) if world.rank() == rank else None)
+    world_communicator().fail_together(
+        "save", lambda: write(local) if world.rank() == rank else None
+    )
 
 
 def load_on(rank: Any, read: Callable[[], Any], placement: Placement | None) -> Any:
     reader = _one_rank("load: global_src_rank", rank)
-    local = everyone().together("load", lambda: read() if world.rank() == rank else None)
-    outline = everyone().announce("load", _each_tensor(lambda x: x.to("meta"), local), rank)
+    local = world_communicator().fail_together(
+        "load", lambda: read() if world.rank() == rank else None
+    )
+    outline = world_communicator().broadcast_object(
+        "load", _each_tensor(lambda x: x.to("meta"), local), rank
+    )
 
     def spread(x: Tensor) -> Tensor:
         whole = empty(x.shape, dtype=x.dtype, device="meta")._spec
-        result = from_pieces(x, own_piece(x, whole, reader), whole, reader, grad=False)
+        result = from_shards(x, own_shard(x, whole, reader), whole, reader, grad=False)
         return result if placement is None else result.to(placement)
 
     return _each_tensor(spread, local if world.rank() == rank else outline)

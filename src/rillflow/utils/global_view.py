@@ -7,16 +7,16 @@ import warnings
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
+from rillflow._comm import world
+from rillflow._comm.process_group import world_communicator
 from rillflow._core.device import CPU
 from rillflow._core.dispatch.errors import reporting
 from rillflow._core.modes import modes, switched
 from rillflow._core.pytree import leaves_of, map_leaves, refilled
 from rillflow._core.sbp import Sbp
 from rillflow._core.tensor import Tensor
-from rillflow._distributed import world
 from rillflow._distributed.conversion import checked_placement
-from rillflow._distributed.group import everyone
-from rillflow._distributed.placement import Placement, SbpLike, Spread
+from rillflow._distributed.placement import Placement, SbpLike, Sharding
 from rillflow._ops.creation.factories import empty
 
 __all__ = ["current_global_mode", "global_mode", "to_global", "to_local"]
@@ -24,10 +24,10 @@ __all__ = ["current_global_mode", "global_mode", "to_global", "to_local"]
 
 def _outline(input: Any, placement: Placement) -> Any:
     """The first rank's nest, with meta tensors. It stands for a `None` outside the placement."""
-    if not any(everyone().share("to_global", input is None)):
+    if not any(world_communicator().all_gather_object("to_global", input is None)):
         return input
     outline = map_leaves(lambda x: x.detach().to("meta") if isinstance(x, Tensor) else x, input)
-    first = everyone().announce("to_global", outline, placement._members[0])
+    first = world_communicator().broadcast_object("to_global", outline, placement._members[0])
     if input is not None or world.rank() in placement._members:
         return input
     return map_leaves(
@@ -88,7 +88,7 @@ def global_mode(
         raise ValueError("global_mode: it needs both placement and sbp to be enabled")
     devices = tuple(device for device in modes.devices if not device._is_global)
     if enabled and sbp is not None:
-        devices += (checked_placement(placement)._spread(sbp),)
+        devices += (checked_placement(placement)._sharding(sbp),)
     with switched(devices=devices):
         yield
 
@@ -103,6 +103,6 @@ class GlobalMode(NamedTuple):
 
 def current_global_mode() -> GlobalMode:
     """The innermost `global_mode` of this thread."""
-    if modes.devices and isinstance(spread := modes.devices[-1], Spread):
+    if modes.devices and isinstance(spread := modes.devices[-1], Sharding):
         return GlobalMode(True, spread.placement, spread.sbp)
     return GlobalMode(False, None, None)

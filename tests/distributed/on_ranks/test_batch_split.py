@@ -7,7 +7,7 @@ import rillflow as flow
 from rillflow import nn
 from rillflow.distributed import record_redistributions
 from rillflow.nn import functional as F
-from tests.distributed.layouts import MESH, B, S, check, spread
+from tests.distributed.layouts import MESH, B, S, check, distribute
 
 AXES, BATCH = MESH.ranks.ndim, 23  # The ranks' shares are uneven.
 ROWS, SEQUENCES, IMAGES, VOLUMES = (6,), (5, 6), (4, 6, 6), (2, 4, 4, 4)
@@ -115,7 +115,7 @@ def check_keeps_split(make, shape, rng, batch=BATCH):
     function, parameters = make(lambda layer: layer.to_global(MESH, [B] * AXES))
     reports = []
     for data in np.concatenate([array, array]), array:
-        x = spread(data, [S(0)] * AXES)
+        x = distribute(data, [S(0)] * AXES)
         with record_redistributions() as moved:
             results = outcome(function, x, parameters)
         reports.append(moved)

@@ -8,7 +8,7 @@ import pytest
 import rillflow as flow
 from rillflow import nn
 from rillflow.distributed import checkpoint
-from tests.distributed.layouts import MESH, RANK, ROW, WORLD, B, P, S, check, layouts, spread
+from tests.distributed.layouts import MESH, RANK, ROW, WORLD, B, P, S, check, distribute, layouts
 
 STORED = Path(__file__).parents[2] / "serialization/stored/sharded-1"
 MATRIX, LAST = np.arange(15.0).reshape(5, 3), flow.placement("cpu", [WORLD - 1])
@@ -16,8 +16,8 @@ PLACES = [(where, sbp) for where in (MESH, LAST) for sbp in layouts(2, where)]
 
 
 def state():
-    matrices = [spread(MATRIX, sbp, where) for where, sbp in PLACES]
-    small = [spread(np.array(2.0), [P], ROW), spread(np.ones((0, 2)), [S(0)], ROW)]
+    matrices = [distribute(MATRIX, sbp, where) for where, sbp in PLACES]
+    small = [distribute(np.array(2.0), [P], ROW), distribute(np.ones((0, 2)), [S(0)], ROW)]
     return {"matrices": matrices, "small": small, "local": flow.tensor([RANK]), "step": 3}
 
 
@@ -66,7 +66,7 @@ def test_shards_come_back_as_they_lay(shared_path):
 
 def test_shards_fill_tensors_of_any_layout(shared_path):
     checkpoint.save(state(), checkpoint_id=shared_path)
-    blanks = [spread(0 * MATRIX, sbp, where) for where, sbp in PLACES[:0:-1]]
+    blanks = [distribute(0 * MATRIX, sbp, where) for where, sbp in PLACES[:0:-1]]
     target = {"matrices": [*blanks, local := flow.zeros(5, 3)]}
     checkpoint.load(target, checkpoint_id=shared_path)
     for x in blanks:
@@ -76,7 +76,9 @@ def test_shards_fill_tensors_of_any_layout(shared_path):
 
 def test_each_element_is_stored_once_and_old_shards_go(shared_path):
     for _ in range(2):
-        checkpoint.save([spread(MATRIX, [x], ROW) for x in (S(0), B)], checkpoint_id=shared_path)
+        checkpoint.save(
+            [distribute(MATRIX, [x], ROW) for x in (S(0), B)], checkpoint_id=shared_path
+        )
     shards = [flow.load(path) for path in shared_path.glob("*-*.pt")]
     assert len(shards) == WORLD and all(shards)
     assert (
@@ -91,7 +93,7 @@ def test_each_rank_gets_back_what_it_stored(shared_path):
         same_keys = {"rows": flow.full((RANK + 1,), value), "seen": value, "list": [value]}
         return {f"stage{RANK}": flow.full((2,), value), "model": stage, "data": same_keys}
 
-    last = spread(MATRIX, [S(0)], LAST)
+    last = distribute(MATRIX, [S(0)], LAST)
     only_last = {"last": last} if RANK == WORLD - 1 else {}
     checkpoint.save(own(RANK + 1.0) | only_last, checkpoint_id=shared_path)
     checkpoint.load(target := own(0.0) | {"stage1": flow.zeros(2)}, checkpoint_id=shared_path)
@@ -105,14 +107,14 @@ def test_each_rank_gets_back_what_it_stored(shared_path):
 
 
 def test_ranks_may_order_their_keys_differently_and_store_what_they_share_once(shared_path):
-    parts = [(name, spread(k * MATRIX, [P], ROW)) for k, name in enumerate("ab", 1)]
+    parts = [(name, distribute(k * MATRIX, [P], ROW)) for k, name in enumerate("ab", 1)]
     parts += [("local", flow.ones(7, dtype=flow.bfloat16))]
     checkpoint.save(dict(parts[:: -1 if RANK else 1]), checkpoint_id=shared_path)
     loaded = checkpoint.load(checkpoint_id=shared_path)
     check(loaded["a"], MATRIX)
     check(loaded["b"], 2 * MATRIX)
-    pieces = [x for path in shared_path.glob("*-*.pt") for x in flow.load(path).values()]
-    assert sum(x.nbytes for x in pieces) == 2 * MATRIX.nbytes + 14
+    shards = [x for path in shared_path.glob("*-*.pt") for x in flow.load(path).values()]
+    assert sum(x.nbytes for x in shards) == 2 * MATRIX.nbytes + 14
 
 
 def test_a_group_saves_and_loads_without_the_others(shared_path):
@@ -143,9 +145,9 @@ def test_a_rank_saves_and_loads_alone(shared_path):
 
 
 def test_a_failed_save_leaves_the_old_checkpoint(shared_path):
-    checkpoint.save([spread(MATRIX, [S(0)], ROW)], checkpoint_id=shared_path)
+    checkpoint.save([distribute(MATRIX, [S(0)], ROW)], checkpoint_id=shared_path)
     with pytest.raises(Exception, match="lambda"):
-        checkpoint.save([spread(-MATRIX, [S(0)], ROW), lambda: 0], checkpoint_id=shared_path)
+        checkpoint.save([distribute(-MATRIX, [S(0)], ROW), lambda: 0], checkpoint_id=shared_path)
     check(checkpoint.load(checkpoint_id=shared_path)[0], MATRIX)
 
 
@@ -165,7 +167,7 @@ def test_training_resumes_in_another_layout(sharded, shared_path):
 
     def step(model, optimizer):
         optimizer.zero_grad()
-        model(spread(MATRIX, [S(0)], ROW).float()).square().sum().backward()
+        model(distribute(MATRIX, [S(0)], ROW).float()).square().sum().backward()
         optimizer.step()
         return model.weight
 
@@ -194,8 +196,8 @@ def test_bad_checkpoints_fail_on_every_rank(shared_path):
         checkpoint.save({"step": 1}, checkpoint_id=shared_path / str(RANK))
     for sbp in S(0), P:
         with pytest.raises(RuntimeError, match="the ranks disagree"):
-            checkpoint.save({RANK: spread(MATRIX, [sbp], ROW)}, checkpoint_id=shared_path)
-    checkpoint.save({"w": spread(MATRIX, [S(0)], ROW)}, checkpoint_id=shared_path)
+            checkpoint.save({RANK: distribute(MATRIX, [sbp], ROW)}, checkpoint_id=shared_path)
+    checkpoint.save({"w": distribute(MATRIX, [S(0)], ROW)}, checkpoint_id=shared_path)
     with pytest.raises(RuntimeError, match=r"state_dict\['w'\] has shape \(2,\)"):
         checkpoint.load({"w": flow.ones(2)}, checkpoint_id=shared_path)
     with pytest.raises(RuntimeError, match="has no tensor there"):

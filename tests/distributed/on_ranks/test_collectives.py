@@ -10,8 +10,9 @@ import pytest
 
 import rillflow as flow
 from rillflow import distributed as dist
-from rillflow._distributed import group as groups
-from rillflow._distributed import world
+from rillflow._comm import communicator as groups
+from rillflow._comm import world
+from rillflow._comm.process_group import world_communicator
 from rillflow.distributed import ReduceOp
 from tests.distributed.layouts import RANK, ROW, WORLD, B
 
@@ -75,13 +76,13 @@ def test_extremes_keep_a_nan_from_any_rank(dtype):
         for rank in RANKS
     ]
     terms = flow.tensor(rows, dtype=dtype)
-    spread = terms[RANK, None].to_global(ROW, flow.sbp.split(0))
+    distribute = terms[RANK, None].to_global(ROW, flow.sbp.split(0))
     for op, extreme in (ReduceOp.MAX, flow.amax), (ReduceOp.MIN, flow.amin):
         everywhere, at_last, scattered = (terms[RANK].clone() for _ in range(3))
         dist.all_reduce(everywhere, op)
         dist.reduce(at_last, LAST, op)
         dist.reduce_scatter(scattered, [terms[RANK]] * WORLD, op)
-        whole, expected = extreme(spread, 0).to_global(sbp=B).to_local(), extreme(terms, 0)
+        whole, expected = extreme(distribute, 0).to_global(sbp=B).to_local(), extreme(terms, 0)
         assert expected.isnan().sum() == 2 * WORLD
         flow.testing.assert_close(
             [everywhere, scattered, whole, at_last],
@@ -98,7 +99,7 @@ def test_extremes_of_unsigned_integers():
 
 
 @pytest.mark.parametrize("shape", [(), (0, 2), (300_001,)], ids=str)
-def test_sizes_from_nothing_to_several_pieces(shape, run):
+def test_sizes_from_nothing_to_several_shards(shape, run):
     run(dist.all_reduce, x := flow.ones(shape))
     run(dist.broadcast, y := x * RANK, LAST)
     run(dist.all_gather, zs := [flow.zeros(shape) for _ in RANKS], y)
@@ -216,9 +217,9 @@ def test_what_a_timeout_left_behind_reaches_no_later_group():
             dist.barrier(spoiled)
     dist.barrier()
     dist.destroy_process_group(spoiled)
-    others = groups.Group(tuple(range(WORLD - 1, 0, -1)), "after a timeout")
+    others = groups.Communicator(tuple(range(WORLD - 1, 0, -1)), "after a timeout")
     for turn in range(3 if RANK else 0):
-        assert others.share("test", turn) == [turn] * (WORLD - 1)
+        assert others.all_gather_object("test", turn) == [turn] * (WORLD - 1)
     dist.barrier()
 
 
@@ -276,7 +277,7 @@ def test_groups_and_placements_work_when_one_rank_has_no_room_for_communicators(
 
 def test_an_error_of_mpis_keeps_its_text():
     with pytest.raises(RuntimeError, match=r"^broadcast: MPI failed: Invalid root[^\n]*$") as error:
-        groups.everyone().broadcast(np.ones(1), -1)
+        world_communicator().broadcast(np.ones(1), -1)
     assert error.type is RuntimeError
 
 

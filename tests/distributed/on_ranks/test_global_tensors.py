@@ -10,7 +10,7 @@ import rillflow as flow
 from rillflow.distributed import record_redistributions
 from rillflow.nn import functional as F
 from rillflow.utils import global_view
-from tests.distributed.layouts import MESH, RANK, ROW, WORLD, B, P, S, check, layouts, spread
+from tests.distributed.layouts import MESH, RANK, ROW, WORLD, B, P, S, check, distribute, layouts
 from tests.ops.test_table import noting
 
 LAST = flow.placement("cpu", [WORLD - 1])
@@ -68,7 +68,7 @@ def test_random_operators_do_not_depend_on_the_layout(name, rng):
     expected = twice(DRAWS[name], flow.tensor(array))
     for placement, sbp in EVERY_LAYOUT:
         with noting(placement, sbp):
-            made = twice(DRAWS[name], spread(array, sbp, placement))
+            made = twice(DRAWS[name], distribute(array, sbp, placement))
             check(made[0], expected[0])
             check(made[1], expected[1])
 
@@ -109,7 +109,7 @@ def test_views_alias_their_base_both_ways(name):
     expected = list(story(flow.tensor(array)))
     for placement, sbp in EVERY_LAYOUT:
         with noting(placement, sbp):
-            for actual, local in zip(story(x := spread(array, sbp, placement)), expected):  # noqa: B905
+            for actual, local in zip(story(x := distribute(array, sbp, placement)), expected):  # noqa: B905
                 check(actual, local)
             assert x.sbp == sbp
 
@@ -135,14 +135,14 @@ def test_writes_are_differentiable_and_keep_the_layout(name, rng):
     expected, options = story(*map(flow.tensor, arrays)), layouts(2)
     for sbp in options:
         with noting(sbp, other := options[rng.integers(len(options))]):
-            results = story(a := spread(arrays[0], sbp), spread(arrays[1], other))
+            results = story(a := distribute(arrays[0], sbp), distribute(arrays[1], other))
             assert results[0].sbp == a.clone().sbp
             for actual, local in zip(results, expected, strict=True):
                 check(actual, local)
 
 
 def test_a_stand_in_moves_again_only_after_a_write():
-    x = spread(np.ones((6, 1)), [S(0)], ROW)
+    x = distribute(np.ones((6, 1)), [S(0)], ROW)
     row = x[1]
     with record_redistributions() as moved:
         row + 1
@@ -153,7 +153,7 @@ def test_a_stand_in_moves_again_only_after_a_write():
 
 
 def test_a_write_to_a_saved_tensor_is_noticed_through_a_stand_in():
-    x = spread(np.ones((6, 2)), [S(0)], ROW).requires_grad_().clone()
+    x = distribute(np.ones((6, 2)), [S(0)], ROW).requires_grad_().clone()
     y = x * x
     x[1].zero_()
     with pytest.raises(RuntimeError, match=r"modified|overwritten|in place"):
@@ -161,14 +161,14 @@ def test_a_write_to_a_saved_tensor_is_noticed_through_a_stand_in():
 
 
 def test_reading_gives_every_rank_the_whole_value():
-    x = spread(np.arange(6.0).reshape(3, 2), [S(0)], LAST)
+    x = distribute(np.arange(6.0).reshape(3, 2), [S(0)], LAST)
     assert x.tolist() == [[0, 1], [2, 3], [4, 5]] and x.sum().item() == 15 and bool(x.any())
     assert "placement=" in repr(x) and "sbp=" in repr(x) and "5." in repr(x)
     assert x.to_local().shape == ((3, 2) if RANK == WORLD - 1 else (0,))
 
 
 def test_deep_copies_keep_the_layout():
-    x = flow.nn.Parameter(spread(np.arange(5.0), [S(0)], ROW))
+    x = flow.nn.Parameter(distribute(np.arange(5.0), [S(0)], ROW))
     twin = copy.deepcopy(x)
     x.data.zero_()
     assert twin.sbp == (S(0),) and isinstance(twin, flow.nn.Parameter)
@@ -208,5 +208,5 @@ def test_global_mode_nests():
 
 def test_ranks_with_no_places_to_add_at_keep_their_terms():
     for sbp in layouts(1):
-        x, split = spread(np.ones(3), sbp), [S(0)] * len(sbp)
-        check(x.index_add(0, spread([2], split), spread(np.ones(1), split)), [1, 1, 2])
+        x, split = distribute(np.ones(3), sbp), [S(0)] * len(sbp)
+        check(x.index_add(0, distribute([2], split), distribute(np.ones(1), split)), [1, 1, 2])

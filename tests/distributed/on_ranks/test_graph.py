@@ -8,7 +8,7 @@ import rillflow as flow
 from rillflow import nn
 from rillflow._graph.ir import Phase
 from rillflow.nn.graph import GraphModule
-from tests.distributed.layouts import MESH, RANK, WORLD, B, S, check, spread
+from tests.distributed.layouts import MESH, RANK, WORLD, B, S, check, distribute
 
 pytestmark = [pytest.mark.whole_table, pytest.mark.filterwarnings("error")]
 AXES, ROWS = MESH.ranks.ndim, 48
@@ -60,7 +60,7 @@ def check_training(model, graph_of, place_x, place_y):
 
 
 def by_rows(x):
-    return spread(x, [S(0)] * AXES)
+    return distribute(x, [S(0)] * AXES)
 
 
 def test_data_parallel_with_batch_norm_and_dropout():
@@ -77,7 +77,7 @@ def test_tensor_parallel():
         return Train(model, adam(model))
 
     def place(x):
-        return spread(x, [S(0)] * (AXES - 1) + [B])
+        return distribute(x, [S(0)] * (AXES - 1) + [B])
 
     check_training(layers(), graph_of, place, place)
 
@@ -101,8 +101,8 @@ def test_zero_and_accumulation(stage, micro_batches):
 
 
 @pytest.mark.parametrize("stage", [2, 3])
-def test_zero_splits_alike_on_ranks_with_smaller_pieces_or_none(stage):
-    """On a mesh, the first weight's pieces have 42 and 36 elements. In a row, two ranks hold it."""
+def test_zero_splits_alike_on_ranks_with_smaller_shards_or_none(stage):
+    """On a mesh, the first weight's shards have 42 and 36 elements. In a row, two ranks hold it."""
     place = MESH if AXES == 2 else flow.placement("cpu", [0, 1])
 
     def graph_of(model):
@@ -112,7 +112,7 @@ def test_zero_splits_alike_on_ranks_with_smaller_pieces_or_none(stage):
         return graph
 
     def whole(x):
-        return spread(x, [B] * AXES, place)
+        return distribute(x, [B] * AXES, place)
 
     graph = check_training(model := layers(), graph_of, whole, whole)
     assert B not in graph._optimizers[0].state[model[0].weight]["exp_avg"].sbp
@@ -146,8 +146,8 @@ def test_a_pipeline_runs_one_forward_one_backward(checkpointing):
     graph = check_training(
         nn.Sequential(*cuts),
         graph_of,
-        lambda x: spread(x, S(0), places[0]),
-        lambda y: spread(y, S(0), places[-1]),
+        lambda x: distribute(x, S(0), places[0]),
+        lambda y: distribute(y, S(0), places[-1]),
     )
     nodes = next(iter(graph._steps.values())).recording.program.nodes
     turns = dict.fromkeys(x.section for x in nodes if "matmul" in x.primitive.name)

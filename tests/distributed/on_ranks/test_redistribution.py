@@ -7,9 +7,20 @@ import numpy as np
 import pytest
 
 import rillflow as flow
-from rillflow._distributed.group import Group
+from rillflow._comm.communicator import Communicator
 from rillflow.distributed import record_redistributions
-from tests.distributed.layouts import RANK, ROW, WORLD, B, P, S, check, layouts, piece_of, spread
+from tests.distributed.layouts import (
+    RANK,
+    ROW,
+    WORLD,
+    B,
+    P,
+    S,
+    check,
+    distribute,
+    layouts,
+    shard_of,
+)
 from tests.ops.test_table import noting
 
 FIRST, REST = flow.placement("cpu", [0]), flow.placement("cpu", range(WORLD - 1, 0, -1))
@@ -32,18 +43,18 @@ def pairs(ndim, source, target, most, rng):
 
 def check_replicas(x):
     """Ranks along a broadcast axis hold the same term of a partial sum."""
-    flow.distributed.all_gather_object(pieces := [None] * WORLD, x.to_local().tolist())
+    flow.distributed.all_gather_object(shards := [None] * WORLD, x.to_local().tolist())
     for axis in (axis for axis, sbp in enumerate(x.sbp) if sbp == B):
         for ranks in np.moveaxis(x.placement.ranks, axis, -1).reshape(
             -1, x.placement.ranks.shape[axis]
         ):
-            assert all(pieces[rank] == pieces[ranks[0]] for rank in ranks)
+            assert all(shards[rank] == shards[ranks[0]] for rank in ranks)
 
 
 @pytest.fixture
 def sent(monkeypatch):
     """A function that gives the bytes that all ranks have handed to MPI since its last call."""
-    counts, exchange, reduce = [], Group.exchange, Group.reduce
+    counts, exchange, reduce = [], Communicator.all_to_all, Communicator.reduce
 
     def exchanging(group, name, outgoing, *args, **options):
         counts.extend(x.nbytes for x in outgoing if x is not None)
@@ -58,8 +69,8 @@ def sent(monkeypatch):
         counts.clear()
         return sum(totals)
 
-    monkeypatch.setattr(Group, "exchange", exchanging)
-    monkeypatch.setattr(Group, "reduce", reducing)
+    monkeypatch.setattr(Communicator, "all_to_all", exchanging)
+    monkeypatch.setattr(Communicator, "reduce", reducing)
     return total
 
 
@@ -71,7 +82,7 @@ def test_values_and_bytes_between_any_two_layouts(shape, full, rng, sent):
         most = None if full and shape == (5, 3) else most
         for old, new in pairs(len(shape), source, target, most, rng):
             with noting(source, old, target, new):
-                x, _ = spread(array, old, source), sent()
+                x, _ = distribute(array, old, source), sent()
                 with record_redistributions() as moved:
                     y = x.to_global(target, new)
                 assert moved.bytes == sent()
@@ -86,7 +97,7 @@ def test_second_derivatives_between_any_two_layouts(full, rng):
     for source, target in itertools.product(PLACEMENTS, repeat=2):
         for old, new in pairs(2, source, target, 32 if full else 2, rng):
             with noting(source, old, target, new):
-                x = spread(array, old, source).requires_grad_()
+                x = distribute(array, old, source).requires_grad_()
                 (first,) = flow.autograd.grad(
                     (x.to_global(target, new) ** 3).sum(), x, create_graph=True
                 )
@@ -105,7 +116,7 @@ def test_second_derivatives_between_any_two_layouts(full, rng):
     ],
 )  # fmt: skip
 def test_each_change_costs_what_its_collective_does(old, new, copies):
-    x = spread(counting(12, 12), [old], ROW)
+    x = distribute(counting(12, 12), [old], ROW)
     with record_redistributions() as moved:
         x.to_global(sbp=new)
     assert moved.bytes == round(copies * x.nbytes)
@@ -115,12 +126,12 @@ def test_each_change_costs_what_its_collective_does(old, new, copies):
 def test_every_kind_of_dtype_travels(dtype):
     local = (flow.arange(15).view(5, 3) % 4).to(getattr(flow, dtype))
     for old, new in itertools.product(layouts(2, ROW), repeat=2):
-        y = spread(local, old, ROW).to_global(sbp=new)
+        y = distribute(local, old, ROW).to_global(sbp=new)
         assert y.dtype == local.dtype and y.tolist() == local.tolist()
 
 
 def test_an_expanded_tensor_travels_as_one_slice(sent):
-    x = spread(row := counting(1, 12), [S(1)], ROW).expand(100, 12)
+    x = distribute(row := counting(1, 12), [S(1)], ROW).expand(100, 12)
     with record_redistributions() as moved:
         results = x.to_global(sbp=S(0)), x.to_global(REST, P)
     assert moved.bytes == sent() <= WORLD * row.nbytes
@@ -131,25 +142,25 @@ def test_an_expanded_tensor_travels_as_one_slice(sent):
 def test_strided_tensors_travel():
     array = counting(5, 4)
     for old, new in itertools.product(layouts(2, ROW), repeat=2):
-        check(spread(array, old, ROW).t().to_global(sbp=new), array.T)
-        check(spread(array[:, :1], old, ROW).expand(5, 4).to_global(sbp=new), array[:, [0] * 4])
+        check(distribute(array, old, ROW).t().to_global(sbp=new), array.T)
+        check(distribute(array[:, :1], old, ROW).expand(5, 4).to_global(sbp=new), array[:, [0] * 4])
 
 
 @pytest.mark.parametrize("placement", PLACEMENTS, ids=str)
-def test_local_pieces_become_global_and_gradients_come_back(placement):
+def test_local_shards_become_global_and_gradients_come_back(placement):
     whole = flow.tensor(counting(5, 3))
     for sbp in layouts(2, placement)[:: 1 + 4 * (placement.ranks.ndim > 2)]:
         with noting(sbp):
-            piece = piece_of(whole, placement, sbp).requires_grad_()
-            x = piece.to_global(placement, sbp)
+            shard = shard_of(whole, placement, sbp).requires_grad_()
+            x = shard.to_global(placement, sbp)
             check(x, whole)
             (x * x).sum().backward()
             summed = [B if one == P else one for one in sbp]
-            assert flow.equal(piece.grad, piece_of(2 * whole, placement, summed))
+            assert flow.equal(shard.grad, shard_of(2 * whole, placement, summed))
 
 
 def test_to_local_is_differentiable():
-    x = spread(array := counting(5, 3), [S(0)], ROW).requires_grad_()
+    x = distribute(array := counting(5, 3), [S(0)], ROW).requires_grad_()
     (first,) = flow.autograd.grad((x.to_local() ** 3).sum(), x, create_graph=True)
     first.sum().backward()
     check(first, 3 * array**2)
@@ -175,14 +186,14 @@ def test_what_is_shared_and_what_is_copied():
 
 
 def test_grad_sbp_fixes_the_gradients_layout():
-    x, seen = spread(counting(4, 4), [B], ROW).requires_grad_(), []
+    x, seen = distribute(counting(4, 4), [B], ROW).requires_grad_(), []
     (y := x * 1).register_hook(lambda grad: seen.append(grad.sbp))
     y.to_global(grad_sbp=S(1)).sum().backward()
     assert seen == [(S(1),)]
 
 
 def test_the_report_names_operator_layouts_and_line():
-    x = spread(counting(WORLD, 2), [S(0)], ROW).requires_grad_()
+    x = distribute(counting(WORLD, 2), [S(0)], ROW).requires_grad_()
     with record_redistributions() as moved:
         x.flip(0)
     ranks = list(range(WORLD))
@@ -191,19 +202,19 @@ def test_the_report_names_operator_layouts_and_line():
 
 
 @pytest.mark.parametrize(
-    ("piece", "sbp", "message"),
+    ("shard", "sbp", "message"),
     [
-        (lambda: flow.ones(2, 2 + RANK), S(0), r"rank 1's piece must have shape \(2, 2\)"),
-        (lambda: flow.ones(2 + RANK), S(0), "rank 0's piece must have shape"),
+        (lambda: flow.ones(2, 2 + RANK), S(0), r"rank 1's shard must have shape \(2, 2\)"),
+        (lambda: flow.ones(2 + RANK), S(0), "rank 0's shard must have shape"),
         (lambda: flow.ones(2 + RANK), B, r"must have shape \(2,\), got \(3,\)"),
-        (lambda: flow.ones([2] * (1 + RANK)), P, "rank 1's piece must have shape"),
+        (lambda: flow.ones([2] * (1 + RANK)), P, "rank 1's shard must have shape"),
         (lambda: flow.ones(2).to(flow.int32 if RANK else flow.int64), S(0), "must have one dtype"),
         (lambda: flow.ones(2, 2), S(int(RANK == 1)), "the ranks disagree: rank 0 calls"),
     ],
 )
-def test_ranks_that_disagree_all_get_an_error(piece, sbp, message):
+def test_ranks_that_disagree_all_get_an_error(shard, sbp, message):
     with pytest.raises(RuntimeError, match=f"to_global: .*{message}"):
-        piece().to_global(ROW, sbp)
+        shard().to_global(ROW, sbp)
     check(flow.ones(1).to_global(ROW, P), [WORLD])
 
 
@@ -242,7 +253,7 @@ def test_unchecked_disagreement_is_found_at_the_first_message():
 )
 def test_bad_arguments(call, error, message):
     with pytest.raises(error, match=message):
-        call(spread(counting(2, 2), [S(0)], ROW))
+        call(distribute(counting(2, 2), [S(0)], ROW))
 
 
 def test_placements_and_sbp_are_values():

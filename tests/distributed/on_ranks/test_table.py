@@ -12,7 +12,7 @@ import rillflow as flow
 from rillflow._core.dispatch.call import make_call
 from rillflow._core.sbp import Split
 from tests.distributed.jobs import TURNS
-from tests.distributed.layouts import MESH, RANK, WORLD, B, P, S, layouts, spread
+from tests.distributed.layouts import MESH, RANK, WORLD, B, P, S, distribute, layouts
 from tests.ops.test_signatures import calls_of
 from tests.ops.test_table import noting
 from tests.table.derivatives import derivatives
@@ -32,11 +32,11 @@ class GlobalRun(Run):
         super().__init__(flow, *args, **options)
 
     def tensor(self, array, dtype):
-        return spread(local := super().tensor(array, dtype), self._choose(local.ndim))
+        return distribute(local := super().tensor(array, dtype), self._choose(local.ndim))
 
     def _layer(self):
         layer = super()._layer()
-        return layer._apply(lambda x: x if x.is_global else spread(x, self._choose(x.ndim)))
+        return layer._apply(lambda x: x if x.is_global else distribute(x, self._choose(x.ndim)))
 
 
 def choosers(row, sample, full):
@@ -129,7 +129,7 @@ def test_every_signature(table, full):
 def check_signature(primitive, operands, attrs, signature):
     local = [x.detach().contiguous() if flow.is_tensor(x) else x for x in operands]
     laid_out = [
-        spread(x, [sbp] * AXES) if flow.is_tensor(x) else x
+        distribute(x, [sbp] * AXES) if flow.is_tensor(x) else x
         for x, sbp in zip(local, signature.operands, strict=True)
     ]
     if any(isinstance(sbp, Split) for sbp in signature.operands) and signature.divides % WORLD == 0:
@@ -153,9 +153,9 @@ def test_division_and_bitwise_operators_in_every_combination(name, shape, full, 
     expected = derivatives_of(function, [flow.tensor(x) for x in arrays], {})
     for left, right in some(itertools.product(layouts(2), layouts(len(shape))), full, rng):
         with noting(left, right):
-            operands = list(map(spread, arrays, (left, right)))
+            operands = list(map(distribute, arrays, (left, right)))
             assert_close(derivatives_of(function, operands, {}), expected)
-            target = spread(arrays[0], left)
+            target = distribute(arrays[0], left)
             getattr(target, IN_PLACE[name])(operands[1].detach())
             assert target.sbp == left
             assert_close(target, expected[0][0])
@@ -171,5 +171,5 @@ def test_paddings_in_every_layout(mode, pad, full, rng):
     for sbp in some(layouts(array.ndim), full, rng):
         with noting(sbp):
             assert_close(
-                derivatives_of(flow.nn.functional.pad, [spread(array, sbp)], attrs), expected
+                derivatives_of(flow.nn.functional.pad, [distribute(array, sbp)], attrs), expected
             )

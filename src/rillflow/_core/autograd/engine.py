@@ -50,7 +50,7 @@ def _fit(grad: Tensor | Patch, spec: Spec, source: Node) -> Tensor:
         grad = grad._summed_to(spec.shape)
     if grad._spec.dtype is not spec.dtype:
         grad = (grad if spec.dtype.is_complex else grad.real).to(spec.dtype)
-    return grad._sent_back_to(spec) if grad._spec.is_global else grad
+    return grad._reshard_grad(spec) if grad._spec.is_global else grad
 
 
 def count_consumers(roots: Iterable[Node], earliest: int = 0) -> dict[Node, int]:

@@ -173,7 +173,7 @@ def _owned(box: list[Any], like: Spec) -> Tensor:
     """
     grad: Tensor = box.pop()
     if like.is_global:
-        return grad._settled_as(like)
+        return grad._as_leaf_grad(like)
     spec, wanted = grad._spec, like if like.is_contiguous else like.preserved()
     same_order = spec.strides == wanted.strides or (spec.is_contiguous and wanted.is_contiguous)
     stored = grad._storage.spec

@@ -52,7 +52,7 @@ class Primitive(Generic[R]):
     writes_in_place: bool = False
     communicates: bool = False
     """Whether other ranks wait for it, so that a graph may neither drop nor move it."""
-    on_pieces: Callable[..., Any] | None = None
+    on_shards: Callable[..., Any] | None = None
     """For a primitive that only global tensors need: the operators that each rank runs instead."""
     is_variadic: bool = False
     is_shortcut: bool = False

@@ -132,7 +132,7 @@ def _from_data(data: Any, options: Options, model: Tensor | None = None) -> Tens
     if modes.tracer is not None:
         modes.tracer.constant(raw)
     if request.device._is_global:
-        raw = raw._known_to_all(request.device)
+        raw = raw._replicate(request.device)
     return request.finish(raw.to(request.device, request.dtype))
 
 

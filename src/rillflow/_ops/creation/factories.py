@@ -60,7 +60,7 @@ class Options(TypedDict, total=False):
     sbp: sbp.Sbp | Sequence[sbp.Sbp] | None
 
 
-def _spread(options: Options) -> Device:
+def _sharding(options: Options) -> Device:
     placement: Any = options.get("placement")
     if options.get("device") is not None:
         raise ValueError("device and placement cannot both be given")
@@ -68,7 +68,7 @@ def _spread(options: Options) -> Device:
         raise ValueError("placement and sbp must be given together")
     if not getattr(placement, "_is_global", False):
         raise TypeError(f"placement must be a placement, not {describe(placement)}")
-    return placement._spread(options["sbp"])
+    return placement._sharding(options["sbp"])
 
 
 class Request:
@@ -85,7 +85,7 @@ class Request:
         fallback = dtype or (settings.default_dtype if model is None else model._spec.dtype)
         self.dtype = fallback if chosen is None else as_dtype(chosen)
         if options.get("placement") is not None or options.get("sbp") is not None:
-            device = _spread(options)
+            device = _sharding(options)
         self._options, self._model = options, model if device is None else None
         self._target: Any = usable_device(device if self._model is None else self._model.device)
         self.device: Device = getattr(self._target, "placement", self._target)

@@ -70,9 +70,11 @@ def _index_put_signatures(
     found = sbp.signatures([()] * (2 + len(indices)), (), linear=[(0, 1)])
     for (whole, *places), (part,) in ((one.operands, one.results) for one in read):
         if isinstance(part, sbp.Split) and (accumulate or isinstance(whole, sbp.Split)):
-            target = whole if isinstance(whole, sbp.Split) else sbp.Whole.PARTIAL_SUM
+            target = whole if isinstance(whole, sbp.Split) else sbp.Unsplit.PARTIAL_SUM
             source = sbp.Split(lined_up.index(part.dim)) if part.dim in lined_up else None
-            found.append(sbp.Signature((target, source or sbp.Whole.BROADCAST, *places), (target,)))
+            found.append(
+                sbp.Signature((target, source or sbp.Unsplit.BROADCAST, *places), (target,))
+            )
     return found
 
 

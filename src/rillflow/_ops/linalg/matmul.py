@@ -74,7 +74,7 @@ def _tall_product(a: Tensor, b: Tensor) -> Tensor:
     sbp=lambda a, b: sbp.signatures(
         [(*(rows := range(a.ndim - 1)), "k"), ("k", "n")], (*rows, "n"), linear=[(0,), (1,)]
     ),
-    on_pieces=_tall_product,
+    on_shards=_tall_product,
     holomorphic=True,
 )
 def tall_product_p(a: Spec, b: Spec) -> Spec:
@@ -89,7 +89,7 @@ def tall_product_p(a: Spec, b: Spec) -> Spec:
     sbp=lambda a, b: sbp.signatures(
         [(*(rows := range(a.ndim - 1)), "k"), (*rows, "n")], ("k", "n"), linear=[(0,), (1,)]
     ),
-    on_pieces=lambda a, b: matmul_p(as_rows(a).mT, as_rows(b)),
+    on_shards=lambda a, b: matmul_p(as_rows(a).mT, as_rows(b)),
     holomorphic=True,
 )
 def outer_sum_p(a: Spec, b: Spec) -> Spec:

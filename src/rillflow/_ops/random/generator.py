@@ -132,7 +132,7 @@ class Generator:
         with lock:
             state = self._state
             self._state = state if device is META else state.advanced()
-        return device._agreed((state.signed_seed(), state.signed_draws()))
+        return device._broadcast_object((state.signed_seed(), state.signed_draws()))
 
     def _twist(self, method: Callable[..., T], *arguments: Any) -> T:
         """Call `method(twister, *arguments)` on this stream. A failure takes nothing."""

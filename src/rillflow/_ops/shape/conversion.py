@@ -159,7 +159,7 @@ def _moved(input: Tensor, device: Device) -> Tensor:
             )
         return transfer_p(input, device=device)
     if device._is_global:
-        return input._moved_to(device)
+        return input._to_placement(device)
     if device is CPU:  # A global tensor's pieces are there already.
         return input
     target = shape_only(input._spec.preserved().on(META))
@@ -279,7 +279,7 @@ def resize_(
     if input.requires_grad:
         raise RuntimeError("a tensor that requires gradients cannot be resized")
     spec = input._spec.new(shape, order=format_order(memory_format or _CONTIGUOUS, len(shape)))
-    source = input._whole_on_every_rank() if input.is_global else input
+    source = input._replicated_view() if input.is_global else input
     available = max(source._storage.nbytes - source._offset, 0) // input.itemsize
     memory = source.as_strided((available,), (1,))
     if spec.numel > available:

@@ -426,7 +426,7 @@ def as_strided(
 ) -> Tensor:
     """A view of the input's storage with any shape, strides and offset that stay inside it."""
     if input.is_global:
-        input = input._whole_on_every_rank()
+        input = input._replicated_view()
     own = input.storage_offset()
     offset = own if storage_offset is None else as_int("storage_offset", storage_offset)
     spec = checked_window(input._spec, input._storage.nbytes, size, stride, offset)

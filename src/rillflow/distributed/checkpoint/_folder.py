@@ -11,16 +11,16 @@ from pathlib import Path
 from typing import Any
 
 from rillflow import serialization
+from rillflow._comm import world
+from rillflow._comm.communicator import Communicator
 from rillflow._core.annotations import Tensor
 from rillflow._core.device import CPU
 from rillflow._core.pytree import map_leaves
 from rillflow._core.sbp import Split
 from rillflow._core.spec import make_spec
-from rillflow._distributed import world
-from rillflow._distributed.group import Group
-from rillflow._distributed.pieces import joined, spec_of
-from rillflow._distributed.placement import BROADCAST, Box, Placement, Spread, spread_of
-from rillflow._distributed.routes import intersection, within
+from rillflow._distributed.placement import BROADCAST, Box, Placement, Sharding, sharding_of
+from rillflow._distributed.reshard_plan import intersection, within
+from rillflow._distributed.shards import spec_of, wrap_shard
 from rillflow._ops.creation.factories import empty
 from rillflow.distributed.checkpoint._format import (
     FORMAT,
@@ -104,7 +104,9 @@ def _outline_of_version_1(index: dict[str, Any]) -> Any:
 class Folder:
     """A checkpoint as this rank sees it: what it stored itself comes before what others did."""
 
-    def __init__(self, path: Path, target: Any, weights_only: bool | None, ranks: Group) -> None:
+    def __init__(
+        self, path: Path, target: Any, weights_only: bool | None, ranks: Communicator
+    ) -> None:
         self.path, self._weights_only, self._ranks = path, weights_only, ranks
         self._shards: dict[int, dict[int, Any]] = {}
         self._has_warned = False
@@ -175,11 +177,11 @@ class Folder:
             return unpickled(data, target, self._weights_only)
         spread = self._stored_spread(outline.entry)
         if isinstance(target, Tensor):
-            spread = spec_of(target).spread.summed if target.is_global else None
+            spread = spec_of(target).sharding.summed if target.is_global else None
         if spread is None:
             return self._assembled(outline, tuple(map(range, outline.shape)))
         piece = self._assembled(outline, spread.box(outline.shape, world.rank()))
-        return joined(piece, make_spec(outline.shape, piece.dtype), spread)
+        return wrap_shard(piece, make_spec(outline.shape, piece.dtype), spread)
 
     def _shard(self, rank: int) -> dict[int, Any]:
         if not SHARD.fullmatch(name := f"{self._generation}-{rank}.pt"):
@@ -188,15 +190,15 @@ class Folder:
             self._shards[rank] = serialization.load(self.path / name, "cpu")
         return self._shards[rank]
 
-    def _stored_spread(self, entry: dict[str, Any]) -> Spread | None:
+    def _stored_spread(self, entry: dict[str, Any]) -> Sharding | None:
         """As it was, in a job of the same size. In another, over all ranks with its first split."""
         if entry["mesh"] is None or not is_whole_job(self._ranks):
             return None
         sbp = tuple(BROADCAST if dim is None else Split(dim) for dim in entry["splits"])
         if self._world_size == world.size():
-            return spread_of(Placement("cpu", entry["mesh"]), sbp)
+            return sharding_of(Placement("cpu", entry["mesh"]), sbp)
         first = next((one for one in sbp if one is not BROADCAST), BROADCAST)
-        return spread_of(Placement.all("cpu"), (first,))
+        return sharding_of(Placement.all("cpu"), (first,))
 
     def _assembled(self, leaf: Leaf, box: Box | None) -> Tensor:
         shape = 0 if box is None else tuple(map(len, box))

@@ -8,11 +8,11 @@ from collections.abc import Callable, Mapping, MutableMapping
 from pathlib import Path
 from typing import Any
 
+from rillflow._comm.process_group import ProcessGroup
 from rillflow._core import dialect
 from rillflow._core.annotations import Tensor
 from rillflow._core.dispatch.errors import reporting
 from rillflow._core.modes import no_grad
-from rillflow._distributed.process_group import ProcessGroup
 from rillflow.distributed.checkpoint._folder import Folder, Leaf
 from rillflow.distributed.checkpoint._format import (
     Keys,
@@ -128,4 +128,4 @@ def load(
         state = folder.read(folder.everything())
         return lambda: state
 
-    return ranks.together("load", ranks.together("load", plan))
+    return ranks.fail_together("load", ranks.fail_together("load", plan))

@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from rillflow._distributed import world
-from rillflow._distributed.group import Group, everyone, group_of
-from rillflow._distributed.process_group import ProcessGroup, resolved
+from rillflow._comm import world
+from rillflow._comm.communicator import Communicator
+from rillflow._comm.process_group import ProcessGroup, communicator_of, resolved, world_communicator
 
 
-def taking_part(process_group: ProcessGroup | None, no_dist: bool) -> Group:
+def taking_part(process_group: ProcessGroup | None, no_dist: bool) -> Communicator:
     if no_dist:
-        return group_of((world.rank(),))
+        return communicator_of((world.rank(),))
     if process_group is None:
-        return everyone()
+        return world_communicator()
     (group := resolved(process_group))._check_alive()
     if group.rank() < 0:
         raise ValueError(f"process_group must include this rank, {world.rank()}, got {group}")
@@ -19,5 +19,5 @@ def taking_part(process_group: ProcessGroup | None, no_dist: bool) -> Group:
     return group._group
 
 
-def is_whole_job(ranks: Group) -> bool:
+def is_whole_job(ranks: Communicator) -> bool:
     return len(ranks.ranks) == world.size()

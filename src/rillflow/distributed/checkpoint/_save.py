@@ -10,15 +10,15 @@ from pathlib import Path
 from typing import Any
 
 from rillflow import serialization
+from rillflow._comm import world
+from rillflow._comm.communicator import Communicator
+from rillflow._comm.process_group import ProcessGroup
 from rillflow._core.annotations import Tensor
 from rillflow._core.dispatch.errors import reporting
 from rillflow._core.dtype import uint8
 from rillflow._core.pytree import map_leaves
 from rillflow._core.sbp import Split
-from rillflow._distributed import world
-from rillflow._distributed.group import Group
-from rillflow._distributed.pieces import spec_of
-from rillflow._distributed.process_group import ProcessGroup
+from rillflow._distributed.shards import spec_of
 from rillflow.distributed.checkpoint._format import (
     FORMAT,
     INDEX,
@@ -50,7 +50,7 @@ def _compact(tensor: Tensor) -> Tensor:
 class _Leaf:
     """One rank's tensor or other value. Ranks whose leaves have one `identity` store it once."""
 
-    def __init__(self, keys: Keys, value: Any, ranks: Group) -> None:
+    def __init__(self, keys: Keys, value: Any, ranks: Communicator) -> None:
         self.keys, self.value, self._position = keys, value, ranks.position
         self.is_global = isinstance(value, Tensor) and value.is_global
         if self.is_global and not is_whole_job(ranks):
@@ -93,11 +93,11 @@ class _Leaf:
         self, number: int, holders: list[int], pieces: dict[int, Any]
     ) -> dict[str, Any]:
         spec, owners = spec_of(self.value), dict[Any, list[int]]()
-        spread = spec.spread.summed
+        spread = spec.sharding.summed
         for rank in spread.placement._members:
             if (box := spread.box(spec.shape, rank)) is not None and all(box):
                 owners.setdefault(box, []).extend([rank] * (rank in holders))
-        is_partial = spread.sbp != spec.spread.sbp
+        is_partial = spread.sbp != spec.sharding.sbp
         if not all(owners.values()) or (is_partial and len(holders) < world.size()):
             raise RuntimeError(
                 f"the ranks disagree: {spelled(self.keys)} is a global tensor, and only the ranks"
@@ -146,13 +146,13 @@ def save(
         leaf = _Leaf(keys, value, ranks)
         return leaves.setdefault(leaf.identity, leaf)
 
-    outline = ranks.together("save", lambda: outlined(state_dict, note))
+    outline = ranks.fail_together("save", lambda: outlined(state_dict, note))
     holders: dict[Hashable, list[int]] = {}
-    for rank, identities in enumerate(ranks.share("save", list(leaves))):
+    for rank, identities in enumerate(ranks.all_gather_object("save", list(leaves))):
         for identity in identities:
             holders.setdefault(identity, []).append(rank)
     numbers = {identity: number for number, identity in enumerate(holders)}
-    generation = ranks.announce("save", os.urandom(8).hex())
+    generation = ranks.broadcast_object("save", os.urandom(8).hex())
     entries, pieces = dict[int, Any](), dict[int, Any]()
 
     def plan_shard() -> None:
@@ -183,11 +183,11 @@ def save(
             if SHARD.fullmatch(path.name) and not path.name.startswith(generation):
                 path.unlink()
 
-    ranks.together("save", plan_shard)
+    ranks.fail_together("save", plan_shard)
     numbered = map_leaves(lambda leaf: numbers[leaf.identity], outline)
-    parts = ranks.collect("save", (numbered, entries), 0)
+    parts = ranks.gather_object("save", (numbered, entries), 0)
     with contextlib.ExitStack() as held:
         if not is_whole_job(ranks):
-            ranks.together("save", lambda: None if own else _take_turn(folder, held))
-        ranks.together("save", write_shard)
-        ranks.together("save", lambda: None if own else write_index())
+            ranks.fail_together("save", lambda: None if own else _take_turn(folder, held))
+        ranks.fail_together("save", write_shard)
+        ranks.fail_together("save", lambda: None if own else write_index())

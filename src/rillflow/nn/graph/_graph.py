@@ -11,11 +11,11 @@ import time
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from typing import Any, ClassVar
 
+from rillflow._comm import world
 from rillflow._core.checks import as_int, as_ints, check_positive, describe
 from rillflow._core.dispatch.errors import named
 from rillflow._core.modes import modes, settings
 from rillflow._core.tensor import Tensor
-from rillflow._distributed import world
 from rillflow._graph.executor import Arena
 from rillflow._graph.python_state import Snapshot
 from rillflow._graph.signature import signature

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import math
 
-from rillflow._distributed import world
-from rillflow._distributed.group import everyone
+from rillflow._comm import world
+from rillflow._comm.process_group import world_communicator
 from rillflow._distributed.placement import Placement
-from rillflow._distributed.redistribution import exchange_p
+from rillflow._distributed.reshard import exchange_p
 from rillflow._graph.ir import Node, Phase, Program
 
 
@@ -45,6 +45,6 @@ def schedule(program: Program, stages: dict[Placement, int]) -> bool:
         and not (node.primitive.communicates and time(node) < math.inf and spans_stages(node))
         for node in nodes
     )
-    if is_valid := all(everyone().share("nn.Graph", is_valid)):
+    if is_valid := all(world_communicator().all_gather_object("nn.Graph", is_valid)):
         program.nodes = nodes
     return is_valid

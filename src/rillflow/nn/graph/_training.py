@@ -13,7 +13,7 @@ from rillflow._core.modes import modes, no_grad
 from rillflow._core.pytree import leaves_of
 from rillflow._core.symbolic import Tape
 from rillflow._core.tensor import Tensor
-from rillflow._distributed.pieces import spec_of
+from rillflow._distributed.shards import spec_of
 from rillflow._graph.recording import Recording
 from rillflow.amp.grad_scaler import GradScaler
 from rillflow.nn.graph import _zero
@@ -113,7 +113,7 @@ class Training:
         def settle(x: Tensor) -> Tensor:
             if x.is_local:
                 return grads[x]
-            sbp = self._shards.get(x) or spec_of(x).spread.summed.sbp
+            sbp = self._shards.get(x) or spec_of(x).sharding.summed.sbp
             return grads[x].to_global(sbp=sbp, copy=True)
 
         return [settle(x) if x in grads else None for x in self.parameters]

@@ -8,16 +8,16 @@ from collections.abc import Iterable, Iterator
 from typing import Any, TypeAlias
 
 from rillflow._core.modes import no_grad
-from rillflow._core.sbp import Sbp, Split, Whole
+from rillflow._core.sbp import Sbp, Split, Unsplit
 from rillflow._core.tensor import Tensor
-from rillflow._distributed.pieces import spec_of
+from rillflow._distributed.shards import spec_of
 
 Shards: TypeAlias = dict[Tensor, tuple[Sbp, ...]]
 
 
 def _largest_piece(x: Tensor) -> int:
     """The first rank's size. Each rank's own would make them disagree on what to split."""
-    spread = spec_of(x).spread
+    spread = spec_of(x).sharding
     return math.prod(map(len, spread.box(x._spec.shape, spread.placement._members[0]) or ()))
 
 
@@ -26,7 +26,7 @@ def shards_of(parameters: Iterable[Tensor], smallest: int) -> Shards:
     shards = {}
     for x in (parameter for parameter in parameters if parameter.is_global):
         counts = zip(x.sbp, x.placement.ranks.shape, strict=True)
-        axes = [(i, n) for i, (sbp, n) in enumerate(counts) if sbp is Whole.BROADCAST and n > 1]
+        axes = [(i, n) for i, (sbp, n) in enumerate(counts) if sbp is Unsplit.BROADCAST and n > 1]
         for axis, count in axes[:1]:
             free = [d for d, size in enumerate(x.shape) if size >= count and Split(d) not in x.sbp]
             if free and _largest_piece(x) >= smallest * count:

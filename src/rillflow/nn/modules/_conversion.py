@@ -8,7 +8,7 @@ from typing import Any, Self
 from rillflow._core.annotations import DeviceLike, DType, MemoryFormat, Tensor
 from rillflow._core.dtype import Kind, bfloat16, float16, float32, float64
 from rillflow._core.modes import no_grad
-from rillflow._core.sbp import Split, Whole
+from rillflow._core.sbp import Split, Unsplit
 from rillflow._operators import empty_like
 from rillflow._ops.shape.conversion import parse_destination
 from rillflow.nn.modules._tree import Tree
@@ -71,7 +71,7 @@ class Convertible(Tree):
             given = sbp if isinstance(sbp, list | tuple) else [sbp]
             lacking = [isinstance(one, Split) and one.dim >= x.ndim for one in given]
             fitting = [
-                Whole.BROADCAST if no else one for one, no in zip(given, lacking, strict=True)
+                Unsplit.BROADCAST if no else one for one, no in zip(given, lacking, strict=True)
             ]
             return x.to_global(placement, fitting)
 

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from typing import Any, ClassVar
 
+from rillflow._comm.process_group import ProcessGroup, resolved
 from rillflow._core.annotations import DeviceLike, DType, Tensor
 from rillflow._core.checks import either
 from rillflow._core.dtype import int64
 from rillflow._distributed.batch_norm import batch_norm_over
-from rillflow._distributed.process_group import ProcessGroup, resolved
 from rillflow._ops.creation.factories import ones, zeros
 from rillflow.nn import functional as F
 from rillflow.nn import init

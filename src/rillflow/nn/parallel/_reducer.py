@@ -7,13 +7,13 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from rillflow._comm import world
+from rillflow._comm.communicator import Communicator
+from rillflow._comm.process_group import ProcessGroup, Work
 from rillflow._core.annotations import DType, Tensor
 from rillflow._core.autograd.graph import AccumulateGrad, now
 from rillflow._core.modes import modes, no_grad
 from rillflow._core.spec import stride_order
-from rillflow._distributed import world
-from rillflow._distributed.group import Group
-from rillflow._distributed.process_group import ProcessGroup, Work
 from rillflow._jit import cores, pool
 from rillflow._ops.creation.factories import zeros
 
@@ -77,7 +77,7 @@ class Bucket:
             self.fill(index)
         self._used.copy_(self._used.new_tensor(flags))
 
-    def average(self, group: Group) -> None:
+    def average(self, group: Communicator) -> None:
         tensors = [self.memory, *(x for _, x in sorted(self._large.items()))]
         group.reduce(*map(_flat, tensors), op="AVG", name="DistributedDataParallel")
         for tensor in tensors:

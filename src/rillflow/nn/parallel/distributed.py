@@ -11,6 +11,10 @@ from typing import Any
 
 import numpy as np
 
+from rillflow._comm import world
+from rillflow._comm.buffers import check_local, plain, store
+from rillflow._comm.communicator import Communicator, as_bytes
+from rillflow._comm.process_group import ProcessGroup, another_group, resolved
 from rillflow._core import dialect
 from rillflow._core.checks import as_number, check_positive, describe
 from rillflow._core.dispatch.errors import reporting
@@ -18,10 +22,6 @@ from rillflow._core.modes import is_grad_enabled, modes
 from rillflow._core.pytree import leaves_of
 from rillflow._core.spec import stride_order
 from rillflow._core.tensor import Tensor
-from rillflow._distributed import world
-from rillflow._distributed.buffers import check_local, plain, store
-from rillflow._distributed.group import Group, as_bytes
-from rillflow._distributed.process_group import ProcessGroup, another_group, resolved
 from rillflow.nn.modules.module import Module
 from rillflow.nn.parallel._reducer import Reducer
 from rillflow.nn.parameter import is_lazy
@@ -38,7 +38,7 @@ def _tensors_in(output: Any) -> list[Tensor]:
     return [leaf for leaf in leaves_of(output) if isinstance(leaf, Tensor)]
 
 
-def _take_first_ranks(tensors: Sequence[Tensor], group: Group) -> None:
+def _take_first_ranks(tensors: Sequence[Tensor], group: Communicator) -> None:
     """Small tensors travel together. Their versions stay, since backward may have saved them."""
     small = [x for x in tensors if x.nbytes < 2**16]
     for batch in [small, *([x] for x in tensors if x.nbytes >= 2**16)] if tensors else ():
@@ -146,8 +146,8 @@ class DistributedDataParallel(Module):
         self._detach = weakref.finalize(self, self._reducer.detach)
         return self._reducer
 
-    def _check_alike(self, parameters: Sequence[Tensor], group: Group) -> None:
-        first, *others = group.share(_NAME, list(map(_described, parameters)))
+    def _check_alike(self, parameters: Sequence[Tensor], group: Communicator) -> None:
+        first, *others = group.all_gather_object(_NAME, list(map(_described, parameters)))
         for rank, other in zip(self._ranks[1:], others, strict=True):
             pairs = enumerate(zip([*first, "missing"], [*other, "missing"], strict=False))
             for number, (wanted, got) in (pair for pair in pairs if pair[1][0] != pair[1][1]):

@@ -5,8 +5,8 @@ from __future__ import annotations
 import itertools
 from collections.abc import Iterator, Sized
 
+from rillflow._comm import world
 from rillflow._core.checks import check_positive
-from rillflow._distributed import world
 from rillflow._ops.random.generator import Generator
 from rillflow.utils.data.sampler import Sampler, shuffled
 

@@ -1,4 +1,4 @@
-"""Following a route. Each step is a primitive on pieces, so that graphs record it as a node."""
+"""Following a route. Each step is a primitive on shards, so that graphs record it as a node."""
 
 from __future__ import annotations
 
@@ -9,15 +9,15 @@ from typing import Any
 import numpy as np
 
 from rillflow._backends.array.registry import Array, Namespace, array_kernel, wide
+from rillflow._comm import world
+from rillflow._comm.process_group import communicator_of
 from rillflow._core.dispatch.primitive import primitive
 from rillflow._core.spec import Spec, stride_order
 from rillflow._core.storage import Storage, empty_array
 from rillflow._core.tensor import Tensor
-from rillflow._distributed import report, world
-from rillflow._distributed.group import group_of
-from rillflow._distributed.pieces import dense_piece
-from rillflow._distributed.placement import PARTIAL_SUM, Spread
-from rillflow._distributed.routes import (
+from rillflow._distributed import report
+from rillflow._distributed.placement import PARTIAL_SUM, Sharding
+from rillflow._distributed.reshard_plan import (
     AllReduce,
     Exchange,
     bytes_moved,
@@ -25,11 +25,12 @@ from rillflow._distributed.routes import (
     within,
     without_repeats,
 )
+from rillflow._distributed.shards import dense_shard
 from rillflow._ops.shape.views import expand_p, slice_p
 
 
-@primitive(sbp=lambda piece, **attrs: [], communicates=True)
-def exchange_p(piece: Spec, *, step: Exchange, result: Spec) -> Spec:
+@primitive(sbp=lambda shard, **attrs: [], communicates=True)
+def exchange_p(shard: Spec, *, step: Exchange, result: Spec) -> Spec:
     return result
 
 
@@ -47,28 +48,28 @@ def all_reduce_p(x: Spec, *, ranks: tuple[int, ...], order: tuple[int, ...]) -> 
 def _all_reduce(xp: Namespace, out: Spec, x: Array, *, ranks: Any, order: Any) -> Array:
     total = empty_array(out)
     Storage.copy_array(total, x)
-    group_of(ranks).reduce(total.transpose(order), name="to_global")
+    communicator_of(ranks).reduce(total.transpose(order), name="to_global")
     return total
 
 
 @array_kernel(exchange_p)
-def _exchange(xp: Namespace, out: Spec, piece: Array, *, step: Exchange, result: Spec) -> Array:
+def _exchange(xp: Namespace, out: Spec, shard: Array, *, step: Exchange, result: Spec) -> Array:
     me = world.rank()
     held, wanted = step.source.box(step.shape, me), step.target.box(step.shape, me)
-    part = functools.cache(lambda box: piece[within(box, held)])
+    part = functools.cache(lambda box: shard[within(box, held)])
     sent = {move.receiver: part(move.box) for move in step.moves if move.sender == me}
     due = {move.sender: move.box for move in step.moves if move.receiver == me}
     arrived = {me: sent.pop(me, None)}
     if me in step.ranks:
         shapes = {rank: tuple(map(len, box)) for rank, box in due.items() if rank != me}
-        sizes = [math.prod(shapes.get(rank, (0,))) * piece.itemsize for rank in step.ranks]
-        details = f"of {piece.dtype} of shape {step.shape} from {step.source} to {step.target}"
+        sizes = [math.prod(shapes.get(rank, (0,))) * shard.itemsize for rank in step.ranks]
+        details = f"of {shard.dtype} of shape {step.shape} from {step.source} to {step.target}"
         outgoing = [sent.get(rank) for rank in step.ranks]
-        received = group_of(step.ranks).exchange(
+        received = communicator_of(step.ranks).all_to_all(
             "to_global", outgoing, sizes, details, compares_sizes=False
         )
         for rank, shape in shapes.items():
-            arrived[rank] = received[step.ranks.index(rank)].view(piece.dtype).reshape(shape)
+            arrived[rank] = received[step.ranks.index(rank)].view(shard.dtype).reshape(shape)
     zero = 0.0 if step.target.axes(PARTIAL_SUM) else -0.0  # Adding to it keeps a zero's sign.
     new = wide(np.full_like(empty_array(out), zero)) if step.adds else empty_array(out)
     for rank, box in due.items():  # In the same order on every rank, so that replicas agree.
@@ -79,40 +80,40 @@ def _exchange(xp: Namespace, out: Spec, piece: Array, *, step: Exchange, result:
     return new
 
 
-def _exchanged(piece: Tensor, whole: Spec, step: Exchange) -> Tensor:
+def _exchanged(shard: Tensor, whole: Spec, step: Exchange) -> Tensor:
     me = world.rank()
     wanted = step.target.box(step.shape, me)
     mine = [move for move in step.moves if move.receiver == me]
     if me in step.ranks or wanted is None or mine != [(me, me, wanted)]:
-        return exchange_p(piece, step=step, result=dense_piece(whole, step.target))
+        return exchange_p(shard, step=step, result=dense_shard(whole, step.target))
     for dim, span in enumerate(within(wanted, step.source.box(step.shape, me))[:-1]):
-        if span.stop - span.start < piece.shape[dim]:
-            piece = slice_p(piece, dim=dim, span=(span.start, span.stop - span.start, 1))
-    return piece
+        if span.stop - span.start < shard.shape[dim]:
+            shard = slice_p(shard, dim=dim, span=(span.start, span.stop - span.start, 1))
+    return shard
 
 
-def redistributed(piece: Tensor, whole: Spec, source: Spread, target: Spread) -> Tensor:
-    """This rank's piece under another spread. It may be a view of the one that it had."""
+def reshard(shard: Tensor, whole: Spec, source: Sharding, target: Sharding) -> Tensor:
+    """This rank's shard under another sharding. It may be a view of the one that it had."""
     if source is target:
-        return piece
+        return shard
     if report.is_wanted():
         report.note(whole, source, target, bytes_moved(whole, source, target))
     if not whole.is_expanded:
-        return _routed(piece, whole, source, target)
+        return _routed(shard, whole, source, target)
     shape, destination = without_repeats(whole, source, target)
     for dim, size in enumerate(shape) if world.rank() in source.placement._coordinates else ():
         if size != whole.shape[dim]:
-            piece = slice_p(piece, dim=dim, span=(0, 1, 1))
-    piece = _routed(piece, whole.new(shape), source, destination)
-    return expand_p(piece, shape=target.piece_shape(whole.shape))
+            shard = slice_p(shard, dim=dim, span=(0, 1, 1))
+    shard = _routed(shard, whole.new(shape), source, destination)
+    return expand_p(shard, shape=target.shard_shape(whole.shape))
 
 
-def _routed(piece: Tensor, whole: Spec, source: Spread, target: Spread) -> Tensor:
+def _routed(shard: Tensor, whole: Spec, source: Sharding, target: Sharding) -> Tensor:
     me = world.rank()
     for step in route(whole.shape, source, target):
         if not isinstance(step, AllReduce):
-            piece = _exchanged(piece, whole, step)
+            shard = _exchanged(shard, whole, step)
         elif me in step.source.placement._coordinates:
             ranks = step.source.placement._along(step.axes, me)
-            piece = all_reduce_p(piece, ranks=ranks, order=stride_order(whole.strides))
-    return piece
+            shard = all_reduce_p(shard, ranks=ranks, order=stride_order(whole.strides))
+    return shard

@@ -24,7 +24,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator
 from typing import Any
 
 from rillflow import _extras, _system
-from rillflow._distributed import launchers
+from rillflow._comm import launchers
 
 DEFAULT_TIMEOUT = 1800.0
 _FAREWELL, _GAVE_UP, _FIRST_FREE_TAG = range(3)  # Tags on the control communicator.

@@ -10,7 +10,6 @@ back after the call, so any number of groups and placements fits in what MPI off
 from __future__ import annotations
 
 import contextlib
-import functools
 import hashlib
 import itertools
 import weakref
@@ -20,7 +19,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from rillflow._distributed import world
+from rillflow._comm import world
 from rillflow._jit import allocator
 
 T = TypeVar("T")
@@ -30,7 +29,7 @@ _PIECE_BYTES = 2**20  # MPI reduces pieces that stay in cache twice as fast as o
 _BOOLEAN = {"SUM": "LOR", "MAX": "LOR", "BOR": "LOR", "BXOR": "LXOR"}
 _MOST_COMMUNICATORS = 256
 
-_connected: weakref.WeakSet[Group] = weakref.WeakSet()
+_connected: weakref.WeakSet[Communicator] = weakref.WeakSet()
 
 
 def as_bytes(array: np.ndarray) -> np.ndarray:
@@ -66,7 +65,7 @@ def _ordered(values: np.ndarray, op: str) -> Iterator[np.ndarray]:
         _flip_negatives(keys)
 
 
-class Group:
+class Communicator:
     """Some ranks, in an order. Roots and lists go by position in that order.
 
     Without a `timeout` of its own, it has the job's.
@@ -160,34 +159,34 @@ class Group:
         with self._meeting(name, details):
             pass
 
-    def share(self, name: str, value: Any, details: object = "") -> list[Any]:
+    def all_gather_object(self, name: str, value: Any, details: object = "") -> list[Any]:
         """Every rank's Python object."""
         with self._meeting(name, details) as communicator:
             return [value] if communicator is None else communicator.allgather(value)
 
-    def announce(self, name: str, value: Any, root: int = 0) -> Any:
+    def broadcast_object(self, name: str, value: Any, root: int = 0) -> Any:
         """The root's Python object."""
         with self._meeting(name, f"from {self.ranks[root]}") as communicator:
             return value if communicator is None else communicator.bcast(value, root)
 
-    def collect(self, name: str, value: Any, root: int) -> Any:
+    def gather_object(self, name: str, value: Any, root: int) -> Any:
         """On the root, every rank's Python object."""
         with self._meeting(name, f"to {self.ranks[root]}") as communicator:
             return [value] if communicator is None else communicator.gather(value, root)
 
-    def deal(self, name: str, values: Any, root: int) -> Any:
+    def scatter_object(self, name: str, values: Any, root: int) -> Any:
         """This rank's entry in the root's list."""
         with self._meeting(name, f"from {self.ranks[root]}") as communicator:
             return values[0] if communicator is None else communicator.scatter(values, root)
 
-    def together(self, name: str, action: Callable[[], T]) -> T:
+    def fail_together(self, name: str, action: Callable[[], T]) -> T:
         """What an action returns here. If it fails on any rank, it fails on all."""
         try:
             result = action()
         except Exception as error:
-            self.share(name, f"{type(error).__name__}: {error}")
+            self.all_gather_object(name, f"{type(error).__name__}: {error}")
             raise
-        for rank, failure in zip(self.ranks, self.share(name, None), strict=True):
+        for rank, failure in zip(self.ranks, self.all_gather_object(name, None), strict=True):
             if failure is not None:
                 raise RuntimeError(f"{name}: rank {rank} failed with {failure}")
         return result
@@ -229,7 +228,7 @@ class Group:
         if is_half and receives:
             piece[...] = values
 
-    def exchange(
+    def all_to_all(
         self,
         name: str,
         outgoing: Sequence[np.ndarray | None],
@@ -273,12 +272,3 @@ class Group:
 
 _unfinished: dict[int, np.ndarray] = {}
 """MPI may still write to the buffer of a meeting that timed out."""
-
-
-@functools.cache
-def group_of(ranks: tuple[int, ...]) -> Group:
-    return Group(ranks)
-
-
-def everyone() -> Group:
-    return group_of(tuple(range(world.size())))

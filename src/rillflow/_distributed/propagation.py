@@ -10,13 +10,13 @@ from typing import NamedTuple
 from rillflow._core.dtype import Kind
 from rillflow._core.sbp import Sbp, Signature, Split
 from rillflow._core.spec import Spec
-from rillflow._distributed.placement import BROADCAST, PARTIAL_SUM, Placement, Spread, spread_of
-from rillflow._distributed.routes import bytes_moved
+from rillflow._distributed.placement import BROADCAST, PARTIAL_SUM, Placement, Sharding, sharding_of
+from rillflow._distributed.reshard_plan import bytes_moved
 
 
-class Plan(NamedTuple):
-    operands: list[Spread]
-    results: list[Spread]
+class Strategy(NamedTuple):
+    operands: list[Sharding]
+    results: list[Sharding]
 
 
 class Options:
@@ -27,7 +27,7 @@ class Options:
         placement: Placement,
         signatures: Sequence[Signature],
         operands: Sequence[Spec | None],
-        held: Sequence[Spread],
+        held: Sequence[Sharding],
         results: Sequence[Spec],
     ) -> None:
         self._placement, self._operands, self._results = placement, operands, results
@@ -56,55 +56,60 @@ class Options:
             and max(x.numel for x in self._results) <= sum(x.numel for x, _ in terms)
         )
 
-    def _plans(self) -> Iterable[Plan]:
+    def _strategies(self) -> Iterable[Strategy]:
         for signatures in itertools.product(*self._by_axis):
             parts = collections.defaultdict[Signature, int](lambda: 1)
             for signature, count in zip(signatures, self._placement._shape, strict=True):
                 parts[signature] *= count
             if all(signature.divides % count == 0 for signature, count in parts.items()):
-                yield Plan(
-                    self._spreads(signature.operands for signature in signatures),
-                    self._spreads(signature.results for signature in signatures),
+                yield Strategy(
+                    self._shardings(signature.operands for signature in signatures),
+                    self._shardings(signature.results for signature in signatures),
                 )
 
-    def _spreads(self, by_axis: Iterable[Sequence[Sbp]]) -> list[Spread]:
-        return [spread_of(self._placement, sbp) for sbp in zip(*by_axis, strict=True)]
+    def _shardings(self, by_axis: Iterable[Sequence[Sbp]]) -> list[Sharding]:
+        return [sharding_of(self._placement, sbp) for sbp in zip(*by_axis, strict=True)]
 
-    def best(self, targets: Sequence[Spread] | None = None) -> Plan:
+    def best(self, targets: Sequence[Sharding] | None = None) -> Strategy:
         """`targets` are where the results must end up, if that is known."""
 
-        def changes(plan: Plan) -> list[bool]:
+        def changes(strategy: Strategy) -> list[bool]:
             pairs = zip(
-                (*self._held, *(targets or ())), (*plan.operands, *plan.results), strict=False
+                (*self._held, *(targets or ())),
+                (*strategy.operands, *strategy.results),
+                strict=False,
             )
             return [held is not wanted for held, wanted in pairs]
 
-        def cost(plan: Plan) -> tuple[int, int, list[bool]]:
-            moved = _bytes(self._operands, self._held, plan.operands)
+        def cost(strategy: Strategy) -> tuple[int, int, list[bool]]:
+            moved = _bytes(self._operands, self._held, strategy.operands)
             if targets is not None:
-                moved += _bytes(self._results, plan.results, targets)
+                moved += _bytes(self._results, strategy.results, targets)
             elif moved:  # Paying to make partial sums is only half of the bill.
-                moved += _bytes(self._results, plan.results, [x.summed for x in plan.results]) // 2
-            return moved, sum(changes(plan)), changes(plan)
+                moved += (
+                    _bytes(self._results, strategy.results, [x.summed for x in strategy.results])
+                    // 2
+                )
+            return moved, sum(changes(strategy)), changes(strategy)
 
-        plans = list(self._plans())
-        return next((plan for plan in plans if not any(changes(plan))), None) or min(
-            plans, key=cost
-        )
+        strategies = list(self._strategies())
+        return next(
+            (strategy for strategy in strategies if not any(changes(strategy))), None
+        ) or min(strategies, key=cost)
 
-    def nearest(self, wanted: Spread) -> Plan:
+    def nearest(self, wanted: Sharding) -> Strategy:
         """For a factory: the wanted sbp on each axis that has a signature for it."""
         return max(
-            self._plans(),
-            key=lambda plan: [
+            self._strategies(),
+            key=lambda strategy: [
                 (sbp == goal) - (sbp not in (goal, BROADCAST))
-                for sbp, goal in zip(plan.results[0].sbp, wanted.sbp, strict=True)
+                for sbp, goal in zip(strategy.results[0].sbp, wanted.sbp, strict=True)
             ],
         )
 
 
 def _bytes(
-    specs: Sequence[Spec | None], sources: Sequence[Spread], targets: Sequence[Spread]
+    specs: Sequence[Spec | None], sources: Sequence[Sharding], targets: Sequence[Sharding]
 ) -> int:
     return sum(
         bytes_moved(x, source, target)

@@ -1,7 +1,7 @@
-"""The cheapest way from one spread to another, worked out alike on every rank.
+"""The cheapest way from one sharding to another, worked out alike on every rank.
 
 There are two kinds of step. An `Exchange` sends each rank the boxes that it lacks, and adds up
-those that are terms. By the spreads, that is an all-gather, an all-to-all, a reduce-scatter, a
+those that are terms. By the shardings, that is an all-gather, an all-to-all, a reduce-scatter, a
 hand-over to other ranks, or no message at all. An `AllReduce` turns partial sums into broadcasts.
 """
 
@@ -16,7 +16,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 from rillflow._core.sbp import Split
 from rillflow._core.spec import Shape, Spec
-from rillflow._distributed.placement import BROADCAST, PARTIAL_SUM, Box, Spread
+from rillflow._distributed.placement import BROADCAST, PARTIAL_SUM, Box, Sharding
 
 
 class Move(NamedTuple):
@@ -40,23 +40,23 @@ def within(box: Box, outer: Box | None) -> tuple[Any, ...]:
     return (*(slice(part.start - all.start, part.stop - all.start) for part, all in pairs), ...)
 
 
-def _at(spread: Spread, rank: int, axes: Iterable[int]) -> Shape:
-    return tuple(spread.placement._coordinates[rank][axis] for axis in axes)
+def _at(sharding: Sharding, rank: int, axes: Iterable[int]) -> Shape:
+    return tuple(sharding.placement._coordinates[rank][axis] for axis in axes)
 
 
-def _grouped(spread: Spread, ranks: Iterable[int], by: Collection[int]) -> list[list[int]]:
+def _grouped(sharding: Sharding, ranks: Iterable[int], by: Collection[int]) -> list[list[int]]:
     """Ranks in sets that have the same coordinates on some axes."""
     groups = collections.defaultdict(list)
     for rank in ranks:
-        groups[_at(spread, rank, by)].append(rank)
+        groups[_at(sharding, rank, by)].append(rank)
     return list(groups.values())
 
 
-def _teams(shape: Shape, spread: Spread, alike: Collection[int]) -> list[tuple[Box, list[int]]]:
+def _teams(shape: Shape, sharding: Sharding, alike: Collection[int]) -> list[tuple[Box, list[int]]]:
     """The ranks in sets that differ only on the axes `alike`, each with its box."""
-    others = [axis for axis in range(len(spread.sbp)) if axis not in alike]
-    teams = _grouped(spread, spread.placement._members, others)
-    return [(spread.box(shape, ranks[0]) or (), ranks) for ranks in teams]
+    others = [axis for axis in range(len(sharding.sbp)) if axis not in alike]
+    teams = _grouped(sharding, sharding.placement._members, others)
+    return [(sharding.box(shape, ranks[0]) or (), ranks) for ranks in teams]
 
 
 def _moves(box: Box, holders: list[int], replicas: list[list[int]]) -> list[Move]:
@@ -66,13 +66,13 @@ def _moves(box: Box, holders: list[int], replicas: list[list[int]]) -> list[Move
 
 
 class Exchange:
-    def __init__(self, shape: Shape, source: Spread, target: Spread) -> None:
+    def __init__(self, shape: Shape, source: Sharding, target: Sharding) -> None:
         self.shape, self.source, self.target = shape, source, target
         same_mesh = source.placement is target.placement
         terms, new_terms = source.axes(PARTIAL_SUM), target.axes(PARTIAL_SUM)
         kept = [axis for axis in terms if axis in new_terms and same_mesh]
         self.adds = terms != kept or new_terms != kept
-        """Whether a piece is a sum of what arrives, rather than tiled by it."""
+        """Whether a shard is a sum of what arrives, rather than tiled by it."""
 
         self.moves: list[Move] = []
         holdings, fresh = _teams(shape, source, source.axes(BROADCAST)), set(new_terms) - set(kept)
@@ -88,7 +88,7 @@ class Exchange:
 
 
 class AllReduce:
-    def __init__(self, shape: Shape, source: Spread, axes: Sequence[int]) -> None:
+    def __init__(self, shape: Shape, source: Sharding, axes: Sequence[int]) -> None:
         self.shape, self.source, self.axes = shape, source, axes
         self.target = source.with_sbp(axes, BROADCAST)
         teams = _teams(shape, source, axes)
@@ -98,8 +98,8 @@ class AllReduce:
 Step: TypeAlias = Exchange | AllReduce
 
 
-def _exchanges(shape: Shape, *spreads: Spread) -> list[Step]:
-    pairs = itertools.pairwise(spreads)
+def _exchanges(shape: Shape, *shardings: Sharding) -> list[Step]:
+    pairs = itertools.pairwise(shardings)
     return [Exchange(shape, source, target) for source, target in pairs if source is not target]
 
 
@@ -108,7 +108,7 @@ def _elements_moved(steps: Iterable[Step]) -> int:
 
 
 @functools.lru_cache(maxsize=16384)
-def route(shape: Shape, source: Spread, target: Spread) -> list[Step]:
+def route(shape: Shape, source: Sharding, target: Sharding) -> list[Step]:
     terms, routes = source.axes(PARTIAL_SUM), []
     if source.placement is target.placement:
         if axes := [axis for axis in terms if target.sbp[axis] is BROADCAST]:
@@ -122,7 +122,7 @@ def route(shape: Shape, source: Spread, target: Spread) -> list[Step]:
     return min(routes, key=_elements_moved) if routes else _exchanges(shape, source, target)
 
 
-def without_repeats(whole: Spec, source: Spread, target: Spread) -> tuple[Shape, Spread]:
+def without_repeats(whole: Spec, source: Sharding, target: Sharding) -> tuple[Shape, Sharding]:
     """An expanded tensor travels as one slice. This is its shape, and where that must go."""
     shape = list(whole.shape)
     for dim, stride in enumerate(whole.strides):
@@ -132,7 +132,7 @@ def without_repeats(whole: Spec, source: Spread, target: Spread) -> tuple[Shape,
     return tuple(shape), target
 
 
-def bytes_moved(whole: Spec, source: Spread, target: Spread) -> int:
+def bytes_moved(whole: Spec, source: Sharding, target: Sharding) -> int:
     """Over all ranks."""
     shape, target = without_repeats(whole, source, target)
     return _elements_moved(route(shape, source, target)) * whole.dtype.itemsize

@@ -8,9 +8,18 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from rillflow._comm import world
+from rillflow._comm.communicator import Communicator
 from rillflow._core.checks import as_int, describe
-from rillflow._distributed import world
-from rillflow._distributed.group import Group
+
+
+@functools.cache
+def communicator_of(ranks: tuple[int, ...]) -> Communicator:
+    return Communicator(ranks)
+
+
+def world_communicator() -> Communicator:
+    return communicator_of(tuple(range(world.size())))
 
 
 class Work:
@@ -33,7 +42,7 @@ class ProcessGroup:
     """Some of the job's ranks. All of them must call its collectives in the same order."""
 
     def __init__(self, ranks: Sequence[int], name: str, timeout: float | None = None) -> None:
-        self._group, self._is_destroyed = Group(tuple(ranks), name, timeout), False
+        self._group, self._is_destroyed = Communicator(tuple(ranks), name, timeout), False
         self._last: concurrent.futures.Future[None] | None = None
 
     def __repr__(self) -> str:
@@ -70,7 +79,7 @@ class ProcessGroup:
         """MPI moves data only inside its calls, so work in the background needs a thread."""
         return concurrent.futures.ThreadPoolExecutor(1, "rillflow-collectives")
 
-    def _run(self, job: Callable[[Group], None], async_op: bool = False) -> Work | None:
+    def _run(self, job: Callable[[Communicator], None], async_op: bool = False) -> Work | None:
         """Ranks outside the group do nothing."""
         if self.rank() < 0:
             return None

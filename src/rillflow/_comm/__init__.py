@@ -1,0 +1,1 @@
+"""Communication between the ranks of a job. It knows nothing of global tensors."""

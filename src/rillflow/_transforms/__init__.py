@@ -1,0 +1,5 @@
+"""The handlers of dispatch, one in each module. See `_core/dispatch/call.py`."""
+
+from rillflow._transforms import sharding
+
+__all__ = ["sharding"]
