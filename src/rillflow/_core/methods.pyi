@@ -133,7 +133,7 @@ class TensorMethods:
     def _to_placement(self, device: Device) -> Tensor: ...
     def _values(self) -> Tensor:
         """The row for each of `_indices`, without history."""
-    def _widened(self) -> Tensor:
+    def _upcast(self) -> Tensor:
         """Half precision as float32, so that a composite rounds only once."""
     def abs(self) -> Tensor:
         """The magnitude of each element."""

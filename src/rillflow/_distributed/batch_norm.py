@@ -23,7 +23,7 @@ def batch_norm_over(
 ) -> Tensor:
     """Each rank sums around its own mean, so that a large mean costs no precision."""
     check_vectors(input, running_mean, running_var, weight, bias)
-    x, dims = input._widened(), all_but_channels(input.ndim)
+    x, dims = input._upcast(), all_but_channels(input.ndim)
     own_count = x.numel() // (x.shape[1] or 1)
     centre = x.detach().sum(dims) / max(own_count, 1)
     centred, shift = x - per_channel(centre, x), centre.double()

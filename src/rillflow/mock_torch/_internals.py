@@ -30,7 +30,7 @@ def assert_nonzero(tensor: Tensor, assert_msg: str = "a tensor that was checked 
 
 
 def softmax_backward(grad_output: Tensor, output: Tensor, dim: int, input_dtype: Any) -> Tensor:
-    grad, shares = grad_output._widened(), output._widened()
+    grad, shares = grad_output._upcast(), output._upcast()
     return (shares * (grad - (grad * shares).sum(dim, keepdim=True))).to(input_dtype)
 
 

@@ -27,7 +27,7 @@ def mean(
     if not _is_inexact(dtype := dtype or input.dtype):
         raise ValueError(f"masked.mean: dtype must be floating-point or complex, got {dtype}")
     chosen, keep = _chosen(input, mask), bool(keepdim)
-    total = flow.where(chosen, input.to(dtype)._widened(), 0).sum(dim, keep)
+    total = flow.where(chosen, input.to(dtype)._upcast(), 0).sum(dim, keep)
     return (total / chosen.sum(dim, keep)).to(dtype)
 
 
@@ -47,7 +47,7 @@ def var(
     elif unbiased is not None:
         raise AssertionError("masked.var: give unbiased or correction, not both")
     dtype = dtype or (input.dtype if _is_inexact(input.dtype) else flow.float32)
-    wide = input.to(dtype if _is_inexact(dtype) else flow.float32)._widened()
+    wide = input.to(dtype if _is_inexact(dtype) else flow.float32)._upcast()
     chosen, keep = _chosen(input, mask), bool(keepdim)
     deviations = flow.where(chosen, wide - mean(wide, dim, keepdim=True, mask=chosen), 0)
     squares = (deviations * deviations.conj()).real.sum(dim, keep)

@@ -251,7 +251,7 @@ def orthogonal_(tensor: Tensor, gain: float = 1, generator: Generator | None = N
     rows, columns = len(tensor), math.prod(tensor.shape[1:])
     is_turned = rows < columns and twisting(generator, tensor.device) is not None
     shape = sorted((rows, columns), reverse=not is_turned)
-    draws = tensor.new_empty(shape)._widened().normal_(generator=generator)
+    draws = tensor.new_empty(shape)._upcast().normal_(generator=generator)
     q, r = linalg.qr(draws.T if is_turned else draws)
     q = q * r.diagonal().sgn()  # Undoes QR's choice of signs, which would bias the draw.
     return tensor.copy_(gain * (q if rows >= columns else q.T).reshape(tensor.shape))

@@ -12,7 +12,7 @@ __all__ = ["Adafactor"]
 
 
 def _root_mean_square(x: Tensor) -> Tensor:
-    return x._widened().square().mean().sqrt()
+    return x._upcast().square().mean().sqrt()
 
 
 class Adafactor(PerParameter):
@@ -56,7 +56,7 @@ class Adafactor(PerParameter):
 
     def _variance(self, parameter: Tensor, squares: Tensor, share: float, floor: float) -> Tensor:
         def running(name: str, sample: Tensor) -> Tensor:
-            return self._state(parameter, name, like=sample)[0].lerp_(sample, share)._widened()
+            return self._state(parameter, name, like=sample)[0].lerp_(sample, share)._upcast()
 
         if squares.ndim < 2:
             return running("variance", squares)

@@ -40,11 +40,11 @@ class LAMB(PerParameter):
         values, (beta1, beta2) = as_real(parameter), map(scalar, group["betas"])
         step, decoupled = self._count_step(parameter), group["adam_w_mode"]
         grad = grad if decoupled else decayed(values, grad, group)
-        mean, square = (x._widened() for x in self._moments(parameter, grad, group))
+        mean, square = (x._upcast() for x in self._moments(parameter, grad, group))
         if group["do_bias_correction"]:
             mean, square = mean / (1 - beta1**step), square / (1 - beta2**step)
         direction = mean / (square.sqrt() + group["eps"])
-        size, length = values._widened().norm(), direction.norm()
+        size, length = values._upcast().norm(), direction.norm()
         trust = flow.where((size > 0) & (length > 0), size / length, 1.0)
         direction = decayed(values, direction, group) if decoupled else direction
         descend(values, direction, trust * group["lr"])

@@ -39,7 +39,7 @@ def _in_place(function: Average) -> MultiAverage:
     def update(averages: Sequence[Tensor], currents: Sequence[Tensor], count: Any) -> None:
         with no_grad():
             for average, current in zip(averages, currents, strict=True):
-                average.copy_(function(average._widened(), current._widened(), count))
+                average.copy_(function(average._upcast(), current._upcast(), count))
 
     return update
 

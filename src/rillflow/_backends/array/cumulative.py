@@ -6,9 +6,9 @@ from rillflow._core.spec import Shape, Spec
 from rillflow._ops.reduce.cumulative import (
     cumprod_p,
     cumsum_p,
+    linear_scan_p,
     prod_p,
-    recurrence_p,
-    running_leader_p,
+    running_arg_extreme_p,
 )
 
 
@@ -45,15 +45,15 @@ def _solve(xp: Namespace, factors: Array, values: Array) -> None:
         values[2::2] += scaled(factors[2::2], values[1:-1:2])
 
 
-@array_kernel(recurrence_p)
-def _recurrence(xp: Namespace, out: Spec, factors: Array, terms: Array, *, dim: int) -> Array:
+@array_kernel(linear_scan_p)
+def _linear_scan(xp: Namespace, out: Spec, factors: Array, terms: Array, *, dim: int) -> Array:
     values = terms.astype(accumulator(terms))
     _solve(xp, xp.moveaxis(factors.astype(values.dtype), dim, 0), xp.moveaxis(values, dim, 0))
     return values
 
 
-@host_kernel(running_leader_p)
-def _running_leader(xp: Namespace, out: Spec, x: Array, *, dim: int, largest: bool) -> Array:
+@host_kernel(running_arg_extreme_p)
+def _running_arg_extreme(xp: Namespace, out: Spec, x: Array, *, dim: int, largest: bool) -> Array:
     x = wide(x)
     leads = (x == (xp.maximum if largest else xp.minimum).accumulate(x, dim)) | (x != x)
     return xp.maximum.accumulate(leads * xp.indices(x.shape, sparse=True)[dim], dim)

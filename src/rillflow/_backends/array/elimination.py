@@ -14,13 +14,13 @@ import numpy as np
 from rillflow import _lazy
 from rillflow._backends.array.registry import Array, Namespace, host_kernel
 from rillflow._core.spec import Spec
-from rillflow._ops.linalg.cholesky import cholesky_p, factored_solve_p
+from rillflow._ops.linalg.cholesky import cholesky_p, cholesky_solve_p
 from rillflow._ops.linalg.determinant import cofactors_p, det_p, slogdet_p
 from rillflow._ops.linalg.ldl import ldl_p, ldl_solve_p
-from rillflow._ops.linalg.lu import exchange_rows_p, lu_p
+from rillflow._ops.linalg.lu import lu_p, swap_rows_p
 from rillflow._ops.linalg.matrices import LinAlgError
 from rillflow._ops.linalg.systems import solve_p
-from rillflow._ops.linalg.triangular import substitute_p
+from rillflow._ops.linalg.triangular import triangular_solve_p
 
 Specs: TypeAlias = tuple[Spec, ...]
 Arrays: TypeAlias = tuple[Array, ...]
@@ -61,8 +61,10 @@ def _is_many_and_small(a: Array) -> bool:
     return size <= 8 and math.prod(a.shape[:-2]) > 8 * size
 
 
-@host_kernel(substitute_p)
-def _substitute(xp: Namespace, out: Any, a: Array, b: Array, *, upper: bool, unit: bool) -> Array:
+@host_kernel(triangular_solve_p)
+def _triangular_solve(
+    xp: Namespace, out: Any, a: Array, b: Array, *, upper: bool, unit: bool
+) -> Array:
     x, size = xp.empty(b.shape, b.dtype), a.shape[-1]
     if _is_many_and_small(a):
         for i in reversed(range(size)) if upper else range(size):
@@ -92,13 +94,13 @@ def _cholesky(xp: Namespace, out: Specs, a: Array, *, upper: bool, check: bool) 
     return factor, status
 
 
-@host_kernel(factored_solve_p)
-def _factored_solve(xp: Namespace, out: Spec, lower: Array, b: Array, *, check: bool) -> Array:
+@host_kernel(cholesky_solve_p)
+def _cholesky_solve(xp: Namespace, out: Spec, lower: Array, b: Array, *, check: bool) -> Array:
     if check:
         zeros = _first_true(lower.diagonal(0, -2, -1) == 0)
         refuse_any(zeros, "is singular: element {} of its diagonal is zero")
-    x = _substitute(xp, None, lower, b, upper=False, unit=False)
-    return _substitute(xp, None, lower.conj().mT, x, upper=True, unit=False)
+    x = _triangular_solve(xp, None, lower, b, upper=False, unit=False)
+    return _triangular_solve(xp, None, lower.conj().mT, x, upper=True, unit=False)
 
 
 def _exchange(xp: Namespace, x: Array, row: int, others: Array) -> None:
@@ -119,8 +121,8 @@ def _exchanged(xp: Namespace, x: Array, pivots: Array, undo: bool = False) -> Ar
     return x
 
 
-@host_kernel(exchange_rows_p)
-def _exchange_rows(xp: Namespace, out: Spec, x: Array, pivots: Array, *, undo: bool) -> Array:
+@host_kernel(swap_rows_p)
+def _swap_rows(xp: Namespace, out: Spec, x: Array, pivots: Array, *, undo: bool) -> Array:
     if (wrong := pivots[(pivots < 1) | (pivots > x.shape[-2])]).size:
         raise RuntimeError(f"pivots must be from 1 to {x.shape[-2]}, got {wrong[0]}")
     return _exchanged(xp, x, pivots, undo)
@@ -150,8 +152,8 @@ def _lu(xp: Namespace, out: Any, a: Array, *, check: bool) -> Arrays:
 @host_kernel(solve_p)
 def _solve(xp: Namespace, out: Any, a: Array, b: Array, *, check: bool) -> Arrays:
     packed, pivots, status = _lu(xp, None, a, check=check)
-    x = _substitute(xp, None, packed, _exchanged(xp, b, pivots), upper=False, unit=True)
-    return _substitute(xp, None, packed, x, upper=True, unit=False), status
+    x = _triangular_solve(xp, None, packed, _exchanged(xp, b, pivots), upper=False, unit=True)
+    return _triangular_solve(xp, None, packed, x, upper=True, unit=False), status
 
 
 def _symmetric_routine(stem: str, a: Array, hermitian: bool) -> Callable[..., Any]:

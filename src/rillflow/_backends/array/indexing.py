@@ -14,7 +14,7 @@ from rillflow._backends.array.registry import (
 from rillflow._core.checks import OutOfRange
 from rillflow._core.dispatch.call import Call
 from rillflow._core.spec import Spec
-from rillflow._ops.index.counting import repeated_positions_p
+from rillflow._ops.index.counting import repeat_indices_p
 from rillflow._ops.index.indexing import gather_p, index_p, index_put_p, nonzero_p, scatter_p
 from rillflow._ops.index.scatter_reductions import scatter_reduce_p
 from rillflow._ops.nn.embedding import embedding_p
@@ -136,8 +136,8 @@ def _embedding(xp: Namespace, out: Spec, weight: Array, index: Array, **attrs: A
     return weight[index.ravel()].reshape(out.shape)
 
 
-@host_kernel(repeated_positions_p)
-def _repeated_positions(xp: Namespace, out: Spec, repeats: Array, *, total: int) -> Array:
+@host_kernel(repeat_indices_p)
+def _repeat_indices(xp: Namespace, out: Spec, repeats: Array, *, total: int) -> Array:
     if (least := repeats.min(initial=0)) < 0:
         raise RuntimeError(f"repeats must not be negative, got {least}")
     if (needed := repeats.sum(dtype="float64")) != total:  # Integers could wrap around.

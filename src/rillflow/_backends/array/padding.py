@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from rillflow._backends.array.registry import Array, Namespace, array_kernel
 from rillflow._core.spec import Spec
-from rillflow._ops.shape.padding import Widths, bordered_p
+from rillflow._ops.shape.padding import Widths, pad_p
 
 
 def fill_with_borders(
@@ -29,6 +29,6 @@ def fill_with_borders(
     return result
 
 
-@array_kernel(bordered_p)
-def _bordered(xp: Namespace, out: Spec, x: Array, *, widths: Widths, mode: str) -> Array:
+@array_kernel(pad_p)
+def _pad(xp: Namespace, out: Spec, x: Array, *, widths: Widths, mode: str) -> Array:
     return fill_with_borders(xp.empty_like(x, shape=out.shape), x, widths, mode, xp.copyto)

@@ -7,7 +7,7 @@ from rillflow._backends.array.registry import Array, Namespace, host_kernel
 from rillflow._core.spec import Spec
 from rillflow._core.storage import empty_array
 from rillflow._ops.loss.classes import nll_backward_p, nll_p
-from rillflow._ops.loss.common import class_numbers
+from rillflow._ops.loss.common import class_indices
 from rillflow._ops.nn.linear import linear_p, linear_weight_grad_p
 
 
@@ -29,7 +29,7 @@ def _counted(target: Array, classes: int, ignored: int) -> tuple[Array, Array]:
     rows = (target != ignored).nonzero()[0]
     labels = target[rows]
     if len(rows) and np.maximum.reduce(labels.view(np.uint64)) >= classes:
-        class_numbers(NUMPY_MATH, target, classes=classes, ignored=ignored)
+        class_indices(NUMPY_MATH, target, classes=classes, ignored=ignored)
     return rows, labels
 
 

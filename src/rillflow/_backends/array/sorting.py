@@ -2,10 +2,10 @@
 
 from rillflow._backends.array.registry import Array, Namespace, array_kernel, host_kernel, wide
 from rillflow._core.spec import Spec
-from rillflow._ops.index.ranking import suppression_p
+from rillflow._ops.index.ranking import nms_p
 from rillflow._ops.index.searching import searchsorted_p
-from rillflow._ops.index.sorting import argsort_p, best_positions_p, kth_position_p
-from rillflow._ops.index.unique import row_order_p
+from rillflow._ops.index.sorting import argsort_p, kthvalue_index_p, topk_indices_p
+from rillflow._ops.index.unique import lexsort_p
 
 
 @array_kernel(argsort_p)
@@ -16,8 +16,8 @@ def _argsort(xp: Namespace, out: Spec, x: Array, *, dim: int, descending: bool) 
     return x.shape[dim] - 1 - xp.flip(backwards, dim)
 
 
-@array_kernel(row_order_p)
-def _row_order(xp: Namespace, out: Spec, rows: Array) -> Array:
+@array_kernel(lexsort_p)
+def _lexsort(xp: Namespace, out: Spec, rows: Array) -> Array:
     return xp.lexsort(wide(rows).T[::-1])
 
 
@@ -30,10 +30,8 @@ def _against_kth(xp: Namespace, rows: Array, k: int, largest: bool) -> tuple[Arr
     return (rows > kth) | (nan > kth_nan) if largest else (rows < kth) | (nan < kth_nan), ties
 
 
-@array_kernel(best_positions_p)
-def _best_positions(
-    xp: Namespace, out: Spec, x: Array, *, dim: int, k: int, largest: bool
-) -> Array:
+@array_kernel(topk_indices_p)
+def _topk_indices(xp: Namespace, out: Spec, x: Array, *, dim: int, k: int, largest: bool) -> Array:
     if not out.numel:
         return xp.empty(out.shape, "int64")
     rows = xp.moveaxis(wide(x), dim, -1)
@@ -44,8 +42,8 @@ def _best_positions(
     return xp.moveaxis(positions.reshape(*rows.shape[:-1], k), -1, dim)
 
 
-@array_kernel(kth_position_p)
-def _kth_position(xp: Namespace, out: Spec, x: Array, *, dim: int, k: int) -> Array:
+@array_kernel(kthvalue_index_p)
+def _kthvalue_index(xp: Namespace, out: Spec, x: Array, *, dim: int, k: int) -> Array:
     ahead, ties = _against_kth(xp, xp.moveaxis(wide(x), dim, -1), k, largest=False)
     is_kth = ties.cumsum(-1) == k - ahead.sum(-1, keepdims=True)
     return is_kth.argmax(-1).reshape(out.shape)
@@ -67,8 +65,8 @@ def _searchsorted(
     return passed
 
 
-@host_kernel(suppression_p)
-def _suppression(xp: Namespace, out: Spec, boxes: Array, *, threshold: float) -> Array:
+@host_kernel(nms_p)
+def _nms(xp: Namespace, out: Spec, boxes: Array, *, threshold: float) -> Array:
     """Each survivor strikes out its rivals, so the work shrinks as it goes."""
     low, high = wide(boxes).T[:2], wide(boxes).T[2:]
     areas, survives, rest = (high - low).prod(0), xp.zeros(len(boxes), bool), xp.arange(len(boxes))

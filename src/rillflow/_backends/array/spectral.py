@@ -16,7 +16,7 @@ from rillflow._ops.linalg.eigen import eigen_p, eigenvalues_p
 from rillflow._ops.linalg.least_squares import pinv_p
 from rillflow._ops.linalg.matrices import LinAlgError
 from rillflow._ops.linalg.powers import matrix_exp_p
-from rillflow._ops.linalg.qr import qr_p, reflectors_p
+from rillflow._ops.linalg.qr import geqrf_p, qr_p
 from rillflow._ops.linalg.svd import singular_values_p, svd_p
 
 
@@ -41,8 +41,8 @@ def _qr(xp: Namespace, out: Specs, a: Array, *, complete: bool) -> Arrays:
     return xp.linalg.qr(a, "complete" if complete else "reduced")
 
 
-@host_kernel(reflectors_p)
-def _reflectors(xp: Namespace, out: Specs, a: Array) -> Arrays:
+@host_kernel(geqrf_p)
+def _geqrf(xp: Namespace, out: Specs, a: Array) -> Arrays:
     transposed, coefficients = xp.linalg.qr(a, "raw")
     return transposed.mT, coefficients
 

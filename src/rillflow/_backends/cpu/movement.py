@@ -29,7 +29,7 @@ from rillflow._core.storage import Storage
 from rillflow._jit import replay
 from rillflow._ops.creation.factories import full_p
 from rillflow._ops.shape.conversion import assign_p, copy_p
-from rillflow._ops.shape.padding import Widths, bordered_p
+from rillflow._ops.shape.padding import Widths, pad_p
 from rillflow._ops.shape.rearranging import flip_p
 from rillflow._ops.shape.shaping import cat_p
 
@@ -89,7 +89,7 @@ def _flip(out: Spec, x: np.ndarray, *, dims: Shape) -> np.ndarray:
     return result
 
 
-def _bordered(out: Spec, x: np.ndarray, *, widths: Widths, mode: str) -> np.ndarray:
+def _pad(out: Spec, x: np.ndarray, *, widths: Widths, mode: str) -> np.ndarray:
     result = empty_in_order(out.shape, stride_order(x.strides), x.dtype)
     return fill_with_borders(result, x, widths, mode, copy)
 
@@ -113,6 +113,6 @@ def _copy_between_layouts(destination: np.ndarray, source: np.ndarray) -> None:
 
 copy_p.register("cpu", _bind_copy)
 assign_p.register("cpu", _bind_copy)
-for _primitive, _kernel in (full_p, _full), (cat_p, _cat), (flip_p, _flip), (bordered_p, _bordered):
+for _primitive, _kernel in (full_p, _full), (cat_p, _cat), (flip_p, _flip), (pad_p, _pad):
     _primitive.register("cpu", functools.partial(_bind, _kernel))
 Storage.copy_array = _copy_between_layouts

@@ -37,8 +37,8 @@ from rillflow._core.spec import Spec
 from rillflow._jit import allocator
 from rillflow._jit.kernel import Int, Ints, Kernel, Task
 from rillflow._ops.index.searching import searchsorted_p
-from rillflow._ops.index.sorting import argsort_p, best_positions_p
-from rillflow._ops.index.unique import row_order_p
+from rillflow._ops.index.sorting import argsort_p, topk_indices_p
+from rillflow._ops.index.unique import lexsort_p
 
 _TASK_ELEMENTS = 16384
 _SEARCHES_PER_TASK, _SEARCHES_AT_ONCE = 2048, 8
@@ -115,8 +115,8 @@ def _argsort(out: Spec, x: np.ndarray, *, dim: int, descending: bool) -> np.ndar
     return _from_rows(_order_of_rows(_as_rows(x, dim), descending), out, dim)
 
 
-@tuned_for_real(row_order_p, lambda call: call.out.numel * (call.operands[0].shape[1] == 1))
-def _row_order(out: Spec, rows: np.ndarray) -> np.ndarray:
+@tuned_for_real(lexsort_p, lambda call: call.out.numel * (call.operands[0].shape[1] == 1))
+def _lexsort(out: Spec, rows: np.ndarray) -> np.ndarray:
     return _order_of_rows(rows.T, descending=False).reshape(out.shape)
 
 
@@ -163,8 +163,8 @@ def _selection_work(call: Call) -> float:
     return x.numel * (x.dtype.itemsize <= 4 and _SMALLEST_SHARE * call.attrs["k"] <= length < 2**32)
 
 
-@tuned_for_real(best_positions_p, _selection_work)
-def _best_positions(out: Spec, x: np.ndarray, *, dim: int, k: int, largest: bool) -> np.ndarray:
+@tuned_for_real(topk_indices_p, _selection_work)
+def _topk_indices(out: Spec, x: np.ndarray, *, dim: int, k: int, largest: bool) -> np.ndarray:
     rows = _as_rows(x, dim)
     result, task_rows = allocator.empty((len(rows), k), _INT64), -(-_TASK_ELEMENTS // x.shape[dim])
     kernel = _selection_kernel(x.dtype, largest)

@@ -43,7 +43,7 @@ def bincount(input: Tensor, weights: Tensor | None = None, minlength: int = 0) -
 
 
 @primitive(sbp=lambda repeats, total: [])
-def repeated_positions_p(repeats: Spec, *, total: int) -> Spec:
+def repeat_indices_p(repeats: Spec, *, total: int) -> Spec:
     """Each position as often as `repeats` says. The kernel checks that they add up to `total`."""
     check_dtype("repeats", repeats, int64, int32)
     check_rank("repeats", repeats, 1)
@@ -51,10 +51,10 @@ def repeated_positions_p(repeats: Spec, *, total: int) -> Spec:
     return repeats.new((total,))
 
 
-def _repeated_positions(repeats: Tensor, output_size: int | None) -> Tensor:
+def _repeat_indices(repeats: Tensor, output_size: int | None) -> Tensor:
     check_dtype("repeats", repeats, int64, int32)
     total = int(repeats.sum()) if output_size is None else as_int("output_size", output_size)
-    return repeated_positions_p(repeats, total=total)
+    return repeat_indices_p(repeats, total=total)
 
 
 @operator(FLOW | METHOD)
@@ -73,7 +73,7 @@ def repeat_interleave(
     tensor([7, 8, 8, 8])
     """
     if repeats is None:
-        return _repeated_positions(input, output_size)
+        return _repeat_indices(input, output_size)
     x, dim = (input.flatten(), 0) if dim is None else (input, canonical_dim(dim, input.ndim))
     size = x.size(dim)
     if isinstance(repeats, Tensor):
@@ -81,9 +81,7 @@ def repeat_interleave(
             raise RuntimeError(
                 f"repeats must hold one count or {size} of them, got shape {repeats._spec.shape}"
             )
-        return index_p(
-            x, _repeated_positions(repeats.expand(size), output_size), dim=dim, wrap=False
-        )
+        return index_p(x, _repeat_indices(repeats.expand(size), output_size), dim=dim, wrap=False)
     check_not_negative("repeats", count := as_int("repeats", repeats))
     if output_size not in (None, size * count):
         raise RuntimeError(f"output_size must be {size * count}, got {output_size}")

@@ -38,7 +38,7 @@ def in_top_k(targets: Tensor, predictions: Tensor, k: int) -> Tensor:
 
 
 @primitive(sbp=lambda boxes, threshold: [])
-def suppression_p(boxes: Spec, *, threshold: float) -> Spec:
+def nms_p(boxes: Spec, *, threshold: float) -> Spec:
     """Which boxes, given best first, overlap no surviving better one by more than `threshold`."""
     return boxes.new(boxes.shape[:1], bool_)
 
@@ -59,7 +59,7 @@ def nms(boxes: Tensor, scores: Tensor, iou_threshold: float) -> Tensor:
     check_kind("boxes", boxes.dtype, REAL)
     order, threshold = scores.argsort(descending=True), as_number("iou_threshold", iou_threshold)
     ranked = boxes.detach()[order].to(inexact(boxes.dtype))
-    return order[suppression_p(ranked, threshold=threshold)]
+    return order[nms_p(ranked, threshold=threshold)]
 
 
 @operator(FLOW)

@@ -14,7 +14,7 @@ from rillflow._core.dtype import Kind, bool_
 from rillflow._ops.index.indexing import check_gather, gather_labels, with_rank_of
 from rillflow._ops.index.scattering import scatter_operands, slice_operands
 from rillflow._ops.limits import iinfo
-from rillflow._ops.reduce.cumulative import recurrence_p, shifted
+from rillflow._ops.reduce.cumulative import linear_scan_p, shifted
 
 _KINDS = {"sum": ANY, "prod": ANY, "mean": NUMERIC, "amax": REAL, "amin": REAL}
 
@@ -23,7 +23,7 @@ def _product_before(values: Tensor, places: Tensor, dim: int) -> Tensor:
     """For each value, the product of the earlier ones in its run of equal places."""
     continues = places == shifted(places, dim, -1)
     factors = shifted(values, dim, 0).where(continues, 0)
-    return recurrence_p(factors, (~continues).to(values.dtype), dim=dim)
+    return linear_scan_p(factors, (~continues).to(values.dtype), dim=dim)
 
 
 def _product_of_others(source: Tensor, index: Tensor, dim: int) -> Tensor:
@@ -62,7 +62,7 @@ def _reduce(
     x: Tensor, dim: int, index: Tensor, source: Tensor, reduce: str, include_self: bool
 ) -> Tensor:
     check_kind("input", x.dtype, _KINDS[reduce])
-    start, source = x._widened(), source._widened()
+    start, source = x._upcast(), source._upcast()
     if not include_self:
         start = start.scatter(dim, index, _neutral(reduce, start))
     if reduce not in ("sum", "mean"):

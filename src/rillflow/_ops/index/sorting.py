@@ -56,7 +56,7 @@ def _check_selection(x: Spec, dim: int, k: int, least: int) -> None:
 
 
 @primitive(sbp=along_signatures)
-def best_positions_p(x: Spec, *, dim: int, k: int, largest: bool) -> Spec:
+def topk_indices_p(x: Spec, *, dim: int, k: int, largest: bool) -> Spec:
     """Where the `k` largest or smallest elements are, in order of position, in linear time."""
     _check_selection(x, dim, k, least=0)
     return x.new(replaced(x.shape, dim, k), int64)
@@ -75,7 +75,7 @@ def topk(
     """
     x, dim, largest = at_least_1d(input), canonical_dim(dim, input.ndim), bool(largest)
     k = as_int("k", k) if input.ndim or k else 1  # A 0-d result cannot be empty.
-    chosen = best_positions_p(x, dim=dim, k=k, largest=largest)
+    chosen = topk_indices_p(x, dim=dim, k=k, largest=largest)
     order = argsort_p(gather_p(x.detach(), chosen, dim=dim), dim=dim, descending=largest)
     index = gather_p(chosen, order, dim=dim)
     values = gather_p(x, index, dim=dim)
@@ -83,7 +83,7 @@ def topk(
 
 
 @primitive(sbp=along_signatures)
-def kth_position_p(x: Spec, *, dim: int, k: int) -> Spec:
+def kthvalue_index_p(x: Spec, *, dim: int, k: int) -> Spec:
     """The `k`th entry of `argsort`, counted from 1, in linear time."""
     check_not_empty(x, (dim,))
     _check_selection(x, dim, k, least=1)
@@ -98,4 +98,4 @@ def kthvalue(input: Tensor, k: int, dim: int = -1, keepdim: bool = False) -> Val
     tensor(5)
     """
     x, dim = at_least_1d(input), canonical_dim(dim, input.ndim)
-    return pick(x, kth_position_p(x, dim=dim, k=as_int("k", k)), dim, keepdim and input.ndim > 0)
+    return pick(x, kthvalue_index_p(x, dim=dim, k=as_int("k", k)), dim, keepdim and input.ndim > 0)

@@ -14,7 +14,7 @@ from rillflow._ops.shape.views import detached_view
 
 
 @primitive(sbp=lambda rows: [])
-def row_order_p(rows: Spec) -> Spec:
+def lexsort_p(rows: Spec) -> Spec:
     """The positions that would sort a matrix's rows as a dictionary does."""
     return rows.new(rows.shape[:1], int64)
 
@@ -39,7 +39,7 @@ def _distinct(
     input: Tensor, dim: int | None, sort: bool, with_inverse: bool, with_counts: bool, dtype: DType
 ) -> Any:
     x, along, rows = _as_rows(input, dim)
-    order = row_order_p(rows) if sort else None
+    order = lexsort_p(rows) if sort else None
     is_start = _run_starts(rows if order is None else rows[order])
     starts, extras = is_start.nonzero().flatten(), []
     values = x.index_select(along, starts if order is None else order[starts])

@@ -67,18 +67,18 @@ def cholesky(input: Tensor, upper: bool = False) -> Tensor:
     return cholesky_p(input, upper=bool(upper), check=True)[0]
 
 
-def _factored_solve_grad(
+def _cholesky_solve_grad(
     g: Tensor, lower: Tensor, out: Tensor, needs: Sequence[bool]
 ) -> tuple[Tensor | None, Tensor]:
     """As in PyTorch, that of `lower @ lower.mH`, so the triangle that is not read gets one too."""
-    grad_b = factored_solve_p(lower, g, check=False)
+    grad_b = cholesky_solve_p(lower, g, check=False)
     if not needs[0]:
         return None, grad_b
     return -(grad_b @ (out.mH @ lower) + out @ (grad_b.mH @ lower)), grad_b
 
 
-@primitive(grad=_factored_solve_grad, sbp=each_matrix())
-def factored_solve_p(lower: Spec, b: Spec, *, check: bool) -> Spec:
+@primitive(grad=_cholesky_solve_grad, sbp=each_matrix())
+def cholesky_solve_p(lower: Spec, b: Spec, *, check: bool) -> Spec:
     """Solve `lower @ lower.mH @ x = b`."""
     return by_columns(b)
 
@@ -87,11 +87,11 @@ def factored_solve_p(lower: Spec, b: Spec, *, check: bool) -> Spec:
 def cholesky_solve(input: Tensor, input2: Tensor, upper: bool = False) -> Tensor:
     """The `X` for which `A @ X == input`, where `input2` is the Cholesky factor of `A`."""
     check_system(input2, input)
-    return solved(partial(factored_solve_p, check=False), input2.mH if upper else input2, input)
+    return solved(partial(cholesky_solve_p, check=False), input2.mH if upper else input2, input)
 
 
 @operator(FLOW | METHOD)
 def cholesky_inverse(input: Tensor, upper: bool = False) -> Tensor:
     """The inverse of the matrix whose Cholesky factor is the input."""
     check_square("input", input)
-    return factored_solve_p(input.mH if upper else input, identity_like(input), check=True)
+    return cholesky_solve_p(input.mH if upper else input, identity_like(input), check=True)

@@ -220,7 +220,7 @@ def einsum(*args: Any) -> Tensor:
     inputs, output, sizes = _parse(equation, *(x._spec.shape for x in operands))
     dtype = operands[0].dtype
     if len(operands) > 1 and dtype._is_half and all(x.dtype is dtype for x in operands):
-        return einsum(equation, [x._widened() for x in operands]).to(dtype)
+        return einsum(equation, [x._upcast() for x in operands]).to(dtype)
     terms = [_term(x, labels, sizes, output) for x, labels in zip(operands, inputs, strict=True)]
     result = _evaluate(terms, output)
     return result if result._storage is operands[0]._storage else detached_view(result)

@@ -30,10 +30,10 @@ from rillflow._ops.shape.views import detached_view
 
 
 @primitive(
-    grad=(lambda g, pivots, undo: exchange_rows_p(g, pivots, undo=not undo), None),
+    grad=(lambda g, pivots, undo: swap_rows_p(g, pivots, undo=not undo), None),
     sbp=each_matrix(),
 )
-def exchange_rows_p(x: Spec, pivots: Spec, *, undo: bool) -> Spec:
+def swap_rows_p(x: Spec, pivots: Spec, *, undo: bool) -> Spec:
     return x.new()
 
 
@@ -56,7 +56,7 @@ def _lu_grad(g: Sequence[Tensor], out: Sequence[Tensor]) -> Tensor:
     half_solved = solve_triangular(lower, mixed, upper=True)
     square = solve_triangular(upper, half_solved, upper=False, left=False)
     whole = cat([square, grad_right], -1) if k < packed.shape[-1] else cat([square, grad_below], -2)
-    return exchange_rows_p(whole, pivots, undo=True)
+    return swap_rows_p(whole, pivots, undo=True)
 
 
 @primitive(grad=(_lu_grad,), sbp=each_matrix(results=3), holomorphic=True)
@@ -126,7 +126,7 @@ def lu_unpack(
         _check_pivots(LU_pivots, LU_data)
         identity = eye(LU_data.shape[-2], dtype=float32, device=LU_data.device)
         identities = identity.expand(*LU_data.shape[:-2], -1, -1)
-        permutation = exchange_rows_p(identities, LU_pivots, undo=True).to(LU_data.dtype)
+        permutation = swap_rows_p(identities, LU_pivots, undo=True).to(LU_data.dtype)
     if unpack_data:
         lower, upper = (factor.contiguous() for factor in _triangles(LU_data))
     return PLU(permutation, lower, upper)
@@ -157,8 +157,8 @@ def lu_solve(
     if adjoint:
         x = solve_triangular(LU.mH, x, upper=False)
         x = solve_triangular(LU.mH, x, upper=True, unitriangular=True)
-        return exchange_rows_p(x, pivots, undo=True)
-    x = exchange_rows_p(x, pivots, undo=False)
+        return swap_rows_p(x, pivots, undo=True)
+    x = swap_rows_p(x, pivots, undo=False)
     x = solve_triangular(LU, x, upper=False, unitriangular=True)
     return solve_triangular(LU, x, upper=True)
 

@@ -194,7 +194,7 @@ def check_addend(name: str, addend: Tensor, product: Tensor) -> None:
 def _blend(input: Tensor, product: Tensor, beta: Number, alpha: Number) -> Tensor:
     """`beta * input + alpha * product`. With a `beta` of zero, NaN in the input is ignored."""
     check_addend("input", input, product)
-    x = input._widened()
+    x = input._upcast()
     x = x.where(x.new_zeros((), dtype=bool_), False) if beta == 0 else _scaled("beta", beta, x)
     return (_scaled("alpha", alpha, product) + x).to(input.dtype)
 
@@ -209,7 +209,7 @@ def addmm(input: Tensor, mat1: Tensor, mat2: Tensor, alpha: Number = 1, beta: Nu
     tensor([[21., 21.]])
     """
     check_same_dtype(input=input, mat1=mat1, mat2=mat2)
-    return _blend(input, mm(mat1._widened(), mat2._widened()), beta, alpha)
+    return _blend(input, mm(mat1._upcast(), mat2._upcast()), beta, alpha)
 
 
 @operator(EVERYWHERE)
@@ -218,7 +218,7 @@ def addmv(
 ) -> Tensor:
     """`addmm` for a matrix and a vector."""
     check_same_dtype(input=input, mat=mat, vec=vec)
-    return _blend(input, mv(mat._widened(), vec._widened()), beta, alpha)
+    return _blend(input, mv(mat._upcast(), vec._upcast()), beta, alpha)
 
 
 @operator(EVERYWHERE)
@@ -227,7 +227,7 @@ def baddbmm(
 ) -> Tensor:
     """`addmm` for batches of matrices."""
     check_same_dtype(input=input, batch1=batch1, batch2=batch2)
-    return _blend(input, bmm(batch1._widened(), batch2._widened()), beta, alpha)
+    return _blend(input, bmm(batch1._upcast(), batch2._upcast()), beta, alpha)
 
 
 @operator(EVERYWHERE)

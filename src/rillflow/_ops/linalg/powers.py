@@ -22,7 +22,7 @@ def matrix_power(input: Tensor, n: int) -> Tensor:
     check_square_shape("input", input)
     if (n := as_int("n", n)) in (0, 1):
         return input.clone() if n else input.clone().copy_(identity_like(input))
-    result = base = inv(input) if n < 0 else input._widened()
+    result = base = inv(input) if n < 0 else input._upcast()
     for digit in f"{abs(n):b}"[1:]:
         result = result @ result @ base if digit == "1" else result @ result
     return result.to(input.dtype)

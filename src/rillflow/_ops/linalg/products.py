@@ -56,7 +56,7 @@ def cross(input: Tensor, other: Tensor, dim: int = -1) -> Tensor:
             f"dimension {dim} must have size 3, got shapes {input._spec.shape} and"
             f" {other._spec.shape}"
         )
-    a, b = input._widened(), other._widened()
+    a, b = input._upcast(), other._upcast()
     return (a * b.roll(-1, dim) - a.roll(-1, dim) * b).roll(-1, dim).to(input.dtype)
 
 
@@ -76,7 +76,7 @@ def vecdot(x: Tensor, y: Tensor, *, dim: int = -1) -> Tensor:
     if x.ndim == y.ndim == 1:
         canonical_dim(dim, 1)
         return dot(x.conj(), y)
-    return (x._widened().conj() * y._widened()).sum(dim).to(x.dtype)
+    return (x._upcast().conj() * y._upcast()).sum(dim).to(x.dtype)
 
 
 def _best_splits(sizes: Sequence[int]) -> dict[tuple[int, int], int]:
@@ -147,8 +147,8 @@ def bilinear(input1: Tensor, input2: Tensor, weight: Tensor, bias: Tensor | None
     check_shape("input2", input2, (*batch, widths[1]))
     if bias is not None:
         check_shape("bias", bias, (features,))
-    left, right = (x._widened().reshape(math.prod(batch), x.shape[-1]) for x in (input1, input2))
-    rows = einsum("bi,oij->boj", left, weight._widened())
+    left, right = (x._upcast().reshape(math.prod(batch), x.shape[-1]) for x in (input1, input2))
+    rows = einsum("bi,oij->boj", left, weight._upcast())
     result = einsum("boj,bj->bo", rows, right).contiguous()
     result = result if bias is None else result + bias
     return detached_view(result.to(input1.dtype).view(*batch, features))

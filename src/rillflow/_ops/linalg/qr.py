@@ -78,7 +78,7 @@ def _older_qr(input: Tensor, some: bool = True) -> QR:
 
 
 @primitive(grad=no_gradient("geqrf", "linalg.qr"), sbp=each_matrix(results=2))
-def reflectors_p(a: Spec) -> tuple[Spec, Spec]:
+def geqrf_p(a: Spec) -> tuple[Spec, Spec]:
     check_matrices("input", a)
     return by_columns(a), a.new((*a.shape[:-2], min(a.shape[-2:])))
 
@@ -93,7 +93,7 @@ class Reflectors(NamedTuple):
 @operator(FLOW | METHOD)
 def geqrf(input: Tensor) -> Reflectors:
     """The QR factorization with `Q` left as reflections, for `ormqr`. It has no gradient."""
-    return Reflectors(*reflectors_p(input))
+    return Reflectors(*geqrf_p(input))
 
 
 def _reflected(a: Tensor, tau: Tensor, x: Tensor, adjoint: bool = False) -> Tensor:

@@ -19,18 +19,18 @@ from rillflow._ops.linalg.matrices import (
 from rillflow._ops.shape.views import detached_view
 
 
-def _substitute_grad(
+def _triangular_solve_grad(
     g: Tensor, a: Tensor, out: Tensor, upper: bool, unit: bool, needs: Sequence[bool]
 ) -> tuple[Tensor | None, Tensor]:
-    grad_b = substitute_p(a.mT, g, upper=not upper, unit=unit)
+    grad_b = triangular_solve_p(a.mT, g, upper=not upper, unit=unit)
     if not needs[0]:
         return None, grad_b
     grad_a = -grad_b @ out.mT
     return grad_a.triu(int(unit)) if upper else grad_a.tril(-unit), grad_b
 
 
-@primitive(grad=_substitute_grad, sbp=each_matrix(), holomorphic=True)
-def substitute_p(a: Spec, b: Spec, *, upper: bool, unit: bool) -> Spec:
+@primitive(grad=_triangular_solve_grad, sbp=each_matrix(), holomorphic=True)
+def triangular_solve_p(a: Spec, b: Spec, *, upper: bool, unit: bool) -> Spec:
     """Solve `a x = b`, reading one triangle of `a` and, if `unit`, not its diagonal."""
     return by_columns(b)
 
@@ -53,7 +53,9 @@ def solve_triangular(
     if not left:
         transposed = solve_triangular(input.mT, B.mT, upper=not upper, unitriangular=unitriangular)
         return detached_view(transposed.mT)
-    return solved(partial(substitute_p, upper=bool(upper), unit=bool(unitriangular)), input, B)
+    return solved(
+        partial(triangular_solve_p, upper=bool(upper), unit=bool(unitriangular)), input, B
+    )
 
 
 class TriangularSolution(NamedTuple):

@@ -30,7 +30,7 @@ def _factor(name: str, weight: Tensor, input: Tensor) -> Tensor:
             f"{name} must broadcast to the input's shape, {input._spec.shape},"
             f" got {weight._spec.shape}"
         )
-    return weight._widened()
+    return weight._upcast()
 
 
 def _binary_cross_entropy(m: Any, p: Any, t: Any) -> Any:
@@ -68,7 +68,7 @@ def binary_cross_entropy(
     reduction = chosen_reduction(reduction, size_average, reduce)
     _check_same_shape(input, target)
     check_same_dtype(input=input, target=target)
-    losses = binary_cross_entropy_p(input._widened(), target._widened())
+    losses = binary_cross_entropy_p(input._upcast(), target._upcast())
     if weight is not None:
         losses = losses * _factor("weight", weight, input)
     return reduced(losses, reduction).to(input.dtype)
@@ -109,7 +109,7 @@ def binary_cross_entropy_with_logits(
     check_kind("input", input.dtype, FLOATING)
     check_kind("target", target.dtype, FLOATING)
     positive = 1 if pos_weight is None else _factor("pos_weight", pos_weight, input)
-    losses = logistic_loss_p(input._widened(), target._widened(), positive)
+    losses = logistic_loss_p(input._upcast(), target._upcast(), positive)
     if weight is not None:
         losses = losses * _factor("weight", weight, input)
     return reduced(losses, reduction).to(target.dtype)
@@ -126,7 +126,7 @@ def soft_margin_loss(
     """`log(1 + exp(-target * input))`: the logistic loss for targets of 1 and -1."""
     reduction = chosen_reduction(reduction, size_average, reduce)
     check_kind("input", input.dtype, FLOATING)
-    losses = -logsigmoid_p(input._widened() * _factor("target", target, input))
+    losses = -logsigmoid_p(input._upcast() * _factor("target", target, input))
     return reduced(losses, reduction).to(input.dtype)
 
 
@@ -143,9 +143,9 @@ def multilabel_soft_margin_loss(
     reduction = chosen_reduction(reduction, size_average, reduce)
     check_kind("input", input.dtype, FLOATING)
     check_min_rank("input", input, 1)
-    x, t = input._widened(), target._widened()
+    x, t = input._upcast(), target._upcast()
     losses = (t - 1) * logsigmoid_p(-x) - t * logsigmoid_p(x)
     if weight is not None:
-        losses = losses * weight._widened()
+        losses = losses * weight._upcast()
     losses = losses.sum(input.ndim - 1) / input.shape[-1]
     return reduced(losses, reduction).to(dtype_of(input, target))

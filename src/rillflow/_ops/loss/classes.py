@@ -19,7 +19,7 @@ from rillflow._core.dispatch.operator import NN, operator
 from rillflow._core.dispatch.primitive import shortcut
 from rillflow._core.dtype import float32, int32, int64, uint8
 from rillflow._ops.creation.factories import arange
-from rillflow._ops.loss.common import chosen_reduction, class_numbers_p, reduced
+from rillflow._ops.loss.common import chosen_reduction, class_indices_p, reduced
 from rillflow._ops.pointwise.arithmetic import result_type
 from rillflow._ops.pointwise.definition import as_real
 from rillflow._ops.pointwise.selection import where_p
@@ -39,7 +39,7 @@ def _class_dim(input: Tensor, weight: Tensor | None) -> int:
 def _weighted(log_probs: Tensor, weight: Tensor | None) -> Tensor:
     if weight is None:
         return log_probs
-    return log_probs * weight._widened().view(len(weight), *[1] * (log_probs.ndim - 2))
+    return log_probs * weight._upcast().view(len(weight), *[1] * (log_probs.ndim - 2))
 
 
 def _check_labels(input: Tensor, dim: int, target: Tensor, weight: Tensor | None) -> Tensor:
@@ -78,12 +78,12 @@ def _label_loss_in_steps(
     smoothing: float,
 ) -> Tensor:
     classes = log_probs.shape[dim]
-    labels = class_numbers_p(target, classes=classes, ignored=ignored)
+    labels = class_indices_p(target, classes=classes, ignored=ignored)
     losses, counted = -_picked(log_probs, dim, labels), target != ignored
     if weight is None:
         shares = counted.to(losses.dtype)
     else:
-        shares = where_p(counted, weight._widened()[labels], False)
+        shares = where_p(counted, weight._upcast()[labels], False)
         losses = losses * shares
     if smoothing:
         losses = (1 - smoothing) * losses - smoothing * _weighted(log_probs, weight).mean(dim)
@@ -93,7 +93,7 @@ def _label_loss_in_steps(
 def _spread_over_classes(
     g: Tensor, target: Tensor, *, classes: int, ignored: int, mean: bool
 ) -> Tensor:
-    counted, labels = target != ignored, class_numbers_p(target, classes=classes, ignored=ignored)
+    counted, labels = target != ignored, class_indices_p(target, classes=classes, ignored=ignored)
     shares = where_p(counted, -g / counted.sum().clamp(min=1) if mean else -g, False)
     return g.new_zeros(len(target), classes).scatter(1, labels[:, None], shares[:, None])
 
@@ -153,7 +153,7 @@ def nll_loss(
     """
     reduction, dim = chosen_reduction(reduction, size_average, reduce), _class_dim(input, weight)
     labels = _check_labels(input, dim, target, weight)
-    loss = _label_loss(input._widened(), dim, labels, weight, ignore_index, reduction)
+    loss = _label_loss(input._upcast(), dim, labels, weight, ignore_index, reduction)
     return piecewise_linear(loss).to(input.dtype)
 
 
@@ -175,7 +175,7 @@ def cross_entropy(
     """
     reduction, dim = chosen_reduction(reduction, size_average, reduce), _class_dim(input, weight)
     check_probability("label_smoothing", smoothing := as_real("label_smoothing", label_smoothing))
-    log_probs = input._widened().log_softmax(dim)
+    log_probs = input._upcast().log_softmax(dim)
     if target.shape != input.shape:
         labels = _check_labels(input, dim, target, weight)
         loss = _label_loss(log_probs, dim, labels, weight, ignore_index, reduction, smoothing)
@@ -183,7 +183,7 @@ def cross_entropy(
     check_kind("a target of the input's shape", target.dtype, FLOATING)
     if as_int("ignore_index", ignore_index) >= 0:
         raise RuntimeError("ignore_index applies to class numbers, not to probabilities")
-    probabilities = target._widened()
+    probabilities = target._upcast()
     if smoothing and input.numel():
         probabilities = probabilities * (1 - smoothing) + smoothing / input.shape[dim]
     losses = -(_weighted(log_probs, weight) * probabilities).sum(dim)
@@ -227,6 +227,6 @@ def sparse_softmax_cross_entropy(labels: Tensor, logits: Tensor) -> Tensor:
     check_kind("logits", logits.dtype, FLOATING)
     check_dtype("labels", labels, int32, int64)
     check_shape("labels", labels, logits.shape[:-1])
-    index = class_numbers_p(labels.to(int64), classes=logits.shape[-1], ignored=None)
-    log_probs = logits._widened().log_softmax(-1)
+    index = class_indices_p(labels.to(int64), classes=logits.shape[-1], ignored=None)
+    log_probs = logits._upcast().log_softmax(-1)
     return (-log_probs.gather(-1, index.unsqueeze(-1)).squeeze(-1)).to(logits.dtype)

@@ -46,12 +46,12 @@ def dtype_of(*tensors: Tensor) -> DType:
     return dtype
 
 
-def class_numbers(m: Any, target: Any, *, classes: int, ignored: int | None) -> Any:
+def class_indices(m: Any, target: Any, *, classes: int, ignored: int | None) -> Any:
     counted = target != ignored
     valid = ~counted | ((target >= 0) & (target < classes))
     requirement = f"the target is out of bounds: classes must be from 0 to {classes - 1}"
     return m.where(counted, m.checked(target, valid, requirement, OutOfRange), 0)
 
 
-class_numbers_p: Primitive[Tensor] = pointwise("class_numbers", class_numbers)
+class_indices_p: Primitive[Tensor] = pointwise("class_indices", class_indices)
 """Targets, checked so that they can serve as indices. The one value that is `ignored` gives 0."""

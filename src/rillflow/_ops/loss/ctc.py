@@ -21,7 +21,7 @@ from rillflow._core.dispatch.operator import NN, operator
 from rillflow._core.dispatch.primitive import Primitive
 from rillflow._core.dtype import Kind, int32, int64
 from rillflow._ops.creation.factories import arange
-from rillflow._ops.loss.common import chosen_reduction, class_numbers_p, reduced
+from rillflow._ops.loss.common import chosen_reduction, class_indices_p, reduced
 from rillflow._ops.pointwise.definition import pointwise
 from rillflow._ops.pointwise.selection import where_p
 from rillflow._ops.shape.shaping import cat
@@ -106,14 +106,14 @@ def ctc_loss(
     check_rank("targets", targets, 1, 2)
     if not log_probs.numel():
         raise RuntimeError(f"log_probs must not be empty, got shape {log_probs._spec.shape}")
-    x = log_probs._widened() if log_probs.ndim == 3 else log_probs._widened().unsqueeze(1)
+    x = log_probs._upcast() if log_probs.ndim == 3 else log_probs._upcast().unsqueeze(1)
     steps, batch, classes = x.shape
     if not 0 <= (blank := as_int("blank", blank)) < classes:
         raise RuntimeError(f"blank must be a class from 0 to {classes - 1}, got {blank}")
     durations = _lengths("input_lengths", input_lengths, batch, steps)
     lengths = _lengths("target_lengths", target_lengths, batch, targets.shape[-1])
     labels = _padded_targets(targets.to(int64), lengths, blank)
-    labels = class_numbers_p(labels, classes=classes, ignored=None)
+    labels = class_indices_p(labels, classes=classes, ignored=None)
     counts = labels.new_tensor(lengths)
     active = arange(steps, device=x.device).view(-1, 1, 1) < labels.new_tensor(durations)[:, None]
     losses = -_log_likelihoods(x, labels, counts, active, blank)

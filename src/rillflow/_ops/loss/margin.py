@@ -18,7 +18,7 @@ from rillflow._core.checks import (
 from rillflow._core.dispatch.operator import NN, Form, operator
 from rillflow._core.dtype import int32, int64
 from rillflow._core.promotion import common_dtype, inexact
-from rillflow._ops.loss.common import chosen_reduction, class_numbers_p, reduced
+from rillflow._ops.loss.common import chosen_reduction, class_indices_p, reduced
 from rillflow._ops.pointwise.definition import as_real
 from rillflow._ops.pointwise.selection import where_p
 from rillflow._ops.reduce.distance import pairwise_distance
@@ -53,7 +53,7 @@ def margin_ranking_loss(
     """How far `input1` is from leading by `margin` where `target` is 1, or `input2` where -1."""
     reduction = chosen_reduction(reduction, size_average, reduce)
     _check_same_rank(input1=input1, input2=input2, target=target)
-    losses = (-target * (input1._widened() - input2._widened()) + _margin(margin)).clamp_min(0)
+    losses = (-target * (input1._upcast() - input2._upcast()) + _margin(margin)).clamp_min(0)
     return _rounded(reduced(losses, reduction), input1, input2, target)
 
 
@@ -67,7 +67,7 @@ def hinge_embedding_loss(
     reduction: str = "mean",
 ) -> Tensor:
     """For distances: themselves where `target` is 1, and their shortfall of `margin` where -1."""
-    reduction, x = chosen_reduction(reduction, size_average, reduce), input._widened()
+    reduction, x = chosen_reduction(reduction, size_average, reduce), input._upcast()
     check_kind("input", input.dtype, FLOATING)
     shortfall = (_margin(margin) - x).clamp_min(0)
     losses = where_p(target != 1, shortfall, False) + where_p(target != -1, x, False)
@@ -89,7 +89,7 @@ def cosine_embedding_loss(
     check_rank("target", target, 0, 1)
     check_rank("input1", input1, target.ndim + 1)
     check_rank("input2", input2, target.ndim + 1)
-    a, b = input1._widened(), input2._widened()
+    a, b = input1._upcast(), input2._upcast()
     squares = ((a * a).sum(-1) + 1e-12) * ((b * b).sum(-1) + 1e-12)
     cosine = (a * b).sum(-1) / squares.sqrt()
     excess = (cosine - _margin(margin)).clamp_min(0)
@@ -118,7 +118,7 @@ def triplet_margin_with_distance_loss(
     near, far = distance(anchor, positive), distance(anchor, negative)
     if swap:
         far = far.minimum(distance(positive, negative))
-    losses = (margin + near._widened() - far._widened()).clamp_min(0)
+    losses = (margin + near._upcast() - far._upcast()).clamp_min(0)
     return _rounded(reduced(losses, reduction), near, far)
 
 
@@ -137,9 +137,9 @@ def triplet_margin_loss(
 ) -> Tensor:
     """`triplet_margin_with_distance_loss` with the distance of the p-norm."""
     loss = triplet_margin_with_distance_loss(
-        anchor._widened(),
-        positive._widened(),
-        negative._widened(),
+        anchor._upcast(),
+        positive._upcast(),
+        negative._upcast(),
         distance_function=lambda a, b: pairwise_distance(a, b, p, eps),
         margin=margin,
         swap=swap,
@@ -155,7 +155,7 @@ def _scores(input: Tensor, target: Tensor) -> Tensor:
     check_dtype("target", target, int64)
     if input.shape[-1:] == (0,):
         raise RuntimeError(f"input must have at least one class, got shape {input._spec.shape}")
-    return input._widened().reshape(input.shape or (1,))
+    return input._upcast().reshape(input.shape or (1,))
 
 
 @operator(NN)
@@ -178,7 +178,7 @@ def multi_margin_loss(
     check_rank("target", target, 0, 1)
     *batch, classes = x.shape
     check_shape("target", target.flatten(), batch or (1,))
-    index = class_numbers_p(target, classes=classes, ignored=None).view(*target.shape, 1)
+    index = class_indices_p(target, classes=classes, ignored=None).view(*target.shape, 1)
     x = x.reshape(*target.shape, classes)
     shortfalls = _margin(margin) - x.gather(-1, index) + x
     shortfalls = where_p(shortfalls > 0, shortfalls, False).scatter(-1, index, 0)
@@ -186,7 +186,7 @@ def multi_margin_loss(
     if weight is not None:
         check_shape("weight", weight, (classes,))
         check_same_dtype(input=input, weight=weight)
-        losses = losses * weight._widened()[target]
+        losses = losses * weight._upcast()[target]
     return reduced(losses, reduction).to(input.dtype)
 
 
@@ -205,7 +205,7 @@ def multilabel_margin_loss(
     reduction, x = chosen_reduction(reduction, size_average, reduce), _scores(input, target)
     target = target.reshape(target.shape or (1,))
     check_shape("target", target, x.shape)
-    index = class_numbers_p(target, classes=x.shape[-1], ignored=-1)
+    index = class_indices_p(target, classes=x.shape[-1], ignored=-1)
     listed = (target < 0).cumsum(-1) == 0
     is_rival = target.new_zeros(x.shape).scatter_add(-1, index, listed.to(int64)) == 0
     # Each target sets a bar 1 below its score, and pays for what rivals exceed it by. With bars and
@@ -228,8 +228,8 @@ def combined_margin(x: Tensor, label: Tensor, m1: float, m2: float, m3: float) -
     check_kind("x", x.dtype, FLOATING)
     check_shape("label", label, x.shape[:1])
     check_dtype("label", label, int32, int64)
-    index = class_numbers_p(label.to(int64), classes=x.shape[1], ignored=None).unsqueeze(1)
-    cosines = x.gather(1, index)._widened()
+    index = class_indices_p(label.to(int64), classes=x.shape[1], ignored=None).unsqueeze(1)
+    cosines = x.gather(1, index)._upcast()
     if (m1, m2) != (1, 0):  # Going through the angle makes the gradient at 1 and -1 NaN.
         cosines = (m1 * cosines.acos() + m2).cos()
     return x.scatter(1, index, (cosines - m3).to(x.dtype))

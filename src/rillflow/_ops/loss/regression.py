@@ -31,7 +31,7 @@ def _difference(input: Tensor, target: Tensor) -> Tensor:
             " so the loss broadcasts them",
             stacklevel=4,
         )
-    return input._widened() - target._widened()
+    return input._upcast() - target._upcast()
 
 
 def _weighted(losses: Tensor, weight: Tensor, input: Tensor) -> Tensor:
@@ -39,13 +39,13 @@ def _weighted(losses: Tensor, weight: Tensor, input: Tensor) -> Tensor:
         raise ValueError(
             f"weight must have the input's shape, {input._spec.shape}, got {weight._spec.shape}"
         )
-    return losses * weight._widened()
+    return losses * weight._upcast()
 
 
 def _weighted_mean(losses: Tensor, weight: Tensor | None, input: Tensor, reduction: str) -> Tensor:
     if weight is None:
         return reduced(losses, reduction)
-    return reduced(_weighted(losses, weight, input), reduction, weight._widened().sum())
+    return reduced(_weighted(losses, weight, input), reduction, weight._upcast().sum())
 
 
 @operator(NN)
@@ -143,7 +143,7 @@ def kl_div(
     check_choice("reduction", reduction, (*REDUCTIONS, "batchmean"))
     check_kind("input", input.dtype, FLOATING)
     check_kind("target", target.dtype, FLOATING)
-    x, t = input._widened(), target._widened()
+    x, t = input._upcast(), target._upcast()
     losses = t.exp() * (t - x) if log_target else t.xlogy(t) - t * x
     batch = (input.shape or (1,))[0] if reduction == "batchmean" else None
     return reduced(losses, reduction, batch).to(result_type(input, target))
@@ -165,7 +165,7 @@ def poisson_nll_loss(
     `full` adds the constant term, `log(target!)`, in Stirling's approximation.
     """
     reduction = chosen_reduction(reduction, size_average, reduce)
-    x, t = input._widened(), target._widened()
+    x, t = input._upcast(), target._upcast()
     losses = x.exp() - t * x if log_input else x - t * (x + as_real("eps", eps)).log()
     if full:
         stirling = t * t.log() - t + 0.5 * (2 * math.pi * t).log()
@@ -194,7 +194,7 @@ def _variances(var: Tensor | float, input: Tensor) -> Tensor:
             f"var must have the input's shape, {shape}, but for one size of 1 or without the last"
             f" dimension; got {var._spec.shape}"
         )
-    return variances_p(var._widened().reshape(own))
+    return variances_p(var._upcast().reshape(own))
 
 
 @operator(NN)
@@ -210,9 +210,9 @@ def gaussian_nll_loss(
 
     Variances count as at least `eps`. `full` adds the constant term.
     """
-    reduction, x = chosen_reduction(reduction), input._widened()
+    reduction, x = chosen_reduction(reduction), input._upcast()
     variances = at_least_p(_variances(var, x), as_real("eps", eps))
-    losses = 0.5 * (variances.log() + (x - target._widened()).square() / variances)
+    losses = 0.5 * (variances.log() + (x - target._upcast()).square() / variances)
     if full:
         losses = losses + 0.5 * math.log(2 * math.pi)
     dtype = dtype_of(input, target, var if isinstance(var, Tensor) else input)

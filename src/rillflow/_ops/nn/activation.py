@@ -476,5 +476,5 @@ def glu(input: Tensor, dim: int = -1) -> Tensor:
     half, odd = divmod(input.shape[dim], 2)
     if odd:
         raise RuntimeError(f"dimension {dim} must have an even size, got {input.shape[dim]}")
-    values, gates = input._widened().split([half, half], dim)
+    values, gates = input._upcast().split([half, half], dim)
     return (values * gates.sigmoid()).to(input.dtype)

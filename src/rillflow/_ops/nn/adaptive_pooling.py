@@ -138,7 +138,7 @@ def _fractional_maximum(
     else:
         check_same_dtype(input=x, _random_samples=samples)
         check_shape("_random_samples", samples, shape)
-    shifts = samples.detach()._widened().split(1, 2)
+    shifts = samples.detach()._upcast().split(1, 2)
     shifts = shifts[::-1] if len(kernel) == 2 else shifts  # Images have the width's first.
     return _largest_among(x, list(map(_fractional_members, shifts, size, kernel, output)))
 

@@ -250,7 +250,7 @@ def _checked_mask(mask: Tensor, query: Tensor, scores: Shape) -> Tensor:
         raise RuntimeError(
             f"attn_mask must broadcast to the scores' shape, {scores}, got {mask._spec.shape}"
         )
-    return (mask if mask.dtype is bool_ else mask.to(query._widened().dtype)).view(shape)
+    return (mask if mask.dtype is bool_ else mask.to(query._upcast().dtype)).view(shape)
 
 
 def _check_operands(query: Tensor, key: Tensor, value: Tensor, rank: int) -> None:
@@ -291,7 +291,7 @@ def scaled_dot_product_attention(
     _check_operands(query, key, value, rank=3 if enable_gqa else 2)
     check_probability("dropout_p", p := as_number("dropout_p", dropout_p))
     scale = (query.shape[-1] or 1) ** -0.5 if scale is None else float(as_number("scale", scale))
-    q, k, v, mask = query._widened(), key._widened(), value._widened(), attn_mask
+    q, k, v, mask = query._upcast(), key._upcast(), value._upcast(), attn_mask
     grouped = enable_gqa and not q.shape[-3] == k.shape[-3] == v.shape[-3]
     if grouped:
         q, k, v = _heads_in_groups(q, k, v)

@@ -119,7 +119,7 @@ def finished(sums: Tensor, bias: Tensor | None, dtype: DType) -> Tensor:
     """A convolution's wide sums, which nothing else refers to, with the bias added and rounded."""
     if bias is not None:
         check_shape("bias", bias, sums._spec.shape[1:2])
-        sums.add_(bias._widened().view(-1, *[1] * (sums.ndim - 2)))
+        sums.add_(bias._upcast().view(-1, *[1] * (sums.ndim - 2)))
     return sums if sums._spec.dtype is dtype else sums.to(dtype)
 
 
@@ -140,7 +140,7 @@ def padded_sliding(kernel: Shape, stride: Ints, padding: Ints | str, dilation: I
 def _convolve(
     x: Tensor, weight: Tensor, bias: Tensor | None, sliding: Sliding, groups: int
 ) -> Tensor:
-    sums = conv_p(x._widened(), weight._widened(), sliding=sliding, groups=groups)
+    sums = conv_p(x._upcast(), weight._upcast(), sliding=sliding, groups=groups)
     return finished(sums, bias, x._spec.dtype)
 
 
@@ -160,7 +160,7 @@ def _spread(
     sliding = sliding._replace(after=after)
     size = sliding.input_size(x._spec.shape[2:])
     check_positive("the output's size", size)
-    wide = x._widened(), weight._widened()
+    wide = x._upcast(), weight._upcast()
     sums = conv_input_grad_p(*wide, size=size, sliding=sliding, groups=groups)
     return finished(sums, bias, x.dtype)
 

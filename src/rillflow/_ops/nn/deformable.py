@@ -73,14 +73,14 @@ def deform_conv2d(
 
     # Each offset group is sampled as an image of its own.
     planes = batch * offset_groups
-    x = input._widened().reshape(planes, channels // offset_groups, *size)
-    moves = offset._widened().reshape(planes, 1, *sliding.kernel, 2, *output).unbind(4)
+    x = input._upcast().reshape(planes, channels // offset_groups, *size)
+    moves = offset._upcast().reshape(planes, 1, *sliding.kernel, 2, *output).unbind(4)
     places = [move + _undeformed(x, sliding, output, dim) for dim, move in enumerate(moves)]
     patches = sampled(x, list(map(linear_taps, places, size)))
     if mask is not None:
         check_shape("mask", mask, (batch, offset_groups * taps, *output))
-        patches = patches * mask._widened().reshape(moves[0].shape)
+        patches = patches * mask._upcast().reshape(moves[0].shape)
     columns = patches.reshape(batch, channels * taps, *output)
-    filters = weight._widened().flatten(1)[..., None, None]
+    filters = weight._upcast().flatten(1)[..., None, None]
     sums = conv_p(columns, filters, sliding=Sliding.checked(2, 1, 1, 0, 1), groups=groups)
     return finished(sums, bias, input.dtype)

@@ -63,7 +63,7 @@ def _dropped(
         return masked_scale_p(kept, input, scale, out=input if inplace else None)
     # Dropped elements go to the floor, and an affine map restores mean 0 and variance 1.
     scale = ((1 - p) * (1 + p * _SELU_FLOOR**2)) ** -0.5
-    above_floor = masked_scale_p(kept, input._widened() - _SELU_FLOOR, scale)
+    above_floor = masked_scale_p(kept, input._upcast() - _SELU_FLOOR, scale)
     result = above_floor + scale * (1 - p) * _SELU_FLOOR
     return input.copy_(result) if inplace else result.to(input.dtype)
 

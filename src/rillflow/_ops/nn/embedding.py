@@ -90,7 +90,7 @@ def _limit_norms(weight: Tensor, index: Tensor, max_norm: float, norm_type: floa
     """Shrink, in place, the rows that are about to be read."""
     with switched(grad=False, on_unrecorded=None):
         positions = index.flatten().to(int64)
-        rows = weight.index_select(0, positions)._widened()
+        rows = weight.index_select(0, positions)._upcast()
         norms = rows.norm(norm_type, 1, keepdim=True)
         limited = (rows * (max_norm / (norms + 1e-7))).where(norms > max_norm, rows)
         weight.index_copy_(0, positions, limited.to(weight.dtype))
@@ -201,7 +201,7 @@ def embedding_bag(
         check_same_dtype(weight=weight, per_sample_weights=per_sample_weights)
     bag, bags = _bags(input, offsets, include_last_offset)
     options = padding_idx, max_norm, norm_type, scale_grad_by_freq, sparse
-    rows = embedding(input, weight, *options)._widened()
+    rows = embedding(input, weight, *options)._upcast()
     used = input != (-1 if padding_idx is None else padding_row(padding_idx, len(weight)))
     if per_sample_weights is not None:
         rows = rows * per_sample_weights.unsqueeze(-1)

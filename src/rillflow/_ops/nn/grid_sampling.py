@@ -137,12 +137,12 @@ def grid_sample(
     check_kind("input", input.dtype, FLOATING)
     check_has_pixels(input)
     aligned, taps = bool(align_corners), []
-    coordinates = grid._widened().unsqueeze(1).unbind(-1)
+    coordinates = grid._upcast().unsqueeze(1).unbind(-1)
     for size, coordinate in zip(input.shape[2:], reversed(coordinates), strict=True):
         place = (coordinate + 1) * ((size - aligned) / 2) - (0 if aligned else 0.5)
         pad = functools.partial(_PADDINGS[padding_mode], size=size, align_corners=aligned)
         taps.append(_MODES[mode](place, size, pad))
-    return sampled(input._widened(), taps).to(input.dtype).contiguous()
+    return sampled(input._upcast(), taps).to(input.dtype).contiguous()
 
 
 def _centres(like: Tensor, size: int, align_corners: bool) -> Tensor:
@@ -174,7 +174,7 @@ def affine_grid(theta: Tensor, size: Sequence[int], align_corners: bool | None =
             f" {theta._spec.shape}"
         )
     check_positive("size", shape, ValueError)
-    wide = theta._widened()
+    wide = theta._upcast()
     wide.new_empty(shape[0], *shape[2:], rank)  # Too large a grid is refused before any work.
     *columns, grid = wide.view(shape[0], *[1] * rank, rank, rank + 1).unbind(-1)
     for dim, column in enumerate(columns):  # x comes first, and runs along the last dimension.

@@ -18,8 +18,8 @@ def _in_steps(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     if shape[-1] != features:
         raise RuntimeError(f"input must end in the weight's {features} features, got shape {shape}")
     if x.dtype._is_half:
-        wide_bias = None if bias is None else bias._widened()
-        return linear_p(x._widened(), weight._widened(), wide_bias).to(x.dtype)
+        wide_bias = None if bias is None else bias._upcast()
+        return linear_p(x._upcast(), weight._upcast(), wide_bias).to(x.dtype)
     product = matmul(x, weight.t())
     if bias is None:
         return product

@@ -229,12 +229,12 @@ def batch_norm(
     (check_positive if training else check_not_negative)("eps", eps, ValueError)
     x, count = input, input._spec.numel // (input._spec.shape[1] or 1)
     if input._spec.dtype._is_half:
-        x = input._widened()
-        weight, bias = (None if vector is None else vector._widened() for vector in (weight, bias))
+        x = input._upcast()
+        weight, bias = (None if vector is None else vector._upcast() for vector in (weight, bias))
     if not training:
         if running_mean is None or running_var is None:
             raise RuntimeError("running_mean and running_var are needed when not training")
-        mean, variance = running_mean._widened(), running_var._widened()
+        mean, variance = running_mean._upcast(), running_var._upcast()
     elif count == 1:
         raise ValueError(
             f"training needs more than one value in each channel, got shape {input._spec.shape}"
@@ -273,8 +273,8 @@ def instance_norm(
         raise ValueError(
             f"each channel needs more than one position, got shape {input._spec.shape}"
         )
-    x, eps = input._widened(), float(as_number("eps", eps))
-    weight, bias = (None if vector is None else vector._widened() for vector in (weight, bias))
+    x, eps = input._upcast(), float(as_number("eps", eps))
+    weight, bias = (None if vector is None else vector._upcast() for vector in (weight, bias))
     if not x.numel():
         return _scaled_and_shifted(x.clone(), weight, bias).to(input.dtype)
     if running_mean is not None or running_var is not None:

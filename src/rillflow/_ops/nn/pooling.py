@@ -100,7 +100,7 @@ def _pooling(
 
 def largest(x: Tensor, sliding: Sliding) -> tuple[Tensor, Tensor]:
     """`max_pool_p`, where half precision takes the kernels of float32."""
-    values, positions = max_pool_p(x._widened(), sliding=sliding)
+    values, positions = max_pool_p(x._upcast(), sliding=sliding)
     return piecewise_linear(values).to(x.dtype), positions
 
 
@@ -124,7 +124,7 @@ def _average(x: Tensor, sliding: Sliding, divisor: Tensor | int) -> Tensor:
     """Window sums are a depthwise convolution with ones, so they share its kernels."""
     if x.dtype is not int64:
         check_kind("input", x.dtype, FLOATING)
-    wide, channels = x._widened(), x._spec.shape[1]
+    wide, channels = x._upcast(), x._spec.shape[1]
     ones = wide.new_ones(()).expand(channels, 1, *sliding.kernel)
     sums = piecewise_linear(conv_p(wide, ones, sliding=sliding, groups=channels))
     return sums.div_(divisor, rounding_mode="trunc" if x.dtype is int64 else None).to(x.dtype)
@@ -136,7 +136,7 @@ def _norms(x: Tensor, order: float, sliding: Sliding) -> Tensor:
     if math.isinf(order):
         sign = 1 if order > 0 else -1
         return largest(x.abs() * sign, sliding)[0] * sign
-    means = _average(x._widened() ** order, sliding, _coverage(x, sliding, with_padding=True))
+    means = _average(x._upcast() ** order, sliding, _coverage(x, sliding, with_padding=True))
     sums = means * math.prod(sliding.kernel)
     # The root is infinitely steep at zero. The selection lets no gradient through there.
     norms = sums.where(sums != 0, 0) ** (1 / order)
@@ -292,7 +292,7 @@ def local_response_norm(
     # Windows slide over the channels, and need reach no further than there are any.
     before, after = (min(n, input.shape[1] - 1) for n in (size // 2, (size - 1) // 2))
     sliding = Sliding((before + 1 + after, 1), (1, 1), (1, 1), (before, 0), (after, 0))
-    x = input._widened()
+    x = input._upcast()
     means = _average((x * x).flatten(2).unsqueeze(1), sliding, size).view(x.shape)
     result = x / (means * alpha + k) ** beta
     return result.to(input.dtype) if input.is_floating_point() else result

@@ -161,7 +161,7 @@ def _checked_affine(input: Tensor, shape: Shape, **affine: Tensor | None) -> lis
             raise RuntimeError(f"{name} must have the input's dtype, {input.dtype}, got {x.dtype}")
     if len(given) > 1:
         check_same_dtype(**given)
-    return [None if x is None else x._widened().flatten() for x in affine.values()]
+    return [None if x is None else x._upcast().flatten() for x in affine.values()]
 
 
 def _checked_row_shape(input: Tensor, normalized_shape: Ints) -> Shape:
@@ -177,7 +177,7 @@ def _checked_row_shape(input: Tensor, normalized_shape: Ints) -> Shape:
 def _over_rows(
     input: Tensor, rank: int, affine: Sequence[Tensor | None], eps: Any, centred: bool
 ) -> Tensor:
-    rows = input._widened().flatten(-rank)
+    rows = input._upcast().flatten(-rank)
     # The kernels are for real rows that have a mean.
     normalize = _row_norm if rows.dtype.is_complex or not rows.numel() else row_norm_p
     result = normalize(rows, *affine, eps=float(as_number("eps", eps)), centred=centred)
@@ -252,7 +252,7 @@ def group_norm(
     if input.numel() == groups:
         raise ValueError(f"each group needs more than one value, got {groups} groups of {shape}")
     affine = _checked_affine(input, shape[1:2], weight=weight, bias=bias)
-    x, eps = input._widened(), float(as_number("eps", eps))
+    x, eps = input._upcast(), float(as_number("eps", eps))
     if not x.numel():
         return _affine(x.clone(), *(_per_channel(values, x) for values in affine)).to(input.dtype)
     return group_norm_p(x, *affine, groups=groups, eps=eps).to(input.dtype)

@@ -97,7 +97,7 @@ def gumbel_softmax(
     check_kind("logits", logits.dtype, FLOATING)
     if eps != 1e-10:
         warnings.warn("gumbel_softmax: eps has no effect", stacklevel=3)
-    x = logits._widened()
+    x = logits._upcast()
     if twisting(None, x.device):
         waits = x.new_empty(x.shape).exponential_().clamp_min(2.0**-64)
     else:

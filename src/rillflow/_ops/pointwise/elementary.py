@@ -267,6 +267,6 @@ def round(input: Tensor, *, decimals: int = 0) -> Tensor:
     if as_int("decimals", decimals) == 0:
         return round_p(input)
     check_kind("input", input.dtype, FLOATING)
-    x, scale = input._widened(), 10.0 ** min(max(decimals, -decimals), 308)
+    x, scale = input._upcast(), 10.0 ** min(max(decimals, -decimals), 308)
     rounded = round_p(x * scale) / scale if decimals > 0 else round_p(x / scale) * scale
     return rounded.to(input.dtype)

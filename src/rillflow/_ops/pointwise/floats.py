@@ -94,7 +94,7 @@ ldexp_p: Primitive[Tensor] = pointwise(
 def ldexp(input: Tensor, other: Tensor) -> Tensor:
     """`input * 2 ** other`. Whole exponents are exact, even if the power alone would overflow."""
     if input.dtype.is_floating_point and other.dtype._kind < Kind.FLOAT:
-        return ldexp_p(input._widened(), other).to(input.dtype)
+        return ldexp_p(input._upcast(), other).to(input.dtype)
     return input * 2.0 ** other.to(inexact(other.dtype))
 
 
@@ -117,5 +117,5 @@ def frexp(input: Tensor) -> MantissaAndExponent:
     (tensor([0.7500]), tensor([3], dtype=rillflow.int32))
     """
     check_kind("input", input.dtype, FLOATING)
-    exponent = exponent_p(input._widened()).to(int32)
+    exponent = exponent_p(input._upcast()).to(int32)
     return MantissaAndExponent(ldexp(input, -exponent), exponent)

@@ -34,7 +34,7 @@ def fused_backward(name: str, formula: Callable[..., Any]) -> Primitive[Tensor]:
     """The primitive `<name>_backward`, of a formula that is linear in its first operand."""
 
     def on_tensors(grad: Tensor, *operands: Any) -> Tensor:
-        wide = [x._widened() if isinstance(x, Tensor) else x for x in (grad, *operands)]
+        wide = [x._upcast() if isinstance(x, Tensor) else x for x in (grad, *operands)]
         return formula(TENSOR_MATH, *wide).to(grad.dtype)
 
     return pointwise(f"{name}_backward", formula, decompose=on_tensors, linear=[(0,)])

@@ -17,7 +17,7 @@ def _update(name: str, formula: Callable[..., Any], results: int) -> Primitive[t
 
     def on_tensors(*operands: Any, **attrs: Any) -> tuple[Tensor, ...]:
         # Copies, since the results will overwrite operands that the gradient needs.
-        wide = [x._widened().clone() if isinstance(x, Tensor) else x for x in operands]
+        wide = [x._upcast().clone() if isinstance(x, Tensor) else x for x in operands]
         return tuple(x.to(operands[0].dtype) for x in formula(TENSOR_MATH, *wide, **attrs))
 
     return pointwise(name, formula, kinds=INEXACT, results=results, decompose=on_tensors)

@@ -30,7 +30,7 @@ def _levels(quant_min: int, quant_max: int) -> tuple[int, int]:
 
 def _fake_quantize(input: Tensor, scale: Tensor, zero_point: Tensor, low: int, high: int) -> Tensor:
     check_kind("input", input.dtype, FLOATING)
-    x, scale, zero = input._widened(), scale.detach().float(), zero_point.detach()
+    x, scale, zero = input._upcast(), scale.detach().float(), zero_point.detach()
     steps = x.detach() * scale.reciprocal()
     levels = (steps + zero).round() if zero.is_floating_point() else steps.round() + zero
     above = levels >= low  # NaN is not, and so goes to the lowest level.

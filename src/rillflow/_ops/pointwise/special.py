@@ -88,7 +88,7 @@ def mvlgamma(input: Tensor, p: int) -> Tensor:
     check_kind("input", input.dtype, REAL_NUMERIC)
     check_positive("p", p := as_int("p", p))
     dtype = inexact(input.dtype)
-    x = input.to(dtype)._widened()
+    x = input.to(dtype)._upcast()
     terms = lgamma(x.unsqueeze(-1) - arange(p, dtype=x.dtype, device=x.device) / 2)
     return (terms.sum(-1) + p * (p - 1) / 4 * math.log(math.pi)).to(dtype)
 
@@ -185,7 +185,7 @@ def logit(input: Tensor, eps: float | None = None) -> Tensor:
     dtype = inexact(input.dtype)
     if eps is None or (eps := as_real("eps", eps)) < 0:
         return logit_p(input)
-    x = input.to(dtype)._widened()
+    x = input.to(dtype)._upcast()
     return logit_p(where_p(x < eps, eps, x.clamp_max(1 - eps))).to(dtype)
 
 
@@ -277,7 +277,7 @@ def spherical_bessel_j0(input: Tensor) -> Tensor:
     """`sin(x) / x`, with its limits at zero and at infinity."""
     check_kind("input", input.dtype, REAL)
     dtype = inexact(input.dtype)
-    x = input.to(dtype)._widened()
+    x = input.to(dtype)._upcast()
     return where_p(x.isinf(), False, elementary.sinc(x / math.pi)).to(dtype)
 
 

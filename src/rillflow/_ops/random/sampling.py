@@ -292,7 +292,7 @@ def _relative_weights(input: Tensor) -> Tensor:
 def _running_shares(input: Tensor) -> Tensor | None:
     """The distribution function with PyTorch's roundings, unless its sums cannot hold it."""
     with np.errstate(all="ignore"):
-        totals = input.detach()._widened()._array().cumsum(-1)
+        totals = input.detach()._upcast()._array().cumsum(-1)
         shares = (totals / totals[..., -1:]).astype(np.float64)
     is_held = input.shape[-1] <= 2 ** EXACT_BITS[computing_dtype(input.dtype)]
     return from_numpy(shares) if is_held and np.isfinite(shares).all() else None

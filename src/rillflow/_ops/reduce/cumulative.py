@@ -37,16 +37,16 @@ def shifted(x: Tensor, dim: int, fill: float) -> Tensor:
 
 def _carried_back(g: Tensor, factors: Tensor, dim: int) -> Tensor:
     """The transpose of a recurrence: `s[i] = g[i] + factors[i + 1] * s[i + 1]`."""
-    return recurrence_p(shifted(factors.flip(dim), dim, 0), g.flip(dim), dim=dim).flip(dim)
+    return linear_scan_p(shifted(factors.flip(dim), dim, 0), g.flip(dim), dim=dim).flip(dim)
 
 
-def _recurrence_grad(g: Tensor, factors: Tensor, out: Tensor, dim: int) -> tuple[Tensor, Tensor]:
+def _linear_scan_grad(g: Tensor, factors: Tensor, out: Tensor, dim: int) -> tuple[Tensor, Tensor]:
     carried = _carried_back(g, factors, dim)
     return carried * shifted(out, dim, 0), carried
 
 
-@primitive(grad=_recurrence_grad, sbp=along_signatures, holomorphic=True)
-def recurrence_p(factors: Spec, terms: Spec, *, dim: int) -> Spec:
+@primitive(grad=_linear_scan_grad, sbp=along_signatures, holomorphic=True)
+def linear_scan_p(factors: Spec, terms: Spec, *, dim: int) -> Spec:
     """`y[i] = factors[i] * y[i - 1] + terms[i]`, where a factor of zero forgets even a NaN.
 
     Its gradient is another recurrence. So what is written with it has derivatives of every order
@@ -66,7 +66,7 @@ def cumsum_p(x: Spec, *, dim: int) -> Spec:
 
 
 def _cumprod_grad(g: Tensor, x: Tensor, out: Tensor, dim: int) -> Tensor:
-    return _carried_back(g._widened(), x._widened(), dim) * shifted(out, dim, 1)
+    return _carried_back(g._upcast(), x._upcast(), dim) * shifted(out, dim, 1)
 
 
 @primitive(grad=(_cumprod_grad,), sbp=along_signatures, holomorphic=True)
@@ -108,7 +108,7 @@ def cumprod(input: Tensor, dim: int, *, dtype: DType | None = None) -> Tensor:
 def _prod_grad(g: Tensor, x: Tensor, dims: Shape) -> Tensor:
     """The product of the other elements is that of those before, times that of those after."""
     back = tuple(range(x.ndim - len(dims), x.ndim))
-    moved = x._widened().movedim(dims, back)
+    moved = x._upcast().movedim(dims, back)
     rows = moved.flatten(back[0]) if dims else moved.unsqueeze(-1)
     last = rows.ndim - 1
     before, after = (cumprod_p(shifted(r, last, 1), dim=last) for r in (rows, rows.flip(last)))
@@ -134,7 +134,7 @@ def prod(
 
 
 @primitive(sbp=along_signatures)
-def running_leader_p(x: Spec, *, dim: int, largest: bool) -> Spec:
+def running_arg_extreme_p(x: Spec, *, dim: int, largest: bool) -> Spec:
     """The position of the extreme so far. The latest NaN wins, and else the latest of a tie."""
     check_kind("input", x.dtype, REAL)
     return x.new(dtype=int64)
@@ -142,7 +142,7 @@ def running_leader_p(x: Spec, *, dim: int, largest: bool) -> Spec:
 
 def _running_extreme(input: Tensor, dim: int, largest: bool) -> ValuesAndIndices:
     x, dim = at_least_1d(input), canonical_dim(dim, input.ndim)
-    index = running_leader_p(x, dim=dim, largest=largest)
+    index = running_arg_extreme_p(x, dim=dim, largest=largest)
     values = gather_p(x, index, dim=dim)
     return ValuesAndIndices(with_rank_of(input, values), with_rank_of(input, index))
 
@@ -172,8 +172,8 @@ def _exp_below(x: Tensor, peak: Tensor) -> Tensor:
 def logcumsumexp(input: Tensor, dim: int) -> Tensor:
     """`log(cumsum(exp(x)))`, without overflow: each sum is kept relative to its largest term."""
     check_kind("input", input.dtype, INEXACT)
-    x, dim = at_least_1d(input._widened()), canonical_dim(dim, input.ndim)
+    x, dim = at_least_1d(input._upcast()), canonical_dim(dim, input.ndim)
     peak = cummax(x.detach().real, dim).values
     decay = _exp_below(shifted(peak, dim, -float("inf")), peak).to(x.dtype)
-    totals = recurrence_p(decay, _exp_below(x, peak), dim=dim)
+    totals = linear_scan_p(decay, _exp_below(x, peak), dim=dim)
     return with_rank_of(input, (totals.log() + peak).to(input.dtype).contiguous())

@@ -68,7 +68,7 @@ def _slopes(f: Tensor, spacing: Operand, order: int) -> Tensor:
     before, here, after = f[..., :-2], f[..., 1:-1], f[..., 2:]
     if isinstance(spacing, Tensor):
         check_shape("each tensor in spacing", spacing, (size,))
-        gaps = spacing._widened().diff()
+        gaps = spacing._upcast().diff()
         left, right = gaps[:-1], gaps[1:]
         inner = (after * (left / right) - before * (right / left)) / (left + right)
         inner = inner + here * (1 / left - 1 / right)
@@ -109,7 +109,7 @@ def gradient(
         check_min_rank("input", input, 1)
     values, slopes = input.to(inexact(input.dtype)), []
     for d, gaps in zip(dims, spacing, strict=True):
-        slope = _slopes(values._widened().movedim(d, -1), gaps, edge_order).movedim(-1, d)
+        slope = _slopes(values._upcast().movedim(d, -1), gaps, edge_order).movedim(-1, d)
         dtype = result_type(values, gaps) if isinstance(gaps, Tensor) else values.dtype
         slopes.append(slope.to(dtype).contiguous())
     return tuple(slopes)

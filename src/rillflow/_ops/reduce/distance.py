@@ -37,7 +37,7 @@ def normalize(input: Tensor, p: float = 2.0, dim: Ints = 1, eps: float = 1e-12) 
     >>> F.normalize(flow.tensor([[3.0, 4.0]]))
     tensor([[0.6000, 0.8000]])
     """
-    x = input._widened()
+    x = input._upcast()
     return (x / x.norm(p, dim, keepdim=True).clamp_min(eps)).to(input.dtype)
 
 
@@ -46,7 +46,7 @@ def cosine_similarity(x1: Tensor, x2: Tensor, dim: int = 1, eps: float = 1e-8) -
     """The cosine of the angle between vectors along `dim`. Lengths count as at least `eps`."""
     check_kind("the inputs", dtype := result_type(x1, x2), FLOATING)
     check_not_negative("eps", eps := as_real("eps", eps))
-    vectors = broadcast_tensors(x1.to(dtype)._widened(), x2.to(dtype)._widened())
+    vectors = broadcast_tensors(x1.to(dtype)._upcast(), x2.to(dtype)._upcast())
     a, b = (x / at_least_p(x.norm(2, dim, keepdim=True), eps) for x in vectors)
     return (a * b).sum(dim).to(dtype)
 
@@ -56,7 +56,7 @@ def pairwise_distance(
     x1: Tensor, x2: Tensor, p: float = 2.0, eps: float = 1e-6, keepdim: bool = False
 ) -> Tensor:
     """The p-norm of `x1 - x2 + eps` along the last dimension."""
-    difference = x1._widened() - x2._widened() + float(as_real("eps", eps))
+    difference = x1._upcast() - x2._upcast() + float(as_real("eps", eps))
     distances = difference.norm(as_real("p", p), -1, keepdim)
     return distances.to(inexact(result_type(x1, x2)).to_real())
 
@@ -65,7 +65,7 @@ def pairwise_distance(
 def dist(input: Tensor, other: Tensor, p: float = 2) -> Tensor:
     """The p-norm of `input - other`, over all elements."""
     check_kind("input", dtype := result_type(input, other), INEXACT)
-    return (input._widened() - other._widened()).norm(as_real("p", p)).to(dtype.to_real())
+    return (input._upcast() - other._upcast()).norm(as_real("p", p)).to(dtype.to_real())
 
 
 def norm_slopes(m: Any, vectors: Any, norms: Any, p: float) -> Any:
@@ -148,7 +148,7 @@ def cdist(
         raise RuntimeError(f"rows must be equally long, got {x1.shape[-1]} and {x2.shape[-1]}")
     batch = broadcast_shapes(x1._spec.shape[:-2], x2._spec.shape[:-2])
     a, b = (
-        x._widened().expand(*batch, -1, -1).reshape(math.prod(batch), *x.shape[-2:])
+        x._upcast().expand(*batch, -1, -1).reshape(math.prod(batch), *x.shape[-2:])
         for x in (x1, x2)
     )
     by_products = p == 2 and max(a.shape[1], b.shape[1]) >= _PRODUCT_FROM[compute_mode]
@@ -162,6 +162,6 @@ def pdist(input: Tensor, p: float = 2) -> Tensor:
     check_rank("input", input, 2)
     check_kind("input", input.dtype, FLOATING)
     check_not_negative("p", p := as_real("p", p))
-    x = input._widened().unsqueeze(0)
+    x = input._upcast().unsqueeze(0)
     rows, columns = triu_indices(len(input), len(input), 1, device=input.device)
     return distances_p(x, x, p=p)[0, rows, columns].to(input.dtype)

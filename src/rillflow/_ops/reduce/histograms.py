@@ -61,7 +61,7 @@ def histc(input: Tensor, bins: int = 100, min: float = 0, max: float = 0) -> Ten
     """
     check_kind("input", input.dtype, FLOATING)
     check_positive("bins", bins := as_int("bins", bins))
-    x = input.detach().flatten()._widened()
+    x = input.detach().flatten()._upcast()
     low, high = (end.to(x.dtype) for end in _limits(x, None if min == max else (min, max), 1))
     slots = ((x - low) * float(bins) / (high - low)).to(int64)
     return _filled(bins, slots, (x >= low) & (x <= high)).to(input.dtype)

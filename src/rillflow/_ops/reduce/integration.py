@@ -39,9 +39,9 @@ def _areas(y: Tensor, x: Tensor | None, dx: float | None, dim: int) -> tuple[Ten
             x = x.view(-1, *[1] * (y.ndim - dim - 1))
         x = x[(None,) * (y.ndim - x.ndim)]
         dtype = inexact(common_dtype([y._spec, x._spec]))
-        start, end = _neighbours(x.to(dtype)._widened(), dim)
+        start, end = _neighbours(x.to(dtype)._upcast(), dim)
         width = end - start
-    left, right = _neighbours(y.to(dtype)._widened(), dim)
+    left, right = _neighbours(y.to(dtype)._upcast(), dim)
     return (left + right) * width / 2, dim, dtype
 
 

@@ -21,7 +21,7 @@ from rillflow._core.promotion import inexact
 from rillflow._ops.index.indexing import at_least_1d
 from rillflow._ops.pointwise.complex_numbers import complex
 from rillflow._ops.pointwise.requirements import required
-from rillflow._ops.reduce.norms import energy, root_p
+from rillflow._ops.reduce.norms import energy, safe_sqrt_p
 from rillflow._ops.reduce.reduction import reduced_count, reduced_dims
 from rillflow._ops.shape.views import detached_view
 
@@ -48,11 +48,11 @@ def _spread(name: str, doc: str, *, root: bool, with_mean: bool) -> None:
             correction = unbiased is None or bool(unbiased)
         elif unbiased is not None:
             raise TypeError("unbiased and correction say the same thing; give only one")
-        x, dims = input._widened(), reduced_dims(input, dim)
+        x, dims = input._upcast(), reduced_dims(input, dim)
         freedom = _freedom(name, reduced_count(x, dims), as_number("correction", correction))
         centre = x.mean(dims, keepdim=True)
         variance = energy(x - centre, dims, keepdim) / freedom
-        spread = (root_p(variance) if root else variance).to(input.dtype.to_real())
+        spread = (safe_sqrt_p(variance) if root else variance).to(input.dtype.to_real())
         if with_mean:
             return spread, centre.reshape(spread.shape).to(input.dtype, copy=True)
         return spread
@@ -72,7 +72,7 @@ _spread("std_mean", "The standard deviation and the mean.", root=True, with_mean
 def _observation_weights(name: str, weights: Tensor, count: int, kinds: set[Kind]) -> Tensor:
     check_shape(name, weights := at_least_1d(weights), (count,))
     check_kind(name, weights.dtype, kinds)
-    return required(weights, weights >= 0, f"{name} must not be negative, got {{}}")._widened()
+    return required(weights, weights >= 0, f"{name} must not be negative, got {{}}")._upcast()
 
 
 @operator(FLOW | METHOD)
@@ -96,7 +96,7 @@ def cov(
     dtype, correction = inexact(input.dtype), as_int("correction", correction)
     if aweights is not None:
         dtype = promote_types(dtype, aweights.dtype)
-    x = (input if input.ndim == 2 else input.reshape(1, input.numel())).to(dtype)._widened()
+    x = (input if input.ndim == 2 else input.reshape(1, input.numel())).to(dtype)._upcast()
     count = x.shape[1]
     if fweights is None and aweights is None:
         weighted = centred = x - x.mean(1, keepdim=True)
@@ -118,7 +118,7 @@ def cov(
 @operator(FLOW | METHOD)
 def corrcoef(input: Tensor) -> Tensor:
     """Pearson's correlation of each pair of rows."""
-    covariance = cov(input._widened())
+    covariance = cov(input._upcast())
     if covariance.ndim:
         deviation = covariance.diagonal().real.sqrt()
         ratio = covariance / deviation.unsqueeze(1) / deviation

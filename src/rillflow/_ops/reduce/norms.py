@@ -33,8 +33,8 @@ from rillflow._ops.reduce.reduction import (
     sum_p,
 )
 
-root_p: Primitive[Tensor] = pointwise(
-    "root",
+safe_sqrt_p: Primitive[Tensor] = pointwise(
+    "safe_sqrt",
     lambda m, x: m.sqrt(x),
     (lambda g, out: where_p(out == 0, False, g / where_p(out == 0, True, 2 * out)),),
 )
@@ -76,7 +76,7 @@ def _vector_norm(x: Tensor, order: float, dims: Shape, keepdim: bool) -> Tensor:
     if order == 1 or reduced_count(x, dims) == 1:  # A lone element's square could overflow.
         return x.abs().sum(dims, keepdim)
     if order == 2:
-        return root_p(energy(x, dims, keepdim))
+        return safe_sqrt_p(energy(x, dims, keepdim))
     if math.isinf(order):
         return x.abs().amax(dims, keepdim) if order > 0 else x.abs().amin(dims, keepdim)
     total = _power_away_from_zero(x.abs(), order).sum(dims, keepdim)
@@ -115,7 +115,7 @@ def norm(
         if p == "nuc":
             return matrix_norm(input, p, dims, keepdim, dtype=dtype)
     order = 2 if p is None or isinstance(p, str) else _real_number("p", p)
-    return _vector_norm(input.to(dtype)._widened(), order, dims, keepdim).to(dtype.to_real())
+    return _vector_norm(input.to(dtype)._upcast(), order, dims, keepdim).to(dtype.to_real())
 
 
 @operator(EVERYWHERE)
@@ -130,7 +130,7 @@ def renorm(input: Tensor, p: float, dim: int, maxnorm: float) -> Tensor:
     check_min_rank("input", input, 2)
     check_positive("p", p := _real_number("p", p))
     check_not_negative("maxnorm", maxnorm := _real_number("maxnorm", maxnorm))
-    x, dim = input._widened(), canonical_dim(dim, input.ndim)
+    x, dim = input._upcast(), canonical_dim(dim, input.ndim)
     norms = _vector_norm(x, p, tuple(d for d in range(x.ndim) if d != dim), keepdim=True)
     exceeds = norms > maxnorm
     factors = where_p(exceeds, maxnorm / (where_p(exceeds, norms, True) + 1e-7), True)

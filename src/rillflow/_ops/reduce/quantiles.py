@@ -22,7 +22,7 @@ from rillflow._core.dispatch.operator import FLOW, METHOD, operator
 from rillflow._core.dtype import float32, float64, int64
 from rillflow._ops.creation.factories import arange
 from rillflow._ops.index.indexing import at_least_1d
-from rillflow._ops.index.sorting import kth_position_p
+from rillflow._ops.index.sorting import kthvalue_index_p
 from rillflow._ops.pointwise.requirements import required
 from rillflow._ops.reduce.cumulative import shifted
 from rillflow._ops.reduce.reduction import (
@@ -44,7 +44,7 @@ def _middle_position(x: Tensor, dim: int, skip_nan: bool) -> Tensor:
     if skip_nan and x.is_floating_point():
         last = (~x.isnan()).sum(dim, keepdim=True).clamp_min(1) - 1
         return x.argsort(dim).gather(dim, last // 2)
-    middle = kth_position_p(x, dim=dim, k=(x.shape[dim] + 1) // 2)
+    middle = kthvalue_index_p(x, dim=dim, k=(x.shape[dim] + 1) // 2)
     has_nan, first_nan = x.isnan().max(dim, keepdim=True)
     return first_nan.where(has_nan, middle)
 

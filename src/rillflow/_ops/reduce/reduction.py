@@ -130,7 +130,7 @@ def mean(
     x = input if dtype is None else input.to(as_dtype(dtype))
     check_kind("input" if dtype is None else "dtype", x.dtype, INEXACT)
     dims = reduced_dims(x, dim)
-    total = sum_p(x._widened(), dims=dims, keepdim=bool(keepdim))
+    total = sum_p(x._upcast(), dims=dims, keepdim=bool(keepdim))
     return (total / reduced_count(x, dims)).to(x.dtype)
 
 
@@ -155,7 +155,7 @@ def nanmean(
     check_kind("input", input.dtype, FLOATING)
     x = input if dtype is None else input.to(as_dtype(dtype))
     check_kind("dtype", x.dtype, FLOATING)
-    return (nansum(x._widened(), dim, keepdim) / sum(~x.isnan(), dim, keepdim)).to(x.dtype)
+    return (nansum(x._upcast(), dim, keepdim) / sum(~x.isnan(), dim, keepdim)).to(x.dtype)
 
 
 @operator(FLOW | METHOD)
@@ -181,7 +181,7 @@ def _extreme_grad(g: Tensor, x: Tensor, out: Tensor, dims: Shape) -> Tensor:
     """Ties share the gradient equally."""
     extreme = kept(out, x._spec, dims)
     chosen = (x == extreme) | (x.isnan() & extreme.isnan())
-    return kept(g, x._spec, dims)._widened() / sum_p(chosen, dims=dims, keepdim=True) * chosen
+    return kept(g, x._spec, dims)._upcast() / sum_p(chosen, dims=dims, keepdim=True) * chosen
 
 
 @primitive(grad=(_extreme_grad,), sbp=reduction_signatures)
@@ -226,7 +226,7 @@ def logsumexp(input: Tensor, dim: Ints, keepdim: bool = False) -> Tensor:
     tensor(1000.6932)
     """
     dtype, dims = inexact(input.dtype), reduced_dims(input, dim)
-    x = input.to(dtype)._widened()
+    x = input.to(dtype)._upcast()
     peak = (x.detach().real.amax if x.numel() else x.detach().real.sum)(dims, keepdim=True)
     peak = where_p(peak.isinf(), False, peak)
     total = sum_p((x - peak).exp(), dims=dims, keepdim=bool(keepdim))

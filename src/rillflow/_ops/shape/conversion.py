@@ -141,7 +141,7 @@ def _copy_strided(input: Tensor, strides: Shape) -> Tensor:
 
 
 @operator(METHOD)
-def _widened(input: Tensor) -> Tensor:
+def _upcast(input: Tensor) -> Tensor:
     """Half precision as float32, so that a composite rounds only once."""
     dtype = computing_dtype(input._spec.dtype)
     return input if dtype is input._spec.dtype else input.to(dtype)

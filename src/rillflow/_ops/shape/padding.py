@@ -147,13 +147,13 @@ def _joined_borders(x: Tensor, *, widths: Widths, mode: str) -> Tensor:
     return _with_edges(x, margins[::-1], mode)
 
 
-def _bordered_signatures(x: Spec, *, widths: Widths, mode: str) -> list[sbp.Signature]:
+def _pad_signatures(x: Spec, *, widths: Widths, mode: str) -> list[sbp.Signature]:
     labels = sbp.labels(x.ndim, [dim for dim, pair in enumerate(widths) if any(pair)])
     return sbp.signatures([labels], labels, linear=[(0,)])
 
 
-@primitive(decompose=_joined_borders, sbp=_bordered_signatures)
-def bordered_p(x: Spec, *, widths: Widths, mode: str) -> Spec:
+@primitive(decompose=_joined_borders, sbp=_pad_signatures)
+def pad_p(x: Spec, *, widths: Widths, mode: str) -> Spec:
     """Several dimensions in one pass. The widths must be less than the sizes, and not negative."""
     shape = tuple(size + sum(pair) for size, pair in zip(x.shape, widths, strict=True))
     return x.new(shape, order=channels_last_order(x.ndim) if x.is_channels_last else None)
@@ -209,4 +209,4 @@ def pad(
         return _with_edges(input, margins, mode)
     kept = [(0, 0)] * (input.ndim - len(margins))
     widths = (*kept, *((one.before, one.after) for one in reversed(margins)))
-    return bordered_p(input, widths=widths, mode=mode)
+    return pad_p(input, widths=widths, mode=mode)

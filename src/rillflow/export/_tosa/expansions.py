@@ -11,7 +11,7 @@ from rillflow._core.tensor import Tensor
 from rillflow._graph.ir import Node, Program, Value, replaced
 from rillflow._graph.passes.rewriting import traced
 from rillflow._ops.creation.factories import arange
-from rillflow._ops.index.counting import repeated_positions_p
+from rillflow._ops.index.counting import repeat_indices_p
 from rillflow._ops.index.searching import searchsorted_p
 from rillflow._ops.nn import attention
 from rillflow._ops.nn.normalization import (
@@ -58,7 +58,7 @@ def _searchsorted(sequence: Tensor, values: Tensor, *, right: bool) -> Tensor:
     return (~(stops | sequence.isnan())).sum(-1)
 
 
-def _repeated_positions(repeats: Tensor, *, total: int) -> Tensor:
+def _repeat_indices(repeats: Tensor, *, total: int) -> Tensor:
     return _searchsorted(repeats.cumsum(0), arange(total), right=True)
 
 
@@ -67,7 +67,7 @@ EXPANSIONS: dict[Primitive[Any], Callable[..., Any]] = {
     batch_norm_p: _batch_norm,
     distances_p: _distances,
     moments_p: _moments,
-    repeated_positions_p: _repeated_positions,
+    repeat_indices_p: _repeat_indices,
     searchsorted_p: _searchsorted,
 }
 

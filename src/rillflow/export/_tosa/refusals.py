@@ -9,13 +9,13 @@ from rillflow.export._tosa.ir import Value
 _PRIMITIVES_BY_REASON = {
     "TOSA has no random numbers (is the module in training mode?)": """
         uniform log_gamma_quantile poisson_quantile binomial_quantile""",
-    "TOSA has no sorting": "argsort best_positions kth_position row_order",
+    "TOSA has no sorting": "argsort topk_indices kthvalue_index lexsort",
     "the shape or the number of steps depends on values": """
-        nonzero suppression gcd lcm""",
+        nonzero nms gcd lcm""",
     "TOSA has no complex numbers": "fft rfft irfft view_as_real view_as_complex",
     "TOSA has no matrix factorisations or solvers": """
-        cholesky cofactors det eigen eigenvalues exchange_rows factored_solve ldl ldl_solve lu
-        matrix_exp pinv qr reflectors singular_values slogdet solve substitute svd""",
+        cholesky cofactors det eigen eigenvalues swap_rows cholesky_solve ldl ldl_solve lu
+        matrix_exp pinv qr geqrf singular_values slogdet solve triangular_solve svd""",
     "TOSA lacks this special function": """
         airy_ai airy_slope bessel digamma erfcx erfinv igamma igammac lgamma log_ndtr ndtri
         polygamma zeta""",

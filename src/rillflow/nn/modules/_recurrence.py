@@ -25,7 +25,7 @@ class Cell:
     """One layer's weights for one direction. Half precision is widened here, once."""
 
     def __init__(self, mode: str, **weights: Tensor | None) -> None:
-        given = {name: x._widened() for name, x in weights.items() if x is not None}
+        given = {name: x._upcast() for name, x in weights.items() if x is not None}
         self._mode, self._projection = mode, given.get("weight_hr")
         self._input_weight, self._hidden_weight = given["weight_ih"], given["weight_hh"]
         self._input_bias, self._hidden_bias = given.get("bias_ih"), given.get("bias_hh")

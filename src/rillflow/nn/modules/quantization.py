@@ -61,7 +61,7 @@ class _Quantizing(Layer):
         if not isinstance(x, Tensor):
             raise TypeError(f"{name} must be a tensor, not {describe(x)}")
         check_kind(name, x.dtype, FLOATING)
-        return x._widened()
+        return x._upcast()
 
 
 class _Observer(_Quantizing):
@@ -160,7 +160,7 @@ class MovingAverageMinMaxObserver(_Observer):
             for old, new in zip(averages, extremes, strict=True):
                 blend = old * self.momentum + new * (1 - self.momentum)
                 old.copy_(new.where(old == 0, blend).where(moves, old))
-        return self._covering(*(average._widened() for average in averages))
+        return self._covering(*(average._upcast() for average in averages))
 
 
 class _Quantizer(_Quantizing):

@@ -78,7 +78,7 @@ class _Recurrent(Layer):
     def _checked_state(self, hx: Any, shapes: Sequence[Shape], input: Tensor) -> State:
         """The given state or else zeros, in the dtype to compute in."""
         if hx is None:
-            return tuple(input.new_zeros(shape)._widened() for shape in shapes)
+            return tuple(input.new_zeros(shape)._upcast() for shape in shapes)
         name, paired = self._get_name(), len(shapes) == 2
         if paired and not (isinstance(hx, Tensor | tuple | list) and len(hx) == 2):
             raise RuntimeError(f"{name}: hx must be a pair, the hidden state and the cell")
@@ -89,7 +89,7 @@ class _Recurrent(Layer):
                 raise TypeError(f"{key} must be a tensor, not {describe(x)}")
             check_shape(key, x, shape)
             _check_dtype(key, x, input, "the input")
-        return tuple(x._widened() for x in state)
+        return tuple(x._upcast() for x in state)
 
 
 class _WrongDType(ValueError, RuntimeError):
@@ -229,7 +229,7 @@ class RNNBase(_Recurrent):
 
     def _run(self, rows: Tensor, sizes: list[int], state: Sequence[Tensor]) -> tuple[Tensor, State]:
         passes = (Cell.forwards, Cell.backwards) if self.bidirectional else (Cell.forwards,)
-        rows, finals = rows._widened(), list[State]()
+        rows, finals = rows._upcast(), list[State]()
         for layer in range(self.num_layers):
             rows, outputs = F.dropout(rows, self.dropout, self.training and layer > 0), []
             for index, run in enumerate(passes, layer * len(passes)):
@@ -342,7 +342,7 @@ class RNNCellBase(_Recurrent):
         state = self._checked_state(hx, [shape] * MODES[mode].states, input)
         roles = "weight_ih", "weight_hh", "bias_ih", "bias_hh"
         cell = Cell(mode, **{role: getattr(self, role) for role in roles})
-        state = autocast.run(self._get_name(), cell.step, (input._widened(), state), {})
+        state = autocast.run(self._get_name(), cell.step, (input._upcast(), state), {})
         return _returned(state, _result_dtype(input, lowered=mode.startswith("RNN")))
 
 

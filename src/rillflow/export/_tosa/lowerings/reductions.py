@@ -11,9 +11,9 @@ from rillflow._ops.nn.softmax import softmax_p
 from rillflow._ops.reduce.cumulative import (
     cumprod_p,
     cumsum_p,
+    linear_scan_p,
     prod_p,
-    recurrence_p,
-    running_leader_p,
+    running_arg_extreme_p,
 )
 from rillflow._ops.reduce.extremes import arg_extreme_p
 from rillflow._ops.reduce.reduction import any_p, extreme_p, sum_p
@@ -77,8 +77,8 @@ def _cumprod(out: Spec, x: Value, *, dim: int) -> Value:
     return scan(operator.mul, numeric(cast(x, working_dtype(out.dtype))), dim)
 
 
-@lowering(recurrence_p)
-def _recurrence(out: Spec, factors: Value, terms: Value, *, dim: int) -> Value:
+@lowering(linear_scan_p)
+def _linear_scan(out: Spec, factors: Value, terms: Value, *, dim: int) -> Value:
     """A scan of steps `y -> factor * y + term`, stacked as pairs. A factor of zero forgets all."""
 
     def composed(earlier: Term, later: Term) -> Term:
@@ -92,8 +92,8 @@ def _recurrence(out: Spec, factors: Value, terms: Value, *, dim: int) -> Value:
     return narrow(scan(composed, steps, dim + 1), 0, 1, 1)
 
 
-@lowering(running_leader_p)
-def _running_leader(out: Spec, x: Value, *, dim: int, largest: bool) -> Value:
+@lowering(running_arg_extreme_p)
+def _running_arg_extreme(out: Spec, x: Value, *, dim: int, largest: bool) -> Value:
     term = Term(x := numeric(x))
     leads = (term == Term(scan(m.maximum if largest else m.minimum, x, dim))) | (term != term)
     return scan(m.maximum, m.where(leads, positions_along(x, dim), 0).value, dim)
