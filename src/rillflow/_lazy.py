@@ -34,6 +34,18 @@ def submodules(package: str, **homes: str) -> Callable[[str], Any]:
     return load
 
 
+def names(owner: str, **homes: str) -> Callable[[str], Any]:
+    """A module's `__getattr__`, for names that it publishes from the modules in `homes`."""
+
+    def load(name: str) -> Any:
+        if name not in homes:
+            raise AttributeError(f"module {owner!r} has no attribute {name!r}")
+        value = vars(sys.modules[owner])[name] = getattr(module(homes[name]), name)
+        return value
+
+    return load
+
+
 def function(home: str, name: str) -> Callable[..., Any]:
     """A function whose module is loaded at the first call."""
     return lambda *args, **kwargs: getattr(module(home), name)(*args, **kwargs)

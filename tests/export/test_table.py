@@ -15,7 +15,7 @@ import pytest
 
 import rillflow as flow
 from rillflow._core.pytree import refilled
-from rillflow._graph.tracer import Untraceable
+from rillflow._transforms.tracing import GraphBreak
 from rillflow.export._tosa.capture import capture, tensors_of
 from rillflow.export._tosa.refusals import FOR_OPERANDS, REFUSED
 from tests.export.tools import by_iree, by_reference
@@ -64,7 +64,7 @@ class Case:
         except NotImplementedError as error:
             place = r"export\.tosa: cannot export [\w. ]+, at .+\.py:\d+"
             assert re.fullmatch(f"{place}: ({'|'.join(REASONS)})", str(error)), self
-        except Untraceable as error:
+        except GraphBreak as error:
             assert self.row.reads_values and "has no values yet" in str(error), self
         return None
 

@@ -8,7 +8,7 @@ import rillflow as flow
 from rillflow._graph import interpreter
 from rillflow._graph.executor import Arena, Runner
 from rillflow._graph.passes.dead_code import drop_dead_code
-from rillflow._graph.recording import Recording
+from rillflow.compiler._recording import Recording
 
 
 class Traced:

@@ -16,11 +16,11 @@ from types import SimpleNamespace
 from typing import Any
 
 import rillflow as flow
+from rillflow.compiler._compile import disable, is_compiling
 from rillflow.mock_torch import _foreach, _internals, _library, _masked, _pytree, _transforms
 from rillflow.mock_torch._hints import annotate, ignored, never, unchanged
 from rillflow.mock_torch._layers import FrozenBatchNorm2d
 from rillflow.mock_torch._scripting import script
-from rillflow.nn.graph._compile import disable, is_compiling
 from rillflow.nn.modules._state import IncompatibleKeys
 from rillflow.nn.modules.module import _every_module, _missing_forward
 from rillflow.optim.optimizer import _AFTER_ANY_STEP, _BEFORE_ANY_STEP

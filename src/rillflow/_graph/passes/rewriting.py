@@ -1,24 +1,29 @@
-"""What passes share: writing new nodes as ordinary tensor code."""
+"""Lets a pass write new nodes as ordinary tensor code."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
 
-from rillflow._core.modes import switched
 from rillflow._core.tensor import Tensor
-from rillflow._graph.ir import Node, Value
-from rillflow._graph.tracer import Tracer
+from rillflow._graph.ir import Node, Program, Value
+
+Trace: TypeAlias = Callable[[Callable[..., Tensor], Sequence[Any]], Program]
+"""Takes a function and its arguments (values or numbers), and gives a program with one output."""
+
+_trace: Trace
+
+
+def register_trace(trace: Trace) -> None:
+    """The tracer lies above this layer. It registers at import, before any program exists."""
+    global _trace
+    _trace = trace
 
 
 def traced(
-    function: Callable[..., Tensor], operands: list[Any], beside: Node, nodes: list[Node]
+    function: Callable[..., Tensor], operands: list[Any], source: Node, nodes: list[Node]
 ) -> Value:
-    """The value of `function(*operands)`. Its nodes, which serve `beside`, are added to `nodes`."""
-    tracer = Tracer()
-    with switched(tracer=tracer, grad=False, autocast=None):
-        result = function(*(tracer.tensor_for(x) if type(x) is Value else x for x in operands))
-        value = tracer.read(result)
-    for node in tracer.program.nodes:
-        nodes.append(beside.beside(node.primitive, node.operands, node.results, **node.attrs))
-    return value
+    """The value of `function(*operands)`. Its nodes join `nodes`, with the origin of `source`."""
+    program = _trace(function, operands)
+    nodes += [source.beside(x.primitive, x.operands, x.results, **x.attrs) for x in program.nodes]
+    return program.outputs[0]

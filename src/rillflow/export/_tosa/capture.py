@@ -18,12 +18,12 @@ from rillflow._graph.ir import Origin, Program
 from rillflow._graph.optimization import simplify
 from rillflow._graph.passes.constants import fold_constants
 from rillflow._graph.passes.dead_code import drop_dead_code
-from rillflow._graph.recording import Recording
-from rillflow._graph.signature import signature
+from rillflow.compiler._guards import guarding_modules
+from rillflow.compiler._nn_graph import Graph
+from rillflow.compiler._recording import Recording
+from rillflow.compiler._signature import signature
 from rillflow.export._tosa.expansions import expand
 from rillflow.export._tosa.refusals import FOR_OPERANDS, refusal
-from rillflow.nn.graph import Graph
-from rillflow.nn.graph._watching import watching_modules
 from rillflow.nn.modules.module import Module
 
 
@@ -77,7 +77,7 @@ def capture(model: Any, examples: Sequence[Any]) -> tuple[Program, Any, list[int
         function, modules = _opened(model, stack)
         stack.enter_context(switched(grad=False))
         stack.enter_context(recording.tracing(tensors))
-        stack.enter_context(watching_modules(recording, modules))
+        stack.enter_context(guarding_modules(recording, modules))
         results = function(*recording.arguments(examples, tensors))
         _check_local("the results", tensors_of(results))
         signature(results, [])

@@ -17,8 +17,8 @@ from rillflow._core.pytree import map_leaves
 from rillflow._core.spec import Spec
 from rillflow._core.tensor import Tensor, adopt
 from rillflow._graph.ir import type_of
-from rillflow._graph.signature import signature
-from rillflow._graph.tracer import Untraceable
+from rillflow._transforms.tracing import GraphBreak
+from rillflow.compiler._signature import signature
 from rillflow.export._tosa import iree
 from rillflow.export._tosa.capture import capture, outline_of, prepare, tensors_of
 from rillflow.export._tosa.conversion import converted
@@ -112,7 +112,7 @@ class TosaProgram:
 def _check_outline(arguments: _Side, inputs: tuple[Any, ...]) -> None:
     """What is no tensor was fixed at export, so it must equal its example, as in a graph."""
     outlines = arguments.outline, outline_of(inputs)
-    with contextlib.suppress(Untraceable):
+    with contextlib.suppress(GraphBreak):
         if signature(outlines[0], []) == signature(outlines[1], []):
             return
     wanted, given = (map_leaves(lambda x: "tensor" if x is Tensor else x, y) for y in outlines)
@@ -161,7 +161,7 @@ def tosa(
     """
     try:
         program, outline, written = capture(model, example_inputs)
-    except Untraceable as error:
+    except GraphBreak as error:
         error.args = (f"export.tosa: {error}",)
         raise
     specs = [[x.spec for x in side] for side in (program.inputs, program.outputs)]

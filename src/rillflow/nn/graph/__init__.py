@@ -1,6 +1,13 @@
 """Whole steps, compiled. `docs/graph.md` is the guide."""
 
-from rillflow.nn.graph._config import GraphConfig, GraphModule
-from rillflow.nn.graph._graph import Graph
+from rillflow import _lazy
 
 __all__ = ["Graph", "GraphConfig", "GraphModule"]
+
+# Graphs lie above the modules and optimizers that they run, so `compiler` defines them.
+__getattr__ = _lazy.names(
+    __name__,
+    Graph="rillflow.compiler._nn_graph",
+    GraphConfig="rillflow.compiler._config",
+    GraphModule="rillflow.compiler._config",
+)

@@ -6,8 +6,8 @@ from typing import Any
 
 from rillflow._core.checks import describe
 from rillflow._core.tensor import Tensor
-from rillflow._graph.python_state import holds_tensors
-from rillflow._graph.tracer import give_up
+from rillflow._transforms.tracing import graph_break
+from rillflow.compiler._python_state import holds_tensors
 
 
 def signature(nest: Any, tensors: list[Tensor]) -> tuple[Any, ...]:
@@ -28,10 +28,10 @@ def signature(nest: Any, tensors: list[Tensor]) -> tuple[Any, ...]:
     try:
         hash(nest)
     except TypeError:
-        give_up(f"an argument that is no tensor must be hashable, not {describe(nest)}")
+        graph_break(f"an argument that is no tensor must be hashable, not {describe(nest)}")
     return type(nest), repr(nest) if isinstance(nest, float | complex) else nest
 
 
 def check_holds_no_tensors(leaf: Any) -> None:
     if holds_tensors(leaf):
-        give_up(f"tensors must come in lists, tuples or dicts, not in {describe(leaf)}")
+        graph_break(f"tensors must come in lists, tuples or dicts, not in {describe(leaf)}")

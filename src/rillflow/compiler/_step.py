@@ -13,15 +13,15 @@ from rillflow._core.tensor import Tensor
 from rillflow._graph.executor import Arena, Runner
 from rillflow._graph.ir import Phase, Section
 from rillflow._graph.optimization import simplify
-from rillflow._graph.python_state import Snapshot
-from rillflow._graph.recording import Recording
 from rillflow._jit import allocator
-from rillflow.nn.graph import _pipeline
-from rillflow.nn.graph._config import GraphConfig
-from rillflow.nn.graph._micro_batches import Cutter
-from rillflow.nn.graph._module_settings import module_settings, stages_of
-from rillflow.nn.graph._training import Training
-from rillflow.nn.graph._watching import watching_modules
+from rillflow.compiler import _pipeline
+from rillflow.compiler._config import GraphConfig
+from rillflow.compiler._guards import guarding_modules
+from rillflow.compiler._micro_batches import Cutter
+from rillflow.compiler._module_settings import module_settings, stages_of
+from rillflow.compiler._python_state import Snapshot
+from rillflow.compiler._recording import Recording
+from rillflow.compiler._training import Training
 from rillflow.nn.modules.module import Module
 
 
@@ -49,7 +49,7 @@ class Step:
 
     def trace(self, arguments: Any, tensors: Sequence[Tensor], snapshot: Snapshot) -> None:
         recording = self.recording
-        watching = watching_modules(recording, self._modules, snapshot=snapshot)
+        watching = guarding_modules(recording, self._modules, snapshot=snapshot)
         with recording.tracing(tensors), watching:
             recording.returns(self._whole_step(recording.arguments(arguments, tensors)))
         if self._training is not None:

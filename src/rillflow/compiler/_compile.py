@@ -9,7 +9,7 @@ from typing import Any
 
 from rillflow._core.checks import describe
 from rillflow._core.modes import modes
-from rillflow._graph.tracer import give_up
+from rillflow._transforms.tracing import graph_break
 from rillflow.nn.modules.module import Module
 
 
@@ -102,7 +102,7 @@ def disable(fn: Callable[..., Any] | None = None, recursive: bool = True) -> Any
     @functools.wraps(fn)
     def eagerly(*args: Any, **kwargs: Any) -> Any:
         if modes.tracer is not None:
-            give_up(f"{getattr(fn, '__name__', 'a function')} is marked with compiler.disable")
+            graph_break(f"{getattr(fn, '__name__', 'a function')} is marked with compiler.disable")
         return fn(*args, **kwargs)
 
     return eagerly

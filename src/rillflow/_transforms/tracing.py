@@ -25,19 +25,20 @@ from rillflow._core.tensor import Tensor, assemble
 from rillflow._graph import interpreter
 from rillflow._graph.ir import Node, Origin, Phase, Program, Section, Value
 from rillflow._graph.passes.dead_code import needed_for
+from rillflow._graph.passes.rewriting import register_trace
 from rillflow._graph.windows import Frame, update_p, window_p
 from rillflow._ops.creation.factories import full_p
 from rillflow._ops.random.generator import Generator, State, lock
 from rillflow._ops.shape.conversion import assign_p, copy_p
 
 
-class Untraceable(RuntimeError):
+class GraphBreak(RuntimeError):
     """The function does something that a program cannot."""
 
 
-def give_up(reason: str) -> NoReturn:
+def graph_break(reason: str) -> NoReturn:
     """The tracer remembers it too, in case the function catches the error."""
-    error = Untraceable(f"{reason}, at {user_line()}")
+    error = GraphBreak(f"{reason}, at {user_line()}")
     if modes.tracer is not None and modes.tracer.failure is None:
         modes.tracer.failure = error
     raise error
@@ -57,7 +58,7 @@ class TracedStorage(Storage):
 
     @property
     def array(self) -> np.ndarray:  # type: ignore[override]
-        give_up(_READING)
+        graph_break(_READING)
 
     def admit(self, spec: Spec, offset: int) -> None:
         pass
@@ -113,7 +114,7 @@ class Tracer:
         self.met: dict[int, _Snapshot] = {}
         self._states: dict[Generator, SymbolicScalar] = {}
         """Each generator's state by now. The generator itself changes only for a run."""
-        self.failure: Untraceable | None = None
+        self.failure: GraphBreak | None = None
         self.on_backward: Callable[[Tensor], Tensor] | None = None
         """If `backward()` is allowed, what becomes of each gradient that it starts from."""
         self._contents: weakref.WeakKeyDictionary[Storage, _Content] = weakref.WeakKeyDictionary()
@@ -162,7 +163,7 @@ class Tracer:
             type(x) is SymbolicScalar or (type(x) is Value and x.array is None and x not in made)
             for x in operands
         ):
-            give_up(_READING)
+            graph_break(_READING)
         return interpreter.evaluate(nodes, {}, [value])[0]
 
     def number(self, tensor: Tensor) -> Any:
@@ -199,12 +200,12 @@ class Tracer:
 
     def seed_of_backward(self, gradient: Tensor) -> Tensor:
         if self.on_backward is None:
-            give_up("backward() can be traced only in an nn.Graph that has an optimizer")
+            graph_break("backward() can be traced only in an nn.Graph that has an optimizer")
         self.enter(Phase.BACKWARD)
         return self.on_backward(gradient)
 
     def refuse(self, reason: str) -> NoReturn:
-        give_up(reason)
+        graph_break(reason)
 
     # Values and storages.
 
@@ -223,7 +224,7 @@ class Tracer:
     def _content(self, storage: Storage) -> _Content:
         if (content := self._contents.get(storage)) is None:
             if type(storage) is not Storage:
-                give_up("a sparse tensor, or one from another trace, cannot enter a graph")
+                graph_break("a sparse tensor, or one from another trace, cannot enter a graph")
             value = self.captured[storage] = self.input(storage.spec)
             content = self._contents[storage] = _Content(value, storage.spec)
         return content
@@ -303,7 +304,7 @@ class Tracer:
             if tensor is None:
                 continue
             if tensor._node is not snapshot.history[0] and tensor._view is None:
-                give_up("a tensor from outside the graph cannot be given a history")
+                graph_break("a tensor from outside the graph cannot be given a history")
             if tensor._storage is not old._storage or tensor._spec is not old._spec:
                 pairs.append((old, tensor))
         self.replace(pairs)
@@ -312,7 +313,7 @@ class Tracer:
         """Write each new tensor into its old one, all at once: one's new may be another's old."""
         for old, new in pairs:
             if (new.shape, new.dtype, new.device) != (old.shape, old.dtype, old.device):
-                give_up("a tensor from outside the graph must keep its shape, dtype and device")
+                graph_break("a tensor from outside the graph must keep its shape, dtype and device")
         with switched(grad=False):
             for old, values in [(old, new.clone()) for old, new in pairs]:
                 old.data.copy_(values)
@@ -323,3 +324,15 @@ class Tracer:
             if (tensor := reference()) is not None:
                 tensor._take_payload(payload)
                 tensor._node, tensor._output, tensor._requires_grad, tensor._view = history
+
+
+def _trace_values(function: Callable[..., Tensor], operands: Sequence[Any]) -> Program:
+    """Trace a function of values that another program has already."""
+    tracer = Tracer()
+    with switched(tracer=tracer, grad=False, autocast=None):
+        result = function(*(tracer.tensor_for(x) if type(x) is Value else x for x in operands))
+        tracer.program.outputs = [tracer.read(result)]
+    return tracer.program
+
+
+register_trace(_trace_values)

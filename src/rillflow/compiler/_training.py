@@ -14,11 +14,11 @@ from rillflow._core.pytree import leaves_of
 from rillflow._core.symbolic import Tape
 from rillflow._core.tensor import Tensor
 from rillflow._distributed.shards import spec_of
-from rillflow._graph.recording import Recording
 from rillflow.amp.grad_scaler import GradScaler
-from rillflow.nn.graph import _zero
-from rillflow.nn.graph._config import GraphConfig
-from rillflow.nn.graph._watching import unchanged
+from rillflow.compiler import _zero
+from rillflow.compiler._config import GraphConfig
+from rillflow.compiler._guards import unchanged
+from rillflow.compiler._recording import Recording
 from rillflow.optim._per_parameter import PerParameter
 from rillflow.optim.optimizer import Optimizer
 

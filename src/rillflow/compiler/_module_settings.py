@@ -10,8 +10,8 @@ from typing import Any
 from rillflow._core.pytree import map_leaves
 from rillflow._core.tensor import Tensor
 from rillflow._distributed.placement import Placement
-from rillflow._graph.tracer import Tracer
-from rillflow.nn.graph._config import GraphModule
+from rillflow._transforms.tracing import Tracer
+from rillflow.compiler._config import GraphModule
 from rillflow.nn.modules.module import Module
 from rillflow.utils.checkpoint import checkpoint
 

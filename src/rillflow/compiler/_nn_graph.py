@@ -17,13 +17,13 @@ from rillflow._core.dispatch.errors import named
 from rillflow._core.modes import modes, settings
 from rillflow._core.tensor import Tensor
 from rillflow._graph.executor import Arena
-from rillflow._graph.python_state import Snapshot
-from rillflow._graph.signature import signature
-from rillflow._graph.tracer import Untraceable
+from rillflow._transforms.tracing import GraphBreak
 from rillflow.amp.grad_scaler import GradScaler
-from rillflow.nn.graph._config import GraphConfig, GraphModule
-from rillflow.nn.graph._step import Step
-from rillflow.nn.graph._training import Training
+from rillflow.compiler._config import GraphConfig, GraphModule
+from rillflow.compiler._python_state import Snapshot
+from rillflow.compiler._signature import signature
+from rillflow.compiler._step import Step
+from rillflow.compiler._training import Training
 from rillflow.nn.modules.module import Module
 from rillflow.optim.lr_scheduler import ReduceLROnPlateau
 from rillflow.optim.optimizer import Optimizer
@@ -168,7 +168,7 @@ class Graph:
                 with contextlib.suppress(KeyError):  # Another thread may have dropped it.
                     self._steps.move_to_end(key)
                 results = step.run(tensors, numbers)
-        except Untraceable as error:
+        except GraphBreak as error:
             raise error if hasattr(error, "_reason") else named(error, "nn.Graph") from None
         for schedule in self._schedules:
             schedule.step()

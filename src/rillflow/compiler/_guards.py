@@ -11,9 +11,9 @@ import numpy as np
 
 from rillflow._core.modes import modes
 from rillflow._core.tensor import Tensor
-from rillflow._graph.python_state import Snapshot
-from rillflow._graph.recording import Recording
-from rillflow._graph.tracer import give_up
+from rillflow._transforms.tracing import graph_break
+from rillflow.compiler._python_state import Snapshot
+from rillflow.compiler._recording import Recording
 from rillflow.nn.modules.module import Module, register_module_forward_pre_hook
 
 _Entry = tuple[dict[str, Any], str, Any]
@@ -90,7 +90,7 @@ class _Watch:
                 for others, key, x in entries
                 if others is not table or key != name
             ):
-                give_up(f"{name!r} is assigned anew, so it must not share memory; clone it")
+                graph_break(f"{name!r} is assigned anew, so it must not share memory; clone it")
         self._tracer.replace([(old, table[name]) for table, name, old in reassigned])
 
     def condition(self) -> Callable[[], bool]:
@@ -129,7 +129,7 @@ def _is_same_view(old: Tensor, new: Tensor) -> bool:
 
 
 @contextlib.contextmanager
-def watching_modules(
+def guarding_modules(
     recording: Recording,
     roots: Iterable[Module],
     *,

@@ -25,8 +25,8 @@ from rillflow._graph import interpreter
 from rillflow._graph.ir import Value
 from rillflow._graph.optimization import optimize
 from rillflow._graph.passes.dead_code import needed_for
-from rillflow._graph.signature import check_holds_no_tensors
-from rillflow._graph.tracer import Tracer, give_up
+from rillflow._transforms.tracing import Tracer, graph_break
+from rillflow.compiler._signature import check_holds_no_tensors
 
 
 def array_of(tensor: Tensor) -> np.ndarray:
@@ -42,7 +42,7 @@ class Form(NamedTuple):
     @staticmethod
     def of(tensor: Tensor) -> Form:
         if tensor.device is META or tensor.is_sparse:
-            give_up("a meta or sparse tensor cannot enter or leave a graph")
+            graph_break("a meta or sparse tensor cannot enter or leave a graph")
         spec = tensor._spec
         if not isinstance(spec, GlobalSpec):
             return Form(spec, spec.preserved())
@@ -82,7 +82,7 @@ class Recording:
         held = {storage for _, storage, _, _ in self._watched}
         if any(storage.exported and storage not in held for storage in self._written):
             self.abandon(tensors)  # The array may be new in each call, or may be meant to last.
-            give_up("a tensor that is made from a NumPy array must not be written; clone it")
+            graph_break("a tensor that is made from a NumPy array must not be written; clone it")
 
     def stand_in(self, tensor: Tensor) -> Tensor:
         """A traced leaf like a tensor, whose values each run is given."""
@@ -103,9 +103,9 @@ class Recording:
         """Note the function's results, and list the tensors among them."""
         given, self._given = self._given, []
         if any(x._storage is not storage or x._spec is not spec for x, storage, spec in given):
-            give_up("an argument must not be given another shape or other memory in place")
+            graph_break("an argument must not be given another shape or other memory in place")
         if any(x.grad_fn is not None for x, _, _ in given):
-            give_up("an argument must not be given a history in place")
+            graph_break("an argument must not be given a history in place")
         for leaf in leaves_of(nest):
             check_holds_no_tensors(leaf)
         tensors = list(dict.fromkeys(x for x in leaves_of(nest) if isinstance(x, Tensor)))

@@ -1,7 +1,0 @@
-"""`compile`, and the questions that programs ask about it."""
-
-from rillflow.nn.graph._compile import compile, disable, is_compiling
-
-__all__ = ["compile", "disable", "is_compiling", "is_dynamo_compiling"]
-
-is_dynamo_compiling = is_compiling
