@@ -6,10 +6,10 @@ import time
 
 import numpy as np
 
+from rillflow._backends.cpu.runtime import pool
+from rillflow._backends.cpu.runtime.kernel import Floats, Int, Kernel, Task
 from rillflow._codegen.language import Variable, loop, target
 from rillflow._codegen.target import host
-from rillflow._jit import pool
-from rillflow._jit.kernel import Floats, Int, Kernel, Task
 
 CHAINS = 12  # Independent sums, enough to hide a multiply-add's latency.
 ROUNDS = 2_000_000

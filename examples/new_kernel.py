@@ -11,12 +11,12 @@ import numpy as np
 import rillflow as flow
 from rillflow._backends.array.registry import array_kernel
 from rillflow._backends.cpu.registry import tuned
+from rillflow._backends.cpu.runtime.kernel import Floats, Int, Kernel, Task
 from rillflow._codegen.language import F32, Variable, constant, fold_lanes, target, vectors
 from rillflow._core.checks import FLOATING, check_kind, check_rank
 from rillflow._core.dispatch.primitive import primitive
 from rillflow._core.sbp import signatures
 from rillflow._core.spec import Spec
-from rillflow._jit.kernel import Floats, Int, Kernel, Task
 
 
 @primitive(

@@ -46,7 +46,7 @@ del asyncio.SelectorEventLoop.add_signal_handler
 """
 TRAINING = """
 import rillflow as flow
-from rillflow._jit import compiler
+from rillflow._codegen import compiler
 
 def link(source, symbol, link=compiler.link):
     assert not any(name in source for name in ("pthread", "sched_yield", "clock_gettime"))

@@ -10,10 +10,10 @@ import pytest
 
 import rillflow as flow
 from rillflow._backends.cpu.axes import tables
+from rillflow._backends.cpu.runtime import allocator, pool, replay
 from rillflow._core.dtype import from_numpy_dtype
 from rillflow._core.spec import dense_strides, make_spec
 from rillflow._core.tensor import adopt
-from rillflow._jit import allocator, pool, replay
 from tests.settings import configured, threads
 from tests.table.running import assert_close, leaves, to_numpy
 

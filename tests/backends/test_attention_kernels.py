@@ -8,7 +8,7 @@ import pytest
 import torch
 
 import rillflow as flow
-from rillflow._jit import allocator, pool
+from rillflow._backends.cpu.runtime import allocator, pool
 from rillflow.nn import functional as F
 from tests.backends.guarded import awkward, check_kernels, normal, seeds
 from tests.settings import configured

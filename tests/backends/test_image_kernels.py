@@ -5,8 +5,8 @@ import pytest
 
 import rillflow as flow
 from rillflow._backends.cpu import gemm
-from rillflow._jit import pool
-from rillflow._jit.scheduler import JOB_WORDS
+from rillflow._backends.cpu.runtime import pool
+from rillflow._backends.cpu.runtime.scheduler import JOB_WORDS
 from rillflow.nn import functional as F
 from tests.backends.guarded import awkward, check_kernels, normal, seeds
 from tests.backends.test_kernels import any_order, small

@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 import rillflow as flow
+from rillflow._backends.cpu.runtime import allocator
 from rillflow._cli.digits import SmallResNet
-from rillflow._jit import allocator
 
 STATUS = Path("/proc/self/statm")
 

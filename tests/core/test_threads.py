@@ -12,7 +12,6 @@ import pytest
 
 import rillflow as flow
 from rillflow import _system, nn
-from rillflow._core.storage import Storage
 from rillflow.nn import functional as F
 from tests.settings import configured
 
@@ -62,7 +61,7 @@ def test_a_write_survives_another_threads_change_of_layout(wrap, monkeypatch):
         y, copied = F.conv2d(flow.ones(2, 4, 3, 3), flow.ones(4, 4, 1, 1)), threading.Event()
     (write := wrap(lambda: y.add_(1)))()
     assert y._storage.is_private
-    monkeypatch.setattr(Storage, "copy_array", slow_copy)
+    monkeypatch.setattr(y.device._backend, "copy", slow_copy)
     together(lambda i: y.view(-1) if i else (copied.wait(), write()), 3)
     assert (y == 6).all()
 

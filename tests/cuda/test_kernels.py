@@ -8,9 +8,9 @@ import subprocess
 import pytest
 
 import rillflow as flow
-from rillflow._backends.cpu.elementwise import has_vector_kernel
 from rillflow._backends.cuda import elementwise, random
 from rillflow._backends.cuda.kernel import GpuKernel
+from rillflow._backends.formulas import has_vector_kernel
 from rillflow._core.device import usable_device
 from rillflow._core.dispatch.primitive import PRIMITIVES
 from rillflow._core.spec import make_spec

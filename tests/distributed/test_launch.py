@@ -15,9 +15,8 @@ from pathlib import Path
 
 import pytest
 
-from rillflow import mock_torch
+from rillflow import _cores, mock_torch
 from rillflow._core import dialect
-from rillflow._jit import cores
 from rillflow.distributed import _links
 from rillflow.distributed.launch import main
 from tests.distributed.jobs import LAUNCH, finished, launch, started
@@ -161,7 +160,7 @@ def test_ranks_share_the_cores_and_can_write_to_files(given, monkeypatch, capfd)
     assert run(*flags.split(), *SHELL, "echo $OMP_NUM_THREADS; echo rank $RANK >&2") == 0
     assert capfd.readouterr() == ("", "")
     assert int(Path("logs/local_rank_0/stdout").read_text()) == int(
-        given or max(1, cores.available() // 2)
+        given or max(1, _cores.available() // 2)
     )
     assert Path("logs/local_rank_1/stderr").read_text() == "rank 1\n"
 

@@ -25,6 +25,8 @@ NEVER_IN_AN_EXPORT = {
     "unsqueeze", "view",
     # It has no operands, and so is folded.
     "combinations",
+    # Traced draws come from Philox.
+    "twisted",
 }  # fmt: skip
 NORM = nn.BatchNorm1d(2)
 ATTRS = {

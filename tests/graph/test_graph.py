@@ -249,7 +249,7 @@ def test_steady_state_has_no_dispatch_and_allocates_only_results(monkeypatch):
     for _ in range(3):
         graph(x, y)
     monkeypatch.setattr(Primitive, "__call__", None)
-    flow._jit.allocator.release_idle()
+    flow._backends.cpu.runtime.allocator.release_idle()
     tracemalloc.start()
     graph(x, y)
     peak = tracemalloc.get_traced_memory()[1]

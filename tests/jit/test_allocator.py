@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import rillflow as flow
-from rillflow._jit import allocator
+from rillflow._backends.cpu.runtime import allocator
 
 BYTE = np.dtype(np.uint8)
 MIB = 2**20
@@ -65,7 +65,7 @@ def test_a_block_goes_back_only_after_a_whole_idle_period():
 def test_a_sleeping_process_gives_its_memory_back():
     program = """
 import time, rillflow as flow
-from rillflow._jit import allocator
+from rillflow._backends.cpu.runtime import allocator
 allocator._PERIOD = 0.05
 resident = lambda: int(open("/proc/self/statm").read().split()[1]) >> 8
 for _ in range(2):

@@ -5,8 +5,8 @@ from __future__ import annotations
 import numpy as np
 import pytest
 
+from rillflow._backends.cpu.runtime.kernel import Ints, Kernel, Task
 from rillflow._codegen import cache, compiler
-from rillflow._jit.kernel import Ints, Kernel, Task
 
 
 @pytest.fixture

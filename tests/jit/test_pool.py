@@ -11,10 +11,9 @@ import numpy as np
 import pytest
 
 import rillflow as flow
-from rillflow import _system
+from rillflow import _cores, _system
+from rillflow._backends.cpu.runtime.kernel import Int, Ints, Kernel, Task
 from rillflow._codegen.language import I64, call, loop
-from rillflow._jit import cores
-from rillflow._jit.kernel import Int, Ints, Kernel, Task
 from tests.settings import threads
 
 
@@ -91,7 +90,7 @@ def test_the_default_follows_omp_num_threads_then_affinity(monkeypatch, setting,
     monkeypatch.setenv("OMP_NUM_THREADS", setting)
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: {4, 6}, raising=False)
     monkeypatch.setattr(_system, "cgroup_quota", lambda: 16)
-    assert cores.default_thread_count() == expected
+    assert _cores.default_thread_count() == expected
 
 
 def test_the_tightest_control_group_sets_the_quota(tmp_path):

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from rillflow._backends.cpu.elementwise import evaluate
-from rillflow._jit import replay
+from rillflow._backends.cpu.runtime import replay
 
 
 def scaled(m, x, factor):
@@ -14,10 +14,10 @@ def scaled(m, x, factor):
 
 
 def test_python_runs_once_for_each_layout():
-    rehearsals = []
+    captures = []
 
     def twice_scaled(x, factor):
-        rehearsals.append(x.strides)
+        captures.append(x.strides)
         (halfway,) = evaluate(scaled, [x[1:], factor], (3, 5))
         return evaluate(scaled, [halfway, factor], (3, 5))
 
@@ -26,7 +26,7 @@ def test_python_runs_once_for_each_layout():
     results = [run(*case) for case in cases]
     for (x, factor), result in zip(cases, results, strict=True):
         np.testing.assert_array_equal(result, x[1:] * factor**2)
-    assert rehearsals == [(20, 4), (4, 16)]
+    assert captures == [(20, 4), (4, 16)]
 
 
 @pytest.mark.parametrize(

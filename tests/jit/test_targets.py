@@ -4,10 +4,10 @@ import pytest
 
 import rillflow as flow
 from rillflow import nn
+from rillflow._backends.cpu.runtime import scheduler
+from rillflow._backends.cpu.runtime.kernel import Kernel
 from rillflow._codegen import compiler
 from rillflow._codegen.target import Target, host
-from rillflow._jit import scheduler
-from rillflow._jit.kernel import Kernel
 from tests.settings import configured
 
 X86 = "x86_64-unknown-linux-gnu"

@@ -110,8 +110,8 @@ def check_signatures(primitive, operands, attrs, checked):
 
 
 def test_every_primitive_has_samples_on_which_its_signatures_hold(table, full, pytestconfig):
-    """Those that only ranks, graphs or GPUs need are tested with them."""
-    reached, checked = {"transfer"}, set()
+    """Those that only ranks, graphs, GPUs or PyTorch's dialect need are tested with them."""
+    reached, checked = {"transfer", "twisted"}, set()
     for row in table:
         for i, sample in enumerate(row.good):
             with noting(row, sample):

@@ -5,7 +5,7 @@ import pytest
 
 import rillflow as flow
 from rillflow import nn
-from rillflow._jit import allocator
+from rillflow._backends.cpu.runtime import allocator
 from tests.table.running import assert_clear
 
 X = flow.ones(1)

@@ -9,8 +9,8 @@ import pytest
 import torch
 
 import rillflow as flow
+from rillflow._backends.cpu import twister
 from rillflow._core import dialect
-from rillflow._ops.random import twister
 from rillflow.utils.checkpoint import checkpoint
 from tests.settings import configured
 from tests.twins import both

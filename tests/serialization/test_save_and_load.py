@@ -15,9 +15,9 @@ import pytest
 import torch
 
 import rillflow as flow
+from rillflow._backends.cpu.runtime import allocator
 from rillflow._core.spec import make_spec
 from rillflow._core.tensor import adopt
-from rillflow._jit import allocator
 from tests.serialization import files
 from tests.serialization.files import rewritten, saved
 

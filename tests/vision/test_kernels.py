@@ -9,9 +9,9 @@ import scipy.stats
 from PIL import Image, ImageEnhance
 
 import rillflow as flow
+from rillflow._backends.cpu.runtime import allocator
 from rillflow._codegen import compiler
 from rillflow._codegen.target import Target
-from rillflow._jit import allocator
 from rillflow.vision import transforms as T
 from rillflow.vision.transforms import _augment, _fixed, _kernels, _noise, _pillow
 from tests.backends.guarded import awkward, guarded_memory

@@ -1,4 +1,4 @@
-"""Kernels. Tuned ones register after the array ones, so they are asked first."""
+"""The implementations of `Backend`. Importing one registers its devices and its kernels."""
 
 from rillflow._backends import array, cpu, cuda
 

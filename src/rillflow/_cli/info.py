@@ -5,11 +5,10 @@ import importlib.metadata
 import platform
 
 import rillflow as flow
-from rillflow import _extras
+from rillflow import _cores, _extras
 from rillflow._codegen import cache
 from rillflow._codegen.target import host
 from rillflow._core.modes import settings
-from rillflow._jit import cores
 
 _LIBRARIES = ("numpy", "scipy", "llvmlite")
 
@@ -35,7 +34,7 @@ def main(arguments: argparse.Namespace) -> int:
         "processor": f"{target.cpu} ({target.triple})",
         "vector width": f"{32 * target.lanes} bits, or {target.lanes} float32 values",
         "kernels": "compiled" if settings.jit else "NumPy's, since RILLFLOW_JIT is 0",
-        "threads": f"{flow.get_num_threads()}, on {cores.available()} available cores",
+        "threads": f"{flow.get_num_threads()}, on {_cores.available()} available cores",
         "cache": _cache(),
     }
     for extra in _extras.NAMES:

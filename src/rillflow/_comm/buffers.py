@@ -17,7 +17,7 @@ def check_local(name: str, tensor: Any, *, written: bool = False) -> None:
         raise TypeError(f"{name} must be a tensor, not {describe(tensor)}")
     if tensor.is_global or tensor.is_meta or tensor.is_sparse:
         raise RuntimeError(f"{name} must be a local, dense tensor with values")
-    if tensor.is_cuda:
+    if tensor.device._backend.has_device_memory:
         raise RuntimeError(f"{name} must be in main memory to be sent, but is on {tensor.device}")
     if modes.tracer is not None:
         modes.tracer.refuse("collectives on local tensors cannot be traced; use global tensors")

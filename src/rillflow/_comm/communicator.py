@@ -19,8 +19,8 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from rillflow._backends.cpu.runtime import allocator
 from rillflow._comm import world
-from rillflow._jit import allocator
 
 T = TypeVar("T")
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from typing import NamedTuple
 
-from rillflow._jit import cores
+from rillflow import _cores
 
 ADVICE = "start the ranks with `python -m rillflow.distributed.launch` or `mpiexec`"
 
@@ -83,5 +83,5 @@ def local_place(job: Place) -> Place:
         job = Place(_setting(job.rank, "SLURM_LOCALID"), -(-job.size // hosts))
     return Place(
         _setting(job.rank, "MPI_LOCALRANKID", "OMPI_COMM_WORLD_LOCAL_RANK", "LOCAL_RANK"),
-        _setting(job.size, *cores.LOCAL_SIZE_VARIABLES),
+        _setting(job.size, *_cores.LOCAL_SIZE_VARIABLES),
     )

@@ -1,59 +1,99 @@
-"""What a kind of device provides: memory and kernels."""
+"""The interface between the core and a kind of device."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
-
-from rillflow._jit import allocator
 
 if TYPE_CHECKING:
     from rillflow._core.device import Device
     from rillflow._core.dispatch.call import Call, Kernel
 
+Array: TypeAlias = Any
+"""An array of a back end: NumPy's, or one with the same interface."""
+
 
 class Backend:
-    """Main memory. A GPU's overrides all of this. Strides and offsets count bytes."""
+    """A device's memory and kernels. Strides and offsets count bytes.
 
-    namespace: Any = np
-    """The functions that array kernels call."""
-    empty: Callable[..., Any] = staticmethod(allocator.empty)
-    """`empty(shape, dtype, strides)`, where the strides leave no gaps."""
-    asarray: Callable[..., Any] = staticmethod(np.asarray)
+    This base class serves the devices that have neither: `meta`, and placements.
+    """
+
+    # Kernels
+
+    kernel_sets: tuple[str, ...] = ()
+    """The names that its kernels have in `Primitive.register`, the most preferred first."""
+    namespace: Any = None
+    """The NumPy-like functions that array kernels call."""
+
+    def bind(self, call: Call) -> Kernel:
+        """The first kernel that accepts a call whose results are on this device."""
+        for name in self.kernel_sets:
+            for binder in call.primitive.binders.get(name, ()):
+                if (kernel := binder(call)) is not None:
+                    return self.running(kernel)
+        raise NotImplementedError(f"{call.primitive.name} has no kernel for {call.out.device}")
+
+    def transfers(self, call: Call) -> dict[int, Device]:
+        """The positions of the CPU operands that move to this device before a call."""
+        return {}
+
+    def running(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        """Wrap a function of this device's arrays, so that it runs here from any thread."""
+        return function
+
+    def synchronize(self) -> None:
+        """Wait for the work that was queued on this device, which has one stream."""
+
+    # Memory
+
+    array_type: type | None = None
+    has_device_memory = False
+    """Whether its arrays lie outside main memory, where NumPy cannot read them."""
+
+    def empty(
+        self, shape: tuple[int, ...], dtype: np.dtype, strides: tuple[int, ...] | None = None
+    ) -> Array:
+        """An uninitialised array. `strides` must leave no gaps."""
+        raise NotImplementedError
+
+    def asarray(self, value: Any, dtype: np.dtype) -> Array:
+        """A kernel's result, which may be a scalar or of a wider dtype, as an array of `dtype`."""
+        raise NotImplementedError
 
     def window(
         self,
-        array: Any,
+        array: Array,
         shape: tuple[int, ...],
         dtype: np.dtype,
         offset: int,
         strides: tuple[int, ...],
-    ) -> Any:
+    ) -> Array:
         """Another array in the block of memory that a dense one fills."""
-        return np.ndarray(shape, dtype, array.ravel("K"), offset, strides)
+        raise NotImplementedError
 
-    def to_host(self, array: Any) -> np.ndarray:
+    def copy(self, destination: Array, source: Array) -> None:
+        """Copy between two arrays of one shape and dtype, in any layouts."""
+        raise NotImplementedError
+
+    def to_host(self, array: Array) -> np.ndarray:
         """The elements in main memory, which may be the array itself."""
-        return array
+        raise NotImplementedError
 
-    def from_host(self, array: np.ndarray) -> Any:
-        """The elements in this memory, which may be the array itself."""
-        return array
+    def from_host(self, array: np.ndarray) -> Array:
+        """The elements in this device's memory, which may be the array itself."""
+        raise NotImplementedError
 
-    def running(self, function: Callable[..., Any]) -> Callable[..., Any]:
-        """A function of this memory's arrays, made fit to be called from any thread."""
-        return function
+    def address(self, array: Array) -> int:
+        """The address of an array's first element."""
+        raise NotImplementedError
 
-    def transfers(self, call: Call) -> dict[int, Device]:
-        """Which operands of a call on this device move here first, from main memory."""
-        return {}
+    def is_writable(self, array: Array) -> bool:
+        """False for read-only memory that came from another library."""
+        return True
 
-    def bind(self, call: Call) -> Kernel:
-        """The kernel for a call whose results are on this device."""
-        device = call.out.device
-        for binder in call.primitive.binders.get(device.type, ()):
-            if (kernel := binder(call)) is not None:
-                return self.running(kernel)
-        raise NotImplementedError(f"{call.primitive.name} has no kernel for {device}")
+    def may_overlap(self, a: Array, b: Array) -> bool:
+        """Whether two storages' arrays may share memory, as those from another library can."""
+        return False

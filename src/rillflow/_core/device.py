@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable
-from typing import ClassVar, TypeAlias, TypeVar
+from typing import TypeAlias, TypeVar
 
 from rillflow._core.backend import Backend
 from rillflow._core.modes import modes
@@ -12,6 +12,9 @@ from rillflow._core.modes import modes
 T = TypeVar("T")
 
 _TYPES = ("cpu", "cuda", "meta", "mps", "xpu")
+
+NO_BACKEND = Backend()
+"""That of `meta`, of placements, and of a device that is only a name."""
 
 
 class Device:
@@ -26,15 +29,12 @@ class Device:
     """
 
     __module__, __qualname__ = "rillflow", "device"
-    __slots__ = ("index", "type")
+    __slots__ = ("_backend", "index", "type")
     type: str
     index: int | None
     _is_global = False  # A placement is a device too, so code for one process runs on several.
     _kind: str | None = None  # Which handler takes a factory's call for this device.
-    _is_gpu = False
-    _backend: Backend = Backend()
-    _find_gpu: ClassVar[Callable[[int | None], Device]]
-    """The GPU of a number, or the current one. The CUDA back end puts it here."""
+    _backend: Backend
 
     def __init__(self, type: DeviceLike, index: int | None = None) -> None:
         text = f"cuda:{type}" if isinstance(type, int) else type
@@ -46,6 +46,7 @@ class Device:
             names = ", ".join(_TYPES)
             raise RuntimeError(f"device: expected one of {names}, or 'type:index', got {text!r}")
         self.type, self.index = match[1], None if match[2] is None else int(match[2])
+        self._backend = NO_BACKEND
 
     def __str__(self) -> str:
         return self.type if self.index is None else f"{self.type}:{self.index}"
@@ -80,23 +81,35 @@ DeviceLike: TypeAlias = Device | str | int
 CPU, META = Device("cpu"), Device("meta")
 _default = CPU
 
+_finders: dict[str, Callable[[int | None], Device]] = {
+    "cpu": lambda index: CPU,
+    "meta": lambda index: META,
+}
+
+
+def register_cpu(backend: Backend) -> None:
+    CPU._backend = backend
+
+
+def register_accelerators(type: str, find: Callable[[int | None], Device]) -> None:
+    """`find(index)` gives the one object for a device, with its back end. None is the current."""
+    _finders[type] = find
+
 
 def usable_device(device: DeviceLike | None) -> Device:
     """The device that a new tensor goes on: the one named, or else the default."""
     if device is None:
         device = modes.devices[-1] if modes.devices else _default
     if isinstance(device, Device) and (
-        device is CPU or device is META or device._is_global or device._is_gpu
+        device._backend is not NO_BACKEND or device is META or device._is_global
     ):
         return device
     named = Device(device)
-    if named.type == "cuda":
-        return Device._find_gpu(named.index)
-    if named.type not in ("cpu", "meta"):
+    if named.type not in _finders:
         raise RuntimeError(
             f"device '{named}' is not available: tensors can be on 'cpu', 'cuda' or 'meta'"
         )
-    return CPU if named.type == "cpu" else META
+    return _finders[named.type](named.index)
 
 
 def set_default(device: DeviceLike | None) -> None:

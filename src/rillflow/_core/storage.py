@@ -12,8 +12,7 @@ import contextlib
 import functools
 import threading
 import time
-from collections.abc import Callable, Iterator
-from typing import ClassVar
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -55,8 +54,6 @@ class Storage:
     __slots__ = ("__weakref__", "array", "exported", "spec", "writes")
 
     is_traced = False
-    copy_array: ClassVar[Callable[[np.ndarray, np.ndarray], None]] = np.copyto
-    """Copies (destination, source) between layouts. A back end may put a faster one here."""
 
     def __init__(self, array: np.ndarray, spec: Spec, exported: bool = False) -> None:
         self.array, self.spec, self.exported = array, spec, exported
@@ -89,11 +86,8 @@ class Storage:
                 self.rewrite()
                 return self.window(spec, offset)
             offset, strides = place
-        if type(array) is not np.ndarray:
-            return spec.device._backend.window(
-                array, spec.shape, spec.dtype._numpy, offset, strides
-            )
-        return np.ndarray(spec.shape, spec.dtype._numpy, array.ravel("K"), offset, strides)
+        backend = self.spec.device._backend
+        return backend.window(array, spec.shape, spec.dtype._numpy, offset, strides)
 
     def admit(self, spec: Spec, offset: int) -> None:
         """Make sure of a new view now, so that no rewrite happens during a kernel call."""
@@ -108,11 +102,8 @@ class Storage:
         with layout_lock:
             if self.array.strides == self.spec.byte_strides:  # Another thread came first.
                 return
-            array, device = empty_array(self.spec), self.spec.device
-            if device._is_gpu:
-                device._backend.running(array.__setitem__)(..., self.array)
-            else:
-                Storage.copy_array(array, self.array)
+            array = empty_array(self.spec)
+            self.spec.device._backend.copy(array, self.array)
             self.array = array
 
     def copy(self) -> Storage:

@@ -335,8 +335,9 @@ def adopt(array: Any, spec: Spec) -> Tensor:
     The array may have any strides and a wider dtype. A dense one keeps its layout, privately.
     """
     dtype = spec.dtype._numpy
-    if type(array) is not np.ndarray or (array.dtype is not dtype and array.dtype != dtype):
-        array = quietly(spec.device._backend.asarray, array, dtype)
+    backend = spec.device._backend
+    if type(array) is not backend.array_type or (array.dtype is not dtype and array.dtype != dtype):
+        array = quietly(backend.asarray, array, dtype)
     storage = _allocate(Storage)  # Calling the class would take twice as long.
     storage.array, storage.spec = array, spec
     storage.exported, storage.writes = False, 0

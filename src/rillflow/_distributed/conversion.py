@@ -174,7 +174,7 @@ def local_to_global(
         raise ValueError("a local tensor needs both placement and sbp")
     if input.is_meta or input.is_sparse:
         raise RuntimeError("a meta or sparse tensor cannot become global")
-    if input.is_cuda:
+    if input.device._backend.has_device_memory:
         raise RuntimeError(f"global tensors are in main memory, but this one is on {input.device}")
     sharding = checked_placement(placement)._sharding(sbp)
     if check_meta:

@@ -11,7 +11,7 @@ import numpy as np
 from rillflow._comm import world
 from rillflow._comm.process_group import communicator_of
 from rillflow._core.checks import describe
-from rillflow._core.device import Device
+from rillflow._core.device import NO_BACKEND, Device
 from rillflow._core.dialect import qualified
 from rillflow._core.sbp import Sbp, Split, Unsplit
 from rillflow._core.spec import Shape
@@ -57,6 +57,7 @@ class Placement(Device):
     __slots__ = ("_coordinates", "_members", "_shape")
     _is_global = True
     _kind = "global"
+    _backend = NO_BACKEND
     _shape: Shape
     _members: tuple[int, ...]
     _coordinates: dict[int, Shape]
@@ -139,6 +140,7 @@ class Sharding(Device):
     __slots__ = ("placement", "sbp")
     _is_global = True
     _kind = "global"
+    _backend = NO_BACKEND
 
     def __init__(self, placement: Placement, sbp: tuple[Sbp, ...]) -> None:
         self.type, self.index, self.placement, self.sbp = placement.type, None, placement, sbp

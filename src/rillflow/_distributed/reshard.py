@@ -11,9 +11,10 @@ import numpy as np
 from rillflow._backends.array.registry import Array, Namespace, array_kernel, wide
 from rillflow._comm import world
 from rillflow._comm.process_group import communicator_of
+from rillflow._core.device import CPU
 from rillflow._core.dispatch.primitive import primitive
 from rillflow._core.spec import Spec, stride_order
-from rillflow._core.storage import Storage, empty_array
+from rillflow._core.storage import empty_array
 from rillflow._core.tensor import Tensor
 from rillflow._distributed import report
 from rillflow._distributed.placement import PARTIAL_SUM, Sharding
@@ -47,7 +48,7 @@ def all_reduce_p(x: Spec, *, ranks: tuple[int, ...], order: tuple[int, ...]) -> 
 @array_kernel(all_reduce_p)
 def _all_reduce(xp: Namespace, out: Spec, x: Array, *, ranks: Any, order: Any) -> Array:
     total = empty_array(out)
-    Storage.copy_array(total, x)
+    CPU._backend.copy(total, x)
     communicator_of(ranks).reduce(total.transpose(order), name="to_global")
     return total
 

@@ -14,8 +14,10 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from rillflow._backends.cpu import elementwise
-from rillflow._backends.cpu.axes import physical_order
 from rillflow._backends.cpu.registry import FLOAT32
+from rillflow._backends.cpu.runtime import replay
+from rillflow._backends.cpu.runtime.kernel import Kernel
+from rillflow._backends.loop_order import physical_order
 from rillflow._core.dispatch.call import Call
 from rillflow._core.modes import settings
 from rillflow._core.spec import Shape, Spec, broadcast_strides, stride_order
@@ -24,8 +26,6 @@ from rillflow._graph.fused import fused_p
 from rillflow._graph.ir import Node, Program, Value
 from rillflow._graph.passes.memory import Buffer
 from rillflow._graph.windows import Frame, update_p, window_p
-from rillflow._jit import replay
-from rillflow._jit.kernel import Kernel
 
 
 class Place(NamedTuple):
@@ -160,7 +160,7 @@ class Binding:
     # Kernels.
 
     def _rehearse(self, function: Callable[..., Any], operands: list[Any]) -> list[Place]:
-        noted = replay.Rehearsal(function, [x.layout if type(x) is Place else x for x in operands])
+        noted = replay.Capture(function, [x.layout if type(x) is Place else x for x in operands])
         frame = [*operands, *(self._fresh(*buffer) for buffer in noted.buffers)]
 
         def argument(word: Any) -> Any:

@@ -16,17 +16,17 @@ from typing import Any
 import numpy as np
 
 from rillflow import _system
+from rillflow._backends.cpu.runtime import allocator, pool
+from rillflow._backends.cpu.runtime.scheduler import JOB_WORDS
+from rillflow._core.device import CPU
 from rillflow._core.modes import quietly
 from rillflow._core.spec import Shape
-from rillflow._core.storage import Storage
 from rillflow._core.symbolic import SymbolicScalar
 from rillflow._graph import interpreter
 from rillflow._graph.binding import Binding, Detour, Launch, Place
 from rillflow._graph.interpreter import blame
 from rillflow._graph.ir import Program
 from rillflow._graph.passes.memory import plan_memory
-from rillflow._jit import allocator, pool
-from rillflow._jit.scheduler import JOB_WORDS
 
 _BYTE = np.dtype(np.uint8)
 _MOST_BINDINGS = 4
@@ -98,7 +98,7 @@ def _store(target: np.ndarray, result: Any) -> None:
 
 def _store_large(target: np.ndarray, result: Any) -> None:
     same = isinstance(result, np.ndarray) and result.dtype == target.dtype
-    (Storage.copy_array if same else _store)(target, result)
+    (CPU._backend.copy if same else _store)(target, result)
 
 
 class _Table:

@@ -16,12 +16,12 @@ from rillflow._backends.cpu.convolution import convolve, for_rank, input_windows
 from rillflow._backends.cpu.elementwise import evaluate
 from rillflow._backends.cpu.images import channels_first, channels_last, empty_images
 from rillflow._backends.cpu.registry import FLOAT32
+from rillflow._backends.cpu.runtime import replay
 from rillflow._codegen import vector_math
 from rillflow._codegen.language import F32, F64, Value, constant, rounded
 from rillflow._core.dispatch.call import Call
 from rillflow._core.dispatch.primitive import Primitive, primitive
 from rillflow._core.spec import Shape, Spec, stride_order
-from rillflow._jit import replay
 from rillflow._ops.nn.sliding import Sliding
 
 

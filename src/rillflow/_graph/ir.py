@@ -87,7 +87,7 @@ class Program:
     @property
     def uses_gpu(self) -> bool:
         values = [*self.inputs, *self.kept, *(x for node in self.nodes for x in node.results)]
-        return any(value.spec.device._is_gpu for value in values)
+        return any(value.spec.device._backend.has_device_memory for value in values)
 
     def producers(self) -> dict[Value, Node]:
         return {result: node for node in self.nodes for result in node.results}

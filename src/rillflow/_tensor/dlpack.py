@@ -60,7 +60,7 @@ def _is_read_only(capsule: object) -> bool:
 def __dlpack__(input: Tensor, **options: Any) -> Any:
     if input.requires_grad:
         raise BufferError("a tensor that requires gradients cannot be exported; use .detach()")
-    if input.is_cuda:
+    if input.device._backend.has_device_memory:
         raise BufferError(f"a tensor on {input.device} cannot be exported; use .cpu()")
     if input.dtype not in _CODES:
         return input.numpy().__dlpack__(**options)
@@ -71,7 +71,9 @@ def __dlpack__(input: Tensor, **options: Any) -> Any:
 
 @operator(METHOD)
 def __dlpack_device__(input: Tensor) -> tuple[int, int]:
-    return (input._array() if input.is_cuda else elements(input)).__dlpack_device__()
+    return (
+        input._array() if input.device._backend.has_device_memory else elements(input)
+    ).__dlpack_device__()
 
 
 @operator(FLOW)

@@ -20,7 +20,7 @@ def numpy(input: Tensor, *, force: bool = False) -> np.ndarray:
     As in OneFlow, the tensor may require gradients. Only a GPU's needs `force`, which copies it.
     For a global tensor every rank must call it, and gets the whole value.
     """
-    if input._spec.device._is_gpu:
+    if input._spec.device._backend.has_device_memory:
         if not force:
             raise TypeError(f"NumPy cannot share the memory of {input.device}; use .cpu() first")
         input = input.detach().cpu()
@@ -69,4 +69,4 @@ def data_ptr(input: Tensor) -> int:
         return 0
     input._storage.export()
     array: Any = input._array()
-    return array.data.ptr if input.is_cuda else array.ctypes.data
+    return input._spec.device._backend.address(array)

@@ -64,7 +64,7 @@ def __reduce_ex__(input: Tensor, protocol: Any) -> tuple[Any, ...]:
     else:
         data = None if input.is_meta else contents()
     arguments = type(input), spec.dtype, spec.shape, spec.strides, data, input.requires_grad
-    if input.is_cuda:
+    if input.device._backend.has_device_memory:
         return _rebuild_on, (str(input.device), *arguments), vars(input) or None
     return _rebuild_tensor, arguments, vars(input) or None
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from rillflow._core.annotations import DeviceLike, Tensor
-from rillflow._core.device import CPU, Device
+from rillflow._core.device import CPU, usable_device
 from rillflow._core.dispatch.operator import FLOW, METHOD, PROPERTY, Form, operator
 from rillflow._core.modes import modes
 from rillflow._core.tensor import adopt
@@ -43,13 +43,13 @@ for _form, _table in (PROPERTY, _PROPERTIES), (METHOD, _METHODS), (FLOW | METHOD
 @operator(METHOD)
 def pin_memory(input: Tensor, device: DeviceLike | None = None) -> Tensor:
     """A copy in page-locked memory, which a GPU reads faster. Without a GPU, the tensor itself."""
-    if input.is_cuda:
+    if input.device._backend.has_device_memory:
         raise RuntimeError(f"only main memory can be pinned, but the tensor is on {input.device}")
     is_plain = input.device is CPU and not input.is_sparse and modes.tracer is None
     if not is_plain or is_pinned(input):
         return input
     try:
-        memory: Any = Device._find_gpu(None)._backend
+        memory: Any = usable_device("cuda")._backend
     except RuntimeError:
         return input
     spec = input._spec.preserved()

@@ -22,6 +22,7 @@ from typing import Any
 import numpy as np
 
 from rillflow import _system
+from rillflow._backends.cpu.runtime.allocator import ALIGNMENT
 from rillflow._core import dialect
 from rillflow._core.annotations import DType, Shape, Spec, Tensor
 from rillflow._core.device import CPU
@@ -29,7 +30,6 @@ from rillflow._core.dtype import uint8
 from rillflow._core.spec import make_spec
 from rillflow._core.storage import Storage, moving
 from rillflow._core.tensor import assemble
-from rillflow._jit.allocator import ALIGNMENT
 
 _SMALLEST_FILE = 2**24
 

@@ -113,7 +113,7 @@ class _Memory:
         if index.step not in (None, 1):
             raise RuntimeError(f"storage: a slice's step must be 1, got {index.step}")
         part = self._elements[index]
-        if part.is_cuda:
+        if part.device._backend.has_device_memory:
             raise NotImplementedError(f"storage: one on {part.device} cannot be sliced")
         if part.is_meta or not part.numel():
             return self._over(part.clone())
@@ -241,7 +241,7 @@ def share_memory_(input: Tensor) -> Tensor:
     """
     if input.is_meta:
         raise RuntimeError("a meta tensor has no memory to share")
-    if input._storage.nbytes and not input.is_cuda:
+    if input._storage.nbytes and not input.device._backend.has_device_memory:
         shared_memory.share(input._storage)
     return input
 

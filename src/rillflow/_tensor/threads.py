@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+from rillflow._backends.cpu.runtime import pool
 from rillflow._core.checks import as_int
 from rillflow._core.dispatch.operator import FLOW, operator
-from rillflow._jit import pool
 
 
 @operator(FLOW)

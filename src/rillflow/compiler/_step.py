@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from rillflow._backends.cpu.runtime import allocator
 from rillflow._core import dialect
 from rillflow._core.modes import switched
 from rillflow._core.sparse import payload_of, sparse_rows
@@ -13,7 +14,6 @@ from rillflow._core.tensor import Tensor
 from rillflow._graph.executor import Arena, Runner
 from rillflow._graph.ir import Phase, Section
 from rillflow._graph.optimization import simplify
-from rillflow._jit import allocator
 from rillflow.compiler import _pipeline
 from rillflow.compiler._config import GraphConfig
 from rillflow.compiler._guards import guarding_modules

@@ -76,7 +76,7 @@ class device:
 def synchronize(device: DeviceLike | None = None) -> None:
     """Wait for a GPU's work to end. Without a GPU none is pending."""
     if is_available():
-        runtime.cupy().cuda.Device(chosen_gpu("synchronize", device).index).synchronize()
+        chosen_gpu("synchronize", device)._backend.synchronize()
 
 
 class DeviceProperties(NamedTuple):

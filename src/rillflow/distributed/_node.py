@@ -13,9 +13,8 @@ from collections.abc import Callable, Coroutine
 from pathlib import Path
 from typing import Any
 
-from rillflow import _system
+from rillflow import _cores, _system
 from rillflow._comm import world
-from rillflow._jit import cores
 from rillflow.distributed._links import TICK_SECONDS, Link, Message, elapse, listening_host, within
 from rillflow.distributed._processes import POLL_SECONDS, Output, Rank
 from rillflow.distributed._rendezvous import Rendezvous
@@ -200,7 +199,7 @@ class Node:
             "PMI_SIZE": size, "PMI_RANK": rank, "PMI_FD": channel,
             "RILLFLOW_LAUNCHED": 1, "RILLFLOW_TIMEOUT": options.timeout,
         }  # fmt: skip
-        shared_cores = {"OMP_NUM_THREADS": str(max(1, cores.available() // per_node))}
+        shared_cores = {"OMP_NUM_THREADS": str(max(1, _cores.available() // per_node))}
         return shared_cores | inherited | {name: str(value) for name, value in settings.items()}
 
     async def _start(self, number: int, local_rank: int, channel: socket.socket) -> Rank:

@@ -8,9 +8,9 @@ import asyncio
 import sys
 from collections.abc import Callable, Sequence
 
+from rillflow import _cores
 from rillflow._comm import world
 from rillflow._core import dialect
-from rillflow._jit import cores
 from rillflow.distributed._commands import Command
 from rillflow.distributed._node import PROGRAM, Node
 
@@ -30,7 +30,7 @@ def _within(kind: type, low: float, high: float) -> Callable[[str], float]:
 
 def _ranks_on_a_host(text: str) -> float:
     if text in ("auto", "cpu"):
-        return cores.available()
+        return _cores.available()
     return _within(int, 1, _MOST_RANKS_ON_A_HOST)(text)
 
 

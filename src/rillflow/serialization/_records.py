@@ -7,10 +7,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from rillflow._backends.cpu.runtime import allocator
+from rillflow._core.device import CPU
 from rillflow._core.dtype import DType
 from rillflow._core.spec import stride_order
 from rillflow._core.storage import Storage
-from rillflow._jit import allocator
 from rillflow.serialization._format import PIECE_SIZE
 
 
@@ -48,7 +49,7 @@ def _blocks(array: np.ndarray) -> Iterator[np.ndarray]:
     is_interleaved = len(array) * array.strides[0] <= allocator.ALIGNMENT
     if array.nbytes <= PIECE_SIZE * (16 if is_interleaved else 1):
         block = allocator.empty(array.shape, array.dtype)
-        Storage.copy_array(block, array)
+        CPU._backend.copy(block, array)
         yield block
     else:
         for part in np.array_split(array, 2) if len(array) > 1 else array:

@@ -184,13 +184,15 @@ def _owned(xp: Namespace, result: Array, operands: Sequence[Any], shape: tuple[i
     return result
 
 
-def _bind_on_gpu(call: Call) -> Kernel:
+def _bind(call: Call) -> Kernel:
+    backend = call.out.device._backend
+    if not backend.has_device_memory:
+        return bind_formula(call)
     if has_empty_tensor(call):
         return through_host(call, bind_formula(call))
-    return bind_formula(call, ArrayMath(call.out.device._backend.namespace))
+    return bind_formula(call, ArrayMath(backend.namespace))
 
 
 for _primitive in PRIMITIVES.values():
     if _primitive.formula is not None:
-        _primitive.register("cpu", bind_formula)
-        _primitive.register("cuda", _bind_on_gpu)
+        _primitive.register("array", _bind)

@@ -39,13 +39,13 @@ def array_kernel(
             out = results[0] if call.single else tuple(results)
             return functools.partial(kernel, xp, out, **call.attrs)
 
-        def bind_on_gpu(call: Call) -> Kernel:
-            if on_host(call):
+        def bind(call: Call) -> Kernel:
+            backend = call.out.device._backend
+            if backend.has_device_memory and on_host(call):
                 return through_host(call, bound(call, np, [x.on(CPU) for x in call.results]))
-            return bound(call, call.out.device._backend.namespace, call.results)
+            return bound(call, backend.namespace, call.results)
 
-        primitive.register("cpu", lambda call: bound(call, np, call.results))
-        primitive.register("cuda", bind_on_gpu)
+        primitive.register("array", bind)
         return kernel
 
     return register
@@ -57,20 +57,20 @@ def host_kernel(primitive: Primitive[Any]) -> Callable[[F], F]:
 
 
 def through_host(call: Call, kernel: Kernel) -> Kernel:
-    """A GPU's kernel, from one for NumPy's arrays."""
-    memory = call.out.device._backend
+    """A kernel for device memory, from one for NumPy's arrays."""
+    backend = call.out.device._backend
     is_tensor = [x is not None and not x.is_number for x in call.operands]
 
-    def detour(*operands: Any, into: Sequence[Array] = ()) -> Any:
+    def on_copies(*operands: Any, into: Sequence[Array] = ()) -> Any:
         given = zip(operands, is_tensor, strict=True)
-        made = kernel(*[memory.to_host(x) if moves else x for x, moves in given])
+        made = kernel(*[backend.to_host(x) if moves else x for x, moves in given])
         pairs = zip([made] if call.single else made, call.results, strict=True)
-        results = [memory.from_host(np.asarray(x, spec.dtype._numpy)) for x, spec in pairs]
+        results = [backend.from_host(np.asarray(x, spec.dtype._numpy)) for x, spec in pairs]
         for target, result in zip(into, results, strict=False):
             target[...] = result
         return results[0] if call.single else results
 
-    return detour
+    return on_copies
 
 
 def scipy_function(xp: Namespace, module: str, name: str) -> Callable[..., Any]:

@@ -11,12 +11,12 @@ import numpy as np
 from rillflow._backends.array.indexing import check_positions
 from rillflow._backends.cpu.elementwise import copy, in_order
 from rillflow._backends.cpu.registry import FLOAT32, suits
+from rillflow._backends.cpu.runtime import allocator, pool
+from rillflow._backends.cpu.runtime.kernel import Floats, Int, Ints, Kernel, Task
 from rillflow._backends.cpu.tiles import LINE_FLOATS
 from rillflow._codegen.language import loop, vectors, when
 from rillflow._core.dispatch.call import Call
 from rillflow._core.dtype import float32
-from rillflow._jit import allocator, pool
-from rillflow._jit.kernel import Floats, Int, Ints, Kernel, Task
 
 _TASK_ELEMENTS = 16384
 

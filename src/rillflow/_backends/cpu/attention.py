@@ -35,6 +35,8 @@ from rillflow._backends.cpu.blocks import (
     transpose_out,
 )
 from rillflow._backends.cpu.registry import FLOAT32, bound
+from rillflow._backends.cpu.runtime import allocator, pool
+from rillflow._backends.cpu.runtime.kernel import Kernel, Task
 from rillflow._backends.cpu.tiles import LINE_FLOATS
 from rillflow._codegen import vector_math
 from rillflow._codegen.language import (
@@ -60,8 +62,6 @@ from rillflow._codegen.language import (
 from rillflow._core.dispatch.call import Call
 from rillflow._core.dtype import float32
 from rillflow._core.spec import Spec
-from rillflow._jit import allocator, pool
-from rillflow._jit.kernel import Kernel, Task
 from rillflow._ops.nn.attention import attention_backward_p, attention_p, dropout_terms, survives
 
 _QUERY_BLOCK = 64

@@ -13,14 +13,14 @@ from rillflow._backends.cpu.elements import Elements
 from rillflow._backends.cpu.elementwise import copy, in_order
 from rillflow._backends.cpu.reduction import SUM
 from rillflow._backends.cpu.registry import bound, largest_tensor
+from rillflow._backends.cpu.runtime import replay
+from rillflow._backends.cpu.runtime.kernel import Bools, Int, Kernel, Task, Words
 from rillflow._codegen.language import F32, Type, Value, Variable, call, emit, loop, smaller
 from rillflow._codegen.target import host
 from rillflow._core.dispatch.call import Call
 from rillflow._core.dispatch.call import Kernel as BoundKernel
 from rillflow._core.dtype import bfloat16
 from rillflow._core.spec import Spec
-from rillflow._jit import replay
-from rillflow._jit.kernel import Bools, Int, Kernel, Task, Words
 
 _LANES, _HEIGHT, _WIDTH = 16, 6, 64
 _TASK_ROWS = 16 * _HEIGHT

@@ -11,18 +11,19 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rillflow._backends.cpu import gemm
-from rillflow._backends.cpu.axes import Run, merged, tables
+from rillflow._backends.cpu.axes import Run, tables
 from rillflow._backends.cpu.blocks import FEW_ROWS, Block, has_adjacent_columns, multiply_transposed
 from rillflow._backends.cpu.elementwise import evaluate, in_order
 from rillflow._backends.cpu.gemm import Packing
 from rillflow._backends.cpu.registry import FLOAT32, tuned
+from rillflow._backends.cpu.runtime import pool, replay
+from rillflow._backends.cpu.runtime.kernel import Floats, Int, Kernel, Task
 from rillflow._backends.cpu.tiles import Ending, Reach, tile_vectors
+from rillflow._backends.loop_order import merged
 from rillflow._codegen.language import smaller
 from rillflow._codegen.target import host
 from rillflow._core.dispatch.call import Call
 from rillflow._core.spec import Shape, Spec
-from rillflow._jit import pool, replay
-from rillflow._jit.kernel import Floats, Int, Kernel, Task
 from rillflow._ops.linalg.matmul import matmul_p
 from rillflow._ops.nn.linear import linear_p, linear_weight_grad_p
 

@@ -23,10 +23,10 @@ from rillflow._backends.cpu.images import (
     windows,
 )
 from rillflow._backends.cpu.registry import FLOAT32, tuned
+from rillflow._backends.cpu.runtime import replay
 from rillflow._backends.cpu.tiles import LINE_FLOATS
 from rillflow._core.dispatch.call import Call
 from rillflow._core.spec import Shape, Spec
-from rillflow._jit import replay
 from rillflow._ops.nn.convolution import conv_input_grad_p, conv_p, conv_weight_grad_p
 from rillflow._ops.nn.sliding import Sliding
 

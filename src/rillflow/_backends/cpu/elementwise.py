@@ -9,14 +9,14 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from enum import Enum, auto
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from rillflow._backends.array.registry import as_element
-from rillflow._backends.cpu.axes import Axis, empty_in_order, merged, physical_order
+from rillflow._backends.cpu.axes import empty_in_order
 from rillflow._backends.cpu.elements import (
     BYTES,
     Elements,
@@ -27,39 +27,32 @@ from rillflow._backends.cpu.elements import (
 )
 from rillflow._backends.cpu.formula_math import MATH
 from rillflow._backends.cpu.registry import FLOAT32, FUSED_WEIGHT, outweighs_numpy, suits
+from rillflow._backends.cpu.runtime import kernel as jit
+from rillflow._backends.cpu.runtime import replay
 from rillflow._backends.cpu.transposition import copy_if_transposed, is_transposed
+from rillflow._backends.formulas import Attrs, Formula, instruction_count, operand_dtype
+from rillflow._backends.loop_order import Axis, merged, physical_order
 from rillflow._codegen import vector_math
 from rillflow._codegen.language import (
-    BOOL,
-    F32,
     Pointer,
     Type,
     Value,
-    constant,
     loop,
     shuffle,
     smaller,
     target,
-    tracing,
     vectors,
 )
-from rillflow._codegen.target import Target
 from rillflow._core.dispatch.call import Call, Kernel
-from rillflow._core.dispatch.primitive import PRIMITIVES, Primitive
+from rillflow._core.dispatch.primitive import PRIMITIVES
 from rillflow._core.dtype import DType, Kind, bool_, computing_dtype, float32
-from rillflow._core.promotion import common_dtype
 from rillflow._core.spec import Shape, broadcast_strides, dense_strides, stride_order
-from rillflow._jit import kernel as jit
-from rillflow._jit import replay
 from rillflow._ops.pointwise.definition import MASK
 
 _TASK_ELEMENTS = 16384
 _CACHED_ELEMENTS = 65536  # Up to here, reading across an array's rows stays in cache.
 _NARROW = 4  # Rows this short would leave most lanes idle.
 _LONG_ROW, _LONG_FORMULA = 32768, 32  # From these on, latencies limit a kernel.
-
-Formula = Callable[..., Any]
-Attrs = tuple[tuple[str, Any], ...]
 
 
 class Step(Enum):
@@ -222,7 +215,7 @@ def _plan(
         columns >= _LONG_ROW
         and set(steps) == {Step.ADJACENT}
         and set(all_dtypes) <= {FLOAT32, None}
-        and (_instructions(formula, attrs, ("",) * len(operands)) or 0) >= _LONG_FORMULA
+        and (instruction_count(formula, attrs, ("",) * len(operands)) or 0) >= _LONG_FORMULA
     )
     return _Plan(
         _kernel(formula, attrs, all_dtypes, len(operands), steps, len(axes) - 1, interleaved),
@@ -304,36 +297,6 @@ def _computing_in(element: Type, formula: Formula, names: tuple[str, ...]) -> Fo
     return typed
 
 
-@functools.cache
-def _instructions(formula: Formula, attrs: Attrs, names: tuple[str, ...]) -> int | None:
-    """How many a formula takes, or None if it uses something that the vector math lacks."""
-    with tracing(Target("", "", "")) as function:
-        operands = [constant(0, (BOOL if name == MASK else F32) * 4) for name in names]
-        try:
-            formula(vector_math, *operands, **dict(attrs))
-        except (AttributeError, TypeError):
-            return None
-        return len(function.lines)
-
-
-def _common_dtype(primitive: Primitive[Any], operands: Sequence[Any]) -> DType | None:
-    """That of the operands but for a mask, or None if the mask is a number."""
-    named = list(zip(operands, primitive.operand_names, strict=True))
-    if any(x.is_number for x, name in named if name == MASK):
-        return None
-    return common_dtype(x for x, name in named if name != MASK)
-
-
-def has_vector_kernel(primitive: Primitive[Any], operands: Sequence[Any], attrs: Any) -> bool:
-    """Whether a primitive's formula compiles on plain `vector_math`, for these operands' specs."""
-    names = tuple(primitive.operand_names)
-    return (
-        primitive.formula is not None
-        and _common_dtype(primitive, operands) is float32
-        and _instructions(primitive.formula, tuple(attrs.items()), names) is not None
-    )
-
-
 def with_numbers_as(dtype: DType, call: Call, kernel: Kernel) -> Kernel:
     """A kernel that gets its numbers as 0-d arrays, unless float32 is what they should be."""
     if dtype is float32 or not any(x.is_number for x in call.operands):
@@ -353,7 +316,7 @@ def _weight(call: Call) -> int:
     if len(call.operands) > 4:
         return FUSED_WEIGHT
     names, attrs = tuple(call.primitive.operand_names), tuple(call.attrs.items())
-    return 1 if (_instructions(call.primitive.formula, attrs, names) or 0) <= 1 else 4
+    return 1 if (instruction_count(call.primitive.formula, attrs, names) or 0) <= 1 else 4
 
 
 def _is_worthwhile(call: Call, dtype: DType) -> bool:
@@ -364,7 +327,7 @@ def _is_worthwhile(call: Call, dtype: DType) -> bool:
 
 
 def _bind(call: Call) -> Kernel | None:
-    dtype = _common_dtype(call.primitive, call.operands)
+    dtype = operand_dtype(call.primitive, call.operands)
     if dtype is None or not _is_worthwhile(call, dtype):
         return None
     tensors = [x for x in (*call.operands, *call.results) if not x.is_number]
@@ -374,7 +337,7 @@ def _bind(call: Call) -> Kernel | None:
         return None
     attrs, names = tuple(call.attrs.items()), tuple(call.primitive.operand_names)
     formula = _computing_in(register_type(dtype._numpy), call.primitive.formula, names)
-    if _instructions(formula, attrs, names) is None:
+    if instruction_count(formula, attrs, names) is None:
         return None
     shape, order = call.out.shape, stride_order(call.out.strides)
     dtypes = tuple(spec.dtype._numpy for spec in call.results)

@@ -18,6 +18,7 @@ from enum import Enum, auto
 from typing import Any
 
 from rillflow._backends.cpu.lookahead import ENTRY_FLOATS, LIST_FLOATS, Lookahead
+from rillflow._backends.cpu.runtime.kernel import Floats, Int, Ints, Kernel, Task
 from rillflow._backends.cpu.tiles import LINE_FLOATS, Ending, Reach, Tile, finish, kinds_of, strips
 from rillflow._codegen.language import (
     I64,
@@ -37,7 +38,6 @@ from rillflow._codegen.language import (
     when,
     where,
 )
-from rillflow._jit.kernel import Floats, Int, Ints, Kernel, Task
 
 MAX_DEPTH, SHORT_DEPTH = 384, 128
 """The longest block of k; and that where A is packed too, so that the next one fits in L2."""

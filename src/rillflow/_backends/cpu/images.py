@@ -7,9 +7,9 @@ from numpy.lib.stride_tricks import as_strided
 
 from rillflow._backends.cpu.elementwise import copy
 from rillflow._backends.cpu.registry import FLOAT32
+from rillflow._backends.cpu.runtime import replay
 from rillflow._backends.cpu.tiles import LINE_FLOATS
 from rillflow._core.spec import Shape
-from rillflow._jit import replay
 
 
 def channels_last(images: np.ndarray) -> np.ndarray:

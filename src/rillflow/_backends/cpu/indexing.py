@@ -18,11 +18,13 @@ import numpy as np
 
 from rillflow._backends.array.indexing import check_positions
 from rillflow._backends.cpu.adding_rows import bind_adding_rows
-from rillflow._backends.cpu.axes import Axis, empty_in_order, merged, physical_order
+from rillflow._backends.cpu.axes import empty_in_order
 from rillflow._backends.cpu.elements import BYTES, Elements, as_bits, is_supported
 from rillflow._backends.cpu.elementwise import copy
 from rillflow._backends.cpu.reduction import integer_bounds
 from rillflow._backends.cpu.registry import LARGE, suits
+from rillflow._backends.cpu.runtime.kernel import Kernel, Task
+from rillflow._backends.loop_order import Axis, merged, physical_order
 from rillflow._codegen.language import (
     BOOL,
     I64,
@@ -38,7 +40,6 @@ from rillflow._codegen.language import (
 )
 from rillflow._core.dispatch.call import Call
 from rillflow._core.spec import Shape, broadcast_strides, stride_order
-from rillflow._jit.kernel import Kernel, Task
 from rillflow._ops.index.indexing import gather_p, index_p, index_put_p, scatter_p
 from rillflow._ops.nn.embedding import embedding_p
 
@@ -265,4 +266,4 @@ for _primitive, _function in (
     (scatter_p, _scatter),
 ):
     _primitive.register("cpu", functools.partial(_bind, _function))
-index_put_p.register("cpu", bind_adding_rows)
+index_put_p.register("cpu.special", bind_adding_rows)

@@ -14,19 +14,14 @@ from rillflow._backends.cpu.axes import empty_in_order
 from rillflow._backends.cpu.elements import is_supported
 from rillflow._backends.cpu.elementwise import copy, evaluate, identity, with_numbers_as
 from rillflow._backends.cpu.registry import (
-    FLOAT32,
-    LARGE,
-    WORTHWHILE,
     largest_tensor,
     outweighs_numpy,
     suits,
 )
+from rillflow._backends.cpu.runtime import replay
 from rillflow._core.dispatch.call import Call, Kernel
 from rillflow._core.dtype import bool_, float32
-from rillflow._core.modes import settings
 from rillflow._core.spec import Shape, Spec, channels_last_order, stride_order
-from rillflow._core.storage import Storage
-from rillflow._jit import replay
 from rillflow._ops.creation.factories import full_p
 from rillflow._ops.shape.conversion import assign_p, copy_p
 from rillflow._ops.shape.padding import Widths, pad_p
@@ -105,14 +100,7 @@ def _bind(kernel: Callable[..., np.ndarray], call: Call) -> Kernel | None:
     return with_numbers_as(dtype, call, replay.Replayed(function))
 
 
-def _copy_between_layouts(destination: np.ndarray, source: np.ndarray) -> None:
-    large = source.size >= (WORTHWHILE if source.dtype == FLOAT32 else LARGE)
-    tuned = settings.jit and large and is_supported(source.dtype)
-    (copy if tuned else np.copyto)(destination, source)
-
-
 copy_p.register("cpu", _bind_copy)
 assign_p.register("cpu", _bind_copy)
 for _primitive, _kernel in (full_p, _full), (cat_p, _cat), (flip_p, _flip), (pad_p, _pad):
     _primitive.register("cpu", functools.partial(_bind, _kernel))
-Storage.copy_array = _copy_between_layouts

@@ -9,12 +9,12 @@ import numpy as np
 from rillflow._backends.cpu.elementwise import in_order
 from rillflow._backends.cpu.reduction import SUM
 from rillflow._backends.cpu.registry import tuned_for_real
+from rillflow._backends.cpu.runtime import allocator
+from rillflow._backends.cpu.runtime.kernel import Bools, Int, Ints, Kernel, Task
 from rillflow._codegen.language import I32, I64, Variable, constant, loop, smaller, vectors, when
 from rillflow._core.dispatch.call import Call
 from rillflow._core.dtype import bool_
 from rillflow._core.spec import Spec
-from rillflow._jit import allocator
-from rillflow._jit.kernel import Bools, Int, Ints, Kernel, Task
 from rillflow._ops.index.indexing import nonzero_p
 
 _TASK_ELEMENTS = 16384

@@ -9,11 +9,11 @@ from rillflow._backends.array import normalization as formulas
 from rillflow._backends.array.normalization import aligned, or_else
 from rillflow._backends.cpu.elementwise import evaluate
 from rillflow._backends.cpu.registry import FLOAT32, FUSED_WEIGHT, bound, tuned
+from rillflow._backends.cpu.runtime import replay
 from rillflow._codegen.language import F32, F64, Value
 from rillflow._core.dispatch.call import Call, Kernel
 from rillflow._core.dtype import float32
 from rillflow._core.spec import Spec, stride_order
-from rillflow._jit import replay
 from rillflow._ops.nn.normalization import (
     affine_grads_p,
     batch_norm_input_grad_p,

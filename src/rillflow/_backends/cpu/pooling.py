@@ -14,6 +14,8 @@ from rillflow._backends.cpu.elementwise import copy, in_order
 from rillflow._backends.cpu.images import channels_first, channels_last, empty_images, framed
 from rillflow._backends.cpu.reduction import MAX, MIN, SUM
 from rillflow._backends.cpu.registry import FLOAT32, bound, largest_tensor, tuned
+from rillflow._backends.cpu.runtime import replay
+from rillflow._backends.cpu.runtime.kernel import Floats, Int, Ints, Kernel, Task
 from rillflow._codegen.language import (
     F32,
     I32,
@@ -32,8 +34,6 @@ from rillflow._codegen.language import (
 from rillflow._core.dispatch.call import Call
 from rillflow._core.dtype import float32
 from rillflow._core.spec import Shape, Spec, channels_last_order, dense_strides
-from rillflow._jit import replay
-from rillflow._jit.kernel import Floats, Int, Ints, Kernel, Task
 from rillflow._ops.nn.pooling import max_pool_p, pick_p, unpool_p
 from rillflow._ops.nn.sliding import Sliding
 
@@ -223,4 +223,4 @@ def _bind_pixels(call: Call) -> Callable[..., np.ndarray] | None:
 
 
 pick_p.register("cpu", _bind_pixels)
-unpool_p.register("cpu", _bind_pixels)
+unpool_p.register("cpu.special", _bind_pixels)

@@ -1,14 +1,18 @@
-"""Random numbers: one Philox block to a lane."""
+"""The kernels of random draws: Philox, with one block to a lane, and the Mersenne Twister."""
 
 from __future__ import annotations
 
 import functools
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
+from rillflow._backends.cpu import rejection, twister
 from rillflow._backends.cpu.elements import BYTES, Elements
 from rillflow._backends.cpu.registry import suits
+from rillflow._backends.cpu.runtime import replay
+from rillflow._backends.cpu.runtime.kernel import Int, Kernel, Task
 from rillflow._codegen.language import (
     F32,
     F64,
@@ -25,9 +29,8 @@ from rillflow._codegen.language import (
 )
 from rillflow._core.dispatch.call import Call
 from rillflow._core.spec import Spec
-from rillflow._jit import replay
-from rillflow._jit.kernel import Int, Kernel, Task
-from rillflow._ops.random.draws import philox, uniform_p
+from rillflow._core.storage import empty_array
+from rillflow._ops.random.draws import philox, twisted_p, uniform_p
 
 _TASK_BLOCKS = 2048
 _BLOCK_BYTES = 16
@@ -81,4 +84,18 @@ def _bind(call: Call) -> Callable[..., np.ndarray] | None:
     return replay.Replayed(functools.partial(_uniform, call.out, blocks)) if suitable else None
 
 
+def _bind_twisted(call: Call) -> Callable[..., np.ndarray]:
+    generator, name = call.attrs["generator"], call.attrs["method"]
+    method = getattr(twister.Twister, name, None)
+    method = method or functools.partial(rejection.each, draw=getattr(rejection, name))
+
+    def kernel(*parameters: Any) -> np.ndarray:
+        result = empty_array(call.out)
+        twister.draw(generator, method, result.ravel("K"), *parameters)
+        return result
+
+    return kernel
+
+
 uniform_p.register("cpu", _bind)
+twisted_p.register("cpu", _bind_twisted)

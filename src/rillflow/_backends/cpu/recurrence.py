@@ -18,13 +18,13 @@ import numpy as np
 from rillflow._backends.cpu.blocks import FEW_ROWS, Block, multiply, multiply_transposed
 from rillflow._backends.cpu.elementwise import copy, in_order
 from rillflow._backends.cpu.registry import FLOAT32, FUSED_WEIGHT, tuned
+from rillflow._backends.cpu.runtime import allocator, pool
+from rillflow._backends.cpu.runtime.kernel import Kernel, Task
 from rillflow._codegen import vector_math
 from rillflow._codegen.language import Pointer, Value, loop, smaller, target, vectors, when, where
 from rillflow._codegen.target import host
 from rillflow._core.dispatch.call import Call
 from rillflow._core.spec import Spec
-from rillflow._jit import allocator, pool
-from rillflow._jit.kernel import Kernel, Task
 from rillflow._ops.nn.gates import MODES, Mode
 from rillflow._ops.nn.recurrence import recurrent_backward_p, recurrent_p
 

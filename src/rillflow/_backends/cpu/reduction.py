@@ -15,10 +15,13 @@ from typing import Any
 
 import numpy as np
 
-from rillflow._backends.cpu.axes import Run, physical_order, tables
+from rillflow._backends.cpu.axes import Run, tables
 from rillflow._backends.cpu.elements import BYTES, Elements, register_type
 from rillflow._backends.cpu.elementwise import in_order
 from rillflow._backends.cpu.registry import FLOAT32, tuned, tuned_for_real
+from rillflow._backends.cpu.runtime import replay
+from rillflow._backends.cpu.runtime.kernel import Doubles, Int, Ints, Kernel, Task
+from rillflow._backends.loop_order import physical_order
 from rillflow._codegen import vector_math
 from rillflow._codegen.language import (
     F64,
@@ -39,8 +42,6 @@ from rillflow._codegen.language import (
 )
 from rillflow._core.dispatch.call import Call
 from rillflow._core.spec import Shape, Spec
-from rillflow._jit import replay
-from rillflow._jit.kernel import Doubles, Int, Ints, Kernel, Task
 from rillflow._ops.nn.normalization import all_but_channels, channel_sums_p
 from rillflow._ops.reduce.cumulative import prod_p
 from rillflow._ops.reduce.norms import sum_of_squares_p

@@ -7,11 +7,11 @@ from typing import Any, TypeVar
 import numpy as np
 
 from rillflow._backends.cpu.elements import is_supported
+from rillflow._backends.cpu.runtime.replay import Replayed
 from rillflow._core.dispatch.call import Call, Kernel
 from rillflow._core.dispatch.primitive import Primitive
 from rillflow._core.dtype import computing_dtype, float32
 from rillflow._core.modes import settings
-from rillflow._jit.replay import Replayed
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -54,7 +54,7 @@ def tuned(
 ) -> Callable[[F], F]:
     """Register `kernel(out, *arrays, **attrs)` for calls whose first operand is float32.
 
-    A kernel that keeps to the rules in `_jit.replay` says so, and its Python then runs only once.
+    A kernel that keeps to the rules in `runtime.replay` says so, and its Python runs only once.
     """
 
     def register(kernel: F) -> F:

@@ -12,10 +12,10 @@ from rillflow._backends.array.resampling import LARGEST_CACHED_AXIS, axis_matrix
 from rillflow._backends.cpu.axes import empty_in_order
 from rillflow._backends.cpu.elementwise import in_order
 from rillflow._backends.cpu.registry import FLOAT32, largest_tensor, tuned
+from rillflow._backends.cpu.runtime.kernel import Floats, Int, Ints, Kernel, Task
 from rillflow._codegen.language import F32, Variable, constant, loop, smaller, target, vectors, when
 from rillflow._core.dispatch.call import Call
 from rillflow._core.spec import Spec, stride_order
-from rillflow._jit.kernel import Floats, Int, Ints, Kernel, Task
 from rillflow._ops.nn.resampling import Axis, resample_p
 
 _TASK_ELEMENTS = 16384

@@ -15,13 +15,13 @@ from rillflow._backends.cpu.elements import BYTES, Elements
 from rillflow._backends.cpu.elementwise import in_order
 from rillflow._backends.cpu.registry import FLOAT32, FUSED_WEIGHT, tuned, tuned_for_real
 from rillflow._backends.cpu.rows import Rows, row_starts, row_sums
+from rillflow._backends.cpu.runtime import allocator, replay
+from rillflow._backends.cpu.runtime.kernel import Float, Floats, Int, Kernel, Task
 from rillflow._codegen import vector_math
 from rillflow._codegen.language import F32, F64, Pointer, Value, constant, larger, target, vectors
 from rillflow._core.dispatch.call import Call
 from rillflow._core.dtype import computing_dtype, float32
 from rillflow._core.spec import Spec
-from rillflow._jit import allocator, replay
-from rillflow._jit.kernel import Float, Floats, Int, Kernel, Task
 from rillflow._ops.nn.row_norms import row_norm_backward_p, row_norm_p
 
 # Each task sums the weight's gradient over its own rows, in float32. This many rows make those

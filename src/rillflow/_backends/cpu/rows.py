@@ -9,6 +9,7 @@ import numpy as np
 from rillflow._backends.cpu.axes import empty_in_order
 from rillflow._backends.cpu.elementwise import in_order
 from rillflow._backends.cpu.registry import FLOAT32
+from rillflow._backends.cpu.runtime.kernel import Task
 from rillflow._codegen.language import (
     F64,
     Value,
@@ -22,7 +23,6 @@ from rillflow._codegen.language import (
     vectors,
 )
 from rillflow._core.spec import stride_order
-from rillflow._jit.kernel import Task
 
 _TASK_ELEMENTS = 8192
 

@@ -12,11 +12,11 @@ from rillflow._backends.cpu.elementwise import in_order
 from rillflow._backends.cpu.half_precision import widened
 from rillflow._backends.cpu.reduction import PRODUCT, SUM, Monoid, accumulator
 from rillflow._backends.cpu.registry import largest_tensor, tuned_for_real
+from rillflow._backends.cpu.runtime.kernel import Kernel, Task
 from rillflow._backends.cpu.slabs import Slabs, stripes
 from rillflow._codegen.language import I64, Pointer, Value, Variable, loop, vectors, where
 from rillflow._core.dispatch.call import Call
 from rillflow._core.spec import Shape, Spec
-from rillflow._jit.kernel import Kernel, Task
 from rillflow._ops.reduce.cumulative import cumprod_p, cumsum_p
 from rillflow._ops.reduce.extremes import arg_extreme_p
 

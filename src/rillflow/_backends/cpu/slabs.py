@@ -11,9 +11,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from rillflow._backends.cpu.runtime.kernel import Task
 from rillflow._codegen.language import Value, loop, smaller
 from rillflow._core.spec import stride_order
-from rillflow._jit.kernel import Task
 
 STRIPE = 512
 """The most columns that a task takes."""

@@ -16,6 +16,7 @@ from rillflow._backends.cpu.formula_math import MATH
 from rillflow._backends.cpu.reduction import SUM, Monoid
 from rillflow._backends.cpu.registry import tuned_for_real
 from rillflow._backends.cpu.rows import Rows, row_starts
+from rillflow._backends.cpu.runtime.kernel import Kernel, Task
 from rillflow._backends.cpu.slabs import STRIPE, Slabs, stripes
 from rillflow._codegen.language import (
     F64,
@@ -31,7 +32,6 @@ from rillflow._codegen.language import (
 )
 from rillflow._core.dispatch.call import Call
 from rillflow._core.spec import Spec
-from rillflow._jit.kernel import Kernel, Task
 from rillflow._ops.nn.softmax import softmax_backward_p, softmax_p
 
 _PEAK = Monoid(larger, np.fmax, -math.inf)

@@ -16,6 +16,8 @@ from rillflow._backends.cpu.elementwise import evaluate, in_order
 from rillflow._backends.cpu.formula_math import any_lane
 from rillflow._backends.cpu.reduction import integer_bounds
 from rillflow._backends.cpu.registry import tuned_for_real
+from rillflow._backends.cpu.runtime import allocator
+from rillflow._backends.cpu.runtime.kernel import Int, Ints, Kernel, Task
 from rillflow._codegen.language import (
     I32,
     I64,
@@ -34,8 +36,6 @@ from rillflow._codegen.language import (
 from rillflow._core.dispatch.call import Call
 from rillflow._core.dtype import bool_
 from rillflow._core.spec import Spec
-from rillflow._jit import allocator
-from rillflow._jit.kernel import Int, Ints, Kernel, Task
 from rillflow._ops.index.searching import searchsorted_p
 from rillflow._ops.index.sorting import argsort_p, topk_indices_p
 from rillflow._ops.index.unique import lexsort_p

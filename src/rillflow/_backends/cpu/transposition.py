@@ -13,12 +13,13 @@ from typing import Any
 
 import numpy as np
 
-from rillflow._backends.cpu.axes import merged, tables
+from rillflow._backends.cpu.axes import tables
 from rillflow._backends.cpu.elements import BYTES, Elements
+from rillflow._backends.cpu.runtime.kernel import Kernel, Task
+from rillflow._backends.loop_order import merged
 from rillflow._codegen.language import Pointer, Value, loop, smaller, target, transpose
 from rillflow._codegen.target import host
 from rillflow._core.spec import Shape, stride_order
-from rillflow._jit.kernel import Kernel, Task
 
 _BLOCK = 64
 

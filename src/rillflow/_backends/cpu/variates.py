@@ -107,5 +107,5 @@ def _bind(quantiles: Callable[..., np.ndarray], call: Call) -> Kernel | None:
     return None if call.attrs.get("order") else kernel
 
 
-poisson_quantile_p.register("cpu", functools.partial(_bind, _poisson_quantiles))
-log_gamma_quantile_p.register("cpu", functools.partial(_bind, _log_gamma_quantiles))
+poisson_quantile_p.register("cpu.special", functools.partial(_bind, _poisson_quantiles))
+log_gamma_quantile_p.register("cpu.special", functools.partial(_bind, _log_gamma_quantiles))

@@ -7,13 +7,13 @@ import numpy as np
 from rillflow._backends.cpu.elementwise import in_order
 from rillflow._backends.cpu.reduction import SUM, itself, total
 from rillflow._backends.cpu.registry import FLOAT32, bound, largest_tensor, outweighs_numpy
+from rillflow._backends.cpu.runtime import replay
+from rillflow._backends.cpu.runtime.kernel import Floats, Int, Kernel, Task
 from rillflow._codegen.language import F32, Value, Variable, loop, smaller, vectors
 from rillflow._core.dispatch.call import Call
 from rillflow._core.dispatch.call import Kernel as BoundKernel
 from rillflow._core.dtype import float32
 from rillflow._core.spec import Spec
-from rillflow._jit import replay
-from rillflow._jit.kernel import Floats, Int, Kernel, Task
 from rillflow._ops.linalg.matmul import matmul_p
 
 _TASK_ELEMENTS = 65536
@@ -97,4 +97,4 @@ def _bind(call: Call) -> BoundKernel | None:
     return bound(_product, call, work, True) if fits and outweighs_numpy(call, work) else None
 
 
-matmul_p.register("cpu", _bind)
+matmul_p.register("cpu.special", _bind)

@@ -27,6 +27,8 @@ from rillflow._backends.cpu.elementwise import in_order
 from rillflow._backends.cpu.images import framed
 from rillflow._backends.cpu.lookahead import LIST_FLOATS, Lookahead
 from rillflow._backends.cpu.registry import FLOAT32
+from rillflow._backends.cpu.runtime import pool, replay
+from rillflow._backends.cpu.runtime.kernel import Bools, Floats, Int, Ints, Kernel, Task
 from rillflow._backends.cpu.tiles import LINE_FLOATS, Ending, finish, kinds_of
 from rillflow._backends.cpu.winograd_hazards import FilterHazard
 from rillflow._backends.cpu.winograd_transforms import (
@@ -63,8 +65,6 @@ from rillflow._codegen.language import (
 from rillflow._codegen.target import host
 from rillflow._core.modes import settings
 from rillflow._core.spec import Shape
-from rillflow._jit import pool, replay
-from rillflow._jit.kernel import Bools, Floats, Int, Ints, Kernel, Task
 from rillflow._ops.nn.sliding import Sliding
 
 _MARK = np.dtype(np.bool_)

@@ -12,6 +12,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from rillflow._backends.cpu.blocks import Block, multiply
+from rillflow._backends.cpu.runtime.kernel import Bools, Floats, Int, Ints, Kernel, Task
 from rillflow._backends.cpu.tiles import LINE_FLOATS, Ending, finish, kinds_of
 from rillflow._backends.cpu.winograd_transforms import OUTPUTS, TAPS, Patch, Patches, load_taps
 from rillflow._codegen.language import (
@@ -26,7 +27,6 @@ from rillflow._codegen.language import (
     target,
     when,
 )
-from rillflow._jit.kernel import Bools, Floats, Int, Ints, Kernel, Task
 
 TASK_PATCHES = 32
 _PIXELS, _WINDOW = OUTPUTS**2, TAPS**2

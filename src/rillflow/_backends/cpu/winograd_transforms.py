@@ -19,6 +19,7 @@ import numpy as np
 
 from rillflow._backends.cpu.blocks import Block
 from rillflow._backends.cpu.lookahead import Lookahead
+from rillflow._backends.cpu.runtime import replay
 from rillflow._backends.cpu.winograd_hazards import PatchHazard
 from rillflow._codegen.language import (
     ADDRESS,
@@ -36,7 +37,6 @@ from rillflow._codegen.language import (
     transpose,
     where,
 )
-from rillflow._jit import replay
 
 TAPS, OUTPUTS, INPUTS = 3, 4, 6
 POINTS = INPUTS**2

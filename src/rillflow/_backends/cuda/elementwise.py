@@ -15,9 +15,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rillflow._backends.array.registry import Array
-from rillflow._backends.cpu.axes import merged, physical_order
-from rillflow._backends.cpu.elementwise import Attrs, Formula, has_vector_kernel
 from rillflow._backends.cuda.kernel import GpuKernel, load, store
+from rillflow._backends.formulas import Attrs, Formula, has_vector_kernel
+from rillflow._backends.loop_order import merged, physical_order
 from rillflow._codegen import vector_math
 from rillflow._codegen.language import ADDRESS, F32, I8, I64, Pointer, Value, constant
 from rillflow._core.dispatch.call import Call, Kernel

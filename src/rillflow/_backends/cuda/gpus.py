@@ -7,7 +7,7 @@ import threading
 from rillflow._backends.array.registry import Array
 from rillflow._backends.cuda import runtime
 from rillflow._backends.cuda.memory import CudaBackend
-from rillflow._core.device import Device
+from rillflow._core.device import Device, register_accelerators
 from rillflow._core.dispatch.call import Call, Kernel
 from rillflow._ops.shape.conversion import transfer_p
 
@@ -16,9 +16,8 @@ class Gpu(Device):
     """A GPU that exists. There is one object for each, which its tensors share."""
 
     __module__, __qualname__ = "rillflow", "device"
-    __slots__ = ("_backend",)
+    __slots__ = ()
     _backend: CudaBackend
-    _is_gpu = True
     index: int
 
     def __init__(self, index: int) -> None:
@@ -54,6 +53,6 @@ def _bind_transfer(call: Call) -> Kernel:
     return transfer
 
 
-Device._find_gpu = staticmethod(find)
+register_accelerators("cuda", find)
 transfer_p.register("cpu", _bind_transfer)
 transfer_p.register("cuda", _bind_transfer)

@@ -35,10 +35,11 @@ def _in_own_order(move: Callable[[Array], Array], array: Array) -> Array:
 
 
 class CudaBackend(Backend):
-    namespace = GpuNamespace()
+    kernel_sets = ("cuda", "array")
+    namespace, has_device_memory = GpuNamespace(), True
 
     def __init__(self, index: int) -> None:
-        self.index = index
+        self.index, self.array_type = index, cupy().ndarray
         self.peak_allocated = self.peak_reserved = 0
         self._most_allocated = 0  # An upper bound, since asking the pool takes long.
 
@@ -51,10 +52,13 @@ class CudaBackend(Backend):
     def running(self, function: Callable[..., Any]) -> Callable[..., Any]:
         return functools.partial(self.run, function)
 
+    def synchronize(self) -> None:
+        cupy().cuda.Device(self.index).synchronize()
+
     def transfers(self, call: Call) -> dict[int, Device]:
         """The CPU tensors that go along to a GPU: 0-d ones, and `*indices` into its tensor."""
         specs, names = call.operands, call.primitive.operand_names
-        gpu = next((x.device for x in specs if x and x.device._is_gpu), None)
+        gpu = next((x.device for x in specs if x and x.device._backend is self), None)
         if gpu is None:
             return {}
         takes_indices = call.primitive.is_variadic and names[-1] == "indices"
@@ -108,6 +112,12 @@ class CudaBackend(Backend):
         if 0 in shape:  # It has a null pointer, which takes no offset.
             return self.run(cupy().empty, shape, dtype)
         return cupy().ndarray(shape, dtype, array.data + offset, strides)
+
+    def copy(self, destination: Array, source: Array) -> None:
+        self.run(destination.__setitem__, ..., source)
+
+    def address(self, array: Array) -> int:
+        return array.data.ptr
 
     def to_host(self, array: Array) -> np.ndarray:
         return self.run(_in_own_order, lambda x: x.get(), array)

@@ -3,8 +3,6 @@
 from collections.abc import Collection, Sequence
 from typing import Any
 
-import numpy as np
-
 from rillflow._core.autograd.graph import Edge, attach
 from rillflow._core.autograd.views import ViewWrite
 from rillflow._core.dtype import Kind, can_cast
@@ -22,7 +20,9 @@ def _check_holds(spec: Spec, result: Spec) -> None:
         raise RuntimeError(
             f"a {result.dtype} result cannot be written into a tensor of {spec.dtype}"
         )
-    if result.device is not spec.device and (result.device._is_gpu or spec.device._is_gpu):
+    if result.device is not spec.device and (
+        result.device._backend.has_device_memory or spec.device._backend.has_device_memory
+    ):
         raise RuntimeError(
             f"a result on {result.device} cannot be written into a tensor on {spec.device}"
         )
@@ -34,9 +34,7 @@ def check_writable(target: Tensor, result: Spec, recording: bool) -> None:
         _check_holds(spec, result)
     if not spec.is_contiguous and spec.is_expanded:
         raise RuntimeError("the target is expanded, so its elements share memory; clone it first")
-    if target._storage.exported and not (
-        spec.device._is_gpu or target._storage.array.flags.writeable
-    ):
+    if target._storage.exported and not spec.device._backend.is_writable(target._storage.array):
         raise RuntimeError("the target shares read-only memory; clone it first")
     if not modes.grad or spec.dtype._kind < Kind.FLOAT:
         return
@@ -59,9 +57,9 @@ def shares_memory(a: Tensor, b: Tensor) -> bool:
         return False
     if a._storage is b._storage:
         return a._offset < b._offset + b._spec.span and b._offset < a._offset + a._spec.span
-    if not (a._storage.exported and b._storage.exported) or a.is_cuda or b.is_cuda:
-        return False  # Only main memory can be imported, and so lie under two storages.
-    return np.may_share_memory(a._array(), b._array())
+    if not (a._storage.exported and b._storage.exported) or a.device is not b.device:
+        return False
+    return a.device._backend.may_overlap(a._array(), b._array())
 
 
 def is_same_window(a: Tensor, b: Tensor) -> bool:

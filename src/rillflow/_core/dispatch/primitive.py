@@ -61,14 +61,15 @@ class Primitive(Generic[R]):
     def __post_init__(self) -> None:
         if PRIMITIVES.setdefault(self.name, self) is not self:
             raise ValueError(f"there is already a primitive named {self.name}")
-        self.binders: dict[str, list[Binder]] = {}  # By device type; the latest is asked first.
+        self.binders: dict[str, list[Binder]] = {}  # By kernel set.
         self._calls: dict[tuple[Any, ...], Call] = {}
 
     def __repr__(self) -> str:
         return f"<primitive {self.name}>"
 
-    def register(self, device_type: str, binder: Binder) -> None:
-        self.binders.setdefault(device_type, []).insert(0, binder)
+    def register(self, kernel_set: str, binder: Binder) -> None:
+        """Add a kernel to one of the sets that `Backend.kernel_sets` puts in order."""
+        self.binders.setdefault(kernel_set, []).insert(0, binder)
         self._calls.clear()
 
     def __call__(self, *operands: Any, out: Any = None, **attrs: Any) -> R:

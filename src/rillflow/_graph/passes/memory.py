@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rillflow._jit.allocator import ALIGNMENT
+from rillflow._backends.cpu.runtime.allocator import ALIGNMENT
 
 
 @dataclass(eq=False, slots=True)

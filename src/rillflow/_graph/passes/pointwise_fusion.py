@@ -6,7 +6,7 @@ import collections
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from rillflow._backends.cpu.elementwise import has_vector_kernel
+from rillflow._backends.formulas import has_vector_kernel
 from rillflow._codegen.language import F32
 from rillflow._core.dispatch.call import spec_of
 from rillflow._core.dtype import bool_, float32

@@ -127,7 +127,10 @@ def _put(view: Tensor, pickers: dict[int, Tensor], values: Tensor, accumulate: b
     (dim, picker), *others = pickers.items()
     if not (others or accumulate) and picker.dtype is bool_ and values.numel() == 1:
         mask = picker[(..., *[None] * (view.ndim - dim - picker.ndim))]
-        view.masked_fill_(mask.to(view.device) if view.is_cuda else mask, values.reshape(()))
+        view.masked_fill_(
+            mask.to(view.device) if view.device._backend.has_device_memory else mask,
+            values.reshape(()),
+        )
         return
     view, dim, positions = _gathered(view, pickers)
     if mutation.shares_memory(values, view):

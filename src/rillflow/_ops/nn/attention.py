@@ -35,7 +35,6 @@ from rillflow._ops.creation.factories import arange
 from rillflow._ops.nn.dropout import dropout, masked_scale_p
 from rillflow._ops.random.draws import philox_draw, twisted
 from rillflow._ops.random.generator import twisting
-from rillflow._ops.random.twister import Twister
 from rillflow._ops.shape.shaping import cat
 from rillflow._ops.shape.views import detached_view
 
@@ -325,9 +324,7 @@ def _dropout_seeds(shape: Shape, keys: int, p: float, device: Device) -> Tensor:
     """One for each query. A twister ends where PyTorch's does, after two words for each weight."""
     if p == 1 or not (source := twisting(None, device)):
         return philox_draw(shape, int64, device, None).to(int32)
-    seeds = twisted(source, shape, int64, None, Twister.integers, 0, 2**64, True)
-    source._twist(Twister.skip, 2 * seeds.numel() * (keys - 1))
-    return seeds.to(int32)
+    return twisted(source, shape, int64, None, "seeds", keys).to(int32)
 
 
 def _attend(

@@ -19,7 +19,6 @@ from rillflow._core.dtype import bool_, float32
 from rillflow._ops.pointwise.definition import pointwise
 from rillflow._ops.random.draws import draw_uniform, memory_order, twisted
 from rillflow._ops.random.generator import Generator, twisting
-from rillflow._ops.random.twister import Twister
 
 _SELU_FLOOR = -1.7580993408473766
 
@@ -57,7 +56,7 @@ def _dropped(
         kept = input.new_zeros((), dtype=bool_)
     else:
         order = memory_order(input) if drawn_dims is None else None
-        kept = twisted(source, shape, bool_, order, Twister.flips, 1 - p)
+        kept = twisted(source, shape, bool_, order, "flips", 1 - p)
     if not alpha or p == 1:
         scale = 1 / (1 - p) if p < 1 else 0.0
         return masked_scale_p(kept, input, scale, out=input if inplace else None)

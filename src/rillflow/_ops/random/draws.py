@@ -38,8 +38,6 @@ from rillflow._core.dtype import (
     int64,
 )
 from rillflow._core.spec import dense_strides, make_spec, stride_order
-from rillflow._core.storage import Storage, empty_array
-from rillflow._core.tensor import assemble
 from rillflow._ops.creation.factories import Options, Request, requested_shape
 from rillflow._ops.pointwise.complex_numbers import view_as_complex_p
 from rillflow._ops.pointwise.definition import pointwise
@@ -53,7 +51,6 @@ from rillflow._ops.random.generator import (
     set_rng_state,
     twisting,
 )
-from rillflow._ops.random.twister import WIDE_RANGE, Twister
 from rillflow._ops.shape.conversion import copy_p
 from rillflow._ops.shape.views import detached_view
 
@@ -62,6 +59,9 @@ __all__ = ["get_rng_state", "initial_seed", "manual_seed", "seed", "set_rng_stat
 
 EXACT_BITS = {bfloat16: 8, float16: 11, float32: 24, float64: 53}
 """A float holds every integer up to two to this power."""
+
+WIDE_RANGE = 2**28
+"""An integer from this many values or more takes two of a twister's words."""
 
 _WORD = 0xFFFFFFFF
 _MAX_MODULUS = 2**40  # The remainder of 63 bits by this is even to one part in 2**23.
@@ -91,19 +91,34 @@ def uniform_p(
     return make_spec(shape, dtype, device)
 
 
+@primitive(sbp=lambda *parameters, **attrs: [])
+def twisted_p(
+    *parameters: Spec,
+    generator: Generator,
+    method: str,
+    shape: Shape,
+    dtype: DType,
+    order: Shape | None,
+) -> Spec:
+    """The next values of a generator's twister, which each call advances.
+
+    `method` names one of the CPU back end's ways to make values of words, and `parameters` are
+    its own. As in PyTorch, elements are drawn in their `order` in memory.
+    """
+    return make_spec(shape, dtype, CPU, order and dense_strides(shape, order))
+
+
 def twisted(
     source: Generator,
     shape: Shape,
     dtype: DType,
     order: Shape | None,
-    method: Callable[..., None],
-    *arguments: Any,
+    method: str,
+    *parameters: Any,
 ) -> Tensor:
-    """A tensor that a method of `Twister` fills. As in PyTorch, it goes in the order of memory."""
-    spec = make_spec(shape, dtype, CPU, order and dense_strides(shape, order))
-    array = empty_array(spec)
-    source._twist(method, array.ravel("K"), *arguments)
-    return assemble(spec, Storage(array, spec), 0, [0])
+    return twisted_p(
+        *parameters, generator=source, method=method, shape=shape, dtype=dtype, order=order
+    )
 
 
 def memory_order(like: Tensor) -> Shape | None:
@@ -127,7 +142,7 @@ def draw_uniform(
 ) -> Tensor:
     """Values in [0, 1), in float32 or float64. Only a twister's depend on the `order` of memory."""
     if source := twisting(generator, device):
-        return twisted(source, shape, dtype, order, Twister.uniform)
+        return twisted(source, shape, dtype, order, "uniform")
     return philox_draw(shape, dtype, device, generator)
 
 
@@ -151,7 +166,7 @@ def uniform_values(
         pairs = draw_uniform((*shape, 2), dtype.to_real(), device, generator, with_parts(order))
         return detached_view(view_as_complex_p(pairs))
     if source := twisting(generator, device):
-        return twisted(source, shape, dtype, order, Twister.uniform)
+        return twisted(source, shape, dtype, order, "uniform")
     values = philox_draw(shape, computing_dtype(dtype), device, generator)
     if not dtype._is_half:
         return values
@@ -172,7 +187,7 @@ def normal_values(
         return detached_view(view_as_complex_p(pairs.mul_(math.sqrt(0.5))))
     if source := twisting(generator, device):
         is_contiguous = not order or make_spec(shape, dtype).follows(order)
-        method = Twister.normal if is_contiguous else Twister.normal_in_pairs
+        method = "normal" if is_contiguous else "normal_in_pairs"
         return twisted(source, shape, dtype, order, method, 0.0, 1.0)
     radius = philox_draw(shape, computing_dtype(dtype), device, generator)
     turn = philox_draw(shape, computing_dtype(dtype), device, generator)
@@ -241,7 +256,7 @@ def integer_values(
     count = high - low
     if source := twisting(generator, device):
         arguments = low, count, count >= wide_range
-        return twisted(source, shape, int64, order, Twister.integers, *arguments).to(dtype)
+        return twisted(source, shape, int64, order, "integers", *arguments).to(dtype)
     bits = philox_draw(shape, int64, device, generator)
     if count <= _MAX_MODULUS:
         return (bits % count + low).to(dtype)
@@ -313,7 +328,7 @@ def randperm(n: int, *, generator: Generator | None = None, **options: Unpack[Op
     if n - 1 > 2 ** EXACT_BITS.get(request.dtype, 63):
         raise RuntimeError(f"{request.dtype} cannot tell {n} integers apart")
     if source := twisting(generator, request.device):
-        order = twisted(source, (n,), int64, None, Twister.permutation)
+        order = twisted(source, (n,), int64, None, "permutation")
     else:
         order = philox_draw((n,), int64, request.device, generator).argsort()
     return request.finish(order.to(request.dtype))

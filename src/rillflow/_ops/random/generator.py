@@ -7,10 +7,11 @@ come from a Mersenne Twister instead.
 
 from __future__ import annotations
 
+import functools
 import os
 import struct
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -22,11 +23,11 @@ from rillflow._core.device import CPU, META, usable_device
 from rillflow._core.dispatch.errors import named
 from rillflow._core.dispatch.operator import FLOW, operator
 from rillflow._core.dtype import uint8
-from rillflow._core.modes import modes, quietly
+from rillflow._core.modes import modes
 from rillflow._ops.creation.data import from_numpy
-from rillflow._ops.random.twister import KEY_WORDS, Twister, engine
 
-T = TypeVar("T")
+KEY_WORDS = 624
+"""The twister's words of state. A *snapshot* is these and then the position in them, as uint32s."""
 
 _PHILOX_STATE = struct.Struct("<QQ")
 _TWISTER_STATE = struct.Struct(f"<QiiQ{8 * KEY_WORDS}sQd8xi12x")
@@ -36,6 +37,12 @@ _PYTORCH_FIRST_SEED = 67280421310721
 
 lock = _system.fork_safe_lock()
 """Guards each step from one state to the next."""
+
+
+@functools.lru_cache(maxsize=8)
+def seeded_snapshot(seed: int) -> bytes:
+    key = np.random.RandomState(seed % 2**32).get_state(legacy=False)["state"]["key"]
+    return np.append(key, np.uint32(KEY_WORDS)).tobytes()
 
 
 class State(NamedTuple):
@@ -57,21 +64,10 @@ class State(NamedTuple):
     def signed_draws(self) -> int:
         return self.draws - 2**64 * (self.draws >> 63)
 
-    def twister(self) -> Twister:
-        """The engine, set to this state. The caller holds the lock."""
-        twister = engine()
-        if self.snapshot is None:
-            twister.seed(self.seed)
-        else:
-            twister.restore(self.snapshot)
-        twister.spare = self.spare
-        return twister
-
     def packed(self, with_twister: bool) -> bytes:
         if not with_twister:
             return _PHILOX_STATE.pack(self.seed, self.draws)
-        with lock:
-            first = State(self.seed).twister().snapshot()
+        first = seeded_snapshot(self.seed)
         words = np.frombuffer(snapshot := self.snapshot or first, np.uint32)
         position, key = int(words[-1]), words[:-1].astype("<u8").tobytes()
         places = KEY_WORDS + 1 - position, 1, 0 if snapshot == first else position
@@ -133,14 +129,6 @@ class Generator:
             state = self._state
             self._state = state if device is META else state.advanced()
         return device._broadcast_object((state.signed_seed(), state.signed_draws()))
-
-    def _twist(self, method: Callable[..., T], *arguments: Any) -> T:
-        """Call `method(twister, *arguments)` on this stream. A failure takes nothing."""
-        with lock:
-            twister = (state := self._state).twister()
-            result = quietly(method, twister, *arguments)
-            self._state = State(*state[:3], twister.snapshot(), twister.spare)
-        return result
 
     def manual_seed(self, seed: int) -> Generator:
         """Restart the stream from a seed."""
@@ -209,7 +197,7 @@ gpu_generator.manual_seed(default_generator.seed())
 
 def default_for(device: Device) -> Generator:
     """As in PyTorch, GPUs leave the CPU's twister alone. Philox's stream is shared."""
-    is_apart = device._is_gpu and default_generator._has_twister()
+    is_apart = device._backend.has_device_memory and default_generator._has_twister()
     return gpu_generator if is_apart else default_generator
 
 

@@ -34,6 +34,7 @@ from rillflow._ops.pointwise.complex_numbers import view_as_complex_p
 from rillflow._ops.pointwise.definition import as_real, pointwise, zero_gradient
 from rillflow._ops.random.draws import (
     EXACT_BITS,
+    WIDE_RANGE,
     draw_uniform,
     integer_values,
     memory_order,
@@ -42,7 +43,6 @@ from rillflow._ops.random.draws import (
     with_parts,
 )
 from rillflow._ops.random.generator import Generator, twisting
-from rillflow._ops.random.twister import WIDE_RANGE, Twister
 
 
 @primitive(
@@ -104,7 +104,7 @@ def uniform_(
     shape, order = input._spec.shape + parts, memory_order(input)
     if source := twisting(generator, input.device):
         order = with_parts(order) if parts else order
-        values = twisted(source, shape, dtype, order, Twister.uniform, low, high)
+        values = twisted(source, shape, dtype, order, "uniform", low, high)
     else:
         values = draw_uniform(shape, computing_dtype(dtype), input.device, generator)
         values.mul_(high - low).add_(low).clamp_max_(max(_just_below(high, dtype), low))
@@ -121,7 +121,7 @@ def normal_(
     check_kind("input", input.dtype, INEXACT)
     if source := twisting(generator, input.device):
         shape, dtype, order = input._spec.shape, input.dtype.to_real(), memory_order(input)
-        method = Twister.normal if order is None else Twister.normal_in_pairs
+        method = "normal" if order is None else "normal_in_pairs"
         if not input.is_complex():
             return input.copy_(twisted(source, shape, dtype, order, method, mean, std))
         spread = std * math.sqrt(0.5)
@@ -139,7 +139,7 @@ def log_normal_(
     check_kind("input", input.dtype, FLOATING)
     check_positive("std", _real("std", std))
     if source := twisting(generator, input.device):
-        arguments = memory_order(input), Twister.normal_in_pairs, _real("mean", mean), float(std)
+        arguments = memory_order(input), "normal_in_pairs", _real("mean", mean), float(std)
         return input.copy_(twisted(source, input._spec.shape, float64, *arguments).exp_())
     logarithms = input.new_empty(input.shape, dtype=computing_dtype(input.dtype))
     return input.copy_(normal_(logarithms, mean, std, generator=generator).exp_())
@@ -252,7 +252,7 @@ def _coin_flips(
     if not isinstance(p, Tensor):
         check_probability("p", p := _real("p", p))
         if source := twisting(generator, device):
-            return twisted(source, shape, bool_, order, Twister.flips, p)
+            return twisted(source, shape, bool_, order, "flips", p)
         return draw_uniform(shape, float32, device, generator) < p
     check_kind("the probabilities", p.dtype, FLOATING)
     p = parameter_p(p, (p >= 0) & (p <= 1), requirement="probabilities must be from 0 to 1")

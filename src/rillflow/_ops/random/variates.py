@@ -21,7 +21,6 @@ from rillflow._core.spec import broadcast_shapes
 from rillflow._ops.limits import finfo
 from rillflow._ops.pointwise.definition import pointwise
 from rillflow._ops.pointwise.requirements import required
-from rillflow._ops.random import rejection
 from rillflow._ops.random.draws import draw_uniform, twisted
 from rillflow._ops.random.generator import Generator, twisting
 from rillflow._ops.random.sampling import unmoved_by
@@ -33,18 +32,16 @@ _LARGEST_BY_REJECTION = 1e12
 """Beyond this, a difference of log-factorials has no digits left."""
 
 
-def _by_rejection(
-    draw: Callable[..., float], generator: Generator | None, *parameters: Tensor
-) -> Tensor | None:
+def _by_rejection(method: str, generator: Generator | None, *parameters: Tensor) -> Tensor | None:
     """PyTorch's values, in double precision, if they are called for and can be had."""
     shape = broadcast_shapes(*(x._spec.shape for x in parameters))
     source = twisting(generator, parameters[0].device)
     if not source or math.prod(shape) > _MOST_BY_REJECTION:
         return None
-    rows = [x.detach().expand(shape).flatten().tolist() for x in parameters]
-    if not all(0 <= x <= _LARGEST_BY_REJECTION for row in rows for x in row):
+    operands = [x.detach().expand(shape) for x in parameters]
+    if not all(0 <= n <= _LARGEST_BY_REJECTION for x in operands for n in x.flatten().tolist()):
         return None
-    return twisted(source, shape, float64, None, rejection.each, draw, *rows)
+    return twisted(source, shape, float64, None, method, *operands)
 
 
 def _levels(shape: Shape, like: Tensor, generator: Generator | None) -> Tensor:
@@ -88,7 +85,7 @@ def log_gamma_values(concentration: Tensor, generator: Generator | None = None) 
     check_kind("the concentration", concentration.dtype, FLOATING)
     a = concentration.to(float64)
     is_matched = twisting(generator, a.device) and (a > 0).all()
-    if is_matched and (logs := _by_rejection(rejection.log_gamma, generator, a)) is not None:
+    if is_matched and (logs := _by_rejection("log_gamma", generator, a)) is not None:
         if not a.requires_grad:
             return logs
         # The gradient is that of the quantile, at the level where the draw lies.
@@ -158,7 +155,7 @@ def poisson(input: Tensor, generator: Generator | None = None) -> Tensor:
     """
     check_kind("input", input.dtype, FLOATING)
     rate = required(input.detach(), input >= 0, "a rate must not be negative, got {}")
-    if (counts := _by_rejection(rejection.poisson, generator, rate)) is None:
+    if (counts := _by_rejection("poisson", generator, rate)) is None:
         counts = poisson_quantile_p(rate.to(float64), _levels(rate._spec.shape, rate, generator))
     return unmoved_by(counts.to(input.dtype), input)
 
@@ -176,6 +173,6 @@ def binomial(count: Tensor, prob: Tensor, generator: Generator | None = None) ->
     check_same_dtype(count=count, prob=prob)
     shape = broadcast_shapes(count._spec.shape, prob._spec.shape)
     n, p = count.detach().to(float64).floor().clamp_min(0), prob.detach().to(float64).clamp(0, 1)
-    if (counts := _by_rejection(rejection.binomial, generator, n, p)) is None:
+    if (counts := _by_rejection("binomial", generator, n, p)) is None:
         counts = binomial_quantile_p(n, p, _levels(shape, count, generator))
     return unmoved_by(counts.to(count.dtype), count, prob)

@@ -152,7 +152,9 @@ def _moved(input: Tensor, device: Device) -> Tensor:
         raise NotImplementedError(
             "a meta tensor has no elements to copy; to_empty() allocates some"
         )
-    if (device._is_gpu or input.is_cuda) and device is not META:
+    if (
+        device._backend.has_device_memory or input.device._backend.has_device_memory
+    ) and device is not META:
         if device._is_global or input.is_global:
             raise RuntimeError(
                 f"global tensors are in main memory, so {input.device} cannot move to {device}"

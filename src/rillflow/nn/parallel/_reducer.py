@@ -7,6 +7,8 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from rillflow import _cores
+from rillflow._backends.cpu.runtime import pool
 from rillflow._comm import world
 from rillflow._comm.communicator import Communicator
 from rillflow._comm.process_group import ProcessGroup, Work
@@ -14,7 +16,6 @@ from rillflow._core.annotations import DType, Tensor
 from rillflow._core.autograd.graph import AccumulateGrad, now
 from rillflow._core.modes import modes, no_grad
 from rillflow._core.spec import stride_order
-from rillflow._jit import cores, pool
 from rillflow._ops.creation.factories import zeros
 
 _ALIGNMENT = 16  # In elements. Vector kernels like each gradient to start on a cache line.
@@ -119,7 +120,7 @@ def _batches(
 
 def _has_a_spare_core() -> bool:
     """A thread that has no core of its own only takes turns with the kernels, and spins."""
-    return cores.available() > world.local_size() * pool.thread_count()
+    return _cores.available() > world.local_size() * pool.thread_count()
 
 
 class Reducer:

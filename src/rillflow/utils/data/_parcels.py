@@ -14,12 +14,12 @@ from typing import Any
 
 import numpy as np
 
+from rillflow._backends.cpu.runtime import allocator
 from rillflow._core.annotations import DType, Shape, Tensor
 from rillflow._core.device import CPU
 from rillflow._core.spec import make_spec, stride_order
 from rillflow._core.storage import Storage
 from rillflow._core.tensor import assemble
-from rillflow._jit import allocator
 from rillflow._ops.creation.data import elements
 from rillflow.utils.data._blocks import SMALLEST, Block, Stock
 

@@ -13,10 +13,10 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from rillflow._backends.cpu.runtime import allocator
 from rillflow._core.annotations import Shape, Tensor
 from rillflow._core.device import CPU
 from rillflow._core.tensor import adopt
-from rillflow._jit import allocator
 from rillflow._ops.creation.data import elements
 from rillflow._ops.shape.shaping import stack
 from rillflow.utils.data._blocks import SMALLEST, Stock

@@ -8,10 +8,10 @@ import random
 from typing import Any, Self, TypeVar, dataclass_transform
 
 from rillflow import float64, nn, tensor
+from rillflow._backends.cpu.twister import Twister, draw
 from rillflow._core.checks import check_not_negative
 from rillflow._ops.random.draws import randperm
 from rillflow._ops.random.generator import default_generator, twisting
-from rillflow._ops.random.twister import Twister
 from rillflow._ops.random.variates import _sample_dirichlet
 
 T = TypeVar("T")
@@ -31,13 +31,13 @@ class TwisterDice(random.Random):
     """Takes each number from the default generator's twister, as torchvision's transforms do."""
 
     def random(self) -> float:
-        return default_generator._twist(Twister.next_word) % 2**24 / 2**24
+        return draw(default_generator, Twister.next_word) % 2**24 / 2**24
 
     def randrange(self, start: int, stop: int | None = None, step: int = 1) -> int:
         return self.choice(range(start) if stop is None else range(start, stop, step))
 
     def choice(self, seq: Any) -> Any:
-        return seq[default_generator._twist(Twister.next_word) % len(seq)]
+        return seq[draw(default_generator, Twister.next_word) % len(seq)]
 
     def sample(self, population: Any, k: int, *, counts: Any = None) -> list[Any]:
         return [population[i] for i in randperm(len(population), device="cpu").tolist()[:k]]

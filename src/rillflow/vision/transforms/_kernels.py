@@ -7,6 +7,16 @@ import itertools
 import operator
 from collections.abc import Iterable
 
+from rillflow._backends.cpu.runtime.kernel import (
+    Doubles,
+    Float,
+    Floats,
+    Int,
+    Ints,
+    Kernel,
+    Task,
+    Words,
+)
 from rillflow._codegen import vector_math
 from rillflow._codegen.language import (
     BOOL,
@@ -31,7 +41,6 @@ from rillflow._codegen.language import (
     vectors,
     where,
 )
-from rillflow._jit.kernel import Doubles, Float, Floats, Int, Ints, Kernel, Task, Words
 
 WEIGHT_BITS = 22
 """Pillow's precision in resizing. The same integers give the same pixels."""

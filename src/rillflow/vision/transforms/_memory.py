@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from PIL import Image
 
-from rillflow._jit import allocator
+from rillflow._backends.cpu.runtime import allocator
 
 WORD = np.dtype(np.int32)
 Words: TypeAlias = np.ndarray

@@ -6,11 +6,11 @@ import math
 
 import numpy as np
 
+from rillflow._backends.cpu.runtime.kernel import Floats, Int, Kernel, Task
 from rillflow._codegen import vector_math
 from rillflow._codegen.language import F32, I32, I64, target, vector_of, vectors
 from rillflow._core.annotations import Shape
 from rillflow._core.modes import settings
-from rillflow._jit.kernel import Floats, Int, Kernel, Task
 from rillflow._ops.random.draws import philox, randn
 from rillflow._ops.random.generator import Generator, default_generator
 from rillflow.vision.transforms._memory import scratch

@@ -9,20 +9,15 @@ from __future__ import annotations
 import ctypes
 import functools
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 
+from rillflow._backends.cpu.runtime.kernel import Bools, Int, Ints, Kernel, Task, Words
 from rillflow._codegen.language import I8, I32, loop, stack, target, vectors, when
 from rillflow._core.modes import settings
-from rillflow._jit.kernel import Bools, Int, Ints, Kernel, Task, Words
-
-KEY_WORDS = 624
-"""The words of state. A *snapshot* is these and then the position in them, as uint32s."""
-
-WIDE_RANGE = 2**28
-"""An integer from this many values or more takes two words."""
+from rillflow._ops.random.generator import KEY_WORDS, Generator, State, lock
 
 _LAG = 397
 _CHUNK = 2**16  # Elements at once, so that temporaries stay in cache.
@@ -170,6 +165,11 @@ class Twister:
                 part[:] = words - words // divisor * divisor
                 part += np.uint64(low % 2**64)
 
+    def seeds(self, out: np.ndarray, run: int) -> None:
+        """Fill int64s with 64 bits each, and skip ahead as if each had been `run` such draws."""
+        self.integers(out, 0, 2**64, True)
+        self.skip(2 * len(out) * (run - 1))
+
     def flips(self, out: np.ndarray, p: float) -> None:
         """Whether each double in [0, 1) is below `p`."""
         for part in _chunks(out):
@@ -226,3 +226,17 @@ class Twister:
 
 engine = functools.cache(Twister)
 """The process's engine. Whoever uses it holds the generators' lock."""
+
+
+def draw(generator: Generator, method: Callable[..., Any], *arguments: Any) -> Any:
+    """Call `method(twister, *arguments)` on a generator's stream. A failure takes nothing."""
+    with lock:
+        twister, state = engine(), generator._state
+        if state.snapshot is None:
+            twister.seed(state.seed)
+        else:
+            twister.restore(state.snapshot)
+        twister.spare = state.spare
+        result = method(twister, *arguments)
+        generator._state = State(*state[:3], twister.snapshot(), twister.spare)
+    return result

@@ -3,7 +3,7 @@
 Between large kernels the interpreter's code and data have left the caches, so the views, plans
 and tables around a launch cost several times what a loop over them would suggest. A function that
 only allocates (with `empty` from here), takes views and launches kernels does the same for all
-operands with the same strides. So it runs once, on stand-ins, and its launches are noted.
+operands with the same strides. So it runs once, on dummy operands, which captures them.
 """
 
 from __future__ import annotations
@@ -15,9 +15,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rillflow._jit import allocator, pool
-from rillflow._jit.kernel import Kernel, rehearsal
-from rillflow._jit.scheduler import JOB_WORDS
+from rillflow._backends.cpu.runtime import allocator, pool
+from rillflow._backends.cpu.runtime.kernel import Kernel, capture
+from rillflow._backends.cpu.runtime.scheduler import JOB_WORDS
 
 _MOST_PROGRAMS, _MOST_CONSTANT_BYTES = 8192, 128 * 2**20
 
@@ -26,10 +26,10 @@ def empty(
     shape: tuple[int, ...], dtype: np.dtype, strides: tuple[int, ...] | None = None
 ) -> np.ndarray:
     """`allocator.empty`, for functions that may be replayed."""
-    if rehearsal.launches is None:
+    if capture.launches is None:
         return allocator.empty(shape, dtype, strides)
-    rehearsal.buffers.append(np.ndarray(shape, dtype, strides=strides))
-    return rehearsal.buffers[-1]
+    capture.buffers.append(np.ndarray(shape, dtype, strides=strides))
+    return capture.buffers[-1]
 
 
 def constant(array: np.ndarray) -> np.ndarray:
@@ -51,7 +51,7 @@ def _span(array: np.ndarray | Layout) -> int:
     return array.dtype.itemsize + sum((size - 1) * stride for size, stride in steps)
 
 
-def _stand_in(operand: Any) -> Any:
+def _dummy(operand: Any) -> Any:
     """Memory that is never touched, for an array. For a number, an object that cannot compute."""
     if not isinstance(operand, np.ndarray | Layout):
         return None if operand is None else object()
@@ -82,19 +82,19 @@ class Passed(NamedTuple):
     slot: int
 
 
-class Rehearsal:
+class Capture:
     """What a function launches and allocates. Any other argument of a launch is a constant."""
 
     def __init__(self, function: Callable[..., Any], operands: Sequence[Any]) -> None:
-        stand_ins, launches = [_stand_in(x) for x in operands], list[Any]()
-        rehearsal.launches, rehearsal.buffers = launches, []
+        dummies, launches = [_dummy(x) for x in operands], list[Any]()
+        capture.launches, capture.buffers = launches, []
         try:
-            returned = function(*stand_ins)
-            frame = [*stand_ins, *rehearsal.buffers]
+            returned = function(*dummies)
+            frame = [*dummies, *capture.buffers]
         finally:
-            rehearsal.launches, rehearsal.buffers = None, []
+            capture.launches, capture.buffers = None, []
         self.launches: list[tuple[Kernel, int, list[Any]]] = [
-            (kernel, tasks, [_noted(x, frame) for x in arguments])
+            (kernel, tasks, [_captured(x, frame) for x in arguments])
             for kernel, tasks, arguments in launches
         ]
         self.results: list[int] = []
@@ -106,7 +106,7 @@ class Rehearsal:
         self.buffers = [Layout(x.shape, x.dtype, x.strides) for x in frame[len(operands) :]]
 
 
-def _noted(argument: Any, frame: Sequence[Any]) -> Any:
+def _captured(argument: Any, frame: Sequence[Any]) -> Any:
     if type(argument) is object:
         return Passed([id(x) for x in frame].index(id(argument)))
     if not isinstance(argument, np.ndarray):
@@ -126,19 +126,19 @@ class _Program:
     __slots__ = ("_constants", "_count", "_makers", "_pack", "_pick", "_results", "_shared", "kept")
 
     def __init__(self, function: Callable[..., Any], operands: Sequence[Any]) -> None:
-        noted = Rehearsal(function, operands)
+        captured = Capture(function, operands)
         self.kept: list[np.ndarray] = []
         self._constants: list[Any] = []
-        self._makers = [allocator.maker(*buffer) for buffer in noted.buffers]
-        self._results, self._count = itemgetter(*noted.results), len(noted.launches)
-        self._shared = any(tasks > 1 for _, tasks, _ in noted.launches)
-        arrays, jobs, picks = len(operands) + len(noted.buffers), list[int](), list[int]()
+        self._makers = [allocator.maker(*buffer) for buffer in captured.buffers]
+        self._results, self._count = itemgetter(*captured.results), len(captured.launches)
+        self._shared = any(tasks > 1 for _, tasks, _ in captured.launches)
+        arrays, jobs, picks = len(operands) + len(captured.buffers), list[int](), list[int]()
 
         def fixed(word: Any) -> int:
             self._constants.append(word)
             return arrays + len(operands) + len(self._constants) - 1
 
-        for kernel, tasks, arguments in noted.launches:
+        for kernel, tasks, arguments in captured.launches:
             pool.check_tasks(tasks)
             distance = 8 * (JOB_WORDS * self._count - len(jobs) + len(picks))
             jobs += map(fixed, (kernel.address(), distance, tasks))
@@ -152,7 +152,7 @@ class _Program:
                     picks += [fixed(id(argument)), fixed(0)]
                 else:
                     picks.append(fixed(argument))
-        layout = "".join(kernel.layout for kernel, _, _ in noted.launches).replace("8x", "q")
+        layout = "".join(kernel.layout for kernel, _, _ in captured.launches).replace("8x", "q")
         self._pack = struct.Struct("q" * len(jobs) + layout).pack
         self._pick = itemgetter(*jobs, *picks) if jobs else itemgetter(slice(0))
 

@@ -10,12 +10,15 @@ from collections.abc import Callable
 
 import numpy as np
 
-from rillflow._ops.random.twister import Twister
+from rillflow._backends.cpu.twister import Twister
 
 
-def each(twister: Twister, out: np.ndarray, draw: Callable[..., float], *rows: list[float]) -> None:
+def each(
+    twister: Twister, out: np.ndarray, *parameters: np.ndarray, draw: Callable[..., float]
+) -> None:
     """Fill `out` with a draw for each element's parameters."""
-    out[:] = [draw(twister, *parameters) for parameters in zip(*rows, strict=True)]
+    rows = [x.ravel().tolist() for x in parameters]
+    out[:] = [draw(twister, *numbers) for numbers in zip(*rows, strict=True)]
 
 
 def _log(x: float) -> float:

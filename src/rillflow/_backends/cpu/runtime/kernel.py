@@ -9,10 +9,10 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from rillflow._backends.cpu.runtime import pool
 from rillflow._codegen import compiler
 from rillflow._codegen.language import F32, F64, I8, I32, I64, Pointer, Type, Value, tracing, where
 from rillflow._codegen.target import Target, host
-from rillflow._jit import pool
 
 # A kernel's annotations say what each argument is: an array of some element, or a number.
 Floats: TypeAlias = Pointer
@@ -45,14 +45,14 @@ class Task:
         return where(self.index < half, half, tasks + half) - 1 - self.index
 
 
-class _Rehearsal(threading.local):
-    """While there is a list of launches, kernels are noted there and do not run. See `replay`."""
+class _Capture(threading.local):
+    """While `launches` is a list, launches are appended to it and do not run. See `replay`."""
 
     launches: list[tuple["Kernel", int, Sequence[Any]]] | None = None
     buffers: list[np.ndarray]
 
 
-rehearsal = _Rehearsal()
+capture = _Capture()
 
 
 class Kernel:
@@ -93,8 +93,8 @@ class Kernel:
 
     def __call__(self, tasks: int, *arguments: Any) -> None:
         """Run `tasks` tasks on the pool. An array stands for the address of its first element."""
-        if rehearsal.launches is not None:
-            rehearsal.launches.append((self, tasks, arguments))
+        if capture.launches is not None:
+            capture.launches.append((self, tasks, arguments))
             return
         words = [id(x) if isinstance(x, np.ndarray) else x for x in arguments]
         pool.run(self._address or self.address(), self._pack(*words), tasks)

@@ -7,19 +7,19 @@ from collections.abc import Callable
 
 import numpy as np
 
-from rillflow import _lazy, _system
+from rillflow import _cores, _lazy, _system
+from rillflow._backends.cpu.runtime import allocator, scheduler
+from rillflow._backends.cpu.runtime.scheduler import Field
 from rillflow._codegen import compiler
 from rillflow._codegen.language import ADDRESS, I64, Value, emit, loop, tracing
 from rillflow._codegen.target import host
-from rillflow._jit import allocator, cores, scheduler
-from rillflow._jit.scheduler import Field
 
 MAX_THREADS = 1024
 SCRATCH_FLOATS = 512 * 1024
 """The size of each thread's own scratch area, which a task may use as it likes."""
 
 
-class _Crew:
+class _ThreadPool:
     """Worker threads and the state that they share. Its memory is never freed."""
 
     def __init__(self, workers: int) -> None:
@@ -28,19 +28,19 @@ class _Crew:
         self.address = self._state.ctypes.data
         mutex, condition = (self._state[at:].ctypes.data for at in (Field.MUTEX, Field.CONDITION))
         self._threads = _system.NativeThreads(mutex, condition)
-        self._seats: list[np.ndarray] = compiler.immortal([])
+        self._arguments: list[np.ndarray] = compiler.immortal([])
         work = compiler.load(scheduler.worker_source(host()), "work")
         for number in range(1, workers + 1):
             scratch = allocator.aligned(SCRATCH_FLOATS, np.dtype(np.float32))
-            seat = np.array([self.address, scratch.ctypes.data, number], np.int64)
-            self._seats += [seat, scratch]
-            if not self._threads.start(work, seat.ctypes.data):
+            argument = np.array([self.address, scratch.ctypes.data, number], np.int64)
+            self._arguments += [argument, scratch]
+            if not self._threads.start(work, argument.ctypes.data):
                 break  # The system allows no more threads, and jobs finish with any number.
 
     def retire(self) -> None:
         self._state[Field.RETIRED] = 1
         self._threads.join()
-        self._seats.clear()
+        self._arguments.clear()
 
 
 class _Caller(threading.local):
@@ -53,15 +53,15 @@ class _Caller(threading.local):
 
 _lock = _system.fork_safe_lock()
 _caller = _Caller()
-_crew: _Crew | None = None
+_pool: _ThreadPool | None = None
 _thread_count: int | None = None
 _can_share = _system.has_native_threads()  # If not, the calling thread runs every task.
 
 
 def _reset_in_child() -> None:
     """Threads do not survive `fork`, so the child starts its own when it first needs them."""
-    global _crew
-    _crew = None
+    global _pool
+    _pool = None
 
 
 _system.around_fork(after_in_child=_reset_in_child)
@@ -70,25 +70,25 @@ _system.around_fork(after_in_child=_reset_in_child)
 def thread_count() -> int:
     global _thread_count
     if _thread_count is None:
-        _thread_count = min(cores.default_thread_count(), MAX_THREADS) if _can_share else 1
+        _thread_count = min(_cores.default_thread_count(), MAX_THREADS) if _can_share else 1
     return _thread_count
 
 
 def set_thread_count(count: int) -> None:
-    global _crew, _thread_count
+    global _pool, _thread_count
     with _lock:
         if _can_share and count != _thread_count:
-            old, _crew, _thread_count = _crew, None, count
+            old, _pool, _thread_count = _pool, None, count
             if old is not None:
                 old.retire()
 
 
-def _start_crew() -> _Crew:
-    global _crew
+def _start_pool() -> _ThreadPool:
+    global _pool
     with _lock:
-        if _crew is None:
-            _crew = _Crew(thread_count() - 1)
-        return _crew
+        if _pool is None:
+            _pool = _ThreadPool(thread_count() - 1)
+        return _pool
 
 
 def _lone_caller_source() -> str:
@@ -120,7 +120,7 @@ def check_tasks(tasks: int) -> None:
 def run(kernel: int, arguments: bytes, tasks: int) -> None:
     """Call `kernel(arguments, task, scratch)` for each task, without holding the GIL."""
     check_tasks(tasks)
-    state = (_crew or _start_crew()).address if tasks > 1 and thread_count() > 1 else None
+    state = (_pool or _start_pool()).address if tasks > 1 and thread_count() > 1 else None
     _native_run()(state, kernel, arguments, tasks, _caller.scratch)
 
 
@@ -134,5 +134,5 @@ def _native_run_all() -> Callable[..., None]:
 
 def run_all(jobs: int | bytes, count: int, shared: bool = True) -> None:
     """`run` each job in a table, with no Python in between. See `scheduler.sequence_source`."""
-    state = (_crew or _start_crew()).address if shared and thread_count() > 1 else None
+    state = (_pool or _start_pool()).address if shared and thread_count() > 1 else None
     _native_run_all()(state, jobs, count, _caller.scratch)

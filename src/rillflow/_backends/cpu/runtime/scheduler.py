@@ -135,10 +135,10 @@ def _sleep(state: Pointer) -> None:
 
 
 def worker_source(target: Target) -> str:
-    """`work(seat)`, a thread's whole life. A seat is the state, a scratch area and a number."""
+    """`work(worker)`, a thread's loop. `worker` holds the state, a scratch area and a number."""
     with tracing(target) as function:
-        seat = Pointer(I64, "%seat")
-        state, scratch, from_back = seat.follow(0, I64), seat.follow(1, I8), seat[2] % 2 == 1
+        worker = Pointer(I64, "%worker")
+        state, scratch, from_back = worker.follow(0, I64), worker.follow(1, I8), worker[2] % 2 == 1
         idle_since = Variable(_nanoseconds())
         with repeat() as life:
             life.stop_if(_read(state + Field.RETIRED) != 0)
@@ -151,7 +151,7 @@ def worker_source(target: Target) -> str:
             with when(_nanoseconds() - idle_since.value > _SPIN_NANOSECONDS):
                 _sleep(state)
                 idle_since.value = _nanoseconds()
-        return function.module("work", "ptr %seat")
+        return function.module("work", "ptr %worker")
 
 
 def sequence_source(target: Target) -> str:

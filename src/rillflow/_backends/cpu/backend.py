@@ -1,0 +1,29 @@
+"""The CPU's back end: the array one, with an allocator and tuned kernels."""
+
+import numpy as np
+
+from rillflow._backends.array.backend import ArrayBackend
+from rillflow._backends.cpu import movement
+from rillflow._backends.cpu.elements import is_supported
+from rillflow._backends.cpu.registry import FLOAT32, LARGE, WORTHWHILE
+from rillflow._backends.cpu.runtime import allocator
+from rillflow._core.device import register_cpu
+from rillflow._core.modes import settings
+
+
+class CpuBackend(ArrayBackend):
+    kernel_sets = (
+        "cpu.special",  # For the few shapes or attributes where they beat the general ones.
+        "cpu",
+        "array",
+    )
+
+    empty = staticmethod(allocator.empty)
+
+    def copy(self, destination: np.ndarray, source: np.ndarray) -> None:
+        large = source.size >= (WORTHWHILE if source.dtype == FLOAT32 else LARGE)
+        tuned = settings.jit and large and is_supported(source.dtype)
+        (movement.copy if tuned else super().copy)(destination, source)
+
+
+register_cpu(CpuBackend())
