@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from rillflow._core.autograd.engine import BackwardPass
     from rillflow._core.autograd.graph import Node
     from rillflow._core.device import Device
+    from rillflow._core.dispatch.tracer import Tracer
 
 F = TypeVar("F", bound=Callable[..., Any])
 R = TypeVar("R")
@@ -44,8 +45,8 @@ class _Modes(threading.local):
     """What sees the operands of a call that would be recorded, but for `no_grad`."""
     transposing = False
     """Whether a backward pass stands for a forward derivative, and so must be exact."""
-    tracer: Any = None
-    """While a graph is traced, the `_graph.tracer.Tracer` that notes calls in place of kernels."""
+    tracer: Tracer | None = None
+    """What records this thread's primitive calls, while their kernels are not to run."""
 
 
 class Settings:

@@ -16,15 +16,17 @@ _UNCHECKED = object()
 
 
 class Tape:
+    """The computations on one trace's symbolic scalars, which it can replay."""
+
     def __init__(self) -> None:
         self.traced: list[Any] = []
-        """The entries as they were during tracing."""
+        """Each entry's value during tracing."""
         self.exclusive: Callable[[], contextlib.AbstractContextManager[Any]] = (
             contextlib.nullcontext
         )
-        """Keeps other threads from the shared sources, between their reading and the `commits`."""
+        """Gives the lock that is held from reading the shared sources until the `commits` end."""
         self.commits: list[Callable[[list[Any]], None]] = []
-        """What a run does to the shared sources, given all entries."""
+        """Functions that update the shared sources, given all entries' values for a run."""
         self._shared: set[int] = set()
         self._steps: list[tuple[int, Callable[..., Any], tuple[int, ...], Any]] = []
         self._last_steps: list[tuple[int, Callable[[Any], Any], int]] = []
@@ -44,7 +46,7 @@ class Tape:
     def apply(
         self, function: Callable[..., Any], *operands: Any, fixed: bool = False
     ) -> SymbolicScalar:
-        """Note a call, which with no operands is a source. A `fixed` result must not change."""
+        """Record a call. One with no operands is a source, and a `fixed` result is a guard."""
         indices = tuple(map(self._index, operands))
         if (key := (function, indices, fixed)) not in self._known:
             scalar = self._known[key] = self._entry(function(*(self.traced[i] for i in indices)))
@@ -63,16 +65,16 @@ class Tape:
     def finally_apply(
         self, function: Callable[[Any], Any], operand: SymbolicScalar
     ) -> SymbolicScalar:
-        """Note a call that may wait for other processes. It is made only for a run, and last."""
+        """Record a call that may wait for other processes. It runs only once all guards pass."""
         if (key := (function, operand.index)) not in self._known:
             self._known[key] = self._entry(operand.value)
             self._last_steps.append((self._known[key].index, function, operand.index))
         return self._known[key]
 
     def play(self, *, is_first: bool = False) -> list[Any] | None:
-        """The entries for a run that starts now, or None if one that is fixed has changed.
+        """The entries' values for a run that starts now, or None if a guard fails.
 
-        The first run takes them as they were traced, but for what comes from shared sources.
+        The first run reuses the traced values, except those that depend on shared sources.
         """
         values = self.traced.copy()
         entry = values.__getitem__
@@ -89,7 +91,7 @@ class Tape:
         return values
 
     def start(self) -> list[Any]:
-        """The entries for the first run, which starts now."""
+        """The entries' values for the first run, which starts now."""
         values = self.play(is_first=True)
         assert values is not None
         return values

@@ -1,7 +1,8 @@
-"""Tracing: the last step of dispatch notes a node where it would have run a kernel.
+"""The tracing handler, which adds a node to a program where a kernel would have run.
 
 Views, versions and autograd work above it as they always do. The tracer follows *storages*: each
-holds one value at a time, a tensor that is read is a window on that, and a write replaces it.
+holds one value at a time. Reading a tensor gives a window on its storage's value, and writing to
+it gives the storage a new value.
 """
 
 from __future__ import annotations
@@ -22,6 +23,7 @@ from rillflow._core.spec import Spec, broadcast_strides
 from rillflow._core.storage import Storage
 from rillflow._core.symbolic import SymbolicScalar, Tape
 from rillflow._core.tensor import Tensor, assemble
+from rillflow._distributed.shards import GlobalSpec
 from rillflow._graph import interpreter
 from rillflow._graph.ir import Node, Origin, Phase, Program, Section, Value
 from rillflow._graph.passes.dead_code import needed_for
@@ -33,14 +35,19 @@ from rillflow._ops.shape.conversion import assign_p, copy_p
 
 
 class GraphBreak(RuntimeError):
-    """The function does something that a program cannot."""
+    """The traced function does something that a program cannot express."""
+
+
+def current_tracer() -> GraphTracer | None:
+    """The tracer of the graph that this thread is tracing, if there is one."""
+    return modes.tracer if isinstance(modes.tracer, GraphTracer) else None
 
 
 def graph_break(reason: str) -> NoReturn:
-    """The tracer remembers it too, in case the function catches the error."""
+    """Raise `GraphBreak`. The trace then fails, even if the function catches the error."""
     error = GraphBreak(f"{reason}, at {user_line()}")
-    if modes.tracer is not None and modes.tracer.failure is None:
-        modes.tracer.failure = error
+    if (tracer := current_tracer()) is not None and tracer.failure is None:
+        tracer.failure = error
     raise error
 
 
@@ -71,90 +78,95 @@ class _Content(NamedTuple):
 
 
 class _Snapshot(NamedTuple):
-    """A real tensor as tracing found it."""
+    """The state of a real tensor before the trace first used it."""
 
     tensor: weakref.ref[Tensor]
     payload: Tensor
-    history: tuple[Any, ...]
+    autograd: tuple[Any, ...]
+    """Its node, output number, `requires_grad` and view link."""
     version: int
 
 
-def _own_spec(tensor: Tensor) -> Spec:
-    return getattr(tensor._spec, "piece", tensor._spec)
+def _local_spec(tensor: Tensor) -> Spec:
+    spec = tensor._spec
+    return spec.shard if isinstance(spec, GlobalSpec) else spec
 
 
 @handler("traced")
 class TracedCall(Call):
+    """Views and meta tensors need no kernel, so they run as usual."""
+
     def _bind(self) -> None:
         return None
 
     def run(self, operands: Sequence[Any]) -> Any:
         if self.window is not None or self.out.device is META:
             return super().run(operands)
-        tracer = modes.tracer
+        tracer = current_tracer()
         assert tracer is not None
         results = tuple(map(tracer.tensor_for, tracer.apply(self, operands)))
         return results[0] if self.single else results
 
     def run_into(self, targets: Sequence[Tensor], operands: Sequence[Any]) -> None:
-        tracer = modes.tracer
+        tracer = current_tracer()
         assert tracer is not None
         if self.out.device is not META:
             for target, value in zip(targets, tracer.apply(self, operands), strict=True):
                 tracer.write(target, value)
 
 
-class Tracer:
+class GraphTracer:
+    """Builds one program. It implements `_core.dispatch.tracer.Tracer`."""
+
     kind = "traced"
 
     def __init__(self) -> None:
         self.program, self.tape, self.section = Program(), Tape(), Section()
         self.captured: dict[Storage, Value] = {}
         """The real memory that the function used, such as parameters'. Each is an input."""
-        self.met: dict[int, _Snapshot] = {}
+        self.snapshots: dict[int, _Snapshot] = {}
+        """Of the real tensors that the function used, by their ids."""
         self._states: dict[Generator, SymbolicScalar] = {}
-        """Each generator's state by now. The generator itself changes only for a run."""
+        """Each generator's state at this point. Only a run changes the generator itself."""
         self.failure: GraphBreak | None = None
         self.on_backward: Callable[[Tensor], Tensor] | None = None
-        """If `backward()` is allowed, what becomes of each gradient that it starts from."""
+        """Scales each gradient that `backward()` starts from. None forbids `backward()`."""
         self._contents: weakref.WeakKeyDictionary[Storage, _Content] = weakref.WeakKeyDictionary()
         self._origin = Origin("a graph", "its end")
 
     @contextlib.contextmanager
     def active(self) -> Iterator[None]:
-        """Afterwards every real tensor is as it was."""
+        """Trace this thread's calls in a block, and then restore every real tensor."""
         try:
             with switched(tracer=self):
                 yield
-                self._settle_replacements()
+                self._write_replacements()
             if self.failure is not None:
                 raise self.failure
         finally:
             self._restore()
 
-    # What dispatch and the operators ask for.
+    # The `Tracer` protocol.
 
     def meet(self, operands: Sequence[Any]) -> None:
         for x in operands:
-            if isinstance(x, Tensor) and self._is_real(x._storage) and not self.has_met(x):
-                history = x._node, x._output, x._requires_grad, x._view
-                self.met[id(x)] = _Snapshot(weakref.ref(x), x._alias(), history, x._version)
+            if isinstance(x, Tensor) and self._is_real(x._storage) and not self.has_snapshot(x):
+                autograd = x._node, x._output, x._requires_grad, x._view
+                self.snapshots[id(x)] = _Snapshot(weakref.ref(x), x._alias(), autograd, x._version)
 
-    def has_met(self, tensor: Tensor) -> bool:
-        known = self.met.get(id(tensor))
+    def has_snapshot(self, tensor: Tensor) -> bool:
+        known = self.snapshots.get(id(tensor))
         return known is not None and known.tensor() is tensor
 
     def _is_real(self, storage: Storage) -> bool:
         return storage in self.captured or storage not in self._contents
 
     def constant(self, tensor: Tensor) -> None:
-        """Say that a real tensor was made from Python's data just now, and so in every run."""
         storage = tensor._storage
         value = Value(storage.spec, storage.copy().array)
         self._contents[storage] = _Content(value, storage.spec)
 
     def elements(self, tensor: Tensor) -> np.ndarray:
-        """A tensor's values, if they are the same in every run."""
         value = self.read(tensor._all_gather() if tensor.is_global else tensor)
         nodes = needed_for(self.program.nodes, [value])
         made = {result for node in nodes for result in node.results}
@@ -167,7 +179,7 @@ class Tracer:
         return interpreter.evaluate(nodes, {}, [value])[0]
 
     def number(self, tensor: Tensor) -> Any:
-        """The element of a real tensor that was not written yet, as it is before each run."""
+        """A real tensor that the trace has not written is read again before each run."""
         if self.read(tensor) is not self.captured.get(tensor._storage):
             return self.elements(tensor).item()
         alias: Tensor = tensor._alias()
@@ -191,7 +203,6 @@ class Tracer:
         )
 
     def next_draw(self, generator: Generator, device: Device) -> tuple[SymbolicScalar, ...]:
-        """The operands of a generator's next draw."""
         state = self.state_of(generator)
         if device is not META:
             self._states[generator] = self.tape.apply(State.advanced, state)
@@ -229,7 +240,7 @@ class Tracer:
             content = self._contents[storage] = _Content(value, storage.spec)
         return content
 
-    def _note(
+    def _add_node(
         self, primitive: Primitive[Any], operands: Any, specs: Any, **attrs: Any
     ) -> list[Value]:
         node = Node(primitive, operands, attrs, list(map(Value, specs)), self._origin, self.section)
@@ -240,18 +251,18 @@ class Tracer:
         value, layout = self._content(storage)
         if (frame := Frame(layout, view, offset)).is_identity:
             return value
-        return self._note(window_p, [value], [view], frame=frame)[0]
+        return self._add_node(window_p, [value], [view], frame=frame)[0]
 
     def read(self, tensor: Tensor) -> Value:
-        """A tensor's value by now. For a global one, that of this rank's piece."""
-        return self._window(tensor._storage, _own_spec(tensor), tensor._offset)
+        """A tensor's current value. For a global tensor, that of this rank's shard."""
+        return self._window(tensor._storage, _local_spec(tensor), tensor._offset)
 
     def write(self, target: Tensor, value: Value) -> None:
         base, layout = self._content(target._storage)
         if (frame := Frame(layout, target._spec, target._offset)).is_whole:
             self._contents[target._storage] = _Content(value, target._spec)
         elif target._spec.numel:
-            (updated,) = self._note(update_p, [base, value], [layout], frame=frame)
+            (updated,) = self._add_node(update_p, [base, value], [layout], frame=frame)
             self._contents[target._storage] = _Content(updated, layout)
 
     def apply(self, call: Call, operands: Sequence[Any]) -> list[Value]:
@@ -259,58 +270,58 @@ class Tracer:
         if call.primitive is assign_p:
             return self._assignment(call.out, operands[1])
         values = [self.read(x) if isinstance(x, Tensor) else x for x in operands]
-        return self._note(call.primitive, values, call.results, **call.attrs)
+        return self._add_node(call.primitive, values, call.results, **call.attrs)
 
     def _assignment(self, out: Spec, source: Any) -> list[Value]:
-        """It does not depend on the old values, so it becomes a copy or a fill."""
+        """An assignment ignores its target's old values, so it becomes a copy or a fill."""
         if not isinstance(source, Tensor):
             attrs = {"shape": out.shape, "dtype": out.dtype, "device": out.device, "order": None}
-            return self._note(full_p, [source], [out], **attrs)
+            return self._add_node(full_p, [source], [out], **attrs)
         spec = source._spec
-        spread = spec.restrided(out.shape, broadcast_strides(spec.shape, spec.strides, out.shape))
-        value = self._window(source._storage, spread, source._offset)
-        return self._note(copy_p, [value], [out], dtype=out.dtype, order=None)
+        expanded = spec.restrided(out.shape, broadcast_strides(spec.shape, spec.strides, out.shape))
+        value = self._window(source._storage, expanded, source._offset)
+        return self._add_node(copy_p, [value], [out], dtype=out.dtype, order=None)
 
-    def whole(self, storage: Storage) -> Value:
+    def read_storage(self, storage: Storage) -> Value:
         return self._window(storage, storage.spec, 0)
 
     def is_written(self, storage: Storage, original: Value) -> bool:
         return self._contents[storage].value is not original
 
     @contextlib.contextmanager
-    def without_lasting_writes(self) -> Iterator[None]:
-        """For what runs a second time, and must not move running statistics again."""
+    def discarding_writes(self) -> Iterator[None]:
+        """Discard a block's writes to real tensors, such as a recomputed batch norm's."""
         before = {storage: self._contents[storage] for storage in self.captured}
         try:
             yield
         finally:
             self._contents.update(before)
 
-    def survivors(self) -> list[Storage]:
-        """The function's own storages that something still holds, and that need filling."""
+    def escaped_storages(self) -> list[Storage]:
+        """The storages that the function made, that are still alive, and that need values."""
         return [
             storage
             for storage, content in self._contents.items()
             if storage not in self.captured and (storage.is_traced or content.value.array is None)
         ]
 
-    # Leaving the real world as it was.
+    # Restoring the real tensors.
 
-    def _settle_replacements(self) -> None:
+    def _write_replacements(self) -> None:
         """`tensor.data = new` counts as a write, so that the next run sees it."""
         pairs = []
-        for snapshot in self.met.values():
+        for snapshot in self.snapshots.values():
             tensor, old = snapshot.tensor(), snapshot.payload
             if tensor is None:
                 continue
-            if tensor._node is not snapshot.history[0] and tensor._view is None:
+            if tensor._node is not snapshot.autograd[0] and tensor._view is None:
                 graph_break("a tensor from outside the graph cannot be given a history")
             if tensor._storage is not old._storage or tensor._spec is not old._spec:
                 pairs.append((old, tensor))
         self.replace(pairs)
 
     def replace(self, pairs: Sequence[tuple[Tensor, Tensor]]) -> None:
-        """Write each new tensor into its old one, all at once: one's new may be another's old."""
+        """Copy each new tensor into its old one. All are read first, so pairs may swap."""
         for old, new in pairs:
             if (new.shape, new.dtype, new.device) != (old.shape, old.dtype, old.device):
                 graph_break("a tensor from outside the graph must keep its shape, dtype and device")
@@ -319,16 +330,16 @@ class Tracer:
                 old.data.copy_(values)
 
     def _restore(self) -> None:
-        for reference, payload, history, version in reversed(self.met.values()):
+        for reference, payload, autograd, version in reversed(self.snapshots.values()):
             payload._versions[0] = version
             if (tensor := reference()) is not None:
                 tensor._take_payload(payload)
-                tensor._node, tensor._output, tensor._requires_grad, tensor._view = history
+                tensor._node, tensor._output, tensor._requires_grad, tensor._view = autograd
 
 
 def _trace_values(function: Callable[..., Tensor], operands: Sequence[Any]) -> Program:
     """Trace a function of values that another program has already."""
-    tracer = Tracer()
+    tracer = GraphTracer()
     with switched(tracer=tracer, grad=False, autocast=None):
         result = function(*(tracer.tensor_for(x) if type(x) is Value else x for x in operands))
         tracer.program.outputs = [tracer.read(result)]

@@ -8,13 +8,12 @@ from collections.abc import Callable
 from typing import Any
 
 from rillflow._core.checks import describe
-from rillflow._core.modes import modes
-from rillflow._transforms.tracing import graph_break
+from rillflow._transforms.tracing import current_tracer, graph_break
 from rillflow.nn.modules.module import Module
 
 
 class _Compiled:
-    """What stands for a compiled module's `forward`, in its pickle too."""
+    """A compiled module's `forward`, or a compiled method. Unlike a closure, it can be pickled."""
 
     def __init__(self, function: Callable[..., Any], fullgraph: bool) -> None:
         self._function, self._fullgraph = function, fullgraph
@@ -27,7 +26,7 @@ class _Compiled:
 
 
 class CompiledModule(Module):
-    """What `compile` makes of a module. Its attributes show through, as in PyTorch."""
+    """A compiled module. It forwards attributes to the original, as in PyTorch."""
 
     _orig_mod: Module
 
@@ -89,7 +88,7 @@ def compile(
     if isinstance(model, Module):
         return CompiledModule(model, fullgraph)
     compiled = _Compiled(model, fullgraph)
-    if inspect.ismethod(model):  # A copy of its module must get a copy of this.
+    if inspect.ismethod(model):  # `deepcopy` must rebind it, and would not copy a function.
         return compiled
     return functools.wraps(model)(lambda *args, **kwargs: compiled(*args, **kwargs))
 
@@ -101,7 +100,7 @@ def disable(fn: Callable[..., Any] | None = None, recursive: bool = True) -> Any
 
     @functools.wraps(fn)
     def eagerly(*args: Any, **kwargs: Any) -> Any:
-        if modes.tracer is not None:
+        if is_compiling():
             graph_break(f"{getattr(fn, '__name__', 'a function')} is marked with compiler.disable")
         return fn(*args, **kwargs)
 
@@ -110,4 +109,4 @@ def disable(fn: Callable[..., Any] | None = None, recursive: bool = True) -> Any
 
 def is_compiling() -> bool:
     """Whether this thread is tracing a graph."""
-    return modes.tracer is not None
+    return current_tracer() is not None

@@ -53,7 +53,7 @@ class GraphConfig:
         shard_min_size: int = 1024,
         shard_restore_level: int = 1,
     ) -> None:
-        """Share out among the ranks what broadcast parameters make each of them keep (ZeRO).
+        """Shard the training state of broadcast parameters among the ranks (ZeRO).
 
         Stage 1 splits the optimizer's state, 2 also the gradients, and 3 also the parameters. No
         shard has fewer than `shard_min_size` elements. `shard_restore_level` is only a hint.

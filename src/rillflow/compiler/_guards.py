@@ -1,4 +1,4 @@
-"""What a trace must know of the modules that it runs."""
+"""Guards on the modules that a trace runs, and writes for the tensors that they reassign."""
 
 from __future__ import annotations
 
@@ -9,9 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from rillflow._core.modes import modes
 from rillflow._core.tensor import Tensor
-from rillflow._transforms.tracing import graph_break
+from rillflow._transforms.tracing import current_tracer, graph_break
 from rillflow.compiler._python_state import Snapshot
 from rillflow.compiler._recording import Recording
 from rillflow.nn.modules.module import Module, register_module_forward_pre_hook
@@ -21,28 +20,29 @@ _SETTINGS = (numbers.Number, str, np.bool_, type(None))
 
 
 def unchanged(entries: list[_Entry], tables: Sequence[Sized]) -> Callable[[], bool]:
-    """A test that each entry still has its value, and each table the size that it has now."""
+    """A guard that each entry still has its value, and each table the size that it has now."""
     sizes = list(map(len, tables))
 
-    def test() -> bool:
+    def guard() -> bool:
         for table, name, value in entries:
             if table.get(name) is not value:
                 return False
         return list(map(len, tables)) == sizes
 
-    return test
+    return guard
 
 
-class _Watch:
+class _ModuleState:
+    """The modules' attributes and members, from before the trace first called them."""
+
     def __init__(self, recording: Recording, snapshot: Snapshot) -> None:
         self._tracer, self._snapshot = recording.tracer, snapshot
         self._attributes: dict[Module, dict[str, Any]] = {}
-        """Of each module that was seen, as they were then."""
         self._members: list[_Entry] = []
         self._tables: list[Sized] = []
 
-    def note(self, root: Module, args: Any = ()) -> None:
-        if root in self._attributes or modes.tracer is not self._tracer:
+    def add(self, root: Module, args: Any = ()) -> None:
+        if root in self._attributes or current_tracer() is not self._tracer:
             return
         for module in (x for x in root.modules() if x not in self._attributes):
             self._attributes[module] = dict(vars(module))
@@ -56,17 +56,18 @@ class _Watch:
         return isinstance(x, Tensor) and x._storage in self._tracer.captured
 
     def _read_attributes(self) -> list[_Entry]:
-        """One that only shares a member's memory, like a stale `weight.data`, does not count."""
+        """The tensor attributes that the trace read, without unused aliases of members."""
         members = {x._storage for _, _, x in self._members if isinstance(x, Tensor)}
         return [
             (vars(module), name, old)
             for module, attributes in self._attributes.items()
             for name, old in attributes.items()
-            if self._was_read(old) and (old._storage not in members or self._tracer.has_met(old))
+            if self._was_read(old)
+            and (old._storage not in members or self._tracer.has_snapshot(old))
         ]
 
     def _filled_attributes(self) -> list[_Entry]:
-        """Those that had no tensor before the trace. The next call may branch the other way."""
+        """The attributes that the trace changed from None to a tensor, which may flip a branch."""
         return [
             (vars(module), name, None)
             for module, attributes in self._attributes.items()
@@ -82,7 +83,7 @@ class _Watch:
         ]
 
     def write(self, reassigned: list[_Entry]) -> None:
-        """Put the new tensors' values in the old ones, which no other attribute may show."""
+        """Copy the new tensors into the old ones, which no other attribute may alias."""
         entries = self._members + self._read_attributes()
         for table, name, old in reassigned:
             if any(
@@ -93,12 +94,12 @@ class _Watch:
                 graph_break(f"{name!r} is assigned anew, so it must not share memory; clone it")
         self._tracer.replace([(old, table[name]) for table, name, old in reassigned])
 
-    def condition(self) -> Callable[[], bool]:
+    def members_guard(self) -> Callable[[], bool]:
         entries = self._members + self._read_attributes() + self._filled_attributes()
         return unchanged(entries, self._tables)
 
-    def settings_condition(self) -> Callable[[], bool]:
-        """A test of the modules' numbers, flags, strings and Nones, unless tracing changed them."""
+    def settings_guard(self) -> Callable[[], bool]:
+        """A guard on the modules' numbers, flags, strings and Nones that tracing left alone."""
         entries = [
             (module, name, value)
             for module, before in self._attributes.items()
@@ -107,7 +108,7 @@ class _Watch:
             if getattr(module, name, None) is value
         ]
 
-        def test() -> bool:
+        def guard() -> bool:
             for module, name, old in entries:
                 if (new := getattr(module, name, None)) is not old and (
                     type(new) is not type(old) or new != old
@@ -115,11 +116,11 @@ class _Watch:
                     return False
             return True
 
-        return test
+        return guard
 
 
 def _class_settings(kind: type) -> dict[str, Any]:
-    """What a subclass of `Module` gives its instances by default."""
+    """The class attributes that a subclass of `Module` adds."""
     subclasses = [x for x in reversed(kind.__mro__) if x not in Module.__mro__]
     return {name: value for x in subclasses for name, value in vars(x).items()}
 
@@ -135,25 +136,25 @@ def guarding_modules(
     *,
     snapshot: Snapshot | None = None,
 ) -> Iterator[None]:
-    """Have a recording notice when a module gets other members or other settings.
+    """Guard a recording against changes to its modules' members and settings.
 
     A tensor that was read and then assigned anew, as by `self.count = self.count + 1`, is written.
     Unlike in eager mode, that changes the old tensor and drops the new one's history.
     """
-    watch = _Watch(recording, snapshot or Snapshot())
-    with register_module_forward_pre_hook(watch.note):
+    state = _ModuleState(recording, snapshot or Snapshot())
+    with register_module_forward_pre_hook(state.add):
         for root in roots:
-            watch.note(root)
+            state.add(root)
         try:
             yield
             changed = [
                 (table, name, old)
-                for table, name, old in watch.reassigned()
+                for table, name, old in state.reassigned()
                 if not _is_same_view(old, table[name])
             ]
-            watch.write(changed)
+            state.write(changed)
         finally:
-            for table, name, old in watch.reassigned():
+            for table, name, old in state.reassigned():
                 table[name] = old
-    recording.require(watch.condition())
-    recording.require(watch.settings_condition())
+    recording.add_guard(state.members_guard())
+    recording.add_guard(state.settings_guard())

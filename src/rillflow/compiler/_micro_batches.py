@@ -12,16 +12,16 @@ from rillflow._core.tensor import Tensor
 from rillflow._ops.shape.shaping import cat, stack
 
 
-def _row_parts(x: Tensor) -> int:
-    """Into how many pieces the ranks split dimension 0."""
+def _row_shards(x: Tensor) -> int:
+    """The number of shards along dimension 0."""
     if x.is_local:
         return 1
     counts = zip(x.sbp, x.placement.ranks.shape, strict=True)
     return math.prod(n for sbp, n in counts if sbp == Split(0))
 
 
-class Cutter:
-    """Where the rows divide evenly, a micro-batch takes some of each rank's, so that none moves."""
+class MicroBatches:
+    """If rows divide evenly, each micro-batch takes some from every rank, so no data moves."""
 
     def __init__(self, arguments: Any, count: int) -> None:
         self._arguments, self._count = arguments, count
@@ -32,8 +32,8 @@ class Cutter:
                     f"nn.Graph: {count} accumulation steps need inputs whose first dimension they"
                     f" divide, got shape {x._spec.shape}"
                 )
-        parts = {_row_parts(x) for x in tensors}
-        is_even = all(len(x) % (count * _row_parts(x)) == 0 for x in tensors)
+        parts = {_row_shards(x) for x in tensors}
+        is_even = all(len(x) % (count * _row_shards(x)) == 0 for x in tensors)
         self._groups = max(parts) if len(parts - {1}) == 1 and is_even else 1
 
     def _cut(self, x: Any, index: int) -> Any:

@@ -1,4 +1,4 @@
-"""Doing what each module's `GraphModule` asks for: stages and activation checkpoints."""
+"""Applies each module's `GraphModule` settings: pipeline stages and activation checkpoints."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from typing import Any
 from rillflow._core.pytree import map_leaves
 from rillflow._core.tensor import Tensor
 from rillflow._distributed.placement import Placement
-from rillflow._transforms.tracing import Tracer
+from rillflow._transforms.tracing import GraphTracer
 from rillflow.compiler._config import GraphModule
 from rillflow.nn.modules.module import Module
 from rillflow.utils.checkpoint import checkpoint
@@ -36,16 +36,18 @@ def _move_inputs(placement: Placement, module: Module, args: Any, kwargs: Any) -
     return map_leaves(move, (args, kwargs))
 
 
-def _checkpointed(tracer: Tracer, forward: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+def _checkpointed(
+    tracer: GraphTracer, forward: Callable[..., Any], *args: Any, **kwargs: Any
+) -> Any:
     def contexts() -> Any:
-        return contextlib.nullcontext(), tracer.without_lasting_writes()
+        return contextlib.nullcontext(), tracer.discarding_writes()
 
     function = functools.partial(forward, **kwargs)
     return checkpoint(function, *args, use_reentrant=False, context_fn=contexts)
 
 
 @contextlib.contextmanager
-def module_settings(tracer: Tracer, roots: Iterable[Module]) -> Iterator[None]:
+def module_settings(tracer: GraphTracer, roots: Iterable[Module]) -> Iterator[None]:
     """In the block, stages move their inputs, and checkpointed modules keep no activations."""
     with contextlib.ExitStack() as undo:
         for module, settings in _configured(roots).items():

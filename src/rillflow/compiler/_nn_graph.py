@@ -14,10 +14,10 @@ from typing import Any, ClassVar
 from rillflow._comm import world
 from rillflow._core.checks import as_int, as_ints, check_positive, describe
 from rillflow._core.dispatch.errors import named
-from rillflow._core.modes import modes, settings
+from rillflow._core.modes import settings
 from rillflow._core.tensor import Tensor
 from rillflow._graph.executor import Arena
-from rillflow._transforms.tracing import GraphBreak
+from rillflow._transforms.tracing import GraphBreak, current_tracer, graph_break
 from rillflow.amp.grad_scaler import GradScaler
 from rillflow.compiler._config import GraphConfig, GraphModule
 from rillflow.compiler._python_state import Snapshot
@@ -155,8 +155,8 @@ class Graph:
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         self._check_initialised()
-        if modes.tracer is not None:
-            modes.tracer.refuse("a graph cannot be called inside another")
+        if current_tracer() is not None:
+            graph_break("a graph cannot be called inside another")
         tensors: list[Tensor] = []
         try:
             options = settings.deterministic, *vars(self.config).values()
@@ -176,7 +176,7 @@ class Graph:
 
     @contextlib.contextmanager
     def _in_first_modes(self) -> Iterator[None]:
-        """A training graph and an evaluating one may share a model."""
+        """Set `training` as it was at the first call, since another graph may share a module."""
         now = {x: x.training for root in self._modules.values() for x in root.modules()}
         self._modes = now | self._modes
         try:
@@ -188,16 +188,18 @@ class Graph:
                 module.training = training
 
     def _compile_and_run(self, key: Hashable, arguments: Any, tensors: Sequence[Tensor]) -> Any:
-        """If that fails, modules and optimizers lose what they got from the trace."""
+        """On failure, undo what the trace did to the modules and optimizers."""
         last, snapshot = self._steps.pop(key, None), Snapshot()
-        may_be_filling = last is None or not last.recording.left_tensors_behind
+        may_be_initializing = last is None or not last.recording.has_escaped_tensors
         for optimizer in self._optimizers:
             snapshot.take(optimizer.state, 1)
         with self._in_first_modes():
             try:
                 step = self._compile(arguments, tensors, snapshot)
-                if step.recording.left_tensors_behind and (may_be_filling or step.has_new_state):
-                    step.recording.require(lambda: False)  # The next call finds and uses that.
+                if step.recording.has_escaped_tensors and (
+                    may_be_initializing or step.has_new_state
+                ):
+                    step.recording.add_guard(lambda: False)  # The next trace reads the new state.
                 results = step.run(tensors, step.recording.tape.start())
             except BaseException:
                 snapshot.restore()
@@ -212,15 +214,15 @@ class Graph:
         training = Training(self._optimizers, self._scaler, self.config) if self.training else None
         step = Step(self.build, list(self._modules.values()), self.config, training)
         step.trace(arguments, tensors, snapshot)
-        self._tell(3, f"{self.name} as traced:\n", step.recording.program)
+        self._log(3, f"{self.name} as traced:\n", step.recording.program)
         step.compile(self._arena)
-        self._tell(2, f"{self.name} as compiled:\n", step.recording.program)
-        self._tell(1, *(f"{name}: {module}\n" for name, module in self._modules.items()))
+        self._log(2, f"{self.name} as compiled:\n", step.recording.program)
+        self._log(1, *(f"{name}: {module}\n" for name, module in self._modules.items()))
         nodes, seconds = len(step.recording.program.nodes), time.perf_counter() - start
-        self._tell(0, f"{self.name}: traced and optimised to {nodes} nodes in {seconds:.2f} s")
+        self._log(0, f"{self.name}: traced and optimised to {nodes} nodes in {seconds:.2f} s")
         return step
 
-    def _tell(self, level: int, *parts: object) -> None:
+    def _log(self, level: int, *parts: object) -> None:
         if self._verbosity >= level:
             print(*parts, sep="")
 

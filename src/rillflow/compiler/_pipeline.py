@@ -15,8 +15,8 @@ def schedule(program: Program, stages: dict[Placement, int]) -> bool:
     """Reorder this rank's nodes as one forward, one backward, and say whether that was possible.
 
     Of n stages, stage s runs micro-batch m forward at time 2m + s, and backward at 2m + 2n - 1 - s.
-    So it holds at most n - s micro-batches. A hand-over happens half a tick after its sender's
-    turn; as both ends agree on that time, none can wait for the other in a circle.
+    So it holds at most n - s micro-batches. A transfer happens half a tick after its sender's
+    turn. Both ends agree on that time, so they cannot deadlock.
     """
     own = [stage for placement, stage in stages.items() if world.rank() in placement._members]
 
@@ -32,7 +32,7 @@ def schedule(program: Program, stages: dict[Placement, int]) -> bool:
         return 2 * micro_batch + turn + delay
 
     def spans_stages(node: Node) -> bool:
-        """Whether its ranks would put it at different times."""
+        """Whether a collective's ranks are in different stages, and so disagree on its time."""
         step = node.attrs.get("step") if node.primitive is exchange_p else None
         if step is not None and step.source.placement is not step.target.placement:
             return False

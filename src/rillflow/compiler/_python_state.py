@@ -1,4 +1,4 @@
-"""Python's objects around a traced function: finding tensors in them, and putting them back."""
+"""Finds tensors inside Python objects, and restores objects that a failed trace changed."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ def _reachable(x: Any, depth: int) -> Iterator[Any]:
 
 
 def holds_tensors(x: Any) -> bool:
-    """For an object that is no nest. A function or a module does not count: it is traced."""
+    """Whether a pytree's leaf has tensors inside. Callables are traced, so they do not count."""
     if isinstance(x, _ATOMS):
         return False
     return any(isinstance(part, Tensor) for part in _reachable(x, _DEPTH))
@@ -53,24 +53,24 @@ def _restore_items(items: Any, old: list[Any]) -> None:
 
 
 class Snapshot:
-    """What to undo if a trace is not run, so that the next attempt does nothing a second time."""
+    """Saved Python state, restored if a trace fails, so that a retry repeats no side effect."""
 
     def __init__(self) -> None:
-        self._undoings: list[Callable[[], None]] = []
+        self._undo_steps: list[Callable[[], None]] = []
 
-    def _note(self, undo: Callable[..., None], *arguments: Any) -> None:
-        self._undoings.append(functools.partial(undo, *arguments))
+    def _add(self, undo: Callable[..., None], *arguments: Any) -> None:
+        self._undo_steps.append(functools.partial(undo, *arguments))
 
     def take(self, root: Any, depth: int = _DEPTH) -> None:
-        """Of an object or a container, and of what lies in it down to some depth."""
+        """Save an object or a container, and its contents down to `depth`."""
         for x in _reachable(root, depth):
             if isinstance(x, dict):
-                self._note(_restore_entries, x, dict(x))
+                self._add(_restore_entries, x, dict(x))
             elif isinstance(x, list | collections.deque):
-                self._note(_restore_items, x, list(x))
+                self._add(_restore_items, x, list(x))
             elif hasattr(x, "__dict__") and not (isinstance(x, _ATOMS) or callable(x)):
-                self._note(_restore_entries, vars(x), dict(vars(x)))
+                self._add(_restore_entries, vars(x), dict(vars(x)))
 
     def restore(self) -> None:
-        while self._undoings:
-            self._undoings.pop()()
+        while self._undo_steps:
+            self._undo_steps.pop()()

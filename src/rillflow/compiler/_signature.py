@@ -1,4 +1,4 @@
-"""What decides whether two calls can share one trace."""
+"""The cache key of a call's arguments. Calls with equal keys can share one trace."""
 
 from __future__ import annotations
 
@@ -10,26 +10,26 @@ from rillflow._transforms.tracing import graph_break
 from rillflow.compiler._python_state import holds_tensors
 
 
-def signature(nest: Any, tensors: list[Tensor]) -> tuple[Any, ...]:
-    """All about some arguments but their tensors' values. Those tensors are added to `tensors`."""
-    if isinstance(nest, Tensor):
+def signature(tree: Any, tensors: list[Tensor]) -> tuple[Any, ...]:
+    """A key for a pytree, which ignores tensors' values. Its tensors are added to `tensors`."""
+    if isinstance(tree, Tensor):
         for position, earlier in enumerate(tensors):
-            if earlier is nest:
+            if earlier is tree:
                 return Tensor, position
-        tensors.append(nest)
-        return nest._spec, nest.requires_grad
-    if isinstance(nest, tuple | list):
-        return type(nest), *[signature(item, tensors) for item in nest]
-    if isinstance(nest, dict):
-        return type(nest), *[(key, signature(item, tensors)) for key, item in nest.items()]
-    if isinstance(nest, slice):
-        return slice, signature((nest.start, nest.stop, nest.step), tensors)
-    check_holds_no_tensors(nest)
+        tensors.append(tree)
+        return tree._spec, tree.requires_grad
+    if isinstance(tree, tuple | list):
+        return type(tree), *[signature(item, tensors) for item in tree]
+    if isinstance(tree, dict):
+        return type(tree), *[(key, signature(item, tensors)) for key, item in tree.items()]
+    if isinstance(tree, slice):
+        return slice, signature((tree.start, tree.stop, tree.step), tensors)
+    check_holds_no_tensors(tree)
     try:
-        hash(nest)
+        hash(tree)
     except TypeError:
-        graph_break(f"an argument that is no tensor must be hashable, not {describe(nest)}")
-    return type(nest), repr(nest) if isinstance(nest, float | complex) else nest
+        graph_break(f"an argument that is no tensor must be hashable, not {describe(tree)}")
+    return type(tree), repr(tree) if isinstance(tree, float | complex) else tree
 
 
 def check_holds_no_tensors(leaf: Any) -> None:

@@ -17,7 +17,7 @@ from rillflow._graph.optimization import simplify
 from rillflow.compiler import _pipeline
 from rillflow.compiler._config import GraphConfig
 from rillflow.compiler._guards import guarding_modules
-from rillflow.compiler._micro_batches import Cutter
+from rillflow.compiler._micro_batches import MicroBatches
 from rillflow.compiler._module_settings import module_settings, stages_of
 from rillflow.compiler._python_state import Snapshot
 from rillflow.compiler._recording import Recording
@@ -25,14 +25,14 @@ from rillflow.compiler._training import Training
 from rillflow.nn.modules.module import Module
 
 
-def _taken_apart(grad: Tensor | None) -> Any:
+def _unpack_sparse(grad: Tensor | None) -> Any:
     """A sparse gradient leaves the graph as its positions and rows."""
     if grad is None or not grad.is_sparse:
         return grad
     return payload_of(grad).positions, payload_of(grad).rows, len(grad)
 
 
-def _put_together(grad: Any) -> Tensor | None:
+def _pack_sparse(grad: Any) -> Tensor | None:
     return sparse_rows(*grad) if isinstance(grad, tuple) else grad
 
 
@@ -49,11 +49,11 @@ class Step:
 
     def trace(self, arguments: Any, tensors: Sequence[Tensor], snapshot: Snapshot) -> None:
         recording = self.recording
-        watching = guarding_modules(recording, self._modules, snapshot=snapshot)
-        with recording.tracing(tensors), watching:
+        guarding = guarding_modules(recording, self._modules, snapshot=snapshot)
+        with recording.tracing(tensors), guarding:
             recording.returns(self._whole_step(recording.arguments(arguments, tensors)))
         if self._training is not None:
-            self._training.watch(recording)
+            self._training.add_guards(recording)
 
     @property
     def has_new_state(self) -> bool:
@@ -71,26 +71,26 @@ class Step:
             raise RuntimeError(
                 "nn.Graph: with an optimizer, build must call backward() on its parameters' loss"
             )
-        grads = training.settled(found)
+        grads = training.resharded(found)
         training.updates_inside &= not any(x is not None and x.is_sparse for x in grads)
         if not training.updates_inside:
-            return results, list(map(_taken_apart, grads))
+            return results, list(map(_unpack_sparse, grads))
         with training.symbolic_settings(recording):
             training.update(grads)
         return results
 
     def _micro_batches(self, arguments: Any) -> Any:
         tracer, config, results = self.recording.tracer, self._config, []
-        cutter = Cutter(arguments, config._micro_batches)
+        batches = MicroBatches(arguments, config._micro_batches)
         modes = switched(grad=True, autocast=config._low_precision)
         with modes, module_settings(tracer, self._modules):
             for index in range(config._micro_batches):
                 tracer.section = Section(index)
-                args, kwargs = cutter.micro_batch(index)
+                args, kwargs = batches.micro_batch(index)
                 results.append(self._build(*args, **kwargs))
         tracer.enter(Phase.UPDATE)
         with switched(grad=False):
-            return cutter.joined(results)
+            return batches.joined(results)
 
     def compile(self, arena: Arena) -> None:
         recording, stages = self.recording, stages_of(self._modules)
@@ -113,8 +113,8 @@ class Step:
             )
         with recording.holding_layouts(tensors):
             outputs = self._runner(recording.inputs(tensors), numbers)
-        results = recording.nested(recording.conclude(tensors, outputs))
+        results = recording.unflatten(recording.finish(tensors, outputs))
         if self._training is None or self._training.updates_inside:
             return results
-        self._training.update(list(map(_put_together, results[1])))
+        self._training.update(list(map(_pack_sparse, results[1])))
         return results[0]

@@ -9,11 +9,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from rillflow._core.dialect import own_module
-from rillflow._core.modes import modes, no_grad
+from rillflow._core.modes import no_grad
 from rillflow._core.pytree import leaves_of
 from rillflow._core.symbolic import Tape
 from rillflow._core.tensor import Tensor
 from rillflow._distributed.shards import spec_of
+from rillflow._transforms.tracing import GraphTracer
 from rillflow.amp.grad_scaler import GradScaler
 from rillflow.compiler import _zero
 from rillflow.compiler._config import GraphConfig
@@ -24,7 +25,7 @@ from rillflow.optim.optimizer import Optimizer
 
 
 def _is_traceable(optimizer: Optimizer) -> bool:
-    """Ours count their steps in a way that a graph can follow. Others, and hooks, run eagerly."""
+    """Only built-in optimizers without step hooks count their steps in a traceable way."""
     own = vars(optimizer)
     hooks = [own[name] for name in own if name.startswith("_optimizer_step")]
     is_hooked = "step" in own or any(hooks)
@@ -46,7 +47,7 @@ def _symbolic_setting(tape: Tape, optimizer: Optimizer, number: int, key: str) -
     return value
 
 
-def _outline(optimizer: Optimizer) -> tuple[Any, ...]:
+def _structure(optimizer: Optimizer) -> tuple[Any, ...]:
     """Changes when the optimizer gets other parameters or other clipping, or loads a state."""
     groups = [
         (len(group["params"]), group.get("clip_grad_max_norm"), group.get("clip_grad_norm_type"))
@@ -63,11 +64,11 @@ class Training:
         parameters = (x for optimizer in optimizers for x in optimizer._parameters())
         self.parameters = list(dict.fromkeys(parameters))
         self.updates_inside = scaler is None and all(map(_is_traceable, optimizers))
-        """Otherwise the graph gives gradients, since Python decides what to do with them."""
-        shared_out = self.parameters if config._zero_stage else []
-        self._shards = _zero.shards_of(shared_out, config._smallest_shard)
+        """Whether the update is traced. If not, the graph returns gradients for an eager one."""
+        to_shard = self.parameters if config._zero_stage else []
+        self._shards = _zero.shards_of(to_shard, config._smallest_shard)
         states = [optimizer.state for optimizer in optimizers]
-        _zero.split_for_good(self._shards, states, parameters_too=config._zero_stage == 3)
+        _zero.shard_state(self._shards, states, parameters_too=config._zero_stage == 3)
         if config._zero_stage == 3:
             self._shards = {}
 
@@ -80,7 +81,7 @@ class Training:
     def collecting(
         self, recording: Recording, others: Iterable[Tensor]
     ) -> Iterator[dict[Tensor, Tensor]]:
-        """Afterwards the dict has the gradients. What the parameters had in `grad` is put back."""
+        """Collect a block's gradients into a dict, and then restore each parameter's `grad`."""
         tracer, count, scaler = recording.tracer, self._config._micro_batches, self._scaler
         factor: Any = tracer.tape.apply(lambda: scaler.get_scale() / count) if scaler else 1 / count
         tracer.on_backward = lambda seed: seed if scaler is None and count == 1 else seed * factor
@@ -91,32 +92,34 @@ class Training:
                 x.grad = None
             for x in self.parameters:
                 if x.is_global and (count > 1 or x in self._shards):
-                    x._leaf_state().collector = functools.partial(self._collect, grads, x)
+                    x._leaf_state().collector = functools.partial(self._collect, tracer, grads, x)
             yield grads
             grads.update({x: x.grad for x in self.parameters if x.grad is not None})
         finally:
             for x, grad in before.items():
                 x.grad, x._leaf_state().collector = grad, None
 
-    def _collect(self, grads: dict[Tensor, Tensor], parameter: Tensor, grad: Tensor) -> None:
-        """Partial sums stay so until the last micro-batch, but ZeRO's stage 2 keeps none whole."""
+    def _collect(
+        self, tracer: GraphTracer, grads: dict[Tensor, Tensor], parameter: Tensor, grad: Tensor
+    ) -> None:
+        """Accumulate. Ranks reduce after the last micro-batch, or after each at ZeRO stage 2."""
         config, shard = self._config, self._shards.get(parameter)
         if shard and config._zero_stage >= 2:
             grad = grad.to_global(sbp=shard)
         total = grads[parameter] + grad if parameter in grads else grad
-        is_last = modes.tracer.section.micro_batch == config._micro_batches - 1
+        is_last = tracer.section.micro_batch == config._micro_batches - 1
         grads[parameter] = total.to_global(sbp=shard) if shard and is_last else total
 
-    def settled(self, grads: dict[Tensor, Tensor]) -> list[Tensor | None]:
+    def resharded(self, grads: dict[Tensor, Tensor]) -> list[Tensor | None]:
         """Each parameter's gradient, laid out as the update needs it."""
 
-        def settle(x: Tensor) -> Tensor:
+        def reshard(x: Tensor) -> Tensor:
             if x.is_local:
                 return grads[x]
             sbp = self._shards.get(x) or spec_of(x).sharding.summed.sbp
             return grads[x].to_global(sbp=sbp, copy=True)
 
-        return [settle(x) if x in grads else None for x in self.parameters]
+        return [reshard(x) if x in grads else None for x in self.parameters]
 
     @contextlib.contextmanager
     def symbolic_settings(self, recording: Recording) -> Iterator[None]:
@@ -134,9 +137,9 @@ class Training:
             for group, original in originals:
                 group.update(original)
         for optimizer in self._optimizers:
-            tape.apply(functools.partial(_outline, optimizer), fixed=True)
+            tape.apply(functools.partial(_structure, optimizer), fixed=True)
 
-    def watch(self, recording: Recording) -> None:
+    def add_guards(self, recording: Recording) -> None:
         """Trace again if a hook comes or goes, or the optimizers' state gets other tensors."""
         hooks = [x._leaf_state().hooks for x in self.parameters]
         entries: list[Any] = []
@@ -144,12 +147,12 @@ class Training:
             hooks += optimizer._hooks("step_pre"), optimizer._hooks("step_post")
             for state in optimizer.state.values():
                 entries += [(state, key, x) for key, x in state.items() if isinstance(x, Tensor)]
-        recording.require(unchanged(entries, hooks))
+        recording.add_guard(unchanged(entries, hooks))
 
     def update(self, grads: Sequence[Tensor | None]) -> None:
         before = [parameter.grad for parameter in self.parameters]
         try:
-            with no_grad(), _zero.split_meanwhile(self._shards):
+            with no_grad(), _zero.sharded_parameters(self._shards):
                 for parameter, grad in zip(self.parameters, grads, strict=True):
                     parameter.grad = grad
                 for optimizer in self._optimizers:

@@ -1,4 +1,4 @@
-"""ZeRO (Rajbhandari et al., 2020): each rank updates only its share of a broadcast parameter."""
+"""ZeRO (Rajbhandari et al., 2020): each rank updates only its shard of a broadcast parameter."""
 
 from __future__ import annotations
 
@@ -15,10 +15,10 @@ from rillflow._distributed.shards import spec_of
 Shards: TypeAlias = dict[Tensor, tuple[Sbp, ...]]
 
 
-def _largest_piece(x: Tensor) -> int:
-    """The first rank's size. Each rank's own would make them disagree on what to split."""
-    spread = spec_of(x).sharding
-    return math.prod(map(len, spread.box(x._spec.shape, spread.placement._members[0]) or ()))
+def _largest_shard(x: Tensor) -> int:
+    """The size of the first rank's shard, which all ranks use so that they decide alike."""
+    sharding = spec_of(x).sharding
+    return math.prod(map(len, sharding.box(x._spec.shape, sharding.placement._members[0]) or ()))
 
 
 def shards_of(parameters: Iterable[Tensor], smallest: int) -> Shards:
@@ -29,14 +29,14 @@ def shards_of(parameters: Iterable[Tensor], smallest: int) -> Shards:
         axes = [(i, n) for i, (sbp, n) in enumerate(counts) if sbp is Unsplit.BROADCAST and n > 1]
         for axis, count in axes[:1]:
             free = [d for d, size in enumerate(x.shape) if size >= count and Split(d) not in x.sbp]
-            if free and _largest_piece(x) >= smallest * count:
+            if free and _largest_shard(x) >= smallest * count:
                 dim = min(free, key=lambda d: bool(x.shape[d] % count))
                 shards[x] = (*x.sbp[:axis], Split(dim), *x.sbp[axis + 1 :])
     return shards
 
 
 @no_grad()
-def split_for_good(
+def shard_state(
     shards: Shards, states: Iterable[dict[Tensor, Any]], *, parameters_too: bool
 ) -> None:
     """Split the state that optimizers have already and, at stage 3, the parameters."""
@@ -49,15 +49,15 @@ def split_for_good(
 
 
 @contextlib.contextmanager
-def split_meanwhile(shards: Shards) -> Iterator[None]:
+def sharded_parameters(shards: Shards) -> Iterator[None]:
     """The parameters are their shards in this block, and are gathered from those afterwards."""
-    wholes = {parameter: parameter.data for parameter in shards}
+    originals = {parameter: parameter.data for parameter in shards}
     try:
         for parameter, sbp in shards.items():
-            parameter.data = wholes[parameter].to_global(sbp=sbp)
+            parameter.data = originals[parameter].to_global(sbp=sbp)
         yield
-        for parameter, whole in wholes.items():
-            whole.copy_(parameter.data)
+        for parameter, original in originals.items():
+            original.copy_(parameter.data)
     finally:
-        for parameter, whole in wholes.items():
-            parameter.data = whole
+        for parameter, original in originals.items():
+            parameter.data = original

@@ -11,13 +11,14 @@ import numpy as np
 from rillflow._core.callers import user_line
 from rillflow._core.checks import describe
 from rillflow._core.device import CPU
-from rillflow._core.modes import modes, switched
+from rillflow._core.modes import switched
 from rillflow._core.pytree import leaves_of, map_leaves
 from rillflow._core.tensor import Tensor
 from rillflow._graph.ir import Origin, Program
 from rillflow._graph.optimization import simplify
 from rillflow._graph.passes.constants import fold_constants
 from rillflow._graph.passes.dead_code import drop_dead_code
+from rillflow._transforms.tracing import current_tracer, graph_break
 from rillflow.compiler._guards import guarding_modules
 from rillflow.compiler._nn_graph import Graph
 from rillflow.compiler._recording import Recording
@@ -27,13 +28,13 @@ from rillflow.export._tosa.refusals import FOR_OPERANDS, refusal
 from rillflow.nn.modules.module import Module
 
 
-def tensors_of(nest: Any) -> list[Tensor]:
-    return [x for x in leaves_of(nest) if isinstance(x, Tensor)]
+def tensors_of(tree: Any) -> list[Tensor]:
+    return [x for x in leaves_of(tree) if isinstance(x, Tensor)]
 
 
-def outline_of(nest: Any) -> Any:
-    """The same nest, with the class `Tensor` in the place of each tensor."""
-    return map_leaves(lambda x: Tensor if isinstance(x, Tensor) else x, nest)
+def outline_of(tree: Any) -> Any:
+    """The same pytree, with the class `Tensor` in the place of each tensor."""
+    return map_leaves(lambda x: Tensor if isinstance(x, Tensor) else x, tree)
 
 
 def _check_local(what: str, tensors: Sequence[Tensor]) -> None:
@@ -44,7 +45,9 @@ def _check_local(what: str, tensors: Sequence[Tensor]) -> None:
             )
 
 
-def _opened(model: Any, stack: contextlib.ExitStack) -> tuple[Callable[..., Any], list[Module]]:
+def _function_and_modules(
+    model: Any, stack: contextlib.ExitStack
+) -> tuple[Callable[..., Any], list[Module]]:
     """The function to trace, and its modules. A graph's modes last as long as the stack."""
     if not callable(model) or isinstance(model, type):
         raise TypeError(
@@ -66,15 +69,15 @@ def capture(model: Any, examples: Sequence[Any]) -> tuple[Program, Any, list[int
 
     The last values of those inputs follow the results among the program's outputs.
     """
-    if modes.tracer is not None:
-        modes.tracer.refuse("a model cannot be exported from inside a graph")
+    if current_tracer() is not None:
+        graph_break("a model cannot be exported from inside a graph")
     _check_local("the example inputs", tensors_of(examples))
     # A tensor that is given twice still stands for two arguments.
     examples = map_leaves(lambda x: x.detach() if isinstance(x, Tensor) else x, examples)
     tensors, recording = tensors_of(examples), Recording()
     signature(examples, [])  # It refuses tensors inside other objects, which would be frozen.
     with contextlib.ExitStack() as stack:
-        function, modules = _opened(model, stack)
+        function, modules = _function_and_modules(model, stack)
         stack.enter_context(switched(grad=False))
         stack.enter_context(recording.tracing(tensors))
         stack.enter_context(guarding_modules(recording, modules))
@@ -88,7 +91,7 @@ def capture(model: Any, examples: Sequence[Any]) -> tuple[Program, Any, list[int
     program = recording.program
     if not outputs:
         raise ValueError(
-            f"export.tosa: the model must return a tensor, or a nest of some, not {outline!r}"
+            f"export.tosa: the model must return a tensor, or a pytree of some, not {outline!r}"
         )
     for storage, value in recording.tracer.captured.items():
         if value in program.updates:

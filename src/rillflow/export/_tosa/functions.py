@@ -99,7 +99,7 @@ def trunc_divide(a: Term, b: Term) -> Term:
 
 
 def _float_fmod(a: Term, b: Term) -> tuple[Term, Term]:
-    """With where the quotient is too large for it, which makes it NaN."""
+    """The remainder, and a mask of where the quotient overflows, which makes it NaN."""
     is_beyond = (abs(a) * 2.0**-64 * 2.0**-64 > abs(b)) & isfinite(a) & (b != 0)
     left = copysign(precision.modulus(abs(a), abs(b)), a)
     return select(is_beyond, math.nan, left), is_beyond
@@ -139,7 +139,7 @@ def remainder(a: Term, b: Term) -> Term:
 
 
 def _shift_count(count: Term) -> tuple[Term | None, Term]:
-    """Where a count is in range, unless that is everywhere, and one that always is."""
+    """A mask of the counts that are in range (None if all are), and counts safe to shift by."""
     last, known = 8 * count.value.dtype.itemsize - 1, count.value.array
     if known is not None and 0 <= known.min() <= known.max() <= last:
         return None, count
@@ -217,14 +217,14 @@ def logaddexp2(a: Term, b: Term) -> Term:
 
 @functools.cache
 def _erfc_series() -> list[float]:
-    """Of exp(x²) erfc(x) / t in powers of 2t - 1, where t = 2 / (2 + x), for x from 0 to 11."""
+    """The series of exp(x²) erfc(x) / t in 2t - 1, where t = 2 / (2 + x), for x from 0 to 11."""
     t = np.polynomial.chebyshev.chebpts1(64) * 11 / 26 + 15 / 26
     scaled = [math.exp(x * x) * math.erfc(x) for x in 2 / t - 2]
     return list(map(float, np.polynomial.polynomial.polyfit(2 * t - 1, scaled / t, 10)))
 
 
 def erfc(x: Term) -> Term:
-    """Far from zero, `1 - erf(x)` would lose every digit. So would a rounded square, some."""
+    """Far from zero, `1 - erf(x)` would lose every digit, and rounding x² would lose some."""
     size = minimum(abs(x), 11)
     t, (high, low) = 1 / (size * 0.5 + 1), halves(size)
     tail = t * series(t * 2 - 1, _erfc_series()) * exp(-low * (size + high)) * exp(-high * high)
@@ -279,7 +279,7 @@ def arccos(x: Term) -> Term:
 
 
 def _half_exp(x: Term) -> Term:
-    """It is finite a little further than `exp` is."""
+    """exp(x) / 2, which stays finite a little further than `exp` does."""
     root = exp(x * 0.5)
     return 0.5 * root * root
 

@@ -6,13 +6,13 @@ from rillflow.export._tosa.ir import Inexpressible, Value
 
 MAX_RANK = 6
 MAX_WINDOW = 8192
-"""Of a stride, of a padding, and of a kernel's size times its dilation."""
+"""The limit on a stride, on a padding, and on a kernel's size times its dilation."""
 MAX_LIST = 64
 MAX_BYTES = 2**31 - 1
 
 
 def check_level(x: Value) -> None:
-    """What no rewriting has brought within the limits."""
+    """Raise if a value is still beyond the limits after all rewrites."""
     if x.ndim > MAX_RANK:
         raise Inexpressible(f"TOSA's level 8K allows {MAX_RANK} dimensions, got {x.ndim}")
     if (size := x.numel * x.dtype.itemsize) > MAX_BYTES:

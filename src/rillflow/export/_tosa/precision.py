@@ -68,7 +68,7 @@ def modulus(size: Term, step: Term) -> Term:
 
 
 def within_a_turn(angle: Term) -> Term:
-    """Less a multiple of 2π. IREE's own reduction loses a digit for each digit of the angle."""
+    """Subtract a multiple of 2π. IREE's own reduction loses a digit for each of the angle's."""
     turns, rest = halves(_floor(angle * (0.5 / math.pi) + 0.5)), 2 * math.pi
     for bits in (9, 21, 33, 45):
         piece = math.floor(rest * 2**bits) / 2**bits
@@ -108,7 +108,7 @@ def _shifted(x: Term, count: Term) -> Term:
 
 
 def _log2(x: Term) -> _Pair:
-    """Of a positive, finite number. Near 1, log x = 2 artanh s, where s = (x - 1) / (x + 1)."""
+    """For positive, finite x. Near 1, log x = 2 artanh s, where s = (x - 1) / (x + 1)."""
     exponent = _floor(_log(x) * math.log2(math.e) + 0.5)
     near_one = rounded(_shifted(x, -exponent))
     above, below = near_one - 1, _sum(1, near_one)
@@ -133,7 +133,7 @@ def exp2(x: Term) -> Term:
 
 
 def power(a: Term, b: Term) -> Term:
-    """Of a base that is not negative. A rough logarithm serves for zeros and infinities."""
+    """The base must not be negative. A rough logarithm serves for zeros and infinities."""
     exponent = _product(_log2(a), _Pair(*unified(b, 0.0)))
     whole = _floor(exponent.high + 0.5)
     t, error = _product(_sum(exponent.high - whole, exponent.low), _pair(math.log(2)))

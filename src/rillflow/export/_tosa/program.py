@@ -110,7 +110,7 @@ class TosaProgram:
 
 
 def _check_outline(arguments: _Side, inputs: tuple[Any, ...]) -> None:
-    """What is no tensor was fixed at export, so it must equal its example, as in a graph."""
+    """Arguments other than tensors were fixed at export, so they must equal their examples."""
     outlines = arguments.outline, outline_of(inputs)
     with contextlib.suppress(GraphBreak):
         if signature(outlines[0], []) == signature(outlines[1], []):

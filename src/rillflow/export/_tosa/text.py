@@ -55,7 +55,7 @@ def _attribute(name: str, value: Any) -> str:
 
 
 class _Printer:
-    """An operator that would print as an earlier one did is that one."""
+    """Operators that print alike are emitted once."""
 
     def __init__(self, arguments: Sequence[Value]) -> None:
         self.names = {x: f"%arg{i}" for i, x in enumerate(arguments)}
@@ -117,7 +117,7 @@ class _Printer:
 
 
 class Variant(NamedTuple):
-    """Another function on the weights of a text, which are not kept twice."""
+    """A second function that reuses the weights in another's text, to save memory."""
 
     function: str
     weights_start: int

@@ -22,7 +22,7 @@ _MAY_OVERFLOW = ("abs", "add", "logical_left_shift", "mul", "reduce_sum", "sub")
 
 
 def _constant(x: Value, user: Value) -> Value:
-    """One that does not fit saturates where that changes nothing, and is refused elsewhere."""
+    """A constant beyond int32 saturates if that changes no result, and is refused otherwise."""
     if x.array is None or x.dtype is not int64:
         return x
     is_lost = (x.array > _LIMITS.max) & (user.op != "minimum")

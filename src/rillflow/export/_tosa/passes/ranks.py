@@ -68,7 +68,7 @@ def _spread(x: Value, shape: Shape) -> Value:
 
 
 def _elementwise(value: Value) -> Value:
-    """Neighbouring dimensions merge if they broadcast alike. If too few do, none is left to."""
+    """Merge neighbouring dimensions that broadcast alike. If too few do, expand the operands."""
     dims = [d for d, size in enumerate(value.shape) if size > 1]
     patterns = itertools.groupby(dims, lambda d: [x.shape[d] > 1 for x in value.operands])
     groups, operands = [list(group) for _, group in patterns], value.operands
