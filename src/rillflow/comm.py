@@ -6,7 +6,8 @@ from collections.abc import Sequence
 
 from rillflow import distributed
 from rillflow._comm.buffers import check_local
-from rillflow._comm.process_group import ProcessGroup, Work, resolved
+from rillflow._comm.communicator import Work
+from rillflow._comm.process_group import ProcessGroup, resolved
 from rillflow._core.annotations import DeviceLike, DType, Ints, Tensor
 from rillflow._core.checks import as_ints
 from rillflow._core.dispatch.errors import reporting
@@ -23,7 +24,7 @@ from rillflow.distributed import (
     reduce_scatter_tensor,
     scatter,
 )
-from rillflow.distributed._messages import receipt
+from rillflow.distributed._messages import post_receive, unpack
 
 __all__ = [
     "all_gather", "all_gather_into_tensor", "all_reduce", "all_to_all", "barrier", "broadcast",
@@ -64,7 +65,7 @@ def recv(
     """The tensor that `src` sends. A shape, a dtype or `out` must match it."""
     if out is not None:
         check_local("out", out, written=True)
-    tensor = receipt(out, src).receive()
+    tensor = unpack(post_receive(out, src).wait(cancel_on_error=True), out)
     wanted = empty(tensor.shape if shape is None else as_ints("shape", shape), device="meta")
     if wanted.shape != tensor.shape or dtype not in (None, tensor.dtype):
         raise RuntimeError(

@@ -16,8 +16,8 @@ from pathlib import Path
 import pytest
 
 from rillflow import _cores, mock_torch
+from rillflow._comm.launcher import links
 from rillflow._core import dialect
-from rillflow.distributed import _links
 from rillflow.distributed.launch import main
 from tests.distributed.jobs import LAUNCH, finished, launch, started
 
@@ -463,7 +463,7 @@ def test_a_link_bears_silence_up_to_the_timeout(timeout, survives, monkeypatch):
         await sleep(0)
 
     async def listen():
-        link = _links.Link(*await asyncio.open_connection(sock=ends[0]))
+        link = links.Link(*await asyncio.open_connection(sock=ends[0]))
         with contextlib.closing(link), ends[1]:
             link.keep_alive(timeout)
             return await anext(link.messages(), None)

@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from rillflow import distributed as dist
-from rillflow._comm import launchers
+from rillflow._comm import environment
 from tests.distributed.jobs import finished, launch, started
 
 PREFIXES = "PMI", "OMPI_", "SLURM_", "MPI_LOCAL", "LOCAL_", "RANK", "WORLD_SIZE", "TORCHELASTIC_"
@@ -47,12 +47,12 @@ def given(monkeypatch):
 )
 def test_places(text, expected, given):
     given(text)
-    assert launchers.place() == expected
+    assert environment.place() == expected
 
 
 def test_slurm_says_which_ranks_share_a_host(given):
     given(f"{SRUN} SLURM_STEP_NUM_NODES=2 SLURM_LOCALID=1")
-    assert launchers.local_place(launchers.place()) == (1, 2)
+    assert environment.local_place(environment.place()) == (1, 2)
 
 
 @pytest.mark.parametrize(
@@ -66,7 +66,7 @@ def test_slurm_says_which_ranks_share_a_host(given):
 def test_environments_that_give_no_place(text, error, message, given):
     given(text)
     with pytest.raises(error, match=message):
-        launchers.place()
+        environment.place()
 
 
 def test_a_place_that_the_program_sets_too_late(given):

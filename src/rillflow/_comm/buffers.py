@@ -1,4 +1,4 @@
-"""Local tensors as the plain arrays that MPI reads and writes. Autograd sees none of it."""
+"""Local tensors as the arrays that a communicator reads and writes, outside autograd."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from rillflow._core.tensor import Tensor
 def check_local(name: str, tensor: Any, *, written: bool = False) -> None:
     if not isinstance(tensor, Tensor):
         raise TypeError(f"{name} must be a tensor, not {describe(tensor)}")
-    if tensor.is_global or tensor.is_meta or tensor.is_sparse:
+    if tensor._spec.kind is not None or tensor.is_meta:
         raise RuntimeError(f"{name} must be a local, dense tensor with values")
     if tensor.device._backend.has_device_memory:
         raise RuntimeError(f"{name} must be in main memory to be sent, but is on {tensor.device}")
@@ -36,13 +36,13 @@ def check_list(name: str, tensors: Any, count: int, like: Any, *, written: bool 
             raise ValueError(f"each of {name} must be {like.dtype}, got {tensor.dtype}")
 
 
-def plain(tensor: Tensor) -> np.ndarray:
-    """The elements in row-major order: the tensor's own memory, if they lie so."""
+def row_major(tensor: Tensor) -> np.ndarray:
+    """The elements in row-major order: the tensor's own memory, if it is contiguous."""
     return np.asarray(tensor._array(), order="C")
 
 
 def store(tensor: Tensor, data: np.ndarray) -> None:
-    """Put row-major elements, or their bytes, into a tensor, unless they are its own."""
+    """Copy row-major elements, or their bytes, into a tensor, unless they are its own memory."""
     array = tensor._array()
     if not np.may_share_memory(array, data):
         array[...] = data.reshape(-1).view(array.dtype).reshape(array.shape)

@@ -1,4 +1,4 @@
-"""Groups as users see them: the ranks of local tensors' collectives, run at once or behind."""
+"""Process groups, and the choice of a communicator for some ranks."""
 
 from __future__ import annotations
 
@@ -9,44 +9,38 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from rillflow._comm import world
-from rillflow._comm.communicator import Communicator
+from rillflow._comm.communicator import Communicator, LocalCommunicator, Work
+from rillflow._comm.mpi.communicator import MpiCommunicator
 from rillflow._core.checks import as_int, describe
+
+
+def new_communicator(ranks: tuple[int, ...], name: str, timeout: float | None) -> Communicator:
+    """The one place that picks a transport. All members must give the same `name`."""
+    if len(ranks) == 1:
+        return LocalCommunicator(ranks, timeout)
+    return MpiCommunicator(ranks, name, timeout)
 
 
 @functools.cache
 def communicator_of(ranks: tuple[int, ...]) -> Communicator:
-    return Communicator(ranks)
+    """The one for the framework's own collectives, such as those of global tensors."""
+    return new_communicator(ranks, "", None)
 
 
 def world_communicator() -> Communicator:
     return communicator_of(tuple(range(world.size())))
 
 
-class Work:
-    """A communication that was started, and may not have finished."""
-
-    def __init__(self, finish: Callable[[], Any], is_completed: Callable[[], bool]) -> None:
-        self._finish, self._is_completed = functools.cache(finish), is_completed
-
-    def wait(self) -> bool:
-        """Block until its tensors may be used. An error that it met is raised here."""
-        self._finish()
-        return True
-
-    def is_completed(self) -> bool:
-        """Whether its tensors may be used. An error that it met is raised here too."""
-        return self._is_completed() and self.wait()
-
-
 class ProcessGroup:
     """Some of the job's ranks. All of them must call its collectives in the same order."""
 
     def __init__(self, ranks: Sequence[int], name: str, timeout: float | None = None) -> None:
-        self._group, self._is_destroyed = Communicator(tuple(ranks), name, timeout), False
+        self._communicator = new_communicator(tuple(ranks), name, timeout)
+        self._is_destroyed = False
         self._last: concurrent.futures.Future[None] | None = None
 
     def __repr__(self) -> str:
-        return f"ProcessGroup(ranks={list(self._group.ranks)})"
+        return f"ProcessGroup(ranks={list(self._communicator.ranks)})"
 
     def __deepcopy__(self, memo: object) -> ProcessGroup:
         return self
@@ -56,17 +50,17 @@ class ProcessGroup:
 
     def rank(self) -> int:
         """This process's position in the group, or -1."""
-        return self._group.position
+        return self._communicator.position
 
     def size(self) -> int:
         """The number of ranks in the group."""
-        return len(self._group.ranks)
+        return len(self._communicator.ranks)
 
     def _position(self, name: str, rank: Any, group_rank: Any = None) -> int:
         """The position of a rank that is named by its number in the job, or by that position."""
         if (rank is None) == (group_rank is None):
             raise ValueError(f"exactly one of {name} and group_{name} must be given")
-        choices = self._group.ranks if group_rank is None else range(self.size())
+        choices = self._communicator.ranks if group_rank is None else range(self.size())
         if (given := as_int(name, group_rank if rank is None else rank)) not in choices:
             raise ValueError(f"{name} must be one of the group's {list(choices)}, got {given}")
         return choices.index(given)
@@ -75,22 +69,21 @@ class ProcessGroup:
         return 0 if rank is None and group_rank is None else self._position(name, rank, group_rank)
 
     @functools.cached_property
-    def _behind(self) -> concurrent.futures.Executor:
+    def _executor(self) -> concurrent.futures.Executor:
         """MPI moves data only inside its calls, so work in the background needs a thread."""
         return concurrent.futures.ThreadPoolExecutor(1, "rillflow-collectives")
 
     def _run(self, job: Callable[[Communicator], None], async_op: bool = False) -> Work | None:
-        """Ranks outside the group do nothing."""
+        """Run a collective after those already queued. Ranks outside the group do nothing."""
         if self.rank() < 0:
             return None
         self._check_alive()
         if async_op:
-            if self.size() > 1:
-                world.session()  # MPI must start in the main thread.
-            future = self._last = self._behind.submit(job, self._group)
+            self._communicator.start()
+            future = self._last = self._executor.submit(job, self._communicator)
             return Work(future.result, future.done)
         self._drain()
-        job(self._group)
+        job(self._communicator)
         return None
 
     def _check_alive(self) -> None:
@@ -104,26 +97,26 @@ class ProcessGroup:
     def _destroy(self) -> None:
         self._drain()
         self._is_destroyed = True
-        self._group.disconnect()
-        if behind := vars(self).pop("_behind", None):
-            behind.shutdown()
+        self._communicator.close()
+        if executor := vars(self).pop("_executor", None):
+            executor.shutdown()
 
 
 @functools.cache
-def whole_job() -> ProcessGroup:
+def world_group() -> ProcessGroup:
     return ProcessGroup(range(world.size()), "world")
 
 
-_made: collections.Counter[tuple[str, tuple[int, ...]]] = collections.Counter()
+_group_counts: collections.Counter[tuple[str, tuple[int, ...]]] = collections.Counter()
 
 
-def another_group(ranks: Sequence[int], timeout: float | None, kind: str = "group") -> ProcessGroup:
-    """A group with a queue of its own. Its members make theirs in the same order."""
-    _made[key := (kind, tuple(ranks))] += 1
-    return ProcessGroup(ranks, f"{kind} {_made[key]}", timeout)
+def make_group(ranks: Sequence[int], timeout: float | None, kind: str = "group") -> ProcessGroup:
+    """A new group, named by a count. So its members must create their groups in one order."""
+    _group_counts[key := (kind, tuple(ranks))] += 1
+    return ProcessGroup(ranks, f"{kind} {_group_counts[key]}", timeout)
 
 
 def resolved(group: ProcessGroup | None) -> ProcessGroup:
     if not isinstance(group, ProcessGroup | None):
         raise TypeError(f"group must come from new_group(), not be {describe(group)}")
-    return whole_job() if group is None else group
+    return world_group() if group is None else group

@@ -7,7 +7,8 @@ True
 """
 
 from rillflow import _lazy
-from rillflow._comm.process_group import ProcessGroup, Work
+from rillflow._comm.communicator import Work
+from rillflow._comm.process_group import ProcessGroup
 from rillflow._distributed.report import record_redistributions
 from rillflow.distributed._collectives import *
 from rillflow.distributed._groups import *

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from rillflow._comm.buffers import check_list, check_local, plain, store
-from rillflow._comm.communicator import Communicator
-from rillflow._comm.process_group import ProcessGroup, Work, resolved
+from rillflow._comm.buffers import check_list, check_local, row_major, store
+from rillflow._comm.communicator import Communicator, Work
+from rillflow._comm.process_group import ProcessGroup, resolved
 from rillflow._core.checks import INEXACT, INTEGRAL, REAL, as_ints, check_kind, describe
 from rillflow._core.dispatch.errors import reporting
 from rillflow._core.tensor import Tensor
@@ -56,12 +56,12 @@ def _checked_op(op: ReduceOp, tensor: Tensor) -> str:
     return op.value
 
 
-def _reduce(tensor: Tensor, op: ReduceOp, root: int | None, name: str) -> Any:
+def _reduce_job(tensor: Tensor, op: ReduceOp, root: int | None, name: str) -> Any:
     check_local("tensor", tensor, written=True)
     operation = _checked_op(op, tensor)
 
     def job(group: Communicator) -> None:
-        group.reduce(array := plain(tensor), op=operation, root=root, name=name)
+        group.reduce(array := row_major(tensor), op=operation, root=root, name=name)
         store(tensor, array)
 
     return job
@@ -78,7 +78,7 @@ def all_reduce(
 
     With `async_op`, here and in the other collectives, it returns a `Work` to wait for.
     """
-    return resolved(group)._run(_reduce(tensor, op, None, "all_reduce"), async_op)
+    return resolved(group)._run(_reduce_job(tensor, op, None, "all_reduce"), async_op)
 
 
 @reporting
@@ -92,7 +92,7 @@ def reduce(
 ) -> Work | None:
     """Combine the ranks' tensors, and leave the result in that of `dst`."""
     root = (group := resolved(group))._position("dst", dst, group_dst)
-    return group._run(_reduce(tensor, op, root, "reduce"), async_op)
+    return group._run(_reduce_job(tensor, op, root, "reduce"), async_op)
 
 
 @reporting
@@ -108,14 +108,14 @@ def broadcast(
     check_local("tensor", tensor, written=root != group.rank())
 
     def job(group: Communicator) -> None:
-        group.broadcast(array := plain(tensor), root)
+        group.broadcast(array := row_major(tensor), root)
         if root != group.position:
             store(tensor, array)
 
     return group._run(job, async_op)
 
 
-def _exchange(
+def _all_to_all_job(
     name: str, outgoing: Sequence[Tensor | None], incoming: Sequence[Tensor | None]
 ) -> Any:
     """The job that sends each rank a tensor, and fills one from each."""
@@ -147,20 +147,20 @@ def all_gather(
     size = (group := resolved(group)).size()
     check_local("tensor", tensor)
     check_list("tensor_list", tensor_list, size, tensor, written=True)
-    return group._run(_exchange("all_gather", [tensor] * size, tensor_list), async_op)
+    return group._run(_all_to_all_job("all_gather", [tensor] * size, tensor_list), async_op)
 
 
-def _parts(name: str, whole: Tensor, part: Tensor, count: int) -> Sequence[Tensor]:
+def _parts(name: str, tensor: Tensor, part: Tensor, count: int) -> Sequence[Tensor]:
     """Views of the parts that were joined or stacked along dimension 0."""
-    check_local(name, whole)
-    if whole.shape == (count, *part.shape):
-        return whole.detach().unbind()
-    if not part.ndim or whole.shape != (count * len(part), *part.shape[1:]):
+    check_local(name, tensor)
+    if tensor.shape == (count, *part.shape):
+        return tensor.detach().unbind()
+    if not part.ndim or tensor.shape != (count * len(part), *part.shape[1:]):
         raise RuntimeError(
             f"{name} must join or stack {count} tensors of shape {part._spec.shape} along dimension"
-            f" 0, got shape {whole._spec.shape}"
+            f" 0, got shape {tensor._spec.shape}"
         )
-    return whole.detach().tensor_split(count)
+    return tensor.detach().tensor_split(count)
 
 
 @reporting
@@ -192,7 +192,7 @@ def gather(
     if root == group.rank():
         check_list("gather_list", gather_list, group.size(), tensor, written=True)
     targets = gather_list if root == group.rank() and gather_list else incoming
-    return group._run(_exchange("gather", _only(group, root, tensor), targets), async_op)
+    return group._run(_all_to_all_job("gather", _only(group, root, tensor), targets), async_op)
 
 
 @reporting
@@ -211,7 +211,7 @@ def scatter(
     if root == group.rank():
         check_list("scatter_list", scatter_list, group.size(), tensor)
     sources = scatter_list if root == group.rank() and scatter_list else outgoing
-    return group._run(_exchange("scatter", sources, _only(group, root, tensor)), async_op)
+    return group._run(_all_to_all_job("scatter", sources, _only(group, root, tensor)), async_op)
 
 
 @reporting
@@ -266,16 +266,18 @@ def all_to_all(
     like = next(iter(input_tensor_list), None) if isinstance(input_tensor_list, Sequence) else None
     check_list("input_tensor_list", input_tensor_list, size, like)
     check_list("output_tensor_list", output_tensor_list, size, like, written=True)
-    return group._run(_exchange("all_to_all", input_tensor_list, output_tensor_list), async_op)
+    return group._run(
+        _all_to_all_job("all_to_all", input_tensor_list, output_tensor_list), async_op
+    )
 
 
-def _rows(name: str, whole: Tensor, sizes: Sequence[int] | None, count: int) -> Sequence[Tensor]:
-    check_local(name, whole)
-    if not sizes and (not whole.ndim or len(whole) % count):
+def _rows(name: str, tensor: Tensor, sizes: Sequence[int] | None, count: int) -> Sequence[Tensor]:
+    check_local(name, tensor)
+    if not sizes and (not tensor.ndim or len(tensor) % count):
         raise RuntimeError(
-            f"{name} must divide evenly among {count} ranks, got shape {whole._spec.shape}"
+            f"{name} must divide evenly among {count} ranks, got shape {tensor._spec.shape}"
         )
-    return whole.detach().split(as_ints("sizes", sizes or [len(whole) // count] * count))
+    return tensor.detach().split(as_ints("sizes", sizes or [len(tensor) // count] * count))
 
 
 @reporting
@@ -298,4 +300,4 @@ def barrier(
     group: ProcessGroup | None = None, async_op: bool = False, device_ids: object = None
 ) -> Work | None:
     """Wait until every rank has come this far. `device_ids` is only a hint."""
-    return resolved(group)._run(Communicator.barrier, async_op)
+    return resolved(group)._run(lambda group: group.barrier(), async_op)

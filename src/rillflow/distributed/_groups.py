@@ -6,8 +6,8 @@ import datetime
 import weakref
 from collections.abc import Sequence
 
-from rillflow._comm import launchers, world
-from rillflow._comm.process_group import ProcessGroup, another_group, resolved, whole_job
+from rillflow._comm import environment, world
+from rillflow._comm.process_group import ProcessGroup, make_group, resolved, world_group
 from rillflow._core.checks import as_ints, check_choice, check_positive, describe
 from rillflow._core.dispatch.errors import reporting
 
@@ -34,7 +34,7 @@ class _Groups:
     @property
     def WORLD(self) -> ProcessGroup:
         """Every rank of the job."""
-        return whole_job()
+        return world_group()
 
 
 group = GroupMember = _Groups()
@@ -80,11 +80,10 @@ def init_process_group(
     if world_size not in (-1, world.size()) or rank not in (-1, world.rank()):
         raise ValueError(
             f"this process was started as rank {world.rank()} of {world.size()}, not {rank} of"
-            f" {world_size}; {launchers.ADVICE}"
+            f" {world_size}; {environment.ADVICE}"
         )
     seconds = _seconds(timeout)
-    if world.size() > 1:
-        world.session()
+    world_group()._communicator.start()
     world.set_timeout(seconds)
     _backend = (backend or Backend.MPI).lower()
 
@@ -96,7 +95,7 @@ def destroy_process_group(group: ProcessGroup | None = None) -> None:
     For the whole job's, end every group from `new_group`, and undo `init_process_group`.
     """
     global _backend
-    if (group := resolved(group)) is not whole_job():
+    if (group := resolved(group)) is not world_group():
         return group._destroy()
     for subgroup in list(_subgroups):
         subgroup._destroy()
@@ -121,7 +120,7 @@ def new_group(
         raise ValueError(f"ranks must be different ones from 0 to {world.size() - 1}, got {ranks}")
     _check_backend(backend)
     seconds = _seconds(timeout) or max(world.default_timeout(), world.timeout())
-    _subgroups.add(made := another_group(members, seconds))
+    _subgroups.add(made := make_group(members, seconds))
     return made
 
 
@@ -147,7 +146,7 @@ def get_world_size(group: ProcessGroup | None = None) -> int:
 
 def get_process_group_ranks(group: ProcessGroup | None) -> list[int]:
     """The numbers that a group's ranks have in the job."""
-    return list(resolved(group)._group.ranks)
+    return list(resolved(group)._communicator.ranks)
 
 
 @reporting

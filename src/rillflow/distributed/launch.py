@@ -10,9 +10,9 @@ from collections.abc import Callable, Sequence
 
 from rillflow import _cores
 from rillflow._comm import world
+from rillflow._comm.launcher.commands import Command
+from rillflow._comm.launcher.node import PROGRAM, Node
 from rillflow._core import dialect
-from rillflow.distributed._commands import Command
-from rillflow.distributed._node import PROGRAM, Node
 
 __all__ = ["main"]
 

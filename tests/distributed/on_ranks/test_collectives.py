@@ -10,8 +10,8 @@ import pytest
 
 import rillflow as flow
 from rillflow import distributed as dist
-from rillflow._comm import communicator as groups
 from rillflow._comm import world
+from rillflow._comm.mpi import communicator as mpi
 from rillflow._comm.process_group import world_communicator
 from rillflow.distributed import ReduceOp
 from tests.distributed.layouts import RANK, ROW, WORLD, B
@@ -200,7 +200,7 @@ def test_a_timeout_spoils_its_own_group_and_no_other(was_used):
     if was_used:
         dist.barrier(group)
     if RANK == 0:
-        group._group.timeout = 0.05
+        group._communicator.timeout = 0.05
         with pytest.raises(RuntimeError, match=r"barrier: waited 0\.05 s"):
             dist.barrier(group)
     dist.barrier(dist.new_group())
@@ -212,12 +212,12 @@ def test_a_timeout_spoils_its_own_group_and_no_other(was_used):
 def test_what_a_timeout_left_behind_reaches_no_later_group():
     dist.barrier(spoiled := dist.new_group())
     if RANK == 0:
-        spoiled._group.timeout = 0.05
+        spoiled._communicator.timeout = 0.05
         with pytest.raises(RuntimeError, match="waited"):
             dist.barrier(spoiled)
     dist.barrier()
     dist.destroy_process_group(spoiled)
-    others = groups.Communicator(tuple(range(WORLD - 1, 0, -1)), "after a timeout")
+    others = mpi.MpiCommunicator(tuple(range(WORLD - 1, 0, -1)), "after a timeout")
     for turn in range(3 if RANK else 0):
         assert others.all_gather_object("test", turn) == [turn] * (WORLD - 1)
     dist.barrier()
@@ -231,7 +231,7 @@ def test_each_group_has_its_own_timeout():
             dist.barrier(hasty)
     dist.barrier()
     dist.init_process_group(timeout=SHORT)
-    assert dist.new_group()._group.timeout == usual
+    assert dist.new_group()._communicator.timeout == usual
     with pytest.raises(RuntimeError, match=r"recv: waited 0\.05 s"):
         dist.recv(of(-1), PREVIOUS, tag=9)
     dist.destroy_process_group()
@@ -253,7 +253,7 @@ def test_communicators_are_given_back():
     dist.barrier(destroyed := dist.new_group())
     dist.barrier(dropped := dist.new_group())
     dist.barrier(last := dist.new_group())
-    communicators = [x._group._communicator for x in (destroyed, dropped, last)]
+    communicators = [x._communicator._handle for x in (destroyed, dropped, last)]
     dist.destroy_process_group(destroyed)
     del dropped
     assert list(map(bool, communicators)) == [False, False, True]
@@ -266,13 +266,13 @@ def test_communicators_are_given_back():
 
 def test_groups_and_placements_work_when_one_rank_has_no_room_for_communicators(monkeypatch):
     dist.barrier()
-    monkeypatch.setattr(groups, "_MOST_COMMUNICATORS", 256 * RANK)
-    monkeypatch.setattr(groups, "_connected", connected := set())
+    monkeypatch.setattr(mpi, "_MOST_HANDLES", 256 * RANK)
+    monkeypatch.setattr(mpi, "_connected", connected := set())
     group = dist.new_group()
     for ranks in itertools.islice(itertools.permutations(reversed(RANKS)), 3):
         assert dist.all_reduce(x := flow.ones(1), group=group, async_op=True).wait()
         assert x.to_global(flow.placement("cpu", ranks), flow.sbp.partial_sum).item() == WORLD**2
-    assert not connected and group._group._communicator is None
+    assert not connected and group._communicator._handle is None
 
 
 def test_an_error_of_mpis_keeps_its_text():

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import rillflow as flow
-from rillflow._comm.communicator import Communicator
+from rillflow._comm.mpi.communicator import MpiCommunicator
 from rillflow.distributed import record_redistributions
 from tests.distributed.layouts import (
     RANK,
@@ -54,7 +54,7 @@ def check_replicas(x):
 @pytest.fixture
 def sent(monkeypatch):
     """A function that gives the bytes that all ranks have handed to MPI since its last call."""
-    counts, exchange, reduce = [], Communicator.all_to_all, Communicator.reduce
+    counts, exchange, reduce = [], MpiCommunicator.all_to_all, MpiCommunicator.reduce
 
     def exchanging(group, name, outgoing, *args, **options):
         counts.extend(x.nbytes for x in outgoing if x is not None)
@@ -69,8 +69,8 @@ def sent(monkeypatch):
         counts.clear()
         return sum(totals)
 
-    monkeypatch.setattr(Communicator, "all_to_all", exchanging)
-    monkeypatch.setattr(Communicator, "reduce", reducing)
+    monkeypatch.setattr(MpiCommunicator, "all_to_all", exchanging)
+    monkeypatch.setattr(MpiCommunicator, "reduce", reducing)
     return total
 
 

@@ -16,7 +16,7 @@ def taking_part(process_group: ProcessGroup | None, no_dist: bool) -> Communicat
     if group.rank() < 0:
         raise ValueError(f"process_group must include this rank, {world.rank()}, got {group}")
     group._drain()
-    return group._group
+    return group._communicator
 
 
 def is_whole_job(ranks: Communicator) -> bool:

@@ -158,7 +158,7 @@ class SyncBatchNorm(_BatchNorm):
         self.process_group = process_group
 
     def _normalize(self, *arguments: Any) -> Tensor:
-        input, ranks = arguments[0], resolved(self.process_group)._group.ranks
+        input, ranks = arguments[0], resolved(self.process_group)._communicator.ranks
         if self.training and len(ranks) > 1 and isinstance(input, Tensor) and input.is_local:
             return batch_norm_over(ranks, *arguments[:5], *arguments[6:])
         return F.batch_norm(*arguments)

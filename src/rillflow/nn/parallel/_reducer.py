@@ -10,8 +10,8 @@ import numpy as np
 from rillflow import _cores
 from rillflow._backends.cpu.runtime import pool
 from rillflow._comm import world
-from rillflow._comm.communicator import Communicator
-from rillflow._comm.process_group import ProcessGroup, Work
+from rillflow._comm.communicator import Communicator, Work
+from rillflow._comm.process_group import ProcessGroup
 from rillflow._core.annotations import DType, Tensor
 from rillflow._core.autograd.graph import AccumulateGrad, now
 from rillflow._core.modes import modes, no_grad

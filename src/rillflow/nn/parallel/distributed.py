@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 
 from rillflow._comm import world
-from rillflow._comm.buffers import check_local, plain, store
+from rillflow._comm.buffers import check_local, row_major, store
 from rillflow._comm.communicator import Communicator, as_bytes
-from rillflow._comm.process_group import ProcessGroup, another_group, resolved
+from rillflow._comm.process_group import ProcessGroup, make_group, resolved
 from rillflow._core import dialect
 from rillflow._core.checks import as_number, check_positive, describe
 from rillflow._core.dispatch.errors import reporting
@@ -42,7 +42,7 @@ def _take_first_ranks(tensors: Sequence[Tensor], group: Communicator) -> None:
     """Small tensors travel together. Their versions stay, since backward may have saved them."""
     small = [x for x in tensors if x.nbytes < 2**16]
     for batch in [small, *([x] for x in tensors if x.nbytes >= 2**16)] if tensors else ():
-        data = np.concatenate([np.empty(0, np.uint8), *(as_bytes(plain(x)) for x in batch)])
+        data = np.concatenate([np.empty(0, np.uint8), *(as_bytes(row_major(x)) for x in batch)])
         group.broadcast(data, 0, _NAME)
         ends = np.cumsum([x.nbytes for x in batch])
         for tensor, end in zip(batch, ends, strict=True) if group.position else ():
@@ -116,7 +116,7 @@ class DistributedDataParallel(Module):
         self.require_backward_grad_sync = True
         self._limits = megabytes * 2**20, count if use_bucket else 1
         self.gradient_as_bucket_view, self.static_graph = gradient_as_bucket_view, static_graph
-        members = resolved(process_group)._group
+        members = resolved(process_group)._communicator
         self._ranks, self._timeout, self._buffers_are_due = members.ranks, members.timeout, True
         self._start(init_sync and broadcast_parameters)
 
@@ -138,7 +138,7 @@ class DistributedDataParallel(Module):
             raise ValueError("process_group must include this rank")
         group._run(lambda members: self._check_alike(parameters, members))
         if from_first_rank:
-            _take_first_ranks(parameters + buffers * self.broadcast_buffers, group._group)
+            _take_first_ranks(parameters + buffers * self.broadcast_buffers, group._communicator)
         if self._reducer is not None:
             self._detach()
         options = {"as_views": self.gradient_as_bucket_view, "overlaps": not self.static_graph}
@@ -160,7 +160,7 @@ class DistributedDataParallel(Module):
     def process_group(self) -> ProcessGroup:
         """The ranks that average."""
         if self._group is None:
-            self._group = another_group(self._ranks, self._timeout, _NAME)
+            self._group = make_group(self._ranks, self._timeout, _NAME)
         return self._group
 
     def __getattr__(self, name: str) -> Any:

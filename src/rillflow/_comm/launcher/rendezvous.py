@@ -13,21 +13,21 @@ import secrets
 from asyncio import CancelledError
 from collections.abc import Callable
 
-from rillflow.distributed._links import Link, Message, elapse
+from rillflow._comm.launcher.links import Link, Message, elapse
 
-_MOST_STRANGERS = 128
+_MOST_UNIDENTIFIED = 128
 
 
 class Rendezvous:
-    """Decides when a job starts, and how it ends. Only a launcher that it admitted has a say."""
+    """Decides when a job starts, and how it ends. It heeds only launchers that it admitted."""
 
     def __init__(
-        self, job: str, nodes: int, per_node: int, timeout: float, say: Callable[[str], None]
+        self, job: str, nodes: int, per_node: int, timeout: float, log: Callable[[str], None]
     ) -> None:
         self._job, self._nodes, self._per_node, self._timeout = job, nodes, per_node, timeout
-        self._say = say
+        self._log = log
         self._name = f"rillflow_{secrets.token_hex(8)}"  # MPI names its shared memory after it.
-        self._strangers: list[Link] = []
+        self._unidentified: list[Link] = []
         self._launchers: dict[int, Link] = {}
         self._values = {"PMI_process_mapping": f"(vector,(0,{nodes},{per_node}))"}
         self._at_barrier: list[int] = []
@@ -36,7 +36,7 @@ class Rendezvous:
         self._exited: set[int] = set()
         self._started = self._ended = False
         self._tasks = [asyncio.create_task(self._check_arrivals())]
-        self.deserted = asyncio.Event()
+        self.all_disconnected = asyncio.Event()
         """Set once the job has ended, and every launcher has hung up."""
 
     def _end(self, failure: str, grace: float = 0) -> None:
@@ -69,20 +69,22 @@ class Rendezvous:
 
     async def serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         """A connection from anyone."""
-        self._strangers.append(link := Link(reader, writer))
-        if len(self._strangers) > _MOST_STRANGERS:  # If it was a launcher, it will come again.
-            self._strangers.pop(0).close()
+        self._unidentified.append(link := Link(reader, writer))
+        if (
+            len(self._unidentified) > _MOST_UNIDENTIFIED
+        ):  # If it was a launcher, it will come again.
+            self._unidentified.pop(0).close()
         await self._serve(link, is_own=False)
 
     async def _serve(self, link: Link, is_own: bool) -> None:
         with contextlib.closing(link), contextlib.suppress(KeyError, ValueError, CancelledError):
             hello: Message = await anext(link.messages(), {})
-            if link in self._strangers:
-                self._strangers.remove(link)
+            if link in self._unidentified:
+                self._unidentified.remove(link)
             if hello["cmd"] != "node" or self._ended:
                 return
             if refusal := self._refusal(hello, is_own):
-                self._say(f"turned a launcher away: {refusal}")
+                self._log(f"turned a launcher away: {refusal}")
                 return link.send("end", failure=refusal)
             if not is_own:
                 link.keep_alive(self._timeout)
@@ -126,7 +128,7 @@ class Rendezvous:
             if self._started or node == 0:
                 self._end(f"node {node} was lost")
             if self._ended and not self._launchers:
-                self.deserted.set()
+                self.all_disconnected.set()
 
     def _serve_rank(self, rank: int, message: Message) -> None:
         size = self._nodes * self._per_node

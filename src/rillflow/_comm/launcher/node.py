@@ -1,4 +1,4 @@
-"""One host's share of a job: its ranks, from their start until none is left."""
+"""The launcher on one host: it starts that host's ranks, watches them and stops them."""
 
 from __future__ import annotations
 
@@ -14,10 +14,17 @@ from pathlib import Path
 from typing import Any
 
 from rillflow import _cores, _system
-from rillflow._comm import world
-from rillflow.distributed._links import TICK_SECONDS, Link, Message, elapse, listening_host, within
-from rillflow.distributed._processes import POLL_SECONDS, Output, Rank
-from rillflow.distributed._rendezvous import Rendezvous
+from rillflow._comm.launcher.links import (
+    TICK_SECONDS,
+    Link,
+    Message,
+    elapse,
+    listening_host,
+    within,
+)
+from rillflow._comm.launcher.processes import POLL_SECONDS, Output, Rank
+from rillflow._comm.launcher.rendezvous import Rendezvous
+from rillflow._comm.mpi.session import unlink_shared_memory
 
 PROGRAM = "rillflow.distributed.launch"
 _GRACE_SECONDS = 2.0
@@ -52,21 +59,21 @@ class Node:
             self._stderr = self._output(2)
             with _system.Children() as self._children:
                 try:
-                    self._spawn(self._follow())
+                    self._spawn(self._follow_rendezvous())
                     await self._ended.wait()
                 finally:
                     await self._stop_ranks()
             if self._failure:
-                self._say(self._failure)
+                self._log(self._failure)
             self._spawn(self._finish(finished := asyncio.Event()))
-            self._spawn(self._lose_patience(finished))
+            self._spawn(self._finish_if_interrupted(finished))
             await finished.wait()
         return not self._failure
 
     def _spawn(self, work: Coroutine[Any, Any, None]) -> None:
         def check(task: asyncio.Task[None]) -> None:
             if not task.cancelled() and (error := task.exception()):
-                self._give_up(str(error) if isinstance(error, OSError) else repr(error))
+                self._report_failure(str(error) if isinstance(error, OSError) else repr(error))
 
         self._tasks.append(asyncio.create_task(work))
         self._tasks[-1].add_done_callback(check)
@@ -76,7 +83,7 @@ class Node:
         self._cleanup.callback(output.close)
         return output
 
-    def _say(self, text: str) -> None:
+    def _log(self, text: str) -> None:
         self._stderr.write(f"{PROGRAM}: {text}\n".encode(errors="backslashreplace"))
 
     def _end(self, failure: str) -> None:
@@ -85,8 +92,8 @@ class Node:
             self._failure = failure
             self._ended.set()
 
-    def _give_up(self, failure: str) -> None:
-        """Node 0 says which failure came first, unless it is paused or out of reach."""
+    def _report_failure(self, failure: str) -> None:
+        """Let node 0 decide which failure came first. If it does not answer, this one counts."""
         if self._link:
             self._link.send("failed", failure=failure, grace=self._grace)
         asyncio.get_running_loop().call_later(_GRACE_SECONDS * bool(self._link), self._end, failure)
@@ -96,14 +103,14 @@ class Node:
         is_first_request = stop is signal.SIGTERM and not self._interrupted.is_set()
         self._grace = _SAVING_SECONDS if is_first_request else _GRACE_SECONDS
         self._interrupted.set()
-        self._give_up(f"node {self._options.node_rank} was stopped by {stop.name}")
+        self._report_failure(f"node {self._options.node_rank} was stopped by {stop.name}")
 
     async def _open_rendezvous(self) -> Link:
         """A job on one host opens no port."""
         options = self._options
         host, port = options.master_addr, options.master_port
         rendezvous = Rendezvous(
-            self._job, options.nnodes, options.nproc_per_node, options.timeout, self._say
+            self._job, options.nnodes, options.nproc_per_node, options.timeout, self._log
         )
         if options.nnodes > 1:
             try:
@@ -124,7 +131,7 @@ class Node:
         return await anext(link.messages(), {})
 
     async def _connect(self) -> Link:
-        """Whatever else has the port for now, such as a job that is ending, is waited out."""
+        """Connect to node 0. It retries while something else, such as an old job, has the port."""
         host, port = self._options.master_addr, self._options.master_port
 
         async def time_out() -> None:
@@ -146,7 +153,7 @@ class Node:
                     self._end(answer["failure"])
             await asyncio.sleep(TICK_SECONDS / 2)
 
-    async def _follow(self) -> None:
+    async def _follow_rendezvous(self) -> None:
         self._link = link = await (
             self._connect() if self._options.node_rank else self._open_rendezvous()
         )
@@ -164,7 +171,7 @@ class Node:
         self._end("node 0 was lost")
 
     async def _watch(self, link: Link, local_rank: int) -> None:
-        """A rank's one way into the job is a socket that it inherits."""
+        """Start a rank, relay its PMI socket to the rendezvous, and report how it exits."""
         number = self._options.node_rank * self._options.nproc_per_node + local_rank
         try:
             ours, theirs = socket.socketpair()
@@ -173,7 +180,9 @@ class Node:
                 self._cleanup.callback(self._channels[number].close)
                 rank = await self._start(number, local_rank, theirs)
         except OSError as error:
-            return self._give_up(f"node {self._options.node_rank} cannot start a rank: {error}")
+            return self._report_failure(
+                f"node {self._options.node_rank} cannot start a rank: {error}"
+            )
 
         async def relay() -> None:
             with contextlib.suppress(OSError):
@@ -184,7 +193,7 @@ class Node:
 
         self._relays.append(asyncio.create_task(relay()))
         if failure := await rank.failure():
-            return self._give_up(failure)
+            return self._report_failure(failure)
         link.send("exited", rank=number)
 
     def _environment(self, rank: int, local_rank: int, channel: int) -> dict[str, str]:
@@ -228,7 +237,7 @@ class Node:
         for task in self._tasks:
             task.cancel()
         for process in self._running():  # It may be stuck in MPI's start.
-            world.unlink_shared_memory(process)
+            unlink_shared_memory(process)
         self._children.stop(self._running(), self._stop_signal)
         waited = 0.0
         while self._running() and waited < self._grace:  # Another signal shortens the grace.
@@ -244,12 +253,12 @@ class Node:
         """Stay until the other hosts know the outcome, and all output is written."""
         if self._rendezvous:
             seconds = _GRACE_SECONDS if self._failure else self._options.timeout
-            await within(seconds, self._rendezvous.deserted)
+            await within(seconds, self._rendezvous.all_disconnected)
         while any(output.backlog for output in self._outputs):
             await asyncio.sleep(POLL_SECONDS)
         finished.set()
 
-    async def _lose_patience(self, finished: asyncio.Event) -> None:
+    async def _finish_if_interrupted(self, finished: asyncio.Event) -> None:
         await self._interrupted.wait()
         await elapse(_GRACE_SECONDS)
         finished.set()

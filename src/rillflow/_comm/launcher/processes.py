@@ -1,4 +1,4 @@
-"""A rank's process, and the way of its stderr to a reader that may be slow."""
+"""A rank's process, and the forwarding of its stderr to a reader that may be slow."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ import signal
 import threading
 import time
 
-from rillflow.distributed._links import within
+from rillflow._comm.launcher.links import within
 
 POLL_SECONDS = 0.01
 _BACKLOG_BYTES, _TAIL_BYTES = 2**24, 2000
@@ -50,7 +50,7 @@ class Output:
 
 
 class Rank(asyncio.SubprocessProtocol):
-    """A rank's process. Its last words on stderr are kept, to say why it failed."""
+    """A rank's process. The tail of its stderr is kept, to say why it failed."""
 
     def __init__(self, number: int, stderr: Output) -> None:
         self.number, self._stderr, self._tail = number, stderr, b""
@@ -66,7 +66,7 @@ class Rank(asyncio.SubprocessProtocol):
         self._throttle()
 
     def _throttle(self) -> None:
-        """A rank that is far ahead of the reader waits. Once it has ended, the rest is taken."""
+        """Pause reading while the backlog is large. A rank that has exited gets a higher limit."""
         pipe = self.process.get_pipe_transport(2)
         assert isinstance(pipe, asyncio.ReadTransport)
         if self._stderr.backlog > _BACKLOG_BYTES * (16 if self.exited.is_set() else 1):

@@ -1,0 +1,1 @@
+"""The launcher: it starts the ranks on each host, introduces them to MPI, and ends the job."""
