@@ -35,9 +35,9 @@ def test_calls_act_at_once():
 
 
 def test_extra_dict_adds_packages():
-    with enable(extra_dict={"pictures": "flowvision", "sklearn": "absent_stand_in"}):
+    with enable(extra_dict={"pictures": "flowvision", "sklearn": "absent_package"}):
         assert imported("pictures.models") is flow.vision.models
-        with pytest.raises(ModuleNotFoundError, match="absent_stand_in"):
+        with pytest.raises(ModuleNotFoundError, match="absent_package"):
             imported("sklearn")
     with pytest.raises(ModuleNotFoundError):
         imported("pictures")

@@ -23,18 +23,18 @@ at_either_end = pytest.mark.parametrize("at_end", [False, True])
 
 @contextlib.contextmanager
 def guarded(at_end):
-    def guarded_words(picture, usual=_pillow.words_of):
-        words = allocator.empty(picture.size[::-1], np.dtype(np.int32))
-        words[...] = usual(picture)
-        return words
+    def guarded_packed(picture, usual=_pillow.packed_pixels):
+        pixels = allocator.empty(picture.size[::-1], np.dtype(np.int32))
+        pixels[...] = usual(picture)
+        return pixels
 
     with (
         configured(jit=True, tune_small=True),
         guarded_memory(at_end) as launches,
         pytest.MonkeyPatch.context() as patch,
     ):
-        patch.setattr(_pillow, "words_of", guarded_words)
-        patch.setattr(_fixed, "words_of", guarded_words)
+        patch.setattr(_pillow, "packed_pixels", guarded_packed)
+        patch.setattr(_fixed, "packed_pixels", guarded_packed)
         yield np.random.default_rng(int(at_end))
     assert launches, "no kernel ran"
 
@@ -78,9 +78,9 @@ def test_pixels_are_read_wherever_pillow_keeps_them(tmp_path):
     pixels = np.random.default_rng(0).integers(0, 256, (2100, 2100, 3), np.uint8)
     Image.fromarray(pixels[:9, :7]).save(path := tmp_path / "a.png")
     for picture in Image.open(path), Image.fromarray(pixels[:9, :7]), Image.fromarray(pixels):
-        words, (width, height) = _pillow.words_of(picture), picture.size
-        picture.close()  # The words must outlive it.
-        levels = words.view(np.uint8).reshape(height, width, 4)[..., :3]
+        packed, (width, height) = _pillow.packed_pixels(picture), picture.size
+        picture.close()  # The pixels must outlive it.
+        levels = packed.view(np.uint8).reshape(height, width, 4)[..., :3]
         assert np.array_equal(levels, pixels[:height, :width])
 
 
@@ -127,7 +127,7 @@ def test_one_pass_converts_and_normalises(at_end):
 
 @at_either_end
 @pytest.mark.parametrize("inc", [0, 1])
-def test_each_operation_on_words_is_pillows(inc, at_end):
+def test_each_operation_on_packed_pixels_is_pillows(inc, at_end):
     policy = _augment.TimmRandAugment((3,), (9, 8, 7), inc=inc)
     with guarded(at_end) as rng:
         for name, top in itertools.product(policy.OPERATIONS, (1, 2, 40, 256, 256)):
@@ -136,10 +136,10 @@ def test_each_operation_on_words_is_pillows(inc, at_end):
             amount = policy.amount(name, picture.size, rng.uniform(0, 1.5), rng.choice((-1, 1)))
             with configured(jit=False):
                 expected = _augment.apply(name, picture, amount, 3, policy.fill)
-            words = _pillow.words_of(picture)
-            words = _augment._apply_to_words(name, words, amount, 3, policy.fill)
-            rounds = name in _augment._ENHANCERS or name not in _augment._ON_WORDS
-            found = np.asarray(_pillow.picture_of(words), int)
+            pixels = _pillow.packed_pixels(picture)
+            pixels = _augment._apply_to_packed(name, pixels, amount, 3, policy.fill)
+            rounds = name in _augment._ENHANCERS or name not in _augment._ON_PACKED
+            found = np.asarray(_pillow.picture_of(pixels), int)
             np.testing.assert_allclose(found, expected, atol=rounds, err_msg=name)
 
 

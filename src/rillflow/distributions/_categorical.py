@@ -9,9 +9,9 @@ from rillflow._core.annotations import Tensor
 from rillflow._core.checks import check_not_negative, describe
 from rillflow.distributions import constraints
 from rillflow.distributions._base import Sizes
-from rillflow.distributions._chances import CategoricalChances
 from rillflow.distributions._counts import Binomial
 from rillflow.distributions._parameters import weighted
+from rillflow.distributions._probs_or_logits import CategoricalProbsOrLogits
 
 
 def _picked(rows: Tensor, positions: Tensor) -> Tensor:
@@ -20,7 +20,7 @@ def _picked(rows: Tensor, positions: Tensor) -> Tensor:
     return rows.expand(*shape, -1).gather(-1, positions.expand(shape).unsqueeze(-1)).squeeze(-1)
 
 
-class Categorical(CategoricalChances):
+class Categorical(CategoricalProbsOrLogits):
     """One position, drawn by `probs` or `logits`, which need not be normalised.
 
     >>> policy = flow.distributions.Categorical(flow.tensor([1.0, 3.0]))
@@ -58,7 +58,7 @@ class Categorical(CategoricalChances):
         return self._enumerated(flow.arange(self._num_events, device=self._param.device), expand)
 
 
-class OneHotCategorical(CategoricalChances):
+class OneHotCategorical(CategoricalProbsOrLogits):
     """Like `Categorical`, but a value is a row of zeros with a one at the chosen position."""
 
     support = constraints.one_hot
@@ -102,7 +102,7 @@ class OneHotCategoricalStraightThrough(OneHotCategorical):
         return self.sample(sample_shape) + (self.probs - self.probs.detach())
 
 
-class Multinomial(CategoricalChances):
+class Multinomial(CategoricalProbsOrLogits):
     """How often each position comes up in `total_count` choices.
 
     `log_prob` takes the number of choices from each value, which may be less than `total_count`.

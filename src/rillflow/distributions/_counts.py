@@ -9,8 +9,8 @@ from rillflow._core.annotations import Operand, Tensor
 from rillflow._ops.random.variates import log_gamma_values
 from rillflow.distributions import constraints
 from rillflow.distributions._base import ExponentialFamily, Parametric, Sizes
-from rillflow.distributions._chances import BinaryChances
 from rillflow.distributions._parameters import open_uniform, softplus, weighted
+from rillflow.distributions._probs_or_logits import BinaryProbsOrLogits
 
 
 def _log_likelihood(logits: Tensor, successes: Tensor, failures: Tensor) -> Tensor:
@@ -22,7 +22,7 @@ def _as_floats(counts: Tensor, like: Tensor) -> Tensor:
     return counts if counts.is_floating_point() else counts.to(like.dtype)
 
 
-class Bernoulli(BinaryChances, ExponentialFamily):
+class Bernoulli(BinaryProbsOrLogits, ExponentialFamily):
     """One with the probability `probs`, and otherwise zero.
 
     >>> flow.distributions.Bernoulli(flow.tensor([0.0, 1.0])).sample()
@@ -58,7 +58,7 @@ class Bernoulli(BinaryChances, ExponentialFamily):
         return self._enumerated(self._param.new_tensor([0, 1]), expand)
 
 
-class Geometric(BinaryChances):
+class Geometric(BinaryProbsOrLogits):
     """The number of failures before the first success."""
 
     support = constraints.nonnegative_integer
@@ -98,7 +98,7 @@ class Geometric(BinaryChances):
         return -_log_likelihood(self.logits, self.probs, 1 - self.probs) / self.probs
 
 
-class _Trials(BinaryChances):
+class _Trials(BinaryProbsOrLogits):
     total_count: Tensor
 
     def __init__(

@@ -9,11 +9,11 @@ import rillflow as flow
 from rillflow._core.annotations import Operand, Tensor
 from rillflow.distributions import constraints, transforms
 from rillflow.distributions._base import Sizes
-from rillflow.distributions._chances import BinaryChances, CategoricalChances
 from rillflow.distributions._compound import TransformedDistribution
 from rillflow.distributions._gamma import Gamma
 from rillflow.distributions._location_scale import Cauchy, Normal
 from rillflow.distributions._parameters import open_uniform, softplus
+from rillflow.distributions._probs_or_logits import BinaryProbsOrLogits, CategoricalProbsOrLogits
 
 
 def _of_base(name: str) -> Any:
@@ -159,7 +159,7 @@ class InverseGamma(_Derived):
         return self.base_dist.entropy() - 2 * (self.concentration.digamma() - self.rate.log())
 
 
-class LogitRelaxedBernoulli(BinaryChances):
+class LogitRelaxedBernoulli(BinaryProbsOrLogits):
     """The logit of a `RelaxedBernoulli` variable, which does not round to the ends of its range."""
 
     support = constraints.real
@@ -184,7 +184,7 @@ class LogitRelaxedBernoulli(BinaryChances):
         return self.temperature.log() - softplus(noise) - softplus(-noise)
 
 
-class ExpRelaxedCategorical(CategoricalChances):
+class ExpRelaxedCategorical(CategoricalProbsOrLogits):
     """The logarithm of a `RelaxedOneHotCategorical` variable, which does not underflow."""
 
     support = constraints.real_vector
@@ -210,7 +210,7 @@ class ExpRelaxedCategorical(CategoricalChances):
         return shares + (size - 1) * self.temperature.log() + math.lgamma(size)
 
 
-def _temperature(owner: BinaryChances | CategoricalChances, value: Operand) -> Tensor:
+def _temperature(owner: BinaryProbsOrLogits | CategoricalProbsOrLogits, value: Operand) -> Tensor:
     temperature = value if isinstance(value, Tensor) else owner._param.new_tensor(value)
     if owner._validate_args:
         owner._require("temperature", temperature, constraints.positive)
@@ -236,7 +236,7 @@ class _Relaxed(_Derived):
 class RelaxedBernoulli(_Relaxed):
     """A differentiable `Bernoulli`: values lie nearer to 0 and 1 as `temperature` falls."""
 
-    arg_constraints = BinaryChances.arg_constraints
+    arg_constraints = BinaryProbsOrLogits.arg_constraints
     support = constraints.unit_interval
     _inner, _transform = LogitRelaxedBernoulli, transforms.SigmoidTransform
 
@@ -244,6 +244,6 @@ class RelaxedBernoulli(_Relaxed):
 class RelaxedOneHotCategorical(_Relaxed):
     """A differentiable `OneHotCategorical`, the Gumbel-softmax: sharper as `temperature` falls."""
 
-    arg_constraints = CategoricalChances.arg_constraints
+    arg_constraints = CategoricalProbsOrLogits.arg_constraints
     support = constraints.simplex
     _inner, _transform = ExpRelaxedCategorical, transforms.ExpTransform

@@ -9,8 +9,8 @@ import rillflow as flow
 from rillflow._core.annotations import Operand, Tensor
 from rillflow.distributions import constraints
 from rillflow.distributions._base import ExponentialFamily, Parametric, Sizes
-from rillflow.distributions._chances import BinaryChances
 from rillflow.distributions._parameters import open_uniform
+from rillflow.distributions._probs_or_logits import BinaryProbsOrLogits
 
 _PROPOSALS = 32  # Each is accepted with a probability above 0.65.
 
@@ -59,7 +59,7 @@ class VonMises(Parametric):
         return tilt - (math.tau * flow.special.i0e(k)).log()
 
 
-class ContinuousBernoulli(BinaryChances, ExponentialFamily):
+class ContinuousBernoulli(BinaryProbsOrLogits, ExponentialFamily):
     """Numbers from 0 to 1, with a density in proportion to `exp(logits * x)`.
 
     Where `probs` is between the `lims`, the formulas near 0/0, and their series stand in.

@@ -22,7 +22,7 @@ from rillflow.serialization._version import Version
 _ABSENT = object()
 
 
-class StandIn(ModuleType):
+class StubModule(ModuleType):
     """A module that only the table has."""
 
 
@@ -60,7 +60,9 @@ class Additions:
             namespace = vars(module)
             namespace[name] = before
             for key, value in list(namespace.items()):
-                if value is _ABSENT or isinstance(value, StandIn):  # An import binds a submodule.
+                if value is _ABSENT or isinstance(
+                    value, StubModule
+                ):  # An import binds a submodule.
                     del namespace[key]
 
     def _replace(self, module: ModuleType, name: str, value: object) -> None:
@@ -73,10 +75,10 @@ class Additions:
         parent, _, name = path.rpartition(".")
         return not name.startswith("__") and name not in _table.names_in(parent)
 
-    def module(self, path: str) -> StandIn:
-        if not isinstance(self._made.get(path), StandIn):
+    def module(self, path: str) -> StubModule:
+        if not isinstance(self._made.get(path), StubModule):
             self._note(path, listed=path in _table.MODULES)
-            module = self._made[path] = StandIn(path)
+            module = self._made[path] = StubModule(path)
             module.__spec__ = ModuleSpec(path, None, is_package=True)
             vars(module).update(__path__=[], __getattr__=partial(self._member, path))
             if path in _table.MIRRORS:

@@ -107,7 +107,7 @@ class Aliaser(importlib.abc.MetaPathFinder, importlib.abc.Loader):
             raise ModuleNotFoundError(f"{name} stands for {own}, which is not installed", name=own)
         if own.startswith("rillflow.") and self._additions.has_module(public_name(own)):
             return ModuleSpec(name, self, is_package=True)
-        return None  # Other finders look under the stand-in's path, so they find nothing either.
+        return None  # Other finders look under the stub module's path, so they find nothing either.
 
     def exec_module(self, module: ModuleType) -> None:
         """An import gives whatever is in `sys.modules` afterwards: the real module, not a copy."""

@@ -15,7 +15,7 @@ from rillflow.mock_torch._aliases import Aliaser
 from rillflow.mock_torch._settings import Settings, is_disabled
 
 _VARIABLE = "RILLFLOW_MOCK_TORCH"
-_DOORWAYS = str(Path(__file__).with_name("_doorways"))
+_SHIMS = str(Path(__file__).with_name("_shims"))
 _prepare_child = spawn.get_preparation_data
 _aliaser: Aliaser | None = None
 _of_script: Aliaser | None = None  # Its dialect outlasts `disable`, for a later `enable`.
@@ -34,7 +34,7 @@ def switch(aliaser: Aliaser | None) -> None:
         if aliaser:
             aliaser.install()
     _aliaser = aliaser
-    sys.path[:] = [folder for folder in sys.path if folder != _DOORWAYS]
+    sys.path[:] = [folder for folder in sys.path if folder != _SHIMS]
     spawn.get_preparation_data = _prepare_aliased_child if aliaser else _prepare_child
     for name, value in environment(aliaser.settings if aliaser else None).items():
         if value:
@@ -63,18 +63,18 @@ def serve_script() -> None:
 def environment(settings: Settings | None) -> dict[str, str]:
     """The variables that give a new Python process these settings. An empty one is to be unset."""
     path = os.environ.get("PYTHONPATH")
-    folders = [folder for folder in path.split(os.pathsep) if folder != _DOORWAYS] if path else []
+    folders = [folder for folder in path.split(os.pathsep) if folder != _SHIMS] if path else []
     return {
-        "PYTHONPATH": os.pathsep.join([_DOORWAYS, *folders] if settings else folders),
+        "PYTHONPATH": os.pathsep.join([_SHIMS, *folders] if settings else folders),
         _VARIABLE: json.dumps(dataclasses.asdict(settings)) if settings else "",
     }
 
 
 def inherit(name: str) -> None:
-    """Turn the parent's aliases on, and put one in the place of the doorway called `name`."""
+    """Turn the parent's aliases on, and put one in the place of the shim called `name`."""
     del sys.modules[name]
     if is_disabled():
-        switch(None)  # This takes the doorways off the path, so the real package is found.
+        switch(None)  # This takes the shims off the path, so the real package is found.
     else:
         fields = json.loads(os.environ.get(_VARIABLE, "{}"))
         turn_on(Settings(**fields | {"afresh": ()}))  # They may be half imported by now.
@@ -98,5 +98,5 @@ def _follow_parent(settings: Settings, dialect: str | None) -> None:
 
 
 def _prepare_aliased_child(name: str) -> dict[str, Any]:
-    """A spawned child takes its parent's path, which has no doorways, along with these data."""
+    """A spawned child takes its parent's path, which has no shims, along with these data."""
     return {**_prepare_child(name), "aliases": _Inheritance()}

@@ -244,7 +244,7 @@ def test_a_stream_that_is_left_closes_its_files(tmp_path):
 
 
 def test_a_worker_that_does_not_end_is_killed(monkeypatch):
-    monkeypatch.setattr("rillflow.utils.data._crew._GRACE_SECONDS", 0.05)
+    monkeypatch.setattr("rillflow.utils.data._worker_pool._GRACE_SECONDS", 0.05)
     before, stuck = set(multiprocessing.active_children()), multiprocessing.Event()
     dataset = Calls(lambda index: index and (stuck.set(), time.sleep(600)))
     for _ in data.DataLoader(dataset, num_workers=1):

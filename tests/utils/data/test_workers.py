@@ -18,11 +18,11 @@ from PIL import Image
 
 import rillflow as flow
 from rillflow.utils import data
-from rillflow.utils.data import _blocks, _parcels, _stacking
+from rillflow.utils.data import _ipc, _shared_memory, _stacking
 from rillflow.vision import transforms as T
 from tests.utils.data.test_dataloader import Calls
 
-SIZE = 10_000  # Floats enough for a block.
+SIZE = 10_000  # Floats enough for a segment.
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 
 
@@ -30,21 +30,21 @@ def filled(index):
     return flow.full((SIZE,), float(index))
 
 
-def mapped_blocks():
+def mapped_segments():
     gc.collect()
     return Path("/proc/self/maps").read_text().count("/dev/shm/#")
 
 
-def in_a_block(tensor):
+def in_a_segment(tensor):
     array = tensor.numpy()
     while isinstance(array, np.ndarray):
         array = array.base
-    return isinstance(array, _blocks._Lease)
+    return isinstance(array, _shared_memory._Lease)
 
 
-def test_blocks_are_reused():
+def test_segments_are_reused():
     loader = data.DataLoader(Calls(filled, 60), 2, num_workers=1)
-    facts = [(batch.data_ptr(), in_a_block(batch), batch[1, -1].item()) for batch in loader]
+    facts = [(batch.data_ptr(), in_a_segment(batch), batch[1, -1].item()) for batch in loader]
     addresses, shared, values = zip(*facts, strict=True)
     assert len(set(addresses)) <= 4 and all(shared) and values == tuple(range(1, 60, 2))
 
@@ -94,11 +94,11 @@ def test_all_kinds_of_arrays_cross_unchanged():
 def test_a_pictures_tensor_is_made_in_its_batch(monkeypatch):
     pictures = [Image.new("RGB", (64, 64), (level, 0, 0)) for level in range(4)]
     monkeypatch.setattr(np, "stack", None)
-    with _stacking.making_batch(stock := _blocks.Stock(), 4):
+    with _stacking.making_batch(cache := _shared_memory.SegmentCache(), 4):
         batch = data.default_collate(list(map(T.ToTensor(), pictures)))
-    assert in_a_block(batch) and stock.used_here == {0}
+    assert in_a_segment(batch) and cache.used_here == {0}
     np.testing.assert_allclose(batch[:, 0, 9, 9] * 255, range(4), atol=1e-5)
-    os.close(stock.lend(0))
+    os.close(cache.lend(0))
 
 
 def test_samples_that_the_dataset_keeps_are_safe_from_the_user():
@@ -113,19 +113,19 @@ def test_samples_that_the_dataset_keeps_are_safe_from_the_user():
 
 @on_linux
 def test_shared_memory_is_bounded_and_given_back():
-    before, most = mapped_blocks(), 0
+    before, most = mapped_segments(), 0
     growing = Calls(lambda index: flow.zeros(int(SIZE * 1.08**index)), 50)
     for _ in data.DataLoader(growing, 1, num_workers=1):
         most = max(most, Path("/proc/self/maps").read_text().count("/dev/shm/#") - before)
     hoard = list(data.DataLoader(Calls(filled, 60), 1, num_workers=1))
-    assert 0 < most <= 24 and sum(map(in_a_block, hoard)) == _parcels._MOST_HELD
+    assert 0 < most <= 24 and sum(map(in_a_segment, hoard)) == _ipc._MOST_HELD
     del hoard, _
-    assert mapped_blocks() == before
+    assert mapped_segments() == before
 
 
 @pytest.mark.parametrize("room", [0, 1])
 def test_a_small_dev_shm_is_a_warning(monkeypatch, room):
-    usual, made = _blocks._new_file, []
+    usual, made = _shared_memory._new_file, []
 
     def scarce(size):
         if len(made) == room:
@@ -133,7 +133,7 @@ def test_a_small_dev_shm_is_a_warning(monkeypatch, room):
         made.append(size)
         return usual(size)
 
-    monkeypatch.setattr(_blocks, "_new_file", scarce)
+    monkeypatch.setattr(_shared_memory, "_new_file", scarce)
     with pytest.warns(UserWarning, match="/dev/shm cannot give.*--shm-size") as caught:
         batches = list(data.DataLoader(Calls(filled, 12), 2, num_workers=2))
     assert len(caught) == 1 and [x.add_(1)[0, 0].item() for x in batches] == [*range(1, 12, 2)]
@@ -194,8 +194,8 @@ def test_no_ending_of_the_parent_leaves_a_worker(ending):
         try:
             assert parent.stdout.readline() == b"running\n"
             maps = Path(f"/proc/{parent.pid}/maps").read_text().splitlines()
-            blocks = [line for line in maps if "/dev/shm" in line]
-            assert blocks and all(line.endswith("(deleted)") for line in blocks)
+            segments = [line for line in maps if "/dev/shm" in line]
+            assert segments and all(line.endswith("(deleted)") for line in segments)
             (os.killpg if ending == signal.SIGINT else os.kill)(parent.pid, ending)
             # The output ends only when every worker has closed it too.
             assert select.select([parent.stdout], [], [], 20)[0] and not parent.stdout.read()

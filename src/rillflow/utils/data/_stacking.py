@@ -1,6 +1,6 @@
 """Where a worker's samples are stacked, so that a batch is in shared memory without a copy.
 
-`default_collate` stacks straight into a block. Better still, the transform that makes a picture's
+`default_collate` stacks straight into a segment. Better still, the transform that makes a picture's
 tensor asks `sample_memory` for room, and gets the picture's row of the batch to come.
 """
 
@@ -19,13 +19,13 @@ from rillflow._core.device import CPU
 from rillflow._core.tensor import adopt
 from rillflow._ops.creation.data import elements
 from rillflow._ops.shape.shaping import stack
-from rillflow.utils.data._blocks import SMALLEST, Stock
+from rillflow.utils.data._shared_memory import SMALLEST, SegmentCache
 
 
 class _Batch(threading.local):
     """The batch that this thread of a worker is making."""
 
-    stock: Stock | None = None
+    cache: SegmentCache | None = None
     size = 0
     memory: np.ndarray | None = None
     filled = 0
@@ -35,9 +35,9 @@ _batch = _Batch()
 
 
 @contextlib.contextmanager
-def making_batch(stock: Stock, rows: int) -> Iterator[None]:
-    """Stack in `stock` for a while. `sample_memory` hands out at most so many rows."""
-    _batch.stock, _batch.size = stock, rows
+def making_batch(cache: SegmentCache, rows: int) -> Iterator[None]:
+    """Stack in `cache` for a while. `sample_memory` hands out at most so many rows."""
+    _batch.cache, _batch.size = cache, rows
     try:
         yield
     finally:
@@ -46,7 +46,7 @@ def making_batch(stock: Stock, rows: int) -> Iterator[None]:
 
 def _shared(shape: Shape, dtype: np.dtype) -> np.ndarray | None:
     size = math.prod(shape) * dtype.itemsize
-    memory = _batch.stock.take(size) if _batch.stock and size >= SMALLEST else None
+    memory = _batch.cache.take(size) if _batch.cache and size >= SMALLEST else None
     return None if memory is None else memory.view(dtype).reshape(shape)
 
 
@@ -72,7 +72,7 @@ def _are_rows(arrays: Sequence[np.ndarray], memory: np.ndarray) -> bool:
 def stacked(samples: list[Tensor]) -> Tensor:
     """`stack`, in shared memory where that is of use."""
     spec = samples[0]._spec
-    if _batch.stock is None or spec.device is not CPU or not spec.shape:
+    if _batch.cache is None or spec.device is not CPU or not spec.shape:
         return stack(samples)
     facts = spec.shape, spec.dtype, CPU, False, False
     if any(

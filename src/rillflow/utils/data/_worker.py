@@ -27,10 +27,10 @@ import numpy as np
 from rillflow._core import dialect
 from rillflow._ops.random.generator import manual_seed
 from rillflow._tensor.threads import set_num_threads
-from rillflow.utils.data._blocks import Stock
 from rillflow.utils.data._collate import default_collate
 from rillflow.utils.data._fetcher import Fetcher
-from rillflow.utils.data._parcels import pack
+from rillflow.utils.data._ipc import pack
+from rillflow.utils.data._shared_memory import SegmentCache
 from rillflow.utils.data._stacking import making_batch
 
 WATCH_SECONDS = 0.5
@@ -70,10 +70,10 @@ def _receive(
     messages: Any,
     files: socket.socket,
     requests: queue.SimpleQueue[bytes],
-    stock: Stock,
+    cache: SegmentCache,
     dismissed: threading.Event,
 ) -> None:
-    """Take requests and returned blocks while the parent lives, and then end the process.
+    """Take requests and returned segments while the parent lives, and then end the process.
 
     The parent writes nothing to `files`. It shuts that socket to dismiss the worker.
     """
@@ -93,7 +93,7 @@ def _receive(
             elif isinstance(message := messages.recv(), bytes):
                 requests.put(message)
             else:
-                stock.lent.difference_update(message)
+                cache.lent.difference_update(message)
     os._exit(1)
 
 
@@ -110,10 +110,10 @@ def _send(messages: Any, files: socket.socket, replies: queue.SimpleQueue[Any]) 
         os._exit(1)  # The parent must not wait for a reply that will never come.
 
 
-def _fetch(fetcher: Fetcher, indices: Any, stock: Stock) -> Any:
+def _fetch(fetcher: Fetcher, indices: Any, cache: SegmentCache) -> Any:
     # Another collate_fn might write to its batch, and so to samples that the dataset has kept.
     plain = fetcher.collate is default_collate and fetcher.batched
-    with making_batch(stock, len(indices) if plain and hasattr(indices, "__len__") else 0):
+    with making_batch(cache, len(indices) if plain and hasattr(indices, "__len__") else 0):
         return fetcher(indices)
 
 
@@ -132,15 +132,15 @@ def serve(
     messages: Any,
     files: socket.socket,
 ) -> None:
-    """Answer each request with a parcel or an exception, until the parent dismisses it."""
+    """Answer each request with a message or an exception, until the parent dismisses it."""
     global _this_worker
     _this_worker = info
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent decides when to stop.
     gc.freeze()  # A collection would write to, and so copy, every page of the parent's objects.
     requests: queue.SimpleQueue[bytes] = queue.SimpleQueue()
     replies: queue.SimpleQueue[Any] = queue.SimpleQueue()
-    stock, epoch, dismissed = Stock(), None, threading.Event()
-    receiving = messages, files, requests, stock, dismissed
+    cache, epoch, dismissed = SegmentCache(), None, threading.Event()
+    receiving = messages, files, requests, cache, dismissed
     threading.Thread(target=_receive, args=receiving, daemon=True).start()
     threading.Thread(target=_send, args=(messages, files, replies), daemon=True).start()
     set_num_threads(1)
@@ -154,7 +154,7 @@ def serve(
             if initialise is not None:
                 initialise(info.id)
                 initialise = None
-            reply = pack(functools.partial(_fetch, fetcher, indices, stock), stock)
+            reply = pack(functools.partial(_fetch, fetcher, indices, cache), cache)
         except Exception as error:
             reply = _failure(error, info.id), []
         with contextlib.suppress(AttributeError, OSError, ValueError):

@@ -11,8 +11,8 @@ from rillflow import _system
 from rillflow._core.checks import as_int, check_not_negative, check_positive
 from rillflow._ops.random.generator import Generator, twisting
 from rillflow.utils.data._collate import default_collate, default_convert
-from rillflow.utils.data._crew import Crew
 from rillflow.utils.data._fetcher import EndOfStream, Fetcher
+from rillflow.utils.data._worker_pool import WorkerPool
 from rillflow.utils.data.dataset import IterableDataset
 from rillflow.utils.data.sampler import BatchSampler, RandomSampler, SequentialSampler, drawn_seed
 
@@ -69,6 +69,8 @@ class DataLoader(Generic[T]):
     [[0, 1], [2, 3], [4]]
     """
 
+    _pool: WorkerPool | None = None
+
     def __init__(
         self,
         dataset: Any,
@@ -122,10 +124,9 @@ class DataLoader(Generic[T]):
         self.persistent_workers, self.collate_fn = persistent_workers, collate_fn
         self.multiprocessing_context, self.in_order = multiprocessing_context, in_order
         self.pin_memory, self.pin_memory_device = pin_memory, pin_memory_device
-        self._crew: Crew | None = None
 
     def __setattr__(self, name: str, value: Any) -> None:
-        is_built_in = name in ("batch_size", "drop_last", "sampler") and "_crew" in vars(self)
+        is_built_in = name in ("batch_size", "drop_last", "sampler") and "in_order" in vars(self)
         if (
             is_built_in
             and self.batch_sampler is not None
@@ -135,7 +136,7 @@ class DataLoader(Generic[T]):
         super().__setattr__(name, value)
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_crew": None}  # A copy starts workers of its own.
+        return vars(self) | {"_pool": None}  # A copy starts workers of its own.
 
     @property
     def _requests(self) -> Any:
@@ -151,7 +152,7 @@ class DataLoader(Generic[T]):
         if not twisting(self.generator):
             return drawn_seed(self.generator), iter(self._requests)
         requests = iter(self._requests)
-        if self._crew is not None and self._crew.stop.alive:
+        if self._pool is not None and self._pool.stop.alive:
             return 0, requests
         seed = drawn_seed(self.generator)
         return seed, iter(self._requests) if self.num_workers else requests
@@ -168,10 +169,12 @@ class DataLoader(Generic[T]):
             )
         if not (self.num_workers and _system.can_send_descriptors()):
             return _Pass(self, map(fetcher, requests))
-        crew, context = self._crew, self.multiprocessing_context
+        pool, context = self._pool, self.multiprocessing_context
         persistent = self.persistent_workers
-        if crew is None or not crew.stop.alive:
-            crew = Crew(fetcher, self.num_workers, seed, self.worker_init_fn, context, persistent)
-        self._crew = crew if persistent else None
+        if pool is None or not pool.stop.alive:
+            pool = WorkerPool(
+                fetcher, self.num_workers, seed, self.worker_init_fn, context, persistent
+            )
+        self._pool = pool if persistent else None
         prefetch = self.prefetch_factor or 1
-        return _Pass(self, crew.batches(requests, prefetch, self.timeout, self.in_order))
+        return _Pass(self, pool.batches(requests, prefetch, self.timeout, self.in_order))

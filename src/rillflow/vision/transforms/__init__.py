@@ -6,9 +6,9 @@ the generator that `rillflow.manual_seed` seeds.
 
 from rillflow.vision.transforms import functional
 from rillflow.vision.transforms._augment import *
-from rillflow.vision.transforms._chance import *
 from rillflow.vision.transforms._fixed import *
 from rillflow.vision.transforms._geometry import InterpolationMode
 from rillflow.vision.transforms._mixing import *
-from rillflow.vision.transforms._placing import *
+from rillflow.vision.transforms._random_apply import *
+from rillflow.vision.transforms._random_geometry import *
 from rillflow.vision.transforms._recipes import *

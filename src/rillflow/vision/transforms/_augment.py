@@ -14,13 +14,13 @@ from PIL import Image
 
 from rillflow._core.annotations import Tensor
 from rillflow._core.checks import check_not_negative
-from rillflow.vision.transforms import _words
+from rillflow.vision.transforms import _packed_rgb
 from rillflow.vision.transforms import functional as F
 from rillflow.vision.transforms._base import (
     Transform,
-    dice,
+    current_rng,
     follows_torchvision,
-    philox_dice,
+    philox_rng,
     transform,
 )
 from rillflow.vision.transforms._geometry import (
@@ -31,8 +31,8 @@ from rillflow.vision.transforms._geometry import (
     pillow_filter,
     warp,
 )
-from rillflow.vision.transforms._memory import Words, picture_of, word_of, words_of
-from rillflow.vision.transforms._words import LEVELS, look_up
+from rillflow.vision.transforms._memory import PackedRGB, packed_colour, packed_pixels, picture_of
+from rillflow.vision.transforms._packed_rgb import LEVELS, look_up
 
 __all__ = ["RandAugment", "TrivialAugmentWide"]
 
@@ -76,17 +76,19 @@ _TONES: dict[str, Callable[[Any, Any], Any]] = {
 }
 
 
-_ON_WORDS: dict[str, Callable[[Words, Any], Words]] = {
-    "brightness": _words.brighten,
-    "colour": _words.saturate,
-    "contrast": _words.add_contrast,
-    "sharpness": _words.sharpen,
-    "autocontrast": lambda words, _: _words.autocontrast(words),
-    "equalize": lambda words, _: _words.equalize(words),
-    "invert": lambda words, _: look_up(words, 255 - LEVELS),
-    "posterize": lambda words, bits: look_up(words, LEVELS & -(1 << 8 - bits)),
-    "solarize": lambda words, level: look_up(words, np.where(level > LEVELS, LEVELS, 255 - LEVELS)),
-    "brighten shadows": lambda words, amount: look_up(words, LEVELS + amount * (LEVELS < 128)),
+_ON_PACKED: dict[str, Callable[[PackedRGB, Any], PackedRGB]] = {
+    "brightness": _packed_rgb.brighten,
+    "colour": _packed_rgb.saturate,
+    "contrast": _packed_rgb.add_contrast,
+    "sharpness": _packed_rgb.sharpen,
+    "autocontrast": lambda pixels, _: _packed_rgb.autocontrast(pixels),
+    "equalize": lambda pixels, _: _packed_rgb.equalize(pixels),
+    "invert": lambda pixels, _: look_up(pixels, 255 - LEVELS),
+    "posterize": lambda pixels, bits: look_up(pixels, LEVELS & -(1 << 8 - bits)),
+    "solarize": lambda pixels, level: look_up(
+        pixels, np.where(level > LEVELS, LEVELS, 255 - LEVELS)
+    ),
+    "brighten shadows": lambda pixels, amount: look_up(pixels, LEVELS + amount * (LEVELS < 128)),
 }
 
 
@@ -107,16 +109,16 @@ def apply(name: str, img: Any, amount: float, interpolation: Interpolation, fill
     return warp(name, img, _matrix(name, amount), interpolation, fill)
 
 
-def _apply_to_words(
-    name: str, words: Words, amount: float, interpolation: Interpolation, fill: tuple[int, ...]
-) -> Words:
-    if name in _ON_WORDS:
-        return _ON_WORDS[name](words, amount)
-    if (filter := pillow_filter(name, interpolation)) not in _words.REACHES or len(fill) != 3:
-        return words_of(apply(name, picture_of(words), amount, interpolation, fill))
-    centre = words.shape[1] / 2, words.shape[0] / 2
+def _apply_to_packed(
+    name: str, pixels: PackedRGB, amount: float, interpolation: Interpolation, fill: tuple[int, ...]
+) -> PackedRGB:
+    if name in _ON_PACKED:
+        return _ON_PACKED[name](pixels, amount)
+    if (filter := pillow_filter(name, interpolation)) not in _packed_rgb.REACHES or len(fill) != 3:
+        return packed_pixels(apply(name, picture_of(pixels), amount, interpolation, fill))
+    centre = pixels.shape[1] / 2, pixels.shape[0] / 2
     matrix = inverse_map(centre, -amount) if name == "rotate" else _matrix(name, amount)
-    return _words.warp(words, matrix, filter, word_of(fill))
+    return _packed_rgb.warp(pixels, matrix, filter, packed_colour(fill))
 
 
 class _Binned(Transform):
@@ -141,12 +143,16 @@ class _Binned(Transform):
     def _draw(self, step: int | None) -> tuple[str, int, int]:
         """An operation, a step of its strength unless that is given, and a sign."""
         if not follows_torchvision():
-            step = dice().randrange(self.num_magnitude_bins) if step is None else step
-            return (luck := dice()).choice(("identity", *_SHARED)), step, luck.choice((-1, 1))
-        name = (luck := dice()).choice(("identity", *_SIGNED, *_UNSIGNED, *_WITHOUT_STRENGTH))
+            step = current_rng().randrange(self.num_magnitude_bins) if step is None else step
+            return (
+                (rng := current_rng()).choice(("identity", *_SHARED)),
+                step,
+                rng.choice((-1, 1)),
+            )
+        name = (rng := current_rng()).choice(("identity", *_SIGNED, *_UNSIGNED, *_WITHOUT_STRENGTH))
         if step is None:
-            step = luck.randrange(self.num_magnitude_bins) if name in _SIGNED + _UNSIGNED else 0
-        sign = luck.choice((1, -1)) if name in _SIGNED else 1
+            step = rng.randrange(self.num_magnitude_bins) if name in _SIGNED + _UNSIGNED else 0
+        sign = rng.choice((1, -1)) if name in _SIGNED else 1
         return name, step, -sign if name.startswith("shift") else sign
 
     def _operate(self, img: Any, step: int | None) -> Any:
@@ -249,15 +255,15 @@ class TimmRandAugment(Transform):
         return sign * share * (30 if name == "rotate" else 0.3)
 
     def _draw(self, size: tuple[int, int]) -> Iterator[tuple[str, float, Interpolation]]:
-        luck = philox_dice()
-        for name in luck.choices(self.OPERATIONS, k=int(self.n)):
-            if luck.random() < self.p:
+        rng = philox_rng()
+        for name in rng.choices(self.OPERATIONS, k=int(self.n)):
+            if rng.random() < self.p:
                 strength = (
-                    luck.uniform(0, self.m) if self.mstd > 100 else luck.gauss(self.m, self.mstd)
+                    rng.uniform(0, self.m) if self.mstd > 100 else rng.gauss(self.m, self.mstd)
                 )
                 share = min(max(strength, 0), self.mmax) / 10
-                amount = self.amount(name, size, share, luck.choice((-1, 1)))
-                yield name, amount, luck.choice(self.interpolations)
+                amount = self.amount(name, size, share, rng.choice((-1, 1)))
+                yield name, amount, rng.choice(self.interpolations)
 
     def forward(self, img: Image.Image) -> Image.Image:
         if not isinstance(img, Image.Image):
@@ -266,7 +272,7 @@ class TimmRandAugment(Transform):
             img = apply(name, img, amount, interpolation, self.fill)
         return img
 
-    def _on_words(self, words: Words) -> Words:
-        for name, amount, interpolation in self._draw((words.shape[1], words.shape[0])):
-            words = _apply_to_words(name, words, amount, interpolation, self.fill)
-        return words
+    def _on_packed(self, pixels: PackedRGB) -> PackedRGB:
+        for name, amount, interpolation in self._draw((pixels.shape[1], pixels.shape[0])):
+            pixels = _apply_to_packed(name, pixels, amount, interpolation, self.fill)
+        return pixels

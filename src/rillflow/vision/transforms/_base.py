@@ -18,7 +18,7 @@ T = TypeVar("T")
 Range = tuple[float, float]
 
 
-def philox_dice() -> random.Random:
+def philox_rng() -> random.Random:
     """Random numbers that count as one draw of the default generator, so `manual_seed` rules them.
 
     A tensor for each number would take longer than most transforms do.
@@ -27,7 +27,7 @@ def philox_dice() -> random.Random:
     return random.Random(seed % 2**64 << 64 | draw + 1)
 
 
-class TwisterDice(random.Random):
+class TwisterRandom(random.Random):
     """Takes each number from the default generator's twister, as torchvision's transforms do."""
 
     def random(self) -> float:
@@ -46,7 +46,7 @@ class TwisterDice(random.Random):
         return float(_sample_dirichlet(tensor([alpha, beta], dtype=float64, device="cpu"))[0])
 
 
-_TWISTER_DICE = TwisterDice()
+_TWISTER_RNG = TwisterRandom()
 
 
 def follows_torchvision() -> bool:
@@ -54,14 +54,14 @@ def follows_torchvision() -> bool:
     return twisting(None) is not None
 
 
-def dice() -> random.Random:
-    return _TWISTER_DICE if follows_torchvision() else philox_dice()
+def current_rng() -> random.Random:
+    return _TWISTER_RNG if follows_torchvision() else philox_rng()
 
 
 class Transform(nn.Module):
     """A module whose subclasses are declared with `@transform`.
 
-    One may have `_on_words`, which does to a picture's words what `forward` does to the picture,
+    One may have `_on_packed`, which does to a picture's pixels what `forward` does to the picture,
     with the same draws. `Compose` then makes no picture between such steps.
     """
 

@@ -12,8 +12,8 @@ from rillflow import _operators as flow
 from rillflow._core.annotations import DType, Tensor
 from rillflow._core.checks import describe
 from rillflow._core.dtype import float32, float64, int32, int64, uint8
-from rillflow.vision.transforms import _pillow, _words
-from rillflow.vision.transforms._memory import words_of
+from rillflow.vision.transforms import _packed_rgb, _pillow
+from rillflow.vision.transforms._memory import packed_pixels
 
 Picture = TypeVar("Picture", Image.Image, Tensor)
 """A Pillow picture, or a tensor of (..., channels, height, width)."""
@@ -78,7 +78,7 @@ def to_tensor(pic: Image.Image | np.ndarray) -> Tensor:
     """
     if isinstance(pic, Image.Image):
         if _pillow.suits(pic) and flow.get_default_dtype() is float32:
-            return _words.normalised(words_of(pic), UNCHANGED)
+            return _packed_rgb.normalised(packed_pixels(pic), UNCHANGED)
         pic = np.asarray(pic.convert("L") if pic.mode == "1" else pic)
     if not isinstance(pic, np.ndarray):
         raise TypeError(f"to_tensor: expected a Pillow picture or an array, got {describe(pic)}")

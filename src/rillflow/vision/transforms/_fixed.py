@@ -13,12 +13,12 @@ from rillflow import _operators as flow
 from rillflow._core.annotations import DType, Ints, Tensor
 from rillflow._core.dtype import float32
 from rillflow.nn.modules.module import _global_hooks
-from rillflow.vision.transforms import _pillow, _words
+from rillflow.vision.transforms import _packed_rgb, _pillow
 from rillflow.vision.transforms import functional as F
 from rillflow.vision.transforms._base import Transform, transform
 from rillflow.vision.transforms._conversion import UNCHANGED, Moments
 from rillflow.vision.transforms._geometry import BILINEAR, Fill, Interpolation, height_and_width
-from rillflow.vision.transforms._memory import picture_of, words_of
+from rillflow.vision.transforms._memory import packed_pixels, picture_of
 
 __all__ = [
     "CenterCrop", "Compose", "ConvertImageDtype", "FiveCrop", "Grayscale", "Lambda", "Normalize",
@@ -39,9 +39,9 @@ class Compose(Transform):
     def forward(self, img: Any) -> Any:
         steps = list(self.transforms)[::-1]
         while steps:
-            joined = len(steps) > 1 and _takes_words(steps[-1]) and _takes_words(steps[-2])
+            joined = len(steps) > 1 and _takes_packed(steps[-1]) and _takes_packed(steps[-2])
             if (joined or _is_plain(steps[-1], ToTensor)) and _pillow.suits(img):
-                img = _through_words(img, steps)
+                img = _through_packed(img, steps)
             else:
                 img = steps.pop()(img)
         return img
@@ -54,25 +54,25 @@ def _is_plain(step: Any, kind: type[Transform]) -> bool:
     return not (step._forward_hooks or step._forward_pre_hooks or _global_hooks)
 
 
-def _takes_words(step: Any) -> bool:
+def _takes_packed(step: Any) -> bool:
     kind = type(step)  # A subclass, which may have changed anything, does not inherit this.
-    return (kind is ToTensor or "_on_words" in vars(kind)) and _is_plain(step, kind)
+    return (kind is ToTensor or "_on_packed" in vars(kind)) and _is_plain(step, kind)
 
 
-def _through_words(picture: Image.Image, steps: list[Any]) -> Any:
+def _through_packed(picture: Image.Image, steps: list[Any]) -> Any:
     """Apply and remove one or more of the last steps, with no picture made between them."""
-    words = first = words_of(picture)
-    while steps and _takes_words(steps[-1]) and type(steps[-1]) is not ToTensor:
-        words = steps.pop()._on_words(words)
+    pixels = first = packed_pixels(picture)
+    while steps and _takes_packed(steps[-1]) and type(steps[-1]) is not ToTensor:
+        pixels = steps.pop()._on_packed(pixels)
     if not (steps and _is_plain(steps[-1], ToTensor)):
-        return picture if words is first else picture_of(words, picture)
+        return picture if pixels is first else picture_of(pixels, picture)
     to_tensor = steps.pop()
     if flow.get_default_dtype() is not float32:
-        return to_tensor(picture_of(words))
+        return to_tensor(picture_of(pixels))
     if steps and _is_plain(steps[-1], Normalize) and (moments := _moments(steps[-1])) is not None:
         steps.pop()
-        return _words.normalised(words, moments)
-    return _words.normalised(words, UNCHANGED)
+        return _packed_rgb.normalised(pixels, moments)
+    return _packed_rgb.normalised(pixels, UNCHANGED)
 
 
 def _moments(step: Any) -> np.ndarray | None:

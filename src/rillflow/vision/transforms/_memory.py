@@ -1,4 +1,4 @@
-"""An RGB picture's pixels as an array of words, and back."""
+"""Between an RGB picture and packed RGB: an array with one 32-bit integer for each pixel."""
 
 from __future__ import annotations
 
@@ -12,21 +12,21 @@ from PIL import Image
 
 from rillflow._backends.cpu.runtime import allocator
 
-WORD = np.dtype(np.int32)
-Words: TypeAlias = np.ndarray
+PIXEL = np.dtype(np.int32)
+PackedRGB: TypeAlias = np.ndarray
 """A picture's (height, width) pixels. The highest byte of each means nothing."""
 
 _FEWEST_ROUNDED = 2**14
 
 
 def scratch(*shape: int) -> np.ndarray:
-    """Uninitialised words for a step's result, whose size changes with each picture.
+    """Uninitialised pixels for a step's result, whose size changes with each picture.
 
     They come from blocks of few sizes, so that a worker keeps reusing the same pages.
     """
     if (count := math.prod(shape)) < _FEWEST_ROUNDED:
-        return allocator.empty(shape, WORD)
-    return allocator.empty((1 << (count - 1).bit_length(),), WORD)[:count].reshape(shape)
+        return allocator.empty(shape, PIXEL)
+    return allocator.empty((1 << (count - 1).bit_length(),), PIXEL)[:count].reshape(shape)
 
 
 class _ArrowArray(ctypes.Structure):
@@ -71,23 +71,23 @@ def _borrowed(picture: Image.Image) -> _Loan | None:
     return loan
 
 
-def words_of(picture: Image.Image) -> Words:
+def packed_pixels(picture: Image.Image) -> PackedRGB:
     """The (height, width) pixels, for reading. They are copied only if Pillow cannot lend them."""
     loan = _borrowed(picture)
     memory: Any = picture.tobytes("raw", "RGBX") if loan is None else loan
-    return np.ndarray(picture.size[::-1], WORD, memory)
+    return np.ndarray(picture.size[::-1], PIXEL, memory)
 
 
-def picture_of(words: Words, model: Image.Image | None = None) -> Image.Image:
+def picture_of(pixels: PackedRGB, model: Image.Image | None = None) -> Image.Image:
     """A picture with a copy of these pixels, and the notes of another."""
-    picture = Image.new("RGB", (words.shape[1], words.shape[0]), None)
-    picture.frombytes(words.data, "raw", "RGBX")
+    picture = Image.new("RGB", (pixels.shape[1], pixels.shape[0]), None)
+    picture.frombytes(pixels.data, "raw", "RGBX")
     if model is not None:
         picture.info = model.info.copy()
     return picture
 
 
 @functools.lru_cache(maxsize=64)
-def word_of(colour: int | tuple[int, ...]) -> int:
+def packed_colour(colour: int | tuple[int, ...]) -> int:
     """The pixel that Pillow paints for a colour."""
     return int.from_bytes(Image.new("RGB", (1, 1), colour).tobytes(), "little")

@@ -13,9 +13,9 @@ from rillflow._core.checks import check_choice, check_positive, check_probabilit
 from rillflow.nn.functional import one_hot
 from rillflow.vision.transforms._base import (
     Transform,
-    dice,
+    current_rng,
     follows_torchvision,
-    philox_dice,
+    philox_rng,
     transform,
 )
 
@@ -38,11 +38,11 @@ def _check_batch(name: str, images: Any, labels: Any, classes: int | None) -> No
         raise ValueError(f"{name}: labels must have {classes} columns, got {labels.shape[1]}")
 
 
-def _window(luck: random.Random, size: Sequence[int], kept: float, *, even: bool) -> Window:
+def _window(rng: random.Random, size: Sequence[int], kept: float, *, even: bool) -> Window:
     """A rectangle around a random point, which leaves `kept` of the area unless an edge cuts it."""
 
     def span(length: int) -> slice:
-        side, centre = int(length * math.sqrt(1 - kept)), luck.randrange(length)
+        side, centre = int(length * math.sqrt(1 - kept)), rng.randrange(length)
         return slice(max(centre - side // 2, 0), min(centre + (side + (not even)) // 2, length))
 
     return span(size[0]), span(size[1])
@@ -70,7 +70,7 @@ class _Rolling(Transform):
             raise TypeError(f"{self._name}: expected images and labels, got {describe(pair)}")
         images, labels = pair
         _check_batch(self._name, images, labels, self.num_classes)
-        images, kept = self._mix(images, dice().betavariate(self.alpha, self.alpha))
+        images, kept = self._mix(images, current_rng().betavariate(self.alpha, self.alpha))
         labels = one_hot(labels, self.num_classes or -1) if labels.ndim == 1 else labels
         mixed = images, labels * kept + labels.roll(1, 0) * (1 - kept)
         return list(mixed) if isinstance(pair, list) else mixed
@@ -93,7 +93,7 @@ class CutMix(_Rolling):
 
     def _mix(self, images: Tensor, kept: float) -> tuple[Tensor, float]:
         step = -1 if follows_torchvision() else 1  # It draws the column first.
-        rows, columns = _window(dice(), images.shape[-2:][::step], kept, even=True)[::step]
+        rows, columns = _window(current_rng(), images.shape[-2:][::step], kept, even=True)[::step]
         window, result = (rows, columns), images.clone()
         result[..., *window] = images[..., *window].roll(1, 0)
         return result, _outside(window, images.shape[-2:])
@@ -131,21 +131,21 @@ class Mixup(Transform):
 
     def _draw(self, size: Sequence[int]) -> tuple[float, Window | None]:
         """The share that a picture keeps, and what it loses if that is a rectangle."""
-        luck = philox_dice()
-        if not self.mixup_enabled or luck.random() >= self.prob:
+        rng = philox_rng()
+        if not self.mixup_enabled or rng.random() >= self.prob:
             return 1.0, None
-        cuts = self.cutmix_alpha > 0 and (self.mixup_alpha <= 0 or luck.random() < self.switch_prob)
-        kept = luck.betavariate(*[self.cutmix_alpha if cuts else self.mixup_alpha] * 2)
+        cuts = self.cutmix_alpha > 0 and (self.mixup_alpha <= 0 or rng.random() < self.switch_prob)
+        kept = rng.betavariate(*[self.cutmix_alpha if cuts else self.mixup_alpha] * 2)
         if not cuts:
             return kept, None
         if (bounds := self.cutmix_minmax) is None:
-            window = _window(luck, size, kept, even=False)
+            window = _window(rng, size, kept, even=False)
             return _outside(window, size) if self.correct_lam else kept, window
 
         def span(length: int) -> slice:
             least, most = (int(length * share) for share in bounds)
-            side = luck.randrange(least, max(most, least + 1))
-            return slice(start := luck.randint(0, length - side), start + side)
+            side = rng.randrange(least, max(most, least + 1))
+            return slice(start := rng.randint(0, length - side), start + side)
 
         return _outside(window := (span(size[0]), span(size[1])), size), window
 

@@ -21,8 +21,8 @@ def _normals(task: Task, result: Floats, blocks: Int, seed: Int, draw: Int) -> N
     """Four rows of values. By Box and Muller, each block of Philox gives a column."""
     for at, count in vectors(0, blocks):
         numbers = vector_of(range(target().lanes), I64) + at
-        words = philox((numbers & 0xFFFFFFFF, numbers >> 32), draw, seed)
-        shares = [(word >> 8).to(I32).to(F32) * 2.0**-24 for word in words]
+        pixels = philox((numbers & 0xFFFFFFFF, numbers >> 32), draw, seed)
+        shares = [(word >> 8).to(I32).to(F32) * 2.0**-24 for word in pixels]
         for row in 0, 2:
             radius = vector_math.sqrt(-2.0 * vector_math.log(1.0 - shares[row]))
             for i, turn in enumerate([shares[row + 1], shares[row + 1] - 0.25]):

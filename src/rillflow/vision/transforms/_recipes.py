@@ -10,17 +10,7 @@ from rillflow._core.annotations import Ints, Tensor
 from rillflow._core.checks import as_ints, check_choice, check_positive
 from rillflow.vision.transforms import functional as F
 from rillflow.vision.transforms._augment import TimmRandAugment
-from rillflow.vision.transforms._base import Range, Transform, philox_dice, transform
-from rillflow.vision.transforms._chance import (
-    ColorJitter,
-    GaussianBlur,
-    RandomApply,
-    RandomChoice,
-    RandomGrayscale,
-    RandomHorizontalFlip,
-    RandomVerticalFlip,
-    Sometimes,
-)
+from rillflow.vision.transforms._base import Range, Transform, philox_rng, transform
 from rillflow.vision.transforms._fixed import (
     CenterCrop,
     Compose,
@@ -32,7 +22,17 @@ from rillflow.vision.transforms._fixed import (
 )
 from rillflow.vision.transforms._geometry import BILINEAR, InterpolationMode, height_and_width
 from rillflow.vision.transforms._noise import noise
-from rillflow.vision.transforms._placing import RandomResizedCrop, patch
+from rillflow.vision.transforms._random_apply import (
+    ColorJitter,
+    GaussianBlur,
+    RandomApply,
+    RandomChoice,
+    RandomGrayscale,
+    RandomHorizontalFlip,
+    RandomlyApplied,
+    RandomVerticalFlip,
+)
+from rillflow.vision.transforms._random_geometry import RandomResizedCrop, patch
 
 __all__ = ["create_transform"]
 
@@ -41,7 +41,7 @@ _INTERPOLATIONS["random"] = BILINEAR, InterpolationMode.BICUBIC  # type: ignore[
 
 
 @transform
-class _Erase(Sometimes):
+class _Erase(RandomlyApplied):
     """Covers up to `count` rectangles in place: with zero, a random colour, or noise."""
 
     p: float
@@ -49,13 +49,13 @@ class _Erase(Sometimes):
     count: int
 
     def _happens(self) -> bool:
-        return philox_dice().random() < self.p
+        return philox_rng().random() < self.p
 
     def _change(self, img: Tensor) -> Tensor:
-        (channels, rows, columns), count = img.shape, philox_dice().randint(1, self.count)
+        (channels, rows, columns), count = img.shape, philox_rng().randint(1, self.count)
         for _ in range(count):
             if box := patch(
-                philox_dice(), rows, columns, (0.02 / count, 1 / 3 / count), (0.3, 1 / 0.3)
+                philox_rng(), rows, columns, (0.02 / count, 1 / 3 / count), (0.3, 1 / 0.3)
             ):
                 top, left, height, width = box
                 grain = (height, width) if self.mode == "pixel" else (1, 1)

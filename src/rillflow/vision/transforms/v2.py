@@ -8,7 +8,14 @@ import numpy as _np
 from rillflow import tensor as _tensor
 from rillflow._core import annotations as _types
 from rillflow.vision.transforms import *  # noqa: F403
-from rillflow.vision.transforms import _base, _chance, _conversion, _fixed, _geometry, _placing
+from rillflow.vision.transforms import (
+    _base,
+    _conversion,
+    _fixed,
+    _geometry,
+    _random_apply,
+    _random_geometry,
+)
 
 
 class Resize(_fixed.Resize):  # type: ignore[no-redef]
@@ -19,10 +26,10 @@ class Resize(_fixed.Resize):  # type: ignore[no-redef]
         return _geometry.resize_keeping_bytes(img, self.size, *options)
 
 
-class RandomResizedCrop(_placing.RandomResizedCrop):  # type: ignore[no-redef]
+class RandomResizedCrop(_random_geometry.RandomResizedCrop):  # type: ignore[no-redef]
     """Resizes a random part, as this module's `Resize` does."""
 
-    _on_words = _placing.RandomResizedCrop._on_words
+    _on_packed = _random_geometry.RandomResizedCrop._on_packed
 
     def forward(self, img: _Any) -> _Any:
         if not isinstance(img, _types.Tensor):
@@ -32,7 +39,7 @@ class RandomResizedCrop(_placing.RandomResizedCrop):  # type: ignore[no-redef]
         return _geometry.resize_keeping_bytes(part, self.size, *options)
 
 
-class RandomChoice(_chance.RandomChoice):  # type: ignore[no-redef]
+class RandomChoice(_random_apply.RandomChoice):  # type: ignore[no-redef]
     """Applies one of the transforms. Unlike the older class, it always follows `manual_seed`."""
 
     def _choose(self) -> _Callable[..., _Any]:
@@ -42,11 +49,11 @@ class RandomChoice(_chance.RandomChoice):  # type: ignore[no-redef]
         return self.transforms[int(weights.double().multinomial(1))]
 
 
-class RandomOrder(_chance.RandomOrder):  # type: ignore[no-redef]
+class RandomOrder(_random_apply.RandomOrder):  # type: ignore[no-redef]
     """Applies all the transforms. Unlike the older class, it always follows `manual_seed`."""
 
-    def _shuffled(self) -> _chance.Steps:
-        return _base.dice().sample(list(self.transforms), len(self.transforms))
+    def _shuffled(self) -> _random_apply.Steps:
+        return _base.current_rng().sample(list(self.transforms), len(self.transforms))
 
 
 @_base.transform

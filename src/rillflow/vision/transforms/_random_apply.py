@@ -1,4 +1,4 @@
-"""Transforms that happen or not, and those that change colours by random amounts."""
+"""Transforms that are applied with some probability, or change colours by random amounts."""
 
 from __future__ import annotations
 
@@ -8,10 +8,16 @@ from typing import Any
 
 from rillflow._core.annotations import Ints
 from rillflow._core.checks import check_positive, check_probability
-from rillflow.vision.transforms import _words
+from rillflow.vision.transforms import _packed_rgb
 from rillflow.vision.transforms import functional as F
-from rillflow.vision.transforms._base import Range, Transform, dice, follows_torchvision, transform
-from rillflow.vision.transforms._memory import Words
+from rillflow.vision.transforms._base import (
+    Range,
+    Transform,
+    current_rng,
+    follows_torchvision,
+    transform,
+)
+from rillflow.vision.transforms._memory import PackedRGB
 
 __all__ = [
     "ColorJitter", "GaussianBlur", "RandomAdjustSharpness", "RandomApply", "RandomAutocontrast",
@@ -22,7 +28,7 @@ __all__ = [
 Steps = Sequence[Callable[[Any], Any]]
 
 
-class Sometimes(Transform):
+class RandomlyApplied(Transform):
     """Does `_change` with probability `p`."""
 
     def __post_init__(self) -> None:
@@ -32,55 +38,55 @@ class Sometimes(Transform):
         raise NotImplementedError
 
     def _happens(self) -> bool:
-        return bool(dice().random() < self.p)
+        return bool(current_rng().random() < self.p)
 
     def forward(self, img: Any) -> Any:
         return self._change(img) if self._happens() else img
 
 
 @transform
-class _Even(Sometimes):
+class _AppliedToHalf(RandomlyApplied):
     p: float = 0.5
 
 
-class RandomHorizontalFlip(_Even):
+class RandomHorizontalFlip(_AppliedToHalf):
     """Swaps left and right, with probability `p`."""
 
     _change = staticmethod(F.hflip)
 
-    def _on_words(self, words: Words) -> Words:
-        return _words.copied(words[:, ::-1]) if self._happens() else words
+    def _on_packed(self, pixels: PackedRGB) -> PackedRGB:
+        return _packed_rgb.copied(pixels[:, ::-1]) if self._happens() else pixels
 
 
-class RandomVerticalFlip(_Even):
+class RandomVerticalFlip(_AppliedToHalf):
     """Swaps top and bottom, with probability `p`."""
 
     _change = staticmethod(F.vflip)
 
-    def _on_words(self, words: Words) -> Words:
-        return _words.copied(words[::-1]) if self._happens() else words
+    def _on_packed(self, pixels: PackedRGB) -> PackedRGB:
+        return _packed_rgb.copied(pixels[::-1]) if self._happens() else pixels
 
 
-class RandomInvert(_Even):
+class RandomInvert(_AppliedToHalf):
     """Gives the negative, with probability `p`."""
 
     _change = staticmethod(F.invert)
 
 
-class RandomAutocontrast(_Even):
+class RandomAutocontrast(_AppliedToHalf):
     """Stretches each channel from black to white, with probability `p`."""
 
     _change = staticmethod(F.autocontrast)
 
 
-class RandomEqualize(_Even):
+class RandomEqualize(_AppliedToHalf):
     """Flattens each channel's histogram, with probability `p`."""
 
     _change = staticmethod(F.equalize)
 
 
 @transform
-class RandomGrayscale(Sometimes):
+class RandomGrayscale(RandomlyApplied):
     """Takes the colour out, and keeps the number of channels, with probability `p`."""
 
     p: float = 0.1
@@ -90,7 +96,7 @@ class RandomGrayscale(Sometimes):
 
 
 @transform
-class RandomPosterize(Sometimes):
+class RandomPosterize(RandomlyApplied):
     """Keeps the highest `bits` of each level, with probability `p`."""
 
     bits: int
@@ -101,7 +107,7 @@ class RandomPosterize(Sometimes):
 
 
 @transform
-class RandomSolarize(Sometimes):
+class RandomSolarize(RandomlyApplied):
     """Inverts the levels from `threshold` up, with probability `p`."""
 
     threshold: float
@@ -112,7 +118,7 @@ class RandomSolarize(Sometimes):
 
 
 @transform
-class RandomAdjustSharpness(Sometimes):
+class RandomAdjustSharpness(RandomlyApplied):
     """Sharpens by a factor, with probability `p`."""
 
     sharpness_factor: float
@@ -129,7 +135,7 @@ def _in_turn(steps: Steps, img: Any) -> Any:
 
 
 @transform
-class RandomApply(Sometimes):
+class RandomApply(RandomlyApplied):
     """Applies all the transforms, with probability `p`."""
 
     transforms: Steps
@@ -156,8 +162,10 @@ class RandomChoice(Transform):
         return self._choose()(*inputs)
 
     def _choose(self) -> Callable[..., Any]:
-        luck = random if follows_torchvision() else dice()  # Programs seed `random` for this one.
-        return luck.choices(self.transforms, self.p)[0]
+        rng = (
+            random if follows_torchvision() else current_rng()
+        )  # Programs seed `random` for this one.
+        return rng.choices(self.transforms, self.p)[0]
 
 
 @transform
@@ -172,7 +180,7 @@ class RandomOrder(Transform):
     def _shuffled(self) -> Steps:
         steps = list(self.transforms)
         if not follows_torchvision():
-            return dice().sample(steps, len(steps))
+            return current_rng().sample(steps, len(steps))
         random.shuffle(steps)
         return steps
 
@@ -207,9 +215,9 @@ class ColorJitter(Transform):
         hue: Range | None,
     ) -> tuple[Any, ...]:
         """An order of the four changes, and the amount of each or None."""
-        luck = dice()
-        amounts = (span and luck.uniform(*span) for span in (brightness, contrast, saturation, hue))
-        return luck.sample(range(4), 4), *amounts
+        rng = current_rng()
+        amounts = (span and rng.uniform(*span) for span in (brightness, contrast, saturation, hue))
+        return rng.sample(range(4), 4), *amounts
 
     def forward(self, img: Any) -> Any:
         order, *amounts = self.get_params(self.brightness, self.contrast, self.saturation, self.hue)
@@ -233,7 +241,7 @@ class GaussianBlur(Transform):
     @staticmethod
     def get_params(sigma_min: float, sigma_max: float) -> float:
         """A deviation."""
-        return dice().uniform(sigma_min, sigma_max)
+        return current_rng().uniform(sigma_min, sigma_max)
 
     def forward(self, img: Any) -> Any:
         return F.gaussian_blur(img, self.kernel_size, self.get_params(*self.sigma))

@@ -69,7 +69,7 @@ def test_a_registered_gradient_is_never_lost_in_a_list(function, wrap):
         op(argument)
 
 
-def working_stand_ins(torch):
+def working_additions(torch):
     tree = imported("torch.utils._pytree")
     nest = OrderedDict(a=[1, (2, None)], b=namedtuple("Pair", "x y")(3, {"c": 4.0}))
     xs = [torch.ones(2), torch.full((1,), 3.0)]
@@ -91,10 +91,10 @@ def working_stand_ins(torch):
 
 
 @pytest.mark.slow
-def test_working_stand_ins_match_pytorch():
-    expected = working_stand_ins(torch)
+def test_working_additions_match_pytorch():
+    expected = working_additions(torch)
     with enable():
-        leaves, mapped, values = working_stand_ins(flow)
+        leaves, mapped, values = working_additions(flow)
     assert (leaves, mapped) == expected[:2]
     assert values == [pytest.approx(value) for value in expected[2]]
 
@@ -132,7 +132,7 @@ EXPRESSIONS = """
 
 
 @pytest.mark.parametrize("expression", list(map(str.strip, EXPRESSIONS.strip().splitlines())))
-def test_stand_ins_give_pytorchs_values(expression):
+def test_additions_give_pytorchs_values(expression):
     def value(fw):
         x = fw.tensor([[1.0, 2, 4], [3, 7, 8], [5, 6, 9]])
         mask = fw.tensor([[1, 1, 1], [0, 1, 0], [0, 0, 0]]).bool()

@@ -19,7 +19,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from rillflow.utils.data._fetcher import EndOfStream, Fetcher
-from rillflow.utils.data._parcels import Borrower
+from rillflow.utils.data._ipc import Receiver
 from rillflow.utils.data._worker import WATCH_SECONDS, WorkerInfo, serve
 
 preparations: list[Callable[[], object]] = [lambda: importlib.import_module("numpy.random")]
@@ -44,10 +44,10 @@ class _Worker:
     process: Any
     messages: Any
     files: socket.socket
-    borrower: Borrower = field(default_factory=Borrower)
+    receiver: Receiver = field(default_factory=Receiver)
 
     def tell(self, message: bytes | list[int]) -> None:
-        """Send a pickled request, or the numbers of blocks that are free again."""
+        """Send a pickled request, or the numbers of segments that are free again."""
         with contextlib.suppress(ConnectionError):  # Its death is reported in its turn.
             self.messages.send(message)
 
@@ -103,10 +103,10 @@ def _stop(workers: list[_Worker], owner: int) -> None:
         worker.process.join()
         worker.messages.close()
         worker.files.close()
-        worker.borrower.blocks.clear()
+        worker.receiver.segments.clear()
 
 
-class Crew:
+class WorkerPool:
     """Workers. They end with this object, on `stop()` and, unless `persistent`, after one pass."""
 
     def __init__(
@@ -177,14 +177,14 @@ class Crew:
                 stacklevel=5,
             )
         try:
-            return True, worker.borrower.unpack(reply, worker.next_descriptor)
+            return True, worker.receiver.unpack(reply, worker.next_descriptor)
         except (EOFError, ConnectionError):
             raise worker.death() from None
 
     def _receive(self, timeout: float, in_order: bool) -> tuple[_Worker, _Reply]:
         try:
-            for worker in self._workers:  # The sooner they are back, the fewer blocks it takes.
-                if returns := worker.borrower.returns():
+            for worker in self._workers:  # The sooner they are back, the fewer segments it takes.
+                if returns := worker.receiver.returns():
                     worker.tell(returns)
             self._pending.remove(worker := self._ready(timeout, in_order))
             return worker, self._read(worker)
@@ -225,6 +225,6 @@ class Crew:
             if reply[0] or not isinstance(reply[1], EndOfStream):
                 self._ask(worker, requests)
                 yield reply
-            del reply  # Or its block could not go back before the next one comes.
+            del reply  # Or its segment could not go back before the next one comes.
         if not self._persistent:
             self.stop()  # As a finalizer, it would drop a Ctrl-C.

@@ -12,10 +12,15 @@ import numpy as np
 from rillflow._core.annotations import Ints, Tensor
 from rillflow._core.checks import check_positive, check_probability, describe
 from rillflow._ops.random.draws import randn
-from rillflow.vision.transforms import _words
+from rillflow.vision.transforms import _packed_rgb
 from rillflow.vision.transforms import functional as F
-from rillflow.vision.transforms._base import Range, Transform, dice, follows_torchvision, transform
-from rillflow.vision.transforms._chance import Sometimes
+from rillflow.vision.transforms._base import (
+    Range,
+    Transform,
+    current_rng,
+    follows_torchvision,
+    transform,
+)
 from rillflow.vision.transforms._conversion import dimensions
 from rillflow.vision.transforms._fixed import Sized
 from rillflow.vision.transforms._geometry import (
@@ -26,7 +31,8 @@ from rillflow.vision.transforms._geometry import (
     height_and_width,
     pillow_filter,
 )
-from rillflow.vision.transforms._memory import Words
+from rillflow.vision.transforms._memory import PackedRGB
+from rillflow.vision.transforms._random_apply import RandomlyApplied
 
 __all__ = [
     "RandomAffine", "RandomCrop", "RandomErasing", "RandomPerspective", "RandomResizedCrop",
@@ -39,38 +45,38 @@ Box = tuple[int, int, int, int]
 _ATTEMPTS = 10
 
 
-def _sides(luck: random.Random, area: int, scale: Range, ratio: Range) -> Iterator[tuple[int, int]]:
+def _sides(rng: random.Random, area: int, scale: Range, ratio: Range) -> Iterator[tuple[int, int]]:
     """Some attempts at two sides, which cover a `scale` of the area and stand in a `ratio`."""
     for _ in range(_ATTEMPTS):
-        size = area * luck.uniform(*scale)
-        aspect = ratio[0] * (ratio[1] / ratio[0]) ** luck.random()
+        size = area * rng.uniform(*scale)
+        aspect = ratio[0] * (ratio[1] / ratio[0]) ** rng.random()
         yield round(math.sqrt(size * aspect)), round(math.sqrt(size / aspect))
 
 
-def _anywhere(luck: random.Random, rows: int, columns: int, height: int, width: int) -> Box:
-    return luck.randint(0, rows - height), luck.randint(0, columns - width), height, width
+def _anywhere(rng: random.Random, rows: int, columns: int, height: int, width: int) -> Box:
+    return rng.randint(0, rows - height), rng.randint(0, columns - width), height, width
 
 
 def _part(rows: int, columns: int, scale: Range, ratio: Range) -> Box:
-    for width, height in _sides(luck := dice(), rows * columns, scale, ratio):
+    for width, height in _sides(rng := current_rng(), rows * columns, scale, ratio):
         if 0 < width <= columns and 0 < height <= rows:
-            return _anywhere(luck, rows, columns, height, width)
+            return _anywhere(rng, rows, columns, height, width)
     # No attempt fitted, so take the largest central part of an allowed aspect.
     width, height = min(columns, round(rows * max(ratio))), min(rows, round(columns / min(ratio)))
     return (rows - height) // 2, (columns - width) // 2, height, width
 
 
 def _patch_size(
-    luck: random.Random, rows: int, columns: int, scale: Range, ratio: Range
+    rng: random.Random, rows: int, columns: int, scale: Range, ratio: Range
 ) -> tuple[int, int] | None:
-    attempts = _sides(luck, rows * columns, scale, ratio)
+    attempts = _sides(rng, rows * columns, scale, ratio)
     return next(((tall, wide) for tall, wide in attempts if tall < rows and wide < columns), None)
 
 
-def patch(luck: random.Random, rows: int, columns: int, scale: Range, ratio: Range) -> Box | None:
+def patch(rng: random.Random, rows: int, columns: int, scale: Range, ratio: Range) -> Box | None:
     """A rectangle to erase, if one is found that fits."""
-    size = _patch_size(luck, rows, columns, scale, ratio)
-    return size and _anywhere(luck, rows, columns, *size)
+    size = _patch_size(rng, rows, columns, scale, ratio)
+    return size and _anywhere(rng, rows, columns, *size)
 
 
 @transform
@@ -90,7 +96,7 @@ class RandomCrop(Sized):
             raise ValueError(f"RandomCrop: size {output_size} must fit in the picture's {size}")
         if follows_torchvision() and tuple(size) == tuple(output_size):
             return 0, 0, *output_size
-        return _anywhere(dice(), *size, *output_size)
+        return _anywhere(current_rng(), *size, *output_size)
 
     def forward(self, img: Any) -> Any:
         if self.padding is not None:
@@ -126,12 +132,12 @@ class RandomResizedCrop(Sized):
         box = self.get_params(img, self.scale, self.ratio)
         return F.resized_crop(img, *box, self.size, self.interpolation, self.antialias)
 
-    def _on_words(self, words: Words) -> Words:
-        rows, columns = words.shape
+    def _on_packed(self, pixels: PackedRGB) -> PackedRGB:
+        rows, columns = pixels.shape
         top, left, height, width = _part(rows, columns, self.scale, self.ratio)
         size = height_and_width("resized_crop", self.size)
         filter = pillow_filter("resized_crop", self.interpolation)
-        return _words.resize(words, *size, filter, (left, top, left + width, top + height))
+        return _packed_rgb.resize(pixels, *size, filter, (left, top, left + width, top + height))
 
 
 @transform
@@ -150,7 +156,7 @@ class RandomRotation(Transform):
     @staticmethod
     def get_params(degrees: Range) -> float:
         """An angle."""
-        return dice().uniform(*degrees)
+        return current_rng().uniform(*degrees)
 
     def forward(self, img: Any) -> Any:
         angle = self.get_params(self.degrees)
@@ -190,7 +196,7 @@ class RandomAffine(Transform):
         img_size: Sequence[int],
     ) -> tuple[float, tuple[int, ...], float, Range]:
         """An angle, a shift, a scale and two angles of shear, for a (width, height)."""
-        draw, leans = dice().uniform, [*(shears or ()), 0, 0, 0, 0]
+        draw, leans = current_rng().uniform, [*(shears or ()), 0, 0, 0, 0]
         reaches = np.multiply(translate or 0, img_size).tolist()
         if follows_torchvision():  # It draws the angle first, and nothing for what is not given.
             angle = draw(*degrees)
@@ -209,7 +215,7 @@ class RandomAffine(Transform):
 
 
 @transform
-class RandomPerspective(Sometimes):
+class RandomPerspective(RandomlyApplied):
     """Pulls each corner inwards by up to a share of the way to the middle, with probability `p`."""
 
     distortion_scale: float = 0.5
@@ -220,7 +226,7 @@ class RandomPerspective(Sometimes):
     @staticmethod
     def get_params(width: int, height: int, distortion_scale: float) -> tuple[Any, Any]:
         """The four corners, and where they move to."""
-        draw, last = dice().randint, np.array([width - 1, height - 1])
+        draw, last = current_rng().randint, np.array([width - 1, height - 1])
         corners = np.array([(0, 0), (1, 0), (1, 1), (0, 1)])
         reaches = [int(distortion_scale * (size // 2)) for size in (width, height)]
         pulls = np.array([[draw(0, reach) for reach in reaches] for _ in corners])
@@ -235,7 +241,7 @@ class RandomPerspective(Sometimes):
 
 
 @transform
-class RandomErasing(Sometimes):
+class RandomErasing(RandomlyApplied):
     """Covers a random rectangle of a tensor, with probability `p` (Zhong et al., 2020).
 
     `value` is a level, one for each channel, or "random" for standard normal noise.
@@ -263,13 +269,13 @@ class RandomErasing(Sometimes):
         channels, rows, columns = dimensions("RandomErasing", img)
         if value is not None and len(value) not in (1, channels):
             raise ValueError(f"RandomErasing: value needs 1 or {channels} levels, got {value}")
-        if (size := _patch_size(luck := dice(), rows, columns, scale, ratio)) is None:
+        if (size := _patch_size(rng := current_rng(), rows, columns, scale, ratio)) is None:
             return 0, 0, rows, columns, img
         if value is None:
             cover = randn(channels, *size, device=img.device)
         else:
             cover = img.new_tensor(value).view(-1, 1, 1)
-        return *_anywhere(luck, rows, columns, *size), cover
+        return *_anywhere(rng, rows, columns, *size), cover
 
     def _change(self, img: Tensor) -> Tensor:
         value = None if isinstance(self.value, str) else np.ravel(self.value).tolist()

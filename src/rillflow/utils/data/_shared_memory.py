@@ -1,6 +1,6 @@
-"""Blocks of shared memory, which a worker fills, lends to its parent, and gets back to reuse.
+"""Segments of shared memory, which a worker fills, lends to its parent, and gets back to reuse.
 
-A block is a file without a name, so the system frees it with the last process that maps it,
+A segment is a file without a name, so the system frees it with the last process that maps it,
 however that process ends.
 """
 
@@ -25,7 +25,7 @@ FOLDER = "/dev/shm"
 SMALLEST = 32 * 1024
 """The bytes below which an array travels faster inside its message."""
 
-_MOST_BLOCKS = 128
+_MOST_SEGMENTS = 128
 _IDLE_BATCHES = 16
 _SIZES_PER_DOUBLING = 8
 
@@ -40,13 +40,13 @@ def _libc() -> Any:
 
 
 class _Lease(ctypes.Array):
-    """The base of all arrays on a block. Its destructor holds no bytecode to lose a Ctrl-C in."""
+    """The base of all arrays on a segment. Its destructor holds no bytecode to lose a Ctrl-C in."""
 
     _type_, _length_ = ctypes.c_char, 2**62
-    __slots__ = ("__del__", "block")
+    __slots__ = ("__del__", "segment")
 
 
-class Block:
+class Segment:
     """A mapped file. An `mmap.mmap` would use up a descriptor for each batch that is kept."""
 
     def __init__(self, descriptor: int, *, to_fill: bool = False) -> None:
@@ -61,9 +61,9 @@ class Block:
         unmap.atexit = False  # Other exit handlers may still read a batch.
 
     def lease(self, release: Callable[[], object]) -> np.ndarray:
-        """The block's bytes. `release` is called when they, and all views of them, have died."""
+        """The segment's bytes. `release` is called when they, and all views of them, have died."""
         lease: Any = _Lease.from_address(self.address)
-        lease.block, lease.__del__ = self, release
+        lease.segment, lease.__del__ = self, release
         return np.ndarray(self.size, np.uint8, lease)
 
 
@@ -77,14 +77,14 @@ def _new_file(size: int) -> int:
 
 @dataclass
 class _Entry:
-    block: Block
+    segment: Segment
     last_batch: int
     descriptor: int | None
     """Open until the parent has been given it."""
 
 
-class Stock:
-    """A worker's blocks, by number. A block is free when neither process has an array on it."""
+class SegmentCache:
+    """A worker's segments, by number. A segment is free when neither process has an array on it."""
 
     def __init__(self) -> None:
         self.used_here: set[int] = set()
@@ -97,8 +97,8 @@ class Stock:
         return [n for n in self._entries if n not in self.used_here and n not in self.lent]
 
     def take(self, size: int) -> np.ndarray | None:
-        """So many bytes at the start of a free block, unless shared memory has run out."""
-        fitting = (n for n in self._free() if size <= self._entries[n].block.size <= 2 * size)
+        """So many bytes at the start of a free segment, unless shared memory has run out."""
+        fitting = (n for n in self._free() if size <= self._entries[n].segment.size <= 2 * size)
         if (number := next(fitting, None)) is None and (number := self._grow(size)) is None:
             return None
         self._entries[number].last_batch = self._batch
@@ -106,12 +106,12 @@ class Stock:
         return self.bytes_of(number, functools.partial(self.used_here.discard, number))[:size]
 
     def _grow(self, size: int) -> int | None:
-        if len(self._entries) >= _MOST_BLOCKS:
+        if len(self._entries) >= _MOST_SEGMENTS:
             return None
         step, descriptor = (1 << size.bit_length()) // (2 * _SIZES_PER_DOUBLING), None
         try:
             descriptor = _new_file(-(-size // step) * step)
-            entry = _Entry(Block(descriptor, to_fill=True), self._batch, descriptor)
+            entry = _Entry(Segment(descriptor, to_fill=True), self._batch, descriptor)
         except OSError as error:
             if descriptor is not None:
                 os.close(descriptor)
@@ -121,25 +121,25 @@ class Stock:
         return number
 
     def bytes_of(self, number: int, release: Callable[[], object] = tuple) -> np.ndarray:
-        return self._entries[number].block.lease(release)
+        return self._entries[number].segment.lease(release)
 
     def find(self, array: np.ndarray) -> tuple[int, int] | None:
-        """The block that an array lies in, and its offset there."""
+        """The segment that an array lies in, and its offset there."""
         address = array.ctypes.data
         for number, entry in self._entries.items():
-            if 0 <= (offset := address - entry.block.address) < entry.block.size:
+            if 0 <= (offset := address - entry.segment.address) < entry.segment.size:
                 return number, offset
         return None
 
     def lend(self, number: int) -> int | None:
-        """Note that the parent has a block. The first time, give a descriptor to send and close."""
+        """Mark a segment as the parent's. The first time, return a descriptor to send."""
         self.lent.add(number)
         entry = self._entries[number]
         descriptor, entry.descriptor = entry.descriptor, None
         return descriptor
 
     def end_batch(self) -> list[int]:
-        """Drop the blocks that no recent batch had a use for, and give their numbers."""
+        """Drop the segments that no recent batch had a use for, and give their numbers."""
         self._batch += 1
         oldest = self._batch - _IDLE_BATCHES
         idle = [number for number in self._free() if self._entries[number].last_batch < oldest]

@@ -11,7 +11,7 @@ from rillflow.distributions._base import Parametric, Sizes
 from rillflow.distributions._parameters import lazy_property, logits_to_probs, probs_to_logits
 
 
-class Chances(Parametric):
+class ProbsOrLogits(Parametric):
     """A distribution that is given either `probs` or `logits`, and derives the other at need."""
 
     _is_binary: ClassVar[bool]
@@ -41,7 +41,7 @@ class Chances(Parametric):
         return self._only_one(probs=probs, logits=logits)
 
 
-class BinaryChances(Chances):
+class BinaryProbsOrLogits(ProbsOrLogits):
     """A distribution that is built on trials with two outcomes."""
 
     arg_constraints = {"probs": constraints.unit_interval, "logits": constraints.real}
@@ -56,7 +56,7 @@ class BinaryChances(Chances):
         self._define(validate_args, **dict([self._chosen(probs, logits)]))
 
 
-class CategoricalChances(Chances):
+class CategoricalProbsOrLogits(ProbsOrLogits):
     """A distribution that is built on choices among the positions of the last dimension."""
 
     arg_constraints = {"probs": constraints.simplex, "logits": constraints.real_vector}
