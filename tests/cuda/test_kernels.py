@@ -11,10 +11,10 @@ import rillflow as flow
 from rillflow._backends.cuda import elementwise, random
 from rillflow._backends.cuda.kernel import GpuKernel
 from rillflow._backends.formulas import has_vector_kernel
+from rillflow._backends.fusion import Expression, Instruction
 from rillflow._core.device import usable_device
 from rillflow._core.dispatch.primitive import PRIMITIVES
 from rillflow._core.spec import make_spec
-from rillflow._graph.fused import Instruction, Recipe
 from rillflow._ops.pointwise.definition import MASK
 from rillflow._ops.random.draws import uniform_p
 from tests.settings import configured
@@ -53,7 +53,7 @@ def other_kernels():
     steps = Instruction("mul", mul, (), (0, 1)), Instruction("tanh", tanh, (), (2,))
     for rank in 0, 1, 5:
         dtypes = flow.float32, None, flow.float32, flow.float32
-        yield "fused", elementwise.kernel_for(Recipe(steps, (2, 3)), (), dtypes, 2, rank)
+        yield "fused", elementwise.kernel_for(Expression(steps, (2, 3)), (), dtypes, 2, rank)
     for dtype in WIDE_DTYPES:
         yield "uniform", random.kernel_for(dtype)
 

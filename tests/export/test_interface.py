@@ -52,7 +52,7 @@ def test_each_primitive_is_lowered_or_refused():
         for name, x in PRIMITIVES.items()
         if name not in REFUSED.keys() | NEVER_IN_AN_EXPORT
         and not (x in LOWERINGS or expansion(x) or (x.formula and runs_on_tosa(x.formula)))
-        and x.infer.__module__ != "rillflow._graph.fused"  # Only the CPU's passes make these.
+        and "._backends." not in x.infer.__module__  # Only their graph passes make these.
     ]
     assert neither == []
 

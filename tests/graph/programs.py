@@ -6,7 +6,7 @@ import numpy as np
 
 import rillflow as flow
 from rillflow._graph import interpreter
-from rillflow._graph.executor import Arena, Runner
+from rillflow._graph.executable import executable_for
 from rillflow._graph.passes.dead_code import drop_dead_code
 from rillflow.compiler._recording import Recording
 
@@ -46,7 +46,7 @@ class Traced:
         program, arrays = self.program, [*self.arrays(), *prepared]
         known = dict(zip(program.inputs, arrays, strict=True))
         interpreted = interpreter.evaluate(program.nodes, known, program.outputs)
-        for results in interpreted, Runner(program, Arena())(arrays, []):
+        for results in interpreted, executable_for(program, {})(arrays, []):
             wanted = expected if isinstance(expected, tuple) else [expected]
             for actual, value in zip(results, wanted, strict=True):
                 np.testing.assert_allclose(actual, value.numpy(), 1e-4, 1e-5)

@@ -7,17 +7,18 @@ import pytest
 
 import rillflow as flow
 from rillflow import nn
+from rillflow._backends.cpu.graph.batch_norm import expand_batch_norm
+from rillflow._backends.cpu.graph.epilogues import fuse_epilogues
+from rillflow._backends.cpu.graph.memory import Buffer, plan_memory
+from rillflow._backends.cpu.graph.packing import pack_weights
+from rillflow._backends.cpu.graph.reduction_fusion import fuse_reductions
+from rillflow._backends.fusion import fuse_pointwise
 from rillflow._graph import interpreter
-from rillflow._graph.passes.batch_norm import expand_batch_norm, fold_batch_norm
+from rillflow._graph.passes.batch_norm import fold_batch_norm
 from rillflow._graph.passes.common_subexpressions import merge_common_subexpressions
 from rillflow._graph.passes.constants import fold_constants
 from rillflow._graph.passes.copies import drop_copies
-from rillflow._graph.passes.epilogues import fuse_epilogues
 from rillflow._graph.passes.hoisting import hoist
-from rillflow._graph.passes.memory import Buffer, plan_memory
-from rillflow._graph.passes.packing import pack_weights
-from rillflow._graph.passes.pointwise_fusion import fuse_pointwise
-from rillflow._graph.passes.reduction_fusion import fuse_reductions
 from rillflow.nn import functional as F
 from tests.graph.programs import Traced
 
@@ -97,7 +98,7 @@ def test_batch_norm_shares_a_pass_with_the_residual_and_the_activation():
     norm = normalized(nn.BatchNorm2d(3))
     traced = Traced(lambda x: (norm(x) + x).relu(), flow.randn(2, 3, 4, 4))
     last = traced.after(expand_batch_norm, fuse_pointwise).program.nodes[-1]
-    assert str(last.attrs["recipe"]) == "batch_norm > add > relu"
+    assert str(last.attrs["expression"]) == "batch_norm > add > relu"
 
 
 @pytest.mark.parametrize(

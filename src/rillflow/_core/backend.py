@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, TypeAlias
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -15,10 +15,18 @@ Array: TypeAlias = Any
 """An array of a back end: NumPy's, or one with the same interface."""
 
 
-class Backend:
-    """A device's memory and kernels. Strides and offsets count bytes.
+class GraphPasses(NamedTuple):
+    """The passes that a back end adds to the neutral ones. Each changes a program in place."""
 
-    This base class serves the devices that have neither: `meta`, and placements.
+    before_hoisting: Sequence[Callable[[Any, Any], None]] = ()
+    """These also take the program's weights. Work that they add on those alone runs only once."""
+    after_hoisting: Sequence[Callable[[Any], None]] = ()
+
+
+class Backend:
+    """A device's kernels, graph support and memory. Strides and offsets count bytes.
+
+    This base class serves the devices that have none: `meta`, and placements.
     """
 
     # Kernels
@@ -46,6 +54,20 @@ class Backend:
 
     def synchronize(self) -> None:
         """Wait for the work that was queued on this device, which has one stream."""
+
+    # Graphs
+
+    def graph_passes(self) -> GraphPasses:
+        """The passes for a program on this device."""
+        return GraphPasses()
+
+    def executable(self, program: Any, workspace: dict[Backend, Any]) -> Any:
+        """A `_graph.executable.Executable` for an optimised program, or None to interpret it.
+
+        Programs that never run at the same time share a `workspace`, in which a back end may keep
+        the memory of their intermediate values.
+        """
+        return None
 
     # Memory
 

@@ -1,5 +1,5 @@
-"""Functions of tensors as programs: tracing, passes, a memory plan and an executor.
+"""Programs of primitives, for any device: the IR, the neutral passes and the interpreter.
 
-`tracer` turns a function into a `Program`, `passes` improve it, `binding` chooses its kernels and
-buffers, and `executor` replays those. `recording` ties the four together.
+`_transforms/tracing.py` makes a `Program`. `optimization` runs the passes, with those that the
+program's back end adds, and `executable` runs the result.
 """

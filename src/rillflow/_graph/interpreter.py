@@ -1,8 +1,8 @@
-"""Running a program node by node, as eager mode would. For GPUs, what runs once, and tests."""
+"""Running a program node by node, as eager mode would. It works on any device."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,9 @@ from rillflow._core.storage import is_dense
 from rillflow._core.symbolic import SymbolicScalar
 from rillflow._core.tensor import Tensor, adopt
 from rillflow._graph.ir import Node, Program, Value
+from rillflow._graph.windows import Frame, update_p, window_p
+
+_FRAME_METHODS: dict[Any, Callable[..., Any]] = {window_p: Frame.read, update_p: Frame.updated}
 
 
 def _copy(value: Value, array: np.ndarray) -> np.ndarray:
@@ -24,8 +27,8 @@ def _tensor(value: Value, array: np.ndarray) -> Tensor:
     return adopt(array if dense else _copy(value, array), value.spec.preserved())
 
 
-def blame(error: Exception, node: Node) -> None:
-    """Have an error that a node met at run time name the user's call."""
+def add_origin(error: Exception, node: Node) -> None:
+    """Add the user's operator and line to an error that a node raised at run time."""
     named(error, node.origin.operator).add_note(f"The call was traced at {node.origin.line}.")
 
 
@@ -35,7 +38,7 @@ def evaluate(
     wanted: Sequence[Value],
     numbers: Sequence[Any] | None = None,
 ) -> list[np.ndarray]:
-    """The arrays of some values. They may be `known` ones, or constants' own."""
+    """Compute the `wanted` values. The arrays may alias `known` ones or constants."""
     arrays = dict(known)
     last_use = {value: node for node in nodes for value in node.values} | dict.fromkeys(wanted)
 
@@ -47,15 +50,20 @@ def evaluate(
             return x.value if numbers is None else numbers[x.index]
         return _tensor(x, array_of(x)) if type(x) is Value else x
 
+    def compute(node: Node) -> list[np.ndarray]:
+        if method := _FRAME_METHODS.get(node.primitive):
+            on_device = node.results[0].spec.device._backend.running(method)
+            return [on_device(node.attrs["frame"], *map(array_of, node.operands))]
+        try:
+            results = node.primitive(*map(operand, node.operands), **node.attrs)
+        except (RuntimeError, IndexError, ValueError) as error:
+            add_origin(error, node)
+            raise
+        return [x._array() for x in ([results] if isinstance(results, Tensor) else results)]
+
     with switched(tracer=None, grad=False, autocast=None):
         for node in nodes:
-            try:
-                results = node.primitive(*map(operand, node.operands), **node.attrs)
-            except (RuntimeError, IndexError, ValueError) as error:
-                blame(error, node)
-                raise
-            results = [results] if isinstance(results, Tensor) else results
-            arrays.update(zip(node.results, (x._array() for x in results), strict=True))
+            arrays.update(zip(node.results, compute(node), strict=True))
             for value in node.values:
                 if last_use[value] is node:
                     arrays.pop(value, None)
@@ -63,7 +71,7 @@ def evaluate(
 
 
 def run(program: Program, inputs: Sequence[np.ndarray], numbers: Sequence[Any]) -> list[np.ndarray]:
-    """What an executable does: write the updates into the inputs, and return fresh outputs."""
+    """Write the updates into the inputs, and return the outputs in fresh memory."""
     known, kept = dict(zip(program.inputs, inputs, strict=True)), program.kept
     arrays, unclaimed = evaluate(program.nodes, known, kept, numbers), set(program.producers())
     for i, value in enumerate(kept):

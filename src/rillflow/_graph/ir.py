@@ -1,7 +1,7 @@
 """A program: primitives applied to values, each of which is assigned once.
 
-A value has no memory and no layout. What were views are `window` nodes, and what were writes are
-new values; `updates` says which of those the caller's tensors get in the end.
+A value has no memory and no layout. Views become `window` nodes and writes become new values;
+`updates` says which values are written back to the caller's tensors at the end.
 """
 
 from __future__ import annotations
@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from rillflow._core.device import CPU, META, Device
 from rillflow._core.dispatch.primitive import Primitive
 from rillflow._core.spec import Spec
 
@@ -32,7 +33,7 @@ class Phase(IntEnum):
 
 
 class Section(NamedTuple):
-    """A stretch of a step. No pass joins nodes of two, as that would keep tensors alive between."""
+    """One phase of one micro-batch. No pass joins two, which would keep tensors alive longer."""
 
     micro_batch: int = 0
     phase: Phase = Phase.FORWARD
@@ -59,7 +60,7 @@ class Node:
     def values(self) -> list[Value]:
         return [operand for operand in self.operands if type(operand) is Value]
 
-    def beside(
+    def derive(
         self,
         primitive: Primitive[Any],
         operands: Iterable[Any],
@@ -67,7 +68,7 @@ class Node:
         /,
         **attrs: Any,
     ) -> Node:
-        """Another node that does part of this one's work."""
+        """A new node with this one's origin and section."""
         return Node(primitive, list(operands), attrs, list(results), self.origin, self.section)
 
 
@@ -81,13 +82,14 @@ class Program:
 
     @property
     def kept(self) -> list[Value]:
-        """The values that outlast a run."""
+        """The values that outlive a run."""
         return [*self.outputs, *self.updates.values()]
 
     @property
-    def uses_gpu(self) -> bool:
+    def device(self) -> Device:
+        """The device whose back end runs it. Main memory goes along with any other device."""
         values = [*self.inputs, *self.kept, *(x for node in self.nodes for x in node.results)]
-        return any(value.spec.device._backend.has_device_memory for value in values)
+        return next((x.spec.device for x in values if x.spec.device not in (CPU, META)), CPU)
 
     def producers(self) -> dict[Value, Node]:
         return {result: node for node in self.nodes for result in node.results}
@@ -131,7 +133,7 @@ def type_of(spec: Spec) -> str:
 
 
 def _described(attrs: Mapping[str, Any]) -> list[str]:
-    """Without what the results' types say already."""
-    hidden, unnamed = ("shape", "dtype", "device", "result", "results"), ("frame", "recipe")
+    """The attributes as text, except those that the results' types show."""
+    hidden, unnamed = ("shape", "dtype", "device", "result", "results"), ("frame", "expression")
     shown = {key: value for key, value in attrs.items() if key not in hidden and value is not None}
     return [str(value) if key in unnamed else f"{key}={value}" for key, value in shown.items()]

@@ -1,4 +1,7 @@
-"""Views in a program. However long its chain was, a view is one window on its base's memory."""
+"""Views in a program. A chain of views becomes one window on its base's memory.
+
+`window_p` and `update_p` have no kernels. An executable resolves them, without a copy if it can.
+"""
 
 from __future__ import annotations
 
@@ -6,9 +9,7 @@ import math
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-import numpy as np
-
-from rillflow._backends.array.registry import Array, Namespace, array_kernel
+from rillflow._core.backend import Array
 from rillflow._core.dispatch.primitive import primitive
 from rillflow._core.spec import Shape, Spec, stride_order
 from rillflow._core.storage import empty_array
@@ -29,7 +30,7 @@ class Step(NamedTuple):
 
 @dataclass(frozen=True)
 class Frame:
-    """With the base laid out as `layout` reports, the elements of `view` from `offset` bytes on."""
+    """A window's geometry: `view`, at `offset` bytes into a base with the strides of `layout`."""
 
     layout: Spec
     view: Spec
@@ -49,12 +50,27 @@ class Frame:
         same = view.shape == layout.shape and all(n == 1 or a == b for n, a, b in steps)
         return same and self.is_whole
 
-    def over(self, memory: np.ndarray) -> np.ndarray:
-        """The window on an array that lies as `layout` reports."""
-        view, home = self.view, self.layout.device._backend
+    def over(self, memory: Array) -> Array:
+        """The window on an array that has the strides of `layout`."""
+        view, backend = self.view, self.layout.device._backend
         if not view.numel:
-            return home.empty(view.shape, view.dtype._numpy)
-        return home.window(memory, view.shape, view.dtype._numpy, self.offset, view.byte_strides)
+            return backend.empty(view.shape, view.dtype._numpy)
+        return backend.window(memory, view.shape, view.dtype._numpy, self.offset, view.byte_strides)
+
+    def read(self, base: Array) -> Array:
+        """A copy of the window's elements, from a base with any strides."""
+        has_layout = base.strides == self.layout.byte_strides
+        return self.over(base if has_layout else self._copy_in_layout(base)).copy("K")
+
+    def updated(self, base: Array, new: Array) -> Array:
+        """A copy of the base, with new elements in the window."""
+        self.over(memory := self._copy_in_layout(base))[...] = new
+        return memory
+
+    def _copy_in_layout(self, base: Array) -> Array:
+        memory = empty_array(self.layout)
+        memory[...] = base
+        return memory
 
     def steps(self) -> list[Step] | None:
         """The window as plain rearrangements, unless its elements overlap or change dtype."""
@@ -65,9 +81,11 @@ class Frame:
         start = self.offset // self.view.dtype.itemsize
         axes = [(shape[d], strides[d]) for d in moving]
         if (found := _spans(self.layout, start, axes)) is not None:
-            homes = dict(zip(moving, found[1], strict=True))
+            base_dims = dict(zip(moving, found[1], strict=True))
             others = (d for d in range(self.layout.ndim) if d not in found[1])
-            dims = [homes[d] if d in homes else next(others, None) for d in range(len(shape))]
+            dims = [
+                base_dims[d] if d in base_dims else next(others, None) for d in range(len(shape))
+            ]
             order = (*(d for d in dims if d is not None), *others)
             steps = [Step("slice", found[0]), Step("permute", order)]
         elif (cut := _cut(self.layout.numel, start, axes)) is not None:
@@ -93,18 +111,18 @@ def _spans(
     layout: Spec, start: int, axes: list[tuple[int, int]]
 ) -> tuple[tuple[range, ...], list[int]] | None:
     """If each (size, stride) runs along a dimension of the base: a slice, and those dimensions."""
-    spans, homes = [range(1)] * layout.ndim, list[int]()
+    spans, base_dims = [range(1)] * layout.ndim, list[int]()
     for dim in stride_order(layout.strides):
         if layout.shape[dim] > 1:
             size, stride = 1, (unit := layout.strides[dim])
-            if len(homes) < len(axes) and axes[len(homes)][1] >= unit:
-                size, stride = axes[len(homes)]
-                homes.append(dim)
+            if len(base_dims) < len(axes) and axes[len(base_dims)][1] >= unit:
+                size, stride = axes[len(base_dims)]
+                base_dims.append(dim)
             first, start = divmod(start, unit)
             spans[dim] = range(first, first + (size - 1) * (stride // unit) + 1, stride // unit)
             if stride % unit or spans[dim].stop > layout.shape[dim]:
                 return None
-    return (tuple(spans), homes) if len(homes) == len(axes) else None
+    return (tuple(spans), base_dims) if len(base_dims) == len(axes) else None
 
 
 def _cut(total: int, start: int, axes: list[tuple[int, int]]) -> list[Step] | None:
@@ -133,7 +151,7 @@ def _shape_after(shape: Shape, step: Step) -> Shape:
 
 
 def _simplified(shape: Shape, steps: list[Step]) -> list[Step]:
-    """Without steps that do nothing, and with runs of reshapes merged."""
+    """Drop the steps that do nothing, and merge runs of reshapes."""
     kept: list[tuple[Shape, Step]] = []
     for kind, argument in steps:
         result = _shape_after(shape, Step(kind, argument))
@@ -156,21 +174,3 @@ def window_p(base: Spec, *, frame: Frame) -> Spec:
 def update_p(base: Spec, new: Spec, *, frame: Frame) -> Spec:
     """The base, with other values in a window."""
     return frame.layout
-
-
-def _laid_out(base: Array, frame: Frame) -> Array:
-    memory = empty_array(frame.layout)
-    memory[...] = base
-    return memory
-
-
-@array_kernel(window_p, on_host=lambda call: False)
-def _window(xp: Namespace, out: Spec, base: Array, *, frame: Frame) -> Array:
-    lies_right = base.strides == frame.layout.byte_strides
-    return frame.over(base if lies_right else _laid_out(base, frame)).copy("K")
-
-
-@array_kernel(update_p, on_host=lambda call: False)
-def _update(xp: Namespace, out: Spec, base: Array, new: Array, *, frame: Frame) -> Array:
-    frame.over(memory := _laid_out(base, frame))[...] = new
-    return memory

@@ -16,7 +16,7 @@ from rillflow._core.checks import as_int, as_ints, check_positive, describe
 from rillflow._core.dispatch.errors import named
 from rillflow._core.modes import settings
 from rillflow._core.tensor import Tensor
-from rillflow._graph.executor import Arena
+from rillflow._graph.executable import Workspace
 from rillflow._transforms.tracing import GraphBreak, current_tracer, graph_break
 from rillflow.amp.grad_scaler import GradScaler
 from rillflow.compiler._config import GraphConfig, GraphModule
@@ -69,7 +69,8 @@ class Graph:
         self._scaler: GradScaler | None = None
         self._steps: collections.OrderedDict[Hashable, Step] = collections.OrderedDict()
         self._modes: dict[Module, bool] = {}
-        self._arena, self._verbosity = Arena(), -1
+        self._arena: Workspace = {}
+        self._verbosity = -1
 
     def __setattr__(self, name: str, value: Any) -> None:
         if isinstance(value, Tensor | Optimizer):
@@ -88,7 +89,7 @@ class Graph:
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         GraphModule._known.update(state.pop("_module_settings"))
-        vars(self).update(state, _steps=collections.OrderedDict(), _arena=Arena())
+        vars(self).update(state, _steps=collections.OrderedDict(), _arena={})
 
     def _check_initialised(self) -> None:
         if "_steps" not in vars(self):

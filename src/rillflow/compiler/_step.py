@@ -6,12 +6,11 @@ import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from rillflow._backends.cpu.runtime import allocator
 from rillflow._core import dialect
 from rillflow._core.modes import switched
 from rillflow._core.sparse import payload_of, sparse_rows
 from rillflow._core.tensor import Tensor
-from rillflow._graph.executor import Arena, Runner
+from rillflow._graph.executable import Workspace, executable_for
 from rillflow._graph.ir import Phase, Section
 from rillflow._graph.optimization import simplify
 from rillflow.compiler import _pipeline
@@ -92,7 +91,7 @@ class Step:
         with switched(grad=False):
             return batches.joined(results)
 
-    def compile(self, arena: Arena) -> None:
+    def compile(self, workspace: Workspace) -> None:
         recording, stages = self.recording, stages_of(self._modules)
         if len(stages) > 1 and self._config._micro_batches > 1:
             simplify(recording.program)
@@ -100,8 +99,7 @@ class Step:
                 advice = "ranks hold several stages, or tensors cross them against the flow"
                 warnings.warn(f"nn.Graph: the stages will take turns, since {advice}", stacklevel=5)
         recording.optimize(is_inference=self._training is None)
-        self._runner = Runner(recording.program, arena)
-        allocator.release_idle()  # The arena takes the place of what eager steps left.
+        self._executable = executable_for(recording.program, workspace)
 
     def run(self, tensors: Sequence[Tensor], numbers: Sequence[Any]) -> Any:
         recording = self.recording
@@ -112,7 +110,7 @@ class Step:
                 "nn.Graph: memory that the graph writes must not come in twice; clone the input"
             )
         with recording.holding_layouts(tensors):
-            outputs = self._runner(recording.inputs(tensors), numbers)
+            outputs = self._executable(recording.inputs(tensors), numbers)
         results = recording.unflatten(recording.finish(tensors, outputs))
         if self._training is None or self._training.updates_inside:
             return results

@@ -34,7 +34,7 @@ class Recorder:
         self._originals: list[tuple[type, str, Any]] = []
 
     def start(self) -> None:
-        from rillflow._graph.executor import Runner  # Eager programs need not load graphs.
+        from rillflow._graph.executable import Executable  # Eager programs need not load graphs.
 
         global _active
         probes: list[tuple[type, str, Callable[..., Any]]] = [
@@ -42,7 +42,7 @@ class Recorder:
             (Call, "run_into", self._operator),
             (BackwardPass, "_step", self._node),
             (BackwardPass, "_careful_step", self._node),
-            (Runner, "__call__", self._graph),
+            (Executable, "__call__", self._graph),
         ]
         with _switching:
             if _active is not None:

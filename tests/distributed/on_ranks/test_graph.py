@@ -149,7 +149,9 @@ def test_a_pipeline_runs_one_forward_one_backward(checkpointing):
         lambda x: distribute(x, S(0), places[0]),
         lambda y: distribute(y, S(0), places[-1]),
     )
-    nodes = next(iter(graph._steps.values())).recording.program.nodes
+    program = next(iter(graph._steps.values())).recording.program
+    assert program.device == flow.device("cpu")  # Not a placement, which has no executor.
+    nodes = program.nodes
     turns = dict.fromkeys(x.section for x in nodes if "matmul" in x.primitive.name)
     order = "".join("F" if turn.phase is Phase.FORWARD else "B" for turn in turns)
     ahead = len(places) - next(i for i, ranks in enumerate(groups) if RANK in ranks)

@@ -1,12 +1,16 @@
-"""The CPU's back end: the array one, with an allocator and tuned kernels."""
+"""The CPU's back end: the array one, with an allocator, tuned kernels and a graph executor."""
+
+from typing import Any
 
 import numpy as np
 
+from rillflow import _lazy
 from rillflow._backends.array.backend import ArrayBackend
 from rillflow._backends.cpu import movement
 from rillflow._backends.cpu.elements import is_supported
 from rillflow._backends.cpu.registry import FLOAT32, LARGE, WORTHWHILE
 from rillflow._backends.cpu.runtime import allocator
+from rillflow._core.backend import Backend, GraphPasses
 from rillflow._core.device import register_cpu
 from rillflow._core.modes import settings
 
@@ -19,6 +23,13 @@ class CpuBackend(ArrayBackend):
     )
 
     empty = staticmethod(allocator.empty)
+
+    def graph_passes(self) -> GraphPasses:
+        return _lazy.module("rillflow._backends.cpu.graph.passes").graph_passes()
+
+    def executable(self, program: Any, workspace: dict[Backend, Any]) -> Any:
+        executor = _lazy.module("rillflow._backends.cpu.graph.executor")
+        return executor.CpuExecutable(program, workspace.setdefault(self, executor.Arena()))
 
     def copy(self, destination: np.ndarray, source: np.ndarray) -> None:
         large = source.size >= (WORTHWHILE if source.dtype == FLOAT32 else LARGE)

@@ -9,12 +9,14 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from rillflow import _lazy
 from rillflow._backends.array.registry import Array
 from rillflow._backends.cuda.namespace import GpuNamespace
 from rillflow._backends.cuda.runtime import cupy
-from rillflow._core.backend import Backend
+from rillflow._core.backend import Backend, GraphPasses
 from rillflow._core.device import CPU, Device
 from rillflow._core.dispatch.call import Call, Kernel
+from rillflow._core.modes import settings
 from rillflow._core.spec import Shape, stride_order
 
 R = TypeVar("R")
@@ -54,6 +56,11 @@ class CudaBackend(Backend):
 
     def synchronize(self) -> None:
         cupy().cuda.Device(self.index).synchronize()
+
+    def graph_passes(self) -> GraphPasses:
+        return (
+            _lazy.module("rillflow._backends.cuda.graph").FUSING if settings.jit else GraphPasses()
+        )
 
     def transfers(self, call: Call) -> dict[int, Device]:
         """The CPU tensors that go along to a GPU: 0-d ones, and `*indices` into its tensor."""

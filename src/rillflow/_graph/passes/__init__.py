@@ -1,1 +1,1 @@
-"""Improvements to a program, one to a file. Each changes it in place, and keeps its results."""
+"""The passes that need no back end. Each changes a program in place, and keeps its results."""

@@ -1,4 +1,4 @@
-"""Compute now what is the same in every run."""
+"""Constant folding: compute now what is the same in every run."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from rillflow._ops.creation.factories import full_p
 _ALWAYS_WORTH_KEEPING, _LARGEST_FILL = 2**20, 2**14  # In elements.
 
 
-def is_worth_keeping(node: Node, is_known: Callable[[Value], bool]) -> bool:
+def is_worth_precomputing(node: Node, is_known: Callable[[Value], bool]) -> bool:
     """Whether a node can run ahead of time, with results that are not far larger than before."""
     if node.primitive.communicates or any(type(x) is SymbolicScalar for x in node.operands):
         return False
@@ -27,8 +27,8 @@ def is_worth_keeping(node: Node, is_known: Callable[[Value], bool]) -> bool:
 
 def fold_constants(program: Program) -> None:
     for node in program.nodes:
-        if is_worth_keeping(node, lambda value: value.array is not None):
-            with contextlib.suppress(RuntimeError, IndexError, ValueError):  # The run will say it.
+        if is_worth_precomputing(node, lambda value: value.array is not None):
+            with contextlib.suppress(RuntimeError, IndexError, ValueError):  # The run raises it.
                 arrays = interpreter.evaluate([node], {}, node.results)
                 for result, array in zip(node.results, arrays, strict=True):
                     result.array = array

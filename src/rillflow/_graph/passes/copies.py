@@ -8,7 +8,7 @@ from rillflow._ops.shape.conversion import copy_p
 
 
 def drop_copies(program: Program) -> None:
-    """Those of windows stay, since they gather; so do those that keep an input from being kept."""
+    """Copies of windows stay, since they gather. So does a copy of an input that is an output."""
     producers, kept = program.producers(), set(program.kept)
     kept.update(
         producers[x].operands[0]

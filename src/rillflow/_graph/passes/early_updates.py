@@ -7,7 +7,7 @@ from rillflow._graph.windows import window_p
 
 
 def update_early(program: Program) -> None:
-    """A node that moves goes right after the last fixed node that it must follow."""
+    """Move each update node to just after the last other node that it must follow."""
     states = {final: state for state, final in program.updates.items()}
     made_at: dict[Value, int] = {}
     read_at: dict[Value, int] = {}

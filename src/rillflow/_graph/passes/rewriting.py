@@ -25,5 +25,5 @@ def traced(
 ) -> Value:
     """The value of `function(*operands)`. Its nodes join `nodes`, with the origin of `source`."""
     program = _trace(function, operands)
-    nodes += [source.beside(x.primitive, x.operands, x.results, **x.attrs) for x in program.nodes]
+    nodes += [source.derive(x.primitive, x.operands, x.results, **x.attrs) for x in program.nodes]
     return program.outputs[0]

@@ -9,7 +9,7 @@ from rillflow._core.dtype import int32, int64
 from rillflow._core.spec import Spec
 from rillflow._core.symbolic import SymbolicScalar
 from rillflow._graph import ir as graph
-from rillflow._graph.interpreter import blame
+from rillflow._graph.interpreter import add_origin
 from rillflow.export._tosa import text
 from rillflow.export._tosa.arithmetic import cast, working_dtype
 from rillflow.export._tosa.ir import Inexpressible, Value, constant, in_order, lowering_node
@@ -82,7 +82,7 @@ def lowered(program: graph.Program, narrows: bool) -> tuple[list[Value], list[Va
         except Inexpressible as reason:
             raise refusal(node.origin, reason) from None
         except IndexError as error:  # A constant position that is out of range.
-            blame(error, node)
+            add_origin(error, node)
             raise
     for what, boundary in {"input": program.inputs, "result": program.outputs}.items():
         for i, x in enumerate(boundary):

@@ -6,20 +6,20 @@ from collections.abc import Collection
 
 from rillflow._backends.cpu import winograd
 from rillflow._backends.cpu.blocks import FEW_ROWS
+from rillflow._backends.cpu.graph.fused import fused_conv_p, fused_matmul_p
 from rillflow._codegen.target import host
 from rillflow._core.dtype import float32
 from rillflow._core.spec import MemoryFormat
 from rillflow._core.tensor import Tensor
-from rillflow._graph.fused import fused_conv_p, fused_matmul_p
 from rillflow._graph.ir import Node, Program, Value
-from rillflow._graph.passes.hoisting import steady_values
+from rillflow._graph.passes.hoisting import invariant_values
 from rillflow._graph.passes.rewriting import traced
 from rillflow._ops.linalg.matmul import matmul_p
 from rillflow._ops.nn.convolution import conv_input_grad_p, conv_p
 
 
 def as_fused_product(node: Node) -> Node | None:
-    """A product that the tiled kernel would compute, in the form that passes can add to."""
+    """A product that the tiled kernel would compute, as a fused node with no epilogue yet."""
     if node.primitive in (fused_conv_p, fused_matmul_p):
         return node
     out = node.results[0].spec
@@ -29,14 +29,14 @@ def as_fused_product(node: Node) -> Node | None:
     if has_few_rows or not all(x.spec.numel for x in (*node.values, *node.results)):
         return None
     fused = fused_matmul_p if node.primitive is matmul_p else fused_conv_p
-    attrs = {"recipe": None, "packed": False, **node.attrs, "result": out}
+    attrs = {"expression": None, "packed": False, **node.attrs, "result": out}
     if fused is fused_conv_p:
         attrs["transposed"] = attrs.pop("size", None) is not None
-    return node.beside(fused, node.operands, node.results, **attrs)
+    return node.derive(fused, node.operands, node.results, **attrs)
 
 
 def _panels(filters: Tensor) -> Tensor:
-    """From (filters, channels, *taps)."""
+    """Pack a weight whose shape is (filters, channels, *taps)."""
     grouped = filters.unflatten(0, (-1, host().tile[1]))
     return grouped.movedim(2, -1).movedim(1, -1).clone(memory_format=MemoryFormat.contiguous_format)
 
@@ -53,9 +53,9 @@ def _is_one_product(conv: Node) -> bool:
 
 
 def pack_weights(program: Program, weights: Collection[Value]) -> None:
-    steady, nodes = steady_values(program, weights), list[Node]()
+    invariant, nodes = invariant_values(program, weights), list[Node]()
     for node in program.nodes:
-        if (product := as_fused_product(node)) and (weight := node.operands[1]) in steady:
+        if (product := as_fused_product(node)) and (weight := node.operands[1]) in invariant:
             is_conv = product.primitive is fused_conv_p
             filters = weight.spec.shape[0 if is_conv else -1]
             fits = _is_one_product(product) if is_conv else weight.spec.ndim == 2

@@ -1,4 +1,4 @@
-"""The memory plan: buffers that are never alive together share a stretch of one arena."""
+"""The memory plan: buffers that are never alive together share a range of one arena."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ class Buffer:
     last: int
     offset: int = 0
     slot: int | None = None
-    """For an input or an output, which is not in the arena: its place among a run's arrays."""
+    """For an input or an output, which is not in the arena: its index among a run's arrays."""
     array: np.ndarray | None = None
     """A constant's own memory."""
 
@@ -35,9 +35,9 @@ def plan_memory(buffers: Sequence[Buffer]) -> int:
     sizes = np.array([-(-buffer.nbytes // ALIGNMENT) * ALIGNMENT for buffer in ordered], np.int64)
     starts = np.zeros_like(sizes)
     for i, buffer in enumerate(ordered):
-        rivals = np.flatnonzero((first[:i] <= buffer.last) & (last[:i] >= buffer.first))
-        rivals = rivals[np.argsort(starts[rivals])]
-        free_from = np.maximum.accumulate([0, *(starts[rivals] + sizes[rivals])])
-        fits = np.append(starts[rivals] - free_from[:-1] >= sizes[i], True)
+        overlapping = np.flatnonzero((first[:i] <= buffer.last) & (last[:i] >= buffer.first))
+        overlapping = overlapping[np.argsort(starts[overlapping])]
+        free_from = np.maximum.accumulate([0, *(starts[overlapping] + sizes[overlapping])])
+        fits = np.append(starts[overlapping] - free_from[:-1] >= sizes[i], True)
         buffer.offset = starts[i] = int(free_from[fits.argmax()])
     return int((starts + sizes).max(initial=0))

@@ -1,6 +1,6 @@
 """Replaying a bound program, with no dispatch, and no allocation but of its outputs.
 
-Launches lie in one table, and native code runs each stretch of them. Python only writes in the
+Launches lie in one table, and native code runs consecutive ones. Python only writes in the
 addresses of the caller's arrays and the symbolic scalars, and runs the kernels that are NumPy's.
 """
 
@@ -16,17 +16,17 @@ from typing import Any
 import numpy as np
 
 from rillflow import _system
+from rillflow._backends.cpu.graph.binding import Binding, BufferView, Launch, PythonCall
+from rillflow._backends.cpu.graph.memory import plan_memory
 from rillflow._backends.cpu.runtime import allocator, pool
 from rillflow._backends.cpu.runtime.scheduler import JOB_WORDS
 from rillflow._core.device import CPU
 from rillflow._core.modes import quietly
 from rillflow._core.spec import Shape
 from rillflow._core.symbolic import SymbolicScalar
-from rillflow._graph import interpreter
-from rillflow._graph.binding import Binding, Detour, Launch, Place
-from rillflow._graph.interpreter import blame
+from rillflow._graph.executable import Executable
+from rillflow._graph.interpreter import add_origin
 from rillflow._graph.ir import Program
-from rillflow._graph.passes.memory import plan_memory
 
 _BYTE = np.dtype(np.uint8)
 _MOST_BINDINGS = 4
@@ -38,52 +38,52 @@ class Arena:
 
     def __init__(self) -> None:
         self.memory, self.lock = np.empty(0, _BYTE), _system.fork_safe_lock()
-        self._users: weakref.WeakSet[Executable] = weakref.WeakSet()
+        self._users: weakref.WeakSet[_BoundProgram] = weakref.WeakSet()
 
-    def admit(self, executable: Executable) -> None:
-        if executable.arena_bytes > self.memory.size:
+    def reserve(self, bound: _BoundProgram) -> None:
+        if bound.arena_bytes > self.memory.size:
             for user in self._users:
                 user.forget_memory()
-            self.memory = allocator.aligned(executable.arena_bytes, _BYTE)
-        self._users.add(executable)
+            self.memory = allocator.aligned(bound.arena_bytes, _BYTE)
+        self._users.add(bound)
 
 
-def _view(memory: np.ndarray, offset: int, place: Place) -> np.ndarray:
-    if not offset and (memory.shape, memory.dtype, memory.strides) == place[2:]:
+def _array(memory: np.ndarray, offset: int, view: BufferView) -> np.ndarray:
+    if not offset and (memory.shape, memory.dtype, memory.strides) == view[2:]:
         return memory
-    if not all(place.shape):
-        return np.empty(place.shape, place.dtype)
-    return np.ndarray(place.shape, place.dtype, memory.ravel("K"), offset, place.strides)
+    if not all(view.shape):
+        return np.empty(view.shape, view.dtype)
+    return np.ndarray(view.shape, view.dtype, memory.ravel("K"), offset, view.strides)
 
 
-class _Detour:
-    """What does not change between runs is looked up once."""
+class _PreparedCall:
+    """A `PythonCall`, with the arrays that are the same in every run looked up already."""
 
-    def __init__(self, detour: Detour, arena: np.ndarray) -> None:
-        self._kernel, self._node, self._count = detour.kernel, detour.node, len(detour.operands)
-        self._arguments: list[Any] = [*detour.operands, *detour.results]
+    def __init__(self, call: PythonCall, arena: np.ndarray) -> None:
+        self._kernel, self._node, self._count = call.kernel, call.node, len(call.operands)
+        self._arguments: list[Any] = [*call.operands, *call.results]
         self._varying: list[tuple[int, Any]] = []
         for i, x in enumerate(self._arguments):
-            if type(x) is SymbolicScalar or (type(x) is Place and x.buffer.slot is not None):
+            if type(x) is SymbolicScalar or (type(x) is BufferView and x.buffer.slot is not None):
                 self._varying.append((i, x))
-            elif type(x) is Place:
+            elif type(x) is BufferView:
                 memory = arena if x.buffer.array is None else x.buffer.array
-                self._arguments[i] = _view(memory, x.buffer.offset + x.offset, x)
-        large = any(np.prod(place.shape) >= _LARGE for place in detour.results)
+                self._arguments[i] = _array(memory, x.buffer.offset + x.offset, x)
+        large = any(np.prod(view.shape) >= _LARGE for view in call.results)
         self._store = _store_large if large else _store
 
-    def __call__(self, frame: Sequence[np.ndarray], numbers: Sequence[Any]) -> None:
+    def __call__(self, slots: Sequence[np.ndarray], numbers: Sequence[Any]) -> None:
         arguments = self._arguments.copy()
         for i, x in self._varying:
             is_symbolic = type(x) is SymbolicScalar
             arguments[i] = (
-                numbers[x.index] if is_symbolic else _view(frame[x.buffer.slot], x.offset, x)
+                numbers[x.index] if is_symbolic else _array(slots[x.buffer.slot], x.offset, x)
             )
         try:
             results = self._kernel(*arguments[: self._count])
         except (RuntimeError, IndexError, ValueError) as error:
             if self._node is not None:
-                blame(error, self._node)
+                add_origin(error, self._node)
             raise
         if isinstance(results, tuple | list):
             for target, result in zip(arguments[self._count :], results, strict=True):
@@ -117,11 +117,11 @@ class _Table:
                     (reals if kind == "d" else self._whole_numbers).append((at, x.index))
                 elif kind != "a":
                     (self._reals if kind == "d" else self.words)[at] = x
-                elif type(x) is Place and x.buffer.array is None:
+                elif type(x) is BufferView and x.buffer.array is None:
                     arrays.append((at, arena_slot if x.buffer.slot is None else x.buffer.slot))
                     self.words[at + 1] = x.buffer.offset + x.offset
                 else:
-                    array, offset = (x.buffer.array, x.offset) if type(x) is Place else (x, 0)
+                    array, offset = (x.buffer.array, x.offset) if type(x) is BufferView else (x, 0)
                     self._kept.append(array)
                     self.words[at : at + 2] = id(array), offset
                 at += 1 + (kind == "a")
@@ -131,8 +131,8 @@ class _Table:
         self._real_words = np.array([word for word, _ in reals], np.intp)
         self._real_indices = [index for _, index in reals]
 
-    def fill(self, frame: Sequence[np.ndarray], numbers: Sequence[Any]) -> None:
-        addresses = np.fromiter(map(id, frame), np.int64, len(frame))
+    def fill(self, slots: Sequence[np.ndarray], numbers: Sequence[Any]) -> None:
+        addresses = np.fromiter(map(id, slots), np.int64, len(slots))
         self.words[self._array_words] = addresses[self._slots]
         if self._real_indices:
             self._reals[self._real_words] = [numbers[i] for i in self._real_indices]
@@ -140,15 +140,17 @@ class _Table:
             self.words[word] = numbers[index]
 
 
-def _run_launches(jobs: int, count: int, frame: object, numbers: object) -> None:
+def _run_launches(jobs: int, count: int, slots: object, numbers: object) -> None:
     pool.run_all(jobs, count)
 
 
-class Executable:
+class _BoundProgram:
+    """A program's launches and buffers, for one set of input strides."""
+
     def __init__(self, program: Program, input_strides: Sequence[Shape]) -> None:
         binding = Binding(program, input_strides)
         self.arena_bytes = plan_memory([x for x in binding.buffers if x.is_in_arena])
-        self._actions, self._outputs = binding.actions, [place.layout for place in binding.outputs]
+        self._actions, self._outputs = binding.actions, [view.layout for view in binding.outputs]
         launches = [action for action in binding.actions if isinstance(action, Launch)]
         self._table = _Table(launches, len(program.inputs) + len(program.outputs))
         self._steps: list[Callable[..., None]] = []
@@ -161,7 +163,7 @@ class Executable:
                 self._steps.append(functools.partial(_run_launches, jobs, len(actions)))
                 jobs += 8 * JOB_WORDS * len(actions)
             else:
-                self._steps += [_Detour(action, memory) for action in actions]
+                self._steps += [_PreparedCall(action, memory) for action in actions]
 
     def run(
         self, inputs: Sequence[np.ndarray], numbers: Sequence[Any], memory: np.ndarray
@@ -169,31 +171,31 @@ class Executable:
         if not self._steps:
             self._prepare(memory)
         outputs = [allocator.empty(*layout) for layout in self._outputs]
-        frame = [*inputs, *outputs, memory]
-        self._table.fill(frame, numbers)
+        slots = [*inputs, *outputs, memory]
+        self._table.fill(slots, numbers)
         for step in self._steps:
-            step(frame, numbers)
+            step(slots, numbers)
         return outputs
 
     def forget_memory(self) -> None:
         self._steps = []
 
 
-class Runner:
-    """A program, with an executable for each way in which its inputs have lain."""
+class CpuExecutable(Executable):
+    """Binds its program once for each set of input strides."""
 
     def __init__(self, program: Program, arena: Arena) -> None:
-        self.program, self._arena, self._is_interpreted = program, arena, program.uses_gpu
-        self._executables: dict[tuple[Shape, ...], Executable] = {}
+        super().__init__(program)
+        self._arena = arena
+        allocator.release_idle()  # The arena replaces the memory that eager steps left idle.
+        self._bound: dict[tuple[Shape, ...], _BoundProgram] = {}
 
-    def __call__(self, inputs: Sequence[np.ndarray], numbers: Sequence[Any]) -> list[np.ndarray]:
-        if self._is_interpreted:
-            return interpreter.run(self.program, inputs, numbers)
+    def _run(self, inputs: Sequence[np.ndarray], numbers: Sequence[Any]) -> list[np.ndarray]:
         key, arena = tuple([array.strides for array in inputs]), self._arena
         with arena.lock:
-            if (executable := self._executables.get(key)) is None:
-                if len(self._executables) >= _MOST_BINDINGS:
-                    del self._executables[next(iter(self._executables))]
-                arena.admit(executable := Executable(self.program, key))
-                self._executables[key] = executable
-            return quietly(executable.run, inputs, numbers, arena.memory)
+            if (bound := self._bound.get(key)) is None:
+                if len(self._bound) >= _MOST_BINDINGS:
+                    del self._bound[next(iter(self._bound))]
+                arena.reserve(bound := _BoundProgram(self.program, key))
+                self._bound[key] = bound
+            return quietly(bound.run, inputs, numbers, arena.memory)

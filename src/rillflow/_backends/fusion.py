@@ -1,20 +1,68 @@
-"""Join pointwise nodes of one shape, so that what lies between them stays in registers."""
+"""Pointwise fusion, for the back ends that generate kernels from formulas.
+
+It joins pointwise nodes of one shape into a `fused_p` node, so that their intermediate values stay
+in registers. A back end that runs the pass registers a kernel for `fused_p`.
+"""
 
 from __future__ import annotations
 
 import collections
 from collections.abc import Callable, Sequence
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 from rillflow._backends.formulas import has_vector_kernel
-from rillflow._codegen.language import F32
+from rillflow._codegen.language import F32, rounded
 from rillflow._core.dispatch.call import spec_of
+from rillflow._core.dispatch.primitive import primitive
 from rillflow._core.dtype import bool_, float32
-from rillflow._graph.fused import Instruction, Recipe, fused_p
+from rillflow._core.spec import Spec
 from rillflow._graph.ir import Node, Program, Value
 from rillflow._ops.shape.conversion import copy_p
 
 _MOST_OPERANDS = 24  # More streams than this exhaust the registers and the prefetchers.
+
+
+class Instruction(NamedTuple):
+    name: str
+    formula: Callable[..., Any]
+    attrs: tuple[tuple[str, Any], ...]
+    arguments: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Expression:
+    """A sequence of formulas. Operands fill the first registers, and results the following ones.
+
+    Each result is rounded, as in eager mode. Otherwise `a * a - a * a` would not be zero.
+    """
+
+    instructions: tuple[Instruction, ...]
+    outputs: tuple[int, ...]
+
+    def __call__(self, m: Any, *operands: Any) -> Any:
+        registers = list(operands)
+        for _, formula, attrs, arguments in self.instructions:
+            results = formula(m, *(registers[i] for i in arguments), **dict(attrs))
+            registers += map(rounded, results if isinstance(results, tuple) else [results])
+        results = tuple(registers[i] for i in self.outputs)
+        return results if len(results) > 1 else results[0]
+
+    def __str__(self) -> str:
+        parts = (
+            x.formula if isinstance(x.formula, Expression) else x.name for x in self.instructions
+        )
+        return " > ".join(map(str, parts))
+
+
+def no_signatures(*operands: Any, **attrs: Any) -> list[Any]:
+    return []
+
+
+@primitive(sbp=no_signatures, writes_in_place=True)
+def fused_p(*operands: Spec, expression: Expression, results: tuple[Spec, ...]) -> Any:
+    """A chain of pointwise primitives, as one pass over memory."""
+    return results if len(results) > 1 else results[0]
 
 
 def _as_float(m: Any, x: Any) -> Any:
@@ -25,7 +73,7 @@ def formula_of(node: Node) -> Callable[..., Any] | None:
     """A node's function of single elements, if it can be compiled."""
     out = node.results[0].spec
     if node.primitive is fused_p:
-        return node.attrs["recipe"]
+        return node.attrs["expression"]
     if not out.numel or any(x.spec.dtype not in (float32, bool_) for x in node.values):
         return None
     if node.primitive is copy_p:
@@ -34,8 +82,10 @@ def formula_of(node: Node) -> Callable[..., Any] | None:
     return node.primitive.formula if has_vector_kernel(node.primitive, specs, node.attrs) else None
 
 
-def joined(nodes: Sequence[Node], operands: list[Any], results: Sequence[Value]) -> Recipe:
-    """The recipe of some nodes. What they take from outside is added to `operands`."""
+def expression_of(
+    nodes: Sequence[Node], operands: list[Any], results: Sequence[Value]
+) -> Expression:
+    """The expression of some nodes. The operands that they do not make join `operands`."""
     made = [result for node in nodes for result in node.results]
     registers = {id(x): i for i, x in enumerate(operands)}
     for x in (x for node in nodes for x in node.operands):
@@ -49,13 +99,16 @@ def joined(nodes: Sequence[Node], operands: list[Any], results: Sequence[Value])
         arguments = tuple(registers[id(x)] for x in node.operands)
         return Instruction(node.primitive.name, formula_of(node) or _as_float, attrs, arguments)
 
-    return Recipe(tuple(map(instruction, nodes)), tuple(registers[id(value)] for value in results))
+    return Expression(
+        tuple(map(instruction, nodes)), tuple(registers[id(value)] for value in results)
+    )
 
 
 def _groups(program: Program) -> dict[Node, list[Node]]:
-    """By their last nodes, where they run. So a group can grow until something else uses it."""
+    """The groups to fuse, keyed by their last nodes. One grows until another node uses it."""
     groups: dict[Node, list[Node]] = {}
     open_groups: dict[Value, list[Node]] = {}
+    device_type = program.device.type
     position = {node: i for i, node in enumerate(program.nodes)}
     for node in program.nodes:
         used = {id(group): group for x in node.values if (group := open_groups.get(x))}.values()
@@ -63,7 +116,7 @@ def _groups(program: Program) -> dict[Node, list[Node]]:
             for member in group:
                 for result in member.results:
                     del open_groups[result]
-        if formula_of(node) is None:
+        if node.results[0].spec.device.type != device_type or formula_of(node) is None:
             continue
         members = [node]
         for group in used:
@@ -86,5 +139,10 @@ def fuse_pointwise(program: Program) -> None:
             inside = collections.Counter(x for member in group for x in member.values)
             results = [x for member in group for x in member.results if uses[x] > inside[x]]
             operands: list[Any] = []
-            recipe, specs = joined(group, operands, results), tuple(x.spec for x in results)
-            program.nodes[i] = node.beside(fused_p, operands, results, recipe=recipe, results=specs)
+            expression, specs = (
+                expression_of(group, operands, results),
+                tuple(x.spec for x in results),
+            )
+            program.nodes[i] = node.derive(
+                fused_p, operands, results, expression=expression, results=specs
+            )

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
+from rillflow._backends.cpu.graph.fused import fused_sum_p
+from rillflow._backends.fusion import expression_of, formula_of
 from rillflow._core.dtype import float32
-from rillflow._graph.fused import fused_sum_p
 from rillflow._graph.ir import Program, Value
-from rillflow._graph.passes.pointwise_fusion import formula_of, joined
 from rillflow._ops.reduce.reduction import sum_p
 
 
@@ -27,9 +27,9 @@ def fuse_reductions(program: Program) -> None:
             continue
         is_plain = all(suits(x, terms) for x in (*maker.operands, terms))
         if is_plain and maker.values and formula_of(maker):
-            recipe = joined([maker], operands := list[Any](), [terms])
+            expression = expression_of([maker], operands := list[Any](), [terms])
             numbers = tuple(None if type(x) is Value else float(x) for x in operands)
             attrs = {"numbers": numbers, "dims": node.attrs["dims"], "result": node.results[0].spec}
             values = [x for x in operands if type(x) is Value]
-            fused = node.beside(fused_sum_p, values, node.results, recipe=recipe, **attrs)
+            fused = node.derive(fused_sum_p, values, node.results, expression=expression, **attrs)
             program.nodes[i] = fused

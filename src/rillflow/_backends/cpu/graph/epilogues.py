@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from typing import Any
 
+from rillflow._backends.cpu.graph.fused import fused_matmul_p
+from rillflow._backends.cpu.graph.packing import as_fused_product
+from rillflow._backends.fusion import expression_of, formula_of
 from rillflow._core.dtype import float32
-from rillflow._graph.fused import fused_matmul_p
 from rillflow._graph.ir import Node, Program, Value
-from rillflow._graph.passes.packing import as_fused_product
-from rillflow._graph.passes.pointwise_fusion import formula_of, joined
 from rillflow._graph.windows import window_p
 
 
@@ -16,7 +16,7 @@ def fuse_epilogues(program: Program) -> None:
     producers, uses = program.producers(), program.use_counts()
 
     def product_behind(value: Value, user: Node) -> Node | None:
-        """A linear layer on a batch of sequences is a matrix product, reshaped."""
+        """The product that makes a value, perhaps reshaped as in a batched linear layer."""
         maker = producers.get(value)
         if maker is None or uses[value] > user.values.count(value) or maker.section != user.section:
             return None
@@ -31,10 +31,10 @@ def fuse_epilogues(program: Program) -> None:
         if len(node.results) > 1 or out.dtype is not float32 or formula_of(node) is None:
             continue
         for value in (x for x in node.values if x.spec.shape == out.shape):
-            if (product := product_behind(value, node)) and product.attrs["recipe"] is None:
-                recipe = joined([node], operands := list[Any]([value]), node.results)
-                attrs = product.attrs | {"recipe": recipe, "result": out}
+            if (product := product_behind(value, node)) and product.attrs["expression"] is None:
+                expression = expression_of([node], operands := list[Any]([value]), node.results)
+                attrs = product.attrs | {"expression": expression, "result": out}
                 operands[:1] = product.operands
-                fused = product.beside(product.primitive, operands, node.results, **attrs)
+                fused = product.derive(product.primitive, operands, node.results, **attrs)
                 program.nodes[i] = fused
                 break

@@ -1,0 +1,34 @@
+"""Running an optimised program, in the way that its back end prefers."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+from rillflow._core.backend import Array, Backend
+from rillflow._graph import interpreter
+from rillflow._graph.ir import Program
+
+Workspace: TypeAlias = dict[Backend, Any]
+"""Each back end's memory for the intermediate values of programs that take turns."""
+
+
+class Executable:
+    """A program that is ready to run. A back end overrides `_run`, which here interprets it."""
+
+    def __init__(self, program: Program) -> None:
+        self.program = program
+
+    def __call__(self, inputs: Sequence[Array], numbers: Sequence[Any]) -> list[Array]:
+        """Write the program's updates into `inputs`, and return its outputs in fresh memory.
+
+        `numbers` are the values of its symbolic scalars.
+        """
+        return self._run(inputs, numbers)
+
+    def _run(self, inputs: Sequence[Array], numbers: Sequence[Any]) -> list[Array]:
+        return interpreter.run(self.program, inputs, numbers)
+
+
+def executable_for(program: Program, workspace: Workspace) -> Executable:
+    return program.device._backend.executable(program, workspace) or Executable(program)
