@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from rillflow._core.annotations import Tensor
 from rillflow._core.dispatch.operator import Form, operator
-from rillflow._ops.random.shuffling import channels_to_pixels, positive_int
+from rillflow._ops.nn.shuffling import channels_to_pixels, positive_int
 from rillflow.nn import functional as F
 from rillflow.nn.modules._layer import Layer, Stateless
 
