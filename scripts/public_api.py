@@ -109,7 +109,7 @@ def docstring(entry):
     """An entry's docstring. A member without one has that of the member that it overrides."""
     values = [entry.value]
     if entry.is_member:
-        owners = filter(is_ours, _resolve(entry.owner).__mro__)
+        owners = filter(is_ours, resolve(entry.owner).__mro__)
         values += [member(owner, entry.name) for owner in owners if entry.name in vars(owner)]
     return inspect.cleandoc(next((x.__doc__ for x in values if x is not None and x.__doc__), ""))
 
@@ -153,10 +153,10 @@ def snapshot():
     return sorted(lines)
 
 
-def _resolve(path):
+def resolve(path):
     """What a dotted name gives, wherever it is defined by now."""
     owner, _, name = path.rpartition(".")
-    holder = sys.modules.get(owner) or (_resolve(owner) if owner else None)
+    holder = sys.modules.get(owner) or (resolve(owner) if owner else None)
     if holder is None or (path in sys.modules and not hasattr(holder, name)):
         return sys.modules[path]
     return member(holder, name) if inspect.isclass(holder) else getattr(holder, name)
@@ -194,7 +194,7 @@ def broken_promises(lines):
     for line in lines:
         path, parenthesis, rest = line.partition("(")
         try:
-            value, *base = map(_resolve, path.split(" < "))
+            value, *base = map(resolve, path.split(" < "))
         except (AttributeError, KeyError):
             yield f"{line} is gone"
             continue

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from types import ModuleType
 from typing import Any, Generic, TypeVar
 
-from rillflow import _system
+from rillflow import _moved, _system
 
 T = TypeVar("T")
 
@@ -28,7 +28,7 @@ def submodules(package: str, **homes: str) -> Callable[[str], Any]:
         if name in homes:
             return getattr(module(f"{package}.{homes[name]}"), name)
         if not name.isidentifier() or importlib.util.find_spec(f"{package}.{name}") is None:
-            raise AttributeError(f"module {package!r} has no attribute {name!r}")
+            return _moved.names_of(package)(name)
         return module(f"{package}.{name}")
 
     return load

@@ -357,3 +357,8 @@ def test_what_one_dialect_writes_opens_in_all(package):
                     assert model(fw.ones(3, 4)).tolist() == expected and values == constants
                     assert (schedule.step_size, generator.initial_seed()) == (2, 3)
                 assert second == operators and fw.load(io.BytesIO(data[2])) == plain
+
+
+def test_a_placement_is_not_saved_as_a_device():
+    flow.save(placement := flow.placement("cpu", [[0]]), file := io.BytesIO())
+    assert flow.load(io.BytesIO(file.getvalue())) is placement

@@ -41,12 +41,6 @@ def test_generator_state():
     assert flow.randint(1000, (4,), generator=generator).tolist() == [452, 138, 996, 953]
 
 
-def test_seeding_functions_by_their_first_paths():
-    """As in a pickled loader whose `worker_init_fn` is `manual_seed`."""
-    for name in "manual_seed", "seed", "initial_seed", "get_rng_state", "set_rng_state":
-        assert pickle.loads(f"crillflow._ops.random\n{name}\n.".encode()) is getattr(flow, name)
-
-
 def test_classifier_version_1(tmp_path, capsys):
     """To keep it small, its tensors are one zero, expanded. Only the classifier has a bias."""
     path = STORED / "classifier-1.pt"

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import rillflow as flow
+from rillflow import _moved
 from rillflow._core.tensor import Tensor
 
 
@@ -80,3 +81,6 @@ def within_step(schedule: Any) -> Iterator[None]:
 def warn_outside_step(lr_scheduler: Any) -> None:
     if not lr_scheduler._get_lr_called_within_step:
         warnings.warn("get_lr: only a step should call it; use get_last_lr()", stacklevel=2)
+
+
+__getattr__ = _moved.names_of(__name__)

@@ -20,6 +20,7 @@ from rillflow._core.annotations import (
 from rillflow._core.device import META
 from rillflow._core.spec import make_spec
 from rillflow._core.tensor import assemble, shape_only
+from rillflow._distributed.placement import Placement
 from rillflow._ops.shape.views import check_strides, checked_window
 from rillflow._tensor.storage import TypedStorage
 from rillflow.nn.parameter import Parameter
@@ -116,6 +117,7 @@ TENSOR_GLOBALS: dict[str, Any] = {
     "torch.Tensor": Tensor,
     "torch.Size": Size,
     "torch.device": Device,
+    "rillflow.placement": Placement,
     **{f"torch.{name}": dtype for dtype, name in STORAGE_NAMES.items()},
     **{f"torch.{name}": dtype for name, dtype in dtypes.BY_NAME.items()},
     **{f"torch.{name}": order for name, order in MemoryFormat.__members__.items()},

@@ -13,6 +13,7 @@ from typing import IO, Any, NamedTuple
 from rillflow._core.annotations import Device, DType, Layout, MemoryFormat, Size, Tensor
 from rillflow._core.dialect import ModuleName
 from rillflow._core.dtype import uint8
+from rillflow._distributed.placement import Placement
 from rillflow._ops.random.generator import Generator
 from rillflow._tensor.storage import TypedStorage, UntypedStorage
 from rillflow.nn.parameter import Parameter
@@ -65,7 +66,7 @@ class _Pickler(pickle._Pickler):
     def reducer_override(self, obj: Any) -> Any:
         if isinstance(obj, Size):
             return _Global("torch", "Size"), (tuple(obj),)
-        if isinstance(obj, Device):
+        if isinstance(obj, Device) and not isinstance(obj, Placement):
             return _Global("torch", "device"), (str(obj),)
         if type(obj) is Generator and obj._has_twister():  # Then PyTorch can go on with it.
             return _Global("torch._C", "Generator"), (obj.device,), obj.__getstate__()

@@ -6,15 +6,19 @@ import collections
 import contextlib
 import functools
 import io
+import json
 import pickle
+import re
 import sys
 from collections.abc import Iterable
 from typing import Any, Protocol
 
+from rillflow import _moved
 from rillflow._core.annotations import Device, DType, Layout, MemoryFormat, Spec, Tensor
 from rillflow._core.device import META, usable_device
 from rillflow._core.spec import make_spec
 from rillflow._core.tensor import shape_only
+from rillflow._distributed.placement import Placement
 from rillflow._tensor.storage import TypedStorage, _whole_memory
 from rillflow.serialization import _format, _legacy
 from rillflow.serialization._format import Damaged, Placer, Unreadable, check_counts
@@ -25,6 +29,8 @@ _OWN_PACKAGES = {
     "torch": "rillflow", "torchvision": "rillflow.vision",
     "oneflow": "rillflow", "flowvision": "rillflow.vision",
 }  # fmt: skip
+_PLACEMENT_AS_DEVICE = r"\w+\.placement\(type=\"(\w+)\", ranks=(.*)\)"
+"""Release 0.1.0 saved a placement as a device with this name."""
 _UNALTERABLE = (Tensor, TypedStorage, DType, Device, MemoryFormat, Layout)
 
 
@@ -134,7 +140,7 @@ class GuardedUnpickler(BoundedUnpickler):
             return self._known[path]
         from rillflow.serialization._counterparts import counterpart  # Few files come this far.
 
-        found = counterpart(module, name)
+        found = counterpart(module, name) or _moved.find(_own_path(module), name)
         if not self._trusted:
             for value in _allowed.values():  # The file may be in another dialect than the program.
                 if (found is not None and value is found) or _is_at(value, path):
@@ -175,6 +181,13 @@ class Unpickler(GuardedUnpickler):
         super().__init__(source.description, names, trusted, **options)
         self._source, self._place = source, place
         self._vectors: dict[str, Tensor] = {}
+
+    def load_reduce(self) -> None:
+        callee, arguments = self.stack[-2:]
+        name = arguments[0] if callee is Device and arguments else None
+        if isinstance(name, str) and (match := re.fullmatch(_PLACEMENT_AS_DEVICE, name)):
+            self.stack[-2:] = Placement, (match[1], json.loads(match[2]))
+        super().load_reduce()
 
     def persistent_load(self, identity: Any) -> Any:
         if identity[0] == "module":  # The legacy format keeps a layer's source beside its class.

@@ -44,18 +44,10 @@ from rillflow._ops.pointwise.definition import pointwise
 from rillflow._ops.random.generator import (
     Generator,
     chosen,
-    get_rng_state,
-    initial_seed,
-    manual_seed,
-    seed,
-    set_rng_state,
     twisting,
 )
 from rillflow._ops.shape.conversion import copy_p
 from rillflow._ops.shape.views import detached_view
-
-# Stored pickles name these in this module.
-__all__ = ["get_rng_state", "initial_seed", "manual_seed", "seed", "set_rng_state"]
 
 EXACT_BITS = {bfloat16: 8, float16: 11, float32: 24, float64: 53}
 """A float holds every integer up to two to this power."""
