@@ -4,10 +4,13 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable
-from typing import TypeAlias, TypeVar
+from typing import TYPE_CHECKING, TypeAlias, TypeVar
 
 from rillflow._core.backend import Backend
 from rillflow._core.modes import modes
+
+if TYPE_CHECKING:
+    from rillflow._core.tensor import Tensor
 
 T = TypeVar("T")
 
@@ -32,7 +35,6 @@ class Device:
     __slots__ = ("_backend", "index", "type")
     type: str
     index: int | None
-    _is_global = False  # A placement is a device too, so code for one process runs on several.
     _kind: str | None = None  # Which handler takes a factory's call for this device.
     _backend: Backend
 
@@ -65,8 +67,12 @@ class Device:
         return Device, (str(self),)
 
     def _broadcast_object(self, value: T) -> T:
-        """A Python value that every process of this device can use alike."""
+        """The first process's value, for a device that spans several."""
         return value
+
+    def _from_data(self, tensor: Tensor) -> Tensor:
+        """Prepare a CPU tensor, which every process built from Python data, to be moved here."""
+        return tensor
 
     def __enter__(self) -> Device:
         modes.devices += (self,)
@@ -101,7 +107,7 @@ def usable_device(device: DeviceLike | None) -> Device:
     if device is None:
         device = modes.devices[-1] if modes.devices else _default
     if isinstance(device, Device) and (
-        device._backend is not NO_BACKEND or device is META or device._is_global
+        device._backend is not NO_BACKEND or device is META or device._kind
     ):
         return device
     named = Device(device)

@@ -110,10 +110,8 @@ class TensorMethods:
     def __sub__(self, other: Operand) -> Tensor: ...
     def __truediv__(self, other: Operand) -> Tensor: ...
     def __xor__(self, other: Operand) -> Tensor: ...
-    def _all_gather(self) -> Tensor:
-        """The whole value as a local tensor, on every rank of the job."""
-    def _as_leaf_grad(self, owner: Spec) -> Tensor:
-        """A gradient to keep: laid out like its owner, in memory of its own."""
+    def _all_gather(self) -> Tensor: ...
+    def _as_leaf_grad(self, owner: Spec) -> Tensor: ...
     def _copy_strided(self, strides: Shape) -> Tensor:
         """A copy with the given strides, unless they overlap. For the autograd engine."""
     def _indices(self) -> Tensor:
@@ -124,17 +122,13 @@ class TensorMethods:
         """A local tensor that every rank has made from the same data, as a broadcast one."""
     def _replicated_view(self) -> Tensor:
         """A view that has the whole's strides in memory too."""
-    def _reshard_grad(self, owner: Spec) -> Tensor:
-        """A gradient on its owner's placement, and split where its owner is.
-
-        Elsewhere it stays as it is, so that partial sums are added up once, as late as possible."""
+    def _reshard_grad(self, owner: Spec) -> Tensor: ...
     def _summed_to(self, shape: Shape) -> Tensor:
         """`sum_to_size`, for the engine, whose sizes need no checks."""
-    def _to_placement(self, device: Device) -> Tensor: ...
-    def _values(self) -> Tensor:
-        """The row for each of `_indices`, without history."""
     def _upcast(self) -> Tensor:
         """Half precision as float32, so that a composite rounds only once."""
+    def _values(self) -> Tensor:
+        """The row for each of `_indices`, detached."""
     def abs(self) -> Tensor:
         """The magnitude of each element."""
     def abs_(self) -> Tensor:

@@ -1,25 +1,19 @@
-"""The payload of a sparse gradient: some rows of a matrix, which add up where positions repeat.
+"""The storage of a sparse gradient: some rows of a matrix, which add up where positions repeat.
 
-Such a tensor has a spec of its own type. Dispatch therefore misses its cache of dense calls, and
-only then looks for one of the few `RULES`. Ordinary tensors pay nothing for this.
+Its spec has the kind "sparse", so calls on it go to the handler in `_transforms/sparse.py`.
 """
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NoReturn
 
 from rillflow._core.autograd.graph import Grads, Node, attach, edge_of
-from rillflow._core.dispatch.call import Call, handler
-from rillflow._core.dispatch.primitive import Primitive
 from rillflow._core.modes import modes
 from rillflow._core.spec import Layout, Spec
 from rillflow._core.storage import Storage
 from rillflow._core.tensor import SparseSpec, Tensor, assemble
-
-RULES: dict[str, Callable[..., Tensor]] = {}
-"""By a primitive's name: `rule(*operands, out, **attrs)`, for calls with a sparse operand."""
 
 
 def refuse(*args: Any, **kwargs: Any) -> NoReturn:
@@ -40,6 +34,11 @@ class SparseRows(Storage):
 
     window = admit = export = refuse
 
+    def copy(self) -> SparseRows:
+        return SparseRows(
+            self.spec, self.positions.clone(), self.rows.detach().clone(), self.coalesced
+        )
+
     def __repr__(self) -> str:
         fields = [
             f"indices={self.positions.unsqueeze(0)!r}".replace("\n", "\n" + " " * len("indices=")),
@@ -50,7 +49,7 @@ class SparseRows(Storage):
 
 
 class SparseRowsBackward(Node):
-    """Leads from a sparse gradient that was itself recorded to its rows."""
+    """The autograd node from a sparse gradient to its rows, under `create_graph`."""
 
     __slots__ = ("positions",)
 
@@ -68,7 +67,7 @@ def _sparse_spec(dense: Spec) -> SparseSpec:
     return SparseSpec(dense.shape, dense.dtype, dense.device, dense.strides)
 
 
-def _with_history(tensor: Tensor, payload: SparseRows) -> Tensor:
+def _attach_to_rows(tensor: Tensor, payload: SparseRows) -> Tensor:
     recorded = modes.grad and payload.rows.requires_grad
     return attach(tensor, (SparseRowsBackward(payload), 0) if recorded else None)
 
@@ -76,7 +75,7 @@ def _with_history(tensor: Tensor, payload: SparseRows) -> Tensor:
 def sparse_rows(positions: Tensor, rows: Tensor, height: int, coalesced: bool = False) -> Tensor:
     """A sparse matrix. It is `coalesced` if its positions are known to increase."""
     payload = SparseRows(rows._spec.new((height, rows.shape[1])), positions, rows, coalesced)
-    return _with_history(assemble(_sparse_spec(payload.spec), payload, 0, [0]), payload)
+    return _attach_to_rows(assemble(_sparse_spec(payload.spec), payload, 0, [0]), payload)
 
 
 def payload_of(tensor: Tensor) -> SparseRows:
@@ -86,31 +85,15 @@ def payload_of(tensor: Tensor) -> SparseRows:
 
 
 def rows_of(tensor: Tensor) -> Tensor:
-    """The stored rows. Aliases share them, so one that was detached must drop their history."""
+    """The stored rows. Aliases share them, so for a detached alias they are detached too."""
     rows = payload_of(tensor).rows
     return rows if tensor.requires_grad and modes.grad else rows.detach()
 
 
 def overwrite(target: Tensor, source: Tensor) -> Tensor:
-    """Give a sparse tensor the contents of a fresh one."""
+    """Replace a sparse tensor's contents, for all its aliases, by those of a fresh one."""
     payload, new = payload_of(target), payload_of(source)
     payload.positions, payload.coalesced = new.positions, new.coalesced
     payload.rows = rows_of(source).to(target.dtype)
     target._versions[0] += 1
-    return _with_history(target, payload)
-
-
-@handler("sparse")
-class SparseCall(Call):
-    """A rule stands in for inference, autograd and the kernel."""
-
-    def __init__(
-        self, primitive: Primitive[Any], operands: Sequence[Any], attrs: dict[str, Any]
-    ) -> None:
-        rule = functools.partial(RULES.get(primitive.name) or refuse(), **attrs)
-
-        def redispatch(operands: Sequence[Any], out: Any) -> Any:
-            result = rule(*operands, out=out)
-            return result if out is None else out
-
-        self.redispatch = redispatch
+    return _attach_to_rows(target, payload)

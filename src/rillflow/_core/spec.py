@@ -7,11 +7,14 @@ import math
 import operator
 from collections.abc import Iterable, Sequence
 from enum import Enum, EnumType
-from typing import Any, SupportsIndex, TypeAlias
+from typing import TYPE_CHECKING, Any, SupportsIndex, TypeAlias
 
 from rillflow._core.device import CPU, Device
 from rillflow._core.dialect import qualified
 from rillflow._core.dtype import DType
+
+if TYPE_CHECKING:
+    from rillflow._core.tensor import Tensor
 
 Shape: TypeAlias = tuple[int, ...]
 
@@ -137,10 +140,6 @@ class Spec:
     def on(self, device: Device) -> Spec:
         return make_spec(self.shape, self.dtype, device, self.strides)
 
-    def place_for(self, shape: Shape) -> Device:
-        """Where a new tensor should go that will be used together with this one."""
-        return self.device
-
     def restrided(self, shape: Iterable[int], strides: Iterable[int]) -> Spec:
         return make_spec(tuple(shape), self.dtype, self.device, tuple(strides))
 
@@ -188,6 +187,37 @@ class Spec:
         """The bytes from the start of the first element to the end of the last."""
         steps = zip(self.shape, self.byte_strides, strict=True)
         return self.numel and self.dtype.itemsize + sum((n - 1) * stride for n, stride in steps)
+
+    # A spec with a `kind` overrides these, for the few things that are no primitive call. A
+    # `tensor` has this spec.
+
+    def place_for(self, shape: Shape) -> Device:
+        """Where a new tensor should go that will be used together with this one."""
+        return self.device
+
+    def to_plain(self, tensor: Tensor) -> Tensor:
+        """All its values, in a tensor of no kind."""
+        return tensor
+
+    def stored(self, tensor: Tensor) -> Tensor:
+        """The part of it that is in this process's memory."""
+        return tensor
+
+    def addressable(self, tensor: Tensor) -> Tensor:
+        """A view whose strides and offset describe its storage, as `as_strided` needs."""
+        return tensor
+
+    def grad_for(self, tensor: Tensor, owner: Spec) -> Tensor:
+        """A gradient, converted for the tensor that it belongs to, whose spec is `owner`."""
+        return tensor
+
+    def leaf_grad(self, grad: Tensor) -> Tensor:
+        """A copy of a gradient, to keep as the `grad` of a tensor with this spec."""
+        return grad._copy_strided(self.preserved().strides)
+
+    def repr_fields(self) -> list[str]:
+        """What a tensor's `repr` adds after the values."""
+        return []
 
 
 @functools.lru_cache(maxsize=16384)

@@ -19,10 +19,10 @@ from rillflow._core.modes import modes
 from rillflow._core.sbp import Sbp, Split
 from rillflow._core.spec import make_spec
 from rillflow._core.tensor import assemble
-from rillflow._distributed.placement import BROADCAST, Placement, SbpLike, Sharding, sharding_of
+from rillflow._distributed.placement import BROADCAST, Placement, SbpLike, Sharding
 from rillflow._distributed.reshard import reshard
 from rillflow._distributed.resharded_views import copied, resharded_view, shard_of
-from rillflow._distributed.shards import sharding_in, spec_of, wrap_shard
+from rillflow._distributed.shards import spec_of, wrap_shard
 from rillflow._ops.creation.factories import empty
 
 
@@ -246,18 +246,6 @@ def sbp(input: Tensor) -> tuple[Sbp, ...]:
     return spec_of(input).sharding.sbp
 
 
-# What the layers below need of global tensors.
-
-
-@operator(METHOD)
-def _all_gather(input: Tensor) -> Tensor:
-    """The whole value as a local tensor, on every rank of the job."""
-    sharding = spec_of(input).sharding
-    if len(sharding.placement._members) < world.size():
-        return to_local(_as(input, Placement.all(sharding.type)._replicated))
-    return to_local(_as(input, sharding.placement._replicated))
-
-
 @operator(METHOD)
 def _replicated_view(input: Tensor) -> Tensor:
     """A view that has the whole's strides in memory too."""
@@ -266,11 +254,6 @@ def _replicated_view(input: Tensor) -> Tensor:
         return input
     view = resharded_view(input, spec.sharding.placement._replicated)
     return _recorded("ToGlobalBackward", input, view, lambda grad: grad, input.requires_grad)
-
-
-@operator(METHOD)
-def _to_placement(input: Tensor, device: Device) -> Tensor:
-    return to_global(input, device, checked_placement(device)._replicated.sbp)
 
 
 @operator(METHOD)
@@ -283,24 +266,19 @@ def _replicate(input: Tensor, device: Device) -> Tensor:
     return wrap_shard(own_shard(input, input._spec, sharding), input._spec, sharding)
 
 
+# The core's names for three methods of `GlobalSpec`.
+
+
+@operator(METHOD)
+def _all_gather(input: Tensor) -> Tensor:
+    return input._spec.to_plain(input)
+
+
 @operator(METHOD)
 def _reshard_grad(input: Tensor, owner: Spec) -> Tensor:
-    """A gradient on its owner's placement, and split where its owner is.
-
-    Elsewhere it stays as it is, so that partial sums are added up once, as late as possible.
-    """
-    if not owner.is_global:
-        return _all_gather(input)
-    source, target = spec_of(input).sharding, sharding_in(owner)
-    if source.placement is not target.placement:
-        return to_sharding(input, target.summed)
-    pairs = zip(source.sbp, target.sbp, strict=True)
-    sbp = tuple(wanted if isinstance(wanted, Split) else held for held, wanted in pairs)
-    return _as(input, sharding_of(target.placement, sbp))
+    return input._spec.grad_for(input, owner)
 
 
 @operator(METHOD)
 def _as_leaf_grad(input: Tensor, owner: Spec) -> Tensor:
-    """A gradient to keep: laid out like its owner, in memory of its own."""
-    grad, strides = to_sharding(input, sharding_in(owner).summed), owner.preserved().strides
-    return grad if grad.stride() == strides else grad._copy_strided(strides)
+    return owner.leaf_grad(input)

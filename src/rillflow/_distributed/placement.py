@@ -15,6 +15,7 @@ from rillflow._core.device import NO_BACKEND, Device
 from rillflow._core.dialect import qualified
 from rillflow._core.sbp import Sbp, Split, Unsplit
 from rillflow._core.spec import Shape
+from rillflow._core.tensor import Tensor
 
 T = TypeVar("T")
 
@@ -55,7 +56,6 @@ class Placement(Device):
 
     __module__, __qualname__ = "rillflow", "placement"
     __slots__ = ("_coordinates", "_members", "_shape")
-    _is_global = True
     _kind = "global"
     _backend = NO_BACKEND
     _shape: Shape
@@ -95,6 +95,9 @@ class Placement(Device):
     def _broadcast_object(self, value: T) -> T:
         group = communicator_of(self._members)
         return value if group.position < 0 else group.broadcast_object("a random draw", value)
+
+    def _from_data(self, tensor: Tensor) -> Tensor:
+        return tensor._replicate(self)
 
     def _sharding(self, sbp: SbpLike) -> Sharding:
         given = tuple(sbp) if isinstance(sbp, list | tuple) else (sbp,)
@@ -138,7 +141,6 @@ class Sharding(Device):
     """A placement with an sbp for each axis. Factories take it as their device."""
 
     __slots__ = ("placement", "sbp")
-    _is_global = True
     _kind = "global"
     _backend = NO_BACKEND
 

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import functools
 
+from rillflow._comm import world
 from rillflow._core.device import CPU, Device
 from rillflow._core.sbp import Split
 from rillflow._core.spec import Shape, Spec, dense_strides, make_spec, stride_order
 from rillflow._core.tensor import Tensor, assemble
-from rillflow._distributed.placement import BROADCAST, Sharding, sharding_of
+from rillflow._distributed.placement import BROADCAST, Placement, Sharding, sharding_of
 
 
 class GlobalSpec(Spec):
@@ -32,6 +33,40 @@ class GlobalSpec(Spec):
         ]
         sbp = tuple(one if one in shared else BROADCAST for one in self.sharding.sbp)
         return sharding_of(self.sharding.placement, sbp)
+
+    def to_plain(self, tensor: Tensor) -> Tensor:
+        """An all-gather to every rank of the job, also those outside the placement."""
+        placement = self.sharding.placement
+        if len(placement._members) < world.size():
+            placement = Placement.all(placement.type)
+        return tensor.to_global(placement, placement._replicated.sbp).to_local()
+
+    def stored(self, tensor: Tensor) -> Tensor:
+        return tensor.to_local()
+
+    def addressable(self, tensor: Tensor) -> Tensor:
+        return tensor._replicated_view()
+
+    def grad_for(self, tensor: Tensor, owner: Spec) -> Tensor:
+        """On the owner's placement, and split where the owner is.
+
+        On other axes it keeps its sbp, so that partial sums are reduced once, as late as possible.
+        """
+        if not isinstance(owner, GlobalSpec):
+            return self.to_plain(tensor)
+        source, target = self.sharding, owner.sharding
+        if source.placement is not target.placement:
+            return tensor.to_global(target.placement, target.summed.sbp)
+        pairs = zip(source.sbp, target.sbp, strict=True)
+        sbp = tuple(wanted if isinstance(wanted, Split) else held for held, wanted in pairs)
+        return tensor if sbp == source.sbp else tensor.to_global(sbp=sbp)
+
+    def leaf_grad(self, grad: Tensor) -> Tensor:
+        grad = grad.global_to_global(self.sharding.placement, self.sharding.summed.sbp, copy=True)
+        return grad if grad.stride() == self.preserved().strides else super().leaf_grad(grad)
+
+    def repr_fields(self) -> list[str]:
+        return [f"placement={self.sharding.placement}", f"sbp={self.sharding.sbp}"]
 
 
 @functools.lru_cache(maxsize=16384)
@@ -65,8 +100,3 @@ def wrap_shard(
     """The global tensor of which this rank holds `shard`."""
     spec = global_spec(whole.on(CPU), sharding, shard._spec)
     return assemble(spec, shard._storage, shard._offset, versions or [0])
-
-
-def sharding_in(spec: Spec) -> Sharding:
-    assert isinstance(spec, GlobalSpec)
-    return spec.sharding

@@ -30,9 +30,9 @@ def numpy(input: Tensor, *, force: bool = False) -> np.ndarray:
         )
     if modes.tracer is not None:
         return elements(input).copy()
-    whole = input._all_gather() if input.is_global else input
-    whole._storage.export()
-    return whole._array().view()
+    plain = input._spec.to_plain(input)
+    plain._storage.export()
+    return plain._array().view()
 
 
 @operator(METHOD)
@@ -64,7 +64,7 @@ def map_(input: Tensor, tensor: Tensor, callable: Callable[[Any, Any], Any]) -> 
 @operator(METHOD, aliases=["const_data_ptr"])
 def data_ptr(input: Tensor) -> int:
     """The address of the first element, or 0 if there is none."""
-    input = input.to_local() if input.is_global else input
+    input = input._spec.stored(input)
     if input.is_meta or not input.numel():
         return 0
     input._storage.export()

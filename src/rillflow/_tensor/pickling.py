@@ -59,7 +59,7 @@ def __reduce_ex__(input: Tensor, protocol: Any) -> tuple[Any, ...]:
         return elements(input).transpose(order).tobytes()
 
     data: Any
-    if input.is_local and shared_memory.is_shared(input._storage):
+    if input._spec.kind is None and shared_memory.is_shared(input._storage):
         data = shared_memory.Elements(input, contents)
     else:
         data = None if input.is_meta else contents()
@@ -78,8 +78,6 @@ def __copy__(input: Tensor) -> Tensor:
 
 @operator(METHOD)
 def __deepcopy__(input: Tensor, memo: dict[Any, Any]) -> Tensor:
-    if input.is_sparse:
-        return input.detach().clone()
     if not input.is_leaf:
         raise RuntimeError("only leaves can be deep-copied; use .detach() or .clone()")
     old = input._storage

@@ -45,7 +45,7 @@ def pin_memory(input: Tensor, device: DeviceLike | None = None) -> Tensor:
     """A copy in page-locked memory, which a GPU reads faster. Without a GPU, the tensor itself."""
     if input.device._backend.has_device_memory:
         raise RuntimeError(f"only main memory can be pinned, but the tensor is on {input.device}")
-    is_plain = input.device is CPU and not input.is_sparse and modes.tracer is None
+    is_plain = input.device is CPU and not input._spec.kind and modes.tracer is None
     if not is_plain or is_pinned(input):
         return input
     try:
@@ -60,7 +60,7 @@ def pin_memory(input: Tensor, device: DeviceLike | None = None) -> Tensor:
 @operator(METHOD)
 def is_pinned(input: Tensor) -> bool:
     """Whether the tensor is in page-locked memory."""
-    if input.device is not CPU or input.is_sparse or input.is_lazy:
+    if input.device is not CPU or input._spec.kind or input.is_lazy:
         return False
     return hasattr(input._storage.array.base, "is_pinned")
 

@@ -14,6 +14,7 @@ from rillflow._core.dialect import own_module
 from rillflow._core.dispatch.operator import FLOW, METHOD, operator
 from rillflow._core.dtype import bool_, int64
 from rillflow._core.modes import settings
+from rillflow._core.spec import Layout
 from rillflow._ops.creation.data import elements
 
 
@@ -129,8 +130,7 @@ def _has_no_values(input: Tensor) -> bool:
 def _remarks(input: Tensor) -> list[str]:
     default, shown = settings.default_dtype, input.numel() and not _has_no_values(input)
     remarks = [] if input.is_cpu else [f"device='{input.device}'"]
-    if input.is_global:
-        remarks += [f"placement={input.placement}", f"sbp={input.sbp}"]
+    remarks += input._spec.repr_fields()
     if _has_no_values(input) or (not shown and input.ndim != 1):
         remarks.append(f"size={input._spec.shape}")
     if input.dtype not in ((default, default.to_complex(), int64, bool_) if shown else (default,)):
@@ -142,7 +142,7 @@ def _remarks(input: Tensor) -> list[str]:
 
 @operator(METHOD)
 def __repr__(input: Tensor) -> str:
-    if input.is_sparse:
+    if input.layout is not Layout.strided:  # Any other kind of storage prints itself.
         return repr(input._storage)
     is_plain = own_module(type(input)).partition(".")[0] == "rillflow"
     text = "tensor(" if is_plain else f"{type(input).__name__}("

@@ -191,7 +191,7 @@ def _register_reducers() -> None:
 
 
 def _reduce_sent(tensor: Tensor) -> Any:
-    is_plain = tensor.is_cpu and tensor.is_local and not tensor.is_sparse
+    is_plain = tensor.is_cpu and tensor._spec.kind is None
     if dialect.current().shares_sent_tensors and is_plain:
         tensor.share_memory_()
     return tensor.__reduce_ex__(2)

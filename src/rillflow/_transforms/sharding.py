@@ -11,8 +11,9 @@ from typing import Any
 
 from rillflow._comm import world
 from rillflow._core.autograd.views import ViewLink
-from rillflow._core.device import CPU
+from rillflow._core.device import CPU, Device
 from rillflow._core.dispatch.call import Call, handler
+from rillflow._core.dispatch.primitive import Primitive
 from rillflow._core.sbp import Split
 from rillflow._core.spec import Spec
 from rillflow._core.tensor import Tensor
@@ -23,6 +24,7 @@ from rillflow._distributed.reshard import reshard
 from rillflow._distributed.resharded_views import shard_of
 from rillflow._distributed.shards import GlobalSpec, dense_shard, global_spec, spec_of, wrap_shard
 from rillflow._ops.creation.factories import zeros
+from rillflow._ops.shape.conversion import transfer_p
 
 
 class _Share:
@@ -50,12 +52,38 @@ def _is_left_empty(spec: Spec, sharding: Sharding, axes: Iterable[int]) -> bool:
     return any(isinstance(sbp, Split) and not shape[sbp.dim] for sbp in along)
 
 
+def _transfer(x: Tensor, *, device: Device) -> Tensor:
+    """A move to a placement broadcasts. One to the CPU does nothing: the shards are there."""
+    if x.device._backend.has_device_memory or device._backend.has_device_memory:
+        raise RuntimeError(
+            f"global tensors are in main memory, so {x.device} cannot move to {device}"
+        )
+    if device is CPU:
+        return x
+    placement = _placement_of(device)
+    return x.to_global(placement, placement._replicated.sbp)
+
+
+def _placement_of(device: Device) -> Placement:
+    placement = device.placement if isinstance(device, Sharding) else device
+    assert isinstance(placement, Placement)
+    return placement
+
+
 @handler("global")
 class GlobalCall(Call):
+    device_advice = "; to_global() moves them"
+
+    def __init__(
+        self, primitive: Primitive[Any], operands: Sequence[Any], attrs: dict[str, Any]
+    ) -> None:
+        if primitive is transfer_p:
+            self.redispatch = lambda operands, out: _transfer(*operands, **attrs)
+        else:
+            super().__init__(primitive, operands, attrs)
+
     def _placed(self, results: Sequence[Spec]) -> tuple[Spec, ...]:
-        place = results[0].device
-        placement = place.placement if isinstance(place, Sharding) else place
-        assert isinstance(placement, Placement)
+        placement = _placement_of(place := results[0].device)
         self._replicated, self._wholes = placement._replicated, [x.on(CPU) for x in results]
         held = [
             x.sharding if isinstance(x, GlobalSpec) else self._replicated for x in self.operands

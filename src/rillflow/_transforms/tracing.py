@@ -167,7 +167,7 @@ class GraphTracer:
         self._contents[storage] = _Content(value, storage.spec)
 
     def elements(self, tensor: Tensor) -> np.ndarray:
-        value = self.read(tensor._all_gather() if tensor.is_global else tensor)
+        value = self.read(tensor._spec.to_plain(tensor))
         nodes = needed_for(self.program.nodes, [value])
         made = {result for node in nodes for result in node.results}
         operands = [value, *(x for node in nodes for x in node.operands)]

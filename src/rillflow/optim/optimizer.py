@@ -271,7 +271,7 @@ def _copy_for(parameter: Tensor, value: Any, key: Any = None) -> Any:
     if not isinstance(value, Tensor):
         return value
     if key == "step":
-        return (value._all_gather() if value.is_global else value).detach().clone()
+        return value._spec.to_plain(value).detach().clone()
     follows = value.is_floating_point() and parameter.is_floating_point()
     dtype = parameter.dtype if follows else value.dtype
     state = value.detach().to(device=parameter.device, dtype=dtype, copy=True)

@@ -86,7 +86,9 @@ def global_mode(
     """
     if enabled and (placement is None or sbp is None):
         raise ValueError("global_mode: it needs both placement and sbp to be enabled")
-    devices = tuple(device for device in modes.devices if not device._is_global)
+    devices = tuple(
+        device for device in modes.devices if not isinstance(device, Placement | Sharding)
+    )
     if enabled and sbp is not None:
         devices += (checked_placement(placement)._sharding(sbp),)
     with switched(devices=devices):

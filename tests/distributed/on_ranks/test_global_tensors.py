@@ -141,7 +141,7 @@ def test_writes_are_differentiable_and_keep_the_layout(name, rng):
                 check(actual, local)
 
 
-def test_a_stand_in_moves_again_only_after_a_write():
+def test_a_resharded_view_moves_again_only_after_a_write():
     x = distribute(np.ones((6, 1)), [S(0)], ROW)
     row = x[1]
     with record_redistributions() as moved:
@@ -152,7 +152,7 @@ def test_a_stand_in_moves_again_only_after_a_write():
         assert moved.bytes > 0
 
 
-def test_a_write_to_a_saved_tensor_is_noticed_through_a_stand_in():
+def test_a_write_to_a_saved_tensor_is_noticed_through_a_resharded_view():
     x = distribute(np.ones((6, 2)), [S(0)], ROW).requires_grad_().clone()
     y = x * x
     x[1].zero_()
@@ -160,11 +160,18 @@ def test_a_write_to_a_saved_tensor_is_noticed_through_a_stand_in():
         y.sum().backward()
 
 
-def test_reading_gives_every_rank_the_whole_value():
+def test_reading_gives_every_rank_the_global_value():
     x = distribute(np.arange(6.0).reshape(3, 2), [S(0)], LAST)
     assert x.tolist() == [[0, 1], [2, 3], [4, 5]] and x.sum().item() == 15 and bool(x.any())
     assert "placement=" in repr(x) and "sbp=" in repr(x) and "5." in repr(x)
     assert x.to_local().shape == ((3, 2) if RANK == WORLD - 1 else (0,))
+
+
+def test_a_local_tensor_that_moves_to_a_placement_is_broadcast():
+    local = flow.arange(4.0) + RANK
+    check(moved := local.to(ROW), np.arange(4.0))
+    check(flow.tensor(local, placement=ROW, sbp=S(0)), np.arange(4.0))
+    assert moved.sbp == (B,) and moved.to(ROW) is moved and moved.cpu() is moved
 
 
 def test_deep_copies_keep_the_layout():
@@ -175,7 +182,7 @@ def test_deep_copies_keep_the_layout():
     check(twin, np.arange(5.0))
 
 
-def test_global_view_converts_nests():
+def test_global_view_converts_pytrees():
     nest = {"a": [flow.full((2, 2), float(RANK))], "b": (flow.ones(3), "text")}
     with pytest.warns(UserWarning, match="a str stays"):
         result = global_view.to_global(nest, ROW, lambda nest, x: S(0) if x.ndim == 2 else P)

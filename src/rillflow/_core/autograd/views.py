@@ -85,7 +85,7 @@ class ViewLink:
 
 def _is_one_step(base: Spec, view: Spec) -> bool:
     """Whether `as_strided` gives the same view of a base, and the same gradient."""
-    return base.dtype is view.dtype and base.is_dense and not base.is_global
+    return base.dtype is view.dtype and base.is_dense and base.kind is None
 
 
 class ViewWrite(Node):

@@ -86,6 +86,8 @@ class Call:
 
     is_replayed = False
     """Whether it runs in a graph, where even a tiny tuned kernel is quicker than NumPy."""
+    device_advice = ""
+    """Ends the error for operands on different devices."""
     redispatch: Callable[[Sequence[Any], Any], Any] | None = None
     """Takes the operands and `out`, if this call converts them or runs as other calls."""
 
@@ -97,7 +99,7 @@ class Call:
         if conversions := self._conversions(operands):
             self.redispatch = functools.partial(self._convert, conversions)
             return
-        device = _common_device(self.operands)
+        device = _common_device(self.operands, self.device_advice)
         device = attrs.get("device", device)
         inferred = primitive.infer(*self.operands, **attrs)
         self.window = inferred if isinstance(inferred, Window) else None
@@ -262,12 +264,11 @@ def spec_of(operand: Any) -> Spec | None:
     return number_spec(type(as_number("an operand", operand)))
 
 
-def _common_device(operands: Sequence[Spec | None]) -> Device | None:
+def _common_device(operands: Sequence[Spec | None], advice: str) -> Device | None:
     """The device of the tensors among the operands. 0-d CPU tensors go along with any."""
     devices = {x.device for x in operands if x and (x.ndim or x.device is not CPU)}
     if len(devices) > 1:
         names = " and ".join(sorted(map(str, devices)))
-        advice = "; to_global() moves them" * any(device._is_global for device in devices)
         raise RuntimeError(f"all tensors must be on one device, got {names}{advice}")
     return devices.pop() if devices else None
 

@@ -52,8 +52,8 @@ def check_writable(target: Tensor, result: Spec, recording: bool) -> None:
 
 
 def shares_memory(a: Tensor, b: Tensor) -> bool:
-    """Whether two local tensors may have elements in common. Never wrongly false."""
-    if a._spec.is_global or b._spec.is_global:  # Their pieces are compared when they are written.
+    """Whether two plain tensors may have elements in common. Never wrongly false."""
+    if a._spec.kind or b._spec.kind:  # What they wrap is compared when their handler writes.
         return False
     if a._storage is b._storage:
         return a._offset < b._offset + b._spec.span and b._offset < a._offset + a._spec.span

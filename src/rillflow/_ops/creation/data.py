@@ -131,9 +131,7 @@ def _from_data(data: Any, options: Options, model: Tensor | None = None) -> Tens
     raw = adopt(array, make_spec(array.shape, from_numpy_dtype(array.dtype)))
     if modes.tracer is not None:
         modes.tracer.constant(raw)
-    if request.device._is_global:
-        raw = raw._replicate(request.device)
-    return request.finish(raw.to(request.device, request.dtype))
+    return request.finish(request.device._from_data(raw).to(request.device, request.dtype))
 
 
 def _check_representable(array: np.ndarray, dtype: DType) -> None:

@@ -66,7 +66,7 @@ def _sharding(options: Options) -> Device:
         raise ValueError("device and placement cannot both be given")
     if placement is None or options.get("sbp") is None:
         raise ValueError("placement and sbp must be given together")
-    if not getattr(placement, "_is_global", False):
+    if not hasattr(placement, "_sharding"):
         raise TypeError(f"placement must be a placement, not {describe(placement)}")
     return placement._sharding(options["sbp"])
 
@@ -91,7 +91,7 @@ class Request:
         self.device: Device = getattr(self._target, "placement", self._target)
 
     def place(self, shape: Shape) -> Device:
-        """`device`, with the layout over its ranks, so that each can make only its own piece."""
+        """`device`, with the layout over its ranks, so that each makes only its own shard."""
         return self._target if self._model is None else self._model._spec.place_for(shape)
 
     def order(self, ndim: int, model: Tensor | None = None) -> Shape | None:

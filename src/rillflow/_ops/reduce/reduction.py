@@ -191,7 +191,11 @@ def extreme_p(x: Spec, *, dims: Shape, keepdim: bool, largest: bool) -> Spec:
     return x.new(reduced_shape(x.shape, dims, keepdim))
 
 
-@primitive(sbp=reduction_signatures)
+@primitive(
+    sbp=reduction_signatures,
+    decompose=lambda x, **attrs: sum_p(x, **attrs) > 0,
+    decomposed_by=["global"],  # Counts add up over ranks, so a split need not be gathered.
+)
 def any_p(x: Spec, *, dims: Shape, keepdim: bool) -> Spec:
     return x.new(reduced_shape(x.shape, dims, keepdim), bool_)
 
@@ -199,8 +203,6 @@ def any_p(x: Spec, *, dims: Shape, keepdim: bool) -> Spec:
 def _any(truths: Tensor, dim: Ints | None, keepdim: bool) -> Tensor:
     """Unlike other reductions, it takes an empty `dim` to name no dimension."""
     dims = () if isinstance(dim, Sequence) and not dim else reduced_dims(truths, dim)
-    if truths.is_global and dims:  # Counts add up over ranks, so a split need not be gathered.
-        return sum_p(truths, dims=dims, keepdim=bool(keepdim)) > 0
     return any_p(truths, dims=dims, keepdim=bool(keepdim))
 
 

@@ -46,7 +46,7 @@ def copy_p(x: Spec, *, dtype: DType, order: Shape | None) -> Spec:
 
 @primitive(grad=(lambda g, x_spec: g.to(x_spec.device),), sbp=lambda x, device: [])
 def transfer_p(x: Spec, *, device: Device) -> Spec:
-    """A copy on another device, where one of the two is a GPU."""
+    """The tensor on another device: a copy to or from a GPU, or a move to a placement."""
     return x.preserved().on(device)
 
 
@@ -80,7 +80,7 @@ def copy_(input: Tensor, src: Operand, non_blocking: bool = False) -> Tensor:
     if src is None:
         raise TypeError("src must be a tensor or a number, not None")
     if isinstance(src, Tensor) and src._spec.device is not input._spec.device:
-        src = src if src.is_global and input.is_local else _moved(src, input.device)
+        src = _moved(src, input.device)
     # If the write is recorded anyway, it zeroes the view's part of the base's gradient by itself.
     redundant = input._view is not None and isinstance(src, Tensor) and src.requires_grad
     return assign_p(input._alias() if redundant else input, src, out=input)
@@ -152,18 +152,8 @@ def _moved(input: Tensor, device: Device) -> Tensor:
         raise NotImplementedError(
             "a meta tensor has no elements to copy; to_empty() allocates some"
         )
-    if (
-        device._backend.has_device_memory or input.device._backend.has_device_memory
-    ) and device is not META:
-        if device._is_global or input.is_global:
-            raise RuntimeError(
-                f"global tensors are in main memory, so {input.device} cannot move to {device}"
-            )
+    if device is not META:
         return transfer_p(input, device=device)
-    if device._is_global:
-        return input._to_placement(device)
-    if device is CPU:  # A global tensor's pieces are there already.
-        return input
     target = shape_only(input._spec.preserved().on(META))
     return target if not input.requires_grad else target.requires_grad_()
 
@@ -215,7 +205,7 @@ def to(
     reorders = order is not None and spec.is_channels_last == (memory_format is _CONTIGUOUS)
     if copy or reorders or dtype not in (None, spec.dtype):
         input = copy_p(input, dtype=dtype or spec.dtype, order=order)
-    return input if place in (None, spec.device) else _moved(input, place)
+    return input if place is None or place is spec.device else _moved(input, place)
 
 
 def _shorthand(name: str, dtype: DType) -> None:
@@ -281,7 +271,7 @@ def resize_(
     if input.requires_grad:
         raise RuntimeError("a tensor that requires gradients cannot be resized")
     spec = input._spec.new(shape, order=format_order(memory_format or _CONTIGUOUS, len(shape)))
-    source = input._replicated_view() if input.is_global else input
+    source = input._spec.addressable(input)
     available = max(source._storage.nbytes - source._offset, 0) // input.itemsize
     memory = source.as_strided((available,), (1,))
     if spec.numel > available:

@@ -425,8 +425,7 @@ def as_strided(
     input: Tensor, size: Ints, stride: Ints, storage_offset: int | None = None
 ) -> Tensor:
     """A view of the input's storage with any shape, strides and offset that stay inside it."""
-    if input.is_global:
-        input = input._replicated_view()
+    input = input._spec.addressable(input)
     own = input.storage_offset()
     offset = own if storage_offset is None else as_int("storage_offset", storage_offset)
     spec = checked_window(input._spec, input._storage.nbytes, size, stride, offset)
