@@ -158,7 +158,8 @@ def test_matrix_times_vector(rng):
     rows, depth = awkward(rng), 15 + awkward(rng) * int(rng.choice([1, 131]))
 
     def products(matrix, across, vector):
-        return matrix @ vector, vector @ across, across.T @ vector, vector @ vector
+        biased = F.linear(vector[None, None], across.T, matrix[:, 0])
+        return matrix @ vector, vector @ across, across.T @ vector, vector @ vector, biased
 
     arrays = normal(rng, rows, depth), normal(rng, depth, rows), normal(rng, depth)
     check_kernels(products, *(x / 4 for x in arrays))
@@ -245,6 +246,8 @@ def test_bfloat16_products(rng):
     check_exactly(
         lambda a, b, c: (a @ b, a @ c.mT, b.mT @ a.mT, a[..., 1:] @ b[..., 1:, :]), a, b, c
     )
+    weight, bias = (values(rng, flow.bfloat16, *shape) for shape in ((n, 2 * k), (n,)))
+    check_exactly(F.linear, a, weight, bias)
 
 
 @seeds(3)

@@ -121,4 +121,4 @@ def test_every_primitive_has_samples_on_which_its_signatures_hold(table, full, p
                     reached.add(primitive.name)
     if not pytestconfig.option.family:
         own = [one for one in PRIMITIVES.values() if "._ops." in one.infer.__module__]
-        assert [one.name for one in own if one.name not in reached and not one.on_shards] == []
+        assert [one.name for one in own if one.name not in reached] == []

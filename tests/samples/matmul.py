@@ -49,6 +49,8 @@ op(
     "F.linear",
     call(T(2, 3), T(4, 3), T(4)),
     call(T(2, 2, 3), T(4, 3)),
+    call(T(2, 2, 3), T(4, 3), T(4)),
+    call(T(3), T(4, 3), T(4)),
     call(T(3), T(4, 3), T(1)),
     call(T(2, 3), T(3)),
     refused("bias must broadcast", T(2, 3), T(4, 3), T(3)),

@@ -11,7 +11,7 @@ from rillflow._core.spec import Shape
 class ArrayBackend(Backend):
     """The CPU's back end adds an allocator and tuned kernels to this."""
 
-    kernel_sets: tuple[str, ...] = ("array",)
+    kernel_sets: tuple[str, ...] = ("upcast", "array")
     namespace, array_type = np, np.ndarray
 
     def empty(self, shape: Shape, dtype: np.dtype, strides: Shape | None = None) -> np.ndarray:

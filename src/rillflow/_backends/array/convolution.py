@@ -1,4 +1,4 @@
-"""Products, and the primitives that slide a window.
+"""The primitives that slide a window.
 
 Each works on a view of all the windows, as (batch, channel, *kernel, *output), one block at a
 time. Along each dimension a block has a single tap or a single output, whichever makes fewer
@@ -11,20 +11,14 @@ from collections.abc import Iterator
 from typing import Any, TypeAlias
 
 from rillflow._backends.array.indexing import check_positions, lacks_atomic_add
-from rillflow._backends.array.registry import Array, Namespace, array_kernel, wide
+from rillflow._backends.array.registry import Array, Namespace, array_kernel
 from rillflow._core.spec import Shape, Spec
-from rillflow._ops.linalg.matmul import matmul_p
 from rillflow._ops.nn.convolution import conv_input_grad_p, conv_p, conv_weight_grad_p
 from rillflow._ops.nn.patches import fold_p, patches_p
 from rillflow._ops.nn.pooling import max_pool_p, pick_p, unpool_p
 from rillflow._ops.nn.sliding import Sliding
 
 Subscript: TypeAlias = tuple[Any, ...]
-
-
-@array_kernel(matmul_p)
-def _matmul(xp: Namespace, out: Spec, a: Array, b: Array) -> Array:
-    return xp.matmul(wide(a), wide(b))
 
 
 def interior(sliding: Sliding, size: Shape) -> Subscript:
@@ -71,7 +65,7 @@ def _columns(x: Array, groups: int, rank: int) -> Array:
 
 def _filters(weight: Array, groups: int) -> Array:
     """A weight as (group, filter, channel and tap)."""
-    return wide(weight).reshape(groups, len(weight) // groups, math.prod(weight.shape[1:]))
+    return weight.reshape(groups, len(weight) // groups, math.prod(weight.shape[1:]))
 
 
 @array_kernel(conv_p)
@@ -79,7 +73,7 @@ def _conv(
     xp: Namespace, out: Spec, x: Array, weight: Array, *, sliding: Sliding, groups: int
 ) -> Array:
     output = out.shape[2:]
-    windows = _windows(xp, wide(x), sliding, output)
+    windows = _windows(xp, x, sliding, output)
     result = xp.zeros(out.shape, windows.dtype)
     for block, taps, outputs in _blocks(sliding.kernel, output):
         sums = _filters(weight[taps], groups) @ _columns(windows[block], groups, len(output))
@@ -98,7 +92,7 @@ def _conv_input_grad(
     sliding: Sliding,
     groups: int,
 ) -> Array:
-    features, output = wide(features), features.shape[2:]
+    output = features.shape[2:]
     if not features.size:
         return xp.zeros(out.shape, features.dtype)
     canvas = _canvas(xp, out.shape, features.dtype, sliding)
@@ -113,7 +107,7 @@ def _conv_input_grad(
 def _conv_weight_grad(
     xp: Namespace, out: Spec, features: Array, x: Array, *, sliding: Sliding, groups: int
 ) -> Array:
-    features, output = wide(features), features.shape[2:]
+    output = features.shape[2:]
     result = xp.zeros(out.shape, features.dtype)
     if not features.size:
         return result
@@ -123,7 +117,7 @@ def _conv_weight_grad(
         columns = _columns(array, groups, len(output)).transpose(1, 2, 0, 3)
         return columns.reshape(*columns.shape[:2], math.prod(columns.shape[2:]))
 
-    windows = _windows(xp, wide(x), sliding, output)
+    windows = _windows(xp, x, sliding, output)
     for block, taps, outputs in _blocks(sliding.kernel, output):
         sums = joined(features[outputs]) @ joined(windows[block]).mT
         result[taps] += sums.reshape(result[taps].shape)
@@ -137,7 +131,7 @@ def _patches(xp: Namespace, out: Spec, x: Array, *, sliding: Sliding) -> Array:
 
 @array_kernel(fold_p)
 def _fold(xp: Namespace, out: Spec, patches: Array, *, size: Shape, sliding: Sliding) -> Array:
-    patches, output = wide(patches), patches.shape[out.ndim :]
+    output = patches.shape[out.ndim :]
     canvas = _canvas(xp, out.shape, patches.dtype, sliding)
     windows = _canvas_windows(xp, canvas, sliding, output)
     for block, _, _ in _blocks(sliding.kernel, output):
@@ -153,7 +147,7 @@ def _max_pool(
 
     An equal value is ranked by its place and a NaN by the complement. Padding ranks last.
     """
-    x, size, shape = wide(x), x.shape[2:], out[0].shape
+    size, shape = x.shape[2:], out[0].shape
     dims, last = tuple(range(2, x.ndim)), math.prod(size)
     lowest = -xp.inf if x.dtype.kind == "f" else xp.iinfo(x.dtype).min
     windows = _windows(xp, x, sliding, shape[2:], lowest)
@@ -181,7 +175,6 @@ def _unpool(xp: Namespace, out: Spec, values: Array, positions: Array, *, size: 
     planes, area = math.prod(out.shape[:2]), math.prod(size)
     check_positions(positions, 2, area)
     starts = xp.arange(planes).reshape(*out.shape[:2], *[1] * (values.ndim - 2)) * area
-    values = wide(values)
     result = xp.zeros(planes * area, values.dtype)
     xp.add.at(result, (starts + positions).ravel(), values.ravel())
     return result.reshape(out.shape)

@@ -1,7 +1,7 @@
 """Scans along a dimension. They accumulate in the widest dtype of their kind."""
 
 from rillflow._backends.array.reduction import accumulator
-from rillflow._backends.array.registry import Array, Namespace, array_kernel, host_kernel, wide
+from rillflow._backends.array.registry import Array, Namespace, array_kernel, host_kernel
 from rillflow._core.spec import Shape, Spec
 from rillflow._ops.reduce.cumulative import (
     cumprod_p,
@@ -54,6 +54,5 @@ def _linear_scan(xp: Namespace, out: Spec, factors: Array, terms: Array, *, dim:
 
 @host_kernel(running_arg_extreme_p)
 def _running_arg_extreme(xp: Namespace, out: Spec, x: Array, *, dim: int, largest: bool) -> Array:
-    x = wide(x)
     leads = (x == (xp.maximum if largest else xp.minimum).accumulate(x, dim)) | (x != x)
     return xp.maximum.accumulate(leads * xp.indices(x.shape, sparse=True)[dim], dim)

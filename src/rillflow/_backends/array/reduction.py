@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from rillflow._backends.array.registry import Array, Namespace, array_kernel, wide
+from rillflow._backends.array.registry import Array, Namespace, array_kernel
 from rillflow._core.spec import Shape, Spec
 from rillflow._ops.nn.softmax import softmax_backward_p, softmax_p
 from rillflow._ops.reduce.extremes import arg_extreme_p
@@ -37,14 +37,14 @@ def _sum(xp: Namespace, out: Spec, x: Array, *, dims: Shape, keepdim: bool) -> A
 def _extreme(
     xp: Namespace, out: Spec, x: Array, *, dims: Shape, keepdim: bool, largest: bool
 ) -> Array:
-    return (xp.max if largest else xp.min)(wide(x), dims, keepdims=keepdim)
+    return (xp.max if largest else xp.min)(x, dims, keepdims=keepdim)
 
 
 @array_kernel(arg_extreme_p)
 def _arg_extreme(
     xp: Namespace, out: Spec, x: Array, *, dims: Shape, keepdim: bool, largest: bool
 ) -> Array:
-    return (xp.argmax if largest else xp.argmin)(wide(x), dims[0], keepdims=keepdim)
+    return (xp.argmax if largest else xp.argmin)(x, dims[0], keepdims=keepdim)
 
 
 @array_kernel(any_p)
@@ -54,7 +54,6 @@ def _any(xp: Namespace, out: Spec, x: Array, *, dims: Shape, keepdim: bool) -> A
 
 @array_kernel(softmax_p)
 def _softmax(xp: Namespace, out: Spec, x: Array, *, dim: int, log: bool) -> Array:
-    x = wide(x)
     shifted = x - highest(xp, x, dim, -xp.inf)
     powers = xp.exp(shifted)
     sums = total(powers, dim, keepdim=True).astype(x.dtype)
@@ -65,6 +64,5 @@ def _softmax(xp: Namespace, out: Spec, x: Array, *, dim: int, log: bool) -> Arra
 def _softmax_backward(
     xp: Namespace, out: Spec, g: Array, y: Array, *, dim: int, log: bool
 ) -> Array:
-    g, y = wide(g), wide(y)
     sums = total(g if log else g * y, dim, keepdim=True).astype(g.dtype)
     return g - xp.exp(y) * sums if log else y * (g - sums)

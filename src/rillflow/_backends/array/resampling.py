@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rillflow import _lazy
-from rillflow._backends.array.registry import Array, Namespace, host_kernel, wide
+from rillflow._backends.array.registry import Array, Namespace, host_kernel
 from rillflow._core.spec import Spec
 from rillflow._ops.nn.resampling import Axis, resample_p
 
@@ -160,7 +160,7 @@ def _resample(
 ) -> Array:
     if not (x.size and out.numel):
         return xp.zeros(out.shape, x.dtype)
-    result, image = xp.empty_like(x, shape=out.shape), wide(x)
+    result, image = xp.empty_like(x, shape=out.shape), x
     # Bytes are rounded after each pass, so their order shows in the result: the width leads.
     for dim, axis in passes(axes, transposed, in_any_order=x.dtype != xp.uint8):
         image = _along(xp, image, dim, axis, transposed)

@@ -1,6 +1,6 @@
 """Sorting, selecting and searching. NaN is the largest value, and ties keep their order."""
 
-from rillflow._backends.array.registry import Array, Namespace, array_kernel, host_kernel, wide
+from rillflow._backends.array.registry import Array, Namespace, array_kernel, host_kernel
 from rillflow._core.spec import Spec
 from rillflow._ops.index.ranking import nms_p
 from rillflow._ops.index.searching import searchsorted_p
@@ -11,14 +11,14 @@ from rillflow._ops.index.unique import lexsort_p
 @array_kernel(argsort_p)
 def _argsort(xp: Namespace, out: Spec, x: Array, *, dim: int, descending: bool) -> Array:
     if not descending:
-        return xp.argsort(wide(x), dim, kind="stable")
-    backwards = xp.argsort(xp.flip(wide(x), dim), dim, kind="stable")  # Keeps ties in their order.
+        return xp.argsort(x, dim, kind="stable")
+    backwards = xp.argsort(xp.flip(x, dim), dim, kind="stable")  # Keeps ties in their order.
     return x.shape[dim] - 1 - xp.flip(backwards, dim)
 
 
 @array_kernel(lexsort_p)
 def _lexsort(xp: Namespace, out: Spec, rows: Array) -> Array:
-    return xp.lexsort(wide(rows).T[::-1])
+    return xp.lexsort(rows.T[::-1])
 
 
 def _against_kth(xp: Namespace, rows: Array, k: int, largest: bool) -> tuple[Array, Array]:
@@ -34,7 +34,7 @@ def _against_kth(xp: Namespace, rows: Array, k: int, largest: bool) -> tuple[Arr
 def _topk_indices(xp: Namespace, out: Spec, x: Array, *, dim: int, k: int, largest: bool) -> Array:
     if not out.numel:
         return xp.empty(out.shape, "int64")
-    rows = xp.moveaxis(wide(x), dim, -1)
+    rows = xp.moveaxis(x, dim, -1)
     ahead, ties = _against_kth(xp, rows, k, largest)
     if xp.count_nonzero(ahead) + xp.count_nonzero(ties) > out.numel:
         ties &= ties.cumsum(-1) <= k - ahead.sum(-1, keepdims=True)
@@ -44,7 +44,7 @@ def _topk_indices(xp: Namespace, out: Spec, x: Array, *, dim: int, k: int, large
 
 @array_kernel(kthvalue_index_p)
 def _kthvalue_index(xp: Namespace, out: Spec, x: Array, *, dim: int, k: int) -> Array:
-    ahead, ties = _against_kth(xp, xp.moveaxis(wide(x), dim, -1), k, largest=False)
+    ahead, ties = _against_kth(xp, xp.moveaxis(x, dim, -1), k, largest=False)
     is_kth = ties.cumsum(-1) == k - ahead.sum(-1, keepdims=True)
     return is_kth.argmax(-1).reshape(out.shape)
 
@@ -53,7 +53,7 @@ def _kthvalue_index(xp: Namespace, out: Spec, x: Array, *, dim: int, k: int) -> 
 def _searchsorted(
     xp: Namespace, out: Spec, sequence: Array, values: Array, *, right: bool
 ) -> Array:
-    sequence, values, size = wide(sequence), wide(values), sequence.shape[-1]
+    size = sequence.shape[-1]
     if sequence.ndim == 1:
         return xp.searchsorted(sequence, values, "right" if right else "left")
     passed = xp.zeros(values.shape, "int64")
@@ -68,7 +68,7 @@ def _searchsorted(
 @host_kernel(nms_p)
 def _nms(xp: Namespace, out: Spec, boxes: Array, *, threshold: float) -> Array:
     """Each survivor strikes out its rivals, so the work shrinks as it goes."""
-    low, high = wide(boxes).T[:2], wide(boxes).T[2:]
+    low, high = boxes.T[:2], boxes.T[2:]
     areas, survives, rest = (high - low).prod(0), xp.zeros(len(boxes), bool), xp.arange(len(boxes))
     while len(rest):
         best, rest = rest[:1], rest[1:]

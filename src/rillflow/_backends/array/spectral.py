@@ -10,7 +10,7 @@ import numpy as np
 
 from rillflow import _lazy
 from rillflow._backends.array.elimination import Arrays, Specs, doubled, refuse_any
-from rillflow._backends.array.registry import Array, Namespace, host_kernel, wide
+from rillflow._backends.array.registry import Array, Namespace, host_kernel
 from rillflow._core.spec import Spec
 from rillflow._ops.linalg.eigen import eigen_p, eigenvalues_p
 from rillflow._ops.linalg.least_squares import pinv_p
@@ -89,5 +89,5 @@ def _pinv(
 
 @host_kernel(matrix_exp_p)
 def _matrix_exp(xp: Namespace, out: Spec, a: Array) -> Array:
-    a, expm = doubled(wide(a)), _lazy.module("scipy.linalg").expm
+    a, expm = doubled(a), _lazy.module("scipy.linalg").expm
     return xp.exp(a) if a.shape[-1] <= 1 or not a.size else _where_finite(xp, expm, a)

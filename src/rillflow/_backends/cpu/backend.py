@@ -19,6 +19,7 @@ class CpuBackend(ArrayBackend):
     kernel_sets = (
         "cpu.special",  # For the few shapes or attributes where they beat the general ones.
         "cpu",
+        "upcast",
         "array",
     )
 

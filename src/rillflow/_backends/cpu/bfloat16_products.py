@@ -11,14 +11,13 @@ import numpy as np
 
 from rillflow._backends.cpu.elements import Elements
 from rillflow._backends.cpu.elementwise import copy, in_order
-from rillflow._backends.cpu.reduction import SUM
-from rillflow._backends.cpu.registry import bound, largest_tensor
+from rillflow._backends.cpu.products import register_product
+from rillflow._backends.cpu.registry import FLOAT32, largest_tensor, suits
 from rillflow._backends.cpu.runtime import replay
-from rillflow._backends.cpu.runtime.kernel import Bools, Int, Kernel, Task, Words
-from rillflow._codegen.language import F32, Type, Value, Variable, call, emit, loop, smaller
+from rillflow._backends.cpu.runtime.kernel import Bools, Floats, Int, Kernel, Task, Words
+from rillflow._codegen.language import Type, Value, Variable, call, emit, loop, smaller
 from rillflow._codegen.target import host
 from rillflow._core.dispatch.call import Call
-from rillflow._core.dispatch.call import Kernel as BoundKernel
 from rillflow._core.dtype import bfloat16
 from rillflow._core.spec import Spec
 
@@ -35,15 +34,18 @@ def _add_products(sums: Value, a: Value, b: Value) -> Value:
 
 @Kernel
 def _kernel(
-    task: Task, result: Bools, a: Words, panels: Words, rows: Int, pairs: Int, columns: Int
-) -> None:
+    task: Task, result: Bools, a: Words, panels: Words, starts: Floats,
+    rows: Int, pairs: Int, columns: Int,
+) -> None:  # fmt: skip
     down, across = (rows + _TASK_ROWS - 1) // _TASK_ROWS, (columns + _WIDTH - 1) // _WIDTH
     first, panel = task.index % down * _TASK_ROWS, task.index // down
     base, left = panel // across * rows, panel % across * _WIDTH
     b, offsets = panels + panel * pairs * _WIDTH, range(0, _WIDTH, _LANES)
     for top in loop(first, smaller(first + _TASK_ROWS, rows), _HEIGHT):
         lines = [base + smaller(top + i, rows - 1) for i in range(_HEIGHT)]
-        tile = [(line, [Variable(SUM.start(F32)) for _ in offsets]) for line in lines]
+        tile = [
+            (line, [Variable(starts.load(left + offset)) for offset in offsets]) for line in lines
+        ]
         for k in loop(0, pairs):
             right = [b.load(k * _WIDTH + offset) for offset in offsets]
             for line, sums in tile:
@@ -73,17 +75,28 @@ def _packed(columns: np.ndarray) -> np.ndarray:
     return panels
 
 
-def _product(out: Spec, a: np.ndarray, b: np.ndarray) -> np.ndarray:
+def _starts(columns: int, bias: np.ndarray | None) -> np.ndarray:
+    """What each column's sum starts from, in float32 and for whole panels."""
+    starts = replay.empty((-(-columns // _WIDTH) * _WIDTH,), FLOAT32)
+    copy(starts, 0.0)
+    if bias is not None:
+        copy(starts[:columns], bias)
+    return starts
+
+
+def _product(a: np.ndarray, b: np.ndarray, bias: np.ndarray | None) -> np.ndarray:
     left, panels = _rows_of_pairs(a), _packed(_rows_of_pairs(b.mT))
-    result, (batch, rows, pairs) = replay.empty(out.shape, a.dtype), left.shape
+    (batch, rows, pairs), columns = left.shape, b.shape[-1]
+    result = replay.empty((batch, rows, columns), a.dtype)
     tasks = batch * panels.shape[1] * -(-rows // _TASK_ROWS)
-    _kernel(tasks, result, left, panels, rows, pairs, out.shape[-1])
+    _kernel(tasks, result, left, panels, _starts(columns, bias), rows, pairs, columns)
     return result
 
 
-def bind_bfloat16_product(call: Call) -> BoundKernel | None:
-    """The kernel for a call of `matmul`, or None if this one does not serve."""
-    if call.out.dtype is not bfloat16 or call.operands[0].shape[-1] % 2:
-        return None
-    kernel = bound(_product, call, largest_tensor(call), replay=True)
-    return kernel if kernel and host().has("avx512bf16") else None
+def _accepts(call: Call, a: Spec, b: Spec) -> bool:
+    if a.dtype is not bfloat16 or a.shape[-1] % 2:
+        return False
+    return suits(call, largest_tensor(call)) and host().has("avx512bf16")
+
+
+register_product(_product, _accepts)

@@ -24,8 +24,7 @@ from rillflow._codegen.language import smaller
 from rillflow._codegen.target import host
 from rillflow._core.dispatch.call import Call
 from rillflow._core.spec import Shape, Spec
-from rillflow._ops.linalg.matmul import matmul_p
-from rillflow._ops.nn.linear import linear_p, linear_weight_grad_p
+from rillflow._ops.linalg.matmul import linear_p, linear_weight_grad_p, matmul_p
 
 # A long sum is cut into shares that tasks add up apart. Their number depends on sizes alone, so
 # the result does not depend on the number of threads.

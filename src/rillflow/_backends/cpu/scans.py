@@ -8,14 +8,14 @@ import numpy as np
 
 from rillflow._backends.cpu.axes import empty_in_order
 from rillflow._backends.cpu.elements import BYTES, Elements, register_type
-from rillflow._backends.cpu.elementwise import in_order
-from rillflow._backends.cpu.half_precision import widened
+from rillflow._backends.cpu.elementwise import evaluate, identity, in_order
 from rillflow._backends.cpu.reduction import PRODUCT, SUM, Monoid, accumulator
 from rillflow._backends.cpu.registry import largest_tensor, tuned_for_real
 from rillflow._backends.cpu.runtime.kernel import Kernel, Task
 from rillflow._backends.cpu.slabs import Slabs, stripes
 from rillflow._codegen.language import I64, Pointer, Value, Variable, loop, vectors, where
 from rillflow._core.dispatch.call import Call
+from rillflow._core.dtype import from_numpy_dtype
 from rillflow._core.spec import Shape, Spec
 from rillflow._ops.reduce.cumulative import cumprod_p, cumsum_p
 from rillflow._ops.reduce.extremes import arg_extreme_p
@@ -100,7 +100,9 @@ def _arg_extreme(
 ) -> np.ndarray:
     (dim,), slabs = dims, Slabs(x, dims[0])
     if slabs.inner == 1:  # NumPy is quick along adjacent elements.
-        return (np.argmax if largest else np.argmin)(widened(x), dim, keepdims=keepdim)
+        if from_numpy_dtype(x.dtype)._is_half:
+            (x,) = evaluate(identity, [x], x.shape, slabs.order)
+        return (np.argmax if largest else np.argmin)(x, dim, keepdims=keepdim)
     result = empty_in_order((*x.shape[:dim], 1, *x.shape[dim + 1 :]), slabs.order, _INT64)
     _leader_kernel(x.dtype, largest)(slabs.tasks, *slabs.sizes, result, in_order(x, slabs.order))
     return result.reshape(out.shape)

@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
-from rillflow._backends.cpu.elementwise import in_order
+from rillflow._backends.cpu.elementwise import evaluate, in_order
+from rillflow._backends.cpu.products import register_product
 from rillflow._backends.cpu.reduction import SUM, itself, total
-from rillflow._backends.cpu.registry import FLOAT32, bound, largest_tensor, outweighs_numpy
+from rillflow._backends.cpu.registry import FLOAT32, largest_tensor, outweighs_numpy
 from rillflow._backends.cpu.runtime import replay
 from rillflow._backends.cpu.runtime.kernel import Floats, Int, Kernel, Task
 from rillflow._codegen.language import F32, Value, Variable, loop, smaller, vectors
 from rillflow._core.dispatch.call import Call
-from rillflow._core.dispatch.call import Kernel as BoundKernel
 from rillflow._core.dtype import float32
 from rillflow._core.spec import Spec
-from rillflow._ops.linalg.matmul import matmul_p
 
 _TASK_ELEMENTS = 65536
 _TASK_DEPTH = _TASK_COLUMNS = 4096  # A piece of a vector that stays in L1.
@@ -68,11 +69,11 @@ def _terms(a: Value, b: Value) -> list[Value]:
     return [a * b]
 
 
-def _product(out: Spec, a: np.ndarray, b: np.ndarray) -> np.ndarray:
+def _product(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     matrix, vector = (a, b[:, 0]) if b.shape[1] == 1 else (b.T, a[0])
     (size, depth), vector = matrix.shape, in_order(vector, (0,))
     if size == 1:
-        return total(_terms, [matrix[0], vector], (0,), out.shape)
+        return total(_terms, [matrix[0], vector], (0,), (size,))
     if matrix.strides[1] < matrix.strides[0]:
         task_rows = _ROWS * max(_TASK_ELEMENTS // (_ROWS * min(depth, _TASK_DEPTH)), 1)
         partials = replay.empty((-(-depth // _TASK_DEPTH), size), FLOAT32)
@@ -84,17 +85,27 @@ def _product(out: Spec, a: np.ndarray, b: np.ndarray) -> np.ndarray:
         tasks = -(-size // _TASK_COLUMNS) * len(partials)
         _add_rows(tasks, partials, in_order(matrix, (1, 0)), vector, depth, size, task_rows)
     if len(partials) == 1:
-        return partials.reshape(out.shape)
-    return total(itself, [partials], (0,), out.shape)
+        return partials[0]
+    return total(itself, [partials], (0,), (size,))
 
 
-def _bind(call: Call) -> BoundKernel | None:
+def _biased_product(a: np.ndarray, b: np.ndarray, bias: np.ndarray | None) -> np.ndarray:
+    result = _product(a, b)
+    if bias is not None:
+        evaluate(_add, [result, bias], result.shape, into=[result])
+    return result
+
+
+def _add(m: Any, a: Value, b: Value) -> Value:
+    return a + b
+
+
+def _accepts(call: Call, a: Spec, b: Spec) -> bool:
     """A linear layer on one sample has a kernel of its own, and a strided matrix needs packing."""
-    (a, b), out, work = call.operands, call.out, largest_tensor(call)
-    if out.dtype is not float32 or out.ndim != 2 or a.shape[1] < _SHORTEST_ROW:
-        return None
+    if a.dtype is not float32 or a.ndim != 2 or a.shape[1] < _SHORTEST_ROW:
+        return False
     fits = a.is_dense if b.shape[1] == 1 else a.shape[0] == 1 and b.is_contiguous
-    return bound(_product, call, work, True) if fits and outweighs_numpy(call, work) else None
+    return fits and outweighs_numpy(call, largest_tensor(call))
 
 
-matmul_p.register("cpu.special", _bind)
+register_product(_biased_product, _accepts)

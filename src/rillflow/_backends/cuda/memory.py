@@ -37,7 +37,7 @@ def _in_own_order(move: Callable[[Array], Array], array: Array) -> Array:
 
 
 class CudaBackend(Backend):
-    kernel_sets = ("cuda", "array")
+    kernel_sets = ("cuda", "upcast", "array")
     namespace, has_device_memory = GpuNamespace(), True
 
     def __init__(self, index: int) -> None:

@@ -14,6 +14,7 @@ from rillflow._core.checks import (
     check_min_rank,
     check_rank,
     check_same_dtype,
+    check_shape,
 )
 from rillflow._core.dispatch.operator import EVERYWHERE, FLOW, LINALG, METHOD, operator
 from rillflow._core.dispatch.primitive import primitive
@@ -55,46 +56,76 @@ def matmul_p(a: Spec, b: Spec) -> Spec:
     return a.new((*a.shape[:-1], b.shape[-1]))
 
 
-def as_rows(x: Tensor) -> Tensor:
+def _as_rows(x: Tensor) -> Tensor:
     shape = x._spec.shape
     return x if len(shape) == 2 else x.reshape(math.prod(shape[:-1]), shape[-1])
 
 
-def _tall_product(a: Tensor, b: Tensor) -> Tensor:
-    """One tall product is faster than a batch."""
-    product = matmul_p(as_rows(a), b if b.ndim == 2 else b.unsqueeze(1))
-    return detached_view(product.view((*a._spec.shape[:-1], *b._spec.shape[1:])))
+def _decomposed_linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    shape = linear_p.infer(x._spec, weight._spec, None if bias is None else bias._spec).shape
+    if bias is not None:
+        wide = _decomposed_linear(x._upcast(), weight._upcast(), None)
+        return wide.add_(bias._upcast()).to(x.dtype)
+    product = matmul_p(_as_rows(x), weight.mT)
+    return product if x.ndim == 2 else detached_view(product.view(shape))
+
+
+def _linear_signatures(x: Spec, weight: Spec, bias: Spec | None) -> list[sbp.Signature]:
+    rows, last = range(x.ndim - 1), x.ndim - 1
+    terms = () if bias is None else (2,)
+    operands = [rows, ("n",), () if bias is None else ("n",)]
+    others = sbp.signatures(operands, (*rows, "n"), linear=[(0, *terms), (1, *terms)])
+    # Where the features are split, each rank has a term of the product, and so one of the bias.
+    addend = sbp.Unsplit.BROADCAST if bias is None else sbp.Unsplit.PARTIAL_SUM
+    features = sbp.Signature((sbp.Split(last), sbp.Split(1), addend), (sbp.Unsplit.PARTIAL_SUM,))
+    return [*others[:last], features, *others[last:]]
+
+
+def _linear_weight_grad(g: Tensor, x: Tensor, weight_spec: Spec) -> Tensor:
+    """By columns if the weight is stored so, which spares transposing it."""
+    if _is_by_columns(weight_spec):
+        return linear_weight_grad_p(x, g).mT
+    return linear_weight_grad_p(g, x)
 
 
 @primitive(
-    grad=(
-        lambda g, b: tall_product_p(g, b.mT),
-        lambda g, a, b_spec: outer_sum_p(g, a).mT if _is_by_columns(b_spec) else outer_sum_p(a, g),
-    ),
-    sbp=lambda a, b: sbp.signatures(
-        [(*(rows := range(a.ndim - 1)), "k"), ("k", "n")], (*rows, "n"), linear=[(0,), (1,)]
-    ),
-    on_shards=_tall_product,
+    grad=(lambda g, weight: matmul(g, weight), _linear_weight_grad, lambda g: g),
+    sbp=_linear_signatures,
+    decompose=_decomposed_linear,
+    decomposed_by=("traced",),
     holomorphic=True,
 )
-def tall_product_p(a: Spec, b: Spec) -> Spec:
-    """Rows times a matrix. Pieces can be flattened where their whole would lose its split."""
-    check_same_dtype(input=a, other=b)
-    check_kind("input", a.dtype, NUMERIC)
-    return a.new((*a.shape[:-1], b.shape[-1]))
+def linear_p(x: Spec, weight: Spec, bias: Spec | None) -> Spec:
+    """`x @ weight.T + bias`, for rows in any shape. Flattening them first would lose a split."""
+    check_min_rank("input", x, 1)
+    check_rank("weight", weight, 2)
+    check_same_dtype(input=x, weight=weight, bias=bias)
+    check_kind("input", x.dtype, NUMERIC)
+    check_features(x, weight)
+    if bias is not None:
+        check_shape("bias", bias, weight.shape[:1])
+    return x.new((*x.shape[:-1], weight.shape[0]))
 
 
 @primitive(
-    grad=(lambda g, b: tall_product_p(b, g.mT), lambda g, a: tall_product_p(a, g)),
+    grad=(lambda g, b: linear_p(b, g, None), lambda g, a: matmul(a, g)),
     sbp=lambda a, b: sbp.signatures(
         [(*(rows := range(a.ndim - 1)), "k"), (*rows, "n")], ("k", "n"), linear=[(0,), (1,)]
     ),
-    on_shards=lambda a, b: matmul_p(as_rows(a).mT, as_rows(b)),
+    decompose=lambda a, b: matmul_p(_as_rows(a).mT, _as_rows(b)),
+    decomposed_by=("traced",),
     holomorphic=True,
 )
-def outer_sum_p(a: Spec, b: Spec) -> Spec:
+def linear_weight_grad_p(a: Spec, b: Spec) -> Spec:
     """The sum of the outer products of corresponding rows."""
     return a.new((a.shape[-1], b.shape[-1]))
+
+
+def check_features(x: Spec, weight: Spec) -> None:
+    if x.shape[-1] != (features := weight.shape[-1]):
+        raise RuntimeError(
+            f"input must end in the weight's {features} features, got shape {x.shape}"
+        )
 
 
 def _mismatch(a: Spec, b: Spec) -> str:
@@ -115,11 +146,11 @@ def matmul(input: Tensor, other: Tensor) -> Tensor:
     check_min_rank("other", b, 1)
     if a.shape[-1] != b.shape[max(-2, -b.ndim)]:
         raise RuntimeError(_mismatch(a, b))
-    if a.is_global and a.ndim > 2 >= b.ndim:
-        product = tall_product_p(input, other if b.ndim == 2 else other.unsqueeze(1))
-        return product if b.ndim == 2 else detached_view(product.squeeze(-1))
     if b.ndim <= 2:
-        return _tall_product(input, other)
+        check_same_dtype(input=a, other=b)
+        if b.ndim == 2:  # One tall product is faster than a batch.
+            return linear_p(input, other.mT, None)
+        return detached_view(linear_p(input, other.unsqueeze(0), None).squeeze(-1))
     if a.ndim == 1:
         return detached_view(matmul(input.unsqueeze(0), other).squeeze(-2))
     batch = broadcast_shapes(a.shape[:-2], b.shape[:-2])
@@ -209,6 +240,9 @@ def addmm(input: Tensor, mat1: Tensor, mat2: Tensor, alpha: Number = 1, beta: Nu
     tensor([[21., 21.]])
     """
     check_same_dtype(input=input, mat1=mat1, mat2=mat2)
+    is_plain = as_number("beta", beta) == 1 == as_number("alpha", alpha)
+    if is_plain and mat1.ndim == mat2.ndim == 2 and (mat1.shape[1], *input.shape) == mat2.shape:
+        return linear_p(mat1, mat2.mT, input)
     return _blend(input, mm(mat1._upcast(), mat2._upcast()), beta, alpha)
 
 

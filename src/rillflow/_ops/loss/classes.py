@@ -16,7 +16,7 @@ from rillflow._core.checks import (
     check_shape,
 )
 from rillflow._core.dispatch.operator import NN, operator
-from rillflow._core.dispatch.primitive import shortcut
+from rillflow._core.dispatch.primitive import primitive
 from rillflow._core.dtype import float32, int32, int64, uint8
 from rillflow._ops.creation.factories import arange
 from rillflow._ops.loss.common import chosen_reduction, class_indices_p, reduced
@@ -43,7 +43,7 @@ def _weighted(log_probs: Tensor, weight: Tensor | None) -> Tensor:
 
 
 def _check_labels(input: Tensor, dim: int, target: Tensor, weight: Tensor | None) -> Tensor:
-    """Class numbers as int64, in the input's shape without its dimension of classes."""
+    """Class indices as int64, in the input's shape without its dimension of classes."""
     shape = input._spec.shape
     if len(shape) == 1 and target.shape == (1,):
         target = target.squeeze(0)
@@ -90,35 +90,48 @@ def _label_loss_in_steps(
     return reduced(where_p(counted, losses, False), reduction, shares.sum())
 
 
-def _spread_over_classes(
+def _decomposed_nll_backward(
     g: Tensor, target: Tensor, *, classes: int, ignored: int, mean: bool
 ) -> Tensor:
     counted, labels = target != ignored, class_indices_p(target, classes=classes, ignored=ignored)
-    shares = where_p(counted, -g / counted.sum().clamp(min=1) if mean else -g, False)
-    return g.new_zeros(len(target), classes).scatter(1, labels[:, None], shares[:, None])
+    slope = -g._upcast() / counted.sum().clamp(min=1) if mean else -g
+    slopes = where_p(counted, slope.to(g.dtype), False)
+    return g.new_zeros(len(target), classes).scatter(1, labels[:, None], slopes[:, None])
 
 
-@shortcut(_spread_over_classes)
+@primitive(
+    decompose=_decomposed_nll_backward,
+    decomposed_by=("global", "traced"),
+    sbp=lambda g, target, **attrs: [],
+)
 def nll_backward_p(g: Spec, target: Spec, *, classes: int, ignored: int, mean: bool) -> Spec:
     return g.new((*target.shape, classes))
 
 
-def _plain_loss(log_probs: Tensor, target: Tensor, *, ignored: int, mean: bool) -> Tensor:
-    dim, reduction = min(1, log_probs.ndim - 1), "mean" if mean else "sum"
-    return _label_loss_in_steps(log_probs, dim, target, None, ignored, reduction, 0.0)
+def _decomposed_nll(log_probs: Tensor, target: Tensor, *, ignored: int, mean: bool) -> Tensor:
+    reduction = "mean" if mean else "sum"
+    loss = _label_loss_in_steps(log_probs._upcast(), 1, target, None, ignored, reduction, 0.0)
+    return loss.to(log_probs.dtype)
 
 
-@shortcut(
-    _plain_loss,
+@primitive(
     grad=(
         lambda g, target, log_probs_spec, ignored, mean: nll_backward_p(
             g, target, classes=log_probs_spec.shape[1], ignored=ignored, mean=mean
         ),
         None,
     ),
+    decompose=_decomposed_nll,
+    decomposed_by=("global", "traced"),
+    sbp=lambda log_probs, target, **attrs: [],
 )
-def nll_p(log_probs: Spec, target: Spec, *, ignored: int, mean: bool) -> Spec | None:
-    return log_probs.new(()) if log_probs.ndim == 2 else None
+def nll_p(log_probs: Spec, target: Spec, *, ignored: int, mean: bool) -> Spec:
+    """Minus the sum, or the mean, of each row's element at its target."""
+    check_rank("input", log_probs, 2)
+    check_kind("input", log_probs.dtype, FLOATING)
+    check_shape("target", target, log_probs.shape[:1])
+    check_dtype("target", target, int64)
+    return log_probs.new(())
 
 
 def _label_loss(
@@ -130,11 +143,13 @@ def _label_loss(
     reduction: str,
     smoothing: float = 0.0,
 ) -> Tensor:
-    """The negative log-likelihood of class numbers."""
+    """The negative log-likelihood of class indices."""
     ignored = as_int("ignore_index", ignore_index)
-    if weight is None and not smoothing and reduction != "none":
+    if log_probs.ndim == 2 and weight is None and not smoothing and reduction != "none":
         return nll_p(log_probs, target, ignored=ignored, mean=reduction == "mean")
-    return _label_loss_in_steps(log_probs, dim, target, weight, ignored, reduction, smoothing)
+    return _label_loss_in_steps(
+        log_probs._upcast(), dim, target, weight, ignored, reduction, smoothing
+    )
 
 
 @operator(NN)
@@ -153,7 +168,7 @@ def nll_loss(
     """
     reduction, dim = chosen_reduction(reduction, size_average, reduce), _class_dim(input, weight)
     labels = _check_labels(input, dim, target, weight)
-    loss = _label_loss(input._upcast(), dim, labels, weight, ignore_index, reduction)
+    loss = _label_loss(input, dim, labels, weight, ignore_index, reduction)
     return piecewise_linear(loss).to(input.dtype)
 
 
@@ -168,7 +183,7 @@ def cross_entropy(
     reduction: str = "mean",
     label_smoothing: float = 0.0,
 ) -> Tensor:
-    """The cross entropy between logits, in dimension 1, and class numbers or probabilities.
+    """The cross entropy between logits, in dimension 1, and class indices or probabilities.
 
     >>> F.cross_entropy(flow.zeros(1, 2), flow.tensor([1]))
     tensor(0.6931)
@@ -222,7 +237,7 @@ def linear_cross_entropy(
 
 @operator(NN)
 def sparse_softmax_cross_entropy(labels: Tensor, logits: Tensor) -> Tensor:
-    """The cross entropy of each class number in `labels`, with logits in the last dimension."""
+    """The cross entropy of each class index in `labels`, with logits in the last dimension."""
     check_min_rank("logits", logits, 1)
     check_kind("logits", logits.dtype, FLOATING)
     check_dtype("labels", labels, int32, int64)

@@ -6,7 +6,7 @@ import operator
 
 from rillflow._core.dtype import bool_, float32
 from rillflow._core.spec import Shape, Spec
-from rillflow._ops.linalg.matmul import matmul_p, tall_product_p
+from rillflow._ops.linalg.matmul import matmul_p
 from rillflow._ops.nn.softmax import softmax_p
 from rillflow._ops.reduce.cumulative import (
     cumprod_p,
@@ -118,8 +118,3 @@ def _batched_product(a: Value, b: Value) -> Value:
 @lowering(matmul_p)
 def _matmul(out: Spec, a: Value, b: Value) -> Value:
     return _batched_product(*(reshape(x, (-1, *x.shape[-2:])) for x in (a, b)))
-
-
-@lowering(tall_product_p)
-def _tall_product(out: Spec, a: Value, b: Value) -> Value:
-    return _batched_product(*(reshape(x, (1, -1, x.shape[-1])) for x in (a, b)))
