@@ -65,8 +65,6 @@ def make_call(primitive: Primitive[Any], operands: Sequence[Any], attrs: dict[st
     """Choose by the kinds of the operands' specs, of a factory's device, and of the thread."""
     kinds = {x._spec.kind for x in operands if isinstance(x, Tensor)}
     kinds.update((attrs.get("device", CPU)._kind, modes.tracer and modes.tracer.kind))
-    if primitive.is_shortcut and not _takes_shortcut(primitive, operands, attrs):
-        return _Decomposed(primitive, operands, attrs)
     for kind, subclass in HANDLERS.items():
         if subclass is not None and kind in kinds:
             chosen = _Decomposed if kind in primitive.decomposed_by else subclass
@@ -242,16 +240,6 @@ class _Decomposed(Call):
     ) -> None:
         steps: Any = primitive.decompose
         self.redispatch = lambda operands, out: steps(*operands, **attrs)
-
-
-def _takes_shortcut(
-    primitive: Primitive[Any], operands: Sequence[Any], attrs: dict[str, Any]
-) -> bool:
-    def is_plain(x: Any) -> bool:
-        return isinstance(x, Tensor) and x.device is CPU and not x.is_sparse and x._spec.numel > 0
-
-    plain = modes.tracer is None and all(x is None or is_plain(x) for x in operands)
-    return plain and primitive.infer(*map(spec_of, operands), **attrs) is not None
 
 
 def spec_of(operand: Any) -> Spec | None:

@@ -55,8 +55,6 @@ class Primitive(Generic[R]):
     on_shards: Callable[..., Any] | None = None
     """For a primitive that only global tensors need: the operators that each rank runs instead."""
     is_variadic: bool = False
-    is_shortcut: bool = False
-    """See `shortcut`."""
 
     def __post_init__(self) -> None:
         if PRIMITIVES.setdefault(self.name, self) is not self:
@@ -110,15 +108,6 @@ def primitive(**record: Any) -> _Definition:
         return Primitive(name, names, infer, is_variadic=bool(arguments.varargs), **record)
 
     return define
-
-
-def shortcut(steps: Callable[..., Any], **record: Any) -> Callable[[Any], Primitive[Any]]:
-    """Define a primitive that does the usual case of a composite, `steps`, in one call.
-
-    Its `infer` gives None for any other case. Those run as `steps`, which has the checks; and so do
-    empty, traced and global tensors, and those off the CPU. So it needs no rules for them.
-    """
-    return primitive(decompose=steps, sbp=lambda *x, **attrs: [], is_shortcut=True, **record)
 
 
 def configure(**changes: Any) -> None:
