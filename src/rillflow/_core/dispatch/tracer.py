@@ -14,15 +14,14 @@ if TYPE_CHECKING:
     import numpy as np
 
     from rillflow._core.device import Device
-    from rillflow._core.symbolic import Tape
     from rillflow._core.tensor import Tensor
 
 
 class Tracer(Protocol):
     kind: str
     """The name in `call.HANDLERS` of the handler that takes this thread's calls."""
-    tape: Tape
-    """Records arithmetic on symbolic scalars."""
+    tape: Any
+    """A `symbolic.Tape`. Callers treat its symbolic scalars as numbers."""
 
     def meet(self, operands: Sequence[Any]) -> None:
         """Called before tensors are used or changed, so that their state can be saved."""
