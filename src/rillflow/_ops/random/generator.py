@@ -25,9 +25,7 @@ from rillflow._core.dispatch.operator import FLOW, operator
 from rillflow._core.dtype import uint8
 from rillflow._core.modes import modes
 from rillflow._ops.creation.data import from_numpy
-
-KEY_WORDS = 624
-"""The twister's words of state. A *snapshot* is these and then the position in them, as uint32s."""
+from rillflow._ops.random.snapshot import KEY_WORDS, Snapshot, engine
 
 _PHILOX_STATE = struct.Struct("<QQ")
 _TWISTER_STATE = struct.Struct(f"<QiiQ{8 * KEY_WORDS}sQd8xi12x")
@@ -39,24 +37,22 @@ lock = _system.fork_safe_lock()
 """Guards each step from one state to the next."""
 
 
-@functools.lru_cache(maxsize=8)
-def seeded_snapshot(seed: int) -> bytes:
-    key = np.random.RandomState(seed % 2**32).get_state(legacy=False)["state"]["key"]
-    return np.append(key, np.uint32(KEY_WORDS)).tobytes()
-
-
 class State(NamedTuple):
     seed: int
     draws: int = 0
     """How many of Philox's draws were taken."""
     has_twister: bool | None = None
     """A state that was loaded stays of its kind. For one that was seeded, the dialect decides."""
-    snapshot: bytes | None = None
-    """The twister's, once it has left the seed."""
+    snapshot: Snapshot | None = None
+    """The twister's, at or shortly before `taken`. None while it is still at the seed."""
+    taken: int = 0
+    """How many of the twister's words were taken."""
     spare: float | None = None
+    """The unused half of the twister's last pair of normal values."""
 
     def advanced(self) -> State:
-        return State(self.seed, self.draws + 1, *self[2:])
+        seed, draws, has_twister, snapshot, taken, spare = self
+        return state_of((seed, draws + 1, has_twister, snapshot, taken, spare))
 
     def signed_seed(self) -> int:
         return self.seed - 2**64 * (self.seed >> 63)
@@ -67,12 +63,18 @@ class State(NamedTuple):
     def packed(self, with_twister: bool) -> bytes:
         if not with_twister:
             return _PHILOX_STATE.pack(self.seed, self.draws)
-        first = seeded_snapshot(self.seed)
-        words = np.frombuffer(snapshot := self.snapshot or first, np.uint32)
+        with lock:
+            first = engine().seeded(self.seed)
+            data = engine().state_after(self.snapshot or first, self.taken)
+        words = np.frombuffer(data, np.uint32)
         position, key = int(words[-1]), words[:-1].astype("<u8").tobytes()
-        places = KEY_WORDS + 1 - position, 1, 0 if snapshot == first else position
+        places = KEY_WORDS + 1 - position, 1, 0 if data == first.data else position
         spare = self.spare or 0.0, self.spare is not None
         return _TWISTER_STATE.pack(self.seed, *places, key, self.draws, *spare)
+
+
+state_of: Callable[[tuple[Any, ...]], State] = functools.partial(tuple.__new__, State)
+"""`State(*fields)`, in a third of the time."""
 
 
 def _unpacked(data: bytes) -> State:
@@ -82,7 +84,9 @@ def _unpacked(data: bytes) -> State:
     if not (is_seeded and 0 < left <= KEY_WORDS and taken <= KEY_WORDS):
         raise RuntimeError("set_state: the state must come from get_state(), but is damaged")
     words = np.append(np.frombuffer(key, "<u8").astype(np.uint32), np.uint32(KEY_WORDS + 1 - left))
-    return State(seed, draws, True, words.tobytes(), spare if has_spare else None)
+    return State(
+        seed, draws, True, Snapshot(words.tobytes(), 0, {}), 0, spare if has_spare else None
+    )
 
 
 class Generator:
@@ -103,7 +107,7 @@ class Generator:
         self._restore(self._state)  # Each run of a graph that makes a generator starts it anew.
 
     def _saved(self) -> Any:
-        """The state as this thread sees it. While it traces a graph, that is a late value."""
+        """The state as this thread sees it. While it traces a graph, that is a symbolic value."""
         return self._state if modes.tracer is None else modes.tracer.state_of(self)
 
     def _restore(self, saved: Any) -> Generator:
