@@ -3,6 +3,7 @@
 import copy
 import pickle
 import random
+import weakref
 
 import numpy as np
 import pytest
@@ -100,6 +101,36 @@ def test_long_draws(jit):
 
     with configured(jit=jit):
         assert_draws_alike(draw)
+
+
+@pytest.mark.parametrize("jit", [True, False])
+def test_small_draws_that_repeat_and_mix(jit):
+    """They come from tables, which must serve every alignment, and a state that was set back."""
+    expressions = [
+        "fw.rand(3)", "fw.rand(500, dtype=fw.float64)", "fw.randn(5)", "fw.randn(48)",
+        "fw.randn(21)", "fw.randint(7, (9,))", "fw.randint(2**40, (2,))", "fw.randperm(6)",
+        "fw.randperm(70)", "fw.ones(11).bernoulli_(0.3)", "fw.ones(4).uniform_(-1, 3)",
+    ]  # fmt: skip
+    chosen = [compile(x, x, "eval") for x in random.Random(0).choices(expressions, k=60)]
+
+    def draw(fw):
+        def run(count):
+            return [eval(code, {"fw": fw}) for code in chosen[:count]]
+
+        first = run(60)
+        with fw.random.fork_rng():
+            forked = run(60)
+        return first, forked, run(20)
+
+    with configured(jit=jit):
+        assert_draws_alike(draw)
+
+
+def test_a_draw_keeps_no_generator_alive():
+    flow.rand(3, generator=(generator := flow.Generator()))
+    reference = weakref.ref(generator)
+    del generator
+    assert reference() is None
 
 
 def test_uniform_values_are_exact():

@@ -1,11 +1,13 @@
 """Random numbers."""
 
+import math
 from typing import Any
 
-from rillflow._backends.array.registry import Array, Namespace, array_kernel
-from rillflow._core.dtype import float32, int64
+from rillflow._backends.array.registry import Array, Namespace, array_kernel, wide
+from rillflow._core.dtype import DType, float32, int64
 from rillflow._core.spec import Spec
 from rillflow._ops.random.draws import philox, uniform_p
+from rillflow._ops.random.multinomial import cumulative_shares_p, promptness_p, relative_weights_p
 from rillflow._ops.random.sampling import parameter_p
 
 _BLOCKS_AT_ONCE = 8192  # Keeps the rounds' temporaries in cache.
@@ -28,8 +30,47 @@ def _uniform(xp: Namespace, out: Spec, seed: int, draw: int, *, first: int, **at
     return bits >> 1 if out.dtype is int64 else (bits >> 11) * 2.0**-53
 
 
-@array_kernel(parameter_p)
-def _parameter(xp: Namespace, out: Spec, x: Array, valid: Array, *, requirement: str) -> Array:
+def _least(x: Array) -> Any:
+    """NaN if there is one. On a small array, `min` takes several times as long."""
+    return x.ravel()[x.argmin()]
+
+
+def _require(requirement: str, x: Array, valid: Array) -> None:
     if not valid.all():
         raise RuntimeError(f"{requirement}, got {x[~valid].ravel()[0]}")
+
+
+@array_kernel(parameter_p)
+def _parameter(xp: Namespace, out: Spec, x: Array, *, most: float, requirement: str) -> Array:
+    values = wide(x) if out.dtype._is_half else x
+    if out.numel and not (_least(values) >= 0 and values.ravel()[values.argmax()] <= most):
+        _require(requirement, values, (values >= 0) & (values <= most))
     return x.copy("K")
+
+
+@array_kernel(relative_weights_p)
+def _relative_weights(xp: Namespace, out: Spec, x: Array) -> Array:
+    weights = x.astype("float64", order="C")
+    top = weights.max(-1, keepdims=True)
+    relative = weights / top
+    if out.numel and not (_least(weights) >= 0 and _least(relative) >= 0):
+        valid = (weights >= 0) & (weights < math.inf)
+        _require("weights must be finite and not negative", weights, valid)
+        _require("a row's largest weight must be positive", top, top > 0)
+    return relative
+
+
+@array_kernel(cumulative_shares_p)
+def _cumulative_shares(xp: Namespace, out: Spec, x: Array, *, summed_in: DType) -> Array:
+    weights = x.astype(summed_in._numpy, copy=False)
+    totals = weights.cumsum(-1)
+    shares = totals / totals[..., -1:]
+    if out.numel and not (_least(weights) >= 0 and _least(shares) >= 0):
+        totals = _relative_weights(xp, out, x).cumsum(-1)
+        shares = totals / totals[..., -1:]
+    return shares.astype("float64", copy=False)
+
+
+@array_kernel(promptness_p)
+def _promptness(xp: Namespace, out: Spec, weights: Array, draws: Array) -> Array:
+    return weights / (2.0**-53 - xp.log1p(-draws))

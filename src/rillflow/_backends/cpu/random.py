@@ -10,8 +10,9 @@ import numpy as np
 
 from rillflow._backends.cpu import rejection, twister
 from rillflow._backends.cpu.elements import BYTES, Elements
-from rillflow._backends.cpu.registry import suits
-from rillflow._backends.cpu.runtime import replay
+from rillflow._backends.cpu.elementwise import evaluate
+from rillflow._backends.cpu.registry import WORTHWHILE, suits
+from rillflow._backends.cpu.runtime import allocator, replay
 from rillflow._backends.cpu.runtime.kernel import Int, Kernel, Task
 from rillflow._codegen.language import (
     F32,
@@ -28,9 +29,9 @@ from rillflow._codegen.language import (
     vector_of,
 )
 from rillflow._core.dispatch.call import Call
-from rillflow._core.spec import Spec
-from rillflow._core.storage import empty_array
-from rillflow._ops.random.draws import philox, twisted_p, uniform_p
+from rillflow._core.dtype import float32
+from rillflow._core.spec import Spec, stride_order
+from rillflow._ops.random.draws import box_muller_p, philox, twisted_p, uniform_p
 
 _TASK_BLOCKS = 2048
 _BLOCK_BYTES = 16
@@ -80,22 +81,38 @@ def _uniform(out: Spec, skip: int, seed: int, draw: int) -> np.ndarray:
 
 def _bind(call: Call) -> Callable[..., np.ndarray] | None:
     blocks, rest = divmod(call.attrs["first"] * call.out.dtype.itemsize, _BLOCK_BYTES)
-    suitable = not rest and suits(call, call.out.numel)
+    suitable = not rest and suits(call, WORTHWHILE)  # At any size, since NumPy takes 100 calls.
     return replay.Replayed(functools.partial(_uniform, call.out, blocks)) if suitable else None
 
 
+def _box_muller(out: Spec, radius: np.ndarray, turn: np.ndarray, *into: np.ndarray) -> Any:
+    formula, order = box_muller_p.formula, stride_order(out.strides)
+    assert formula is not None
+    return evaluate(formula, (radius, turn), out.shape, order, into=into or None)
+
+
+def _bind_box_muller(call: Call) -> Callable[..., np.ndarray] | None:
+    """At any size, so that a normal value does not depend on how many are drawn with it."""
+    if call.out.dtype is not float32 or not suits(call, WORTHWHILE):
+        return None
+    return replay.Replayed(functools.partial(_box_muller, call.out))
+
+
 def _bind_twisted(call: Call) -> Callable[..., np.ndarray]:
-    generator, name = call.attrs["generator"], call.attrs["method"]
+    out, generator, name = call.out, call.attrs["generator"], call.attrs["method"]
     method = getattr(twister.Twister, name, None)
     method = method or functools.partial(rejection.each, draw=getattr(rejection, name))
 
+    empty = allocator.maker(out.shape, out.dtype._numpy, out.byte_strides if out.numel else None)
+
     def kernel(*parameters: Any) -> np.ndarray:
-        result = empty_array(call.out)
-        twister.draw(generator, method, result.ravel("K"), *parameters)
+        result = empty()
+        twister.draw(generator(), method, result.ravel("K"), *parameters)
         return result
 
     return kernel
 
 
 uniform_p.register("cpu", _bind)
+box_muller_p.register("cpu.special", _bind_box_muller)
 twisted_p.register("cpu", _bind_twisted)

@@ -8,6 +8,7 @@ Philox's place.
 from __future__ import annotations
 
 import math
+import weakref
 from collections.abc import Callable
 from typing import Any, Unpack
 
@@ -86,7 +87,7 @@ def uniform_p(
 @primitive(sbp=lambda *parameters, **attrs: [])
 def twisted_p(
     *parameters: Spec,
-    generator: Generator,
+    generator: weakref.ref[Generator],
     method: str,
     shape: Shape,
     dtype: DType,
@@ -95,7 +96,8 @@ def twisted_p(
     """The next values of a generator's twister, which each call advances.
 
     `method` names one of the CPU back end's ways to make values of words, and `parameters` are
-    its own. As in PyTorch, elements are drawn in their `order` in memory.
+    its own. As in PyTorch, elements are drawn in their `order` in memory. The reference is weak,
+    so that the cache of calls keeps no generator alive.
     """
     return make_spec(shape, dtype, CPU, order and dense_strides(shape, order))
 
@@ -108,9 +110,8 @@ def twisted(
     method: str,
     *parameters: Any,
 ) -> Tensor:
-    return twisted_p(
-        *parameters, generator=source, method=method, shape=shape, dtype=dtype, order=order
-    )
+    layout = {"shape": shape, "dtype": dtype, "order": order}
+    return twisted_p(*parameters, generator=weakref.ref(source), method=method, **layout)
 
 
 def memory_order(like: Tensor) -> Shape | None:
@@ -251,7 +252,7 @@ def integer_values(
         return twisted(source, shape, int64, order, "integers", *arguments).to(dtype)
     bits = philox_draw(shape, int64, device, generator)
     if count <= _MAX_MODULUS:
-        return (bits % count + low).to(dtype)
+        return (bits % count + low if low else bits % count).to(dtype)
     # A remainder would favour the small values, so take 64 bits as a fraction of the range.
     more = philox_draw(shape, int64, device, generator)
     return (_high_product(bits >> 31, more >> 31, count) + low).to(dtype)

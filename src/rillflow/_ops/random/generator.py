@@ -51,8 +51,7 @@ class State(NamedTuple):
     """The unused half of the twister's last pair of normal values."""
 
     def advanced(self) -> State:
-        seed, draws, has_twister, snapshot, taken, spare = self
-        return state_of((seed, draws + 1, has_twister, snapshot, taken, spare))
+        return state_of((self.seed, self.draws + 1, *self[2:]))
 
     def signed_seed(self) -> int:
         return self.seed - 2**64 * (self.seed >> 63)
@@ -130,9 +129,11 @@ class Generator:
         if modes.tracer is not None:
             return modes.tracer.next_draw(self, device)
         with lock:
-            state = self._state
-            self._state = state if device is META else state.advanced()
-        return device._broadcast_object((state.signed_seed(), state.signed_draws()))
+            seed, draws, has_twister, snapshot, taken, spare = self._state
+            if device is not META:  # This is `State.advanced`, whose call small draws would notice.
+                self._state = state_of((seed, draws + 1, has_twister, snapshot, taken, spare))
+        words = seed if seed < 2**63 else seed - 2**64, draws if draws < 2**63 else draws - 2**64
+        return words if device is CPU else device._broadcast_object(words)
 
     def manual_seed(self, seed: int) -> Generator:
         """Restart the stream from a seed."""
@@ -216,7 +217,13 @@ def chosen(generator: Generator | None, device: Device) -> Generator:
 def twisting(generator: Generator | None, device: Device = CPU) -> Generator | None:
     """The generator, if a draw on this device comes from its twister."""
     source = chosen(generator, device)
-    return source if device is CPU and source._has_twister() and modes.tracer is None else None
+    if device is not CPU:
+        return None
+    if modes.tracer is not None:
+        if modes.tracer.kind != "recorded":
+            return None
+        modes.tracer.assume(lambda: source._state.has_twister)  # Loading a state may change it.
+    return source if source._has_twister() else None
 
 
 def saved_defaults() -> Callable[[], None]:

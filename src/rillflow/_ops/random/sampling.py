@@ -14,22 +14,18 @@ from rillflow._core.checks import (
     INEXACT,
     REAL,
     REAL_NUMERIC,
-    as_int,
     as_ints,
     check_fits,
     check_kind,
     check_not_negative,
     check_positive,
     check_probability,
-    check_rank,
 )
 from rillflow._core.dispatch.operator import FLOW, METHOD, operator
 from rillflow._core.dispatch.primitive import Primitive, primitive
 from rillflow._core.dtype import bool_, computing_dtype, float32, float64, int64
 from rillflow._core.spec import broadcast_shapes
-from rillflow._ops.creation.data import from_numpy
 from rillflow._ops.creation.factories import Options, Request, empty
-from rillflow._ops.index.searching import searchsorted
 from rillflow._ops.pointwise.complex_numbers import view_as_complex_p
 from rillflow._ops.pointwise.definition import as_real, pointwise, zero_gradient
 from rillflow._ops.random.draws import (
@@ -45,11 +41,9 @@ from rillflow._ops.random.draws import (
 from rillflow._ops.random.generator import Generator, twisting
 
 
-@primitive(
-    sbp=lambda x, valid, requirement: sbp.signatures([dims := sbp.labels(x.ndim), dims], dims)
-)
-def parameter_p(x: Spec, valid: Spec, *, requirement: str) -> Spec:
-    """A distribution's parameter, without its history. The kernel refuses an invalid one."""
+@primitive(sbp=lambda x, **attrs: sbp.signatures([dims := sbp.labels(x.ndim)], dims))
+def parameter_p(x: Spec, *, most: float, requirement: str) -> Spec:
+    """A distribution's parameter, without its history. The kernel refuses one not in [0, most]."""
     return x.preserved()
 
 
@@ -107,7 +101,8 @@ def uniform_(
         values = twisted(source, shape, dtype, order, "uniform", low, high)
     else:
         values = draw_uniform(shape, computing_dtype(dtype), input.device, generator)
-        values.mul_(high - low).add_(low).clamp_max_(max(_just_below(high, dtype), low))
+        if (low, high) != (0, 1) or dtype._is_half:
+            values.mul_(high - low).add_(low).clamp_max_(max(_just_below(high, dtype), low))
     return input.copy_(view_as_complex_p(values) if parts else values)
 
 
@@ -128,7 +123,9 @@ def normal_(
         pairs = twisted(source, (*shape, 2), dtype, with_parts(order), method, mean, spread)
         return input.copy_(view_as_complex_p(pairs))
     values = normal_values(input._spec.shape, computing_dtype(input.dtype), input.device, generator)
-    return input.copy_(values.mul_(std).add_(mean * (1 + 1j) if input.is_complex() else mean))
+    if (mean, std) != (0, 1):
+        values.mul_(std).add_(mean * (1 + 1j) if input.is_complex() else mean)
+    return input.copy_(values)
 
 
 @operator(METHOD)
@@ -234,7 +231,7 @@ def normal(
     spread: Operand
     if isinstance(std, Tensor):
         check_kind("std", std.dtype, REAL)
-        spread = parameter_p(std, std >= 0, requirement="std must not be negative")
+        spread = parameter_p(std, most=math.inf, requirement="std must not be negative")
     else:
         check_not_negative("std", spread := _real("std", std))
     centre = mean.detach() if isinstance(mean, Tensor) else _real("mean", mean)
@@ -255,7 +252,7 @@ def _coin_flips(
             return twisted(source, shape, bool_, order, "flips", p)
         return draw_uniform(shape, float32, device, generator) < p
     check_kind("the probabilities", p.dtype, FLOATING)
-    p = parameter_p(p, (p >= 0) & (p <= 1), requirement="probabilities must be from 0 to 1")
+    p = parameter_p(p, most=1, requirement="probabilities must be from 0 to 1")
     return draw_uniform(shape, computing_dtype(p.dtype), device, generator, order) < p
 
 
@@ -276,59 +273,3 @@ def bernoulli(
 def bernoulli_(input: Tensor, p: Operand = 0.5, *, generator: Generator | None = None) -> Tensor:
     """Fill with ones with probability `p`, and zeros otherwise."""
     return input.copy_(_coin_flips(input, p, generator, memory_order(input)))
-
-
-def _relative_weights(input: Tensor) -> Tensor:
-    """Valid weights, as fractions of each row's largest, so that no sum of them overflows."""
-    weights = input.detach().to(float64)
-    valid = (weights >= 0) & (weights < math.inf)
-    weights = parameter_p(weights, valid, requirement="weights must be finite and not negative")
-    top = weights.amax(-1, keepdim=True)
-    return weights / parameter_p(
-        top, top > 0, requirement="a row's largest weight must be positive"
-    )
-
-
-def _running_shares(input: Tensor) -> Tensor | None:
-    """The distribution function with PyTorch's roundings, unless its sums cannot hold it."""
-    with np.errstate(all="ignore"):
-        totals = input.detach()._upcast()._array().cumsum(-1)
-        shares = (totals / totals[..., -1:]).astype(np.float64)
-    is_held = input.shape[-1] <= 2 ** EXACT_BITS[computing_dtype(input.dtype)]
-    return from_numpy(shares) if is_held and np.isfinite(shares).all() else None
-
-
-@operator(FLOW | METHOD)
-def multinomial(
-    input: Tensor,
-    num_samples: int,
-    replacement: bool = False,
-    *,
-    generator: Generator | None = None,
-) -> Tensor:
-    """For each row of weights, positions drawn with probabilities in proportion to them.
-
-    >>> flow.tensor([0.0, 3.0, 0.0]).multinomial(2, replacement=True)
-    tensor([1, 1])
-    """
-    check_rank("input", input, 1, 2)
-    check_kind("input", input.dtype, FLOATING)
-    check_positive("num_samples", count := as_int("num_samples", num_samples))
-    check_positive("the number of weights in a row", choices := input.shape[-1])
-    if count > choices and not replacement:
-        raise RuntimeError(
-            f"without replacement, num_samples must be at most {choices}, got {count}"
-        )
-    weights = _relative_weights(input)
-    source = twisting(generator, input.device)
-    if source and count == 1:
-        waits = _exponential(input, source).add_(2.0**-53)
-        return (weights / waits).argmax(-1, keepdim=True)
-    if count > 1 and not replacement:
-        # Each position arrives after an exponential wait at its own rate, and the earliest win.
-        return (weights / _exponential(input, generator).add_(2.0**-53)).topk(count).indices
-    draws = draw_uniform((*input.shape[:-1], count), float64, input.device, generator)
-    if source and (shares := _running_shares(input)) is not None:
-        return searchsorted(shares, draws, right=True)
-    totals = weights.cumsum(-1)
-    return searchsorted(totals, draws * totals[..., -1:], right=True)

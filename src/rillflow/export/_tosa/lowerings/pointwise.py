@@ -53,8 +53,3 @@ def _rsqrt(out: Spec, x: Value) -> Value:
 def _required(out: Spec, x: Value, holds: Value, *, message: str) -> Value:
     requirement = message.removesuffix(", got {}").format("such a value")
     return functions.checked(Term(x), Term(holds), requirement).value
-
-
-@lowering(PRIMITIVES["parameter"], widens=False)
-def _parameter(out: Spec, x: Value, valid: Value, *, requirement: str) -> Value:
-    return functions.checked(Term(x), Term(valid), requirement).value
