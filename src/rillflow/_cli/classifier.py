@@ -1,4 +1,4 @@
-"""An image classifier as the commands know it, and the checkpoint that holds one."""
+"""The image classifier that the commands train and run, and its checkpoint."""
 
 from __future__ import annotations
 

@@ -23,7 +23,7 @@ def _stamp(path: Path) -> tuple[int, ...]:
 
 
 def _claim(path: Path, held: contextlib.ExitStack) -> bool:
-    """Lock a name, unless a living run has it. The system drops the lock of one that is killed."""
+    """Lock a file name, unless another run holds it. A killed run's lock is released."""
     name = path.with_name(f".{path.name}.lock")
     try:
         held.enter_context(filelock.FileLock(name).acquire(timeout=0))

@@ -1,4 +1,4 @@
-"""The work behind `rillflow predict`."""
+"""Labelling pictures with a model, for `rillflow predict`."""
 
 from __future__ import annotations
 

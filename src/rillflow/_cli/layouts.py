@@ -45,7 +45,7 @@ def _role(folder: Path) -> str | None:
 
 
 def _says_only_its_role(folder: Path) -> bool:
-    """True of `training_set`. Not of `seg_train`, which may be a class, as `steam_train` is."""
+    """Whether a name is only a role, as `training_set` is. `steam_train` may be a class."""
     return sum(not re.fullmatch(_FILLER, word) for word in _words(folder)) == 1
 
 
@@ -55,7 +55,7 @@ def _subfolders(folder: Path) -> dict[str, Path]:
 
 
 def _unwrapped(split: Path) -> Path:
-    """Unpacking an archive often gives `seg_train/seg_train`."""
+    """Descend into a nested folder such as `seg_train/seg_train`, as unpacking often leaves."""
     inner = list(_subfolders(split).values())
     return inner[0] if len(inner) == 1 and inner[0].name.lower() == split.name.lower() else split
 

@@ -1,4 +1,4 @@
-"""What the commands say to people, and the checks on the numbers that people give them."""
+"""The commands' messages, and the checks of their numeric arguments."""
 
 import argparse
 import math

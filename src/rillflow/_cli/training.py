@@ -66,7 +66,7 @@ def _check_resumable(recipe: Recipe, arguments: argparse.Namespace, classes: lis
 
 
 def _is_first() -> bool:
-    """Only the first rank reports, and only it reads and writes checkpoints."""
+    """Whether this is rank 0, which alone reports, and reads and writes checkpoints."""
     return distributed.get_rank() == 0
 
 
@@ -140,7 +140,7 @@ class Run:
         )
 
     def _loader(self, *, training: bool) -> DataLoader[pictures.Sample]:
-        """This rank's share. Batch norm cannot learn from one picture, so batches have more."""
+        """A loader of this rank's share. Batches have two pictures or more, for batch norm."""
         share = slice(distributed.get_rank(), None, self.ranks)
         samples = self.split.training if training else self.split.validation[share]
         transform = self.recipe.transform(training=training)
@@ -177,7 +177,7 @@ class Run:
 
     @flow.no_grad()
     def _validate(self) -> float:
-        for buffer in self.model.eval().buffers():  # All judge the model that will be saved.
+        for buffer in self.model.eval().buffers():  # Every rank evaluates the model that is saved.
             distributed.broadcast(buffer, 0)
         with _progress(self._loader(training=False), "validating") as bar:
             hits = [(self.model(images).argmax(1) == labels).sum() for images, labels in bar]

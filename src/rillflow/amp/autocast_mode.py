@@ -26,7 +26,7 @@ _DEFAULT_DTYPES = {"cpu": bfloat16, "cuda": float16, "mps": float16, "xpu": floa
 
 
 class _Choices(threading.local):
-    """What this thread asked for. It outlasts a block that turns autocast off."""
+    """This thread's autocast settings. They persist through a block that turns autocast off."""
 
     def __init__(self) -> None:
         self.dtypes, self.cache_enabled = dict(_DEFAULT_DTYPES), True

@@ -174,7 +174,7 @@ class Distribution:
         return self._as_tensor(value)
 
     def _as_tensor(self, value: Operand) -> Tensor:
-        """A number takes the parameters' precision."""
+        """Convert a number to a tensor of the parameters' dtype."""
         if isinstance(value, Tensor):
             return value
         if not isinstance(value, Number):
@@ -264,7 +264,7 @@ class Parametric(Distribution):
     """Attributes of the batch's shape that `arg_constraints` does not list."""
 
     def _define(self, validate_args: bool | None, **parameters: Operand) -> None:
-        """The constructor of a distribution over numbers."""
+        """Initialise a distribution over scalars from its parameters, which are broadcast."""
         tensors = self._reporting(broadcast_all, *parameters.values())
         vars(self).update(zip(parameters, tensors, strict=True))
         super().__init__(tensors[0].shape, (), validate_args)

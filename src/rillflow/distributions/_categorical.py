@@ -1,4 +1,4 @@
-"""Choices among the positions of a last dimension."""
+"""Categorical distributions, over the positions of the last dimension."""
 
 from __future__ import annotations
 

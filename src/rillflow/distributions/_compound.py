@@ -122,7 +122,7 @@ class MixtureSameFamily(_Compound):
 
     @property
     def _axis(self) -> int:
-        """Of the components, in a batch of their values."""
+        """The axis of the components, in a batch of their values."""
         return -1 - len(self.event_shape)
 
     def _averaged(self, values: Tensor) -> Tensor:
@@ -208,7 +208,7 @@ class TransformedDistribution(_Compound):
         return x
 
     def _flipped(self, levels: Tensor) -> Tensor:
-        """A decreasing transform counts levels from the other end."""
+        """Turn a cumulative probability p into 1 - p where the transforms are decreasing."""
         sign = ComposeTransform(self.transforms).sign
         if isinstance(sign, Tensor):
             return flow.where(sign < 0, 1 - levels, levels)

@@ -14,7 +14,7 @@ from rillflow.distributions._probs_or_logits import BinaryProbsOrLogits
 
 
 def _log_likelihood(logits: Tensor, successes: Tensor, failures: Tensor) -> Tensor:
-    """Of one sequence of trials."""
+    """The log-likelihood of one sequence of trials."""
     return -weighted(successes, softplus(-logits)) - weighted(failures, softplus(logits))
 
 

@@ -24,7 +24,7 @@ class _Derived(TransformedDistribution):
     def _derive(
         self, base: Any, transform: transforms.Transform, validate_args: bool | None, *args: Any
     ) -> None:
-        """The base does the checking, but its refusals carry this distribution's name."""
+        """Build the base distribution. It checks the parameters, under this class's name."""
         inner = self._reporting(lambda: base(*args, validate_args=validate_args))
         super().__init__(inner, transform, validate_args=False)
         self._validate_args = inner._validate_args

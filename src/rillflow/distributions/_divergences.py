@@ -44,7 +44,7 @@ def _categorical(p: Categorical, q: Categorical) -> Tensor:
 
 
 def _never(q: Any, probability: float, logit: float) -> Tensor:
-    """Where the parameter, as it was given, is extreme. The derived one may only have rounded."""
+    """Where `q` rules an outcome out, by the parameter it was given: the other may have rounded."""
     return q.logits == logit if q._is_logits else q.probs == probability
 
 

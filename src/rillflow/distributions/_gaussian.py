@@ -55,14 +55,14 @@ class Gaussian(Parametric):
         raise NotImplementedError
 
     def _squared_lengths(self, columns: Tensor) -> Tensor:
-        """Mahalanobis's, of each column of a matrix."""
+        """The squared Mahalanobis length of each column of a matrix."""
         raise NotImplementedError
 
     def _precision_diagonal(self) -> Tensor:
         raise NotImplementedError
 
     def _squared_distance(self, value: Tensor) -> Tensor:
-        """Vectors that share a covariance become columns of one matrix, so it is not repeated."""
+        """The squared Mahalanobis distance. Vectors that share a covariance are solved at once."""
         offsets = value - self.loc
         shared = offsets.ndim - max(self._factor.ndim - 1, getattr(self._diagonal, "ndim", 0))
         count = math.prod(offsets.shape[:shared])

@@ -26,7 +26,7 @@ class _Invertible(Parametric):
         return self.icdf(open_uniform(shape, like))
 
     def _as_pytorch(self, shape: Sizes, like: Tensor) -> Tensor:
-        """Its exponential draws start from levels in double precision."""
+        """Sample as PyTorch does, whose exponential draws start from float64 uniforms."""
         return self.icdf(open_uniform(shape, like.double()))
 
     def _log_rest(self, level: Tensor) -> Tensor:

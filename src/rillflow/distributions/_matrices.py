@@ -120,7 +120,7 @@ class LKJCholesky(Parametric):
         super().__init__(self.concentration.shape, (dim, dim), validate_args)
 
     def _partial_concentrations(self) -> Tensor:
-        """For each element below the diagonal. They fall by a half from column to column."""
+        """A concentration for each element below the diagonal; each column's is 0.5 lower."""
         steps = self.dim / 2 - 1 - _half_steps(self.dim, self.concentration)
         return self.concentration.unsqueeze(-1) + tril_matrix_to_vec(steps.expand(self.dim, -1), -1)
 

@@ -12,7 +12,7 @@ from rillflow.distributions._parameters import lazy_property, logits_to_probs, p
 
 
 class ProbsOrLogits(Parametric):
-    """A distribution that is given either `probs` or `logits`, and derives the other at need."""
+    """A distribution that is given either `probs` or `logits`, and derives the other lazily."""
 
     _is_binary: ClassVar[bool]
     _is_logits: bool

@@ -62,7 +62,7 @@ class VonMises(Parametric):
 class ContinuousBernoulli(BinaryProbsOrLogits, ExponentialFamily):
     """Numbers from 0 to 1, with a density in proportion to `exp(logits * x)`.
 
-    Where `probs` is between the `lims`, the formulas near 0/0, and their series stand in.
+    Where `probs` is between the `lims`, the formulas approach 0/0, so their series are used.
     """
 
     support = constraints.unit_interval
@@ -81,7 +81,7 @@ class ContinuousBernoulli(BinaryProbsOrLogits, ExponentialFamily):
     def _piecewise(
         self, formula: Callable[[Tensor], Tensor], series: Callable[[Tensor], Tensor]
     ) -> Tensor:
-        """Of the logits, in double precision, since the formulas cancel well beyond the `lims`."""
+        """A formula or its series, of the logits. Formulas cancel past `lims`, so in float64."""
         t, near = self.logits.double(), (self.probs > self._lims[0]) & (self.probs <= self._lims[1])
         values = flow.where(near, series(t * near), formula(t.masked_fill(near, 1)))
         return values.to(self.logits.dtype)

@@ -152,7 +152,7 @@ class _InverseTransform(Transform):
 
 
 class _Composite(Transform):
-    """Its parts do the caching."""
+    """A transform that is made of others. It leaves the caching to them."""
 
     def __init__(self, parts: Iterable[Transform], cache_size: int) -> None:
         super().__init__()

@@ -52,7 +52,7 @@ def _sign(x: Operand) -> Any:
 
 
 def _last(transform: Transform, shape: Sequence[int], count: int) -> tuple[Size, Size]:
-    """A shape, cut before its last dimensions."""
+    """Split a shape into its leading dimensions and its last ones."""
     if len(shape) < count:
         raise ValueError(f"{transform} needs {count} or more dimensions, got shape {tuple(shape)}")
     return Size(shape[: len(shape) - count]), Size(shape[len(shape) - count :])
@@ -269,7 +269,7 @@ class SoftmaxTransform(Transform):
 
 
 def _before(terms: Tensor, start: float) -> Tensor:
-    """Rows with an element put first."""
+    """Prepend an element to each row."""
     return flow.nn.functional.pad(terms, (1, 0), value=start)
 
 

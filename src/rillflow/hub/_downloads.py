@@ -56,7 +56,7 @@ def searched_folders() -> list[Path]:
 
 
 def _asked_pause(retry_after: str) -> float | None:
-    """The header gives either seconds or a date."""
+    """The wait that `Retry-After` asks for. The header gives either seconds or a date."""
     if retry_after.strip().isdecimal():
         return float(retry_after)
     with contextlib.suppress(ValueError, OverflowError):

@@ -39,7 +39,7 @@ def _check_trust(repository: str, trust: Trust) -> None:
 
 
 def _download(repository: str, ref: str | None, validate: bool, path: Path, verbose: bool) -> None:
-    """GitHub serves a fork's commits under its parent's name, but not its branches or tags."""
+    """Download a ref. GitHub also serves forks' commits, but not their branches or tags."""
     places = [f"refs/heads/{ref}", f"refs/tags/{ref}"] if ref and validate else [ref or "HEAD"]
     for place in places:
         url = f"{_GITHUB}/{repository}/archive/{urllib.parse.quote(place)}.zip"

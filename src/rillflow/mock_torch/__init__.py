@@ -39,7 +39,7 @@ class enable(_Undoable):
 
     With `lazy`, a missing name gives a placeholder that fails only when it is called, and `verbose`
     reports each one. They default to `ONEFLOW_MOCK_TORCH_LAZY` and `ONEFLOW_MOCK_TORCH_VERBOSE`.
-    `extra_dict` maps more top-level packages to the modules that stand in for them. `main_pkg` and
+    `extra_dict` maps more top-level packages to the modules that replace them. `main_pkg` and
     `required_dependencies` name packages that may hold the real PyTorch already: they are imported
     afresh while the aliases are on. While `ONEFLOW_DISABLE_MOCK_TORCH` is set, it does nothing.
 

@@ -15,7 +15,7 @@ from rillflow._core import dialect
 from rillflow._core.tensor import Tensor
 from rillflow._tensor.shared_memory import share_when_sent
 from rillflow.mock_torch._additions import Additions, find_own, is_public
-from rillflow.mock_torch._names import YAML_WRITERS, Names, teach_yaml
+from rillflow.mock_torch._names import YAML_WRITERS, Names, register_with_yaml
 from rillflow.mock_torch._script import dialect_of_script
 from rillflow.mock_torch._settings import DIALECTS, VERSIONS, Settings, public_name
 from rillflow.mock_torch._versions import Distribution
@@ -48,12 +48,12 @@ class Aliaser(importlib.abc.MetaPathFinder, importlib.abc.Loader):
             if is_public(name) and getattr(module, "__name__", None) == name:
                 self._additions.extend(module)
             elif name in YAML_WRITERS:
-                teach_yaml(module)
+                register_with_yaml(module)
         if self.dialect:
             self.pick(self.dialect)
 
     def pick(self, package: str | None) -> None:
-        """Speak the dialect of `torch` or `oneflow`; with None, that of the next import."""
+        """Select the dialect of `torch` or `oneflow`. With None, the next import selects it."""
         self._drop_dialect()
         self.dialect = package
         if package:
@@ -95,7 +95,7 @@ class Aliaser(importlib.abc.MetaPathFinder, importlib.abc.Loader):
             spec = PathFinder.find_spec(name, path)
             if spec and isinstance(spec.loader, SourceFileLoader):
                 spec.loader = loader = _ExtendingLoader(name, spec.loader.path)
-                loader.extend = teach_yaml if name in YAML_WRITERS else self._extend
+                loader.extend = register_with_yaml if name in YAML_WRITERS else self._extend
             return spec
         if name.partition(".")[0] not in self.settings.aliases:
             return None

@@ -1,4 +1,4 @@
-"""What programs tell PyTorch's compilers, and ask them. None of it changes an eager result."""
+"""Hints and queries for PyTorch's compilers. None of them changes an eager result."""
 
 from __future__ import annotations
 
@@ -12,11 +12,11 @@ def unchanged(target: Any = None, *details: object, **options: object) -> Any:
 
 
 def ignored(*details: object, **options: object) -> None:
-    """A hint that is a statement."""
+    """A hint that does nothing and returns None."""
 
 
 def never() -> bool:
-    """The answer to whether something that rillflow lacks is at work."""
+    """False, for queries about a feature that rillflow lacks."""
     return False
 
 

@@ -64,7 +64,7 @@ def with_grad_if_differentiable(step: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def scalar_dtype(is_fused: bool | None = None) -> flow.dtype:
-    """That of an optimizer's step count."""
+    """The dtype of an optimizer's step count."""
     is_wide = not is_fused and flow.get_default_dtype() is flow.float64
     return flow.float64 if is_wide else flow.float32
 

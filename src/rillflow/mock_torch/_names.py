@@ -46,7 +46,7 @@ def _set_module(value: Any, name: str) -> None:
         value.__firstlineno__ = line
 
 
-def teach_yaml(module: ModuleType) -> None:
+def register_with_yaml(module: ModuleType) -> None:
     """YAML writers go by a value's exact type, and must write a `ModuleName` as plain text."""
     classes = [module.SafeRepresenter]
     for cls in classes:

@@ -1,4 +1,4 @@
-"""Things that can be named but not used."""
+"""Placeholders for what rillflow lacks: they can be imported, but not called."""
 
 from __future__ import annotations
 

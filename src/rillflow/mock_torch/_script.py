@@ -13,7 +13,7 @@ from rillflow.mock_torch._settings import DIALECTS
 
 
 def _imported_packages() -> set[str]:
-    """Those that the main module names in `import` statements, if its source can be read."""
+    """The packages that the main module imports, if its source can be read."""
     try:
         source = Path(getattr(sys.modules.get("__main__"), "__file__", None) or "").read_bytes()
         with warnings.catch_warnings(action="ignore"):  # Python has given them already.
@@ -30,7 +30,7 @@ def _imported_packages() -> set[str]:
 
 
 def dialect_of_script() -> str | None:
-    """The one that the script imports. If it imports none or both, that of the parent process."""
+    """The dialect that the script imports. If it imports none or both, the parent process's."""
     named = {DIALECTS[name] for name in _imported_packages() if name in DIALECTS}
     if len(named) == 1:
         return named.pop()

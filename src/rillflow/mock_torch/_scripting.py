@@ -26,7 +26,7 @@ def _snapshot(value: Any, copies: dict[int, Module]) -> Any:
 
 
 def script(obj: Any, *hints: object, **options: object) -> Any:
-    """A module gives one that shares its tensors, but has its own flags and other attributes."""
+    """For a module, return a copy that shares its tensors but has its own attributes."""
     if not isinstance(obj, Module) or vars(obj).get("_is_scripted"):
         return obj
     scripted = _snapshot(obj, {})

@@ -1,4 +1,4 @@
-"""What `enable` was asked for."""
+"""The settings of the import aliases, as given to `enable`."""
 
 from __future__ import annotations
 

@@ -44,7 +44,7 @@ def switch(aliaser: Aliaser | None) -> None:
 
 
 def turn_on(settings: Settings) -> None:
-    """Keep the aliases that are on if they are the same, since libraries hold their classes."""
+    """Turn the aliases on. Equal ones that are on already stay: libraries hold their classes."""
     if is_disabled() or (_aliaser and _aliaser.settings == settings):
         return
     aliaser = Aliaser(settings)
@@ -98,5 +98,5 @@ def _follow_parent(settings: Settings, dialect: str | None) -> None:
 
 
 def _prepare_aliased_child(name: str) -> dict[str, Any]:
-    """A spawned child takes its parent's path, which has no shims, along with these data."""
+    """A spawned child's start-up data, with the aliases. The path that it inherits has no shims."""
     return {**_prepare_child(name), "aliases": _Inheritance()}

@@ -1,4 +1,4 @@
-"""The names that libraries reach for in PyTorch, and that are not part of rillflow's API.
+"""The PyTorch names that libraries use, and that are not part of rillflow's API.
 
 Each path lists its names. Those in the string are placeholders, and the others work.
 """
@@ -41,7 +41,7 @@ def _from(module: object, names: str) -> dict[str, Any]:
     return {name: getattr(module, name) for name in names.split()}
 
 
-# Libraries make these as they are imported. They only describe, and all that takes them is lacking.
+# Libraries make these as they are imported. They only hold settings, for features that we lack.
 _PLACEMENTS = _names(
     "Placement _StridedShard",
     Shard=make_dataclass("Shard", ["dim"], frozen=True),

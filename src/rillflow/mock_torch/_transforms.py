@@ -1,4 +1,4 @@
-"""The functions of torchvision's second transforms that differ from the first, or are new."""
+"""The functions of torchvision's `transforms.v2` that are new, or differ from the older ones."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Answers to checks of versions by package metadata."""
+"""Package metadata for the aliases, which libraries read to check versions."""
 
 from __future__ import annotations
 

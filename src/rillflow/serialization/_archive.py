@@ -100,7 +100,7 @@ class Reader:
         return self._verified(entry, self._start(entry), spec).tobytes()
 
     def _start(self, entry: zipfile.ZipInfo) -> int:
-        """Where an entry's data are, once it is certain that the file can hold them."""
+        """The offset of an entry's data, after checking that they lie within the file."""
         if entry.compress_type not in _MOST_EXPANSION:
             raise Unreadable(f"{entry.filename} is compressed, but not by deflate")
         if entry.file_size > entry.compress_size * _MOST_EXPANSION[entry.compress_type]:

@@ -36,7 +36,7 @@ def _sync_folder(folder: str) -> None:
 
 
 def _is_open_for_writing(status: os.stat_result) -> bool:
-    """Whether this process, or the one that started it, holds the file as one holds a temporary.
+    """Whether this process or its parent has the file open for writing, as a temporary file is.
 
     One who only reads is better served by the old contents, whole.
     """
@@ -51,7 +51,7 @@ def _is_open_for_writing(status: os.stat_result) -> bool:
 
 
 def _is_mapped(path: str) -> bool:
-    """Whether this process has the file in its memory, under any of its names."""
+    """Whether this process has the file memory-mapped, under any of its names."""
     for file in set(_system.mapped_files(os.getpid(), r"/.*")):
         with contextlib.suppress(OSError):
             if file.samefile(path):
@@ -60,7 +60,7 @@ def _is_mapped(path: str) -> bool:
 
 
 def _is_held(path: str, old: os.stat_result) -> bool:
-    """Whether somebody expects the new contents in this very file.
+    """Whether the file must be overwritten in place, since a rename would hide the new contents.
 
     An empty one was made to be filled, by a process that we may not see.
     """
@@ -89,7 +89,7 @@ def _inherit_access(draft: str, target: str, old: os.stat_result) -> bool:
 
 
 def _spare(folder: str, target: str) -> str:
-    """Where the new contents wait while they are copied over the old, safe from any sweep."""
+    """Where the new contents are kept during an overwrite. Removal of drafts skips this name."""
     name = f"{os.path.basename(target)[:50]}.{zlib.crc32(os.fsencode(target)):08x}.new"
     return os.path.join(folder, name)
 
@@ -121,7 +121,7 @@ def _overwrite(path: str, draft: IO[bytes], spare: str) -> None:
             " mapped from it; load it without mmap, or save under another name"
         )
     with _overwriting, open(path, "wb", buffering=0, opener=_opened_as_it_is) as file:
-        _drafts.take_turn(file)
+        _drafts.lock_for_overwrite(file)
         size = os.path.getsize(draft.name)
         _drafts.rename(draft, spare)
         with open(spare, "rb") if draft.closed else contextlib.nullcontext(draft) as source:
@@ -146,7 +146,7 @@ def _overwrite(path: str, draft: IO[bytes], spare: str) -> None:
 
 
 def _take_name(draft: IO[bytes], target: str) -> bool:
-    """False if the old file cannot give up its name."""
+    """Rename the draft over the old file. Returns False if the system does not allow that."""
     try:
         _drafts.rename(draft, target)
     except OSError as error:
@@ -190,7 +190,7 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[IO[bytes]]:
             if not (renames and _take_name(draft, target)):
                 _overwrite(path, draft, _spare(folder, target))
     except OSError as error:
-        # The caller has never heard of the draft, and a failed write names no file.
+        # Name the caller's path in the error, which would have the draft's or none.
         if _drafts.is_draft(error.filename) or error.errno in _NO_ROOM:
             error.filename = path
         raise

@@ -1,4 +1,4 @@
-"""What stands for the things that PyTorch's pickles name, where rillflow has no such name.
+"""rillflow's equivalents of names in PyTorch's pickles that have no path of their own here.
 
 `load` looks them up here. The import aliases answer with the same objects, for plain `pickle`.
 """
@@ -39,7 +39,7 @@ class WrappedHook:
 
 
 class VersionHook:
-    """With these, PyTorch's spectral norm tells today's state dicts from those before 1.0.
+    """Replaces the hooks by which PyTorch's spectral norm detects state dicts from before 1.0.
 
     Ours reads only today's, so they have nothing to do. Stored pickles name this class.
     """
@@ -88,7 +88,7 @@ PICKLED = COUNTERPARTS | {
 
 
 def counterpart(module: str, name: str) -> Any:
-    """What a pickle means by a name that does not simply lie at the same path in rillflow."""
+    """The equivalent of a PyTorch name that is not at the same path in rillflow, or None."""
     if module.startswith("torch.nn.modules.") and name in vars(nn):
         return vars(nn)[name]
     if module == "torch.return_types" and name in _SELECTIONS:

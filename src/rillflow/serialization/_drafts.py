@@ -1,4 +1,4 @@
-"""The files that saves write first, and the removal of those that killed saves have left.
+"""Drafts, the temporary files that `save` writes first, and the removal of abandoned ones.
 
 A draft's writer holds a lock on it, which the system lifts however the process ends. Some network
 file systems keep locks for each host apart, so a draft's name also tells its host.
@@ -33,7 +33,7 @@ def _ending() -> str:
 
 
 def _lock(descriptor: int) -> bool:
-    """Whether there are locks here. Raises `BlockingIOError` if another has this file's."""
+    """Lock a file. False if the system has no locks; `BlockingIOError` if it is locked already."""
     if fcntl is None:
         return False
     try:
@@ -107,8 +107,8 @@ def rename(draft: IO[bytes], path: str) -> None:
     os.replace(draft.name, path)
 
 
-def take_turn(file: IO[bytes]) -> None:
-    """Wait for other processes that overwrite this file. The turn lasts until it is closed."""
+def lock_for_overwrite(file: IO[bytes]) -> None:
+    """Lock a file against other processes that overwrite it, until it is closed. This may wait."""
     if fcntl is not None:
         with contextlib.suppress(OSError):  # The lock is on a byte that no other program wants.
             fcntl.lockf(file, fcntl.LOCK_EX, 1, 2**62)

@@ -21,14 +21,14 @@ PIECE_SIZE = 2**20
 """Values move in pieces of this many bytes, which stay in the cache for their checksum."""
 
 HEAD_SIZE = 64
-"""So many bytes tell a file's format."""
+"""The number of leading bytes by which a file's format is detected."""
 
 FORCE_SAFE = "TORCH_FORCE_WEIGHTS_ONLY_LOAD"
 
 Placer = Callable[[str], Device]
 """From the device that a storage was saved on to the one that it is loaded on."""
 
-_IMPOSTORS = {
+_FAILED_DOWNLOADS = {
     rb"version https://git-lfs": "a Git LFS pointer; `git lfs pull` fetches the file itself",
     rb"(\xef\xbb\xbf)?\s*<[!?a-zA-Z][ -~\s]{4}": "a web page, so its download probably failed",
 }
@@ -47,14 +47,14 @@ class Unreadable(Exception):
 
 
 def check_genuine(name: str, head: bytes) -> None:
-    """Recognise what a failed download leaves in the place of a file."""
-    for pattern, impostor in _IMPOSTORS.items():
+    """Refuse a web page or a Git LFS pointer, as a failed download leaves."""
+    for pattern, description in _FAILED_DOWNLOADS.items():
         if re.match(pattern, head):
-            raise Unreadable(f"{name} is {impostor}")
+            raise Unreadable(f"{name} is {description}")
 
 
 def check_counts(name: str, counts: Any) -> tuple[int, ...]:
-    """Sizes or offsets from a file. An equal float or bool would get into the caches of specs."""
+    """Check that sizes or offsets are ints. An equal float or bool would corrupt cached specs."""
     if not isinstance(counts, tuple | list) or any(type(n) is not int or n < 0 for n in counts):
         raise Damaged(f"{name} must be whole numbers that are not negative")
     return tuple(counts)

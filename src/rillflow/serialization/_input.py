@@ -19,7 +19,7 @@ from rillflow.serialization._format import HEAD_SIZE, PIECE_SIZE, Damaged
 
 
 class Input:
-    """A binary file that knows where it ends."""
+    """A binary file whose reads are checked against its length."""
 
     def __init__(self, file: IO[bytes], mapped: bool = False) -> None:
         start = file.tell()
@@ -96,7 +96,7 @@ class _Steps(dict[int, Callable[[Any], None]]):
 
 
 class BoundedUnpickler(pickle._Unpickler):
-    """The Python unpickler, whose steps can be replaced. It believes no length beyond the file."""
+    """The Python unpickler, with replaceable steps. It refuses lengths that exceed the file."""
 
     dispatch = _Steps(pickle._Unpickler.dispatch)
     stack: list[Any]
@@ -112,7 +112,7 @@ class BoundedUnpickler(pickle._Unpickler):
         cls.dispatch = _Steps({code: vars(cls).get(step.__name__, step) for code, step in steps})
 
     def load(self) -> Any:
-        """Python's own loop takes three calls to read each opcode, for the sake of frames."""
+        """Run the pickle. This is quicker than Python's loop, which makes three calls an opcode."""
         self.read, self.readline = self._input.read, self._input.readline
         self.stack, self.metastack, self.proto = [], list[Any](), 0
         self.append, read, steps = self.stack.append, self._input.file.read, self.dispatch

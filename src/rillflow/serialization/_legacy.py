@@ -29,7 +29,7 @@ _SWAPPED = sys.byteorder != "little"
 
 
 def begins(head: bytes) -> bool:
-    """Further in, the magic number would be that of a storage inside a plain pickle."""
+    """Whether a file starts in this format. A later magic number is an embedded storage's."""
     return head.startswith(pickle.PROTO) and _MAGIC.to_bytes(10, "little") in head[:24]
 
 
@@ -47,8 +47,8 @@ def write(file: IO[bytes], description: bytes, records: Mapping[str, Record]) ->
             file.write(swapped or piece)
 
 
-class _Inert:
-    """Stands for any class or function, and lets a pickle do anything with it to no effect."""
+class _Dummy:
+    """A dummy for any class or function, on which all of a pickle's operations do nothing."""
 
     def _ignore(self, *arguments: Any, **keywords: Any) -> None:
         pass
@@ -56,8 +56,8 @@ class _Inert:
     __init__ = __call__ = __setstate__ = __setitem__ = append = extend = add = _ignore
 
 
-class _Survey(BoundedUnpickler):
-    """Passes over a pickle without running it, and notes the bytes that each storage takes."""
+class _Scanner(BoundedUnpickler):
+    """Scans a pickle without running its code, and records each storage's size in bytes."""
 
     def __init__(self, input: Input, sizes: dict[str, int]) -> None:
         super().__init__(input, encoding="latin1")
@@ -65,7 +65,7 @@ class _Survey(BoundedUnpickler):
 
     def find_class(self, module: str, name: str) -> Any:
         self.names.add(f"{module}.{name}")
-        return type(name, (_Inert,), {"meaning": TENSOR_GLOBALS.get(f"{module}.{name}")})
+        return type(name, (_Dummy,), {"meaning": TENSOR_GLOBALS.get(f"{module}.{name}")})
 
     def persistent_load(self, identity: Any) -> Any:
         if identity[0] != "storage":
@@ -83,12 +83,12 @@ class PlainPickle:
         self.description = input
 
     def holds_tensors(self) -> bool:
-        """Without any, this is no checkpoint, or else the start of a damaged legacy one."""
-        start, survey = self.description.file.tell(), _Survey(self.description, {})
+        """Whether it has a storage. If not, it is no checkpoint, or a damaged legacy one."""
+        start, scanner = self.description.file.tell(), _Scanner(self.description, {})
         with contextlib.suppress(Exception):  # If it has tensors, reading it says what is wrong.
-            survey.load()
+            scanner.load()
         self.description.file.seek(start)
-        return EMBEDDED in survey.names
+        return EMBEDDED in scanner.names
 
     def read(self, key: str, spec: Spec) -> Tensor:
         raise Damaged(f"record {key} is missing")
@@ -97,12 +97,12 @@ class PlainPickle:
 class Reader:
     def __init__(self, input: Input) -> None:
         file, sizes = input.file, dict[str, int]()
-        _, version, _ = (_Survey(input, sizes).load() for _ in range(3))
+        _, version, _ = (_Scanner(input, sizes).load() for _ in range(3))
         if version != _VERSION:
             raise Unreadable(f"its format version, {version}, is unknown")
         start = file.tell()
-        _Survey(input, sizes).load()
-        length, keys = file.tell() - start, _Survey(input, sizes).load()
+        _Scanner(input, sizes).load()
+        length, keys = file.tell() - start, _Scanner(input, sizes).load()
         if sorted(keys) != sorted(sizes):
             raise Damaged("its records are not those that its tensors need")
         self._input, self._starts, self._end = input, {}, file.tell()

@@ -63,7 +63,7 @@ def _placer(map_location: Any) -> Placer:
 
 
 def _is_trusted(weights_only: bool | None) -> bool:
-    """PyTorch's variables: one overrules the program, and the other only the default."""
+    """Whether a file may run code, from `weights_only` and PyTorch's two environment variables."""
     safe, unsafe = map(_format.is_set, _VARIABLES)
     if safe and unsafe:
         raise RuntimeError(f"load: only one of {' and '.join(_VARIABLES)} may be set")
@@ -75,7 +75,7 @@ def _is_trusted(weights_only: bool | None) -> bool:
 
 @dataclasses.dataclass
 class _Loader:
-    """Tells a checkpoint's format from its contents, whatever it is called, and reads it."""
+    """Detects a checkpoint's format from its contents, and reads it."""
 
     place: Placer
     mapped: bool
@@ -128,7 +128,7 @@ class _Loader:
         return _oneflow.Unpickler(input, folder, *options, **self.pickle_options).load()
 
     def read(self, name: str, reader: Callable[[Any], Any], source: Any) -> Any:
-        """Call a reader, and say what its failure means."""
+        """Call a reader, and turn its failure into an error that describes the file."""
         try:
             return reader(source)
         except Exception as error:

@@ -35,8 +35,8 @@ def begins(head: bytes) -> bool:
     return head.startswith(pickle.PROTO) and b"protocol_version" in head
 
 
-class _Blank:
-    """An object that still waits for its state."""
+class _Placeholder:
+    """A placeholder for an object, until the pickle gives its state."""
 
     def __init__(self, finish: Callable[[Any], Any]) -> None:
         self.finish = finish
@@ -46,7 +46,7 @@ class _Blank:
 class _Memo(dict[int, Any]):
     def __getitem__(self, key: int) -> Any:
         value = super().__getitem__(key)
-        return value.result if isinstance(value, _Blank) else value
+        return value.result if isinstance(value, _Placeholder) else value
 
 
 def _numpy_dtype(code: str, state: Any) -> np.dtype:
@@ -90,9 +90,9 @@ class Unpickler(GuardedUnpickler):
         super().__init__(input, names if trusted else names | self._numpy(), trusted, **options)
         self.memo = _Memo()
 
-    def _blank(self, finish: Callable[[Any], Any]) -> _Blank:
+    def _blank(self, finish: Callable[[Any], Any]) -> _Placeholder:
         self._waiting += 1
-        return _Blank(finish)
+        return _Placeholder(finish)
 
     def _blank_class(self, finish: Callable[[Any], Any]) -> type:
         return type("Blank", (), {"__new__": lambda cls: self._blank(finish)})
@@ -129,7 +129,7 @@ class Unpickler(GuardedUnpickler):
         return Parameter(data, data.is_floating_point() or data.is_complex())
 
     def load_build(self) -> None:
-        if isinstance(blank := self.stack[-2], _Blank):
+        if isinstance(blank := self.stack[-2], _Placeholder):
             self.stack[-1] = blank.result = blank.finish(self.stack.pop())
             self._waiting -= 1
         else:

@@ -22,7 +22,7 @@ def _one_rank(name: str, rank: Any) -> Sharding:
 
 
 def _each_tensor(function: Callable[[Tensor], Tensor], nest: Any) -> Any:
-    """Tensors keep their class, and stay one object where they were."""
+    """Map a function over the tensors, keeping their classes and shared identities."""
     done: dict[Tensor, Tensor] = {}
 
     def convert(leaf: Any) -> Any:

@@ -1,4 +1,4 @@
-"""What the names in a checkpoint's pickle stand for: PyTorch's, answered with our own objects."""
+"""The functions that rebuild tensors, under the names that PyTorch's checkpoints use."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""A storage on its way into a file."""
+"""Writing a storage's bytes to a file."""
 
 from __future__ import annotations
 

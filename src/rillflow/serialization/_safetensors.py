@@ -27,7 +27,7 @@ _DTYPES = {
 
 
 def begins(head: bytes) -> bool:
-    """The length's last byte, and the table's first. Its first bytes can look like any format."""
+    """Whether a file starts in this format: the length's last byte is 0, and `{` follows."""
     return head[_LENGTH_SIZE - 1 : _LENGTH_SIZE + 1] == b"\0{"
 
 

@@ -54,14 +54,14 @@ def _by_name(entries: Iterable[Any]) -> dict[str, Any]:
 
 
 def _encoded(text: str, encoding: str) -> bytes:
-    """How protocol 2 spells bytes. `codecs.encode` would import whichever codec the file named."""
+    """A safe `codecs.encode`, by which protocol 2 stores bytes. The real one imports codecs."""
     if encoding not in ("latin1", "latin-1"):
         raise refusal(f"run the codec {encoding}")
     return str.encode(text, "latin1")
 
 
 def _text(text: str) -> str:
-    """How `save` once spelled `torch.__version__`. `str` too would import codecs."""
+    """A safe `str`, by which older files store `torch.__version__`. The real one imports codecs."""
     return str.__str__(text)
 
 
@@ -128,7 +128,7 @@ class Source(Protocol):
 
 
 class GuardedUnpickler(BoundedUnpickler):
-    """Knows a format's own names, the plain ones and the allowed ones; if trusted, any."""
+    """Resolves only the format's names, plain containers and allowed names, unless `trusted`."""
 
     def __init__(self, input: Input, names: dict[str, Any], trusted: bool, **options: Any) -> None:
         super().__init__(input, **{"encoding": "utf-8", **options})
@@ -157,7 +157,7 @@ class GuardedUnpickler(BoundedUnpickler):
         super().load_build()  # type: ignore[misc]
 
     def _check_call(self) -> None:
-        """These classes allocate as much as a number says. No writer calls them with one."""
+        """Refuse `bytes(n)`, `bytearray(n)` and `Tensor(n)`, which allocate any amount."""
         callee, arguments = self.stack[-2:]
         if self._trusted or not (callee is bytes or callee is bytearray or callee is Tensor):
             return

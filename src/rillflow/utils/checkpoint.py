@@ -1,4 +1,4 @@
-"""Trading time for memory: activations are dropped, and backward computes them again."""
+"""Activation checkpointing: activations are dropped, and backward computes them again."""
 
 from __future__ import annotations
 
@@ -28,8 +28,8 @@ class CheckpointError(RuntimeError):
     """The function did something else when it ran again."""
 
 
-class _Circumstances:
-    """What a function depends on besides its arguments, as it is now."""
+class _Snapshot:
+    """A snapshot of what a function depends on besides its arguments, to restore for its rerun."""
 
     def __init__(self, with_rng: bool) -> None:
         self._autocast = as_now()
@@ -53,7 +53,7 @@ class _Reentrant(Function):
 
     @staticmethod
     def forward(ctx: Any, function: Callable[..., Any], with_rng: bool, *args: Any) -> Any:
-        ctx.function, ctx.circumstances = function, _Circumstances(with_rng)
+        ctx.function, ctx.snapshot = function, _Snapshot(with_rng)
         ctx.others = [None if isinstance(x, Tensor) else x for x in args]
         ctx.save_for_backward(*(x if isinstance(x, Tensor) else None for x in args))
         return function(*args)
@@ -66,7 +66,7 @@ class _Reentrant(Function):
             )
         inputs = [x if x is None else _as_leaf(x) for x in ctx.saved_tensors]
         args = [other if x is None else x for x, other in zip(inputs, ctx.others, strict=True)]
-        with ctx.circumstances.restored():
+        with ctx.snapshot.restored():
             outputs = as_tuple(ctx.function(*args))
         roots = [i for i, y in enumerate(outputs) if isinstance(y, Tensor) and y.requires_grad]
         if not roots:
@@ -101,8 +101,8 @@ class _Slot:
         self.values: weakref.WeakKeyDictionary[Any, graph.Saved] = weakref.WeakKeyDictionary()
 
 
-class _AllFound(Exception):
-    """The rest of the function saves nothing, and so need not run again."""
+class _StopRecomputing(Exception):
+    """Ends the recomputation early, once every saved tensor has been computed again."""
 
 
 class _Region:
@@ -119,7 +119,7 @@ class _Region:
         debug: bool,
         early_stop: bool,
     ) -> None:
-        self._function, self._again, self._circumstances = function, again, _Circumstances(with_rng)
+        self._function, self._again, self._snapshot = function, again, _Snapshot(with_rng)
         self._compare, self._debug, self._early_stop = compare, debug, early_stop
         kept = {id(x): _Argument(x) for x in args if isinstance(x, Tensor)}
         self._args = [kept.get(id(x), x) for x in args]
@@ -148,17 +148,17 @@ class _Region:
         def collect(tensor: Tensor) -> Tensor:
             found.append(graph.kept(tensor))
             if early_stop and len(found) == count:
-                raise _AllFound
+                raise _StopRecomputing
             return tensor
 
         # A tensor that came twice must still be one object: attention, for one, tests for that.
         restored = functools.cache(_Argument.restored)
         args = [restored(x) if isinstance(x, _Argument) else x for x in self._args]
         with (
-            self._circumstances.restored(),
+            self._snapshot.restored(),
             switched(saved_hooks=(collect, lambda tensor: tensor)),
             self._again,
-            contextlib.suppress(_AllFound),
+            contextlib.suppress(_StopRecomputing),
         ):
             self._function(*args)
         self._check([_kind_of(saved.tensor) for saved in found])

@@ -1,4 +1,4 @@
-"""Global tensors in bulk: in nested containers, and from every factory in a block."""
+"""Converting nested containers to global tensors, and a mode in which factories make them."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ __all__ = ["current_global_mode", "global_mode", "to_global", "to_local"]
 
 
 def _outline(input: Any, placement: Placement) -> Any:
-    """The first rank's nest, with meta tensors. It stands for a `None` outside the placement."""
+    """The first rank's pytree with meta tensors, for ranks outside the placement that pass None."""
     if not any(world_communicator().all_gather_object("to_global", input is None)):
         return input
     outline = map_leaves(lambda x: x.detach().to("meta") if isinstance(x, Tensor) else x, input)

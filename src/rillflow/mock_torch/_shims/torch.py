@@ -1,4 +1,4 @@
-"""Found first on a child process's path. It turns the aliases on, and gives way to them."""
+"""A shim, first on a child process's path: it turns the aliases on, and one replaces it."""
 
 from rillflow.mock_torch._switch import inherit
 

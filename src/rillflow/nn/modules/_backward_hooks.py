@@ -1,4 +1,4 @@
-"""Watching the gradients that enter and leave one call of a module."""
+"""A module's backward hooks, which see the gradients that enter and leave one call."""
 
 from __future__ import annotations
 

@@ -377,4 +377,4 @@ class ParameterDict(_Parameters):
 
 
 class _MissingKey(KeyError, AttributeError):
-    """Programs written for PyTorch catch the second; a dict should raise the first."""
+    """Both a `KeyError`, as a dict raises, and the `AttributeError` that PyTorch raises."""

@@ -93,7 +93,7 @@ class _Recurrent(Layer):
 
 
 class _WrongDType(ValueError, RuntimeError):
-    """Programs catch it as the first type from a layer, and as the second from a cell."""
+    """A dtype error with two bases, since PyTorch's layers and cells raise different types."""
 
 
 def _check_dtype(name: str, x: Tensor, like: Tensor, what: str) -> None:

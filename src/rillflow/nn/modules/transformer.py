@@ -164,7 +164,7 @@ class TransformerDecoderLayer(_TransformerLayer):
 
 
 def _get_clones(module: Module, N: int) -> ModuleList:
-    """Programs import this by PyTorch's name."""
+    """Deep copies of a module, in a `ModuleList`. Programs import this by PyTorch's name."""
     return ModuleList(copy.deepcopy(module) for _ in range(N))
 
 

@@ -18,7 +18,7 @@ def tensor_named(caller: str, module: Module, name: str) -> Tensor:
 
 
 class _NoTensor(ValueError, AttributeError):
-    """Programs catch it as either type, by function."""
+    """A missing tensor. It has two bases, since PyTorch's functions raise different types."""
 
 
 def hook_for(caller: str, module: Module, kind: type[Any], name: str) -> int:

@@ -55,7 +55,7 @@ def _check_alike(what: str, value: Any, model: Tensor, with_shape: bool = True) 
 
 @no_grad()
 def _preimage(module: Module, value: Any) -> Any:
-    """What a parametrization maps to a value. One that cannot say starts from the value itself."""
+    """A parametrization's `right_inverse` of a value, or the value itself if it has none."""
     with contextlib.suppress(NotImplementedError):
         if hasattr(module, "right_inverse"):
             return module.right_inverse(value)

@@ -60,7 +60,7 @@ class BasePruningMethod:
         raise NotImplementedError(f"{type(self).__name__} must define compute_mask")
 
     def _narrowed(self, scores: Tensor, mask: Tensor) -> Tensor:
-        """`compute_mask`, on what a mask has left."""
+        """`compute_mask`, on the elements that are not pruned yet."""
         kind, left = self.PRUNING_TYPE, mask != 0
         check_choice("prune: PRUNING_TYPE", kind, ("unstructured", "structured", "global"))
         part: Any = ... if kind == "global" else left

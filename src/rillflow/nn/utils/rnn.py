@@ -113,7 +113,7 @@ def _runs(counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _index(places: Sequence[np.ndarray], like: Tensor, batch_first: bool) -> tuple[Tensor, ...]:
-    """For a padded batch, from each row's step and sample."""
+    """The index into a padded batch, from each packed row's step and sample."""
     pair = places[::-1] if batch_first else places
     return tuple(tensor(index, device=like.device) for index in pair)
 

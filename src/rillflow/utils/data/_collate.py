@@ -1,4 +1,4 @@
-"""From samples to a batch."""
+"""Collation: combining samples into a batch."""
 
 from __future__ import annotations
 

@@ -40,7 +40,7 @@ def _libc() -> Any:
 
 
 class _Lease(ctypes.Array):
-    """The base of all arrays on a segment. Its destructor holds no bytecode to lose a Ctrl-C in."""
+    """The base of all arrays on a segment. Its destructor is native, so it cannot drop a Ctrl-C."""
 
     _type_, _length_ = ctypes.c_char, 2**62
     __slots__ = ("__del__", "segment")
@@ -97,7 +97,7 @@ class SegmentCache:
         return [n for n in self._entries if n not in self.used_here and n not in self.lent]
 
     def take(self, size: int) -> np.ndarray | None:
-        """So many bytes at the start of a free segment, unless shared memory has run out."""
+        """The first `size` bytes of a free segment, or None if shared memory has run out."""
         fitting = (n for n in self._free() if size <= self._entries[n].segment.size <= 2 * size)
         if (number := next(fitting, None)) is None and (number := self._grow(size)) is None:
             return None
@@ -139,7 +139,7 @@ class SegmentCache:
         return descriptor
 
     def end_batch(self) -> list[int]:
-        """Drop the segments that no recent batch had a use for, and give their numbers."""
+        """Drop the segments that no recent batch has used, and return their numbers."""
         self._batch += 1
         oldest = self._batch - _IDLE_BATCHES
         idle = [number for number in self._free() if self._entries[number].last_batch < oldest]

@@ -1,4 +1,4 @@
-"""Where a worker's samples are stacked, so that a batch is in shared memory without a copy.
+"""Stacking a worker's samples directly in shared memory, which saves a copy of each batch.
 
 `default_collate` stacks straight into a segment. Better still, the transform that makes a picture's
 tensor asks `sample_memory` for room, and gets the picture's row of the batch to come.
@@ -36,7 +36,7 @@ _batch = _Batch()
 
 @contextlib.contextmanager
 def making_batch(cache: SegmentCache, rows: int) -> Iterator[None]:
-    """Stack in `cache` for a while. `sample_memory` hands out at most so many rows."""
+    """Inside the block, stack into `cache`. `sample_memory` hands out at most `rows` rows."""
     _batch.cache, _batch.size = cache, rows
     try:
         yield
@@ -70,7 +70,7 @@ def _are_rows(arrays: Sequence[np.ndarray], memory: np.ndarray) -> bool:
 
 
 def stacked(samples: list[Tensor]) -> Tensor:
-    """`stack`, in shared memory where that is of use."""
+    """`stack`. In a worker, a large result is placed in shared memory."""
     spec = samples[0]._spec
     if _batch.cache is None or spec.device is not CPU or not spec.shape:
         return stack(samples)

@@ -1,4 +1,4 @@
-"""The life of a worker process.
+"""The main loop of a loader's worker process.
 
 Its main thread makes batches. Two more threads receive requests and send replies, so that neither
 process ever waits for the other to read.
@@ -39,7 +39,7 @@ WATCH_SECONDS = 0.5
 
 @dataclass(frozen=True)
 class WorkerInfo:
-    """Which worker this is, of how many; its seed; and its own copy of the dataset."""
+    """A worker's number, the count of workers, its seed, and its copy of the dataset."""
 
     id: int
     num_workers: int
@@ -51,7 +51,7 @@ _this_worker: WorkerInfo | None = None
 
 
 def get_worker_info() -> WorkerInfo | None:
-    """In a loader's worker, facts about it. Elsewhere, None."""
+    """The `WorkerInfo` of this process if it is a loader's worker, and otherwise None."""
     return _this_worker
 
 
@@ -71,11 +71,11 @@ def _receive(
     files: socket.socket,
     requests: queue.SimpleQueue[bytes],
     cache: SegmentCache,
-    dismissed: threading.Event,
+    stopping: threading.Event,
 ) -> None:
     """Take requests and returned segments while the parent lives, and then end the process.
 
-    The parent writes nothing to `files`. It shuts that socket to dismiss the worker.
+    The parent writes nothing to `files`. It shuts that socket to stop the worker.
     """
     import multiprocessing.connection
 
@@ -88,7 +88,7 @@ def _receive(
                 continue
             if files in ready:
                 watched.clear()  # A request may be half written.
-                dismissed.set()
+                stopping.set()
                 requests.put(b"")
             elif isinstance(message := messages.recv(), bytes):
                 requests.put(message)
@@ -132,20 +132,20 @@ def serve(
     messages: Any,
     files: socket.socket,
 ) -> None:
-    """Answer each request with a message or an exception, until the parent dismisses it."""
+    """Answer each request with a message or an exception, until the parent says to stop."""
     global _this_worker
     _this_worker = info
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent decides when to stop.
     gc.freeze()  # A collection would write to, and so copy, every page of the parent's objects.
     requests: queue.SimpleQueue[bytes] = queue.SimpleQueue()
     replies: queue.SimpleQueue[Any] = queue.SimpleQueue()
-    cache, epoch, dismissed = SegmentCache(), None, threading.Event()
-    receiving = messages, files, requests, cache, dismissed
+    cache, epoch, stopping = SegmentCache(), None, threading.Event()
+    receiving = messages, files, requests, cache, stopping
     threading.Thread(target=_receive, args=receiving, daemon=True).start()
     threading.Thread(target=_send, args=(messages, files, replies), daemon=True).start()
     set_num_threads(1)
     _seed_generators(info)
-    while (request := requests.get()) and not dismissed.is_set():
+    while (request := requests.get()) and not stopping.is_set():
         asked_epoch, indices = pickle.loads(request)
         if asked_epoch != epoch:
             epoch, fetcher.stream = asked_epoch, None

@@ -1,4 +1,4 @@
-"""A loader's worker processes, as their parent sees them."""
+"""A loader's pool of worker processes: starting them, sending requests and reading replies."""
 
 from __future__ import annotations
 
@@ -89,7 +89,7 @@ def _holding_ctrl_c() -> Iterator[None]:
 
 @_holding_ctrl_c()
 def _stop(workers: list[_Worker], owner: int) -> None:
-    """Let each finish its batch, since it may hold a shared lock or be writing a file."""
+    """Stop the workers. Each may finish its batch, since it may hold a lock or be writing."""
     if os.getpid() != owner:  # A later fork must not stop them.
         return
     for worker in workers:
@@ -107,7 +107,7 @@ def _stop(workers: list[_Worker], owner: int) -> None:
 
 
 class WorkerPool:
-    """Workers. They end with this object, on `stop()` and, unless `persistent`, after one pass."""
+    """Worker processes. They end with the pool, on `stop()`, or after a pass if not persistent."""
 
     def __init__(
         self,

@@ -22,7 +22,7 @@ T = TypeVar("T", covariant=True)
 
 
 class _Endless:
-    """The indices of a stream, which only count its samples."""
+    """The sampler of an iterable dataset: it yields None for ever, since there are no indices."""
 
     def __iter__(self) -> Iterator[None]:
         return itertools.repeat(None)
@@ -42,8 +42,8 @@ def _is_same(a: Any, b: Any) -> bool:
     return a is b or (isinstance(a, int) and isinstance(b, int) and a == b)
 
 
-class _Pass(Iterator[Any]):
-    """One pass over a loader, which knows its length."""
+class _LoaderIterator(Iterator[Any]):
+    """A loader's iterator for one epoch. It supports `len`."""
 
     def __init__(self, loader: Sized, batches: Iterator[Any]) -> None:
         self._loader, self._batches = loader, batches
@@ -168,7 +168,7 @@ class DataLoader(Generic[T]):
                 stacklevel=2,
             )
         if not (self.num_workers and _system.can_send_descriptors()):
-            return _Pass(self, map(fetcher, requests))
+            return _LoaderIterator(self, map(fetcher, requests))
         pool, context = self._pool, self.multiprocessing_context
         persistent = self.persistent_workers
         if pool is None or not pool.stop.alive:
@@ -177,4 +177,4 @@ class DataLoader(Generic[T]):
             )
         self._pool = pool if persistent else None
         prefetch = self.prefetch_factor or 1
-        return _Pass(self, pool.batches(requests, prefetch, self.timeout, self.in_order))
+        return _LoaderIterator(self, pool.batches(requests, prefetch, self.timeout, self.in_order))

@@ -89,7 +89,7 @@ class RandomSampler(Sampler[int]):
         return itertools.islice(itertools.chain.from_iterable(rounds), count)
 
     def _as_pytorch(self, size: int, count: int) -> Iterator[int]:
-        """Later draws depend on how much is drawn here and when, the unused last round included."""
+        """PyTorch's order. It makes the same draws at the same times, even an unused last one."""
         generator = self.generator or Generator().manual_seed(drawn_seed(None))
         step = 32 if self.replacement else size
         for start in range(0, count + 1, step):
@@ -115,7 +115,7 @@ class SubsetRandomSampler(Sampler[int]):
         return (self.indices[i] for i in shuffled(len(self), self.generator))
 
     def _as_pytorch(self) -> Iterator[int]:
-        """It draws when the first index is taken."""
+        """PyTorch's order. As there, the draw happens when the first index is taken."""
         yield from (self.indices[i] for i in shuffled(len(self), self.generator))
 
     def __len__(self) -> int:
@@ -159,11 +159,11 @@ class WeightedRandomSampler(Sampler[int]):
         if self.replacement:
             bounds = self.weights.numpy().cumsum()
             return iter(bounds.searchsorted(uniform.numpy() * bounds[-1], "right").tolist())
-        arrivals = -uniform.log() / self.weights  # The heavier, the sooner in an exponential race.
+        arrivals = -uniform.log() / self.weights  # Exponential times, with the weights as rates.
         return iter(arrivals.numpy().argsort()[: self.num_samples].tolist())
 
     def _as_pytorch(self) -> Iterator[int]:
-        """It draws when the first index is taken."""
+        """PyTorch's order. As there, the draw happens when the first index is taken."""
         count, generator = self.num_samples, self.generator
         yield from self.weights.multinomial(count, self.replacement, generator=generator).tolist()
 

@@ -18,7 +18,7 @@ _FLOAT_WHITES = {1: _DARK, 255: _DARK, 4095: 1 / 4, 65535: 1 / 4}
 
 
 def extremes(samples: np.ndarray) -> Range:
-    """The least and the greatest value, of those that are no marks for missing ones."""
+    """The least and the greatest value, ignoring those that mark missing data."""
     if samples.dtype.kind == "f":
         samples = samples[np.abs(samples) < _NO_DATA]
     return (float(samples.min()), float(samples.max())) if samples.size else (0.0, 0.0)

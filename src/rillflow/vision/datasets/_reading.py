@@ -61,7 +61,7 @@ def _opened(file: IO[bytes]) -> Any:
 
 
 def _relaid(tiles: list[Any], change: Callable[[str], str]) -> list[Any]:
-    """Pillow's plan for decoding, with other names for how the samples lie in the file."""
+    """Pillow's decoding tiles, with their raw modes (the samples' layouts) replaced."""
     result = []
     for tile in tiles:
         layout, *rest = (tile[3],) if isinstance(tile[3], str) else tile[3]
@@ -71,7 +71,7 @@ def _relaid(tiles: list[Any], change: Callable[[str], str]) -> list[Any]:
 
 
 def _low_bytes(layout: str) -> str:
-    """Pillow keeps the high bytes of 16-bit colour. In the other byte order, it keeps the rest."""
+    """The byte-swapped raw mode, in which Pillow keeps the low bytes of 16-bit colour."""
     deep = _DEEP_COLOUR.fullmatch(layout)
     return deep[1] + _OTHER_BYTE[deep[2]] if deep else layout
 
@@ -84,7 +84,7 @@ def _has_deep_planes(picture: Any) -> bool:
 
 
 def _correct_tiff(picture: Any) -> None:
-    """Pillow makes noise of the layouts that this corrects."""
+    """Correct the TIFF layouts that Pillow would decode wrongly."""
     if picture.use_load_libtiff:  # That has put the bytes in this machine's order already.
         picture.tile = _relaid(picture.tile, lambda x: re.sub("B(?=[FS]$)", "N", x))
     elif _has_deep_planes(picture):

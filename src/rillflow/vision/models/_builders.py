@@ -52,7 +52,7 @@ class _Published:
     """Whether flowvision has the model. Its weights are torchvision's first ones."""
 
     def default(self, *, newest: bool) -> Source:
-        """What "DEFAULT" means to this program, or if not the `newest`, what `pretrained` does."""
+        """The weights that "DEFAULT" means if `newest`, and otherwise those of `pretrained`."""
         publisher, first = dialect.current().pretrained_from, self.torchvision["IMAGENET1K_V1"]
         if publisher == "torchvision":
             return self.torchvision["DEFAULT"] if newest else first
@@ -66,7 +66,7 @@ class _Published:
         )
 
     def resolve(self, weights: Source) -> Source:
-        """With the names of published weights looked up. Other strings name files and the like."""
+        """Look up the name of published weights. Other strings, such as paths, stay as they are."""
         if weights == "DEFAULT":
             return self.default(newest=True)
         if isinstance(weights, os.PathLike) or (

@@ -16,7 +16,7 @@ def _unwrapped(name: str) -> str:
 
 
 def _tensors(checkpoint: Mapping[Any, Any], prefix: str = "") -> dict[str, Tensor]:
-    """All of them, each under the keys that lead to it, joined by dots."""
+    """All tensors in a checkpoint, by their dotted paths."""
     found = {}
     for key, value in checkpoint.items():
         if isinstance(value, Tensor):

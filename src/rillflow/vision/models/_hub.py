@@ -75,7 +75,7 @@ def read_repository(repository: str) -> dict[str, Tensor]:
 
 
 class _Skipped:
-    """Read in the place of a value that is no weight, so that none of its own code runs."""
+    """A placeholder for a pickled object that is not a weight, so that none of its code runs."""
 
     def __init__(self, *arguments: Any) -> None:
         pass
@@ -93,7 +93,7 @@ _SKIPPED = (
 
 
 def _load_checkpoint(path: Path) -> Any:
-    """Training scripts often save their options and figures beside the weights."""
+    """Load a checkpoint, skipping the other objects that scripts save beside the weights."""
     try:
         return load(path, map_location="cpu")
     except pickle.UnpicklingError:

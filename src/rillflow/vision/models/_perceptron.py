@@ -1,4 +1,4 @@
-"""The half of a transformer's block that treats each token on its own."""
+"""The feed-forward network (MLP) of a transformer's block."""
 
 from rillflow import nn
 

@@ -54,8 +54,8 @@ def _padded(x: Tensor, height: int, width: int) -> Tensor:
     return F.pad(x, (0, 0, 0, beside, 0, below)) if below or beside else x
 
 
-def _seams(size: Sequence[int], window: Sequence[int], shift: Sequence[int]) -> np.ndarray:
-    """Scores for each window that part the tokens which only the cyclic shift brought together."""
+def _shift_mask(size: Sequence[int], window: Sequence[int], shift: Sequence[int]) -> np.ndarray:
+    """Each window's attention mask, which separates tokens that only the cyclic shift joined."""
     down, across = (np.arange(n) >= n - step for n, step in zip(size, shift, strict=True))
     grid = (2 * down[:, None] + across).reshape(-1, window[0], size[1] // window[1], window[1])
     regions = grid.swapaxes(1, 2).reshape(-1, 1, window[0] * window[1])
@@ -111,7 +111,10 @@ class ShiftedWindowAttention(nn.Module):
         size, seams = x.shape[1:3], None
         shift = [self.shift_size[i] * (self.window_size[i] < size[i]) for i in (0, 1)]
         if any(shift):
-            x, seams = x.roll((-shift[0], -shift[1]), (1, 2)), _seams(size, self.window_size, shift)
+            x, seams = (
+                x.roll((-shift[0], -shift[1]), (1, 2)),
+                _shift_mask(size, self.window_size, shift),
+            )
         grid = x.unflatten(2, (-1, wide)).unflatten(1, (-1, tall)).transpose(2, 3)
         mixed = self._attend(grid.flatten(3, 4).flatten(1, 2), seams)
         x = mixed.reshape(grid.shape).transpose(2, 3).reshape(x.shape)

@@ -1,4 +1,4 @@
-"""What all transforms share: being a module made of fields, and a source of chance."""
+"""The base class of transforms, which are dataclass modules, and their random numbers."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Transforms that do the same every time."""
+"""Deterministic transforms."""
 
 from __future__ import annotations
 

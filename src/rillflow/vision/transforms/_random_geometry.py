@@ -46,7 +46,7 @@ _ATTEMPTS = 10
 
 
 def _sides(rng: random.Random, area: int, scale: Range, ratio: Range) -> Iterator[tuple[int, int]]:
-    """Some attempts at two sides, which cover a `scale` of the area and stand in a `ratio`."""
+    """Random candidates for two sides, with an area within `scale` and an aspect within `ratio`."""
     for _ in range(_ATTEMPTS):
         size = area * rng.uniform(*scale)
         aspect = ratio[0] * (ratio[1] / ratio[0]) ** rng.random()

@@ -1,4 +1,4 @@
-"""The transforms as functions, with nothing left to chance.
+"""The transforms as deterministic functions.
 
 Most take a Pillow picture or a tensor of (..., channels, height, width), and give the same kind.
 """
