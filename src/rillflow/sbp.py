@@ -9,10 +9,10 @@ from rillflow._core.sbp import Split, Unsplit, _rebuild_sbp  # noqa: F401
 __all__ = ["broadcast", "partial_sum", "sbp", "split"]
 
 broadcast: sbp = Unsplit.BROADCAST
-"""Every rank holds the whole tensor."""
+"""Every rank holds all of the tensor."""
 
 partial_sum: sbp = Unsplit.PARTIAL_SUM
-"""Every rank holds a term of the whole shape. The tensor is their sum."""
+"""Every rank holds a term of the global shape. The tensor is their sum."""
 
 
 def split(dim: int | None = None, *, axis: int | None = None) -> sbp:

@@ -121,7 +121,7 @@ class TensorMethods:
     def _replicate(self, device: Device) -> Tensor:
         """A local tensor that every rank has made from the same data, as a broadcast one."""
     def _replicated_view(self) -> Tensor:
-        """A view that has the whole's strides in memory too."""
+        """A broadcast view, whose strides therefore describe its memory."""
     def _reshard_grad(self, owner: Spec) -> Tensor: ...
     def _summed_to(self, shape: Shape) -> Tensor:
         """`sum_to_size`, for the engine, whose sizes need no checks."""

@@ -1,6 +1,6 @@
-"""How a primitive's operands and results may be spread over the ranks of one mesh axis.
+"""How a primitive's operands and results may be sharded over the ranks of one mesh axis.
 
-A signature holds if running the primitive on each rank's pieces gives pieces of the right
+A signature holds if running the primitive on each rank's shards gives shards of the right
 result. Two attributes become local there: `shape`, the result's shape, and `first`, the position
 of its first element in row-major order. All-broadcast always holds, and is never listed.
 """
@@ -37,7 +37,7 @@ class Split(Sbp):
 
 
 class Unsplit(Sbp, Enum):
-    """Each rank holds the whole shape: the value itself, or one term of it."""
+    """Each rank holds the global shape: the value itself, or one term of it."""
 
     BROADCAST = "broadcast"
     PARTIAL_SUM = "partial_sum"
@@ -79,13 +79,13 @@ def signatures(
     the primitive is jointly linear, so that their partial sums pass through.
     """
 
-    def spread(tensors: Sequence[Labels], label: Hashable, otherwise: Unsplit) -> tuple[Sbp, ...]:
+    def sbps(tensors: Sequence[Labels], label: Hashable, otherwise: Unsplit) -> tuple[Sbp, ...]:
         return tuple(Split(x.index(label)) if label in x else otherwise for x in tensors)
 
     labels = dict.fromkeys(label for x in (*operands, *results) for label in x if label is not None)
     splits = [
         Signature(
-            spread(operands, label, Unsplit.BROADCAST), spread(results, label, Unsplit.PARTIAL_SUM)
+            sbps(operands, label, Unsplit.BROADCAST), sbps(results, label, Unsplit.PARTIAL_SUM)
         )
         for label in labels
     ]
@@ -104,8 +104,8 @@ def signatures(
 
 def labels(ndim: int, without: Iterable[int] = ()) -> list[int | None]:
     """Label each dimension by its position, but for those that cannot be split."""
-    whole = set(without)
-    return [None if dim in whole else dim for dim in range(ndim)]
+    unsplit = set(without)
+    return [None if dim in unsplit else dim for dim in range(ndim)]
 
 
 def broadcast_labels(shape: Shape, result: Shape) -> list[int | None]:

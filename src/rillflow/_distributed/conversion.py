@@ -21,13 +21,13 @@ from rillflow._core.spec import make_spec
 from rillflow._core.tensor import assemble
 from rillflow._distributed.placement import BROADCAST, Placement, SbpLike, Sharding
 from rillflow._distributed.reshard import reshard
-from rillflow._distributed.resharded_views import copied, resharded_view, shard_of
+from rillflow._distributed.resharded_views import resharded_copy, resharded_view, shard_of
 from rillflow._distributed.shards import spec_of, wrap_shard
 from rillflow._ops.creation.factories import empty
 
 
 class _Conversion(Node):
-    """The value stays the same, and so does its gradient. Only the form changes."""
+    """The autograd node of a conversion. `undo` converts the gradient back."""
 
     __slots__ = ("_name", "_undo")
 
@@ -58,16 +58,17 @@ def checked_placement(placement: Any) -> Placement:
     return placement
 
 
-def to_sharding(input: Tensor, target: Sharding, grad_sharding: Sharding | None = None) -> Tensor:
-    def undo(grad: Tensor) -> Tensor:  # The engine sends it on to the input's placement.
-        return grad if grad_sharding is None else _as(grad, grad_sharding)
+def _to_sharding(input: Tensor, target: Sharding, grad_sharding: Sharding | None = None) -> Tensor:
+    def undo(grad: Tensor) -> Tensor:  # `grad_for` moves it to the input's placement.
+        return grad if grad_sharding is None else _ensure_sharding(grad, grad_sharding)
 
     target.check_fits(input._spec.shape)
-    return _recorded("ToGlobalBackward", input, copied(input, target), undo, input.requires_grad)
+    result = resharded_copy(input, target)
+    return _recorded("ToGlobalBackward", input, result, undo, input.requires_grad)
 
 
-def _as(input: Tensor, sharding: Sharding) -> Tensor:
-    return input if spec_of(input).sharding is sharding else to_sharding(input, sharding)
+def _ensure_sharding(input: Tensor, sharding: Sharding) -> Tensor:
+    return input if spec_of(input).sharding is sharding else _to_sharding(input, sharding)
 
 
 @operator(METHOD)
@@ -90,10 +91,10 @@ def global_to_global(
         world_communicator().barrier("to_global", details)
     if target is source and grad_sharding is None and not copy:
         return input
-    return to_sharding(input, target, grad_sharding)
+    return _to_sharding(input, target, grad_sharding)
 
 
-def _whole_shape(sharding: Sharding, shapes: dict[int, Shape]) -> Shape:
+def _global_shape(sharding: Sharding, shapes: dict[int, Shape]) -> Shape:
     """The shape that the shards along the mesh's first rows and columns add up to."""
     mesh, first = sharding.placement, sharding.placement._members[0]
     sharding.check_fits(shapes[first])
@@ -105,33 +106,30 @@ def _whole_shape(sharding: Sharding, shapes: dict[int, Shape]) -> Shape:
     return tuple(map(size, range(len(shapes[first]))))
 
 
-def _agreed_whole(input: Tensor, sharding: Sharding) -> tuple[Spec, bool]:
-    """The whole's spec, and whether it requires gradients. Every rank finds the same faults."""
+def _all_gather_spec(input: Tensor, sharding: Sharding) -> tuple[Spec, bool]:
+    """The global spec, and whether any shard requires gradients. All ranks raise alike."""
     own = input._spec.shape, input.dtype, input.requires_grad
-    facts, members = (
-        world_communicator().all_gather_object("to_global", own, f"to {sharding}"),
-        sharding.placement._members,
-    )
-    whole = _whole_shape(sharding, {rank: facts[rank][0] for rank in members})
-    dtype = facts[members[0]][1]
+    members = sharding.placement._members
+    gathered = world_communicator().all_gather_object("to_global", own, f"to {sharding}")
+    shapes, dtypes, grads = zip(*gathered, strict=True)
+    shape, dtype = _global_shape(sharding, dict(enumerate(shapes))), dtypes[members[0]]
     for rank in members:
-        due = tuple(map(len, sharding.box(whole, rank) or ()))
-        if facts[rank][1] is not dtype:
+        if dtypes[rank] is not dtype:
             raise RuntimeError(
                 f"the ranks' shards must have one dtype; rank {members[0]} has {dtype} and rank"
-                f" {rank} has {facts[rank][1]}"
+                f" {rank} has {dtypes[rank]}"
             )
-        if facts[rank][0] != due:
+        if shapes[rank] != (due := tuple(map(len, sharding.box(shape, rank) or ()))):
             raise RuntimeError(
-                f"as {sharding}, rank {rank}'s shard must have shape {due}, got {facts[rank][0]};"
-                f" the shards' shapes are {[facts[rank][0] for rank in members]}"
+                f"as {sharding}, rank {rank}'s shard must have shape {due}, got {shapes[rank]};"
+                f" the shards' shapes are {[shapes[rank] for rank in members]}"
             )
-    return make_spec(whole, dtype), any(facts[rank][2] for rank in members)
+    return make_spec(shape, dtype), any(grads[rank] for rank in members)
 
 
-def own_shard(input: Tensor, whole: Spec, sharding: Sharding) -> Tensor:
+def own_shard(input: Tensor, spec: Spec, sharding: Sharding) -> Tensor:
     if world.rank() not in sharding.placement._coordinates:
-        return empty(0, dtype=whole.dtype, device=CPU)
+        return empty(0, dtype=spec.dtype, device=CPU)
     return input.detach().contiguous()
 
 
@@ -143,18 +141,16 @@ def _from_first_replica(shard: Tensor, sharding: Sharding) -> Tensor:
     return reshard(shard, shard._spec, source, target)
 
 
-def from_shards(
-    input: Tensor, shard: Tensor, whole: Spec, sharding: Sharding, grad: bool
-) -> Tensor:
+def from_shards(input: Tensor, shard: Tensor, spec: Spec, sharding: Sharding, grad: bool) -> Tensor:
     """The global tensor of shards that are known to fit together. `shard` came from `input`."""
     local = input._spec
 
     def undo(grad: Tensor) -> Tensor:
-        own = to_local(_as(grad, sharding.summed))
+        own = to_local(_ensure_sharding(grad, sharding.summed))
         inside = world.rank() in sharding.placement._coordinates
-        return own if inside else own.sum().expand(local.shape)  # Zeros, with the same history.
+        return own if inside else own.sum().expand(local.shape)  # Zeros, still in the graph.
 
-    result = wrap_shard(shard, whole, sharding, shard._versions)
+    result = wrap_shard(shard, spec, sharding, shard._versions)
     return _recorded("LocalToGlobalBackward", input, result, undo, grad)
 
 
@@ -178,14 +174,14 @@ def local_to_global(
         raise RuntimeError(f"global tensors are in main memory, but this one is on {input.device}")
     sharding = checked_placement(placement)._sharding(sbp)
     if check_meta:
-        whole, grad = _agreed_whole(input, sharding)
+        spec, grad = _all_gather_spec(input, sharding)
     else:
         shapes = dict.fromkeys(sharding.placement._members, input._spec.shape)
-        whole, grad = make_spec(_whole_shape(sharding, shapes), input.dtype), input.requires_grad
-    shard = _from_first_replica(own_shard(input, whole, sharding), sharding)
+        spec, grad = make_spec(_global_shape(sharding, shapes), input.dtype), input.requires_grad
+    shard = _from_first_replica(own_shard(input, spec, sharding), sharding)
     if shard._storage is input._storage and (copy or shard._storage.nbytes != shard.nbytes):
         shard = shard.clone()
-    return from_shards(input, shard, whole, sharding, grad)
+    return from_shards(input, shard, spec, sharding, grad)
 
 
 @operator(METHOD)
@@ -224,10 +220,9 @@ def to_local(input: Tensor, *, copy: bool = False) -> Tensor:
     spec, shard = spec_of(input), shard_of(input)
 
     def undo(grad: Tensor) -> Tensor:
-        whole, sharding = spec.new(), spec.sharding.summed
-        return from_shards(
-            grad, own_shard(grad, whole, sharding), whole, sharding, grad.requires_grad
-        )
+        dense, sharding = spec.new(), spec.sharding.summed
+        own = own_shard(grad, dense, sharding)
+        return from_shards(grad, own, dense, sharding, grad.requires_grad)
 
     result: Tensor = assemble(shard._spec, shard._storage, shard._offset, input._versions)
     result = result.clone() if copy else result
@@ -248,7 +243,7 @@ def sbp(input: Tensor) -> tuple[Sbp, ...]:
 
 @operator(METHOD)
 def _replicated_view(input: Tensor) -> Tensor:
-    """A view that has the whole's strides in memory too."""
+    """A broadcast view, whose strides therefore describe its memory."""
     spec = spec_of(input)
     if spec.sharding is spec.sharding.placement._replicated:
         return input

@@ -20,7 +20,7 @@ from rillflow._core.tensor import Tensor
 T = TypeVar("T")
 
 Box: TypeAlias = tuple[range, ...]
-"""Some positions in each dimension."""
+"""A block of a tensor: a range for each dimension."""
 
 SbpLike: TypeAlias = Sbp | Sequence[Sbp]
 
@@ -130,7 +130,7 @@ def _interned(type: str, shape: Shape, members: tuple[int, ...]) -> Placement:
     return placement
 
 
-def share(positions: range, count: int, index: int) -> range:
+def _split_range(positions: range, count: int, index: int) -> range:
     """One of `count` parts. The first ones take the remainder."""
     size, extra = divmod(len(positions), count)
     start = index * size + min(index, extra)
@@ -167,7 +167,7 @@ class Sharding(Device):
 
     @property
     def summed(self) -> Sharding:
-        """With its partial sums added up on every rank."""
+        """The same, with broadcast in place of each partial sum."""
         return self.with_sbp(self.axes(PARTIAL_SUM), BROADCAST)
 
     def check_fits(self, shape: Shape) -> None:
@@ -176,13 +176,13 @@ class Sharding(Device):
                 raise ValueError(f"a tensor of shape {shape} has no dimension {sbp.dim} to split")
 
     def box(self, shape: Shape, rank: int) -> Box | None:
-        """What a rank holds of a tensor. Each axis divides what the ones before it left."""
+        """The box that a rank holds, or None outside the placement. Axes split in their order."""
         if (coordinates := self.placement._coordinates.get(rank)) is None:
             return None
         box = [range(size) for size in shape]
         for sbp, count, index in zip(self.sbp, self.placement._shape, coordinates, strict=True):
             if isinstance(sbp, Split):
-                box[sbp.dim] = share(box[sbp.dim], count, index)
+                box[sbp.dim] = _split_range(box[sbp.dim], count, index)
         return tuple(box)
 
     def shard_shape(self, shape: Shape) -> Shape:

@@ -1,4 +1,4 @@
-"""Choosing a primitive's signature on each mesh axis: the one that moves the fewest bytes."""
+"""Sharding propagation: choose a signature for each mesh axis, so that the fewest bytes move."""
 
 from __future__ import annotations
 
@@ -15,12 +15,14 @@ from rillflow._distributed.reshard_plan import bytes_moved
 
 
 class Strategy(NamedTuple):
+    """The shardings that a call needs of its operands, and those that its results then have."""
+
     operands: list[Sharding]
     results: list[Sharding]
 
 
-class Options:
-    """The ways in which one call can run. `held` is how its operands lie."""
+class Strategies:
+    """The strategies of one call. `held` has the shardings that its operands come with."""
 
     def __init__(
         self,
@@ -32,16 +34,20 @@ class Options:
     ) -> None:
         self._placement, self._operands, self._results = placement, operands, results
         self._held = held
-        whole = Signature((BROADCAST,) * len(operands), (BROADCAST,) * len(results))
+        replicated = Signature((BROADCAST,) * len(operands), (BROADCAST,) * len(results))
         self._by_axis = [
-            [whole, *(s for s in signatures if self._suits(s, [x.sbp[axis] for x in held]))]
+            [
+                replicated,
+                *(s for s in signatures if self._is_allowed(s, [x.sbp[axis] for x in held])),
+            ]
             for axis in range(len(placement._shape))
         ]
 
-    def _suits(self, signature: Signature, held: Sequence[Sbp]) -> bool:
-        """Partial sums pass through where they exist already, and only if they do not grow.
+    def _is_allowed(self, signature: Signature, held: Sequence[Sbp]) -> bool:
+        """Partial sums pass through only if an operand is one, and the results are no larger.
 
-        A signature that splits other operands makes terms, which it may add to any tensor.
+        A signature that splits other operands yields partial sums anyway, so it may take any
+        numeric operand as one.
         """
         triples = zip(self._operands, held, signature.operands, strict=True)
         terms = [(x, sbp) for x, sbp, wanted in triples if wanted is PARTIAL_SUM and x is not None]
@@ -56,7 +62,7 @@ class Options:
             and max(x.numel for x in self._results) <= sum(x.numel for x, _ in terms)
         )
 
-    def _strategies(self) -> Iterable[Strategy]:
+    def _all(self) -> Iterable[Strategy]:
         for signatures in itertools.product(*self._by_axis):
             parts = collections.defaultdict[Signature, int](lambda: 1)
             for signature, count in zip(signatures, self._placement._shape, strict=True):
@@ -70,37 +76,31 @@ class Options:
     def _shardings(self, by_axis: Iterable[Sequence[Sbp]]) -> list[Sharding]:
         return [sharding_of(self._placement, sbp) for sbp in zip(*by_axis, strict=True)]
 
-    def best(self, targets: Sequence[Sharding] | None = None) -> Strategy:
-        """`targets` are where the results must end up, if that is known."""
+    def cheapest(self, targets: Sequence[Sharding] | None = None) -> Strategy:
+        """`targets` are the shardings that the results must end up with, if those are known."""
 
         def changes(strategy: Strategy) -> list[bool]:
-            pairs = zip(
-                (*self._held, *(targets or ())),
-                (*strategy.operands, *strategy.results),
-                strict=False,
-            )
-            return [held is not wanted for held, wanted in pairs]
+            fixed, chosen = (*self._held, *(targets or ())), (*strategy.operands, *strategy.results)
+            return [a is not b for a, b in zip(fixed, chosen, strict=False)]
 
         def cost(strategy: Strategy) -> tuple[int, int, list[bool]]:
             moved = _bytes(self._operands, self._held, strategy.operands)
             if targets is not None:
                 moved += _bytes(self._results, strategy.results, targets)
-            elif moved:  # Paying to make partial sums is only half of the bill.
-                moved += (
-                    _bytes(self._results, strategy.results, [x.summed for x in strategy.results])
-                    // 2
-                )
+            elif moved:  # Partial results must be reduced later, which counts at half its cost.
+                reduced = [x.summed for x in strategy.results]
+                moved += _bytes(self._results, strategy.results, reduced) // 2
             return moved, sum(changes(strategy)), changes(strategy)
 
-        strategies = list(self._strategies())
-        return next(
-            (strategy for strategy in strategies if not any(changes(strategy))), None
-        ) or min(strategies, key=cost)
+        strategies = list(self._all())
+        return next((x for x in strategies if not any(changes(x))), None) or min(
+            strategies, key=cost
+        )
 
     def nearest(self, wanted: Sharding) -> Strategy:
         """For a factory: the wanted sbp on each axis that has a signature for it."""
         return max(
-            self._strategies(),
+            self._all(),
             key=lambda strategy: [
                 (sbp == goal) - (sbp not in (goal, BROADCAST))
                 for sbp, goal in zip(strategy.results[0].sbp, wanted.sbp, strict=True)

@@ -57,11 +57,11 @@ def record_redistributions() -> Iterator[Redistributions]:
         del _open[id(entries)]
 
 
-def is_wanted() -> bool:
+def is_recording() -> bool:
     return bool(_open)
 
 
-def note(whole: Spec, source: Sharding, target: Sharding, count: int) -> None:
+def record(spec: Spec, source: Sharding, target: Sharding, count: int) -> None:
     for entries in _open.values():
         operator, line = running_operator("to_global"), user_line()
-        entries.append(Redistribution(operator, str(source), str(target), whole.shape, count, line))
+        entries.append(Redistribution(operator, str(source), str(target), spec.shape, count, line))

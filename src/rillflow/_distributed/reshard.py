@@ -1,4 +1,4 @@
-"""Following a route. Each step is a primitive on shards, so that graphs record it as a node."""
+"""Running a reshard plan. Each step is a primitive on shards, so that graphs can record it."""
 
 from __future__ import annotations
 
@@ -22,9 +22,9 @@ from rillflow._distributed.reshard_plan import (
     AllReduce,
     Exchange,
     bytes_moved,
-    route,
+    reshard_plan,
+    unexpanded,
     within,
-    without_repeats,
 )
 from rillflow._distributed.shards import dense_shard
 from rillflow._ops.shape.views import expand_p, slice_p
@@ -41,7 +41,7 @@ def exchange_p(shard: Spec, *, step: Exchange, result: Spec) -> Spec:
     communicates=True,
 )
 def all_reduce_p(x: Spec, *, ranks: tuple[int, ...], order: tuple[int, ...]) -> Spec:
-    """The sum over some ranks. They all lay it out in `order`, whatever their terms' layouts."""
+    """The sum over some ranks, with its dimensions in `order` whatever each operand's layout."""
     return x.new(order=order)
 
 
@@ -81,40 +81,40 @@ def _exchange(xp: Namespace, out: Spec, shard: Array, *, step: Exchange, result:
     return new
 
 
-def _exchanged(shard: Tensor, whole: Spec, step: Exchange) -> Tensor:
+def _run_exchange(shard: Tensor, spec: Spec, step: Exchange) -> Tensor:
     me = world.rank()
     wanted = step.target.box(step.shape, me)
     mine = [move for move in step.moves if move.receiver == me]
     if me in step.ranks or wanted is None or mine != [(me, me, wanted)]:
-        return exchange_p(shard, step=step, result=dense_shard(whole, step.target))
+        return exchange_p(shard, step=step, result=dense_shard(spec, step.target))
     for dim, span in enumerate(within(wanted, step.source.box(step.shape, me))[:-1]):
         if span.stop - span.start < shard.shape[dim]:
             shard = slice_p(shard, dim=dim, span=(span.start, span.stop - span.start, 1))
     return shard
 
 
-def reshard(shard: Tensor, whole: Spec, source: Sharding, target: Sharding) -> Tensor:
-    """This rank's shard under another sharding. It may be a view of the one that it had."""
+def reshard(shard: Tensor, spec: Spec, source: Sharding, target: Sharding) -> Tensor:
+    """This rank's shard under `target`, maybe a view of `shard`. `spec` is the global one."""
     if source is target:
         return shard
-    if report.is_wanted():
-        report.note(whole, source, target, bytes_moved(whole, source, target))
-    if not whole.is_expanded:
-        return _routed(shard, whole, source, target)
-    shape, destination = without_repeats(whole, source, target)
+    if report.is_recording():
+        report.record(spec, source, target, bytes_moved(spec, source, target))
+    if not spec.is_expanded:
+        return _run_plan(shard, spec, source, target)
+    shape, destination = unexpanded(spec, source, target)
     for dim, size in enumerate(shape) if world.rank() in source.placement._coordinates else ():
-        if size != whole.shape[dim]:
+        if size != spec.shape[dim]:
             shard = slice_p(shard, dim=dim, span=(0, 1, 1))
-    shard = _routed(shard, whole.new(shape), source, destination)
-    return expand_p(shard, shape=target.shard_shape(whole.shape))
+    shard = _run_plan(shard, spec.new(shape), source, destination)
+    return expand_p(shard, shape=target.shard_shape(spec.shape))
 
 
-def _routed(shard: Tensor, whole: Spec, source: Sharding, target: Sharding) -> Tensor:
+def _run_plan(shard: Tensor, spec: Spec, source: Sharding, target: Sharding) -> Tensor:
     me = world.rank()
-    for step in route(whole.shape, source, target):
+    for step in reshard_plan(spec.shape, source, target):
         if not isinstance(step, AllReduce):
-            shard = _exchanged(shard, whole, step)
+            shard = _run_exchange(shard, spec, step)
         elif me in step.source.placement._coordinates:
             ranks = step.source.placement._along(step.axes, me)
-            shard = all_reduce_p(shard, ranks=ranks, order=stride_order(whole.strides))
+            shard = all_reduce_p(shard, ranks=ranks, order=stride_order(spec.strides))
     return shard

@@ -1,8 +1,9 @@
-"""The cheapest way from one sharding to another, worked out alike on every rank.
+"""The reshard plan: the cheapest steps from one sharding to another, the same on every rank.
 
-There are two kinds of step. An `Exchange` sends each rank the boxes that it lacks, and adds up
-those that are terms. By the shardings, that is an all-gather, an all-to-all, a reduce-scatter, a
-hand-over to other ranks, or no message at all. An `AllReduce` turns partial sums into broadcasts.
+There are two kinds of step. An `Exchange` sends each rank the boxes that it lacks, and adds those
+that are terms of a partial sum. Depending on the shardings, that is an all-gather, an all-to-all,
+a reduce-scatter, a send to other ranks, or no message at all. An `AllReduce` turns partial sums
+into broadcasts.
 """
 
 from __future__ import annotations
@@ -40,27 +41,29 @@ def within(box: Box, outer: Box | None) -> tuple[Any, ...]:
     return (*(slice(part.start - all.start, part.stop - all.start) for part, all in pairs), ...)
 
 
-def _at(sharding: Sharding, rank: int, axes: Iterable[int]) -> Shape:
+def _coordinates(sharding: Sharding, rank: int, axes: Iterable[int]) -> Shape:
     return tuple(sharding.placement._coordinates[rank][axis] for axis in axes)
 
 
 def _grouped(sharding: Sharding, ranks: Iterable[int], by: Collection[int]) -> list[list[int]]:
-    """Ranks in sets that have the same coordinates on some axes."""
+    """Group ranks by their coordinates on some axes."""
     groups = collections.defaultdict(list)
     for rank in ranks:
-        groups[_at(sharding, rank, by)].append(rank)
+        groups[_coordinates(sharding, rank, by)].append(rank)
     return list(groups.values())
 
 
-def _teams(shape: Shape, sharding: Sharding, alike: Collection[int]) -> list[tuple[Box, list[int]]]:
-    """The ranks in sets that differ only on the axes `alike`, each with its box."""
+def _rank_groups(
+    shape: Shape, sharding: Sharding, alike: Collection[int]
+) -> list[tuple[Box, list[int]]]:
+    """The groups of ranks that differ only on the axes `alike`, each with the box it holds."""
     others = [axis for axis in range(len(sharding.sbp)) if axis not in alike]
-    teams = _grouped(sharding, sharding.placement._members, others)
-    return [(sharding.box(shape, ranks[0]) or (), ranks) for ranks in teams]
+    groups = _grouped(sharding, sharding.placement._members, others)
+    return [(sharding.box(shape, ranks[0]) or (), ranks) for ranks in groups]
 
 
 def _moves(box: Box, holders: list[int], replicas: list[list[int]]) -> list[Move]:
-    """Any one holder can send a box. It goes into one term, and so to all replicas of that term."""
+    """The moves of a box to all replicas of one term: the one with the most holders."""
     receivers = max(replicas, key=lambda ranks: len(set(ranks) & set(holders)))
     return [Move(r if r in holders else holders[r % len(holders)], r, box) for r in receivers]
 
@@ -75,12 +78,14 @@ class Exchange:
         """Whether a shard is a sum of what arrives, rather than tiled by it."""
 
         self.moves: list[Move] = []
-        holdings, fresh = _teams(shape, source, source.axes(BROADCAST)), set(new_terms) - set(kept)
-        for wanted, takers in _teams(shape, target, [*fresh, *target.axes(BROADCAST)]):
-            replicas = _grouped(target, takers, fresh)
-            for held, holders in holdings:
+        sources = _rank_groups(shape, source, source.axes(BROADCAST))
+        fresh = set(new_terms) - set(kept)
+        for wanted, receivers in _rank_groups(shape, target, [*fresh, *target.axes(BROADCAST)]):
+            replicas = _grouped(target, receivers, fresh)
+            term = _coordinates(target, receivers[0], kept)
+            for held, holders in sources:
                 box = intersection(wanted, held)
-                if _volume(box) and _at(source, holders[0], kept) == _at(target, takers[0], kept):
+                if _volume(box) and _coordinates(source, holders[0], kept) == term:
                     self.moves += _moves(box, holders, replicas)
         messages = [move for move in self.moves if move.sender != move.receiver]
         self.ranks = tuple(sorted({rank for move in messages for rank in move[:2]}))
@@ -91,8 +96,8 @@ class AllReduce:
     def __init__(self, shape: Shape, source: Sharding, axes: Sequence[int]) -> None:
         self.shape, self.source, self.axes = shape, source, axes
         self.target = source.with_sbp(axes, BROADCAST)
-        teams = _teams(shape, source, axes)
-        self.elements = sum(2 * (len(ranks) - 1) * _volume(box) for box, ranks in teams)
+        groups = _rank_groups(shape, source, axes)
+        self.elements = sum(2 * (len(ranks) - 1) * _volume(box) for box, ranks in groups)
 
 
 Step: TypeAlias = Exchange | AllReduce
@@ -108,31 +113,34 @@ def _elements_moved(steps: Iterable[Step]) -> int:
 
 
 @functools.lru_cache(maxsize=16384)
-def route(shape: Shape, source: Sharding, target: Sharding) -> list[Step]:
-    terms, routes = source.axes(PARTIAL_SUM), []
+def reshard_plan(shape: Shape, source: Sharding, target: Sharding) -> list[Step]:
+    terms, candidates = source.axes(PARTIAL_SUM), []
     if source.placement is target.placement:
         if axes := [axis for axis in terms if target.sbp[axis] is BROADCAST]:
             first = AllReduce(shape, source, axes)
             last = AllReduce(shape, target.with_sbp(axes, PARTIAL_SUM), axes)
-            routes.append([first, *_exchanges(shape, first.target, target)])
-            routes.append([*_exchanges(shape, source, last.source), last])
+            candidates.append([first, *_exchanges(shape, first.target, target)])
+            candidates.append([*_exchanges(shape, source, last.source), last])
     elif terms and shape:
         scattered = source.with_sbp(terms, Split(shape.index(max(shape))))
-        routes = [_exchanges(shape, source, target), _exchanges(shape, source, scattered, target)]
-    return min(routes, key=_elements_moved) if routes else _exchanges(shape, source, target)
+        candidates = [
+            _exchanges(shape, source, target),
+            _exchanges(shape, source, scattered, target),
+        ]
+    return min(candidates, key=_elements_moved) if candidates else _exchanges(shape, source, target)
 
 
-def without_repeats(whole: Spec, source: Sharding, target: Sharding) -> tuple[Shape, Sharding]:
-    """An expanded tensor travels as one slice. This is its shape, and where that must go."""
-    shape = list(whole.shape)
-    for dim, stride in enumerate(whole.strides):
+def unexpanded(spec: Spec, source: Sharding, target: Sharding) -> tuple[Shape, Sharding]:
+    """Only one slice of an expanded tensor is sent. Return its shape and its target."""
+    shape = list(spec.shape)
+    for dim, stride in enumerate(spec.strides):
         if stride == 0 and shape[dim] > 1 and Split(dim) not in source.sbp:
             axes = [axis for axis, sbp in enumerate(target.sbp) if sbp == Split(dim)]
             shape[dim], target = 1, target.with_sbp(axes, BROADCAST)
     return tuple(shape), target
 
 
-def bytes_moved(whole: Spec, source: Sharding, target: Sharding) -> int:
-    """Over all ranks."""
-    shape, target = without_repeats(whole, source, target)
-    return _elements_moved(route(shape, source, target)) * whole.dtype.itemsize
+def bytes_moved(spec: Spec, source: Sharding, target: Sharding) -> int:
+    """The bytes that a reshard sends, summed over all ranks."""
+    shape, target = unexpanded(spec, source, target)
+    return _elements_moved(reshard_plan(shape, source, target)) * spec.dtype.itemsize

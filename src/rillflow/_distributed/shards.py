@@ -1,4 +1,4 @@
-"""The payload of a global tensor: the whole's metadata over the memory of this rank's shard."""
+"""How a global tensor is held: a spec with the global shape, over the storage of a shard."""
 
 from __future__ import annotations
 
@@ -13,14 +13,14 @@ from rillflow._distributed.placement import BROADCAST, Placement, Sharding, shar
 
 
 class GlobalSpec(Spec):
-    """Its shape and strides are those of the whole, and its device is the placement."""
+    """Its shape and strides are global, and its device is the placement. `shard` is this rank's."""
 
     __slots__ = ("shard", "sharding")
     kind = "global"
     is_global = True
 
-    def __init__(self, whole: Spec, sharding: Sharding, shard: Spec) -> None:
-        super().__init__(whole.shape, whole.dtype, sharding.placement, whole.strides)
+    def __init__(self, spec: Spec, sharding: Sharding, shard: Spec) -> None:
+        super().__init__(spec.shape, spec.dtype, sharding.placement, spec.strides)
         self.sharding, self.shard = sharding, shard
 
     def __repr__(self) -> str:
@@ -70,17 +70,17 @@ class GlobalSpec(Spec):
 
 
 @functools.lru_cache(maxsize=16384)
-def global_spec(whole: Spec, sharding: Sharding, shard: Spec) -> GlobalSpec:
-    return GlobalSpec(whole, sharding, shard)
+def make_global_spec(spec: Spec, sharding: Sharding, shard: Spec) -> GlobalSpec:
+    return GlobalSpec(spec, sharding, shard)
 
 
 @functools.lru_cache(maxsize=16384)
-def dense_shard(whole: Spec, sharding: Sharding) -> Spec:
-    """Fresh memory for this rank's shard, with its dimensions in the whole's order."""
-    shape = sharding.shard_shape(whole.shape)
-    usual = whole.is_contiguous or len(shape) != whole.ndim
-    strides = None if usual else dense_strides(shape, stride_order(whole.strides))
-    return make_spec(shape, whole.dtype, CPU, strides)
+def dense_shard(spec: Spec, sharding: Sharding) -> Spec:
+    """The spec of a fresh shard for this rank, with its dimensions in the global order."""
+    shape = sharding.shard_shape(spec.shape)
+    usual = spec.is_contiguous or len(shape) != spec.ndim
+    strides = None if usual else dense_strides(shape, stride_order(spec.strides))
+    return make_spec(shape, spec.dtype, CPU, strides)
 
 
 def spec_of(tensor: Tensor) -> GlobalSpec:
@@ -89,14 +89,14 @@ def spec_of(tensor: Tensor) -> GlobalSpec:
     return spec
 
 
-def bare_shard(tensor: Tensor) -> Tensor:
-    """This rank's part as a local tensor, unknown to autograd."""
+def stored_shard(tensor: Tensor) -> Tensor:
+    """This rank's shard, outside autograd. Unlike `shard_of`, it refreshes no resharded view."""
     return assemble(spec_of(tensor).shard, tensor._storage, tensor._offset, [0])
 
 
 def wrap_shard(
-    shard: Tensor, whole: Spec, sharding: Sharding, versions: list[int] | None = None
+    shard: Tensor, spec: Spec, sharding: Sharding, versions: list[int] | None = None
 ) -> Tensor:
     """The global tensor of which this rank holds `shard`."""
-    spec = global_spec(whole.on(CPU), sharding, shard._spec)
-    return assemble(spec, shard._storage, shard._offset, versions or [0])
+    global_spec = make_global_spec(spec.on(CPU), sharding, shard._spec)
+    return assemble(global_spec, shard._storage, shard._offset, versions or [0])

@@ -1,6 +1,7 @@
-"""The global step of dispatch: redistribute the operands, then run the primitive on the shards.
+"""The handler of global tensors: reshard the operands, then call the primitive on the shards.
 
-It lies below autograd, so gradient rules see global tensors, and need not know of ranks.
+It works below autograd, so gradient rules see global tensors and need not know of ranks. Which
+shardings the operands get is decided in `_distributed/propagation.py`.
 """
 
 from __future__ import annotations
@@ -17,30 +18,37 @@ from rillflow._core.dispatch.primitive import Primitive
 from rillflow._core.sbp import Split
 from rillflow._core.spec import Spec
 from rillflow._core.tensor import Tensor
-from rillflow._distributed import resharded_views
 from rillflow._distributed.placement import PARTIAL_SUM, Placement, Sharding
-from rillflow._distributed.propagation import Options, Strategy
+from rillflow._distributed.propagation import Strategies, Strategy
 from rillflow._distributed.reshard import reshard
-from rillflow._distributed.resharded_views import shard_of
-from rillflow._distributed.shards import GlobalSpec, dense_shard, global_spec, spec_of, wrap_shard
+from rillflow._distributed.resharded_views import overwrite, resharded_view, shard_of, write_back
+from rillflow._distributed.shards import (
+    GlobalSpec,
+    dense_shard,
+    make_global_spec,
+    spec_of,
+    stored_shard,
+    wrap_shard,
+)
 from rillflow._ops.creation.factories import zeros
 from rillflow._ops.shape.conversion import transfer_p
 
 
-class _Share:
-    """What this rank does under a strategy."""
+class _LocalCall:
+    """This rank's part of a global call: its attributes and its results' specs."""
 
     def __init__(self, call: GlobalCall, strategy: Strategy, results: Sequence[Spec]) -> None:
         self.strategy = strategy
         self.results = list(map(dense_shard, results, strategy.results))
-        pairs = zip(
-            (*call.operands, *results), (*strategy.operands, *strategy.results), strict=True
-        )
+        specs, shardings = (*call.operands, *results), (*strategy.operands, *strategy.results)
         box = strategy.results[0].box(results[0].shape, world.rank())
         # Along an axis on which an operand is a partial sum, empty slices still leave a term.
         axes = set(range(len(strategy.results[0].sbp)))
         axes -= {axis for sharding in strategy.operands for axis in sharding.axes(PARTIAL_SUM)}
-        self.is_idle = box is None or any(_is_left_empty(x, at, axes) for x, at in pairs if x)
+        self.is_idle = box is None or any(
+            _is_left_empty(x, at, axes) for x, at in zip(specs, shardings, strict=True) if x
+        )
+        """Whether this rank is outside the placement, or a split leaves it nothing."""
         local = {"device": CPU, "shape": self.results[0].shape}
         if box:
             local["first"] = box[0].start * math.prod(results[0].shape[1:])
@@ -84,20 +92,20 @@ class GlobalCall(Call):
 
     def _placed(self, results: Sequence[Spec]) -> tuple[Spec, ...]:
         placement = _placement_of(place := results[0].device)
-        self._replicated, self._wholes = placement._replicated, [x.on(CPU) for x in results]
-        held = [
+        self._replicated, self._specs = placement._replicated, [x.on(CPU) for x in results]
+        given = [
             x.sharding if isinstance(x, GlobalSpec) else self._replicated for x in self.operands
         ]
         signatures = self.primitive.sbp(*self.operands, **self.attrs)
-        self._options = Options(placement, signatures, self.operands, held, results)
-        if isinstance(place, Sharding):
+        self._strategies = Strategies(placement, signatures, self.operands, given, results)
+        if isinstance(place, Sharding):  # A factory was asked for this sharding.
             place.check_fits(results[0].shape)
-        strategy = (
-            self._options.nearest(place) if isinstance(place, Sharding) else self._options.best()
-        )
-        self._share = _Share(self, strategy, self._wholes)
-        self._writes: dict[tuple[Sharding, ...], _Share] = {}
-        return tuple(map(global_spec, self._wholes, strategy.results, self._share.results))
+            strategy = self._strategies.nearest(place)
+        else:
+            strategy = self._strategies.cheapest()
+        self._local = _LocalCall(self, strategy, self._specs)
+        self._writes: dict[tuple[Sharding, ...], _LocalCall] = {}  # By the targets' shardings.
+        return tuple(map(make_global_spec, self._specs, strategy.results, self._local.results))
 
     def _bind(self) -> None:
         return None
@@ -106,40 +114,40 @@ class GlobalCall(Call):
         def shard(x: Any, sharding: Sharding) -> Any:
             if not isinstance(x, Tensor):
                 return x
-            if x._spec.is_global:
+            if isinstance(x._spec, GlobalSpec):
                 return shard_of(x, sharding)
-            return reshard(x._alias(), x._spec, self._replicated, sharding)  # It is 0-d.
+            return reshard(x._alias(), x._spec, self._replicated, sharding)  # A local 0-d one.
 
         return list(map(shard, operands, strategy.operands))
 
-    def _results(self, share: _Share, shards: Sequence[Any]) -> Sequence[Tensor]:
-        if share.is_idle:  # Its slices are empty, and its terms are zero.
-            results = [zeros(x.shape, dtype=x.dtype, device=CPU) for x in share.results]
+    def _results(self, local: _LocalCall, shards: Sequence[Any]) -> Sequence[Tensor]:
+        if local.is_idle:  # Its slices are empty, and its terms of partial sums are zero.
+            results = [zeros(x.shape, dtype=x.dtype, device=CPU) for x in local.results]
         else:
-            results = (self.primitive.on_shards or self.primitive)(*shards, **share.attrs)
+            results = (self.primitive.on_shards or self.primitive)(*shards, **local.attrs)
             results = [results] if self.single else results
-        return list(map(_ordered, results, share.results))
+        return list(map(_with_strides, results, local.results))
 
     def run(self, operands: Sequence[Any]) -> Any:
-        share = self._share
+        local = self._local
         if self.window is not None:
-            return self._global_view(operands[0], share)
-        shards = self._results(share, self._shards(operands, share.strategy))
-        results = tuple(map(wrap_shard, shards, self._wholes, share.strategy.results))
+            return self._global_view(operands[0], local)
+        shards = self._results(local, self._shards(operands, local.strategy))
+        results = tuple(map(wrap_shard, shards, self._specs, local.strategy.results))
         return results[0] if self.single else results
 
-    def _global_view(self, parent: Tensor, share: _Share) -> Tensor:
+    def _global_view(self, parent: Tensor, local: _LocalCall) -> Tensor:
         view: Tensor
-        if (sharding := share.strategy.operands[0]) is not spec_of(parent).sharding:
-            view = self.primitive(resharded_views.resharded_view(parent, sharding), **self.attrs)
+        if (sharding := local.strategy.operands[0]) is not spec_of(parent).sharding:
+            view = self.primitive(resharded_view(parent, sharding), **self.attrs)
         else:
-            shard = resharded_views.bare_shard(parent)
-            if share.is_idle:
-                nothing, wanted = shard.as_strided((0,), (1,), 0), share.results[0]
+            shard = stored_shard(parent)
+            if local.is_idle:
+                nothing, wanted = shard.as_strided((0,), (1,), 0), local.results[0]
                 shard = nothing.view(wanted.dtype).as_strided(wanted.shape, wanted.strides)
             else:
-                shard = self.primitive(shard, **share.attrs)
-            view = wrap_shard(shard, self._wholes[0], share.strategy.results[0], parent._versions)
+                shard = self.primitive(shard, **local.attrs)
+            view = wrap_shard(shard, self._specs[0], local.strategy.results[0], parent._versions)
         if self.derivative is not None:
             view._view = ViewLink(parent, self.primitive, self.attrs)
         return view
@@ -152,25 +160,24 @@ class GlobalCall(Call):
                 f" {targets[0].device}; to_global() and to_local() convert between them"
             )
         shardings = tuple([spec_of(target).sharding for target in targets])
-        if (share := self._writes.get(shardings)) is None:
-            share = self._writes[shardings] = _Share(
-                self, self._options.best(shardings), self._wholes
-            )
-        shards = self._shards(operands, share.strategy)
-        if shardings != tuple(share.strategy.results) or share.is_idle:
-            results = self._results(share, shards)
-            moved = map(reshard, results, self._wholes, share.strategy.results, shardings)
+        if (local := self._writes.get(shardings)) is None:
+            strategy = self._strategies.cheapest(shardings)
+            local = self._writes[shardings] = _LocalCall(self, strategy, self._specs)
+        shards = self._shards(operands, local.strategy)
+        if shardings != tuple(local.strategy.results) or local.is_idle:
+            results = self._results(local, shards)
+            moved = map(reshard, results, self._specs, local.strategy.results, shardings)
             for target, shard in zip(targets, moved, strict=True):
-                resharded_views.overwrite(target, shard)
+                overwrite(target, shard)
             return
         own = tuple(map(shard_of, targets))
-        self.primitive(*shards, out=own[0] if self.single else own, **share.attrs)
+        self.primitive(*shards, out=own[0] if self.single else own, **local.attrs)
         for target in targets:
-            resharded_views.write_back(target)
+            write_back(target)
 
 
-def _ordered(shard: Tensor, wanted: Spec) -> Tensor:
-    """A view that the whole's strides allow must be possible on the shard too."""
+def _with_strides(shard: Tensor, wanted: Spec) -> Tensor:
+    """Copy a shard if need be, so that it allows every view that the global strides allow."""
     spec = shard._spec
     steps = zip(spec.shape, spec.strides, wanted.strides, strict=True)
     if spec is wanted or not spec.numel or all(size == 1 or a == b for size, a, b in steps):

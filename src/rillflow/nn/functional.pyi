@@ -327,7 +327,7 @@ def cross_entropy(
     reduction: str = "mean",
     label_smoothing: builtins.float = 0.0,
 ) -> Tensor:
-    """The cross entropy between logits, in dimension 1, and class numbers or probabilities.
+    """The cross entropy between logits, in dimension 1, and class indices or probabilities.
 
     >>> F.cross_entropy(flow.zeros(1, 2), flow.tensor([1]))
     tensor(0.6931)"""
@@ -1282,7 +1282,7 @@ def softsign(input: Tensor) -> Tensor:
     """`x / (1 + |x|)`."""
 
 def sparse_softmax_cross_entropy(labels: Tensor, logits: Tensor) -> Tensor:
-    """The cross entropy of each class number in `labels`, with logits in the last dimension."""
+    """The cross entropy of each class index in `labels`, with logits in the last dimension."""
 
 def square_relu(input: Tensor) -> Tensor:
     """`relu(x) ** 2`."""

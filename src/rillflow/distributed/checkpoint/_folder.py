@@ -108,7 +108,7 @@ class Folder:
         self, path: Path, target: Any, weights_only: bool | None, ranks: Communicator
     ) -> None:
         self.path, self._weights_only, self._ranks = path, weights_only, ranks
-        self._shards: dict[int, dict[int, Any]] = {}
+        self._files: dict[int, dict[int, Any]] = {}
         self._has_warned = False
         index = self._read_index(target)
         self.version, self._generation = index["version"], index["generation"]
@@ -173,24 +173,24 @@ class Folder:
         if "value" in outline.entry:
             return outline.entry["value"]
         if outline.shape is None:
-            data = self._shard(outline.entry["rank"])[outline.number]
+            data = self._file(outline.entry["rank"])[outline.number]
             return unpickled(data, target, self._weights_only)
-        spread = self._stored_spread(outline.entry)
+        sharding = self._stored_sharding(outline.entry)
         if isinstance(target, Tensor):
-            spread = spec_of(target).sharding.summed if target.is_global else None
-        if spread is None:
+            sharding = spec_of(target).sharding.summed if target.is_global else None
+        if sharding is None:
             return self._assembled(outline, tuple(map(range, outline.shape)))
-        piece = self._assembled(outline, spread.box(outline.shape, world.rank()))
-        return wrap_shard(piece, make_spec(outline.shape, piece.dtype), spread)
+        shard = self._assembled(outline, sharding.box(outline.shape, world.rank()))
+        return wrap_shard(shard, make_spec(outline.shape, shard.dtype), sharding)
 
-    def _shard(self, rank: int) -> dict[int, Any]:
+    def _file(self, rank: int) -> dict[int, Any]:
         if not SHARD.fullmatch(name := f"{self._generation}-{rank}.pt"):
             raise RuntimeError("the index is damaged: it names a file that is no shard")
-        if rank not in self._shards:
-            self._shards[rank] = serialization.load(self.path / name, "cpu")
-        return self._shards[rank]
+        if rank not in self._files:
+            self._files[rank] = serialization.load(self.path / name, "cpu")
+        return self._files[rank]
 
-    def _stored_spread(self, entry: dict[str, Any]) -> Sharding | None:
+    def _stored_sharding(self, entry: dict[str, Any]) -> Sharding | None:
         """As it was, in a job of the same size. In another, over all ranks with its first split."""
         if entry["mesh"] is None or not is_whole_job(self._ranks):
             return None
@@ -206,8 +206,8 @@ class Folder:
         for rank, bounds in leaf.entry["pieces"] if box is not None else ():
             held = tuple(range(*pair) for pair in bounds)
             if all(common := intersection(box or (), held)):
-                piece = self._shard(rank)[leaf.number]
-                filled += result[within(common, box)].copy_(piece[within(common, held)]).numel()
+                shard = self._file(rank)[leaf.number]
+                filled += result[within(common, box)].copy_(shard[within(common, held)]).numel()
         if filled != result.numel():
-            raise RuntimeError("the index is damaged: its pieces do not make up their tensor")
+            raise RuntimeError("the index is damaged: its shards do not make up their tensor")
         return result

@@ -28,15 +28,15 @@ Fill = Callable[[], Any]
 """Writes values that were read already, and gives what belongs at their place afterwards."""
 
 
-def _plan(folder: Folder, target: Any, keys: Keys, is_open: bool) -> Fill:
+def _prepare(folder: Folder, target: Any, keys: Keys, is_open: bool) -> Fill:
     """Check and read what a part of a state needs, and change nothing yet.
 
-    An open container gains the entries that it lacks.
+    If `is_open`, a container also gains the stored entries that it lacks.
     """
     if is_stateful(target):
         if (state := target.state_dict()) and folder.branch_at(keys) is None:
             raise RuntimeError(f"{spelled(keys)} is an object whose state is not in {folder.path}")
-        fill = _plan(folder, state, keys, is_open=False)
+        fill = _prepare(folder, state, keys, is_open=False)
 
         def restore() -> Any:
             target.load_state_dict(fill())
@@ -44,11 +44,11 @@ def _plan(folder: Folder, target: Any, keys: Keys, is_open: bool) -> Fill:
 
         return restore
     if isinstance(target, Tensor):
-        return _plan_tensor(folder, target, keys)
+        return _prepare_tensor(folder, target, keys)
     if is_branch(target) and (stored := folder.branch_at(keys)) is not None:
-        return _plan_branch(folder, target, stored, keys, is_open)
+        return _prepare_branch(folder, target, stored, keys, is_open)
     for key, part in entries_of(target).items() if is_branch(target) else ():
-        _plan(folder, part, (*keys, key), is_open)  # It raises for the first that is needed.
+        _prepare(folder, part, (*keys, key), is_open)  # It raises for the first that is needed.
     # The schedules and optimizers of version 1's time had fewer attributes.
     if (stored := folder.at(keys)) is None and not is_branch(target) and folder.version > 1:
         raise RuntimeError(f"{spelled(keys)} is missing from {folder.path}")
@@ -56,7 +56,7 @@ def _plan(folder: Folder, target: Any, keys: Keys, is_open: bool) -> Fill:
     return lambda: value
 
 
-def _plan_tensor(folder: Folder, target: Tensor, keys: Keys) -> Fill:
+def _prepare_tensor(folder: Folder, target: Tensor, keys: Keys) -> Fill:
     stored, shape = folder.at(keys), target._spec.shape
     if (found := stored.shape if isinstance(stored, Leaf) else None) != shape:
         held = "no tensor" if found is None else f"shape {found}"
@@ -65,12 +65,12 @@ def _plan_tensor(folder: Folder, target: Tensor, keys: Keys) -> Fill:
     return lambda: value.to(target.dtype) if target.is_meta else target.copy_(value)
 
 
-def _plan_branch(folder: Folder, target: Any, stored: Any, keys: Keys, is_open: bool) -> Fill:
+def _prepare_branch(folder: Folder, target: Any, stored: Any, keys: Keys, is_open: bool) -> Fill:
     is_counter = isinstance(target, Counter)  # Its keys are data, as a schedule's milestones are.
     entries = {} if is_counter else entries_of(target)
     # An optimizer makes its state at its first step, so a new one has no tensors to fill.
     is_open = is_open or not entries or {"state", "param_groups"} <= entries.keys()
-    fills = {key: _plan(folder, part, (*keys, key), is_open) for key, part in entries.items()}
+    fills = {key: _prepare(folder, part, (*keys, key), is_open) for key, part in entries.items()}
     grows = is_open and isinstance(target, Mapping) == isinstance(stored, Mapping)
     lacking = {key: x for key, x in entries_of(stored).items() if grows and key not in entries}
     gained = folder.read(lacking)
@@ -115,17 +115,17 @@ def load(
     accepts any pickle, which can then run code.
 
     Only the ranks of `process_group` take part, or with `no_dist` only this one. If those are not
-    all, a global tensor that has none to fill comes whole, as a local one.
+    all, a global tensor that has none to fill is loaded in full, as a local one.
     """
     ranks = taking_part(process_group, no_dist)
 
-    def plan() -> Fill:
+    def prepare() -> Fill:
         folder = Folder(Path(checkpoint_id), state_dict, weights_only, ranks)
         if isinstance(state_dict, dict) and not state_dict and not is_stateful(state_dict):
-            return _plan_branch(folder, state_dict, folder.everything(), (), is_open=True)
+            return _prepare_branch(folder, state_dict, folder.everything(), (), is_open=True)
         if state_dict is not None:
-            return _plan(folder, state_dict, (), is_open=dialect.current().adds_stored_entries)
+            return _prepare(folder, state_dict, (), is_open=dialect.current().adds_stored_entries)
         state = folder.read(folder.everything())
         return lambda: state
 
-    return ranks.fail_together("load", ranks.fail_together("load", plan))
+    return ranks.fail_together("load", ranks.fail_together("load", prepare))

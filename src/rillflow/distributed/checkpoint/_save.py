@@ -58,64 +58,64 @@ class _Leaf:
         self.is_small = type(value) in (type(None), bool, int, float) or (
             type(value) is str and len(value) <= _LONGEST_IN_INDEX
         )
-        contents: Hashable
+        digest: Hashable
         if self.is_small:
-            contents = repr(value)
+            digest = repr(value)
         elif not isinstance(value, Tensor):
             self.value = pickled(value)
-            contents = hashlib.sha256(self.value).digest()
+            digest = hashlib.sha256(self.value).digest()
         elif value.is_meta or value.is_sparse:
             kind = "a meta tensor" if value.is_meta else "a sparse one"
             raise RuntimeError(f"{spelled(keys)} must be a tensor with dense values, got {kind}")
         else:
             where = (str(value.placement), str(value.sbp)) if self.is_global else _digest(value)
-            contents = value._spec.shape, str(value.dtype), where
-        self.identity = keys, self.is_global, contents
+            digest = value._spec.shape, str(value.dtype), where
+        self.identity = keys, self.is_global, digest
 
-    def store(self, number: int, holders: list[int], pieces: dict[int, Any]) -> dict[str, Any]:
-        """Its entry in the index. What this rank must write of it goes into `pieces`."""
+    def store(self, number: int, holders: list[int], contents: dict[int, Any]) -> dict[str, Any]:
+        """Its entry in the index. What this rank must write of it goes into `contents`."""
         value, first = self.value, holders[0]
         if self.is_small:
             return {"value": value}
         if not isinstance(value, Tensor):
             if self._position == first:
-                pieces[number] = value
+                contents[number] = value
             return {"rank": first}
         shape = value._spec.shape
         entry = {"shape": shape, "dtype": value.dtype}
         if self.is_global:
-            return entry | self._store_global(number, holders, pieces)
+            return entry | self._store_global(number, holders, contents)
         if self._position == first:
-            pieces[number] = _compact(value.detach())
+            contents[number] = _compact(value.detach())
         return entry | {"mesh": None, "pieces": [(first, [(0, size) for size in shape])]}
 
     def _store_global(
-        self, number: int, holders: list[int], pieces: dict[int, Any]
+        self, number: int, holders: list[int], contents: dict[int, Any]
     ) -> dict[str, Any]:
         spec, owners = spec_of(self.value), dict[Any, list[int]]()
-        spread = spec.sharding.summed
-        for rank in spread.placement._members:
-            if (box := spread.box(spec.shape, rank)) is not None and all(box):
+        sharding = spec.sharding.summed
+        for rank in sharding.placement._members:
+            if (box := sharding.box(spec.shape, rank)) is not None and all(box):
                 owners.setdefault(box, []).extend([rank] * (rank in holders))
-        is_partial = spread.sbp != spec.sharding.sbp
+        is_partial = sharding.sbp != spec.sharding.sbp
         if not all(owners.values()) or (is_partial and len(holders) < world.size()):
             raise RuntimeError(
                 f"the ranks disagree: {spelled(self.keys)} is a global tensor, and only the ranks"
                 f" {holders} give it with this shape, dtype and layout"
             )
-        piece = self.value.detach()
-        piece = (piece.to_global(sbp=spread.sbp) if is_partial else piece).to_local()
+        shard = self.value.detach()
+        shard = (shard.to_global(sbp=sharding.sbp) if is_partial else shard).to_local()
         writers = {ranks[number % len(ranks)]: box for box, ranks in owners.items()}
         if world.rank() in writers:
-            pieces[number] = _compact(piece)
+            contents[number] = _compact(shard)
         return {
-            "mesh": spread.placement.ranks.tolist(),
-            "splits": [sbp.dim if isinstance(sbp, Split) else None for sbp in spread.sbp],
+            "mesh": sharding.placement.ranks.tolist(),
+            "splits": [sbp.dim if isinstance(sbp, Split) else None for sbp in sharding.sbp],
             "pieces": [(rank, [(x.start, x.stop) for x in box]) for rank, box in writers.items()],
         }
 
 
-def _take_turn(folder: Path, held: contextlib.ExitStack) -> None:
+def _lock_folder(folder: Path, held: contextlib.ExitStack) -> None:
     """Parts of a job may save to one folder at once, and each would delete the other's shards."""
     import filelock  # Slow to import.
 
@@ -153,18 +153,18 @@ def save(
             holders.setdefault(identity, []).append(rank)
     numbers = {identity: number for number, identity in enumerate(holders)}
     generation = ranks.broadcast_object("save", os.urandom(8).hex())
-    entries, pieces = dict[int, Any](), dict[int, Any]()
+    entries, contents = dict[int, Any](), dict[int, Any]()
 
-    def plan_shard() -> None:
+    def collect_contents() -> None:
         """In one order on all ranks, since adding up partial sums takes them all."""
         for identity in sorted(leaves, key=lambda x: (-len(holders[x]), numbers[x])):
-            entry = leaves[identity].store(numbers[identity], holders[identity], pieces)
+            entry = leaves[identity].store(numbers[identity], holders[identity], contents)
             if holders[identity][0] == own:
                 entries[numbers[identity]] = entry
 
-    def write_shard() -> None:
+    def write_contents() -> None:
         folder.mkdir(parents=True, exist_ok=True)
-        serialization.save(pieces, folder / f"{generation}-{own}.pt", pickle_protocol=4)
+        serialization.save(contents, folder / f"{generation}-{own}.pt", pickle_protocol=4)
 
     def write_index() -> None:
         shards = (folder / f"{generation}-{rank}.pt" for rank in range(len(parts)))
@@ -183,11 +183,11 @@ def save(
             if SHARD.fullmatch(path.name) and not path.name.startswith(generation):
                 path.unlink()
 
-    ranks.fail_together("save", plan_shard)
+    ranks.fail_together("save", collect_contents)
     numbered = map_leaves(lambda leaf: numbers[leaf.identity], outline)
     parts = ranks.gather_object("save", (numbered, entries), 0)
     with contextlib.ExitStack() as held:
         if not is_whole_job(ranks):
-            ranks.fail_together("save", lambda: None if own else _take_turn(folder, held))
-        ranks.fail_together("save", write_shard)
+            ranks.fail_together("save", lambda: None if own else _lock_folder(folder, held))
+        ranks.fail_together("save", write_contents)
         ranks.fail_together("save", lambda: None if own else write_index())

@@ -63,7 +63,7 @@ def pickled(value: Any) -> bytes:
     return file.getvalue()
 
 
-class _Census(pickle.Pickler):
+class _GlobalsFinder(pickle.Pickler):
     """Finds the classes and functions that a pickle of some objects would name."""
 
     def __init__(self) -> None:
@@ -88,8 +88,8 @@ def unpickled(source: Path | bytes, target: Any, weights_only: bool | None) -> A
 
     with contextlib.suppress(pickle.UnpicklingError):
         return load([])
-    census = _Census()
+    finder = _GlobalsFinder()
     for part in target, *leaves_of(target):
         with contextlib.suppress(Exception):  # What cannot be pickled was not stored.
-            census.dump(part)
-    return load([(value, name) for name, value in census.found.items()])
+            finder.dump(part)
+    return load([(value, name) for name, value in finder.found.items()])

@@ -23,7 +23,7 @@ _LARGE_BYTES = 2**17  # From here on, a call to MPI of its own costs less than t
 
 
 class Bucket:
-    """Some gradients that go out together.
+    """Gradients that are all-reduced together.
 
     Each is copied to a slot in one block of memory, which ends in a flag for each: whether it was
     used. With `as_views` the slots then become the gradients. Without, the averages are copied
@@ -42,17 +42,17 @@ class Bucket:
             i: part.as_strided(self._specs[i].shape, self._specs[i].strides).detach()
             for i, part in zip(packed, parts, strict=True)
         }
-        self._large: dict[int, Tensor] = {}  # Only while they are on their way.
+        self._large: dict[int, Tensor] = {}  # Only during their all-reduce.
         self.filled: set[int] = set()
 
     def fill(self, index: int) -> None:
-        """Make a parameter's gradient ready to go."""
+        """Stage a parameter's gradient for the all-reduce."""
         parameter, slot = self.parameters[index], self._slots.get(index)
         grad = parameter.grad
         if grad is not None and (grad.is_sparse or grad.requires_grad):
             grad = parameter.grad = grad.to_dense().detach().clone()
         if slot is None:
-            self._large[index] = self._in_order(index, grad)
+            self._large[index] = self._in_bucket_layout(index, grad)
         elif grad is None:
             slot.zero_()
         elif grad is not slot:
@@ -60,8 +60,8 @@ class Bucket:
             if self._as_views:
                 parameter.grad = slot
 
-    def _in_order(self, index: int, grad: Tensor | None) -> Tensor:
-        """A gradient or its copy, which lies in memory as on every other rank."""
+    def _in_bucket_layout(self, index: int, grad: Tensor | None) -> Tensor:
+        """The gradient, copied if need be, in the memory layout that all ranks use."""
         spec = self._specs[index]
         if grad is None:
             blank = zeros(spec.numel, dtype=spec.dtype, device="cpu")
@@ -84,7 +84,7 @@ class Bucket:
         for tensor in tensors:
             tensor._storage.writes += 1
 
-    def hand_out(self) -> None:
+    def copy_back(self) -> None:
         """A parameter that no rank used keeps having no gradient."""
         averages, self._large = self._slots | self._large, {}
         for index, used in enumerate(self._used.tolist()):
@@ -100,7 +100,7 @@ class Bucket:
 
 
 def _flat(dense: Tensor) -> np.ndarray:
-    """A tensor's own memory."""
+    """A flat array over a dense tensor's memory."""
     array = dense._array().transpose(stride_order(dense._spec.strides))
     assert array.flags.c_contiguous
     return array.reshape(-1)
@@ -126,8 +126,8 @@ def _has_a_spare_core() -> bool:
 class Reducer:
     """Buckets go out in one fixed order, so ranks agree whatever order their gradients come in.
 
-    A backward pass is ours if it is the first since the wrapper's forward pass, or goes through
-    one's outputs. Any other stays on its rank. Without `overlaps`, buckets wait for its end.
+    A backward pass is synchronised if it is the first since the wrapper's forward pass, or goes
+    through its outputs. Others stay local. Without `overlaps`, buckets wait for its end.
     """
 
     def __init__(
@@ -145,11 +145,11 @@ class Reducer:
         self.buckets = [Bucket(batch, as_views) for batch in _batches(trained, most_bytes, most)]
         self._group, self._overlaps = group, overlaps
         self._armed_at: int | None = None  # When a forward pass ended, until its backward pass.
-        self._sent: list[Work | None] | None = None  # A list while a backward pass is ours.
+        self._sent: list[Work | None] | None = None  # A list during a synchronised pass.
         self._in_background = _has_a_spare_core()
         self._hooks = [
             parameter.register_post_accumulate_grad_hook(
-                functools.partial(self._arrived, number, i)
+                functools.partial(self._on_gradient, number, i)
             )
             for number, bucket in enumerate(self.buckets)
             for i, parameter in enumerate(bucket.parameters)
@@ -196,7 +196,7 @@ class Reducer:
             self._armed_at = None
 
     @no_grad()
-    def _arrived(self, number: int, index: int, parameter: Tensor) -> None:
+    def _on_gradient(self, number: int, index: int, parameter: Tensor) -> None:
         if self._armed_at is not None:
             self._join_pass()
         if self._sent is None:
@@ -227,4 +227,4 @@ class Reducer:
         for bucket, work in zip(self.buckets, sent, strict=True):
             if work is not None:
                 work.wait()
-            bucket.hand_out()
+            bucket.copy_back()

@@ -38,8 +38,8 @@ def _tensors_in(output: Any) -> list[Tensor]:
     return [leaf for leaf in leaves_of(output) if isinstance(leaf, Tensor)]
 
 
-def _take_first_ranks(tensors: Sequence[Tensor], group: Communicator) -> None:
-    """Small tensors travel together. Their versions stay, since backward may have saved them."""
+def _broadcast_from_first(tensors: Sequence[Tensor], group: Communicator) -> None:
+    """Small tensors are coalesced. Versions do not change, since backward may have saved them."""
     small = [x for x in tensors if x.nbytes < 2**16]
     for batch in [small, *([x] for x in tensors if x.nbytes >= 2**16)] if tensors else ():
         data = np.concatenate([np.empty(0, np.uint8), *(as_bytes(row_major(x)) for x in batch)])
@@ -49,8 +49,8 @@ def _take_first_ranks(tensors: Sequence[Tensor], group: Communicator) -> None:
             store(tensor, data[end - tensor.nbytes : end])
 
 
-def _described(parameter: Tensor) -> str:
-    """All that must be alike on the ranks."""
+def _describe(parameter: Tensor) -> str:
+    """The properties of a parameter that must match on all ranks."""
     spec = parameter._spec.preserved()
     order = [dim for dim in stride_order(spec.strides) if spec.shape[dim] > 1]
     layout = "" if order == sorted(order) else f" with its dimensions in the order {order}"
@@ -120,14 +120,14 @@ class DistributedDataParallel(Module):
         self._ranks, self._timeout, self._buffers_are_due = members.ranks, members.timeout, True
         self._start(init_sync and broadcast_parameters)
 
-    def _shared(self, members: Iterable[tuple[str, Tensor]]) -> list[Tensor]:
-        """Without those that the module declares to be each rank's own, such as its experts'."""
+    def _replicated(self, members: Iterable[tuple[str, Tensor]]) -> list[Tensor]:
+        """Leave out the tensors that the module keeps per rank, such as those of its experts."""
         own = set(getattr(self.module, "_ddp_params_and_buffers_to_ignore", ()))
         return [tensor for name, tensor in members if name not in own]
 
     def _start(self, from_first_rank: bool) -> Reducer:
-        parameters = self._shared(self.module.named_parameters())
-        buffers = self._shared(self.module.named_buffers())
+        parameters = self._replicated(self.module.named_parameters())
+        buffers = self._replicated(self.module.named_buffers())
         for tensor in (*parameters, *buffers):
             check_local("each parameter and buffer", tensor)
             if is_lazy(tensor):
@@ -138,7 +138,9 @@ class DistributedDataParallel(Module):
             raise ValueError("process_group must include this rank")
         group._run(lambda members: self._check_alike(parameters, members))
         if from_first_rank:
-            _take_first_ranks(parameters + buffers * self.broadcast_buffers, group._communicator)
+            _broadcast_from_first(
+                parameters + buffers * self.broadcast_buffers, group._communicator
+            )
         if self._reducer is not None:
             self._detach()
         options = {"as_views": self.gradient_as_bucket_view, "overlaps": not self.static_graph}
@@ -147,7 +149,7 @@ class DistributedDataParallel(Module):
         return self._reducer
 
     def _check_alike(self, parameters: Sequence[Tensor], group: Communicator) -> None:
-        first, *others = group.all_gather_object(_NAME, list(map(_described, parameters)))
+        first, *others = group.all_gather_object(_NAME, list(map(_describe, parameters)))
         for rank, other in zip(self._ranks[1:], others, strict=True):
             pairs = enumerate(zip([*first, "missing"], [*other, "missing"], strict=False))
             for number, (wanted, got) in (pair for pair in pairs if pair[1][0] != pair[1][1]):
@@ -172,8 +174,8 @@ class DistributedDataParallel(Module):
         return getattr(self.module, name)
 
     def __getstate__(self) -> dict[str, Any]:
-        passing = "_group", "_reducer", "_detach"
-        return {key: value for key, value in vars(self).items() if key not in passing}
+        transient = "_group", "_reducer", "_detach"
+        return {key: value for key, value in vars(self).items() if key not in transient}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
@@ -182,7 +184,7 @@ class DistributedDataParallel(Module):
             self._ranks = tuple(range(world.size()))
 
     def _current_reducer(self) -> Reducer | None:
-        """A copy starts at its first training pass, since one rank alone may make or load one."""
+        """A copy gets its reducer at its first training pass, since one rank alone may make one."""
         if self._reducer is None:
             is_due = any(x.requires_grad for x in self.module.parameters())
         else:
@@ -194,8 +196,8 @@ class DistributedDataParallel(Module):
             modes.tracer.refuse(f"{_NAME} cannot be traced; give it a compiled module")
         reducer = self._current_reducer() if is_grad_enabled() else None
         is_due = self.broadcast_buffers and self._buffers_are_due and len(self._ranks) > 1
-        if is_due and (buffers := self._shared(self.module.named_buffers())):
-            self.process_group._run(lambda group: _take_first_ranks(buffers, group))
+        if is_due and (buffers := self._replicated(self.module.named_buffers())):
+            self.process_group._run(lambda group: _broadcast_from_first(buffers, group))
         output = self.module(*args, **kwargs)
         self._buffers_are_due = is_grad_enabled() and self.require_backward_grad_sync
         if reducer is not None:
