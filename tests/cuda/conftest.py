@@ -13,7 +13,7 @@ from rillflow._backends.cuda.kernel import GpuKernel
 def _looking_anew():
     def forget():
         runtime.cupy.cache_clear()
-        runtime.census.cache_clear()
+        runtime.probe.cache_clear()
 
     forget()
     yield

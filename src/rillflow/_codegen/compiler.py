@@ -24,7 +24,9 @@ def immortal(value: Any) -> Any:
 
 @functools.cache
 def _llvm() -> Any:
-    from llvmlite import binding  # Slow to import, and small programs never need it.
+    from llvmlite import (
+        binding,  # llvmlite is imported at the first compilation, since that is slow.
+    )
 
     binding.initialize_all_targets()
     binding.initialize_all_asmprinters()

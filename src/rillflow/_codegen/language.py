@@ -285,7 +285,7 @@ def where(condition: Value, a: Value | float, b: Value | float) -> Value:
 
 
 def rounded(value: Value) -> Value:
-    """The value as memory would hold it. What follows cannot fuse with what made it."""
+    """The value, rounded as if it were stored, so that no later operation contracts with it."""
     if not value.type.is_float:
         return value
     return call(value.type, f"llvm.arithmetic.fence.{value.type.suffix}", value)

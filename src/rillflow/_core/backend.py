@@ -32,7 +32,10 @@ class Backend:
     # Kernels
 
     kernel_sets: tuple[str, ...] = ()
-    """The names that its kernels have in `Primitive.register`, the most preferred first."""
+    """The names that its kernels have in `Primitive.register`, the most preferred first.
+
+    The kernels that a primitive has in one set must accept different calls.
+    """
     namespace: Any = None
     """The NumPy-like functions that array kernels call."""
 
@@ -106,6 +109,12 @@ class Backend:
 
     def from_host(self, array: np.ndarray) -> Array:
         """The elements in this device's memory, which may be the array itself."""
+        raise NotImplementedError
+
+    def pinned(
+        self, shape: tuple[int, ...], dtype: np.dtype, strides: tuple[int, ...], nbytes: int
+    ) -> np.ndarray:
+        """For an accelerator: an array in page-locked main memory. Its `base` has `is_pinned`."""
         raise NotImplementedError
 
     def address(self, array: Array) -> int:

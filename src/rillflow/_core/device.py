@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import re
 from collections.abc import Callable
 from typing import TYPE_CHECKING, TypeAlias, TypeVar
@@ -100,6 +101,15 @@ def register_cpu(backend: Backend) -> None:
 def register_accelerators(type: str, find: Callable[[int | None], Device]) -> None:
     """`find(index)` gives the one object for a device, with its back end. None is the current."""
     _finders[type] = find
+
+
+def current_accelerator() -> Device | None:
+    """The current device of the first kind of accelerator that this machine has."""
+    for find in _finders.values():
+        with contextlib.suppress(RuntimeError):  # There is none of that kind.
+            if (device := find(None))._backend.has_device_memory:
+                return device
+    return None
 
 
 def usable_device(device: DeviceLike | None) -> Device:

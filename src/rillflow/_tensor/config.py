@@ -11,7 +11,7 @@ _DEBUG_MODES = ("default", "warn", "error")
 
 
 class _Wishes:
-    """What was asked for and holds anyway, kept so that a program can read it back."""
+    """Settings that change nothing here, kept so that a program can read them back."""
 
     warn_only = False
     warn_always = False

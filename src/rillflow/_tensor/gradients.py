@@ -17,7 +17,7 @@ from rillflow._ops.shape.shaping import stack
 
 
 class GradientEdge(NamedTuple):
-    """Where a tensor's gradient arrives. It stands for the tensor without keeping it alive."""
+    """A tensor's edge in the autograd graph. It stands for the tensor without keeping it alive."""
 
     node: Node
     output_nr: int
@@ -211,13 +211,13 @@ install(METHOD, "backward", _backward_method)
 
 @operator(FLOW | METHOD)
 def detach(input: Tensor) -> Tensor:
-    """The same elements, with no history. Writes through either tensor reach both."""
+    """The same elements, outside the autograd graph. Writes through either tensor reach both."""
     return input._alias()
 
 
 @operator(FLOW | METHOD)
 def detach_(input: Tensor) -> Tensor:
-    """Cut the tensor off from its history."""
+    """Take the tensor out of the autograd graph."""
     if input._view is not None:
         raise RuntimeError("a view cannot be detached in place; use detach()")
     return graph.attach(input, None)

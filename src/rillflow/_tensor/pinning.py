@@ -1,11 +1,9 @@
-"""Where and how a tensor is kept: pinned memory, and questions that have only one answer."""
+"""Pinned memory, and the properties of PyTorch's tensors that are false for all of ours."""
 
 from __future__ import annotations
 
-from typing import Any
-
 from rillflow._core.annotations import DeviceLike, Tensor
-from rillflow._core.device import CPU, usable_device
+from rillflow._core.device import CPU, current_accelerator
 from rillflow._core.dispatch.operator import FLOW, METHOD, PROPERTY, Form, operator
 from rillflow._core.modes import modes
 from rillflow._core.tensor import adopt
@@ -48,12 +46,10 @@ def pin_memory(input: Tensor, device: DeviceLike | None = None) -> Tensor:
     is_plain = input.device is CPU and not input._spec.kind and modes.tracer is None
     if not is_plain or is_pinned(input):
         return input
-    try:
-        memory: Any = usable_device("cuda")._backend
-    except RuntimeError:
+    if (accelerator := current_accelerator()) is None:
         return input
     spec = input._spec.preserved()
-    pages = memory.pinned(spec.shape, spec.dtype._numpy, spec.byte_strides, spec.span)
+    pages = accelerator._backend.pinned(spec.shape, spec.dtype._numpy, spec.byte_strides, spec.span)
     return adopt(pages, spec).copy_(input)
 
 

@@ -1,4 +1,4 @@
-"""Storages that several processes map, and their way through `multiprocessing`.
+"""Storages that several processes map, and how `multiprocessing` sends them.
 
 The memory is in files without names, so the system frees it with the last process that has one,
 however that process ends. A file travels as a descriptor, and a process has few of those. So

@@ -11,7 +11,7 @@ from rillflow._core.dispatch.errors import named
 
 def chosen_gpu(caller: str, device: DeviceLike | None) -> gpus.Gpu:
     """The GPU that an argument names, or else the current one."""
-    count, obstacle = runtime.census()
+    count, obstacle = runtime.probe()
     if not count:
         raise RuntimeError(f"{caller}: there is no GPU, since {obstacle}")
     if (place := Device("cuda" if device is None else device)).type != "cuda":
@@ -24,7 +24,7 @@ def chosen_gpu(caller: str, device: DeviceLike | None) -> gpus.Gpu:
 
 def device_count() -> int:
     """How many GPUs rillflow can use."""
-    return runtime.census().gpus
+    return runtime.probe().gpus
 
 
 def is_available() -> bool:

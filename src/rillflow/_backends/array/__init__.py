@@ -1,4 +1,4 @@
-"""Every primitive, on a NumPy-like namespace: the long tail, tiny tensors, and the oracle."""
+"""Every primitive, on a NumPy-like namespace: the fallback, and the tuned kernels' reference."""
 
 import importlib
 import pkgutil

@@ -27,7 +27,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 
 def has_empty_tensor(call: Call) -> bool:
-    """Libraries differ most on these, and there is little to compute."""
+    """Such calls run on the host: CuPy differs from NumPy most on them."""
     return any(x is not None and not x.numel for x in (*call.operands, *call.results))
 
 

@@ -1,15 +1,12 @@
-"""The GPUs as devices, and copies to and from them."""
+"""The GPUs as devices, and which one is current."""
 
 from __future__ import annotations
 
 import threading
 
-from rillflow._backends.array.registry import Array
 from rillflow._backends.cuda import runtime
-from rillflow._backends.cuda.memory import CudaBackend
+from rillflow._backends.cuda.backend import CudaBackend
 from rillflow._core.device import Device, register_accelerators
-from rillflow._core.dispatch.call import Call, Kernel
-from rillflow._ops.shape.conversion import transfer_p
 
 
 class Gpu(Device):
@@ -36,7 +33,7 @@ used: dict[int, Gpu] = {}
 
 
 def find(index: int | None) -> Gpu:
-    count, obstacle = runtime.census()
+    count, obstacle = runtime.probe()
     number = current.index if index is None else index
     if number >= count:
         reason = obstacle or f"the GPUs are numbered from 0 to {count - 1}"
@@ -44,15 +41,4 @@ def find(index: int | None) -> Gpu:
     return used.get(number) or used.setdefault(number, Gpu(number))
 
 
-def _bind_transfer(call: Call) -> Kernel:
-    source, target = call.operands[0].device._backend, call.out.device._backend
-
-    def transfer(array: Array) -> Array:
-        return target.from_host(source.to_host(array))
-
-    return transfer
-
-
 register_accelerators("cuda", find)
-transfer_p.register("cpu", _bind_transfer)
-transfer_p.register("cuda", _bind_transfer)

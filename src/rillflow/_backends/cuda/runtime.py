@@ -11,7 +11,7 @@ from rillflow import _extras
 _DRIVER = "nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1"
 
 
-class Census(NamedTuple):
+class Probe(NamedTuple):
     gpus: int
     obstacle: str = ""
     """Why there are no GPUs."""
@@ -31,15 +31,15 @@ def cupy() -> Any:
 
 
 @functools.cache
-def census() -> Census:
+def probe() -> Probe:
     if not _has_driver():
-        return Census(0, f"NVIDIA's driver, {_DRIVER}, is not installed")
+        return Probe(0, f"NVIDIA's driver, {_DRIVER}, is not installed")
     try:
         runtime = cupy().cuda.runtime
     except ImportError as error:
-        return Census(0, f"CuPy cannot be imported ({error}); {_extras.advice('cuda')}")
+        return Probe(0, f"CuPy cannot be imported ({error}); {_extras.advice('cuda')}")
     try:
         count = runtime.getDeviceCount()
     except runtime.CUDARuntimeError as error:
-        return Census(0, f"CUDA reports {error}")
-    return Census(count, "" if count else "the driver finds no GPU")
+        return Probe(0, f"CUDA reports {error}")
+    return Probe(count, "" if count else "the driver finds no GPU")

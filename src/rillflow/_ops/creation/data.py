@@ -28,7 +28,8 @@ def elements(input: Tensor) -> np.ndarray:
     if input.is_meta:
         raise RuntimeError("a meta tensor has no elements to read")
     array = input._array() if modes.tracer is None else modes.tracer.elements(input)
-    return array if type(array) is np.ndarray else input._spec.device._backend.to_host(array)
+    backend = input._spec.device._backend
+    return backend.to_host(array) if backend.has_device_memory else array
 
 
 def _is_shareable(array: np.ndarray) -> bool:

@@ -34,7 +34,7 @@ _TWISTER_STATE = struct.Struct(f"<QiiQ{8 * KEY_WORDS}sQd8xi12x")
 _PYTORCH_FIRST_SEED = 67280421310721
 
 lock = _system.fork_safe_lock()
-"""Guards each step from one state to the next."""
+"""Held while a generator's state is read and replaced."""
 
 
 class State(NamedTuple):

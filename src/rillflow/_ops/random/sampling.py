@@ -43,14 +43,14 @@ from rillflow._ops.random.generator import Generator, twisting
 
 @primitive(sbp=lambda x, **attrs: sbp.signatures([dims := sbp.labels(x.ndim)], dims))
 def parameter_p(x: Spec, *, most: float, requirement: str) -> Spec:
-    """A distribution's parameter, without its history. The kernel refuses one not in [0, most]."""
+    """A distribution's parameter, detached. The kernel refuses values outside [0, `most`]."""
     return x.preserved()
 
 
 _flat_p: Primitive[Tensor] = pointwise("flat", lambda m, x: m.zeros_like(x), (zero_gradient,))
 
 
-def unmoved_by(values: Tensor, *parameters: Operand) -> Tensor:
+def with_zero_gradient(values: Tensor, *parameters: Operand) -> Tensor:
     """A sample that requires gradients if its parameters do, and gives them zeros."""
     for parameter in parameters:
         if isinstance(parameter, Tensor) and parameter.requires_grad:
@@ -238,7 +238,7 @@ def normal(
     shape = broadcast_shapes(*(x._spec.shape for x in tensors))
     values = normal_values(shape, computing_dtype(request.dtype), request.device, generator)
     values = values.mul_(spread).add_(centre).to(request.dtype)
-    return request.finish(unmoved_by(values, mean, std))
+    return request.finish(with_zero_gradient(values, mean, std))
 
 
 def _coin_flips(
@@ -266,7 +266,7 @@ def bernoulli(
     tensor([0., 1.])
     """
     flips = _coin_flips(input, input if p is None else _real("p", p), generator)
-    return unmoved_by(flips.to(input.dtype), input)
+    return with_zero_gradient(flips.to(input.dtype), input)
 
 
 @operator(METHOD)

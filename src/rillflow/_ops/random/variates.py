@@ -23,7 +23,7 @@ from rillflow._ops.pointwise.definition import pointwise
 from rillflow._ops.pointwise.requirements import required
 from rillflow._ops.random.draws import draw_uniform, twisted
 from rillflow._ops.random.generator import Generator, twisting
-from rillflow._ops.random.sampling import unmoved_by
+from rillflow._ops.random.sampling import with_zero_gradient
 
 _MOST_BY_REJECTION = 4096
 """Each takes a few microseconds."""
@@ -33,7 +33,7 @@ _LARGEST_BY_REJECTION = 1e12
 
 
 def _by_rejection(method: str, generator: Generator | None, *parameters: Tensor) -> Tensor | None:
-    """PyTorch's values, in double precision, if they are called for and can be had."""
+    """PyTorch's values in double precision, or None unless this is a small draw of a twister."""
     shape = broadcast_shapes(*(x._spec.shape for x in parameters))
     source = twisting(generator, parameters[0].device)
     if not source or math.prod(shape) > _MOST_BY_REJECTION:
@@ -157,7 +157,7 @@ def poisson(input: Tensor, generator: Generator | None = None) -> Tensor:
     rate = required(input.detach(), input >= 0, "a rate must not be negative, got {}")
     if (counts := _by_rejection("poisson", generator, rate)) is None:
         counts = poisson_quantile_p(rate.to(float64), _levels(rate._spec.shape, rate, generator))
-    return unmoved_by(counts.to(input.dtype), input)
+    return with_zero_gradient(counts.to(input.dtype), input)
 
 
 @operator(FLOW)
@@ -175,4 +175,4 @@ def binomial(count: Tensor, prob: Tensor, generator: Generator | None = None) ->
     n, p = count.detach().to(float64).floor().clamp_min(0), prob.detach().to(float64).clamp(0, 1)
     if (counts := _by_rejection("binomial", generator, n, p)) is None:
         counts = binomial_quantile_p(n, p, _levels(shape, count, generator))
-    return unmoved_by(counts.to(count.dtype), count, prob)
+    return with_zero_gradient(counts.to(count.dtype), count, prob)

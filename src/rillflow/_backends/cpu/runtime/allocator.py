@@ -32,10 +32,10 @@ _Block = tuple[np.ndarray, int]  # The memory's owner and its aligned address.
 
 
 class _Lease(ctypes.Array):
-    """The base of every array on a block. Its death frees the block, with no lock.
+    """The base of every array on a block. When it is collected, the block is freed.
 
-    Its destructor is a slot that holds no bytecode, so Ctrl-C cannot get lost in it. It claims a
-    length that serves every block. No Python class exports a buffer more cheaply.
+    Its destructor is a slot that holds no bytecode, so Ctrl-C cannot get lost in it. Its declared
+    length covers any block. No Python class exports a buffer more cheaply.
     """
 
     _type_, _length_ = ctypes.c_char, 2**62
@@ -45,29 +45,29 @@ class _Lease(ctypes.Array):
 class _Blocks:
     def __init__(self) -> None:
         self.lock = _system.fork_safe_lock()
-        self.shelves: dict[int, deque[_Block]] = {}  # By size; the least recently missed first.
+        self.free_lists: dict[int, deque[_Block]] = {}  # By size; least recently missed first.
         self.aged: dict[int, deque[_Block]] = {}  # Those that were idle when this period began.
         self.total = 0
         self.peak_in_use = 0
         self.is_watched = False
 
-    def _all_shelves(self) -> list[tuple[int, deque[_Block]]]:
-        return [*self.aged.items(), *self.shelves.items()]
+    def _all_lists(self) -> list[tuple[int, deque[_Block]]]:
+        return [*self.aged.items(), *self.free_lists.items()]
 
     def idle(self) -> int:
-        return sum(size * len(shelf) for size, shelf in self._all_shelves())
+        return sum(size * len(free_list) for size, free_list in self._all_lists())
 
     def shrink_to(self, limit: float) -> None:
-        for size, shelf in self._all_shelves():
+        for size, free_list in self._all_lists():
             with contextlib.suppress(IndexError):
                 while self.total > limit:
-                    shelf.popleft()
+                    free_list.popleft()
                     self.total -= size
 
     def grow(self, size: int) -> tuple[deque[_Block], _Block]:
         with self.lock:
             if aged := self.aged.get(size):
-                return self.shelves[size], aged.pop()
+                return self.free_lists[size], aged.pop()
             peak = max(self.peak_in_use, self.total - self.idle() + size)
             self.shrink_to(peak * _MARGIN + _MARGIN_BYTES - size)
             try:
@@ -76,20 +76,20 @@ class _Blocks:
                 self.shrink_to(0)
                 memory = aligned(size, np.dtype(np.uint8))
             self.total, self.peak_in_use = self.total + size, peak
-            shelf = self.shelves[size] = self.shelves.pop(size, deque())
+            free_list = self.free_lists[size] = self.free_lists.pop(size, deque())
             if self.total > _MARGIN_BYTES and not self.is_watched:
                 self._start_watching()
-            return shelf, (memory, memory.ctypes.data)
+            return free_list, (memory, memory.ctypes.data)
 
     def end_period(self) -> None:
         """Free the blocks that nothing took in this period, and set the idle ones aside."""
         with self.lock:
-            freed = sum(size * len(shelf) for size, shelf in self.aged.items())
-            self.total, self.aged = self.total - freed, {size: deque() for size in self.shelves}
+            freed = sum(size * len(free_list) for size, free_list in self.aged.items())
+            self.total, self.aged = self.total - freed, {size: deque() for size in self.free_lists}
             for size, aged in self.aged.items():
                 with contextlib.suppress(IndexError):
                     while True:
-                        aged.append(self.shelves[size].popleft())
+                        aged.append(self.free_lists[size].popleft())
             self.peak_in_use = self.total if freed else self.peak_in_use
         if freed:
             _system.trim_heap()
@@ -130,12 +130,12 @@ def _size_class(size: int) -> int:
 
 def _leased(size: int, shape: _Ints, dtype: np.dtype, strides: _Ints | None) -> np.ndarray:
     try:
-        shelf = _blocks.shelves[size]
-        block = shelf.pop()
+        free_list = _blocks.free_lists[size]
+        block = free_list.pop()
     except LookupError:
-        shelf, block = _blocks.grow(size)
+        free_list, block = _blocks.grow(size)
     lease: Any = _Lease.from_address(block[1])
-    lease.__del__ = functools.partial(shelf.append, block)
+    lease.__del__ = functools.partial(free_list.append, block)
     return np.ndarray(shape, dtype, lease, 0, strides)
 
 

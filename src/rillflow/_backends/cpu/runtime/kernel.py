@@ -37,7 +37,7 @@ class Task:
         self.index, self.scratch = index, scratch
 
     def from_the_middle(self, tasks: Value) -> Value:
-        """The index, in an order that meets first what the last kernel left in cache.
+        """The index, reordered to start with the data that the last kernel left in cache.
 
         The pool hands out tasks from both ends, so that kernel finished in the middle.
         """

@@ -46,7 +46,7 @@ class _ThreadPool:
 class _Caller(threading.local):
     @_lazy.attribute
     def scratch(self) -> ctypes.c_void_p:
-        """It owns its memory, since shutdown clears a daemon thread's locals amid its kernel."""
+        """The pointer holds the memory: shutdown may clear a daemon thread's locals in a kernel."""
         memory = allocator.aligned(SCRATCH_FLOATS, np.dtype(np.float32))
         return memory.ctypes.data_as(ctypes.c_void_p)
 

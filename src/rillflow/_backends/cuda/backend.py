@@ -1,4 +1,4 @@
-"""One GPU's memory, from CuPy's pool, and page-locked main memory."""
+"""One GPU's back end. Its memory comes from CuPy's pool."""
 
 from __future__ import annotations
 
@@ -137,7 +137,6 @@ class CudaBackend(Backend):
         return self.run(_in_own_order, upload, np.asarray(array))
 
     def pinned(self, shape: Shape, dtype: np.dtype, strides: Shape, nbytes: int) -> np.ndarray:
-        """An uninitialised array in page-locked main memory. Its `base` says `is_pinned`."""
         pointer = self.run(cupy().cuda.alloc_pinned_memory, max(nbytes, 1))
         pages: Any = _PinnedPages.from_address(pointer.ptr)
         pages.owner = pointer
@@ -145,7 +144,7 @@ class CudaBackend(Backend):
 
 
 class _PinnedPages(ctypes.Array):
-    """It keeps its `owner` alive, and claims a length that serves every block."""
+    """A buffer that keeps its `owner` alive. Its declared length covers any block."""
 
     _type_, _length_ = ctypes.c_char, 2**62
     is_pinned = True
