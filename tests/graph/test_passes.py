@@ -94,6 +94,13 @@ def test_batch_norm_stays_where_the_convolution_has_another_use():
     assert (traced.counts["conv"], traced.counts["batch_norm"]) == (1, 1)
 
 
+def test_batch_norm_stays_in_half_precision():
+    model = normalized(nn.Conv2d(2, 3, 1), nn.BatchNorm2d(3)).half()
+    traced = Traced(model, flow.randn(2, 2, 3, 3).half())
+    traced.after(functools.partial(fold_batch_norm, weights=traced.weights))
+    assert (traced.counts["conv"], traced.counts["batch_norm"]) == (1, 1)
+
+
 def test_batch_norm_shares_a_pass_with_the_residual_and_the_activation():
     norm = normalized(nn.BatchNorm2d(3))
     traced = Traced(lambda x: (norm(x) + x).relu(), flow.randn(2, 3, 4, 4))

@@ -6,6 +6,7 @@ import functools
 from collections.abc import Collection
 from typing import Any
 
+from rillflow._core.dtype import computing_dtype
 from rillflow._core.tensor import Tensor
 from rillflow._graph.ir import Node, Program, Value
 from rillflow._graph.passes.hoisting import invariant_values
@@ -43,6 +44,8 @@ def fold_batch_norm(program: Program, weights: Collection[Value]) -> None:
         if node.primitive is not batch_norm_p or not invariant.issuperset(node.values[1:]):
             continue
         x, offset = node.operands[0], None
+        if computing_dtype(x.spec.dtype) is not x.spec.dtype:
+            continue  # In half precision the scaled filters would lose digits.
         if (addition := maker(x, "add")) and _is_per_channel(addition.operands[1], x, invariant):
             x, offset = addition.operands
         if (conv := maker(x, "conv")) and conv.operands[1] in invariant:
