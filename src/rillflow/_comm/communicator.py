@@ -6,7 +6,7 @@ import abc
 import functools
 import itertools
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, NoReturn, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
@@ -197,7 +197,11 @@ class LocalCommunicator(Communicator):
         self._check_sizes(name, [[[data.size], incoming]])
         return [data]
 
-    def isend(self, *message: Any) -> NoReturn:
-        raise RuntimeError(f"the group must have a second rank, got only {list(self.ranks)}")
+    def isend(self, parts: Sequence[np.ndarray], destination: int, tag: int) -> Work:
+        raise self._no_peer()
 
-    irecv = isend
+    def irecv(self, nbytes: int | None, source: int | None, tag: int) -> Receive:
+        raise self._no_peer()
+
+    def _no_peer(self) -> RuntimeError:
+        return RuntimeError(f"the group must have a second rank, got only {list(self.ranks)}")

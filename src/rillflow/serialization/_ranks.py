@@ -56,9 +56,9 @@ def load_on(rank: Any, read: Callable[[], Any], placement: Placement | None) -> 
         "load", _each_tensor(lambda x: x.to("meta"), local), rank
     )
 
-    def spread(x: Tensor) -> Tensor:
-        whole = empty(x.shape, dtype=x.dtype, device="meta")._spec
-        result = from_shards(x, own_shard(x, whole, reader), whole, reader, grad=False)
+    def as_global(x: Tensor) -> Tensor:
+        spec = empty(x.shape, dtype=x.dtype, device="meta")._spec
+        result = from_shards(x, own_shard(x, spec, reader), spec, reader, grad=False)
         return result if placement is None else result.to(placement)
 
-    return _each_tensor(spread, local if world.rank() == rank else outline)
+    return _each_tensor(as_global, local if world.rank() == rank else outline)

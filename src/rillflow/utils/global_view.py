@@ -67,7 +67,7 @@ def to_global(
 
 
 def to_local(input: Any, *, copy: bool = False) -> Any:
-    """This rank's piece of each global tensor in nested dicts, lists and tuples."""
+    """This rank's shard of each global tensor in nested dicts, lists and tuples."""
     return map_leaves(
         lambda x: x.to_local(copy=copy) if isinstance(x, Tensor) and x.is_global else x, input
     )
@@ -105,6 +105,6 @@ class GlobalMode(NamedTuple):
 
 def current_global_mode() -> GlobalMode:
     """The innermost `global_mode` of this thread."""
-    if modes.devices and isinstance(spread := modes.devices[-1], Sharding):
-        return GlobalMode(True, spread.placement, spread.sbp)
+    if modes.devices and isinstance(sharding := modes.devices[-1], Sharding):
+        return GlobalMode(True, sharding.placement, sharding.sbp)
     return GlobalMode(False, None, None)

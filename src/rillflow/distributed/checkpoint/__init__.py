@@ -1,4 +1,4 @@
-"""Sharded checkpoints: each rank writes its own pieces, and a job of any size can read them.
+"""Sharded checkpoints: each rank writes its own shards, and a job of any size can read them.
 
 `docs/formats.md` describes the folder. The ranks must see it, and must call these together.
 """

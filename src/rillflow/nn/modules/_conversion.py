@@ -61,7 +61,7 @@ class Convertible(Tree):
     def to_global(self, placement: Any = None, sbp: Any = None) -> Self:
         """`Tensor.to_global` on every parameter and buffer, in place.
 
-        A local tensor is taken as a piece, so to split a local model, broadcast it first. A tensor
+        A local tensor is taken as a shard, so to split a local model, broadcast it first. A tensor
         that lacks a dimension to split, such as a count of batches, is broadcast.
         """
 
@@ -78,7 +78,7 @@ class Convertible(Tree):
         return self._apply(convert)
 
     def to_local(self) -> Self:
-        """Replace every global parameter and buffer by this rank's piece."""
+        """Replace every global parameter and buffer by this rank's shard."""
         return self._apply(lambda x: x.to_local() if x.is_global else x)
 
     def to_empty(self, *, device: DeviceLike | None, recurse: bool = True) -> Self:
