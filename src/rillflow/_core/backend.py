@@ -74,7 +74,7 @@ class Backend:
 
     # Memory
 
-    array_type: type | None = None
+    array_type: Any = None
     has_device_memory = False
     """Whether its arrays lie outside main memory, where NumPy cannot read them."""
 
