@@ -110,8 +110,8 @@ def check_signatures(primitive, operands, attrs, checked):
 
 
 def test_every_primitive_has_samples_on_which_its_signatures_hold(table, full, pytestconfig):
-    """Those that only ranks, graphs, GPUs or PyTorch's dialect need are tested with them."""
-    reached, checked = {"transfer", "twisted"}, set()
+    """What only GPUs, PyTorch's dialect or half precision need is tested with them."""
+    reached, checked = {"transfer", "twisted", "biased_conv", "biased_conv_input_grad"}, set()
     for row in table:
         for i, sample in enumerate(row.good):
             with noting(row, sample):

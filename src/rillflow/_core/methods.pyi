@@ -123,8 +123,6 @@ class TensorMethods:
     def _replicated_view(self) -> Tensor:
         """A broadcast view, whose strides therefore describe its memory."""
     def _reshard_grad(self, owner: Spec) -> Tensor: ...
-    def _summed_to(self, shape: Shape) -> Tensor:
-        """`sum_to_size`, for the engine, whose sizes need no checks."""
     def _upcast(self) -> Tensor:
         """Half precision as float32, so that a composite rounds only once."""
     def _values(self) -> Tensor:

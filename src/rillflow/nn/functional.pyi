@@ -979,8 +979,8 @@ def mse_loss(
 
 def multi_head_attention_forward(
     query: Tensor,
-    key: Tensor,
-    value: Tensor,
+    key: Tensor | None,
+    value: Tensor | None,
     embed_dim_to_check: builtins.int,
     num_heads: builtins.int,
     in_proj_weight: Tensor | None,
@@ -1007,7 +1007,8 @@ def multi_head_attention_forward(
     """What `nn.MultiheadAttention` computes, on (length, batch, features) or unbatched inputs.
 
     `static_k` and `static_v`, of shape (batch * heads, length, features of a head), take the place
-    of the projected keys and values."""
+    of the projected keys and values. For self-attention, `key` and `value` may both be None, and
+    then one product projects all three."""
 
 def multi_margin_loss(
     input: Tensor,

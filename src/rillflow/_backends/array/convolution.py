@@ -5,6 +5,7 @@ time. Along each dimension a block has a single tap or a single output, whicheve
 blocks. So no block is larger than the image, and no element occurs in one twice.
 """
 
+import functools
 import itertools
 import math
 from collections.abc import Iterator
@@ -12,11 +13,14 @@ from typing import Any, TypeAlias
 
 from rillflow._backends.array.indexing import check_positions, lacks_atomic_add
 from rillflow._backends.array.registry import Array, Namespace, array_kernel
+from rillflow._core.dispatch.call import Call, Kernel
+from rillflow._core.dispatch.primitive import Primitive
 from rillflow._core.spec import Shape, Spec
-from rillflow._ops.nn.convolution import conv_input_grad_p, conv_p, conv_weight_grad_p
+from rillflow._ops.nn.convolution import BIASED, conv_input_grad_p, conv_p, conv_weight_grad_p
 from rillflow._ops.nn.patches import fold_p, patches_p
 from rillflow._ops.nn.pooling import max_pool_p, pick_p, unpool_p
 from rillflow._ops.nn.sliding import Sliding
+from rillflow._ops.pointwise.arithmetic import add_p
 
 Subscript: TypeAlias = tuple[Any, ...]
 
@@ -122,6 +126,19 @@ def _conv_weight_grad(
         sums = joined(features[outputs]) @ joined(windows[block]).mT
         result[taps] += sums.reshape(result[taps].shape)
     return result
+
+
+def _bind_biased(product: Primitive[Any], call: Call) -> Kernel:
+    """The back end's own kernels for the convolution and for the addition."""
+    x, weight, bias = call.operands
+    per_channel = bias.restrided((*bias.shape, *[1] * (x.ndim - 2)), bias.strides * (x.ndim - 1))
+    convolve: Any = Call(product, [x, weight], call.attrs).kernel
+    add: Any = Call(add_p, [call.out, per_channel], {}).kernel
+    return lambda x, weight, bias: add(convolve(x, weight), bias.reshape(per_channel.shape))
+
+
+for _product, _biased in BIASED.items():
+    _biased.register("array", functools.partial(_bind_biased, _product))
 
 
 @array_kernel(patches_p)

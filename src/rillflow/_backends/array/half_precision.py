@@ -32,6 +32,7 @@ from rillflow._ops.shape.conversion import copy_p
 _PRIMITIVES = (
     matmul.matmul_p, matmul.linear_p, matmul.linear_weight_grad_p, powers.matrix_exp_p,
     convolution.conv_p, convolution.conv_input_grad_p, convolution.conv_weight_grad_p,
+    *convolution.BIASED.values(),
     patches.fold_p, pooling.max_pool_p, pooling.unpool_p, resampling.resample_p,
     attention.attention_p, attention.attention_backward_p,
     softmax.softmax_p, softmax.softmax_backward_p,

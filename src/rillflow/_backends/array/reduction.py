@@ -1,12 +1,15 @@
 """Reductions and softmax."""
 
+import math
+
 import numpy as np
 
 from rillflow._backends.array.registry import Array, Namespace, array_kernel
+from rillflow._core.dtype import computing_dtype
 from rillflow._core.spec import Shape, Spec
 from rillflow._ops.nn.softmax import softmax_backward_p, softmax_p
 from rillflow._ops.reduce.extremes import arg_extreme_p
-from rillflow._ops.reduce.reduction import any_p, extreme_p, sum_p
+from rillflow._ops.reduce.reduction import any_p, extreme_p, mean_p, sum_p
 
 
 def accumulator(x: Array) -> str:
@@ -31,6 +34,12 @@ def highest(xp: Namespace, x: Array, dim: int, floor: float) -> Array:
 @array_kernel(sum_p)
 def _sum(xp: Namespace, out: Spec, x: Array, *, dims: Shape, keepdim: bool) -> Array:
     return total(x, dims, keepdim)
+
+
+@array_kernel(mean_p)
+def _mean(xp: Namespace, out: Spec, x: Array, *, dims: Shape, keepdim: bool) -> Array:
+    sums = total(x, dims, keepdim).astype(computing_dtype(out.dtype)._numpy)
+    return sums / math.prod(x.shape[dim] for dim in dims)
 
 
 @array_kernel(extreme_p)

@@ -8,11 +8,17 @@ import numpy as np
 from rillflow._backends.array import normalization as formulas
 from rillflow._backends.array.normalization import aligned, or_else
 from rillflow._backends.cpu.elementwise import evaluate
-from rillflow._backends.cpu.registry import FLOAT32, FUSED_WEIGHT, bound, tuned
+from rillflow._backends.cpu.registry import (
+    FLOAT32,
+    FUSED_WEIGHT,
+    bound,
+    largest_tensor,
+    tuned_for_real,
+)
 from rillflow._backends.cpu.runtime import replay
 from rillflow._codegen.language import F32, F64, Value
 from rillflow._core.dispatch.call import Call, Kernel
-from rillflow._core.dtype import float32
+from rillflow._core.dtype import computing_dtype, float32
 from rillflow._core.spec import Spec, stride_order
 from rillflow._ops.nn.normalization import (
     affine_grads_p,
@@ -26,12 +32,22 @@ def _over_channels(formula: Callable[..., Any], *operands: Any, results: int = 1
     return evaluate(formula, operands, operands[0].shape, (0,), dtypes=(FLOAT32,) * results)
 
 
-@tuned(batch_norm_p, replay=True)
+def _work(call: Call) -> int:
+    """Half precision is converted as it is loaded. Float64 is left to the array kernels."""
+    return largest_tensor(call) * (computing_dtype(call.out.dtype) is float32)
+
+
+def _over_batch(formula: Callable[..., Any], out: Spec, *operands: Any) -> Sequence[Any]:
+    order = stride_order(out.strides)
+    return evaluate(formula, operands, out.shape, order, dtypes=(out.dtype._numpy,))
+
+
+@tuned_for_real(batch_norm_p, _work, replay=True)
 def _batch_norm(out: Spec, *operands: np.ndarray, eps: float, own: bool) -> Any:
     x, mean, variance, weight, bias = operands
     (scale,) = _over_channels(formulas.scale, variance, or_else(weight, 1.0), eps)
     vectors = aligned(x, mean, scale, or_else(bias, 0.0))
-    return evaluate(formulas.forward, [x, *vectors], out.shape, stride_order(out.strides))
+    return _over_batch(formulas.forward, out, x, *vectors)
 
 
 def _coefficients(m: Any, variance: Value, weight: Value, *others: Value) -> tuple[Value, ...]:
@@ -39,12 +55,12 @@ def _coefficients(m: Any, variance: Value, weight: Value, *others: Value) -> tup
     return formulas.scale(m, variance, weight, eps=others[2]), *line
 
 
-@tuned(batch_norm_input_grad_p, replay=True)
+@tuned_for_real(batch_norm_input_grad_p, _work, replay=True)
 def _batch_norm_input_grad(out: Spec, *operands: np.ndarray, eps: float, count: int) -> Any:
     g, x, mean, variance, weight, *grads = operands
     known = variance, or_else(weight, 1.0), *grads, eps, count
     vectors = aligned(x, mean, *_over_channels(_coefficients, *known, results=3))
-    return evaluate(formulas.backward, [g, x, *vectors], out.shape, stride_order(out.strides))
+    return _over_batch(formulas.backward, out, g, x, *vectors)
 
 
 def _moments(out: Any, sums: np.ndarray, *, count: int) -> Sequence[np.ndarray]:

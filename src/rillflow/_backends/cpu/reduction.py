@@ -17,8 +17,8 @@ import numpy as np
 
 from rillflow._backends.cpu.axes import Run, tables
 from rillflow._backends.cpu.elements import BYTES, Elements, register_type
-from rillflow._backends.cpu.elementwise import in_order
-from rillflow._backends.cpu.registry import FLOAT32, tuned, tuned_for_real
+from rillflow._backends.cpu.elementwise import evaluate, in_order
+from rillflow._backends.cpu.registry import FLOAT32, tuned_for_real
 from rillflow._backends.cpu.runtime import replay
 from rillflow._backends.cpu.runtime.kernel import Doubles, Int, Ints, Kernel, Task
 from rillflow._backends.loop_order import physical_order
@@ -41,11 +41,12 @@ from rillflow._codegen.language import (
     where,
 )
 from rillflow._core.dispatch.call import Call
+from rillflow._core.dtype import computing_dtype
 from rillflow._core.spec import Shape, Spec
 from rillflow._ops.nn.normalization import all_but_channels, channel_sums_p
 from rillflow._ops.reduce.cumulative import prod_p
 from rillflow._ops.reduce.norms import sum_of_squares_p
-from rillflow._ops.reduce.reduction import extreme_p, sum_p
+from rillflow._ops.reduce.reduction import extreme_p, mean_p, sum_p
 
 _TASK_ELEMENTS = 32768
 _TASK_COLUMNS = 1024
@@ -327,6 +328,18 @@ def _sum(out: Spec, x: np.ndarray, *, dims: Shape, keepdim: bool) -> np.ndarray:
     return total(itself, [x], dims, out.shape, out.dtype._numpy)
 
 
+def _quotient(m: Any, a: Value, b: Value) -> Value:
+    return a / b
+
+
+@tuned_for_real(mean_p, _summing_work, replay=True)
+def _mean(out: Spec, x: np.ndarray, *, dims: Shape, keepdim: bool) -> np.ndarray:
+    wide = computing_dtype(out.dtype)._numpy
+    sums = total(itself, [x], dims, out.shape, wide)
+    count = replay.constant(np.array(x.size // out.numel, wide))
+    return evaluate(_quotient, [sums, count], out.shape, dtypes=(x.dtype,))[0]
+
+
 @tuned_for_real(sum_of_squares_p, replay=True)
 def _sum_of_squares(out: Spec, x: np.ndarray, *, dims: Shape, keepdim: bool) -> np.ndarray:
     return total(_square, [x], dims, out.shape, x.dtype)
@@ -362,7 +375,7 @@ def _add_partials(
                 to.store(channel, to.load(channel, lanes) + terms, lanes)
 
 
-@tuned(channel_sums_p, replay=True)
+@tuned_for_real(channel_sums_p, replay=True)
 def _channel_sums(out: Spec, a: np.ndarray, b: np.ndarray) -> np.ndarray:
     """This runs twice for each batch norm, so even the partial results are added natively."""
     partials, plan = _partial_results(SUM, _first_and_product, 2, [a, b], all_but_channels(a.ndim))

@@ -47,7 +47,7 @@ def _fit(grad: Tensor | Patch, spec: Spec, source: Node) -> Tensor:
                 f"backward: {source} returned a gradient of shape {grad._spec.shape} for an input"
                 f" of shape {spec.shape}"
             )
-        grad = grad._summed_to(spec.shape)
+        grad = grad.sum_to_size(spec.shape)
     if grad._spec.dtype is not spec.dtype:
         grad = (grad if spec.dtype.is_complex else grad.real).to(spec.dtype)
     return grad._reshard_grad(spec) if grad._spec.is_global else grad

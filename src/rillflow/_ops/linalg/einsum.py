@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import itertools
 import math
 import re
@@ -102,6 +101,13 @@ def _cheapest_pair(terms: Sequence[_Term], output: Labels) -> tuple[int, int]:
     return min(itertools.combinations(range(len(terms)), 2), key=cost)
 
 
+def _takes_steps(terms: Sequence[_Term], output: Labels) -> bool:
+    """Whether it takes more than a single product or sum, and so would round more than once."""
+    if len(terms) != 2:
+        return len(terms) > 2
+    return any(x not in output for x in terms[0].sizes.keys() ^ terms[1].sizes.keys())
+
+
 def _evaluate(terms: list[_Term], output: Labels) -> Tensor:
     terms = [x.summed(_needed(output, terms[:i] + terms[i + 1 :])) for i, x in enumerate(terms)]
     while len(terms) > 1:
@@ -141,7 +147,6 @@ def _output_labels(subscripts: str | None, uses: Counter[Label]) -> Labels:
     return (*before, *(ellipsis if has_ellipsis else ()), *after)
 
 
-@functools.lru_cache(maxsize=1024)
 def _parse(equation: str, *shapes: Shape) -> tuple[list[Labels], Labels, dict[Label, int]]:
     """The labels of each operand and of the output, and each label's size."""
     left, arrow, right = equation.replace(" ", "").partition("->")
@@ -218,10 +223,10 @@ def einsum(*args: Any) -> Tensor:
         if not isinstance(operand, Tensor):
             raise TypeError(f"an operand must be a tensor, not {describe(operand)}")
     inputs, output, sizes = _parse(equation, *(x._spec.shape for x in operands))
-    dtype = operands[0].dtype
-    if len(operands) > 1 and dtype._is_half and all(x.dtype is dtype for x in operands):
-        return einsum(equation, [x._upcast() for x in operands]).to(dtype)
     terms = [_term(x, labels, sizes, output) for x, labels in zip(operands, inputs, strict=True)]
+    dtype = operands[0].dtype
+    if dtype._is_half and all(x.dtype is dtype for x in operands) and _takes_steps(terms, output):
+        return einsum(equation, [x._upcast() for x in operands]).to(dtype)
     result = _evaluate(terms, output)
     return result if result._storage is operands[0]._storage else detached_view(result)
 

@@ -29,7 +29,7 @@ from rillflow._core.checks import (
 )
 from rillflow._core.dispatch.operator import NN, operator
 from rillflow._core.dispatch.primitive import primitive
-from rillflow._core.dtype import bool_, float32, int32, int64
+from rillflow._core.dtype import bool_, computing_dtype, float32, int32, int64
 from rillflow._core.spec import MemoryFormat, broadcast_shapes, stride_order
 from rillflow._ops.creation.factories import arange
 from rillflow._ops.nn.dropout import dropout, masked_scale_p
@@ -111,9 +111,10 @@ def _decomposed_backward(
     scale: float,
     p: float,
 ) -> tuple[Tensor, ...]:
+    dtype, (g, q, k, v) = q.dtype, (x._upcast() for x in (g, q, k, v))
     weights, drop = _weights(q, k, mask, causal, scale), _dropper(seeds, k, p)
     scores_grad = _scores_grad(drop(g @ v.mT), weights) * scale
-    return scores_grad @ k, scores_grad.mT @ q, drop(weights).mT @ g
+    return tuple(x.to(dtype) for x in (scores_grad @ k, scores_grad.mT @ q, drop(weights).mT @ g))
 
 
 def _labels(
@@ -169,6 +170,7 @@ def _mask_grad(
     p: float,
 ) -> Tensor:
     """A block of queries at a time, since the mask may be far smaller than the scores."""
+    g, q, k, v = (x._upcast() for x in (g, q, k, v))
     shared_by_queries = mask.shape[-2] == 1
 
     def blocks() -> Iterator[Tensor]:
@@ -219,12 +221,12 @@ def attention_p(
     scale: float,
     p: float,
 ) -> tuple[Spec, ...]:
-    """The result, and the two terms of each query's log-sum-exp.
+    """The result, and the two terms of each query's log-sum-exp in at least single precision.
 
     The operands have one rank and are not empty. Only the mask's sizes may broadcast. If `p`
     is not zero, `seeds` has a row of one int32 for each query.
     """
-    return _laid_like(q, v.shape[-1]), q.new((*q.shape[:-1], 2))
+    return _laid_like(q, v.shape[-1]), q.new((*q.shape[:-1], 2), computing_dtype(q.dtype))
 
 
 def _heads_in_groups(query: Tensor, key: Tensor, value: Tensor) -> tuple[Tensor, ...]:
@@ -242,14 +244,14 @@ def _heads_in_groups(query: Tensor, key: Tensor, value: Tensor) -> tuple[Tensor,
 
 
 def _checked_mask(mask: Tensor, query: Tensor, scores: Shape) -> Tensor:
-    """The mask with the scores' rank: boolean, or in the dtype to compute in."""
+    """The mask with the scores' rank: boolean, or at least as precise as the query."""
     check_dtype("attn_mask", mask, *dict.fromkeys([bool_, float32, query.dtype]))
     shape = (1,) * (len(scores) - mask.ndim) + mask._spec.shape
     if len(shape) > len(scores) or any(n not in (1, m) for n, m in zip(shape, scores, strict=True)):
         raise RuntimeError(
             f"attn_mask must broadcast to the scores' shape, {scores}, got {mask._spec.shape}"
         )
-    return (mask if mask.dtype is bool_ else mask.to(query._upcast().dtype)).view(shape)
+    return (mask.to(computing_dtype(query.dtype)) if mask.dtype is float32 else mask).view(shape)
 
 
 def _check_operands(query: Tensor, key: Tensor, value: Tensor, rank: int) -> None:
@@ -290,7 +292,7 @@ def scaled_dot_product_attention(
     _check_operands(query, key, value, rank=3 if enable_gqa else 2)
     check_probability("dropout_p", p := as_number("dropout_p", dropout_p))
     scale = (query.shape[-1] or 1) ** -0.5 if scale is None else float(as_number("scale", scale))
-    q, k, v, mask = query._upcast(), key._upcast(), value._upcast(), attn_mask
+    q, k, v, mask = query, key, value, attn_mask
     grouped = enable_gqa and not q.shape[-3] == k.shape[-3] == v.shape[-3]
     if grouped:
         q, k, v = _heads_in_groups(q, k, v)
@@ -316,8 +318,8 @@ def scaled_dot_product_attention(
     result = _attend(q, k, v, mask, float(p), bool(is_causal), scale)
     result = detached_view(result.flatten(-4, -3)) if grouped else result
     if standard and not (mask is not None and mask.requires_grad):
-        return result.to(query.dtype)
-    return result.to(query.dtype, copy=True, memory_format=MemoryFormat.contiguous_format)
+        return result
+    return result.clone(memory_format=MemoryFormat.contiguous_format)
 
 
 def _dropout_seeds(shape: Shape, keys: int, p: float, device: Device) -> Tensor:

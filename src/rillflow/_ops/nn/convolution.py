@@ -23,7 +23,7 @@ from rillflow._core.checks import (
     per_dimension,
 )
 from rillflow._core.dispatch.operator import FLOW, NN, operator
-from rillflow._core.dispatch.primitive import primitive
+from rillflow._core.dispatch.primitive import Primitive, primitive
 from rillflow._ops.nn.sliding import Sliding, check_has_pixels, image_spec, with_batch
 
 
@@ -100,13 +100,12 @@ def conv_weight_grad_p(features: Spec, x: Spec, *, sliding: Sliding, groups: int
 
 def check_operands(x: Tensor, weight: Tensor, bias: Tensor | None, groups: int) -> None:
     """What every kind of convolution asks of a batch, a weight and a bias."""
-    dtype, shape = x._spec.dtype, weight._spec.shape
+    shape = weight._spec.shape
     check_rank("weight", weight._spec, x._spec.ndim)
-    if weight._spec.dtype is not dtype or bias is not None:
-        check_same_dtype(input=x, weight=weight, bias=bias)
-    check_kind("input", dtype, NUMERIC)
-    if groups <= 0 or not shape[0] or shape[0] % groups:
-        check_positive("groups", groups)
+    check_same_dtype(input=x, weight=weight, bias=bias)
+    check_kind("input", x.dtype, NUMERIC)
+    check_positive("groups", groups)
+    if not shape[0] or shape[0] % groups:
         raise RuntimeError(
             f"the weight's first size must be a positive multiple of groups, {groups}; got shape"
             f" {shape}"
@@ -115,12 +114,46 @@ def check_operands(x: Tensor, weight: Tensor, bias: Tensor | None, groups: int) 
         check_has_pixels(x)
 
 
-def finished(sums: Tensor, bias: Tensor | None, dtype: DType) -> Tensor:
-    """A convolution's wide sums, which nothing else refers to, with the bias added and rounded."""
+def add_bias(sums: Tensor, bias: Tensor | None, dtype: DType) -> Tensor:
+    """Add a bias in place to a convolution's fresh sums, and then round them to `dtype`."""
     if bias is not None:
         check_shape("bias", bias, sums._spec.shape[1:2])
         sums.add_(bias._upcast().view(-1, *[1] * (sums.ndim - 2)))
-    return sums if sums._spec.dtype is dtype else sums.to(dtype)
+    return sums.to(dtype)
+
+
+def _with_bias(product: Primitive[Tensor]) -> Primitive[Tensor]:
+    """A convolution and its bias as one primitive, so that half precision is rounded only once."""
+
+    def infer(x: Spec, weight: Spec, bias: Spec, **attrs: Any) -> Spec:
+        result: Spec = product.infer(x, weight, **attrs)
+        check_shape("bias", bias, result.shape[1:2])
+        return result
+
+    def decompose(x: Tensor, weight: Tensor, bias: Tensor, **attrs: Any) -> Tensor:
+        return add_bias(product(x._upcast(), weight._upcast(), **attrs), bias, x.dtype)
+
+    assert isinstance(product.grad, tuple)
+    return Primitive(
+        f"biased_{product.name}",
+        [*product.operand_names, "bias"],
+        infer,
+        sbp=lambda *operands, **attrs: [],
+        grad=(*product.grad, lambda g: g.sum((0, *range(2, g.ndim)))),
+        decompose=decompose,
+        decomposed_by=("global", "traced"),
+    )
+
+
+BIASED = {product: _with_bias(product) for product in (conv_p, conv_input_grad_p)}
+
+
+def _convolve(
+    product: Primitive[Tensor], x: Tensor, weight: Tensor, bias: Tensor | None, **attrs: Any
+) -> Tensor:
+    if bias is not None and x.dtype._is_half:
+        return BIASED[product](x, weight, bias, **attrs)
+    return add_bias(product(x, weight, **attrs), bias, x.dtype)
 
 
 def padded_sliding(kernel: Shape, stride: Ints, padding: Ints | str, dilation: Ints) -> Sliding:
@@ -137,14 +170,7 @@ def padded_sliding(kernel: Shape, stride: Ints, padding: Ints | str, dilation: I
     return sliding._replace(before=before, after=tuple(r // 2 for r in sliding.reach))
 
 
-def _convolve(
-    x: Tensor, weight: Tensor, bias: Tensor | None, sliding: Sliding, groups: int
-) -> Tensor:
-    sums = conv_p(x._upcast(), weight._upcast(), sliding=sliding, groups=groups)
-    return finished(sums, bias, x._spec.dtype)
-
-
-def _spread(
+def _convolve_transposed(
     x: Tensor, weight: Tensor, bias: Tensor | None, sliding: Sliding, groups: int, extra: Ints
 ) -> Tensor:
     """The transposed convolution. `extra`, its output padding, is so much less padding after."""
@@ -160,9 +186,7 @@ def _spread(
     sliding = sliding._replace(after=after)
     size = sliding.input_size(x._spec.shape[2:])
     check_positive("the output's size", size)
-    wide = x._upcast(), weight._upcast()
-    sums = conv_input_grad_p(*wide, size=size, sliding=sliding, groups=groups)
-    return finished(sums, bias, x.dtype)
+    return _convolve(conv_input_grad_p, x, weight, bias, size=size, sliding=sliding, groups=groups)
 
 
 def _convolutions(rank: int) -> None:
@@ -178,7 +202,7 @@ def _convolutions(rank: int) -> None:
         (x, unbatch), groups = with_batch(input, rank), as_int("groups", groups)
         check_operands(x, weight, bias, groups)
         sliding = padded_sliding(weight._spec.shape[2:], stride, padding, dilation)
-        return unbatch(_convolve(x, weight, bias, sliding, groups))
+        return unbatch(_convolve(conv_p, x, weight, bias, sliding=sliding, groups=groups))
 
     def conv_transpose(
         input: Tensor,
@@ -193,7 +217,7 @@ def _convolutions(rank: int) -> None:
         (x, unbatch), groups = with_batch(input, rank), as_int("groups", groups)
         check_operands(x, weight, bias, groups)
         sliding = Sliding.checked(rank, weight._spec.shape[2:], stride, padding, dilation)
-        return unbatch(_spread(x, weight, bias, sliding, groups, output_padding))
+        return unbatch(_convolve_transposed(x, weight, bias, sliding, groups, output_padding))
 
     ones = ", 1" * rank
     conv.__doc__ = f"""Slide filters over {rank}-d images, and sum the products in each window.
@@ -236,10 +260,10 @@ def convolution(
     check_operands(input, weight, bias, groups := as_int("groups", groups))
     sliding = Sliding.checked(input.ndim - 2, weight._spec.shape[2:], stride, padding, dilation)
     if transposed:
-        return _spread(input, weight, bias, sliding, groups, output_padding)
+        return _convolve_transposed(input, weight, bias, sliding, groups, output_padding)
     if any(per_dimension("output_padding", output_padding, input.ndim - 2)):
         raise RuntimeError(f"output_padding must be 0 unless transposed, got {output_padding}")
-    return _convolve(input, weight, bias, sliding, groups)
+    return _convolve(conv_p, input, weight, bias, sliding=sliding, groups=groups)
 
 
 @operator(FLOW | NN)

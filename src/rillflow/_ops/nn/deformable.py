@@ -14,7 +14,7 @@ from rillflow._core.checks import (
 )
 from rillflow._core.dispatch.operator import NN, operator
 from rillflow._ops.creation.factories import arange
-from rillflow._ops.nn.convolution import check_operands, conv_p, finished
+from rillflow._ops.nn.convolution import add_bias, check_operands, conv_p
 from rillflow._ops.nn.grid_sampling import linear_taps, sampled
 from rillflow._ops.nn.sliding import Sliding, check_planes
 
@@ -83,4 +83,4 @@ def deform_conv2d(
     columns = patches.reshape(batch, channels * taps, *output)
     filters = weight._upcast().flatten(1)[..., None, None]
     sums = conv_p(columns, filters, sliding=Sliding.checked(2, 1, 1, 0, 1), groups=groups)
-    return finished(sums, bias, input.dtype)
+    return add_bias(sums, bias, input.dtype)

@@ -39,17 +39,19 @@ def _check_inputs(query: Tensor, key: Tensor, value: Tensor, features: int, head
 
 
 def _projected(
-    inputs: Sequence[Tensor], weights: Tensor | Sequence[Tensor | None], bias: Tensor | None
+    inputs: Sequence[Tensor],
+    weights: Tensor | Sequence[Tensor | None],
+    bias: Tensor | None,
+    is_self_attention: bool,
 ) -> Sequence[Tensor]:
     """The queries, keys and values. A single weight holds those of all three."""
-    query, key, value = inputs
-    features = query.shape[-1]
+    features = inputs[0].shape[-1]
     if bias is not None:
         _check_shape("in_proj_bias", bias, (3 * features,))
     if isinstance(weights, Tensor):
         _check_shape("in_proj_weight", weights, (3 * features, features))
-        if query is key is value:
-            return linear(query, weights, bias).chunk(3, -1)
+        if is_self_attention:
+            return linear(inputs[0], weights, bias).chunk(3, -1)
         weights = weights.chunk(3)
     results, biases = [], [None] * 3 if bias is None else bias.chunk(3)
     for name, x, weight, part in zip("qkv", inputs, weights, biases, strict=True):
@@ -105,7 +107,7 @@ def _merged_mask(
 def _keys_or_values(
     name: str, x: Tensor, static: Tensor | None, learned: Tensor | None, add_zero: bool
 ) -> Tensor:
-    """`x`, of shape (batch, head, position, feature), or its stand-in, with the added positions."""
+    """`x`, of shape (batch, head, position, feature), or else `static`, with positions added."""
     batch, heads, _, features = x.shape
     if static is not None:
         if learned is not None:
@@ -121,8 +123,8 @@ def _keys_or_values(
 @operator(NN)
 def multi_head_attention_forward(
     query: Tensor,
-    key: Tensor,
-    value: Tensor,
+    key: Tensor | None,
+    value: Tensor | None,
     embed_dim_to_check: int,
     num_heads: int,
     in_proj_weight: Tensor | None,
@@ -149,8 +151,13 @@ def multi_head_attention_forward(
     """What `nn.MultiheadAttention` computes, on (length, batch, features) or unbatched inputs.
 
     `static_k` and `static_v`, of shape (batch * heads, length, features of a head), take the place
-    of the projected keys and values.
+    of the projected keys and values. For self-attention, `key` and `value` may both be None, and
+    then one product projects all three.
     """
+    if is_self_attention := key is None and value is None:
+        key = value = query
+    if key is None or value is None:
+        raise TypeError("key and value must both be tensors, or both be None")
     features = as_int("embed_dim_to_check", embed_dim_to_check)
     heads, batched = as_int("num_heads", num_heads), query.ndim == 3
     _check_inputs(query, key, value, features, heads)
@@ -168,7 +175,7 @@ def multi_head_attention_forward(
     batch, head_features = query.shape[1] if batched else 1, features // heads
     q, k, v = (
         x.view(len(x), batch, heads, head_features).permute(1, 2, 0, 3)
-        for x in _projected((query, key, value), weights, in_proj_bias)
+        for x in _projected((query, key, value), weights, in_proj_bias, is_self_attention)
     )
     k = _keys_or_values("k", k, static_k, bias_k, add_zero_attn)
     v = _keys_or_values("v", v, static_v, bias_v, add_zero_attn)

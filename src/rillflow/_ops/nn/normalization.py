@@ -6,7 +6,6 @@ sums. The sums are linear, so ranks that each hold part of a batch can add their
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -121,7 +120,7 @@ def _differentiable_grad(
     own: bool,
 ) -> list[Tensor | None]:
     """The same gradients in plain operators, with the statistics as functions of `x`."""
-    dims = all_but_channels(x.ndim)
+    g, x, dims = g._upcast(), x._upcast(), all_but_channels(x.ndim)
     if own:
         mean, variance = x.mean(dims), x.var(dims, correction=0)
     scale = per_channel((variance + eps).rsqrt(), x)
@@ -146,28 +145,25 @@ def batch_norm_p(
     eps: float,
     own: bool,
 ) -> Spec:
-    """`own` says that the statistics are those of `x`, so that its gradient flows through them."""
+    """`own` says that the statistics are those of `x`, so that its gradient flows through them.
+
+    With `x` in half precision, the statistics are float32.
+    """
     return image_spec(x.shape, x)
 
 
-@functools.lru_cache(maxsize=1024)
-def _check_specs(input: Spec, *vectors: Spec | None) -> None:
+def check_vectors(input: Tensor, *vectors: Tensor | None) -> None:
+    """Check the running mean and variance, the weight and the bias."""
     check_min_rank("input", input, 2)
     check_kind("input", input.dtype, FLOATING)
-    for name, vector in zip(
-        ("running_mean", "running_var", "weight", "bias"), vectors, strict=True
-    ):
+    names = "running_mean", "running_var", "weight", "bias"
+    for name, vector in zip(names, vectors, strict=True):
         if vector is not None:
-            check_shape(name, vector, input.shape[1:2])
+            check_shape(name, vector, input._spec.shape[1:2])
             if vector.dtype not in (input.dtype, computing_dtype(input.dtype)):
                 raise RuntimeError(
                     f"{name} must have the input's dtype, {input.dtype}, got {vector.dtype}"
                 )
-
-
-def check_vectors(input: Tensor, *vectors: Tensor | None) -> None:
-    """The running mean and variance, the weight and the bias."""
-    _check_specs(input._spec, *[None if vector is None else vector._spec for vector in vectors])
     for statistic in vectors[:2]:
         if statistic is not None and statistic._requires_grad and is_grad_enabled():
             raise RuntimeError("running_mean and running_var must not require gradients")
@@ -228,9 +224,6 @@ def batch_norm(
     check_vectors(input, running_mean, running_var, weight, bias)
     (check_positive if training else check_not_negative)("eps", eps, ValueError)
     x, count = input, input._spec.numel // (input._spec.shape[1] or 1)
-    if input._spec.dtype._is_half:
-        x = input._upcast()
-        weight, bias = (None if vector is None else vector._upcast() for vector in (weight, bias))
     if not training:
         if running_mean is None or running_var is None:
             raise RuntimeError("running_mean and running_var are needed when not training")
@@ -243,14 +236,13 @@ def batch_norm(
         _check_something_to_scale(input._spec.shape[1], weight, bias)
         return _scaled_and_shifted(x.clone(), weight, bias).to(input.dtype)
     if training:
-        if x._spec.dtype is float32:
+        if x.dtype is not float64:
             mean, variance = moments_p(channel_sums_p(x, x), count=count)
         else:  # Float64 has no wider type to sum its squares in.
             values, dims = x.detach(), all_but_channels(x.ndim)
             mean, variance = values.mean(dims), values.var(dims, correction=0)
         _track((running_mean, running_var), mean, variance, momentum, count)
-    result = batch_norm_p(x, mean, variance, weight, bias, eps=float(eps), own=bool(training))
-    return result if x is input else result.to(input.dtype)
+    return batch_norm_p(x, mean, variance, weight, bias, eps=float(eps), own=bool(training))
 
 
 @operator(NN)
@@ -273,15 +265,14 @@ def instance_norm(
         raise ValueError(
             f"each channel needs more than one position, got shape {input._spec.shape}"
         )
-    x, eps = input._upcast(), float(as_number("eps", eps))
-    weight, bias = (None if vector is None else vector._upcast() for vector in (weight, bias))
+    x, eps = input, float(as_number("eps", eps))
     if not x.numel():
         return _scaled_and_shifted(x.clone(), weight, bias).to(input.dtype)
     if running_mean is not None or running_var is not None:
-        values, dims, count = x.detach(), range(2, x.ndim), x.shape[2:].numel()
+        values, dims, count = x.detach()._upcast(), range(2, x.ndim), x.shape[2:].numel()
         statistics = values.mean(dims).mean(0), values.var(dims, correction=0).mean(0)
         _track((running_mean, running_var), *statistics, momentum, count)
-    return group_norm_p(x, weight, bias, groups=x.shape[1], eps=eps).to(input.dtype).contiguous()
+    return group_norm_p(x, weight, bias, groups=x.shape[1], eps=eps).contiguous()
 
 
 @operator(FLOW, name="batch_norm")

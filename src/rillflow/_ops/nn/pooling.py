@@ -54,21 +54,21 @@ def max_pool_p(x: Spec, *, sliding: Sliding) -> tuple[Spec, Spec]:
     return values, values.preserved(int64)
 
 
-def _placing(x: Spec, positions: Spec, **attrs: Any) -> list[sbp.Signature]:
+def _position_signatures(x: Spec, positions: Spec, **attrs: Any) -> list[sbp.Signature]:
     shared = positions.shape[1] != x.shape[1]
     return sbp.signatures([PLANES, PLANES[:1] if shared else PLANES], PLANES, linear=[(0,)])
 
 
 @primitive(
     grad=(lambda g, positions, x_spec: unpool_p(g, positions, size=x_spec.shape[2:]), None),
-    sbp=_placing,
+    sbp=_position_signatures,
 )
 def pick_p(x: Spec, positions: Spec) -> Spec:
     """The elements at flat positions in their planes. One channel of positions serves all."""
     return x.new((*x.shape[:2], *positions.shape[2:]))
 
 
-@primitive(grad=(lambda g, positions: pick_p(g, positions), None), sbp=_placing)
+@primitive(grad=(lambda g, positions: pick_p(g, positions), None), sbp=_position_signatures)
 def unpool_p(values: Spec, positions: Spec, *, size: Shape) -> Spec:
     """The transpose of `pick`: planes of zeros, with each value added at its flat position."""
     return image_spec((*values.shape[:2], *size), values, positions)
@@ -99,9 +99,9 @@ def _pooling(
 
 
 def largest(x: Tensor, sliding: Sliding) -> tuple[Tensor, Tensor]:
-    """`max_pool_p`, where half precision takes the kernels of float32."""
-    values, positions = max_pool_p(x._upcast(), sliding=sliding)
-    return piecewise_linear(values).to(x.dtype), positions
+    """Each window's largest value, and its position."""
+    values, positions = max_pool_p(x, sliding=sliding)
+    return piecewise_linear(values), positions
 
 
 def _coverage(x: Tensor, sliding: Sliding, with_padding: bool) -> Tensor | int:

@@ -53,15 +53,15 @@ def _affine(x: Tensor, weight: Tensor | None, bias: Tensor | None = None) -> Ten
 def _row_norm(
     x: Tensor, weight: Tensor | None, bias: Tensor | None, *, eps: float, centred: bool
 ) -> Tensor:
-    return _affine(_standardized(x, eps, centred)[0], weight, bias)
+    return _affine(_standardized(x._upcast(), eps, centred)[0], weight, bias).to(x.dtype)
 
 
 def _row_norm_grads(
     g: Tensor, x: Tensor, weight: Tensor | None, *, eps: float, centred: bool
 ) -> tuple[Tensor, ...]:
-    standard, factor = _standardized(x, eps, centred)
+    g, (standard, factor) = g._upcast(), _standardized(x._upcast(), eps, centred)
     x_grad = _unstandardized_grad(_affine(g, weight), standard, factor, centred)
-    return x_grad, (g * standard).sum_to_size(x.shape[-1]), g.sum_to_size(x.shape[-1])
+    return x_grad.to(x.dtype), (g * standard).sum_to_size(x.shape[-1]), g.sum_to_size(x.shape[-1])
 
 
 def _row_labels(x: Spec) -> sbp.Labels:
@@ -77,8 +77,8 @@ def _row_labels(x: Spec) -> sbp.Labels:
 def row_norm_backward_p(
     g: Spec, x: Spec, weight: Spec | None, *, eps: float, centred: bool
 ) -> tuple[Spec, ...]:
-    """The gradients for `x`, the weight and the bias."""
-    return x.new(), x.new(x.shape[-1:]), x.new(x.shape[-1:])
+    """The gradients for `x`, and for the weight and the bias in at least single precision."""
+    return x.new(), *[x.new(x.shape[-1:], computing_dtype(x.dtype))] * 2
 
 
 @primitive(
@@ -98,7 +98,7 @@ def row_norm_p(
 
 
 def _group_rows(x: Tensor, groups: int) -> Tensor:
-    return x.reshape(x.shape[0], groups, math.prod(x.shape[1:]) // groups)
+    return x._upcast().reshape(x.shape[0], groups, math.prod(x.shape[1:]) // groups)
 
 
 def _per_channel(values: Tensor | None, x: Tensor) -> Tensor | None:
@@ -109,17 +109,22 @@ def _group_norm(
     x: Tensor, weight: Tensor | None, bias: Tensor | None, *, groups: int, eps: float
 ) -> Tensor:
     standard = _standardized(_group_rows(x, groups), eps, centred=True)[0]
-    return _affine(standard.reshape(x.shape), _per_channel(weight, x), _per_channel(bias, x))
+    result = _affine(standard.reshape(x.shape), _per_channel(weight, x), _per_channel(bias, x))
+    return result.to(x.dtype)
 
 
 def _group_norm_grads(
     g: Tensor, x: Tensor, weight: Tensor | None, *, groups: int, eps: float
 ) -> tuple[Tensor, ...]:
-    standard, factor = _standardized(_group_rows(x, groups), eps, centred=True)
+    g, (standard, factor) = g._upcast(), _standardized(_group_rows(x, groups), eps, centred=True)
     weighted = _group_rows(_affine(g, _per_channel(weight, x)), groups)
     x_grad = _unstandardized_grad(weighted, standard, factor, centred=True)
     dims = (0, *range(2, x.ndim))
-    return x_grad.reshape(x.shape), (g * standard.reshape(x.shape)).sum(dims), g.sum(dims)
+    return (
+        x_grad.reshape(x.shape).to(x.dtype),
+        (g * standard.reshape(x.shape)).sum(dims),
+        g.sum(dims),
+    )
 
 
 _BATCH = ("batch",)
@@ -134,8 +139,8 @@ _BATCH = ("batch",)
 def group_norm_backward_p(
     g: Spec, x: Spec, weight: Spec | None, *, groups: int, eps: float
 ) -> tuple[Spec, ...]:
-    """The gradients for `x`, the weight and the bias."""
-    return image_spec(x.shape, x), x.new(x.shape[1:2]), x.new(x.shape[1:2])
+    """The gradients for `x`, and for the weight and the bias in at least single precision."""
+    return image_spec(x.shape, x), *[x.new(x.shape[1:2], computing_dtype(x.dtype))] * 2
 
 
 @primitive(
@@ -152,7 +157,7 @@ def group_norm_p(
 
 
 def _checked_affine(input: Tensor, shape: Shape, **affine: Tensor | None) -> list[Tensor | None]:
-    """The weight and the bias as vectors in the dtype to compute in. Half input takes float32."""
+    """The weight and the bias as vectors. With an input in half precision, they may be float32."""
     check_kind("input", input.dtype, FLOATING)
     given = {name: x for name, x in affine.items() if x is not None}
     for name, x in given.items():
@@ -161,7 +166,7 @@ def _checked_affine(input: Tensor, shape: Shape, **affine: Tensor | None) -> lis
             raise RuntimeError(f"{name} must have the input's dtype, {input.dtype}, got {x.dtype}")
     if len(given) > 1:
         check_same_dtype(**given)
-    return [None if x is None else x._upcast().flatten() for x in affine.values()]
+    return [None if x is None else x.flatten() for x in affine.values()]
 
 
 def _checked_row_shape(input: Tensor, normalized_shape: Ints) -> Shape:
@@ -177,11 +182,11 @@ def _checked_row_shape(input: Tensor, normalized_shape: Ints) -> Shape:
 def _over_rows(
     input: Tensor, rank: int, affine: Sequence[Tensor | None], eps: Any, centred: bool
 ) -> Tensor:
-    rows = input._upcast().flatten(-rank)
+    rows = input.flatten(-rank)
     # The kernels are for real rows that have a mean.
     normalize = _row_norm if rows.dtype.is_complex or not rows.numel() else row_norm_p
     result = normalize(rows, *affine, eps=float(as_number("eps", eps)), centred=centred)
-    return (result if rank == 1 else detached_view(result.view(input.shape))).to(input.dtype)
+    return result if rank == 1 else detached_view(result.view(input.shape))
 
 
 @operator(FLOW | NN)
@@ -223,7 +228,7 @@ def rms_norm(
     dtype = computing_dtype(input.dtype)
     if weight is not None:
         check_shape("weight", weight, shape)
-        weight = weight.to(dtype).flatten()
+        weight = (weight if weight.dtype is input.dtype else weight.to(dtype)).flatten()
     epsilon = np.finfo(dtype._numpy).eps if eps is None else eps
     return _over_rows(input, len(shape), (weight, None), epsilon, centred=False)
 
@@ -252,7 +257,7 @@ def group_norm(
     if input.numel() == groups:
         raise ValueError(f"each group needs more than one value, got {groups} groups of {shape}")
     affine = _checked_affine(input, shape[1:2], weight=weight, bias=bias)
-    x, eps = input._upcast(), float(as_number("eps", eps))
-    if not x.numel():
-        return _affine(x.clone(), *(_per_channel(values, x) for values in affine)).to(input.dtype)
-    return group_norm_p(x, *affine, groups=groups, eps=eps).to(input.dtype)
+    eps = float(as_number("eps", eps))
+    if not input.numel():
+        return _affine(input.clone(), *(_per_channel(x, input) for x in affine)).to(input.dtype)
+    return group_norm_p(input, *affine, groups=groups, eps=eps)

@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from rillflow._core.annotations import Ints, Shape, Spec, Tensor
 from rillflow._core.checks import (
-    as_ints,
     check_not_negative,
     check_positive,
     check_rank,
@@ -36,14 +34,10 @@ class Sliding(NamedTuple):
     @staticmethod
     def checked(rank: int, kernel: Ints, stride: Ints, padding: Ints, dilation: Ints) -> Sliding:
         """The geometry that an operator's arguments describe."""
-        # Converted first: as keys of a cache, 1.0 would pass for 1 and a list would not hash.
-        return _checked(
-            rank,
-            as_ints("kernel_size", kernel),
-            as_ints("stride", stride),
-            as_ints("padding", padding),
-            as_ints("dilation", dilation),
-        )
+        kernel = window_sizes("kernel_size", kernel, rank)
+        stride = window_sizes("stride", stride, rank)
+        padding = window_sizes("padding", padding, rank, may_be_zero=True)
+        return Sliding(kernel, stride, window_sizes("dilation", dilation, rank), padding, padding)
 
     @property
     def reach(self) -> Shape:
@@ -84,13 +78,6 @@ def check_one_for_each(name: str, value: Any, rank: int) -> None:
     """For arguments where a number serves every dimension, but a sequence of one does not."""
     if isinstance(value, Sequence) and len(value) != rank:
         raise ValueError(f"{name} must be a number, or one for each of {rank} sizes; got {value}")
-
-
-@functools.lru_cache(maxsize=1024)
-def _checked(rank: int, kernel: Shape, stride: Shape, padding: Shape, dilation: Shape) -> Sliding:
-    kernel, stride = window_sizes("kernel_size", kernel, rank), window_sizes("stride", stride, rank)
-    padding = window_sizes("padding", padding, rank, may_be_zero=True)
-    return Sliding(kernel, stride, window_sizes("dilation", dilation, rank), padding, padding)
 
 
 def image_spec(shape: Shape, *sources: Spec) -> Spec:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import builtins
-import functools
 import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -98,24 +97,36 @@ def sum(
 @operator(METHOD)
 def sum_to_size(input: Tensor, *size: Ints) -> Tensor:
     """Sum away the dimensions that broadcasting `size` to this tensor's shape would add."""
-    return _summed_to(input, spread_ints("size", size))
-
-
-@functools.lru_cache(maxsize=1024)
-def _broadcast_dims(shape: Shape, own: Shape) -> Shape:
+    shape, own = spread_ints("size", size), input._spec.shape
     extra = len(own) - len(shape)
     if extra < 0 or builtins.any(n not in (1, m) for n, m in zip(shape, own[extra:], strict=True)):
         raise RuntimeError(f"size {shape} does not broadcast to the input's shape, {own}")
-    return *range(extra), *(d for d, n in enumerate(shape, extra) if n != own[d])
-
-
-@operator(METHOD)
-def _summed_to(input: Tensor, shape: Shape) -> Tensor:
-    """`sum_to_size`, for the engine, whose sizes need no checks."""
-    if not (dims := _broadcast_dims(shape, input._spec.shape)):
+    dims = *range(extra), *(d for d, n in enumerate(shape, extra) if n != own[d])
+    if not dims:
         return input
-    total = sum_p(input, dims=dims, keepdim=len(dims) > input._spec.ndim - len(shape))
+    total = sum_p(input, dims=dims, keepdim=len(dims) > extra)
     return total if total._spec.shape == shape else detached_view(total.view(shape))
+
+
+def _decomposed_mean(x: Tensor, *, dims: Shape, keepdim: bool) -> Tensor:
+    return (sum_p(x._upcast(), dims=dims, keepdim=keepdim) / reduced_count(x, dims)).to(x.dtype)
+
+
+def _mean_grad(g: Tensor, x_spec: Spec, dims: Shape) -> Tensor:
+    count = math.prod(x_spec.shape[d] for d in dims)
+    return kept(g / count, x_spec, dims).expand(x_spec.shape)
+
+
+@primitive(
+    grad=(_mean_grad,),
+    sbp=reduction_signatures,
+    decompose=_decomposed_mean,
+    decomposed_by=("global", "traced"),
+)
+def mean_p(x: Spec, *, dims: Shape, keepdim: bool) -> Spec:
+    """A sum in half precision could overflow before its division."""
+    check_kind("input", x.dtype, INEXACT)
+    return x.new(reduced_shape(x.shape, dims, keepdim))
 
 
 @operator(FLOW | METHOD)
@@ -129,9 +140,7 @@ def mean(
     """
     x = input if dtype is None else input.to(as_dtype(dtype))
     check_kind("input" if dtype is None else "dtype", x.dtype, INEXACT)
-    dims = reduced_dims(x, dim)
-    total = sum_p(x._upcast(), dims=dims, keepdim=bool(keepdim))
-    return (total / reduced_count(x, dims)).to(x.dtype)
+    return mean_p(x, dims=reduced_dims(x, dim), keepdim=bool(keepdim))
 
 
 @operator(FLOW | METHOD)

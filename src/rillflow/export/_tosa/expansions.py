@@ -30,6 +30,7 @@ def _attention(
     q: Tensor, k: Tensor, v: Tensor, mask: Any, seeds: Any, *, causal: bool, scale: float, p: float
 ) -> tuple[Tensor]:
     """Its second result serves the backward pass only."""
+    q, k, v = (x._upcast() for x in (q, k, v))
     return (attention._dropper(seeds, k, p)(attention._weights(q, k, mask, causal, scale)) @ v,)
 
 
@@ -37,13 +38,16 @@ def _batch_norm(
     x: Tensor, mean: Tensor, variance: Tensor, weight: Any, bias: Any, *, eps: float, own: bool
 ) -> Tensor:
     scale = (variance + eps).rsqrt()
-    y = (x - per_channel(mean, x)) * per_channel(scale if weight is None else scale * weight, x)
+    y = (x._upcast() - per_channel(mean, x)) * per_channel(
+        scale if weight is None else scale * weight, x
+    )
     return y if bias is None else y + per_channel(bias, x)
 
 
 def _moments(x: Tensor, *, count: int) -> tuple[Tensor, Tensor]:
     """Of the batch itself, in two passes. Eager mode's one pass needs sums in float64."""
-    mean = x.mean(dims := all_but_channels(x.ndim))
+    x, dims = x._upcast(), all_but_channels(x.ndim)
+    mean = x.mean(dims)
     return mean, (x - per_channel(mean, x)).square().mean(dims)
 
 

@@ -37,6 +37,7 @@ _ARITHMETIC = ("abs", "add", "cat", "div", "exp", "log", "mul", "neg", "sub", "s
 _ARITHMETIC_OPERATORS = (
     *_ARITHMETIC, "binary", "flatten", "reshape", "true_divide", "unary", "unflatten", "view_as",
 )  # fmt: skip
+_ADAPTIVE = ("AdaptiveAvgPool2d", "AdaptiveAvgPool3d")
 _SEE_THROUGH = ("Dropout", "Flatten", "Identity", "Unflatten")
 
 _plain_arithmetic: weakref.WeakSet[Node] = weakref.WeakSet()
@@ -222,7 +223,7 @@ def _hook_matched(node: Node, hook: Hook, layer: str) -> bool:
         _hook_operands(node, hook, (0, 1, 2), results=3)
     elif name == "row_norm" and _call(node).attrs["centred"]:
         _hook_operands(node, hook, (0, 1, 2))
-    elif name == "max_pool" and len(shape) > 3:
+    elif (name == "max_pool" and len(shape) > 3) or (name == "mean" and layer in _ADAPTIVE):
         _hook_operands(node, hook, (0,))
     elif name in _PLACES and layer != "PReLU":
         _hook_operands(node, hook, _PLACES[name])
@@ -242,7 +243,7 @@ def _averages(inner: Node, layer: str) -> bool:
     """Whether a division's numerator is the sums of a pooling."""
     if _primitive(inner) == "conv":
         return _call(inner).operands[1].is_expanded and inner.specs[0].ndim > 3
-    return _primitive(inner) == "sum" and layer in ("AdaptiveAvgPool2d", "AdaptiveAvgPool3d")
+    return _primitive(inner) == "sum" and layer in _ADAPTIVE
 
 
 def _arithmetic_places(node: Node) -> Places | None:

@@ -97,13 +97,13 @@ class MultiheadAttention(Layer):
         """
         inputs = query, key, value
         swapped = self.batch_first and all(getattr(x, "ndim", 0) == 3 for x in inputs)
-        if swapped:  # Self-attention is known by its one input, and takes one projection.
-            views = {id(x): x.transpose(0, 1) for x in inputs}
-            query, key, value = (views[id(x)] for x in inputs)
+        is_self_attention = query is key is value
+        if swapped:
+            query, key, value = (x.transpose(0, 1) for x in inputs)
         result, weights = F.multi_head_attention_forward(
             query,
-            key,
-            value,
+            None if is_self_attention else key,
+            None if is_self_attention else value,
             self.embed_dim,
             self.num_heads,
             self.in_proj_weight,
@@ -128,6 +128,6 @@ class MultiheadAttention(Layer):
         if not swapped:
             return result, weights
         # Programs call `view` on the result of inference, which PyTorch makes contiguous.
-        is_inference = query is key is value and not (self.training or result.requires_grad)
+        is_inference = is_self_attention and not (self.training or result.requires_grad)
         result = result.transpose(0, 1)
         return result.contiguous() if is_inference else result, weights
