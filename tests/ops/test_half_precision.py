@@ -43,9 +43,10 @@ CASES = {  # The primitive, an operator that comes down to it, and its operands'
     "embedding": ("embedding", lambda weight: F.embedding(flow.tensor(LABELS), weight), (3, 8)),
     "nll": ("nll", lambda x: F.nll_loss(x, flow.tensor(LABELS)), (3, 8)),
 }  # fmt: skip
-SAVES_ITS_RESULT = {"attention", "softmax"}
+ROUNDED_TWICE = {"softmax", "grouped attention"}
+"""Gradients that start from a rounded result, or add up those of several heads."""
 
-each_case = pytest.mark.parametrize("case", CASES.values(), ids=CASES)
+each_case = pytest.mark.parametrize("case", CASES)
 each_dtype = pytest.mark.parametrize("dtype", [flow.float16, flow.bfloat16], ids=str)
 
 
@@ -71,7 +72,7 @@ def assert_rounded_once(actual, exact, dtype):
 @each_case
 @each_dtype
 def test_an_operator_hands_half_precision_to_its_primitives(case, dtype):
-    name, function, *shapes = case
+    name, function, *shapes = CASES[case]
     operands = [normal(shape, dtype, 0).requires_grad_() for shape in shapes[:3]]
     with recording() as forward:
         result = function(*operands)
@@ -79,8 +80,8 @@ def test_an_operator_hands_half_precision_to_its_primitives(case, dtype):
     with recording() as backward:
         result.backward(grad)
     assert [given[0].dtype for primitive, given, _ in forward if primitive.name == name] == [dtype]
-    for primitive, _, attrs in forward + backward:
-        assert primitive.name != "copy" or attrs["dtype"] is dtype
+    upcasts = [x for x, _, attrs in forward + backward if attrs.get("dtype") is flow.float32]
+    assert len(upcasts) == (name == "attention")  # It keeps its result in float32.
 
 
 @each_case
@@ -88,14 +89,14 @@ def test_an_operator_hands_half_precision_to_its_primitives(case, dtype):
     ("dtype", "tuned"), [(flow.float16, False), (flow.bfloat16, True)], ids=["array", "tuned"]
 )
 def test_results_and_gradients_are_rounded_once(case, dtype, tuned):
-    name, function, *shapes = case
+    _, function, *shapes = CASES[case]
     with configured(jit=False):
         exact = result_and_grads(function, shapes, dtype, flow.float64)
     with configured(jit=tuned, tune_small=tuned):
         result, *grads = result_and_grads(function, shapes, dtype, dtype)
     assert_rounded_once(result, exact[0], dtype)
     for grad, expected in zip(grads, exact[1:], strict=True):
-        if name in SAVES_ITS_RESULT:  # The gradient starts from the rounded result.
+        if case in ROUNDED_TWICE:
             assert (grad - expected).abs().max() < 2 * flow.finfo(dtype).eps * expected.abs().max()
         else:
             assert_rounded_once(grad, expected, dtype)
@@ -103,7 +104,6 @@ def test_results_and_gradients_are_rounded_once(case, dtype, tuned):
 
 @each_dtype
 def test_a_graph_rounds_where_eager_mode_does(dtype):
-    """So it must not fold batch norm into filters of half precision."""
     model = flow.nn.Sequential(
         flow.nn.Conv2d(4, 4, 3, bias=False),
         flow.nn.BatchNorm2d(4),

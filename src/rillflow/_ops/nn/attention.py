@@ -221,12 +221,16 @@ def attention_p(
     scale: float,
     p: float,
 ) -> tuple[Spec, ...]:
-    """The result, and the two terms of each query's log-sum-exp in at least single precision.
+    """The result, and the two terms of each query's log-sum-exp.
+
+    Both are in at least single precision. The gradient subtracts the result from the values, and
+    would lose most of its digits to a rounded one where the values share an offset.
 
     The operands have one rank and are not empty. Only the mask's sizes may broadcast. If `p`
     is not zero, `seeds` has a row of one int32 for each query.
     """
-    return _laid_like(q, v.shape[-1]), q.new((*q.shape[:-1], 2), computing_dtype(q.dtype))
+    dtype = computing_dtype(q.dtype)
+    return _laid_like(q, v.shape[-1]).preserved(dtype), q.new((*q.shape[:-1], 2), dtype)
 
 
 def _heads_in_groups(query: Tensor, key: Tensor, value: Tensor) -> tuple[Tensor, ...]:
@@ -318,8 +322,8 @@ def scaled_dot_product_attention(
     result = _attend(q, k, v, mask, float(p), bool(is_causal), scale)
     result = detached_view(result.flatten(-4, -3)) if grouped else result
     if standard and not (mask is not None and mask.requires_grad):
-        return result
-    return result.clone(memory_format=MemoryFormat.contiguous_format)
+        return result.to(query.dtype)
+    return result.to(query.dtype, copy=True, memory_format=MemoryFormat.contiguous_format)
 
 
 def _dropout_seeds(shape: Shape, keys: int, p: float, device: Device) -> Tensor:
