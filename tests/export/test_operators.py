@@ -88,6 +88,17 @@ def test_half_precision():
     assert_exports(build(flow.bfloat16), x.bfloat16(), runners=[by_iree])
 
 
+def test_norms_and_attention_in_half_precision():
+    """Their squares and scores overflow unless the expansions compute in float32."""
+
+    def layers(x):
+        norms = F.layer_norm(x, [4]), F.group_norm(x, 2), F.batch_norm(x, None, None, training=True)
+        attended = F.scaled_dot_product_attention(x, x, x / 300)
+        return *norms, attended, F.max_pool2d(x, 2), (x.abs() * 50).mean()
+
+    assert_exports(layers, (flow.linspace(-1, 1, 64).sin().view(2, 2, 4, 4) * 1000).half())
+
+
 def test_special_values():
     names = """abs sign exp expm1 log log1p tanh sigmoid relu round trunc atan asinh
         isnan isinf signbit nan_to_num neg""".split()  # noqa: SIM905
