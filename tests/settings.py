@@ -3,8 +3,7 @@
 import contextlib
 
 import rillflow as flow
-from rillflow._core.dispatch.primitive import configure
-from rillflow._core.modes import settings
+from rillflow._core.modes import configure, settings
 
 
 @contextlib.contextmanager

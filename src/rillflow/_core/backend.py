@@ -15,6 +15,14 @@ Array: TypeAlias = Any
 """An array of a back end: NumPy's, or one with the same interface."""
 
 
+class ArrayLayout(NamedTuple):
+    """An array without its memory."""
+
+    shape: tuple[int, ...]
+    dtype: np.dtype
+    strides: tuple[int, ...]
+
+
 class GraphPasses(NamedTuple):
     """The passes that a back end adds to the neutral ones. Each changes a program in place."""
 
@@ -46,6 +54,16 @@ class Backend:
                 if (kernel := binder(call)) is not None:
                     return self.running(kernel)
         raise NotImplementedError(f"{call.primitive.name} has no kernel for {call.out.device}")
+
+    def specialize(
+        self, call: Call, operands: Sequence[Any], results: Sequence[ArrayLayout], writes: bool
+    ) -> Callable[..., Any] | None:
+        """For a plan: something quicker than `call.kernel` that gives the same bits and layouts.
+
+        `operands` has an `ArrayLayout` for each tensor, and an example of each number. The function
+        takes a storage's array and an offset for each tensor, then for each result if it `writes`.
+        """
+        return None
 
     def transfers(self, call: Call) -> dict[int, Device]:
         """The positions of the CPU operands that move to this device before a call."""

@@ -29,7 +29,7 @@ def running_operator(otherwise: str) -> str:
     for frame in _frames():
         if not frame.f_code.co_filename.startswith(_NOT_THE_USERS):
             break
-        if frame.f_code.co_qualname == "_reporting.<locals>.public":
+        if frame.f_code.co_qualname == "entry.<locals>.composite":
             name = frame.f_locals["name"].strip("_")
         elif frame.f_code.co_qualname.startswith("BackwardPass.") and "node" in frame.f_locals:
             return frame.f_locals["node"].name()

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, TypeAlias, TypeVar
 
 from rillflow._core.backend import Backend
-from rillflow._core.modes import modes
+from rillflow._core.modes import caches, modes
 
 if TYPE_CHECKING:
     from rillflow._core.tensor import Tensor
@@ -132,3 +132,4 @@ def set_default(device: DeviceLike | None) -> None:
     """Choose where new tensors go, outside any `with device(...)` block."""
     global _default
     _default = CPU if device is None else usable_device(device)
+    caches.clear()

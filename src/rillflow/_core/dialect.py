@@ -9,7 +9,7 @@ from __future__ import annotations
 import contextlib
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, Self, SupportsIndex
 
@@ -80,6 +80,7 @@ def _at_start() -> Dialect:
 
 
 _current = _at_start()
+on_change: list[Callable[[], None]] = []
 
 
 def current() -> Dialect:
@@ -90,6 +91,8 @@ def select(package: str) -> None:
     """Give the whole process the dialect of `rillflow`, `torch` or `oneflow`."""
     global _current
     _current = DIALECTS[package]
+    for listener in on_change:
+        listener()
 
 
 @contextlib.contextmanager

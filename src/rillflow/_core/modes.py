@@ -6,6 +6,7 @@ import contextlib
 import contextvars
 import functools
 import inspect
+import itertools
 import os
 import threading
 from collections.abc import Callable, Generator, Iterator, Sequence
@@ -13,6 +14,7 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar, cast
 
 import numpy as np
 
+from rillflow._core import dialect
 from rillflow._core.dtype import DType, float32
 
 if TYPE_CHECKING:
@@ -25,7 +27,16 @@ F = TypeVar("F", bound=Callable[..., Any])
 R = TypeVar("R")
 
 
+_keys: dict[tuple[Any, ...], int] = {(True, None, False, None): 0}
+_next_key = itertools.count(1).__next__
+_WATCHERS = frozenset(
+    ("anomaly", "function_modes", "observed", "on_record", "on_unrecorded", "saved_hooks", "tracer")
+)
+
+
 class _Modes(threading.local):
+    key: int | None = 0
+    """Stands for the modes that composites read. It is None while a mode must see every call."""
     grad = True
     inference = False
     devices: tuple[Device, ...] = ()
@@ -47,10 +58,29 @@ class _Modes(threading.local):
     """Whether a backward pass stands for a forward derivative, and so must be exact."""
     tracer: Tracer | None = None
     """What records this thread's primitive calls, while their kernels are not to run."""
+    function_modes: tuple[Any, ...] = ()
+    """The active `TorchFunctionMode`s, innermost last."""
+    observed: list[Any] | None = None
+    """While a plan is made, the calls that ran and their results' layouts."""
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        self._update({name: value})
+
+    def _update(self, changes: dict[str, Any]) -> None:
+        state = self.__dict__
+        state.update(changes)
+        for name in _WATCHERS.intersection(state):
+            if state[name] not in (None, False, ()):
+                state["key"] = None
+                return
+            del state[name]
+        device = (type(self.devices[-1]), self.devices[-1]) if self.devices else None
+        read = bool(self.grad), self.autocast, self.transposing, device
+        state["key"] = _keys[read] if read in _keys else _keys.setdefault(read, _next_key())
 
 
 class Settings:
-    """Change these through `primitive.configure`, since cached calls depend on them."""
+    """Change these through `configure`, since cached calls and plans depend on them."""
 
     default_dtype: DType = float32
     jit: bool = os.environ.get("RILLFLOW_JIT") != "0"
@@ -58,12 +88,41 @@ class Settings:
     winograd: bool = os.environ.get("RILLFLOW_WINOGRAD") != "0"
     deterministic: bool = False
     """Whether `use_deterministic_algorithms` is on."""
+    plans: bool = os.environ.get("RILLFLOW_PLANS") != "0"
+    plan_after: int = 4
+    """How many calls with one key run without a plan, at least."""
     tune_small: bool = False
     """Use tuned kernels even where NumPy's are quicker. For tests."""
 
 
+class _Caches:
+    """The caches of what was worked out under the process's settings."""
+
+    def __init__(self) -> None:
+        self.era = 0
+        self._clearers: list[Callable[[], None]] = []
+
+    def register(self, clear: Callable[[], None]) -> Callable[[], None]:
+        self._clearers.append(clear)
+        return clear
+
+    def clear(self) -> None:
+        self.era += 1
+        for clear in self._clearers:
+            clear()
+
+
 modes = _Modes()
 settings = Settings()
+caches = _Caches()
+dialect.on_change.append(caches.clear)
+
+
+def configure(**changes: Any) -> None:
+    """Change `settings`, and forget what was cached under the old ones."""
+    vars(settings).update(changes)
+    caches.clear()
+
 
 QUIET = contextvars.Context()
 """Kernels run in a copy of this context. That silences NumPy more cheaply than `np.errstate`."""
@@ -78,11 +137,11 @@ def quietly(function: Callable[..., R], *arguments: Any) -> R:
 def switched(**changes: Any) -> Iterator[None]:
     """Set some of this thread's modes for the length of a block."""
     before = {name: getattr(modes, name) for name in changes}
-    vars(modes).update(changes)
+    modes._update(changes)
     try:
         yield
     finally:
-        vars(modes).update(before)
+        modes._update(before)
 
 
 class _GradMode:
@@ -90,7 +149,7 @@ class _GradMode:
 
     _grad: bool
     _inference: bool | None = None
-    _outer: list[tuple[bool, bool]]
+    _outer: list[dict[str, bool]]
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         if args and callable(args[0]):  # Used as a decorator without parentheses.
@@ -100,13 +159,12 @@ class _GradMode:
         return self
 
     def __enter__(self) -> None:
-        self._outer.append((modes.grad, modes.inference))
-        modes.grad = self._grad
-        if self._inference is not None:
-            modes.inference = self._inference
+        self._outer.append({"grad": modes.grad, "inference": modes.inference})
+        inference = modes.inference if self._inference is None else self._inference
+        modes._update({"grad": self._grad, "inference": inference})
 
     def __exit__(self, *exception: object) -> None:
-        modes.grad, modes.inference = self._outer.pop()
+        modes._update(self._outer.pop())
 
     def _fresh(self) -> _GradMode:
         """A copy for one call, as calls may overlap across threads."""

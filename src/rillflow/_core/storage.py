@@ -13,6 +13,7 @@ import functools
 import threading
 import time
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
@@ -22,25 +23,41 @@ from rillflow._core.spec import Shape, Spec, stride_order
 layout_lock = _system.fork_safe_lock()
 """Held to rewrite a storage, and to write to one that may be rewritten, or the write is lost."""
 
-writes_under_way: set[int] = set()
+_writers: set[int] = set()
 """The threads that are writing without that lock."""
-movers: list[Storage] = []
-"""While it is not empty, writes must take the lock."""
+_movers: list[Storage] = []
 
-_system.around_fork(after_in_child=writes_under_way.clear)
+_system.around_fork(after_in_child=_writers.clear)
+
+
+class _UnlockedWrite:
+    """Guards a write to a storage in the reported order, and lets other such writes go on."""
+
+    def __enter__(self) -> None:
+        _writers.add(thread := threading.get_ident())
+        if _movers:
+            _writers.discard(thread)
+            with layout_lock:
+                _writers.add(thread)
+
+    def __exit__(self, *exception: object) -> None:
+        _writers.discard(threading.get_ident())
+
+
+unlocked_write = _UnlockedWrite()
 
 
 @contextlib.contextmanager
 def moving(storage: Storage) -> Iterator[None]:
     """Hold off other threads' writes, while a storage of any layout gets other memory."""
     with layout_lock:
-        movers.append(storage)
+        _movers.append(storage)
         try:
-            while writes_under_way - {threading.get_ident()}:
+            while _writers - {threading.get_ident()}:
                 time.sleep(1e-5)
             yield
         finally:
-            movers.pop()
+            _movers.pop()
 
 
 def empty_array(spec: Spec) -> np.ndarray:
@@ -48,16 +65,33 @@ def empty_array(spec: Spec) -> np.ndarray:
     return spec.device._backend.empty(spec.shape, spec.dtype._numpy, spec.byte_strides)
 
 
+class PrivateLayout(NamedTuple):
+    """How a storage lies, if not with the strides that it reports."""
+
+    spec: Spec
+    strides: Shape
+
+
 class Storage:
     """A block of memory. `array` is None on the meta device."""
 
-    __slots__ = ("__weakref__", "array", "exported", "spec", "writes")
+    __slots__ = ("__weakref__", "array", "exported", "layout", "spec", "writes")
 
     is_traced = False
 
     def __init__(self, array: np.ndarray, spec: Spec, exported: bool = False) -> None:
-        self.array, self.spec, self.exported = array, spec, exported
-        self.writes = 0
+        self.spec, self.exported, self.writes = spec, exported, 0
+        self.hold(array)
+
+    def hold(self, array: np.ndarray) -> None:
+        """Take an array. No other thread runs between the two assignments."""
+        is_reported = array is None or array.strides == self.spec.byte_strides
+        self.layout = None if is_reported else PrivateLayout(self.spec, array.strides)
+        self.array = array
+
+    @property
+    def is_read_only(self) -> bool:
+        return self.exported and not self.spec.device._backend.is_writable(self.array)
 
     @property
     def nbytes(self) -> int:
@@ -70,10 +104,7 @@ class Storage:
 
     @property
     def is_private(self) -> bool:
-        array, spec = self.array, self.spec
-        if array is None or array.strides == spec.byte_strides:
-            return False
-        return len(_runs(spec, array.strides)) > 1
+        return (layout := self.layout) is not None and len(_runs(*layout)) > 1
 
     def window(self, spec: Spec, offset: int) -> np.ndarray:
         """The array of a tensor that lies `offset` reported bytes into this storage."""
@@ -91,20 +122,17 @@ class Storage:
 
     def admit(self, spec: Spec, offset: int) -> None:
         """Make sure of a new view now, so that no rewrite happens during a kernel call."""
-        array = self.array
-        if array is None or array.strides == self.spec.byte_strides or not spec.numel:
-            return
-        if translate(self.spec, array.strides, spec, offset) is None:
+        if (layout := self.layout) and spec.numel and translate(*layout, spec, offset) is None:
             self.rewrite()
 
     def rewrite(self) -> None:
         """Move to the reported order. Kernels that are still reading keep the old array."""
         with layout_lock:
-            if self.array.strides == self.spec.byte_strides:  # Another thread came first.
+            if self.layout is None:  # Another thread came first.
                 return
             array = empty_array(self.spec)
             self.spec.device._backend.copy(array, self.array)
-            self.array = array
+            self.hold(array)
 
     def copy(self) -> Storage:
         """The same elements, lying alike in memory of their own."""

@@ -84,6 +84,25 @@ class Tensor(TensorMethods):
         if self._view is not None:
             self._view.refresh(self)
 
+    def _check_write(self, recording: builtins.bool) -> None:
+        """Refuse a write that the memory or the history does not allow."""
+        if self._storage.exported and self._storage.is_read_only:
+            raise RuntimeError("the target shares read-only memory; clone it first")
+        if not modes.grad or self._spec.dtype._kind < Kind.FLOAT:
+            return
+        link = self._view
+        base = self if link is None else link.base
+        if base._requires_grad and base._node is None:
+            what = "a leaf" if link is None else "a view of a leaf"
+            raise RuntimeError(
+                f"{what} that requires gradients cannot be modified in place; do it under no_grad()"
+            )
+        if link is not None and not link.tracked and (recording or base._requires_grad):
+            raise RuntimeError(
+                "a view that was made under no_grad(), or by a custom Function, cannot be modified"
+                " while gradients are recorded; clone it first"
+            )
+
     @property
     def shape(self) -> Size:
         """The size of each dimension."""
@@ -340,8 +359,9 @@ def adopt(array: Any, spec: Spec) -> Tensor:
         array = quietly(backend.asarray, array, dtype)
     storage = _allocate(Storage)  # Calling the class would take twice as long.
     storage.array, storage.spec = array, spec
-    storage.exported, storage.writes = False, 0
+    storage.exported, storage.writes, storage.layout = False, 0, None
     if array.strides != spec.byte_strides:
+        storage.hold(array)
         dense = is_dense(spec.shape, array.strides, dtype.itemsize)
         if not dense or (not settings.private_layout and storage.is_private):
             storage.rewrite()

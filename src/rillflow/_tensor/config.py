@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from rillflow._core.checks import as_int, check_choice, check_positive, describe
 from rillflow._core.dispatch.operator import FLOW, operator
-from rillflow._core.dispatch.primitive import configure
-from rillflow._core.modes import settings
+from rillflow._core.modes import configure, settings
 
 _DEBUG_MODES = ("default", "warn", "error")
 

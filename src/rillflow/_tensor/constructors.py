@@ -13,10 +13,9 @@ from rillflow._core.annotations import Device, DeviceLike, DType, Layout, Size, 
 from rillflow._core.checks import as_ints
 from rillflow._core.device import set_default, usable_device
 from rillflow._core.dispatch.operator import FLOW, METHOD, Form, install, operator
-from rillflow._core.dispatch.primitive import configure
 from rillflow._core.dtype import as_dtype
 from rillflow._core.methods import TensorMethods
-from rillflow._core.modes import settings
+from rillflow._core.modes import configure, settings
 from rillflow._core.tensor import check_subclass
 from rillflow._ops.creation.data import as_tensor
 from rillflow._ops.creation.factories import empty

@@ -9,10 +9,9 @@ import numpy as np
 
 from rillflow._core.annotations import Operand, Tensor
 from rillflow._core.checks import describe
-from rillflow._core.dispatch.errors import FAILURES, explain
+from rillflow._core.dispatch.entry import entry
 from rillflow._core.dispatch.operator import FLOW, METHOD, NAMESPACES, install, operator
 from rillflow._core.dtype import Kind
-from rillflow._core.modes import modes
 from rillflow._core.promotion import NUMBER_TYPES
 from rillflow._ops.creation.data import as_tensor
 from rillflow._ops.pointwise import bitwise
@@ -29,7 +28,6 @@ _OPERANDS = (Tensor, *NUMBER_TYPES, np.number, np.bool_)
 
 
 def _binary_method(name: str, public: Any, *, reflected: bool = False) -> None:
-    """These are the most frequent calls of all, so they do the work of `public`'s wrapper."""
     function = public.__wrapped__
 
     def method(input: Tensor, other: Operand) -> Tensor:
@@ -37,17 +35,11 @@ def _binary_method(name: str, public: Any, *, reflected: bool = False) -> None:
             if not isinstance(other, np.ndarray):
                 return NotImplemented
             other = as_tensor(other)
-        left, right = (other, input) if reflected else (input, other)
-        if modes.autocast:
-            return public(left, right)
-        try:
-            return function(left, right)
-        except FAILURES as error:
-            explain(error, public.__name__, function, (left, right), {})
-            raise
+        return function(other, input) if reflected else function(input, other)
 
-    method.__name__ = method.__qualname__ = f"__{name}__"
-    install(METHOD, method.__name__, method)
+    published = entry(public.__name__, method)
+    published.__name__ = published.__qualname__ = f"__{name}__"
+    install(METHOD, published.__name__, published)
 
 
 _methods = NAMESPACES[METHOD]

@@ -119,7 +119,8 @@ def share(storage: Storage) -> None:
             pool = _pools.setdefault(storage.nbytes.bit_length() // 3, _Pool())
             file, start = pool.place(storage)
             np.copyto(array := _array_in(file, start, storage.spec), storage.array)
-            storage.array, file.storages[start] = array, storage
+            storage.hold(array)
+            file.storages[start] = storage
 
 
 def mapped(path: str | os.PathLike[str], nbytes: int) -> Tensor:

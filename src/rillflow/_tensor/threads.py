@@ -5,6 +5,7 @@ from __future__ import annotations
 from rillflow._backends.cpu.runtime import pool
 from rillflow._core.checks import as_int
 from rillflow._core.dispatch.operator import FLOW, operator
+from rillflow._core.modes import caches
 
 
 @operator(FLOW)
@@ -18,4 +19,6 @@ def set_num_threads(count: int) -> None:
     """Choose how many threads a kernel runs on. Results do not depend on it."""
     if not 1 <= (count := as_int("count", count)) <= pool.MAX_THREADS:
         raise RuntimeError(f"count must be from 1 to {pool.MAX_THREADS}, got {count}")
-    pool.set_thread_count(count)
+    if count != pool.thread_count():
+        pool.set_thread_count(count)
+        caches.clear()

@@ -11,7 +11,8 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from rillflow._comm import world
-from rillflow._core.autograd.views import ViewLink
+from rillflow._core.autograd.views import link_to
+from rillflow._core.modes import modes
 from rillflow._core.device import CPU, Device
 from rillflow._core.dispatch.call import Call, handler
 from rillflow._core.dispatch.primitive import Primitive
@@ -148,8 +149,8 @@ class GlobalCall(Call):
             else:
                 shard = self.primitive(shard, **local.attrs)
             view = wrap_shard(shard, self._specs[0], local.strategy.results[0], parent._versions)
-        if self.derivative is not None:
-            view._view = ViewLink(parent, self.primitive, self.attrs)
+        if self.primitive.grad is not None:
+            view._view = link_to(parent, ((self.primitive, self.attrs),), modes.grad)
         return view
 
     def run_into(self, targets: Sequence[Tensor], operands: Sequence[Any]) -> None:

@@ -61,7 +61,7 @@ class TracedStorage(Storage):
     is_traced = True
 
     def __init__(self, spec: Spec) -> None:
-        self.spec, self.exported, self.writes = spec, False, 0
+        self.spec, self.exported, self.writes, self.layout = spec, False, 0, None
 
     @property
     def array(self) -> np.ndarray:  # type: ignore[override]

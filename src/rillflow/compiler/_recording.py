@@ -170,7 +170,8 @@ class Recording:
     def _fill_escaped(self, arrays: Iterable[np.ndarray]) -> None:
         for reference, array in zip(self._escaped, arrays, strict=True):
             if (storage := reference()) is not None:
-                storage.__class__, storage.array = Storage, array
+                storage.__class__ = Storage
+                storage.hold(array)
                 storage.writes += 1
 
     def optimize(self, is_inference: bool) -> None:

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import Any, ClassVar, NoReturn
 
 from rillflow._core.annotations import DeviceLike, DType, Tensor
+from rillflow._core.dispatch.keys import PLAIN_TENSORS
 from rillflow._core.tensor import check_subclass
 from rillflow._ops.creation.factories import empty
 
@@ -52,6 +53,9 @@ class Buffer(Tensor):
         buffer = source._alias(cls)
         buffer.requires_grad, buffer.persistent = source.requires_grad, persistent
         return buffer
+
+
+PLAIN_TENSORS.update((Parameter, Buffer))
 
 
 class _Uninitialized(Tensor):

@@ -12,6 +12,7 @@ from rillflow import _system
 from rillflow._core.autograd.engine import BackwardPass
 from rillflow._core.checks import describe
 from rillflow._core.dispatch.call import Call
+from rillflow._core.modes import configure, settings
 from rillflow._core.pytree import leaves_of
 from rillflow._core.tensor import Tensor
 from rillflow.profiler._events import EventList, FunctionEvent
@@ -47,7 +48,8 @@ class Recorder:
         with _switching:
             if _active is not None:
                 raise RuntimeError("profile: another profile is recording; stop that one first")
-            _active = self
+            _active, self._had_plans = self, settings.plans
+            configure(plans=False)
             for owner, name, probe in probes:
                 self._originals.append((owner, name, vars(owner)[name]))
                 setattr(owner, name, _through(probe, vars(owner)[name]))
@@ -59,6 +61,7 @@ class Recorder:
                 while self._originals:
                     setattr(*self._originals.pop())
                 _active = None
+                configure(plans=self._had_plans)
                 for events in list(self._unfinished.values()):
                     for event in events[::-1]:  # What outlasts the profile ends with it.
                         self._close(event)

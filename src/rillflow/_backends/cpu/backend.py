@@ -2,16 +2,23 @@
 
 from typing import Any
 
+from collections.abc import Callable, Sequence
+from typing import Any
+
 import numpy as np
 
 from rillflow import _lazy
 from rillflow._backends.array.backend import ArrayBackend
-from rillflow._backends.cpu import movement
+from rillflow._backends.cpu import exact, movement
 from rillflow._backends.cpu.elements import is_supported
 from rillflow._backends.cpu.registry import FLOAT32, LARGE, WORTHWHILE
 from rillflow._backends.cpu.runtime import allocator
 from rillflow._core.backend import Backend, GraphPasses
+
+from rillflow._backends.cpu.runtime.replay import Replayed
+from rillflow._core.backend import ArrayLayout
 from rillflow._core.device import register_cpu
+from rillflow._core.dispatch.call import Call
 from rillflow._core.modes import settings
 
 
@@ -31,6 +38,15 @@ class CpuBackend(ArrayBackend):
     def executable(self, program: Any, workspace: dict[Backend, Any]) -> Any:
         executor = _lazy.module("rillflow._backends.cpu.graph.executor")
         return executor.CpuExecutable(program, workspace.setdefault(self, executor.Arena()))
+
+    def specialize(
+        self, call: Call, operands: Sequence[Any], results: Sequence[ArrayLayout], writes: bool
+    ) -> Callable[..., Any] | None:
+        kernel = call.kernel if isinstance(call.kernel, Replayed) else exact.tuned_twin(call)
+        if not isinstance(kernel, Replayed):
+            return None
+        program = kernel.program([*operands, *results] if writes else operands)
+        return program.run if program.result_strides == [x.strides for x in results] else None
 
     def copy(self, destination: np.ndarray, source: np.ndarray) -> None:
         large = source.size >= (WORTHWHILE if source.dtype == FLOAT32 else LARGE)

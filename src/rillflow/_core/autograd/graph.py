@@ -246,11 +246,7 @@ class Saved:
         """A new tensor of the elements, if they are as they were. `owner` is named in the error."""
         tensor: Tensor = assemble(*self.parts)
         if tensor._versions[0] != self.version:
-            raise RuntimeError(
-                f"backward: {owner} needs a tensor of shape {tensor._spec.shape} that was"
-                f" modified in place after it was saved (version {self.version}, now"
-                f" {tensor._version}); clone it before modifying it"
-            )
+            raise overwritten(owner, tensor._spec, self.version, tensor._version)
         return tensor
 
 
@@ -295,4 +291,11 @@ def already_released(node: object) -> RuntimeError:
     return RuntimeError(
         f"backward: an earlier backward pass freed what {node} had saved; pass"
         " retain_graph=True to that one to go through the graph a second time"
+    )
+
+
+def overwritten(owner: object, spec: Spec, saved: int, current: int) -> RuntimeError:
+    return RuntimeError(
+        f"backward: {owner} needs a tensor of shape {spec.shape} that was modified in place after"
+        f" it was saved (version {saved}, now {current}); clone it before modifying it"
     )

@@ -10,15 +10,19 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 from rillflow._core.autograd.graph import Edge, Grads, Node, attach, edge_of
-from rillflow._core.modes import enable_grad, modes
+from rillflow._core.modes import enable_grad
 from rillflow._core.spec import Spec
+from rillflow._core.storage import Storage
 from rillflow._core.tensor import Tensor
 
-# A linked list, so that a view of a view costs the same at any depth: (earlier, primitive, attrs).
-Chain: TypeAlias = tuple[Any, Callable[..., Tensor], dict[str, Any]]
+ViewSteps: TypeAlias = tuple[tuple[Callable[..., Tensor], dict[str, Any]], ...]
+"""View primitives with their attributes, in the order in which they apply."""
 
+Chain: TypeAlias = tuple[Any, ViewSteps]
+"""An earlier chain or None, and more steps. So a view of a view costs the same at any depth."""
 
 _MOST_STEPS = 8
+_allocate = object.__new__
 
 
 def _is_long(chain: Chain | None) -> bool:
@@ -32,8 +36,9 @@ def replay(chain: Chain | None, tensor: Tensor) -> Tensor:
     while chain is not None:
         steps.append(chain)
         chain = chain[0]
-    for _, primitive, attrs in reversed(steps):
-        tensor = primitive(tensor, **attrs)
+    for _, run in reversed(steps):
+        for primitive, attrs in run:
+            tensor = primitive(tensor, **attrs)
     return tensor
 
 
@@ -43,21 +48,11 @@ class ViewLink:
     __slots__ = ("base", "base_spec", "base_storage", "chain", "seen", "tracked")
     base: Tensor
     base_spec: Spec
+    base_storage: Storage
     chain: Chain
-
-    def __init__(
-        self, parent: Tensor, primitive: Callable[..., Tensor], attrs: dict[str, Any]
-    ) -> None:
-        link = parent._view
-        if link is None:
-            self.base, self.base_spec, self.chain = parent, parent._spec, (None, primitive, attrs)
-        else:
-            self.base, self.base_spec = link.base, link.base_spec
-            self.chain = link.chain, primitive, attrs
-        self.base_storage = self.base._storage
-        self.tracked: bool = modes.grad and (link is None or link.tracked)
-        node = self.base._node
-        self.seen = node.sequence if node else -self.base._requires_grad  # Changes with history.
+    seen: int
+    """Changes with the base's history."""
+    tracked: bool
 
     def refresh(self, view: Tensor) -> None:
         """Bring a view's history up to date with its base's."""
@@ -81,6 +76,24 @@ class ViewLink:
         link = plain.as_strided(view.shape, view.stride(), view.storage_offset())._view
         assert link is not None
         self.base_spec, self.chain = self.base._spec, link.chain
+
+
+def link_to(parent: Tensor, steps: ViewSteps, tracked: bool) -> ViewLink:
+    """The link of a view that `steps` make of a tensor, which must have been refreshed."""
+    link = _allocate(ViewLink)  # Calling the class would take twice as long.
+    if (above := parent._view) is None:
+        base, link.base_spec, link.chain, link.tracked = (
+            parent,
+            parent._spec,
+            (None, steps),
+            tracked,
+        )
+    else:
+        base, link.base_spec, link.chain = above.base, above.base_spec, (above.chain, steps)
+        link.tracked = tracked and above.tracked
+    link.base, link.base_storage = base, base._storage
+    link.seen = base._node.sequence if base._node else -base._requires_grad
+    return link
 
 
 def _is_one_step(base: Spec, view: Spec) -> bool:

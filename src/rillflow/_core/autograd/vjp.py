@@ -26,15 +26,14 @@ from rillflow._core.autograd.graph import (
     Grads,
     Node,
     Packed,
-    Saved,
     already_released,
     attach,
     edge_of,
-    kept,
-    now,
+    overwritten,
 )
+from rillflow._core.dispatch.plans import Plans
 from rillflow._core.modes import modes
-from rillflow._core.tensor import Tensor
+from rillflow._core.tensor import Tensor, assemble
 
 if TYPE_CHECKING:
     from rillflow._core.dispatch.call import Call
@@ -56,7 +55,9 @@ class _BoundRule(NamedTuple):
 class Derivative:
     """A primitive's rules, bound to one call's metadata."""
 
-    def __init__(self, call: Call, grad: GradRules) -> None:
+    def __init__(self, call: Call) -> None:
+        grad = call.primitive.grad
+        assert grad is not None
         names, count = call.primitive.operand_names, len(call.operands)
         fixed, everything = len(names) - call.primitive.is_variadic, count + len(call.results)
         places: dict[str, Any] = {name: i for i, name in enumerate(names)}
@@ -86,98 +87,128 @@ class Derivative:
             self.joint = bound(grad, 0)
             self.rules = [self.joint] * count
         self.differentiable = [
-            (position, rule.saves)
+            position
             for position, (x, rule) in enumerate(zip(call.operands, self.rules, strict=True))
             if rule and x and not x.is_number
         ]
         self.conjugates = call.primitive.holomorphic and call.results[0].dtype.is_complex
+        self.products: dict[tuple[bool, ...], _Product] = {}
+
+    def saves(self, needs: Sequence[bool]) -> list[int]:
+        """The values that the rules take, for the gradients of the operands in `needs`."""
+        rules = (rule for rule, needed in zip(self.rules, needs, strict=True) if needed and rule)
+        return sorted({slot for rule in rules for slot in rule.saves})
+
+    def saves_for(self, operands: Sequence[Any]) -> Sequence[int]:
+        needs = [False] * len(operands)
+        for position in self.differentiable:
+            needs[position] = operands[position]._requires_grad
+        return self.product(tuple(needs)).saves
+
+    def product(self, needs: tuple[bool, ...]) -> _Product:
+        if (product := self.products.get(needs)) is None:
+            product = self.products[needs] = _Product(self, needs)
+        return product
 
     def record(self, operands: Sequence[Any]) -> PrimitiveNode:
-        """A node for one call, which has yet to `save` what it wants."""
+        """A node for one call, which has yet to `save` what its rules take."""
         edges: list[Edge | None] = [None] * len(operands)
-        wanted: tuple[int, ...] = ()
-        for position, saves in self.differentiable:
-            x = operands[position]
-            if x._requires_grad:
-                edges[position] = edge_of(x) if x._node is None else (x._node, x._output)
-                wanted += saves
-        node = object.__new__(PrimitiveNode)  # Calling the class would take twice as long.
-        node.edges, node.specs = edges, self.call.results
-        node.sequence, node.watch = now(), None
-        node._derivative, node._saved, node.wanted = self, None, wanted
-        if modes.notes_origins:
-            node.note_origin()
+        for position in self.differentiable:
+            if (x := operands[position])._requires_grad:
+                edges[position] = edge_of(x)
+        node = PrimitiveNode(edges, self.call.results)
+        node._derivative = self
         return node
 
 
-class PrimitiveNode(Node):
-    """A recorded call of a primitive. Saved values are numbered: operands, then results."""
+class _Product:
+    """The vector-Jacobian product of one call, for some of its operands. It has plans too."""
 
-    __slots__ = ("_derivative", "_saved", "wanted")
+    __slots__ = ("_derivative", "_needs", "plans", "saves")
+
+    def __init__(self, derivative: Derivative, needs: tuple[bool, ...]) -> None:
+        self._derivative, self._needs, self.saves = derivative, needs, derivative.saves(needs)
+        self.plans = Plans(f"{derivative.call.primitive.name}_vjp", self._apply_rules)
+
+    def _apply_rules(self, values: Sequence[Any], keywords: object) -> Sequence[Tensor | None]:
+        """`values` are the results' gradients, and then those in `saves`."""
+        derivative, needs = self._derivative, self._needs
+        count = len(derivative.call.results)
+        grads, saved = list(values[:count]), dict(zip(self.saves, values[count:], strict=True))
+        # As conj(conj(g) f') = g conj(f'), rules can ignore complex numbers.
+        if derivative.conjugates:
+            grads = _conjugated(grads)
+
+        def apply(bound: _BoundRule) -> Any:
+            arguments = bound.known.copy()
+            for position, place in bound.gaps:
+                if isinstance(place, int):
+                    arguments[position] = saved[place]
+                else:
+                    arguments[position] = needs if place is None else tuple(map(saved.get, place))
+            return bound.rule(grads[0] if derivative.call.single else grads, *arguments)
+
+        if derivative.joint:
+            results = apply(derivative.joint)
+        else:
+            pairs = zip(derivative.rules, needs, strict=True)
+            results = [apply(rule) if rule and needed else None for rule, needed in pairs]
+        return _conjugated(results) if derivative.conjugates else results
+
+
+class PrimitiveNode(Node):
+    """A recorded call of a primitive. Saved values are numbered: operands, then results.
+
+    A tensor is saved as its spec, storage, offset, version counter and version; or as `Packed`.
+    """
+
+    __slots__ = ("_derivative", "_saved")
     _derivative: Derivative
     _saved: dict[int, Any] | None
-    wanted: tuple[int, ...]
 
     def name(self) -> str:
         return self._derivative.call.primitive.name.title().replace("_", "") + "Backward"
 
     def save(self, values: Sequence[Any]) -> None:
-        """Keep those that are `wanted`."""
-        keep: Callable[[Tensor], Saved] = kept
-        slots: Sequence[int] = self.wanted
-        if modes.saved_hooks:  # They see each tensor once, and in order.
-            keep, slots = Packed, sorted(set(slots))
-        saved = {}
-        for slot in slots:
-            value = values[slot]
-            saved[slot] = keep(value) if isinstance(value, Tensor) else value
-        self._saved = saved
+        saved = self._saved = {}
+        for slot in self._derivative.product(tuple([x is not None for x in self.edges])).saves:
+            x = values[slot]
+            if isinstance(x, Tensor):
+                parts = x._spec, x._storage, x._offset, x._versions, x._versions[0]
+                x = Packed(x) if modes.saved_hooks else parts
+            saved[slot] = x
 
     def release(self) -> None:
         for value in self._saved.values() if self._saved else ():
-            if isinstance(value, Saved):
+            if type(value) is tuple or type(value) is Packed:
                 self._saved = None
                 return
 
-    def _unpack(self, slot: int) -> Any:
-        if self._saved is None:
-            raise already_released(self)
-        value = self._saved[slot]
-        if not isinstance(value, Saved):
-            return value
-        tensor = value.unpack(self)
-        if not modes.grad:
-            return tensor
-        # This pass is itself recorded, so the tensor needs its history back.
-        output = slot - len(self.edges)
-        if output < 0:
+    def _with_history(self, tensor: Tensor, slot: int) -> Tensor:
+        """A saved tensor gets its history back, for a pass that is itself recorded."""
+        if (output := slot - len(self.edges)) < 0:
             return attach(tensor, self.edges[slot])
         return attach(tensor, (self, output)) if output in self._derivative.call.inexact else tensor
 
-    def _apply(self, bound: _BoundRule, grad: Any, needs: Sequence[bool]) -> Any:
-        rule, arguments, gaps, _ = bound
-        if gaps:
-            arguments = arguments.copy()
-            for position, place in gaps:
-                if isinstance(place, int):
-                    arguments[position] = self._unpack(place)
-                else:
-                    arguments[position] = needs if place is None else (*map(self._unpack, place),)
-        return rule(grad, *arguments)
-
     def backward(self, grads: Grads, needs: Sequence[bool]) -> Sequence[Tensor | None]:
-        derivative = self._derivative
-        # As conj(conj(g) f') = g conj(f'), rules can ignore complex numbers.
-        if derivative.conjugates:
-            grads = _conjugated(grads)
-        grad = grads[0] if derivative.call.single else grads
-        if derivative.joint:
-            results = self._apply(derivative.joint, grad, needs)
-        else:
-            results = []
-            for i, rule in enumerate(derivative.rules):
-                results.append(self._apply(rule, grad, needs) if rule and needs[i] else None)
-        return _conjugated(results) if derivative.conjugates else results
+        needs, saved = tuple(needs), self._saved
+        product = self._derivative.products.get(needs) or self._derivative.product(needs)
+        values: list[Any] = [*grads]
+        for slot in product.saves:
+            if saved is None:
+                raise already_released(self)
+            if type(x := saved[slot]) is tuple:
+                spec, storage, offset, versions, version = x
+                if versions[0] != version:
+                    raise overwritten(self, spec, version, versions[0])
+                x = assemble(spec, storage, offset, versions)
+            elif type(x) is Packed:
+                x = x.unpack(self)
+            else:
+                values.append(x)
+                continue
+            values.append(self._with_history(x, slot) if modes.grad else x)
+        return product.plans.run(values)
 
 
 def _conjugated(grads: Sequence[Tensor | None]) -> Grads:

@@ -1,1 +1,11 @@
-"""The way from a public call to its kernel."""
+"""The way from a public call to its kernel.
+
+1. `entry`: every operator is wrapped by one function. It builds a key (`keys`) and looks up a plan.
+2. With no plan, the operator's Python runs. It is a *composite*: checks, and calls of primitives.
+3. `primitive`: a primitive looks up a plan of its own, or else the `Call` for its operands' specs.
+4. `call`: a `Call` promotes and records autograd. Then a handler takes it, if an operand is sparse,
+   global or traced; otherwise it runs the kernel that the device's `Backend` bound to it.
+
+`plans` counts the keys that miss. For one that has come a few times, `recorder` runs the composite
+on placeholders, and `emitter` writes the steps that it noted as one Python function: the plan.
+"""

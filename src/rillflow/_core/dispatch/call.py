@@ -13,12 +13,12 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Mapping, Sequence
-from threading import get_ident
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
-from rillflow._core.autograd.views import ViewLink
+from rillflow import _lazy
+from rillflow._core.autograd.views import link_to
 from rillflow._core.autograd.vjp import Derivative
 from rillflow._core.checks import as_number, describe
 from rillflow._core.device import CPU, META, Device
@@ -27,7 +27,7 @@ from rillflow._core.dtype import DType, Kind
 from rillflow._core.modes import QUIET, modes
 from rillflow._core.promotion import NUMBER_TYPES, number_spec
 from rillflow._core.spec import Spec
-from rillflow._core.storage import layout_lock, movers, writes_under_way
+from rillflow._core.storage import layout_lock, unlocked_write
 from rillflow._core.tensor import Tensor, adopt, arrays_of, assemble, shape_only
 
 if TYPE_CHECKING:
@@ -45,7 +45,7 @@ else it is one of NumPy's ufuncs.
 Binder: TypeAlias = Callable[["Call"], Kernel | None]
 """Specialises a kernel to a call's metadata, or declines."""
 
-HANDLERS: dict[str, type[Call] | None] = dict.fromkeys(["sparse", "global", "traced", "recorded"])
+HANDLERS: dict[str, type[Call] | None] = dict.fromkeys(["sparse", "global", "traced"])
 """By kind, outermost first. The first kind that a call has gets it."""
 
 
@@ -106,8 +106,11 @@ class Call:
         self.results = self._placed([spec.on(device or spec.device) for spec in results])
         self.out = self.results[0]
         self.inexact = [i for i, spec in enumerate(self.results) if spec.dtype._kind >= Kind.FLOAT]
-        self.derivative = None if primitive.grad is None else Derivative(self, primitive.grad)
         self.kernel = None if self.window or self.out.device is META else self._bind()
+
+    @_lazy.attribute
+    def derivative(self) -> Derivative:
+        return Derivative(self)
 
     def apply(self, operands: Sequence[Any], out: Any) -> Any:
         """Give the results, or write them to `out`, and record the call if gradients need it."""
@@ -122,18 +125,17 @@ class Call:
         if out is not None:
             self.write((out,) if self.single else out, operands, recording)
             return out
-        if recording and self.derivative is not None:
-            return self.run_recorded(operands, self.derivative)
+        if recording and self.primitive.grad is not None:
+            return self.run_recorded(operands)
         if recording and self.primitive.decompose is not None:
             return self.primitive.decompose(*operands, **self.attrs)
         return self.run(operands)
 
-    def run_recorded(self, operands: Sequence[Any], derivative: Derivative) -> Any:
+    def run_recorded(self, operands: Sequence[Any]) -> Any:
         results = self.run(operands)
-        node = derivative.record(operands)
         made = (results,) if self.single else results
-        if node.wanted:
-            node.save((*operands, *made))
+        node = self.derivative.record(operands)
+        node.save((*operands, *made))
         for i in self.inexact:
             result = made[i]
             result._node, result._output, result._requires_grad = node, i, True
@@ -174,9 +176,10 @@ class Call:
     def run(self, operands: Sequence[Any]) -> Any:
         if self.kernel is not None:
             arrays = QUIET.copy().run(self.kernel, *arrays_of(operands))
-            if self.single:
-                return adopt(arrays, self.out)
-            return tuple(map(adopt, arrays, self.results))
+            made = [adopt(arrays, self.out)] if self.single else [*map(adopt, arrays, self.results)]
+            if modes.observed is not None:
+                modes.observed.append((self, [x._storage.layout for x in made]))
+            return made[0] if self.single else tuple(made)
         if self.window is not None:
             return self._view(operands[0], self.window.offset)
         return shape_only(self.out) if self.single else tuple(map(shape_only, self.results))
@@ -184,50 +187,53 @@ class Call:
     def run_into(self, targets: Sequence[Tensor], operands: Sequence[Any]) -> None:
         if self.kernel is None:
             return
-        writes_under_way.add(thread := get_ident())
-        try:
-            for target in targets:
-                if movers or (x := target._storage).array.strides != x.spec.byte_strides:
-                    break
+        guard: Any = unlocked_write
+        for target in targets:
+            if target._storage.layout is not None:
+                guard = layout_lock
+        with guard:
+            if isinstance(self.kernel, np.ufunc):
+                QUIET.copy().run(ufunc_into, self.kernel, targets[0]._array(), arrays_of(operands))
             else:
-                return self._launch_into(targets, operands)
-        finally:
-            writes_under_way.discard(thread)
-        with layout_lock:
-            self._launch_into(targets, operands)
-
-    def _launch_into(self, targets: Sequence[Tensor], operands: Sequence[Any]) -> None:
-        if isinstance(self.kernel, np.ufunc):
-            QUIET.copy().run(_ufunc_into, self.kernel, targets[0]._array(), arrays_of(operands))
-        elif self.kernel is not None:
-            QUIET.copy().run(self.kernel, *arrays_of(operands), into=arrays_of(targets))
+                QUIET.copy().run(self.kernel, *arrays_of(operands), into=arrays_of(targets))
 
     def _view(self, parent: Tensor, elements: int) -> Tensor:
         offset = parent._offset + elements * parent._spec.dtype.itemsize
         parent._storage.admit(self.out, offset)
         view: Tensor = assemble(self.out, parent._storage, offset, parent._versions)
-        if self.derivative is not None:
-            view._view = ViewLink(parent, self.primitive, self.attrs)
+        if self.primitive.grad is not None:
+            view._view = link_to(parent, ((self.primitive, self.attrs),), modes.grad)
         return view
 
     def write(self, targets: Sequence[Tensor], operands: Sequence[Any], recording: bool) -> None:
         """Run the call with its results going into `targets`, which may be among the operands."""
-        direct = self.primitive.writes_in_place and not (recording and self.derivative is None)
+        direct = self.primitive.writes_in_place and not (recording and self.primitive.grad is None)
         for position, spec in enumerate(self.results):
             mutation.check_writable(target := targets[position], spec, recording)
             direct = direct and target._spec.dtype is spec.dtype
-        node = self.derivative.record(operands) if recording and self.derivative else None
-        operands = mutation.isolated(operands, targets, node.wanted if node else ())
-        if not direct:
-            results = self.primitive(*operands, **self.attrs)
-            for target, result in zip(targets, (results,) if self.single else results, strict=True):
-                target.copy_(result)
+        saved = self.derivative.saves_for(operands) if recording and self.primitive.grad else ()
+        safe = mutation.isolated(operands, targets, saved)
+        if direct:
+            self.overwrite(targets, operands, safe, recording)
             return
-        self.run_into(targets, operands)
+        results = self.primitive(*safe, **self.attrs)
+        for target, result in zip(targets, (results,) if self.single else results, strict=True):
+            target.copy_(result)
+
+    def overwrite(
+        self,
+        targets: Sequence[Tensor],
+        operands: Sequence[Any],
+        safe: Sequence[Any],
+        recording: bool,
+    ) -> None:
+        """`safe` is the operands, with a copy of each that the write would spoil."""
+        node = self.derivative.record(operands) if recording else None
+        self.run_into(targets, safe)
         for target in targets:
             mutation.mark_written(target)
         if node is not None:
-            node.save((*operands, *targets))
+            node.save((*safe, *targets))
             for i in self.inexact:
                 mutation.rebase(targets[i], (node, i))
 
@@ -261,7 +267,7 @@ def _common_device(operands: Sequence[Spec | None], advice: str) -> Device | Non
     return devices.pop() if devices else None
 
 
-def _ufunc_into(ufunc: np.ufunc, target: np.ndarray, operands: Sequence[Any]) -> None:
+def ufunc_into(ufunc: np.ufunc, target: np.ndarray, operands: Sequence[Any]) -> None:
     if target.flags.c_contiguous:
         ufunc(*operands, out=target, casting="unsafe")
     else:  # In NumPy 2.4, `negative`, `isfinite` and others go wrong when `out` is strided.

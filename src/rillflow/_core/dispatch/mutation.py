@@ -5,8 +5,7 @@ from typing import Any
 
 from rillflow._core.autograd.graph import Edge, attach
 from rillflow._core.autograd.views import ViewWrite
-from rillflow._core.dtype import Kind, can_cast
-from rillflow._core.modes import modes
+from rillflow._core.dtype import can_cast
 from rillflow._core.spec import Spec
 from rillflow._core.tensor import Tensor
 
@@ -29,26 +28,12 @@ def _check_holds(spec: Spec, result: Spec) -> None:
 
 
 def check_writable(target: Tensor, result: Spec, recording: bool) -> None:
-    spec, link = target._spec, target._view
+    spec = target._spec
     if result is not spec:
         _check_holds(spec, result)
     if not spec.is_contiguous and spec.is_expanded:
         raise RuntimeError("the target is expanded, so its elements share memory; clone it first")
-    if target._storage.exported and not spec.device._backend.is_writable(target._storage.array):
-        raise RuntimeError("the target shares read-only memory; clone it first")
-    if not modes.grad or spec.dtype._kind < Kind.FLOAT:
-        return
-    base = target if link is None else link.base
-    if base._requires_grad and base._node is None:
-        what = "a leaf" if link is None else "a view of a leaf"
-        raise RuntimeError(
-            f"{what} that requires gradients cannot be modified in place; do it under no_grad()"
-        )
-    if link is not None and not link.tracked and (recording or base._requires_grad):
-        raise RuntimeError(
-            "a view that was made under no_grad(), or by a custom Function, cannot be modified"
-            " while gradients are recorded; clone it first"
-        )
+    target._check_write(recording)
 
 
 def shares_memory(a: Tensor, b: Tensor) -> bool:

@@ -9,9 +9,8 @@ from enum import Flag, auto
 from types import FunctionType
 from typing import Any, TypeVar, cast
 
-from rillflow._core.checks import describe
-from rillflow._core.dispatch import autocast, mutation
-from rillflow._core.dispatch.errors import FAILURES, SYNONYMS, explain, parameter_for
+from rillflow._core.dispatch import mutation
+from rillflow._core.dispatch.entry import entry
 from rillflow._core.methods import TensorMethods
 from rillflow._core.modes import modes
 from rillflow._core.tensor import Tensor
@@ -42,11 +41,9 @@ PATHS = {
 }  # fmt: skip
 NAMESPACES: dict[Form, dict[str, Callable[..., Any]]] = {form: {} for form in PATHS}
 
-_SPECIAL_KEYWORDS = frozenset({"out", *SYNONYMS})
-
 
 def operator(
-    forms: Form, *, name: str | None = None, aliases: Sequence[str] = ()
+    forms: Form, *, name: str | None = None, aliases: Sequence[str] = (), planned: bool = True
 ) -> Callable[[F], F]:
     """Publish a function as an operator.
 
@@ -56,11 +53,11 @@ def operator(
 
     def publish(function: F) -> F:
         own_name = name or function.__name__
-        public = _reporting(own_name, function)
+        public = entry(own_name, function, planned)
         for alias in (own_name, *aliases):
             install(forms, alias, public)
             if INPLACE in forms:
-                install(forms, f"{alias}_", _reporting(f"{alias}_", _in_place(function, alias)))
+                install(forms, f"{alias}_", entry(f"{alias}_", _in_place(function, alias)))
         return cast(F, public)
 
     return publish
@@ -115,47 +112,3 @@ def _requires_grad(value: Any) -> bool:
     if isinstance(value, list | tuple):
         return any(map(_requires_grad, value))
     return isinstance(value, Tensor) and value.requires_grad
-
-
-def _reporting(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
-    """Wrap a function so that its errors name it. The outermost operator has the last word."""
-
-    @functools.wraps(function)
-    def public(*args: Any, **kwargs: Any) -> Any:
-        if modes.autocast:
-            return autocast.run(name, public, args, kwargs)
-        try:
-            if kwargs and not _SPECIAL_KEYWORDS.isdisjoint(kwargs):
-                return _call_with_special_keywords(function, args, kwargs)
-            return function(*args, **kwargs)
-        except FAILURES as error:
-            explain(error, name, function, args, kwargs)
-            raise
-
-    public.__name__ = public.__qualname__ = name
-    return public
-
-
-def _call_with_special_keywords(
-    function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]
-) -> Any:
-    kwargs = {parameter_for(function, key): value for key, value in kwargs.items()}
-    out = kwargs.pop("out", None)
-    if out is None:
-        return function(*args, **kwargs)
-    results = function(*args, **kwargs)
-    several = isinstance(results, tuple)
-    sources, targets = (results, out) if several else ((results,), (out,))
-    if not isinstance(targets, list | tuple) or len(targets) != len(sources):
-        raise TypeError(f"out must be a tuple of {len(sources)} tensors")
-    for source, target in zip(sources, targets, strict=True):
-        if not (isinstance(source, Tensor) and isinstance(target, Tensor)):
-            raise TypeError(
-                f"out must be a tensor, for a result that is one; got {describe(target)}"
-            )
-        if modes.grad and (source.requires_grad or target.requires_grad):
-            raise RuntimeError("out= cannot record gradients; drop it, or use no_grad()")
-        mutation.check_writable(target, source._spec.new(target.shape), recording=False)
-    for source, target in zip(sources, targets, strict=True):
-        target.resize_(source.shape).copy_(source)
-    return type(results)(*targets) if hasattr(results, "_fields") else out

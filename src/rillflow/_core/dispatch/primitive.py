@@ -9,8 +9,9 @@ from typing import Any, Generic, Protocol, TypeVar, overload
 
 from rillflow._core.autograd.vjp import GradRules
 from rillflow._core.dispatch.call import Binder, Call, Window, make_call
+from rillflow._core.dispatch.plans import Plans
 from rillflow._core.dtype import DType
-from rillflow._core.modes import modes, settings
+from rillflow._core.modes import caches, modes
 from rillflow._core.pytree import leaves_of
 from rillflow._core.sbp import Signature
 from rillflow._core.spec import Spec
@@ -20,7 +21,9 @@ R = TypeVar("R")
 
 PRIMITIVES: dict[str, Primitive[Any]] = {}
 
-_MAX_CACHED_CALLS = 2048
+_MOST_CALLS = 8192
+_calls: dict[tuple[Any, ...], Call] = {}
+caches.register(_calls.clear)
 
 
 @dataclass(eq=False)
@@ -60,7 +63,7 @@ class Primitive(Generic[R]):
         if PRIMITIVES.setdefault(self.name, self) is not self:
             raise ValueError(f"there is already a primitive named {self.name}")
         self.binders: dict[str, list[Binder]] = {}  # By kernel set.
-        self._calls: dict[tuple[Any, ...], Call] = {}
+        self._plans = Plans(f"{self.name}_p", self._dispatch, takes_numbers=True)
 
     def __repr__(self) -> str:
         return f"<primitive {self.name}>"
@@ -68,25 +71,53 @@ class Primitive(Generic[R]):
     def register(self, kernel_set: str, binder: Binder) -> None:
         """Add a kernel to one of the sets that `Backend.kernel_sets` puts in order."""
         self.binders.setdefault(kernel_set, []).insert(0, binder)
-        self._calls.clear()
+        caches.clear()
 
-    def __call__(self, *operands: Any, out: Any = None, **attrs: Any) -> R:
-        """Run the primitive. With `out`, a tensor or a tuple, write the results there in place."""
-        key: list[Any] = [modes.tracer and modes.tracer.kind]
-        for operand in operands:
-            if isinstance(operand, Tensor):
-                key.append(operand._spec)
-                operand._refresh()
+    def __call__(self, *operands: Any, **attrs: Any) -> R:
+        """Run the primitive. With `out=`, a tensor or a tuple, write the results there in place.
+
+        Unlike an operator's, its plans serve any values of the operands that are numbers.
+        """
+        if (mode := modes.key) is None:
+            return self._dispatch(operands, attrs)
+        parts: list[Any] = [mode]
+        out = attrs.get("out")
+        for x in operands if out is None else (*operands, *(out if type(out) is tuple else [out])):
+            if isinstance(x, Tensor):
+                if x._view is not None:
+                    x._view.refresh(x)
+                layout = x._storage.layout
+                parts += x._spec, x._requires_grad, layout and (layout, x._offset)
             else:
-                key.append(type(operand))
-        if modes.tracer is not None:
-            modes.tracer.meet(operands if out is None else (*operands, *leaves_of(out)))
-        key += attrs.items()
-        if (call := self._calls.get(tuple(key))) is None:
-            if len(self._calls) >= _MAX_CACHED_CALLS:
-                self._calls.clear()
-            call = self._calls[tuple(key)] = make_call(self, operands, attrs)
-        return call.apply(operands, out)
+                parts.append(type(x))
+        for item in attrs.items():
+            parts.append(type(out) if item[0] == "out" else item)
+        if plan := self._plans.get(key := tuple(parts)):
+            return plan(operands, attrs)
+        return self._plans.miss(key, operands, attrs)
+
+    def _dispatch(self, operands: Sequence[Any], attrs: dict[str, Any]) -> Any:
+        out, tracer = None, modes.tracer
+        if "out" in attrs:
+            attrs = dict(attrs)
+            out = attrs.pop("out")
+        for x in operands:
+            if isinstance(x, Tensor):
+                x._refresh()
+        if tracer is not None:
+            if tracer.kind == "recorded":
+                return tracer.apply(self, operands, out, attrs)
+            tracer.meet(operands if out is None else (*operands, *leaves_of(out)))
+        return self.call_for(operands, attrs).apply(operands, out)
+
+    def call_for(self, operands: Sequence[Any], attrs: dict[str, Any]) -> Call:
+        specs = [x._spec if isinstance(x, Tensor) else type(x) for x in operands]
+        key = self, modes.tracer and modes.tracer.kind, *specs, *attrs.items()
+        if (call := _calls.get(key)) is None:
+            if len(_calls) >= _MOST_CALLS:
+                _calls.clear()
+            call = _calls[key] = make_call(self, operands, attrs)
+        return call
 
 
 class _Definition(Protocol):
@@ -110,9 +141,3 @@ def primitive(**record: Any) -> _Definition:
     return define
 
 
-def configure(**changes: Any) -> None:
-    """Change `settings`, and forget the calls that were planned under the old ones."""
-    for name, value in changes.items():
-        setattr(settings, name, value)
-    for known in PRIMITIVES.values():
-        known._calls.clear()

@@ -74,7 +74,7 @@ class Kernel:
         if kinds is None:
             _, *parameters = inspect.signature(body).parameters.values()
             kinds = [*(p.annotation for p in parameters if p.kind is not p.VAR_POSITIONAL), *more]
-        self._body, self._kinds, self._interleaved = body, kinds, interleaved
+        self._body, self.kinds, self._interleaved = body, kinds, interleaved
         self.layout = "".join({"Float": "d", "Int": "q"}.get(kind, "q8x") for kind in kinds)
         self._pack = struct.Struct(self.layout).pack
         self._address = 0
@@ -82,7 +82,7 @@ class Kernel:
     def source(self, target: Target) -> str:
         with tracing(target.interleaved() if self._interleaved else target) as function:
             words = (Pointer(I64, "%arguments") + i for i in itertools.count())
-            arguments = [_unpack(words, kind) for kind in self._kinds]
+            arguments = [_unpack(words, kind) for kind in self.kinds]
             self._body(Task(Value(I64, "%task"), Pointer(F32, "%scratch")), *arguments)
             return function.module("kernel", "ptr %arguments, i64 %task, ptr noalias %scratch")
 

@@ -8,18 +8,22 @@ operands with the same strides. So it runs once, on dummy operands, which captur
 
 from __future__ import annotations
 
+import itertools
 import struct
 from collections.abc import Callable, Sequence
-from operator import itemgetter
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from rillflow._backends.cpu.runtime import allocator, pool
+from rillflow._backends.cpu.runtime import allocator, launcher, pool
 from rillflow._backends.cpu.runtime.kernel import Kernel, capture
+from rillflow._backends.cpu.runtime.launcher import Fill, Patch
 from rillflow._backends.cpu.runtime.scheduler import JOB_WORDS
+from rillflow._core.backend import ArrayLayout
+from rillflow._core.modes import caches
 
 _MOST_PROGRAMS, _MOST_CONSTANT_BYTES = 8192, 128 * 2**20
+_BRIEF_BYTES = 256 * 1024
 
 
 def empty(
@@ -38,12 +42,7 @@ def constant(array: np.ndarray) -> np.ndarray:
     return array
 
 
-class Layout(NamedTuple):
-    """An array without its memory."""
-
-    shape: tuple[int, ...]
-    dtype: np.dtype
-    strides: tuple[int, ...]
+Layout = ArrayLayout
 
 
 def _span(array: np.ndarray | Layout) -> int:
@@ -117,69 +116,80 @@ def _captured(argument: Any, frame: Sequence[Any]) -> Any:
     return argument
 
 
-class _Program:
-    """A table of jobs and then their arguments, whose words are picked anew for each call.
-
-    They are picked from the ids of the operands and buffers, the operands, and constants.
-    """
-
-    __slots__ = ("_constants", "_count", "_makers", "_pack", "_pick", "_results", "_shared", "kept")
-
-    def __init__(self, function: Callable[..., Any], operands: Sequence[Any]) -> None:
-        captured = Capture(function, operands)
-        self.kept: list[np.ndarray] = []
-        self._constants: list[Any] = []
-        self._makers = [allocator.maker(*buffer) for buffer in captured.buffers]
-        self._results, self._count = itemgetter(*captured.results), len(captured.launches)
-        self._shared = any(tasks > 1 for _, tasks, _ in captured.launches)
-        arrays, jobs, picks = len(operands) + len(captured.buffers), list[int](), list[int]()
-
-        def fixed(word: Any) -> int:
-            self._constants.append(word)
-            return arrays + len(operands) + len(self._constants) - 1
-
-        for kernel, tasks, arguments in captured.launches:
-            pool.check_tasks(tasks)
-            distance = 8 * (JOB_WORDS * self._count - len(jobs) + len(picks))
-            jobs += map(fixed, (kernel.address(), distance, tasks))
-            for argument in arguments:
-                if isinstance(argument, Passed):
-                    picks.append(arrays + argument.slot)
-                elif isinstance(argument, Pointer):
-                    picks += [argument.slot, fixed(argument.offset)]
-                elif isinstance(argument, np.ndarray):
-                    self.kept.append(argument)
-                    picks += [fixed(id(argument)), fixed(0)]
-                else:
-                    picks.append(fixed(argument))
-        layout = "".join(kernel.layout for kernel, _, _ in captured.launches).replace("8x", "q")
-        self._pack = struct.Struct("q" * len(jobs) + layout).pack
-        self._pick = itemgetter(*jobs, *picks) if jobs else itemgetter(slice(0))
-
-    def run(self, operands: Sequence[Any]) -> Any:
-        frame = [*operands]
-        for make in self._makers:
-            frame.append(make())
-        words = self._pick([*map(id, frame), *operands, *self._constants])
-        pool.run_all(self._pack(*words), self._count, self._shared)
-        return self._results(frame)
+def _program(function: Callable[..., Any], operands: Sequence[Any]) -> tuple[Program, int]:
+    """A function's launches as a built-in one, and the bytes of the constants that it keeps."""
+    captured = Capture(function, operands)
+    arrays = [x for x in operands if isinstance(x, np.ndarray | Layout)]
+    widths = [1 + isinstance(x, np.ndarray | Layout) for x in operands] + [1] * len(
+        captured.buffers
+    )
+    slots = list(itertools.accumulate(widths, initial=0))
+    count = len(captured.launches)
+    jobs, words, patches, kept = list[int](), list[Any](), list[Patch](), list[np.ndarray]()
+    for kernel, tasks, arguments in captured.launches:
+        pool.check_tasks(tasks)
+        jobs += kernel.address(), 8 * (JOB_WORDS * count - len(jobs) + len(words)), tasks
+        for argument, kind in zip(arguments, kernel.kinds, strict=True):
+            at = JOB_WORDS * count + len(words)
+            if isinstance(argument, Passed):
+                fill = Fill.FLOAT if kind == "Float" else Fill.INTEGER
+                patches.append(Patch(at, fill, slots[argument.slot]))
+                words.append(0)
+            elif isinstance(argument, Pointer):
+                patches.append(Patch(at, Fill.ADDRESS, slots[argument.slot]))
+                if argument.slot < len(operands):
+                    patches.append(Patch(at + 1, Fill.INTEGER, slots[argument.slot] + 1))
+                words += 0, argument.offset
+            elif isinstance(argument, np.ndarray):
+                kept.append(argument)
+                words += id(argument), 0
+            else:
+                words.append(argument)
+    layout = "".join(kernel.layout for kernel, _, _ in captured.launches).replace("8x", "q")
+    run = launcher.builtin(
+        struct.pack("q" * len(jobs) + layout, *jobs, *words),
+        count,
+        patches,
+        [allocator.maker(*buffer) for buffer in captured.buffers],
+        [slots[slot] for slot in captured.results],
+        kept,
+        is_shared=any(tasks > 1 for _, tasks, _ in captured.launches),
+        is_brief=sum(map(_span, [*arrays, *captured.buffers])) <= _BRIEF_BYTES,
+    )
+    made = [*operands, *captured.buffers]
+    return Program(run, [made[slot].strides for slot in captured.results]), sum(
+        x.nbytes for x in kept
+    )
 
 
-class _Programs(dict[tuple[Any, ...], _Program]):
+class Program(NamedTuple):
+    run: Callable[..., Any]
+    """Takes an array and an offset in bytes for each array, and any other operand as it is."""
+    result_strides: list[tuple[int, ...]]
+
+
+class _Programs(dict[tuple[Any, ...], Program]):
     """Programs are dropped when they, or the constants that they keep, grow too many."""
 
     constant_bytes = 0
 
-    def add(self, key: tuple[Any, ...], program: _Program) -> _Program:
-        if len(self) >= _MOST_PROGRAMS or self.constant_bytes > _MOST_CONSTANT_BYTES:
+    def add(self, key: tuple[Any, ...], program: Program, constant_bytes: int) -> Program:
+        if self.constant_bytes > _MOST_CONSTANT_BYTES:
+            caches.clear()  # Plans hold programs too.
+        elif len(self) >= _MOST_PROGRAMS:
             self.clear()
-            self.constant_bytes = 0
-        self.constant_bytes += sum(array.nbytes for array in program.kept)
+        self.constant_bytes += constant_bytes
         self[key] = program
         return program
 
 
 _programs = _Programs()
+
+
+@caches.register
+def _forget_programs() -> None:
+    _programs.clear()
+    _programs.constant_bytes = 0
 
 
 class Replayed:
@@ -193,13 +203,17 @@ class Replayed:
     def __init__(self, function: Callable[..., Any]) -> None:
         self.function = function
 
+    def program(self, operands: Sequence[Any]) -> Program:
+        """For operands that are arrays or their layouts."""
+        parts: list[Any] = [self.function, pool.thread_count()]
+        parts += [x.strides for x in operands if type(x) in (np.ndarray, Layout)]
+        key = tuple(parts)
+        return _programs.get(key) or _programs.add(key, *_program(self.function, operands))
+
     def __call__(self, *operands: Any, into: Sequence[np.ndarray] = ()) -> Any:
         if into:
             operands = (*operands, *into)
-        parts: list[Any] = [self.function, pool.thread_count()]
-        for operand in operands:
-            if type(operand) is np.ndarray:
-                parts.append(operand.strides)
-        if (program := _programs.get(key := tuple(parts))) is None:
-            program = _programs.add(key, _Program(self.function, operands))
-        return program.run(operands)
+        words: list[Any] = []
+        for x in operands:
+            words += (x, 0) if isinstance(x, np.ndarray) else (x,)
+        return self.program(operands).run(*words)

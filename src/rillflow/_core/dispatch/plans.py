@@ -1,0 +1,96 @@
+"""The cache of plans, and when a key earns one."""
+
+from __future__ import annotations
+
+import functools
+from collections import Counter
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
+
+from rillflow import _lazy
+from rillflow._core.dispatch import keys
+from rillflow._core.modes import caches, modes, settings, switched
+
+Arguments: TypeAlias = Sequence[Any]
+Keywords: TypeAlias = dict[str, Any]
+Plan: TypeAlias = Callable[[Arguments, Keywords], Any]
+Key: TypeAlias = tuple[Any, ...]
+
+_MOST_PLANS = 4096
+_MOST_COUNTS = 16384
+_MOST_VARIANTS = 4
+_PLANS_PER_WAIT = 8
+
+_counts: dict[int, int] = {}
+"""How often keys have missed, by hash, so that the collector has nothing to walk."""
+_recorded: Counter[str] = Counter()
+"""How many plans each operator has had."""
+_stored: list[Plans] = []
+"""The table of each plan that exists."""
+
+
+class Plans(dict[Key, Plan]):
+    """One function's plans. `composite` runs the call where there is none.
+
+    Recording costs as much as tens of calls. So a key must come `settings.plan_after` times, and
+    more often the more plans its operator has had: shapes that keep changing stop getting plans.
+
+    A plan checks the few things that it assumes beyond its key. If one fails, it passes the call to
+    the key's earlier plan, and the first one passes it to `miss`.
+    """
+
+    __slots__ = ("_composite", "_name", "_takes_numbers", "_variants")
+
+    def __init__(self, name: str, composite: Plan, takes_numbers: bool = False) -> None:
+        """If it `takes_numbers`, positional ones are inputs of a plan, and not part of its key."""
+        self._name, self._composite, self._takes_numbers = name, composite, takes_numbers
+        self._variants: dict[Key, int] = {}
+
+    def run(self, args: Arguments) -> Any:
+        """Call the function, with no keywords."""
+        if (mode := modes.key) is None:
+            return self._composite(args, {})
+        keys.extend(parts := [mode], args)
+        if plan := self.get(key := tuple(parts)):
+            return plan(args, {})
+        return self._composite(args, {}) if keys.OPAQUE in key else self.miss(key, args, {})
+
+    def miss(self, key: Key, args: Arguments, kwargs: Keywords) -> Any:
+        if len(_counts) >= _MOST_COUNTS:
+            _counts.clear()
+        count = _counts[code] = _counts.get(code := hash(key) ^ id(self), 0) + 1
+        if count <= settings.plan_after or not self._is_due(key, count):
+            return self._composite(args, kwargs)
+        _counts[code] = 0
+        return self._record(key, args, kwargs)
+
+    def _is_due(self, key: Key, count: int) -> bool:
+        wait = settings.plan_after * (1 + _recorded[self._name] / _PLANS_PER_WAIT / 4)
+        return settings.plans and count > wait and self._variants.get(key, 0) < _MOST_VARIANTS
+
+    def _record(self, key: Key, args: Arguments, kwargs: Keywords) -> Any:
+        """Record on placeholders. Then make the call itself, which shows its results' layouts."""
+        era = caches.era
+        recorder = _lazy.module("rillflow._core.dispatch.recorder")  # Both import `call`.
+        emitter = _lazy.module("rillflow._core.dispatch.emitter")
+        recording = recorder.Recorder(self._takes_numbers).record(self._composite, args, kwargs)
+        with switched(observed=(observed := [])):
+            result = self._composite(args, kwargs)
+        otherwise = self.get(key) or functools.partial(self.miss, key)
+        plan = emitter.emit(recording, observed, self._composite, otherwise)
+        if len(_stored) >= _MOST_PLANS:
+            forget_plans()
+        elif caches.era == era:  # Another thread may have changed a setting.
+            self[key], self._variants[key] = plan, self._variants.get(key, 0) + 1
+            _stored.append(self)
+            _recorded[self._name] += 1
+        return result
+
+
+@caches.register
+def forget_plans() -> None:
+    while _stored:
+        table = _stored.pop()
+        table.clear()
+        table._variants.clear()
+    _recorded.clear()
