@@ -1,10 +1,14 @@
 """Who is calling: the user's line and operator, for reports and errors. Slow, so off hot paths."""
 
+import itertools
 import os
 import sys
 import traceback
+import warnings
 from collections.abc import Iterator
 from types import FrameType
+
+from rillflow._core.modes import modes
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _NOT_THE_USERS = (_PACKAGE, os.path.dirname(traceback.__file__) + os.sep + "contextlib.py")
@@ -21,6 +25,14 @@ def user_line() -> str:
         if not frame.f_code.co_filename.startswith(_NOT_THE_USERS):
             return f"{frame.f_code.co_filename}:{frame.f_lineno}"
     return "an unknown line"
+
+
+def warn(message: str) -> None:
+    """Warn at the user's line. The call gets no plan, which would leave the warning out."""
+    if modes.tracer is not None and modes.tracer.kind == "recorded":
+        modes.tracer.refuse(message)
+    ours = itertools.takewhile(lambda x: x.f_code.co_filename.startswith(_NOT_THE_USERS), _frames())
+    warnings.warn(message, stacklevel=1 + len(list(ours)))
 
 
 def running_operator(otherwise: str) -> str:

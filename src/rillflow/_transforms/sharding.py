@@ -12,10 +12,10 @@ from typing import Any
 
 from rillflow._comm import world
 from rillflow._core.autograd.views import link_to
-from rillflow._core.modes import modes
 from rillflow._core.device import CPU, Device
 from rillflow._core.dispatch.call import Call, handler
 from rillflow._core.dispatch.primitive import Primitive
+from rillflow._core.modes import modes
 from rillflow._core.sbp import Split
 from rillflow._core.spec import Spec
 from rillflow._core.tensor import Tensor

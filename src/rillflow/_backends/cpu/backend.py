@@ -1,7 +1,5 @@
 """The CPU's back end: the array one, with an allocator, tuned kernels and a graph executor."""
 
-from typing import Any
-
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -13,10 +11,8 @@ from rillflow._backends.cpu import exact, movement
 from rillflow._backends.cpu.elements import is_supported
 from rillflow._backends.cpu.registry import FLOAT32, LARGE, WORTHWHILE
 from rillflow._backends.cpu.runtime import allocator
-from rillflow._core.backend import Backend, GraphPasses
-
 from rillflow._backends.cpu.runtime.replay import Replayed
-from rillflow._core.backend import ArrayLayout
+from rillflow._core.backend import ArrayLayout, Backend, GraphPasses
 from rillflow._core.device import register_cpu
 from rillflow._core.dispatch.call import Call
 from rillflow._core.modes import settings

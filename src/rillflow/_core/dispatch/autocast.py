@@ -95,6 +95,6 @@ def run(
         policy = POLICIES.get(name) if kwargs.get("out") is None else None
         if low and policy and (dtype := policy(low, args, kwargs)):
             args, kwargs = converted(args, dtype), converted(kwargs, dtype)
-        return operator(args, kwargs)
+        return operator(*args, **kwargs)
     finally:
         modes.autocast = low

@@ -139,5 +139,3 @@ def primitive(**record: Any) -> _Definition:
         return Primitive(name, names, infer, is_variadic=bool(arguments.varargs), **record)
 
     return define
-
-

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import math
-import warnings
 
 from rillflow._core.annotations import Tensor
+from rillflow._core.callers import warn
 from rillflow._core.checks import (
     FLOATING,
     check_choice,
@@ -26,10 +26,9 @@ from rillflow._ops.pointwise.selection import at_least_p, where_p
 def _difference(input: Tensor, target: Tensor) -> Tensor:
     """`input - target`, widened. Broadcasting here is usually a mistake, so it warns."""
     if input._spec.shape != target._spec.shape:
-        warnings.warn(
+        warn(
             f"the target's shape {target._spec.shape} differs from the input's {input._spec.shape},"
-            " so the loss broadcasts them",
-            stacklevel=4,
+            " so the loss broadcasts them"
         )
     return input._upcast() - target._upcast()
 

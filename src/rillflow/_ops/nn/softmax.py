@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import warnings
-
 from rillflow._core.annotations import DType, Spec, Tensor
+from rillflow._core.callers import warn
 from rillflow._core.checks import FLOATING, as_int, canonical_dim, check_kind
 from rillflow._core.dispatch.operator import FLOW, METHOD, NN, SPECIAL, operator
 from rillflow._core.dispatch.primitive import primitive
@@ -96,7 +95,7 @@ def gumbel_softmax(
     """
     check_kind("logits", logits.dtype, FLOATING)
     if eps != 1e-10:
-        warnings.warn("gumbel_softmax: eps has no effect", stacklevel=3)
+        warn("gumbel_softmax: eps has no effect")
     x = logits._upcast()
     if twisting(None, x.device):
         waits = x.new_empty(x.shape).exponential_().clamp_min(2.0**-64)

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import warnings
 from typing import Any
 
 from rillflow._core.annotations import Ints, Tensor
+from rillflow._core.callers import warn
 from rillflow._core.checks import (
     INEXACT,
     NUMERIC,
@@ -28,7 +28,7 @@ from rillflow._ops.shape.views import detached_view
 
 def _freedom(name: str, count: int, correction: float) -> float:
     if count <= correction:
-        warnings.warn(f"{name}: the correction leaves no degrees of freedom", stacklevel=4)
+        warn(f"{name}: the correction leaves no degrees of freedom")
     return max(count - float(correction), 0)
 
 

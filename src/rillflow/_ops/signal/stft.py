@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import warnings
-
 from rillflow._core.annotations import Tensor
+from rillflow._core.callers import warn
 from rillflow._core.checks import (
     INEXACT,
     as_int,
@@ -153,7 +152,5 @@ def istft(
     signal = total / required(coverage, ~(coverage.abs() < _LEAST_COVERAGE), gap)
     if missing := length - signal.shape[1]:
         signal = pad(signal, (0, missing))
-        warnings.warn(
-            f"istft: no frame reaches the last {missing} samples, so they are zero", stacklevel=3
-        )
+        warn(f"istft: no frame reaches the last {missing} samples, so they are zero")
     return detached_view(signal.view(*input.shape[:-2], length))
