@@ -33,7 +33,7 @@ def upcast_half_precision(program: Program, weights: Collection[Value]) -> None:
 
     def conversions(node: Node, sources: list[Any], targets: list[Any]) -> list[Node]:
         return [
-            node.beside(copy_p, [source], [target], dtype=target.spec.dtype, order=None)
+            node.derive(copy_p, [source], [target], dtype=target.spec.dtype, order=None)
             for source, target in zip(sources, targets, strict=True)
             if source is not target
         ]
@@ -45,6 +45,6 @@ def upcast_half_precision(program: Program, weights: Collection[Value]) -> None:
             continue
         operands, results = list(map(wide, node.operands)), list(map(wide, node.results))
         nodes += conversions(node, node.operands, operands)
-        nodes.append(node.beside(node.primitive, operands, results, **node.attrs))
+        nodes.append(node.derive(node.primitive, operands, results, **node.attrs))
         nodes += conversions(node, results, node.results)
     program.nodes = nodes
