@@ -123,6 +123,7 @@ def fuzz_calls(request):
 @pytest.fixture(scope="session", autouse=True)
 def example_names(doctest_namespace):
     doctest_namespace.update(flow=flow, nn=flow.nn, F=flow.nn.functional, np=np)
+    doctest_namespace.update(bool=bool, float=float, int=int)  # In `rillflow` they are dtypes.
 
 
 @pytest.fixture(scope="module", autouse=True)

@@ -1,8 +1,13 @@
+import doctest
 import inspect
+import pickle
 import typing
 
 import pytest
+import torch
 
+import rillflow as flow
+from rillflow._core.dispatch.operator import METHOD, NAMESPACES, PROPERTY
 from scripts import public_api
 
 
@@ -65,3 +70,26 @@ def test_no_import_is_public_by_accident():
         return getattr(value, "__module__", None) is not None and not public_api.is_ours(value)
 
     assert not [x.path for x in public_api.exports() if is_foreign(x.value)]
+
+
+def test_operators_are_pickled_by_public_paths():
+    for form, namespace in NAMESPACES.items():
+        for function in filter(inspect.isfunction, namespace.values() if form != PROPERTY else ()):
+            assert "._" not in function.__module__
+            assert pickle.loads(pickle.dumps(function)) is function
+
+
+def test_the_examples_of_methods(doctest_namespace):
+    """No module holds an operator that is only a method, so pytest does not collect these."""
+    runner = doctest.DocTestRunner(optionflags=doctest.ELLIPSIS)
+    for name, method in NAMESPACES[METHOD].items():
+        if getattr(method, "__qualname__", "").startswith("Tensor."):
+            text, names = method.__doc__ or "", dict(doctest_namespace)
+            runner.run(doctest.DocTestParser().get_doctest(text, names, name, None, 0))
+    assert runner.tries and not runner.failures
+
+
+def test_an_in_place_form_is_a_function_only_where_pytorch_has_one():
+    for ours, theirs in (flow, torch), (flow.nn.functional, torch.nn.functional):
+        names = [x for x in public_api.names_in(ours) if x.endswith("_")]
+        assert {x for x in names if not hasattr(theirs, x)} <= {"lerp_"}  # OneFlow's.

@@ -55,7 +55,21 @@ MODULES: dict[tuple[str, ...], str] = {
 }
 """The places to look in, in order, and the modules, now gone, whose names are there."""
 
+_NOW_ONLY_METHODS = """
+    absolute_ add_ addbmm_ addcdiv_ addcmul_ addmm_ addr_ arctan2_ atan2_ baddbmm_ bitwise_and_
+    bitwise_left_shift_ bitwise_not_ bitwise_or_ bitwise_right_shift_ bitwise_xor_ copysign_
+    cumprod_ cumsum_ digamma_ div_ divide_ eq_ erfinv_ float_power_ floor_divide_ fmod_ ge_ greater_
+    greater_equal_ gt_ heaviside_ hypot_ igamma_ igammac_ index_add_ index_copy_ index_fill_
+    index_reduce_ le_ less_ less_equal_ lgamma_ logical_and_ logical_not_ logical_or_ logical_xor_
+    lt_ masked_fill_ masked_scatter_ mul_ multiply_ mvlgamma_ ne_ nextafter_ not_equal_ pow_ put_
+    remainder_ renorm_ scatter_ scatter_add_ scatter_reduce_ sgn_ sign_ silu_ sub_ subtract_ tril_
+    triu_ true_divide_
+"""
+
 NAMES: dict[str, str] = {
+    **_rows("", ":Tensor.", _NOW_ONLY_METHODS),
+    **_rows("", "nn.functional:", "avg_pool2d avg_pool3d"),
+    **_rows("", "nn.functional:", "max_pool2d_with_indices max_pool3d_with_indices"),
     **_rows("_ops.creation", ":", "arange empty empty_strided eye full full_like linspace"),
     **_rows("_ops.creation", ":", "logspace ones scalar_tensor zeros"),
     **_rows("_ops.creation", ":Tensor.", "new_empty_strided new_full"),

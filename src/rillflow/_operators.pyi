@@ -118,9 +118,6 @@ def abs_(input: Tensor) -> Tensor:
 def absolute(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The magnitude of each element."""
 
-def absolute_(input: Tensor) -> Tensor:
-    """Like `absolute`, but writes the result into its first tensor."""
-
 def acos(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The inverse cosine."""
 
@@ -167,20 +164,10 @@ def add(
     >>> flow.add(flow.tensor([1.0, 2.0]), 10, alpha=2)
     tensor([21., 22.])"""
 
-def add_(
-    input: Operand, other: Operand, _last: Tensor | None = None, *, alpha: Number = 1
-) -> Tensor:
-    """Like `add`, but writes the result into its first tensor."""
-
 def addbmm(
     input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: Number = 1, alpha: Number = 1
 ) -> Tensor:
     """`addmm` for the sum of a batch of products."""
-
-def addbmm_(
-    input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: Number = 1, alpha: Number = 1
-) -> Tensor:
-    """Like `addbmm`, but writes the result into its first tensor."""
 
 def addcdiv(
     input: Tensor,
@@ -193,16 +180,6 @@ def addcdiv(
 ) -> Tensor:
     """`input + value * tensor1 / tensor2`, in one pass."""
 
-def addcdiv_(
-    input: Tensor,
-    tensor1: Operand,
-    tensor2: Tensor,
-    _last: Tensor | None = None,
-    *,
-    value: Number = 1,
-) -> Tensor:
-    """Like `addcdiv`, but writes the result into its first tensor."""
-
 def addcmul(
     input: Tensor,
     tensor1: Operand,
@@ -214,16 +191,6 @@ def addcmul(
 ) -> Tensor:
     """`input + value * tensor1 * tensor2`, in one pass."""
 
-def addcmul_(
-    input: Tensor,
-    tensor1: Operand,
-    tensor2: Tensor,
-    _last: Tensor | None = None,
-    *,
-    value: Number = 1,
-) -> Tensor:
-    """Like `addcmul`, but writes the result into its first tensor."""
-
 def addmm(input: Tensor, mat1: Tensor, mat2: Tensor, alpha: Number = 1, beta: Number = 1) -> Tensor:
     """`beta * input + alpha * (mat1 @ mat2)`. With a `beta` of zero, the input is not read.
 
@@ -231,11 +198,6 @@ def addmm(input: Tensor, mat1: Tensor, mat2: Tensor, alpha: Number = 1, beta: Nu
 
     >>> flow.addmm(flow.ones(1), flow.ones(1, 2), flow.ones(2, 2), alpha=10)
     tensor([[21., 21.]])"""
-
-def addmm_(
-    input: Tensor, mat1: Tensor, mat2: Tensor, alpha: Number = 1, beta: Number = 1
-) -> Tensor:
-    """Like `addmm`, but writes the result into its first tensor."""
 
 def addmv(
     input: Tensor, mat: Tensor, vec: Tensor, *, beta: Number = 1, alpha: Number = 1
@@ -251,11 +213,6 @@ def addr(
     input: Tensor, vec1: Tensor, vec2: Tensor, *, beta: Number = 1, alpha: Number = 1
 ) -> Tensor:
     """`addmm` for the outer product of two vectors. Their dtypes may differ."""
-
-def addr_(
-    input: Tensor, vec1: Tensor, vec2: Tensor, *, beta: Number = 1, alpha: Number = 1
-) -> Tensor:
-    """Like `addr`, but writes the result into its first tensor."""
 
 def adjoint(input: Tensor) -> Tensor:
     """The conjugate transpose of the last two dimensions: a view, if the input is real."""
@@ -342,9 +299,6 @@ def arctan(input: Tensor, *, out: Tensor | None = None) -> Tensor:
 def arctan2(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The angle of the point whose y is `input` and whose x is `other`."""
 
-def arctan2_(input: Tensor, other: Tensor) -> Tensor:
-    """Like `arctan2`, but writes the result into its first tensor."""
-
 def arctan_(input: Tensor) -> Tensor:
     """Like `arctan`, but writes the result into its first tensor."""
 
@@ -415,9 +369,6 @@ def atan(input: Tensor, *, out: Tensor | None = None) -> Tensor:
 def atan2(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The angle of the point whose y is `input` and whose x is `other`."""
 
-def atan2_(input: Tensor, other: Tensor) -> Tensor:
-    """Like `atan2`, but writes the result into its first tensor."""
-
 def atan_(input: Tensor) -> Tensor:
     """Like `atan`, but writes the result into its first tensor."""
 
@@ -450,43 +401,10 @@ def avg_pool1d(
     >>> F.avg_pool1d(flow.arange(2.0).view(1, 2), 2).item()
     0.5"""
 
-def avg_pool2d(
-    input: Tensor,
-    kernel_size: Ints,
-    stride: Ints | None = None,
-    padding: Ints = 0,
-    ceil_mode: builtins.bool = False,
-    count_include_pad: builtins.bool = True,
-    divisor_override: builtins.int | None = None,
-) -> Tensor:
-    """The average of each window of 2-d images.
-
-    >>> F.avg_pool2d(flow.arange(4.0).view(1, 2, 2), 2).item()
-    1.5"""
-
-def avg_pool3d(
-    input: Tensor,
-    kernel_size: Ints,
-    stride: Ints | None = None,
-    padding: Ints = 0,
-    ceil_mode: builtins.bool = False,
-    count_include_pad: builtins.bool = True,
-    divisor_override: builtins.int | None = None,
-) -> Tensor:
-    """The average of each window of 3-d images.
-
-    >>> F.avg_pool3d(flow.arange(8.0).view(1, 2, 2, 2), 2).item()
-    3.5"""
-
 def baddbmm(
     input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: Number = 1, alpha: Number = 1
 ) -> Tensor:
     """`addmm` for batches of matrices."""
-
-def baddbmm_(
-    input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: Number = 1, alpha: Number = 1
-) -> Tensor:
-    """Like `baddbmm`, but writes the result into its first tensor."""
 
 def bartlett_window(
     window_length: builtins.int, periodic: builtins.bool = True, **options: Unpack[Options]
@@ -550,17 +468,11 @@ def bitwise_and(input: Operand, other: Operand, *, out: Tensor | None = None) ->
     >>> flow.tensor([0b1100, -1]) & 0b1010
     tensor([ 8, 10])"""
 
-def bitwise_and_(input: Operand, other: Operand) -> Tensor:
-    """Like `bitwise_and`, but writes the result into its first tensor."""
-
 def bitwise_left_shift(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
     """`input << other`. A negative count, or one of the dtype's width or more, gives 0.
 
     >>> flow.tensor([1, 1, 1]) << flow.tensor([3, 64, -1])
     tensor([8, 0, 0])"""
-
-def bitwise_left_shift_(input: Operand, other: Operand) -> Tensor:
-    """Like `bitwise_left_shift`, but writes the result into its first tensor."""
 
 def bitwise_not(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """Each element with its bits flipped.
@@ -568,14 +480,8 @@ def bitwise_not(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     >>> ~flow.tensor([0, 5]), ~flow.tensor([True, False])
     (tensor([-1, -6]), tensor([False,  True]))"""
 
-def bitwise_not_(input: Tensor) -> Tensor:
-    """Like `bitwise_not`, but writes the result into its first tensor."""
-
 def bitwise_or(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
     """The bits that either element has."""
-
-def bitwise_or_(input: Operand, other: Operand) -> Tensor:
-    """Like `bitwise_or`, but writes the result into its first tensor."""
 
 def bitwise_right_shift(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
     """`input >> other`, keeping the sign. A negative or oversized count leaves only the sign.
@@ -583,14 +489,8 @@ def bitwise_right_shift(input: Operand, other: Operand, *, out: Tensor | None = 
     >>> flow.tensor([-8, -8, 8]) >> flow.tensor([1, 64, 64])
     tensor([-4, -1,  0])"""
 
-def bitwise_right_shift_(input: Operand, other: Operand) -> Tensor:
-    """Like `bitwise_right_shift`, but writes the result into its first tensor."""
-
 def bitwise_xor(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
     """The bits that exactly one element has."""
-
-def bitwise_xor_(input: Operand, other: Operand) -> Tensor:
-    """Like `bitwise_xor`, but writes the result into its first tensor."""
 
 def blackman_window(
     window_length: builtins.int, periodic: builtins.bool = True, **options: Unpack[Options]
@@ -930,9 +830,6 @@ def convolution(
 def copysign(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
     """The magnitudes of `input` with the signs of `other`."""
 
-def copysign_(input: Operand, other: Operand) -> Tensor:
-    """Like `copysign`, but writes the result into its first tensor."""
-
 def corrcoef(input: Tensor) -> Tensor:
     """Pearson's correlation of each pair of rows."""
 
@@ -989,17 +886,11 @@ def cumprod(input: Tensor, dim: builtins.int, *, dtype: DType | None = None) -> 
     >>> flow.tensor([1, 2, 3]).cumprod(0)
     tensor([1, 2, 6])"""
 
-def cumprod_(input: Tensor, dim: builtins.int, *, dtype: DType | None = None) -> Tensor:
-    """Like `cumprod`, but writes the result into its first tensor."""
-
 def cumsum(input: Tensor, dim: builtins.int, *, dtype: DType | None = None) -> Tensor:
     """The running sum along a dimension.
 
     >>> flow.tensor([1, 2, 3]).cumsum(0)
     tensor([1, 3, 6])"""
-
-def cumsum_(input: Tensor, dim: builtins.int, *, dtype: DType | None = None) -> Tensor:
-    """Like `cumsum`, but writes the result into its first tensor."""
 
 def cumulative_trapezoid(
     y: Tensor, x: Tensor | None = None, dim: builtins.int = -1, *, dx: builtins.float | None = None
@@ -1016,10 +907,10 @@ def det(input: Tensor) -> Tensor:
     """The older name of `linalg.det`."""
 
 def detach(input: Tensor) -> Tensor:
-    """The same elements, with no history. Writes through either tensor reach both."""
+    """The same elements, outside the autograd graph. Writes through either tensor reach both."""
 
 def detach_(input: Tensor) -> Tensor:
-    """Cut the tensor off from its history."""
+    """Take the tensor out of the autograd graph."""
 
 def diag(input: Tensor, diagonal: builtins.int = 0) -> Tensor:
     """A matrix with a vector on one diagonal, or a copy of a matrix's diagonal.
@@ -1073,9 +964,6 @@ def diff(
 def digamma(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The derivative of `lgamma`."""
 
-def digamma_(input: Tensor) -> Tensor:
-    """Like `digamma`, but writes the result into its first tensor."""
-
 def dist(input: Tensor, other: Tensor, p: builtins.float = 2) -> Tensor:
     """The p-norm of `input - other`, over all elements."""
 
@@ -1090,9 +978,6 @@ def div(
     >>> flow.div(flow.tensor([7, -7]), 2, rounding_mode="trunc")
     tensor([ 3, -3])"""
 
-def div_(input: Operand, other: Operand, *, rounding_mode: str | None = None) -> Tensor:
-    """Like `div`, but writes the result into its first tensor."""
-
 def divide(
     input: Operand, other: Operand, *, rounding_mode: str | None = None, out: Tensor | None = None
 ) -> Tensor:
@@ -1103,9 +988,6 @@ def divide(
 
     >>> flow.div(flow.tensor([7, -7]), 2, rounding_mode="trunc")
     tensor([ 3, -3])"""
-
-def divide_(input: Operand, other: Operand, *, rounding_mode: str | None = None) -> Tensor:
-    """Like `divide`, but writes the result into its first tensor."""
 
 def dot(input: Tensor, tensor: Tensor) -> Tensor:
     """The inner product of two vectors."""
@@ -1155,9 +1037,6 @@ def empty_strided(size: Ints, stride: Ints, **options: Unpack[Options]) -> Tenso
 def eq(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
     """Whether each pair of elements is equal."""
 
-def eq_(input: Operand, other: Operand) -> Tensor:
-    """Like `eq`, but writes the result into its first tensor."""
-
 def equal(input: Tensor, other: Tensor) -> builtins.bool:
     """Whether two tensors have the same shape and elements."""
 
@@ -1175,9 +1054,6 @@ def erfc_(input: Tensor) -> Tensor:
 
 def erfinv(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The inverse of the error function."""
-
-def erfinv_(input: Tensor) -> Tensor:
-    """Like `erfinv`, but writes the result into its first tensor."""
 
 def exp(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """e to the power of each element."""
@@ -1279,9 +1155,6 @@ def flipud(input: Tensor) -> Tensor:
 def float_power(input: Operand, exponent: Operand, *, out: Tensor | None = None) -> Tensor:
     """`pow` in double precision, whatever the operands' dtypes."""
 
-def float_power_(input: Operand, exponent: Operand) -> Tensor:
-    """Like `float_power`, but writes the result into its first tensor."""
-
 def floor(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """Each element rounded down."""
 
@@ -1291,9 +1164,6 @@ def floor_(input: Tensor) -> Tensor:
 def floor_divide(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
     """`input / other`, rounded down."""
 
-def floor_divide_(input: Operand, other: Operand) -> Tensor:
-    """Like `floor_divide`, but writes the result into its first tensor."""
-
 def fmax(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The greater of each pair of elements. NaN loses."""
 
@@ -1302,9 +1172,6 @@ def fmin(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
 
 def fmod(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
     """What is left after dividing and rounding towards zero. It has the sign of `input`."""
-
-def fmod_(input: Operand, other: Operand) -> Tensor:
-    """Like `fmod`, but writes the result into its first tensor."""
 
 def frac(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """What `trunc` takes away."""
@@ -1391,9 +1258,6 @@ def gcd_(input: Tensor, other: Tensor) -> Tensor:
 def ge(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
     """`input >= other`, for each element."""
 
-def ge_(input: Operand, other: Operand) -> Tensor:
-    """Like `ge`, but writes the result into its first tensor."""
-
 def gelu(input: Tensor, approximate: str = "none") -> Tensor:
     """`x` times the normal distribution function at `x`, exact or in its `"tanh"` form.
 
@@ -1448,14 +1312,8 @@ def gradient(
 def greater(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
     """`input > other`, for each element."""
 
-def greater_(input: Operand, other: Operand) -> Tensor:
-    """Like `greater`, but writes the result into its first tensor."""
-
 def greater_equal(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
     """`input >= other`, for each element."""
-
-def greater_equal_(input: Operand, other: Operand) -> Tensor:
-    """Like `greater_equal`, but writes the result into its first tensor."""
 
 def grid_sampler(
     input: Tensor,
@@ -1484,9 +1342,6 @@ def group_norm(
 def gt(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
     """`input > other`, for each element."""
 
-def gt_(input: Operand, other: Operand) -> Tensor:
-    """Like `gt`, but writes the result into its first tensor."""
-
 def hamming_window(
     window_length: builtins.int,
     periodic: builtins.bool = True,
@@ -1512,9 +1367,6 @@ def hardshrink(input: Tensor, lambd: builtins.float = 0.5) -> Tensor:
 
 def heaviside(input: Tensor, values: Tensor) -> Tensor:
     """A step: 0 below zero, 1 above it, and `values` at zero."""
-
-def heaviside_(input: Tensor, values: Tensor) -> Tensor:
-    """Like `heaviside`, but writes the result into its first tensor."""
 
 def histc(
     input: Tensor, bins: builtins.int = 100, min: builtins.float = 0, max: builtins.float = 0
@@ -1548,9 +1400,6 @@ def hstack(tensors: Sequence[Tensor]) -> Tensor:
 def hypot(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
     """`sqrt(input ** 2 + other ** 2)`, without overflow."""
 
-def hypot_(input: Tensor, other: Tensor) -> Tensor:
-    """Like `hypot`, but writes the result into its first tensor."""
-
 def i0(input: Tensor) -> Tensor:
     """The modified Bessel function of the first kind, of order 0."""
 
@@ -1560,14 +1409,8 @@ def i0_(input: Tensor) -> Tensor:
 def igamma(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The chance that a gamma variable, whose shape is `input`, lies below `other`."""
 
-def igamma_(input: Tensor, other: Tensor) -> Tensor:
-    """Like `igamma`, but writes the result into its first tensor."""
-
 def igammac(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
     """`1 - igamma(input, other)`, accurate where it is small."""
-
-def igammac_(input: Tensor, other: Tensor) -> Tensor:
-    """Like `igammac`, but writes the result into its first tensor."""
 
 def imag(input: Tensor) -> Tensor:
     """A view of a complex tensor's imaginary parts."""
@@ -1594,18 +1437,10 @@ def index_add(
     >>> flow.zeros(3).index_add(0, flow.tensor([2, 2]), flow.ones(2))
     tensor([0., 0., 2.])"""
 
-def index_add_(
-    input: Tensor, dim: builtins.int, index: Tensor, source: Tensor, *, alpha: Number = 1
-) -> Tensor:
-    """Like `index_add`, but writes the result into its first tensor."""
-
 def index_copy(
     input: Tensor, dim: builtins.int, index: Tensor, source: Tensor, *, out: Tensor | None = None
 ) -> Tensor:
     """`input` with each slice of `source` written at the position that `index` gives."""
-
-def index_copy_(input: Tensor, dim: builtins.int, index: Tensor, source: Tensor) -> Tensor:
-    """Like `index_copy`, but writes the result into its first tensor."""
 
 def index_fill(
     input: Tensor, dim: builtins.int, index: Tensor, value: Operand, *, out: Tensor | None = None
@@ -1614,9 +1449,6 @@ def index_fill(
 
     >>> flow.zeros(3).index_fill(0, flow.tensor([0, -1]), 5)
     tensor([5., 0., 5.])"""
-
-def index_fill_(input: Tensor, dim: builtins.int, index: Tensor, value: Operand) -> Tensor:
-    """Like `index_fill`, but writes the result into its first tensor."""
 
 def index_put(
     input: Tensor,
@@ -1646,17 +1478,6 @@ def index_reduce(
     include_self: builtins.bool = True,
 ) -> Tensor:
     """Like `scatter_reduce` for whole slices. For their sum, there is `index_add`."""
-
-def index_reduce_(
-    input: Tensor,
-    dim: builtins.int,
-    index: Tensor,
-    source: Tensor,
-    reduce: str,
-    *,
-    include_self: builtins.bool = True,
-) -> Tensor:
-    """Like `index_reduce`, but writes the result into its first tensor."""
 
 def index_select(input: Tensor, dim: builtins.int, index: Tensor) -> Tensor:
     """The slices at the given positions along a dimension.
@@ -1838,9 +1659,6 @@ def ldexp_(input: Tensor, other: Tensor) -> Tensor:
 def le(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
     """`input <= other`, for each element."""
 
-def le_(input: Operand, other: Operand) -> Tensor:
-    """Like `le`, but writes the result into its first tensor."""
-
 def lerp(input: Tensor, end: Tensor, weight: Operand, *, out: Tensor | None = None) -> Tensor:
     """The point that lies the fraction `weight` of the way from `input` to `end`.
 
@@ -1853,20 +1671,11 @@ def lerp_(input: Tensor, end: Tensor, weight: Operand) -> Tensor:
 def less(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
     """`input < other`, for each element."""
 
-def less_(input: Operand, other: Operand) -> Tensor:
-    """Like `less`, but writes the result into its first tensor."""
-
 def less_equal(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
     """`input <= other`, for each element."""
 
-def less_equal_(input: Operand, other: Operand) -> Tensor:
-    """Like `less_equal`, but writes the result into its first tensor."""
-
 def lgamma(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The logarithm of the gamma function's magnitude."""
-
-def lgamma_(input: Tensor) -> Tensor:
-    """Like `lgamma`, but writes the result into its first tensor."""
 
 def linspace(start: Number, end: Number, steps: builtins.int, **options: Unpack[Options]) -> Tensor:
     """`steps` evenly spaced values, from `start` to `end` inclusive.
@@ -1918,26 +1727,14 @@ def logdet(input: Tensor) -> Tensor:
 def logical_and(input: Tensor, other: Tensor) -> Tensor:
     """Whether both elements are non-zero."""
 
-def logical_and_(input: Tensor, other: Tensor) -> Tensor:
-    """Like `logical_and`, but writes the result into its first tensor."""
-
 def logical_not(input: Tensor) -> Tensor:
     """Whether each element is zero."""
-
-def logical_not_(input: Tensor) -> Tensor:
-    """Like `logical_not`, but writes the result into its first tensor."""
 
 def logical_or(input: Tensor, other: Tensor) -> Tensor:
     """Whether either element is non-zero."""
 
-def logical_or_(input: Tensor, other: Tensor) -> Tensor:
-    """Like `logical_or`, but writes the result into its first tensor."""
-
 def logical_xor(input: Tensor, other: Tensor) -> Tensor:
     """Whether exactly one of the elements is non-zero."""
-
-def logical_xor_(input: Tensor, other: Tensor) -> Tensor:
-    """Like `logical_xor`, but writes the result into its first tensor."""
 
 def logit(input: Tensor, eps: builtins.float | None = None) -> Tensor:
     """The inverse of `sigmoid`. With `eps`, the input is first kept that far from 0 and 1."""
@@ -1966,9 +1763,6 @@ def logsumexp(input: Tensor, dim: Ints, keepdim: builtins.bool = False) -> Tenso
 def lt(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
     """`input < other`, for each element."""
 
-def lt_(input: Operand, other: Operand) -> Tensor:
-    """Like `lt`, but writes the result into its first tensor."""
-
 def lu(
     A: Tensor, pivot: builtins.bool = True, get_infos: builtins.bool = False
 ) -> tuple[Tensor, ...]:
@@ -1996,17 +1790,11 @@ def masked_fill(
     >>> flow.ones(3).masked_fill(flow.tensor([True, False, True]), 0)
     tensor([0., 1., 0.])"""
 
-def masked_fill_(input: Tensor, mask: Tensor, value: Operand) -> Tensor:
-    """Like `masked_fill`, but writes the result into its first tensor."""
-
 def masked_scatter(input: Tensor, mask: Tensor, source: Tensor) -> Tensor:
     """`input` with the elements of `source`, one after another, wherever the mask is true.
 
     >>> flow.zeros(3).masked_scatter(flow.tensor([True, False, True]), flow.tensor([1.0, 2.0]))
     tensor([1., 0., 2.])"""
-
-def masked_scatter_(input: Tensor, mask: Tensor, source: Tensor) -> Tensor:
-    """Like `masked_scatter`, but writes the result into its first tensor."""
 
 def masked_select(input: Tensor, mask: Tensor) -> Tensor:
     """A vector of the elements where the mask is true."""
@@ -2085,17 +1873,6 @@ def max_pool2d(
     >>> F.max_pool2d(flow.arange(4.0).view(1, 2, 2), 2).item()
     3.0"""
 
-def max_pool2d_with_indices(
-    input: Tensor,
-    kernel_size: Ints,
-    stride: Ints | None = None,
-    padding: Ints = 0,
-    dilation: Ints = 1,
-    ceil_mode: builtins.bool = False,
-    return_indices: builtins.bool = False,
-) -> Any:
-    """`max_pool2d`, which returns the positions whatever `return_indices` is."""
-
 def max_pool3d(
     input: Tensor,
     kernel_size: Ints,
@@ -2112,17 +1889,6 @@ def max_pool3d(
 
     >>> F.max_pool3d(flow.arange(8.0).view(1, 2, 2, 2), 2).item()
     7.0"""
-
-def max_pool3d_with_indices(
-    input: Tensor,
-    kernel_size: Ints,
-    stride: Ints | None = None,
-    padding: Ints = 0,
-    dilation: Ints = 1,
-    ceil_mode: builtins.bool = False,
-    return_indices: builtins.bool = False,
-) -> Any:
-    """`max_pool3d`, which returns the positions whatever `return_indices` is."""
 
 def maximum(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The greater of each pair of elements. NaN wins."""
@@ -2190,9 +1956,6 @@ def msort(input: Tensor) -> Tensor:
 def mul(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
     """The product of each pair of elements."""
 
-def mul_(input: Operand, other: Operand) -> Tensor:
-    """Like `mul`, but writes the result into its first tensor."""
-
 def multinomial(
     input: Tensor,
     num_samples: builtins.int,
@@ -2208,17 +1971,11 @@ def multinomial(
 def multiply(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
     """The product of each pair of elements."""
 
-def multiply_(input: Operand, other: Operand) -> Tensor:
-    """Like `multiply`, but writes the result into its first tensor."""
-
 def mv(input: Tensor, vec: Tensor) -> Tensor:
     """A matrix times a vector."""
 
 def mvlgamma(input: Tensor, p: builtins.int) -> Tensor:
     """The logarithm of the multivariate gamma function of dimension `p`."""
-
-def mvlgamma_(input: Tensor, p: builtins.int) -> Tensor:
-    """Like `mvlgamma`, but writes the result into its first tensor."""
 
 def nan_to_num(
     input: Tensor,
@@ -2295,9 +2052,6 @@ def native_channel_shuffle(input: Tensor, groups: builtins.int) -> Tensor:
 def ne(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
     """Whether each pair of elements differs."""
 
-def ne_(input: Operand, other: Operand) -> Tensor:
-    """Like `ne`, but writes the result into its first tensor."""
-
 def neg(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """Each element with its sign changed."""
 
@@ -2315,9 +2069,6 @@ def new_ones(x: Tensor, size: Ints | None = None, **options: Unpack[Options]) ->
 
 def nextafter(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The nearest number to `input`, in the direction of `other`, that the dtype can hold."""
-
-def nextafter_(input: Tensor, other: Tensor) -> Tensor:
-    """Like `nextafter`, but writes the result into its first tensor."""
 
 def nms(boxes: Tensor, scores: Tensor, iou_threshold: builtins.float) -> Tensor:
     """Non-maximum suppression: the positions of the boxes that survive, best score first.
@@ -2366,9 +2117,6 @@ def normal(
 
 def not_equal(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
     """Whether each pair of elements differs."""
-
-def not_equal_(input: Operand, other: Operand) -> Tensor:
-    """Like `not_equal`, but writes the result into its first tensor."""
 
 def numel(input: Tensor) -> builtins.int:
     """The number of elements."""
@@ -2458,9 +2206,6 @@ def pow(input: Operand, exponent: Operand, *, out: Tensor | None = None) -> Tens
     >>> flow.pow(2, flow.arange(4))
     tensor([1, 2, 4, 8])"""
 
-def pow_(input: Operand, exponent: Operand) -> Tensor:
-    """Like `pow`, but writes the result into its first tensor."""
-
 def prelu(input: Tensor, weight: Tensor) -> Tensor:
     """`leaky_relu` with learned slopes: one in all, or one for each channel in dimension 1."""
 
@@ -2485,9 +2230,6 @@ def put(
     out: Tensor | None = None,
 ) -> Tensor:
     """`input` with `source` written, or added, at the places that `take` would read."""
-
-def put_(input: Tensor, index: Tensor, source: Tensor, accumulate: builtins.bool = False) -> Tensor:
-    """Like `put`, but writes the result into its first tensor."""
 
 def qr(input: Tensor, some: builtins.bool = True) -> QR:
     """The older form of `linalg.qr`: reduced if `some`, else complete."""
@@ -2600,18 +2342,12 @@ def relu_(input: Tensor, inplace: builtins.bool = False) -> Tensor:
 def remainder(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
     """What is left after dividing and rounding down. It has the sign of `other`."""
 
-def remainder_(input: Operand, other: Operand) -> Tensor:
-    """Like `remainder`, but writes the result into its first tensor."""
-
 def renorm(input: Tensor, p: builtins.float, dim: builtins.int, maxnorm: builtins.float) -> Tensor:
     """Scale down each slice along `dim` whose p-norm exceeds `maxnorm`.
 
     >>> flow.tensor([[3.0, 4.0], [0.3, 0.4]]).renorm(2, 0, 1.0)
     tensor([[0.6000, 0.8000],
             [0.3000, 0.4000]])"""
-
-def renorm_(input: Tensor, p: builtins.float, dim: builtins.int, maxnorm: builtins.float) -> Tensor:
-    """Like `renorm`, but writes the result into its first tensor."""
 
 def repeat(input: Tensor, *sizes: Ints, repeats: Ints | None = None) -> Tensor:
     """Copies of the whole tensor side by side, so many along each dimension.
@@ -2755,24 +2491,10 @@ def scatter(
     >>> flow.zeros(4).scatter(0, flow.tensor([1, 3]), 7.0)
     tensor([0., 7., 0., 7.])"""
 
-def scatter_(
-    input: Tensor,
-    dim: builtins.int,
-    index: Tensor,
-    src: Operand | None = None,
-    *,
-    value: Number | None = None,
-    reduce: str | None = None,
-) -> Tensor:
-    """Like `scatter`, but writes the result into its first tensor."""
-
 def scatter_add(
     input: Tensor, dim: builtins.int, index: Tensor, src: Tensor, *, out: Tensor | None = None
 ) -> Tensor:
     """Like `scatter`, but adds, also where positions repeat."""
-
-def scatter_add_(input: Tensor, dim: builtins.int, index: Tensor, src: Tensor) -> Tensor:
-    """Like `scatter_add`, but writes the result into its first tensor."""
 
 def scatter_nd(index: Tensor, update: Tensor, shape: Ints) -> Tensor:
     """Zeros of a shape, with `update` added at the places that `gather_nd` would read.
@@ -2795,17 +2517,6 @@ def scatter_reduce(
 
     >>> flow.zeros(3).scatter_reduce(0, flow.tensor([0, 0]), flow.tensor([4.0, 7.0]), "amax")
     tensor([7., 0., 0.])"""
-
-def scatter_reduce_(
-    input: Tensor,
-    dim: builtins.int,
-    index: Tensor,
-    src: Tensor,
-    reduce: str,
-    *,
-    include_self: builtins.bool = True,
-) -> Tensor:
-    """Like `scatter_reduce`, but writes the result into its first tensor."""
 
 def searchsorted(
     sorted_sequence: Tensor,
@@ -2890,9 +2601,6 @@ def set_warn_always(b: builtins.bool, /) -> None:
 def sgn(input: Tensor) -> Tensor:
     """`sign`, extended to complex numbers as the point on the unit circle."""
 
-def sgn_(input: Tensor) -> Tensor:
-    """Like `sgn`, but writes the result into its first tensor."""
-
 def sigmoid(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """`1 / (1 + exp(-x))`."""
 
@@ -2902,17 +2610,11 @@ def sigmoid_(input: Tensor) -> Tensor:
 def sign(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """-1, 0 or 1, by each element's sign. NaN gives 0."""
 
-def sign_(input: Tensor) -> Tensor:
-    """Like `sign`, but writes the result into its first tensor."""
-
 def signbit(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """Whether each element has its sign bit set, as -0.0 does."""
 
 def silu(input: Tensor, inplace: builtins.bool = False, *, out: Tensor | None = None) -> Tensor:
     """`x * sigmoid(x)`."""
-
-def silu_(input: Tensor, inplace: builtins.bool = False) -> Tensor:
-    """Like `silu`, but writes the result into its first tensor."""
 
 def sin(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The sine of each element."""
@@ -3088,11 +2790,6 @@ def sub(
 ) -> Tensor:
     """`input - alpha * other`."""
 
-def sub_(
-    input: Operand, other: Operand, _last: Tensor | None = None, *, alpha: Number = 1
-) -> Tensor:
-    """Like `sub`, but writes the result into its first tensor."""
-
 def subtract(
     input: Operand,
     other: Operand,
@@ -3102,11 +2799,6 @@ def subtract(
     out: Tensor | None = None,
 ) -> Tensor:
     """`input - alpha * other`."""
-
-def subtract_(
-    input: Operand, other: Operand, _last: Tensor | None = None, *, alpha: Number = 1
-) -> Tensor:
-    """Like `subtract`, but writes the result into its first tensor."""
 
 def sum(
     input: Tensor,
@@ -3271,9 +2963,6 @@ def triangular_solve(
 def tril(input: Tensor, diagonal: builtins.int = 0) -> Tensor:
     """Each matrix with zeros above a diagonal. Diagonal 0 is the main one, and 1 lies above it."""
 
-def tril_(input: Tensor, diagonal: builtins.int = 0) -> Tensor:
-    """Like `tril`, but writes the result into its first tensor."""
-
 def tril_indices(
     row: builtins.int, col: builtins.int, offset: builtins.int = 0, **options: Unpack[Options]
 ) -> Tensor:
@@ -3290,9 +2979,6 @@ def triu(input: Tensor, diagonal: builtins.int = 0) -> Tensor:
     tensor([[0., 1., 1.],
             [0., 0., 1.]])"""
 
-def triu_(input: Tensor, diagonal: builtins.int = 0) -> Tensor:
-    """Like `triu`, but writes the result into its first tensor."""
-
 def triu_indices(
     row: builtins.int, col: builtins.int, offset: builtins.int = 0, **options: Unpack[Options]
 ) -> Tensor:
@@ -3300,9 +2986,6 @@ def triu_indices(
 
 def true_divide(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
     """`input / other`, in floating point even for integers."""
-
-def true_divide_(input: Operand, other: Operand) -> Tensor:
-    """Like `true_divide`, but writes the result into its first tensor."""
 
 def trunc(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """Each element rounded towards zero."""

@@ -525,9 +525,9 @@ class TensorMethods:
     def det(self) -> Tensor:
         """The older name of `linalg.det`."""
     def detach(self) -> Tensor:
-        """The same elements, with no history. Writes through either tensor reach both."""
+        """The same elements, outside the autograd graph. Writes through either tensor reach both."""
     def detach_(self) -> Tensor:
-        """Cut the tensor off from its history."""
+        """Take the tensor out of the autograd graph."""
     def diag(self, diagonal: builtins.int = 0) -> Tensor:
         """A matrix with a vector on one diagonal, or a copy of a matrix's diagonal.
 

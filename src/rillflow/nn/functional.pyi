@@ -1220,14 +1220,8 @@ def selu_(input: Tensor, inplace: builtins.bool = False) -> Tensor:
 def sigmoid(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """`1 / (1 + exp(-x))`."""
 
-def sigmoid_(input: Tensor) -> Tensor:
-    """Like `sigmoid`, but writes the result into its first tensor."""
-
 def silu(input: Tensor, inplace: builtins.bool = False, *, out: Tensor | None = None) -> Tensor:
     """`x * sigmoid(x)`."""
-
-def silu_(input: Tensor, inplace: builtins.bool = False) -> Tensor:
-    """Like `silu`, but writes the result into its first tensor."""
 
 def smooth_l1_loss(
     input: Tensor,
@@ -1290,9 +1284,6 @@ def square_relu(input: Tensor) -> Tensor:
 
 def tanh(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The hyperbolic tangent of each element."""
-
-def tanh_(input: Tensor) -> Tensor:
-    """Like `tanh`, but writes the result into its first tensor."""
 
 def tanhshrink(input: Tensor) -> Tensor:
     """`x - tanh(x)`."""

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import sys
 from collections.abc import Callable, Sequence
 from enum import Flag, auto
 from types import FunctionType
@@ -19,7 +18,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 
 class Form(Flag):
-    """Where an operator appears. An in-place form appears wherever the plain one does."""
+    """Where an operator appears. `INPLACE` adds a form `name_` that writes to its input."""
 
     FLOW = auto()
     METHOD = auto()
@@ -41,6 +40,18 @@ PATHS = {
 }  # fmt: skip
 NAMESPACES: dict[Form, dict[str, Callable[..., Any]]] = {form: {} for form in PATHS}
 
+_IN_PLACE_FUNCTIONS = {
+    FLOW: """
+        abs acos acosh addmv arccos arccosh arcsin arcsinh arctan arctanh asin asinh atan atanh ceil
+        celu clamp clamp_max clamp_min clip conj_physical cos cosh deg2rad erf erfc exp exp2 expm1
+        fix floor frac gcd i0 index_put lcm ldexp lerp log log10 log1p log2 logit nan_to_num neg
+        negative rad2deg reciprocal relu round rrelu rsqrt selu sigmoid sin sinc sinh sqrt square
+        tan tanh threshold trunc xlogy
+    """,
+    NN: "celu elu hardtanh leaky_relu relu rrelu selu threshold",
+}
+"""The in-place forms that PyTorch or OneFlow has as functions. The others are only methods."""
+
 
 def operator(
     forms: Form, *, name: str | None = None, aliases: Sequence[str] = (), planned: bool = True
@@ -57,7 +68,8 @@ def operator(
         for alias in (own_name, *aliases):
             install(forms, alias, public)
             if INPLACE in forms:
-                install(forms, f"{alias}_", entry(f"{alias}_", _in_place(function, alias)))
+                in_place = entry(f"{alias}_", _in_place(function, alias))
+                install(forms & _in_place_forms(alias), f"{alias}_", in_place)
         return cast(F, public)
 
     return publish
@@ -73,8 +85,8 @@ def install(forms: Form, name: str, function: Callable[..., Any]) -> None:
             setattr(TensorMethods, name, function if form is METHOD else property(function))
 
 
-def name_generated() -> None:
-    """Give the operators that their modules do not hold, such as `tanh`, a path for pickle."""
+def name_publicly() -> None:
+    """Give each operator its first public path, so that pickles outlast a move of its module."""
     named: set[FunctionType] = set()
     for form in FLOW, NN, LINALG, FFT, SPECIAL, METHOD:
         module, prefix = f"rillflow.{PATHS[form]}".rstrip("."), ""
@@ -83,11 +95,15 @@ def name_generated() -> None:
         for name, function in NAMESPACES[form].items():
             if isinstance(function, FunctionType) and function not in named:
                 named.add(function)
-                if (
-                    vars(sys.modules[function.__module__]).get(function.__qualname__)
-                    is not function
-                ):
-                    function.__module__, function.__qualname__ = module, prefix + name
+                function.__module__, function.__qualname__ = module, prefix + name
+
+
+def _in_place_forms(name: str) -> Form:
+    forms = METHOD
+    for form, names in _IN_PLACE_FUNCTIONS.items():
+        if name in names.split():
+            forms |= form
+    return forms
 
 
 def _in_place(function: Callable[..., Any], name: str) -> Callable[..., Any]:

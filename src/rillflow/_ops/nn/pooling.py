@@ -171,7 +171,7 @@ def publish_max_pool(forms: Form, name: str, pool: Callable[..., Any]) -> None:
 
     with_indices.__doc__ = f"`{name}`, which returns the positions whatever `return_indices` is."
     operator(forms, name=name)(pool)
-    operator(forms, name=f"{name}_with_indices")(with_indices)
+    operator(forms if "1d" in name else NN, name=f"{name}_with_indices")(with_indices)
 
 
 def _poolings(rank: int) -> None:
@@ -266,7 +266,7 @@ def _poolings(rank: int) -> None:
     tensor([0., {2**rank - 1}.])
     """
     publish_max_pool(FLOW | NN, f"max_pool{rank}d", max_pool)
-    operator(FLOW | NN, name=f"avg_pool{rank}d")(avg_pool)
+    operator(FLOW | NN if rank == 1 else NN, name=f"avg_pool{rank}d")(avg_pool)
     operator(NN, name=f"lp_pool{rank}d")(lp_pool)
     operator(NN, name=f"max_unpool{rank}d")(max_unpool)
 
