@@ -14,12 +14,18 @@ from types import CodeType, ModuleType
 from rillflow._core import dialect
 from rillflow._core.tensor import Tensor
 from rillflow._tensor.shared_memory import share_when_sent
+from rillflow.mock_torch import _table
 from rillflow.mock_torch._additions import Additions, find_own, is_public
 from rillflow.mock_torch._names import YAML_WRITERS, Names, register_with_yaml
 from rillflow.mock_torch._script import dialect_of_script
 from rillflow.mock_torch._settings import DIALECTS, VERSIONS, Settings, public_name
 from rillflow.mock_torch._versions import Distribution
 from rillflow.nn.parameter import Parameter
+
+
+def _takes_additions(name: str) -> bool:
+    """Public modules do, and a private one that has the name of one of PyTorch's: `_tensor`."""
+    return is_public(name) or (name.startswith("rillflow.") and public_name(name) in _table.MODULES)
 
 
 class _ExtendingLoader(SourceFileLoader):
@@ -45,7 +51,7 @@ class Aliaser(importlib.abc.MetaPathFinder, importlib.abc.Loader):
         self._hidden = self._take_imported(self.settings.aliases, self.settings.afresh)
         sys.meta_path.insert(0, self)
         for name, module in list(sys.modules.items()):
-            if is_public(name) and getattr(module, "__name__", None) == name:
+            if _takes_additions(name) and getattr(module, "__name__", None) == name:
                 self._additions.extend(module)
             elif name in YAML_WRITERS:
                 register_with_yaml(module)
