@@ -22,8 +22,9 @@ if flow.env.get_world_size() == 1:  # `tests/distributed/test_on_ranks.py` start
 
 QUICK_PASS = "test_refusals"
 SLOW_PLACES = (
-    "tests/backends", "tests/cli", "tests/cuda", "tests/distributions", "tests/export",
-    "tests/graph", "tests/jit/test_targets", "tests/utils", "tests/vision",
+    "tests/backends/cpu/test_", "tests/backends/test_", "tests/cli", "tests/codegen/test_targets",
+    "tests/compiler", "tests/cuda", "tests/distributions", "tests/export", "tests/graph",
+    "tests/utils", "tests/vision",
 )  # fmt: skip
 
 torch.set_num_threads(1)  # Its idle threads would spin, and do not survive `fork`.

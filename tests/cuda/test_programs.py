@@ -8,7 +8,7 @@ import pytest
 import rillflow as flow
 from rillflow import nn, optim
 from rillflow.nn import functional as F
-from tests.graph.test_graph import Predict, Train
+from tests.compiler.test_graph import Predict, Train
 from tests.table.running import assert_close
 
 pytestmark = pytest.mark.usefixtures("gpu")

@@ -13,7 +13,7 @@ def log_probabilities(*shape):
 X, ROWS = log_probabilities(5, 2, 4), given([[1, 1, 2], [3, 2, 0]])
 DIFFERS = {
     "non-finite": "a log-probability of +inf gives -inf, not NaN",
-    "derivatives": "they hold only through log_softmax; see tests/ops/test_losses.py",
+    "derivatives": "they hold only through log_softmax; see tests/ops/loss/test_losses.py",
 }
 
 op(

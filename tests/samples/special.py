@@ -5,7 +5,9 @@ from tests.table import T, call, given, op, refused
 ANY, POSITIVE, UNIT = T(3, 4, low=-6, high=6), T(3, 4, low=0.2, high=6), T(3, 4, low=0.1, high=0.9)
 CONSTANT = T(4, low=1.5, high=4, grad=False)
 POLES = given([0.0, -0.0, -1.0, -2.0], grad=False)
-NO_DERIVATIVES = {"derivatives": "PyTorch has none; tests/ops/test_special.py checks ours"}
+NO_DERIVATIVES = {
+    "derivatives": "PyTorch has none; tests/ops/pointwise/test_special.py checks ours"
+}
 SINGLE_PRECISION = {"float64": "PyTorch's has only about seven correct digits for large arguments"}
 AT_INFINITY = {"non-finite": "PyTorch's zeta is NaN at infinity, where the limit is 0"}
 

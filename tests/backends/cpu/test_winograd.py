@@ -7,8 +7,8 @@ import torch
 import rillflow as flow
 from rillflow._backends.cpu import winograd
 from rillflow.nn import functional as F
+from tests.backends.cpu.test_kernels import any_order
 from tests.backends.guarded import awkward, check_kernels, normal, seeds
-from tests.backends.test_kernels import any_order
 from tests.settings import configured
 
 

@@ -5,8 +5,14 @@ import pytest
 
 import rillflow as flow
 from rillflow._backends.cpu.registry import LARGE
+from tests.backends.cpu.test_dtype_kernels import (
+    EDGES,
+    check_exactly,
+    shape_and_order,
+    some,
+    values,
+)
 from tests.backends.guarded import awkward, check_kernels, normal, seeds
-from tests.backends.test_dtype_kernels import EDGES, check_exactly, shape_and_order, some, values
 from tests.settings import configured
 
 

@@ -9,7 +9,7 @@ import pytest
 import rillflow as flow
 from rillflow import nn, optim
 from rillflow._core import dialect
-from tests.graph.test_graph import Predict, Train, batch, eager_step, mlp
+from tests.compiler.test_graph import Predict, Train, batch, eager_step, mlp
 from tests.table.running import assert_close
 
 

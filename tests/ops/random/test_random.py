@@ -57,7 +57,7 @@ each_sampler = pytest.mark.parametrize("sample", SAMPLERS.values(), ids=SAMPLERS
 
 
 each_dialect = pytest.mark.parametrize("package", ["rillflow", "torch"])
-STORED = Path(__file__).parents[1] / "serialization" / "stored"
+STORED = Path(__file__).parents[2] / "serialization" / "stored"
 
 
 def assert_frequencies(values, probabilities):

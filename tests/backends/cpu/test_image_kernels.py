@@ -8,8 +8,8 @@ from rillflow._backends.cpu import gemm
 from rillflow._backends.cpu.runtime import pool
 from rillflow._backends.cpu.runtime.scheduler import JOB_WORDS
 from rillflow.nn import functional as F
+from tests.backends.cpu.test_kernels import any_order, small
 from tests.backends.guarded import awkward, check_kernels, normal, seeds
-from tests.backends.test_kernels import any_order, small
 from tests.settings import configured
 
 
