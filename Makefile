@@ -13,7 +13,7 @@ export TOSA_TOOLS ?= $(abspath $(VENV)-tosa)
 # The tests start hundreds of processes, which should not each compile what they import.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: train test test-quick test-full test-cuda test-ecosystem test-ecosystem-quick test-tools fuzz lint stubs api docs bench bench-graphs bench-chart bench-checkpoints bench-loader bench-operators
+.PHONY: train test test-quick test-full test-cuda test-ecosystem test-ecosystem-quick test-tools fuzz lint stubs api docs bench bench-calls bench-graphs bench-chart bench-checkpoints bench-loader bench-operators
 
 train: $(VENV)/digits.installed
 	$(BIN)/rillflow train $(ARGS)
@@ -63,6 +63,9 @@ docs: $(VENV)/docs.installed
 
 bench: $(VENV)/dev.installed
 	$(BIN)/python benchmarks/compare_training.py $(ARGS)
+
+bench-calls: $(VENV)/dev.installed
+	$(BIN)/python benchmarks/compare_small_calls.py $(ARGS)
 
 bench-graphs: $(VENV)/dev.installed $(VENV)/peers.installed
 	$(BIN)/python benchmarks/compare_graphs.py $(ARGS)
