@@ -51,6 +51,7 @@ MODULES: dict[tuple[str, ...], str] = {
     ("autograd", "autograd.graph", _TOP, _TENSOR): "_ops.gradients",
     ("distributed",): "_distributed.process_group",
     ("nn.graph", "compiler"): "nn.graph._compile nn.graph._config nn.graph._graph",
+    ("utils._pytree",): "mock_torch._pytree",
     ("vision.transforms",): "vision.transforms._chance vision.transforms._placing",
 }
 """The places to look in, in order, and the modules, now gone, whose names are there."""

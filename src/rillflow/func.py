@@ -13,7 +13,13 @@ from typing import Any
 
 from rillflow._core.checks import as_int, canonical_dim, check_choice, check_positive, describe
 from rillflow._core.modes import is_grad_enabled
-from rillflow._core.pytree import aligned, leaves_of, map_leaves, refilled
+from rillflow._core.pytree import (
+    broadcast_prefix,
+    tree_leaves,
+    tree_map,
+    tree_structure,
+    tree_unflatten,
+)
 from rillflow._core.tensor import Tensor
 from rillflow._operators import ones_like, stack
 from rillflow._ops.random.generator import default_generator, gpu_generator, saved_defaults
@@ -37,41 +43,43 @@ class _Evaluation:
         self.caller, self.primals, self.aux = caller, tuple(primals), ()
 
         def on_leaves(leaves: list[Tensor]) -> list[Tensor]:
-            self.output = func(*refilled(self.primals, leaves))
+            self.output = func(*tree_unflatten(leaves, tree_structure(self.primals)))
             if has_aux:
                 if not (isinstance(self.output, tuple) and len(self.output) == 2):
                     raise RuntimeError(f"{caller}: with has_aux, func must return (output, aux)")
                 self.output, self.aux = self.output[0], self.output[1:]
-            check_tensors(f"{caller}: the results of func", leaves_of(self.output), RuntimeError)
-            return leaves_of(self.output)
+            check_tensors(f"{caller}: the results of func", tree_leaves(self.output), RuntimeError)
+            return tree_leaves(self.output)
 
-        check_tensors(f"{caller}: what is differentiated for", leaves_of(primals), ValueError)
+        check_tensors(f"{caller}: what is differentiated for", tree_leaves(primals), ValueError)
         forward = caller in ("jvp", "linearize", "jacfwd")
         self.linear = Linearization(
-            caller, on_leaves, leaves_of(primals), connected=is_grad_enabled(), forward=forward
+            caller, on_leaves, tree_leaves(primals), connected=is_grad_enabled(), forward=forward
         )
         self.is_recorded = is_grad_enabled() and is_watched(self.linear.outputs)
         if not self.is_recorded:
-            self.output = map_leaves(Tensor.detach, self.output)
-        self.aux = map_leaves(_without_dead_history, self.aux)
+            self.output = tree_map(Tensor.detach, self.output)
+        self.aux = tree_map(_without_dead_history, self.aux)
 
     def _product(self, multiply: _Function, name: str, vectors: Any, like: Any) -> list[Tensor]:
         name = f"{self.caller}: {name}"
-        flat = aligned(name, vectors, like)
+        flat = broadcast_prefix(name, vectors, like)
         check_tensors(name, flat, RuntimeError)
-        if len(flat) != len(leaves_of(vectors)):
-            raise RuntimeError(f"{name} must be {len(flat)} tensors, got {len(leaves_of(vectors))}")
-        check_shapes(name, flat, leaves_of(like))
+        if len(flat) != len(tree_leaves(vectors)):
+            raise RuntimeError(
+                f"{name} must be {len(flat)} tensors, got {len(tree_leaves(vectors))}"
+            )
+        check_shapes(name, flat, tree_leaves(like))
         watched = self.is_recorded or any(v.requires_grad for v in flat)
         return multiply(flat, watched and is_grad_enabled())
 
     def pull_back(self, cotangents: Any) -> tuple[Any, ...]:
         product = self._product(self.linear.pull_back, "cotangents", cotangents, self.output)
-        return refilled(self.primals, product)
+        return tree_unflatten(product, tree_structure(self.primals))
 
     def push_forward(self, *tangents: Any) -> Any:
         product = self._product(self.linear.push_forward, "tangents", tangents, self.primals)
-        return refilled(self.output, product)
+        return tree_unflatten(product, tree_structure(self.output))
 
 
 def _without_dead_history(value: Any) -> Any:
@@ -192,8 +200,8 @@ def _jacobian(call: _Evaluation, select: _Function, by_columns: bool) -> Any:
     if any(x.is_complex() for x in (*call.linear.inputs, *call.linear.outputs)):
         raise RuntimeError(f"{call.caller}: inputs and outputs must be real; use view_as_real")
     rows = call.linear.jacobian(call.is_recorded, by_columns)
-    blocks = [select(refilled(call.primals, row)) for row in rows]
-    return _with_aux(refilled(call.output, blocks), call)
+    blocks = [select(tree_unflatten(row, tree_structure(call.primals))) for row in rows]
+    return _with_aux(tree_unflatten(blocks, tree_structure(call.output)), call)
 
 
 def jacrev(
@@ -288,8 +296,8 @@ def vmap(
 
     @functools.wraps(func, updated=())
     def looped(*args: Any, **kwargs: Any) -> Any:
-        leaves = leaves_of(args)
-        dims = enumerate(aligned("vmap: in_dims", in_dims, args))
+        leaves = tree_leaves(args)
+        dims = enumerate(broadcast_prefix("vmap: in_dims", in_dims, args))
         batches = {i: _batch_in_front(leaves[i], dim) for i, dim in dims if dim is not None}
         if len(sizes := sorted({len(batch) for batch in batches.values()})) != 1:
             raise ValueError(f"vmap: the mapped dimensions must have one size, got {sizes}")
@@ -300,14 +308,14 @@ def vmap(
             if randomness == "same":
                 rewind()
             sliced = [batches[i][example] if i in batches else x for i, x in enumerate(leaves)]
-            results.append(func(*refilled(args, sliced), **kwargs))
+            results.append(func(*tree_unflatten(sliced, tree_structure(args)), **kwargs))
         if randomness == "error" and _random_states() != start:
             raise RuntimeError('vmap: func is random; pass randomness="different" or "same"')
         single = isinstance(results[0], Tensor) and isinstance(out_dims, tuple)
-        places = aligned("vmap: out_dims", out_dims, results[:1] if single else results[0])
-        columns = zip(*map(leaves_of, results), strict=True)
+        places = broadcast_prefix("vmap: out_dims", out_dims, results[:1] if single else results[0])
+        columns = zip(*map(tree_leaves, results), strict=True)
         stacked = [_stacked(x, dim, sizes[0]) for x, dim in zip(columns, places, strict=True)]
-        return refilled(results[0], stacked)
+        return tree_unflatten(stacked, tree_structure(results[0]))
 
     return looped
 

@@ -14,7 +14,7 @@ import re
 import pytest
 
 import rillflow as flow
-from rillflow._core.pytree import refilled
+from rillflow._core.pytree import tree_structure, tree_unflatten
 from rillflow._transforms.tracing import GraphBreak
 from rillflow.export._tosa.capture import capture, tensors_of
 from rillflow.export._tosa.refusals import FOR_OPERANDS, REFUSED
@@ -51,8 +51,8 @@ class Case:
 
     def __call__(self, *inputs):
         copies = {id(old): new.clone() for old, new in zip(self.inputs, inputs, strict=True)}
-        args, kwargs = refilled(
-            self._arguments, [copies.get(id(x), x) for x in leaves(self._arguments)]
+        args, kwargs = tree_unflatten(
+            [copies.get(id(x), x) for x in leaves(self._arguments)], tree_structure(self._arguments)
         )
         return tensors_of(self._function(*args, **kwargs)) or list(copies.values())
 

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import rillflow as flow
-from rillflow._core.pytree import map_leaves
+from rillflow._core.pytree import tree_map
 from tests.table.running import assert_close, is_tensor, leaves
 
 TOOLS = Path(os.environ.get("TOSA_TOOLS") or Path(__file__).parents[2] / ".venv-tosa") / "bin"
@@ -66,7 +66,7 @@ def by_reference(model, *inputs):
         assert array.dtype.name == _STORED.get(name, name), f"{array.dtype}, not {name}"
         return flow.tensor(array if x.ndim else array.reshape(())).to(x.dtype)
 
-    results = map_leaves(like, model(*inputs))
+    results = tree_map(like, model(*inputs))
     assert next(arrays, None) is None, "there are too many results"
     return results
 

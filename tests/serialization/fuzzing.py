@@ -13,7 +13,7 @@ import zipfile
 from pathlib import Path
 
 import rillflow as flow
-from rillflow._core.pytree import leaves_of
+from rillflow._core.pytree import tree_leaves
 from tests.serialization import files
 
 SPARE_MEMORY = 128 * 2**20
@@ -64,7 +64,7 @@ def check(path, options, checksummed):
         return
     if checksummed and not options:
         assert files.holds(state, files.example())
-    for x in leaves_of(state):
+    for x in tree_leaves(state):
         if isinstance(x, flow.Tensor) and not x.is_meta and x.numel():
             x[(-1,) * x.ndim].item()  # The last element is in memory that exists.
 

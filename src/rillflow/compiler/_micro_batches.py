@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from rillflow._core.pytree import leaves_of, map_leaves, refilled
+from rillflow._core.pytree import tree_leaves, tree_map, tree_structure, tree_unflatten
 from rillflow._core.sbp import Split
 from rillflow._core.tensor import Tensor
 from rillflow._ops.shape.shaping import cat, stack
@@ -25,7 +25,7 @@ class MicroBatches:
 
     def __init__(self, arguments: Any, count: int) -> None:
         self._arguments, self._count = arguments, count
-        tensors = [x for x in leaves_of(arguments) if isinstance(x, Tensor) and x.ndim]
+        tensors = [x for x in tree_leaves(arguments) if isinstance(x, Tensor) and x.ndim]
         for x in tensors if count > 1 else ():
             if len(x) % count:
                 raise RuntimeError(
@@ -42,7 +42,7 @@ class MicroBatches:
         return x.unflatten(0, (self._groups, self._count, -1))[:, index].flatten(0, 1)
 
     def micro_batch(self, index: int) -> Any:
-        return map_leaves(lambda x: self._cut(x, index), self._arguments)
+        return tree_map(lambda x: self._cut(x, index), self._arguments)
 
     def _join(self, parts: Sequence[Any]) -> Any:
         if not isinstance(first := parts[0], Tensor):
@@ -56,4 +56,7 @@ class MicroBatches:
     def joined(self, results: Sequence[Any]) -> Any:
         if self._count == 1:
             return results[0]
-        return refilled(results[0], map(self._join, zip(*map(leaves_of, results), strict=True)))
+        return tree_unflatten(
+            map(self._join, zip(*map(tree_leaves, results), strict=True)),
+            tree_structure(results[0]),
+        )

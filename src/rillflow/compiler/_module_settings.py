@@ -7,7 +7,7 @@ import functools
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-from rillflow._core.pytree import map_leaves
+from rillflow._core.pytree import tree_map
 from rillflow._core.tensor import Tensor
 from rillflow._distributed.placement import Placement
 from rillflow._transforms.tracing import GraphTracer
@@ -33,7 +33,7 @@ def _move_inputs(placement: Placement, module: Module, args: Any, kwargs: Any) -
             return x
         return x.to_global(placement) if len(x.sbp) == len(placement._shape) else x.to(placement)
 
-    return map_leaves(move, (args, kwargs))
+    return tree_map(move, (args, kwargs))
 
 
 def _checkpointed(

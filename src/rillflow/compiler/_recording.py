@@ -15,7 +15,7 @@ from rillflow._core import dialect
 from rillflow._core.device import META
 from rillflow._core.dispatch import mutation
 from rillflow._core.modes import switched
-from rillflow._core.pytree import leaves_of, map_leaves
+from rillflow._core.pytree import tree_leaves, tree_map
 from rillflow._core.spec import Spec
 from rillflow._core.storage import Storage, layout_lock
 from rillflow._core.tensor import Tensor, adopt
@@ -98,9 +98,7 @@ class Recording:
     def arguments(self, tree: Any, tensors: Sequence[Tensor]) -> Any:
         placeholders = {tensor: self.placeholder(tensor) for tensor in tensors}
         self._placeholders = [(x, x._storage, x._spec) for x in placeholders.values()]
-        return map_leaves(
-            lambda leaf: placeholders[leaf] if isinstance(leaf, Tensor) else leaf, tree
-        )
+        return tree_map(lambda leaf: placeholders[leaf] if isinstance(leaf, Tensor) else leaf, tree)
 
     def value_of(self, tensor: Tensor) -> Value:
         return self.tracer.read(shard_of(tensor) if tensor.is_global else tensor)
@@ -112,13 +110,13 @@ class Recording:
             graph_break("an argument must not be given another shape or other memory in place")
         if any(x.grad_fn is not None for x, _, _ in given):
             graph_break("an argument must not be given a history in place")
-        for leaf in leaves_of(tree):
+        for leaf in tree_leaves(tree):
             check_holds_no_tensors(leaf)
-        tensors = list(dict.fromkeys(x for x in leaves_of(tree) if isinstance(x, Tensor)))
+        tensors = list(dict.fromkeys(x for x in tree_leaves(tree) if isinstance(x, Tensor)))
         self.program.outputs = list(map(self.value_of, tensors))
         self._templates = list(map(TensorTemplate.of, tensors))
         places = {x: _Output(i) for i, x in enumerate(tensors)}
-        self._structure = map_leaves(lambda x: places[x] if isinstance(x, Tensor) else x, tree)
+        self._structure = tree_map(lambda x: places[x] if isinstance(x, Tensor) else x, tree)
         return tensors
 
     def add_guard(self, guard: Callable[[], bool]) -> None:
@@ -259,7 +257,7 @@ class Recording:
         """Put the output tensors into the structure that the function returned."""
         if type(self._structure) is _Output:
             return results[0]
-        return map_leaves(lambda x: results[x.index] if type(x) is _Output else x, self._structure)
+        return tree_map(lambda x: results[x.index] if type(x) is _Output else x, self._structure)
 
 
 class _Output:

@@ -10,7 +10,7 @@ from typing import Any
 
 from rillflow._core.dialect import own_module
 from rillflow._core.modes import no_grad
-from rillflow._core.pytree import leaves_of
+from rillflow._core.pytree import tree_leaves
 from rillflow._core.symbolic import Tape
 from rillflow._core.tensor import Tensor
 from rillflow._distributed.shards import spec_of
@@ -75,7 +75,7 @@ class Training:
     @property
     def has_traced_state(self) -> bool:
         states = [optimizer.state for optimizer in self._optimizers]
-        return any(isinstance(x, Tensor) and x.is_lazy for x in leaves_of(states))
+        return any(isinstance(x, Tensor) and x.is_lazy for x in tree_leaves(states))
 
     @contextlib.contextmanager
     def collecting(

@@ -8,7 +8,7 @@ from types import SimpleNamespace
 from typing import Any
 
 from rillflow._core.modes import modes
-from rillflow._core.pytree import leaves_of
+from rillflow._core.pytree import tree_leaves
 from rillflow._core.tensor import Tensor
 from rillflow.autograd import Function
 from rillflow.mock_torch._hints import unchanged
@@ -21,7 +21,7 @@ def _check_no_lists(arguments: Sequence[Any], output: Any) -> None:
 
     def needs_grad(nest: Any) -> bool:
         return modes.grad and any(
-            isinstance(x, Tensor) and x.requires_grad for x in leaves_of(nest)
+            isinstance(x, Tensor) and x.requires_grad for x in tree_leaves(nest)
         )
 
     listed = [x for x in arguments if not isinstance(x, Tensor)]

@@ -17,7 +17,7 @@ from typing import Any
 
 import rillflow as flow
 from rillflow.compiler._compile import disable, is_compiling
-from rillflow.mock_torch import _foreach, _internals, _library, _masked, _pytree, _transforms
+from rillflow.mock_torch import _foreach, _internals, _library, _masked, _transforms
 from rillflow.mock_torch._hints import annotate, ignored, never, unchanged
 from rillflow.mock_torch._layers import FrozenBatchNorm2d
 from rillflow.mock_torch._scripting import script
@@ -196,13 +196,6 @@ _TABLE: dict[str, dict[str, Any]] = {
         _global_optimizer_pre_hooks=_BEFORE_ANY_STEP,
         _default_to_fused_or_foreach=lambda *args, **kwargs: (False, False),
         _use_grad_for_differentiable=_internals.with_grad_if_differentiable,
-    ),
-    "torch.utils._pytree": _names(
-        "_dict_flatten_with_keys treespec_dumps treespec_loads",
-        **_from(_pytree, "SUPPORTED_NODES TreeSpec _dict_flatten _dict_unflatten"),
-        **_from(_pytree, "register_pytree_node tree_flatten tree_leaves tree_unflatten"),
-        **_from(_pytree, "tree_map tree_map_only"),
-        Context=Any,
     ),
     "torch.utils.data.datapipes.iter.combinatorics": _names("ShufflerIterDataPipe"),
     "torchvision.datasets": _names("CIFAR10 CIFAR100 FashionMNIST KMNIST MNIST"),

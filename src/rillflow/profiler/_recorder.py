@@ -13,7 +13,7 @@ from rillflow._core.autograd.engine import BackwardPass
 from rillflow._core.checks import describe
 from rillflow._core.dispatch.call import Call
 from rillflow._core.modes import configure, settings
-from rillflow._core.pytree import leaves_of
+from rillflow._core.pytree import tree_leaves
 from rillflow._core.tensor import Tensor
 from rillflow.profiler._events import EventList, FunctionEvent
 
@@ -96,7 +96,7 @@ class Recorder:
                 event.input_shapes = [list(getattr(x, "shape", ())) for x in inputs]
             results = run()
             if self._memory and allocates:
-                made = leaves_of(results)
+                made = tree_leaves(results)
                 event.self_cpu_memory_usage = sum(x.nbytes for x in made if x is not None)
             return results
         finally:

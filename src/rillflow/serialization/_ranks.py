@@ -9,7 +9,7 @@ from rillflow._comm import world
 from rillflow._comm.process_group import world_communicator
 from rillflow._core.annotations import Tensor
 from rillflow._core.checks import as_int
-from rillflow._core.pytree import map_leaves
+from rillflow._core.pytree import tree_map
 from rillflow._distributed.conversion import from_shards, own_shard
 from rillflow._distributed.placement import Placement, Sharding
 from rillflow._ops.creation.factories import empty
@@ -32,7 +32,7 @@ def _each_tensor(function: Callable[[Tensor], Tensor], nest: Any) -> Any:
             )
         return done[leaf] if isinstance(leaf, Tensor) else leaf
 
-    return map_leaves(convert, nest)
+    return tree_map(convert, nest)
 
 
 def save_on(rank: Any, obj: Any, write: Callable[[Any], None]) -> None:

@@ -12,7 +12,7 @@ from rillflow._comm.process_group import world_communicator
 from rillflow._core.device import CPU
 from rillflow._core.dispatch.errors import reporting
 from rillflow._core.modes import modes, switched
-from rillflow._core.pytree import leaves_of, map_leaves, refilled
+from rillflow._core.pytree import tree_leaves, tree_map, tree_structure, tree_unflatten
 from rillflow._core.sbp import Sbp
 from rillflow._core.tensor import Tensor
 from rillflow._distributed.conversion import checked_placement
@@ -26,11 +26,11 @@ def _outline(input: Any, placement: Placement) -> Any:
     """The first rank's pytree with meta tensors, for ranks outside the placement that pass None."""
     if not any(world_communicator().all_gather_object("to_global", input is None)):
         return input
-    outline = map_leaves(lambda x: x.detach().to("meta") if isinstance(x, Tensor) else x, input)
+    outline = tree_map(lambda x: x.detach().to("meta") if isinstance(x, Tensor) else x, input)
     first = world_communicator().broadcast_object("to_global", outline, placement._members[0])
     if input is not None or world.rank() in placement._members:
         return input
-    return map_leaves(
+    return tree_map(
         lambda x: empty(x.shape, dtype=x.dtype, device=CPU) if isinstance(x, Tensor) else x, first
     )
 
@@ -63,12 +63,12 @@ def to_global(
             warnings.warn(f"to_global: a {type(leaf).__name__} stays as it is", stacklevel=4)
         return leaf
 
-    return refilled(input, [convert(leaf) for leaf in leaves_of(input)])
+    return tree_unflatten([convert(leaf) for leaf in tree_leaves(input)], tree_structure(input))
 
 
 def to_local(input: Any, *, copy: bool = False) -> Any:
     """This rank's shard of each global tensor in nested dicts, lists and tuples."""
-    return map_leaves(
+    return tree_map(
         lambda x: x.to_local(copy=copy) if isinstance(x, Tensor) and x.is_global else x, input
     )
 

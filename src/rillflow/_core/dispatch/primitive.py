@@ -12,7 +12,7 @@ from rillflow._core.dispatch.call import Binder, Call, Window, make_call
 from rillflow._core.dispatch.plans import Plans
 from rillflow._core.dtype import DType
 from rillflow._core.modes import caches, modes
-from rillflow._core.pytree import leaves_of
+from rillflow._core.pytree import tree_leaves
 from rillflow._core.sbp import Signature
 from rillflow._core.spec import Spec
 from rillflow._core.tensor import Tensor
@@ -107,7 +107,7 @@ class Primitive(Generic[R]):
         if tracer is not None:
             if tracer.kind == "recorded":
                 return tracer.apply(self, operands, out, attrs)
-            tracer.meet(operands if out is None else (*operands, *leaves_of(out)))
+            tracer.meet(operands if out is None else (*operands, *tree_leaves(out)))
         return self.call_for(operands, attrs).apply(operands, out)
 
     def call_for(self, operands: Sequence[Any], attrs: dict[str, Any]) -> Call:

@@ -15,7 +15,7 @@ from rillflow._comm import world
 from rillflow._comm.communicator import Communicator
 from rillflow._core.annotations import Tensor
 from rillflow._core.device import CPU
-from rillflow._core.pytree import map_leaves
+from rillflow._core.pytree import tree_map
 from rillflow._core.sbp import Split
 from rillflow._core.spec import make_spec
 from rillflow._distributed.placement import BROADCAST, Box, Placement, Sharding, sharding_of
@@ -117,7 +117,7 @@ class Folder:
         else:
             leaves = [Leaf(entry, number) for number, entry in enumerate(index["leaves"])]
             distinct = {id(state): state for state in index["states"]}
-            outlines = {key: map_leaves(leaves.__getitem__, x) for key, x in distinct.items()}
+            outlines = {key: tree_map(leaves.__getitem__, x) for key, x in distinct.items()}
             states = [outlines[id(state)] for state in index["states"]]
             self._world_size = len(states)
         self._all = _union(list({id(state): state for state in states}.values()))
@@ -162,7 +162,7 @@ class Folder:
     def read(self, outline: Any, target: Any = None) -> Any:
         """The values of some leaves. A tensor gets the layout of a tensor that it is for."""
         if not isinstance(outline, Leaf):
-            return map_leaves(self.read, outline)
+            return tree_map(self.read, outline)
         if outline.differs_at is not None and not self._has_warned:
             self._has_warned = True
             warnings.warn(

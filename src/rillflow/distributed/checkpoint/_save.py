@@ -16,7 +16,7 @@ from rillflow._comm.process_group import ProcessGroup
 from rillflow._core.annotations import Tensor
 from rillflow._core.dispatch.errors import reporting
 from rillflow._core.dtype import uint8
-from rillflow._core.pytree import map_leaves
+from rillflow._core.pytree import tree_map
 from rillflow._core.sbp import Split
 from rillflow._distributed.shards import spec_of
 from rillflow.distributed.checkpoint._format import (
@@ -184,7 +184,7 @@ def save(
                 path.unlink()
 
     ranks.fail_together("save", collect_contents)
-    numbered = map_leaves(lambda leaf: numbers[leaf.identity], outline)
+    numbered = tree_map(lambda leaf: numbers[leaf.identity], outline)
     parts = ranks.gather_object("save", (numbered, entries), 0)
     with contextlib.ExitStack() as held:
         if not is_whole_job(ranks):

@@ -20,7 +20,7 @@ import numpy as np
 from rillflow import serialization
 from rillflow._core.annotations import Tensor
 from rillflow._core.dialect import own_module
-from rillflow._core.pytree import leaves_of
+from rillflow._core.pytree import tree_leaves
 
 _INERT: list[Any] = [
     argparse.Namespace, types.SimpleNamespace, collections.defaultdict, collections.deque,
@@ -89,7 +89,7 @@ def unpickled(source: Path | bytes, target: Any, weights_only: bool | None) -> A
     with contextlib.suppress(pickle.UnpicklingError):
         return load([])
     finder = _GlobalsFinder()
-    for part in target, *leaves_of(target):
+    for part in target, *tree_leaves(target):
         with contextlib.suppress(Exception):  # What cannot be pickled was not stored.
             finder.dump(part)
     return load([(value, name) for name, value in finder.found.items()])

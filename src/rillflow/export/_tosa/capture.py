@@ -12,7 +12,7 @@ from rillflow._core.callers import user_line
 from rillflow._core.checks import describe
 from rillflow._core.device import CPU
 from rillflow._core.modes import switched
-from rillflow._core.pytree import leaves_of, map_leaves
+from rillflow._core.pytree import tree_leaves, tree_map
 from rillflow._core.tensor import Tensor
 from rillflow._graph.ir import Origin, Program
 from rillflow._graph.optimization import simplify
@@ -29,12 +29,12 @@ from rillflow.nn.modules.module import Module
 
 
 def tensors_of(tree: Any) -> list[Tensor]:
-    return [x for x in leaves_of(tree) if isinstance(x, Tensor)]
+    return [x for x in tree_leaves(tree) if isinstance(x, Tensor)]
 
 
 def outline_of(tree: Any) -> Any:
     """The same pytree, with the class `Tensor` in the place of each tensor."""
-    return map_leaves(lambda x: Tensor if isinstance(x, Tensor) else x, tree)
+    return tree_map(lambda x: Tensor if isinstance(x, Tensor) else x, tree)
 
 
 def _check_local(what: str, tensors: Sequence[Tensor]) -> None:
@@ -73,7 +73,7 @@ def capture(model: Any, examples: Sequence[Any]) -> tuple[Program, Any, list[int
         graph_break("a model cannot be exported from inside a graph")
     _check_local("the example inputs", tensors_of(examples))
     # A tensor that is given twice still stands for two arguments.
-    examples = map_leaves(lambda x: x.detach() if isinstance(x, Tensor) else x, examples)
+    examples = tree_map(lambda x: x.detach() if isinstance(x, Tensor) else x, examples)
     tensors, recording = tensors_of(examples), Recording()
     signature(examples, [])  # It refuses tensors inside other objects, which would be frozen.
     with contextlib.ExitStack() as stack:

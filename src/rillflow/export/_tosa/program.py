@@ -13,7 +13,7 @@ import numpy as np
 from rillflow._core.checks import describe
 from rillflow._core.dtype import DType, bool_
 from rillflow._core.modes import switched
-from rillflow._core.pytree import map_leaves
+from rillflow._core.pytree import tree_map
 from rillflow._core.spec import Spec
 from rillflow._core.tensor import Tensor, adopt
 from rillflow._graph.ir import type_of
@@ -104,7 +104,7 @@ class TosaProgram:
                 for i, new in zip(written, outputs[len(results.specs) :], strict=True):
                     given[i].copy_(new)
             tensors = iter(outputs)
-            return map_leaves(lambda x: next(tensors) if x is Tensor else x, results.outline)
+            return tree_map(lambda x: next(tensors) if x is Tensor else x, results.outline)
 
         return main
 
@@ -115,7 +115,7 @@ def _check_outline(arguments: _Side, inputs: tuple[Any, ...]) -> None:
     with contextlib.suppress(GraphBreak):
         if signature(outlines[0], []) == signature(outlines[1], []):
             return
-    wanted, given = (map_leaves(lambda x: "tensor" if x is Tensor else x, y) for y in outlines)
+    wanted, given = (tree_map(lambda x: "tensor" if x is Tensor else x, y) for y in outlines)
     raise TypeError(
         f"main: the arguments must be like the examples, {wanted}, and equal to those that are no"
         f" tensors; got {given}"

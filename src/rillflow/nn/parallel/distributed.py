@@ -19,7 +19,7 @@ from rillflow._core import dialect
 from rillflow._core.checks import as_number, check_positive, describe
 from rillflow._core.dispatch.errors import reporting
 from rillflow._core.modes import is_grad_enabled, modes
-from rillflow._core.pytree import leaves_of
+from rillflow._core.pytree import tree_leaves
 from rillflow._core.spec import stride_order
 from rillflow._core.tensor import Tensor
 from rillflow.nn.modules.module import Module
@@ -35,7 +35,7 @@ _DEFAULT_BUCKET_MB = 4  # It is still in cache when it goes out.
 def _tensors_in(output: Any) -> list[Tensor]:
     if dataclasses.is_dataclass(output) and not isinstance(output, dict):
         output = vars(output)
-    return [leaf for leaf in leaves_of(output) if isinstance(leaf, Tensor)]
+    return [leaf for leaf in tree_leaves(output) if isinstance(leaf, Tensor)]
 
 
 def _broadcast_from_first(tensors: Sequence[Tensor], group: Communicator) -> None:
