@@ -20,6 +20,7 @@ from rillflow._core import dialect
 from rillflow._core.annotations import Device, DeviceLike, Tensor
 from rillflow._core.checks import as_int, describe
 from rillflow._core.device import CPU, META, usable_device
+from rillflow._core.dispatch import keys
 from rillflow._core.dispatch.errors import named
 from rillflow._core.dispatch.operator import FLOW, operator
 from rillflow._core.dtype import uint8
@@ -194,6 +195,8 @@ class Generator:
             self.device, self._state = getattr(self, "device", CPU), State(0)
             self.set_state(saved[2])
 
+
+keys.ATOMS.add(Generator)  # Its plans read its state anew in each run.
 
 default_generator, gpu_generator = Generator(), Generator()
 gpu_generator.device = Device("cuda")

@@ -82,7 +82,7 @@ def copy_(input: Tensor, src: Operand, non_blocking: bool = False) -> Tensor:
     if isinstance(src, Tensor) and src._spec.device is not input._spec.device:
         src = _moved(src, input.device)
     # If the write is recorded anyway, it zeroes the view's part of the base's gradient by itself.
-    redundant = input._view is not None and isinstance(src, Tensor) and src.requires_grad
+    redundant = isinstance(src, Tensor) and src.requires_grad and input._view is not None
     return assign_p(input._alias() if redundant else input, src, out=input)
 
 
