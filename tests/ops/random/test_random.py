@@ -121,6 +121,12 @@ def test_half_precision_never_reaches_the_upper_bound(dtype):
         assert abs(values.float().mean() - 0.5) < 0.01
 
 
+@pytest.mark.parametrize(("low", "steps"), [(1.0, 1), (1.0, 3), (-(2.0**20), 2), (0.1, 5)])
+def test_a_narrow_range_never_reaches_its_upper_bound(low, steps):
+    high = float(np.float32(low) + steps * abs(np.spacing(np.float32(low))))
+    assert flow.empty(1000).uniform_(low, high).max().item() < high
+
+
 def test_complex_values_have_independent_parts():
     values = flow.randn(N, dtype=flow.complex64).numpy()
     for part in values.real, values.imag:

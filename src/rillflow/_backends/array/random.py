@@ -6,11 +6,12 @@ from typing import Any
 from rillflow._backends.array.registry import Array, Namespace, array_kernel, wide
 from rillflow._core.dtype import DType, float32, int64
 from rillflow._core.spec import Spec
-from rillflow._ops.random.draws import philox, uniform_p
+from rillflow._ops.random.draws import bounded_p, philox, uniform_p
 from rillflow._ops.random.multinomial import cumulative_shares_p, promptness_p, relative_weights_p
 from rillflow._ops.random.sampling import parameter_p
 
 _BLOCKS_AT_ONCE = 8192  # Keeps the rounds' temporaries in cache.
+_WORTH_DIVIDING = 512
 
 
 @array_kernel(uniform_p)
@@ -28,6 +29,13 @@ def _uniform(xp: Namespace, out: Spec, seed: int, draw: int, *, first: int, **at
         return ((words >> 8).astype("float32") * 2.0**-24).reshape(out.shape)
     bits = (words[0::2].astype("uint64") << 32 | words[1::2]).reshape(out.shape)
     return bits >> 1 if out.dtype is int64 else (bits >> 11) * 2.0**-53
+
+
+@array_kernel(bounded_p)
+def _bounded(xp: Namespace, out: Spec, bits: Array, low: int, count: int) -> Array:
+    # NumPy divides by a scalar with vectors, but takes a remainder element by element.
+    values = bits % count if out.numel < _WORTH_DIVIDING else bits - bits // count * count
+    return values + low if low else values
 
 
 def _least(x: Array) -> Any:

@@ -12,7 +12,7 @@ from rillflow._backends.cpu import rejection, twister
 from rillflow._backends.cpu.elements import BYTES, Elements
 from rillflow._backends.cpu.elementwise import evaluate
 from rillflow._backends.cpu.registry import WORTHWHILE, suits
-from rillflow._backends.cpu.runtime import allocator, replay
+from rillflow._backends.cpu.runtime import replay
 from rillflow._backends.cpu.runtime.kernel import Int, Kernel, Task
 from rillflow._codegen.language import (
     F32,
@@ -99,18 +99,11 @@ def _bind_box_muller(call: Call) -> Callable[..., np.ndarray] | None:
 
 
 def _bind_twisted(call: Call) -> Callable[..., np.ndarray]:
-    out, generator, name = call.out, call.attrs["generator"], call.attrs["method"]
-    method = getattr(twister.Twister, name, None)
-    method = method or functools.partial(rejection.each, draw=getattr(rejection, name))
-
-    empty = allocator.maker(out.shape, out.dtype._numpy, out.byte_strides if out.numel else None)
-
-    def kernel(*parameters: Any) -> np.ndarray:
-        result = empty()
-        twister.draw(generator(), method, result.ravel("K"), *parameters)
-        return result
-
-    return kernel
+    name = call.attrs["method"]
+    fill = getattr(twister.Twister, name, None)
+    if hasattr(rejection, name):
+        fill = functools.partial(rejection.each, draw=getattr(rejection, name))
+    return twister.kernel_for(call.attrs["generator"], name, call.out, fill)
 
 
 uniform_p.register("cpu", _bind)

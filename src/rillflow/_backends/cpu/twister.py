@@ -14,10 +14,12 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from rillflow._backends.cpu.runtime import allocator
 from rillflow._backends.cpu.runtime.kernel import Bools, Int, Ints, Kernel, Task
 from rillflow._backends.cpu.twister_words import next_words, skip_words
 from rillflow._codegen.language import I8, loop, vectors
 from rillflow._core.modes import settings
+from rillflow._core.spec import Spec
 from rillflow._ops.random.generator import Generator, lock, state_of
 from rillflow._ops.random.snapshot import Snapshot, engine
 
@@ -66,7 +68,7 @@ def _fractions(words: np.ndarray, is_double: bool) -> np.ndarray:
     return (words & 2**24 - 1).view(np.int32).astype(np.float32) * 2.0**-24
 
 
-def _uniform(words: np.ndarray, dtype: np.dtype, low: float, high: float) -> np.ndarray:
+def _uniform(words: np.ndarray, dtype: np.dtype, low: float = 0.0, high: float = 1.0) -> np.ndarray:
     """A value that rounds to `high` becomes `low`."""
     real = np.float64 if dtype == np.float64 else np.float32
     start, span = float(real(low)), float(real(high) - real(low))
@@ -78,7 +80,8 @@ def _uniform(words: np.ndarray, dtype: np.dtype, low: float, high: float) -> np.
     return values
 
 
-def _integers(words: np.ndarray, low: int, count: int, is_wide: bool) -> np.ndarray:
+def _integers(words: np.ndarray, is_wide: bool, low: int, count: int) -> np.ndarray:
+    """`count` values from `low` on."""
     bits = _wide(words) if is_wide else words
     if count < 2**64:  # NumPy divides by a scalar with vectors, but takes no remainder so.
         divisor = bits.dtype.type(count)
@@ -87,6 +90,7 @@ def _integers(words: np.ndarray, low: int, count: int, is_wide: bool) -> np.ndar
 
 
 def _flips(words: np.ndarray, p: float) -> np.ndarray:
+    """Whether each double in [0, 1) is below `p`."""
     if len(words) < _TABLE_WORDS or not settings.jit:
         return _fractions(words, True) < p
     result = np.empty(len(words) // 2, np.bool_)
@@ -94,12 +98,12 @@ def _flips(words: np.ndarray, p: float) -> np.ndarray:
     return result
 
 
-def _normal_pairs(words: np.ndarray) -> np.ndarray:
+def _normal_pairs(words: np.ndarray, mean: float, std: float) -> np.ndarray:
     """Box and Muller's method in double precision, from an angle and then a radius."""
     values = _fractions(words, True)
     angle, radius = 2 * math.pi * values[0::2], np.sqrt(-2 * np.log1p(-values[1::2]))
     values[0::2], values[1::2] = radius * np.cos(angle), radius * np.sin(angle)
-    return values
+    return values * std + mean
 
 
 def _normal_blocks(words: np.ndarray, is_double: bool, mean: float, std: float) -> np.ndarray:
@@ -115,7 +119,26 @@ def _normal_blocks(words: np.ndarray, is_double: bool, mean: float, std: float) 
 
 _WORDS: Conversion = np.asarray, 1, 1
 _DOUBLES: Conversion = _fractions, 2, 2, True
-_NORMAL_PAIRS: Conversion = _normal_pairs, 2, 4
+_NORMAL_PAIRS: Conversion = _normal_pairs, 2, 4, 0.0, 1.0
+
+
+def _conversion(method: str, dtype: np.dtype, count: int) -> Conversion | None:
+    """The one that gives all the values of a draw, if there is one. Its parameters are to follow.
+
+    For normal values in pairs, it holds only while the stream has no spare one.
+    """
+    width = 2 if dtype.itemsize == 8 else 1
+    if method == "normal" and count >= 16:
+        return None if count % 16 else (_normal_blocks, width, 16 * width, width == 2)
+    if method in ("normal", "normal_in_pairs"):
+        return None if count % 2 else (_normal_pairs, 2, 4)
+    conversions: dict[str, Conversion] = {
+        "uniform": (_uniform, width, width, dtype),
+        "integers": (_integers, 1, 1, False),
+        "wide_integers": (_integers, 2, 2, True),
+        "flips": (_flips, 2, 2),
+    }
+    return conversions.get(method)
 
 
 class Twister:
@@ -163,7 +186,7 @@ class Twister:
         self.taken, start = end, (taken - first) // width
         return values[start : start + count]
 
-    def _fill(self, out: np.ndarray, conversion: Conversion) -> None:
+    def fill(self, out: np.ndarray, conversion: Conversion) -> None:
         while len(out) > _CHUNK:
             out[:_CHUNK], out = self._take(conversion, _CHUNK), out[_CHUNK:]
         out[...] = self._take(conversion, len(out))
@@ -184,22 +207,10 @@ class Twister:
         self.spare = radius * math.sin(angle)
         return radius * math.cos(angle)
 
-    def uniform(self, out: np.ndarray, low: float = 0.0, high: float = 1.0) -> None:
-        width = 2 if out.itemsize == 8 else 1
-        self._fill(out, (_uniform, width, width, out.dtype, low, high))
-
-    def integers(self, out: np.ndarray, low: int, count: int, is_wide: bool) -> None:
-        """Fill int64s with `count` values from `low` on."""
-        self._fill(out, (_integers, 1 + is_wide, 1 + is_wide, low, count, is_wide))
-
     def seeds(self, out: np.ndarray, run: int) -> None:
         """Fill int64s with 64 bits each, and skip ahead as if each had been `run` such draws."""
-        self.integers(out, 0, 2**64, True)
+        self.fill(out, (_integers, 2, 2, True, 0, 2**64))
         self._skip(max(2 * len(out) * (run - 1), 0))
-
-    def flips(self, out: np.ndarray, p: float) -> None:
-        """Whether each double in [0, 1) is below `p`."""
-        self._fill(out, (_flips, 2, 2, p))
 
     def normal_in_pairs(self, out: np.ndarray, mean: float, std: float) -> None:
         """Normal values, for one element after another. An odd one out is kept as `spare`."""
@@ -220,11 +231,11 @@ class Twister:
             return self.normal_in_pairs(out, mean, std)
         width = 2 if out.itemsize == 8 else 1
         conversion = _normal_blocks, width, 16 * width, width == 2, mean, std
-        if not (rest := len(out) % 16):
-            return self._fill(out, conversion)
-        self._fill(out[:-rest], conversion)
-        self.taken += rest * (out.itemsize // 4)  # In half precision, PyTorch drew none for these.
-        self._fill(out[-16:], conversion)
+        rest = len(out) % 16
+        self.fill(out[: len(out) - rest], conversion)
+        if rest:
+            self.taken += rest * (out.itemsize // 4)  # In half precision, PyTorch drew none.
+            self.fill(out[-16:], conversion)
 
     def permutation(self, out: np.ndarray) -> None:
         """Fisher and Yates's shuffle: each place swaps with a later one or, if long, an earlier."""
@@ -259,3 +270,40 @@ def draw(generator: Generator, method: Callable[..., T], *arguments: Any) -> T:
         place = twister.snapshot, twister.taken, twister.spare
         generator._state = state_of((seed, draws, has_twister, *place))
     return result
+
+
+def kernel_for(
+    source: Callable[[], Generator], method: str, out: Spec, fill: Callable[..., None] | None
+) -> Callable[..., np.ndarray]:
+    """A draw's kernel. Where no one conversion serves, it calls `fill(twister, vector, ...)`."""
+    shape, dtype, count = out.shape, out.dtype._numpy, out.numel
+    empty = allocator.maker(shape, dtype, out.byte_strides if count else None)
+    prefix = _conversion(method, dtype, count)
+
+    def filling(*parameters: Any) -> np.ndarray:
+        assert fill is not None
+        draw(source(), fill, (result := empty()).ravel("K"), *parameters)
+        return result
+
+    if prefix is None:
+        return filling
+    convert, width, group, *_ = prefix
+    words, is_paired, is_plain = count * width, convert is _normal_pairs, out.is_contiguous
+
+    def converting(*parameters: Any) -> np.ndarray:
+        generator, conversion = source(), prefix + parameters
+        with lock:
+            seed, draws, has_twister, snapshot, taken, spare = generator._state
+            if is_paired and spare is not None:
+                return filling(*parameters)
+            if snapshot and is_plain:  # `Twister._take`, in line, for values that a table has.
+                first, last, values = snapshot.tables.get((conversion, taken % group), _NO_TABLE)
+                if first <= taken <= last - words:
+                    start = (taken - first) // width
+                    state = seed, draws, has_twister, snapshot, taken + words, spare
+                    generator._state = state_of(state)
+                    return values[start : start + count].reshape(shape).astype(dtype)
+            draw(generator, Twister.fill, (result := empty()).ravel("K"), conversion)
+        return result
+
+    return converting

@@ -225,6 +225,12 @@ rand = _distribution("rand", uniform_values, "uniformly from [0, 1)")
 randn = _distribution("randn", normal_values, "from the standard normal distribution")
 
 
+@primitive(sbp=lambda bits, *_: sbp.signatures([dims := sbp.labels(bits.ndim), (), ()], dims))
+def bounded_p(bits: Spec, low: Spec, count: Spec) -> Spec:
+    """`low + bits % count`, for int64s that are not negative."""
+    return bits.preserved()
+
+
 def integer_values(
     low: Any,
     high: Any,
@@ -248,11 +254,11 @@ def integer_values(
         check_fits("the largest value", high - 1, holder)
     count = high - low
     if source := twisting(generator, device):
-        arguments = low, count, count >= wide_range
-        return twisted(source, shape, int64, order, "integers", *arguments).to(dtype)
+        method = "wide_integers" if count >= wide_range else "integers"
+        return twisted(source, shape, int64, order, method, low, count).to(dtype)
     bits = philox_draw(shape, int64, device, generator)
     if count <= _MAX_MODULUS:
-        return (bits % count + low if low else bits % count).to(dtype)
+        return bounded_p(bits, low, count).to(dtype)
     # A remainder would favour the small values, so take 64 bits as a fraction of the range.
     more = philox_draw(shape, int64, device, generator)
     return (_high_product(bits >> 31, more >> 31, count) + low).to(dtype)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from rillflow._core import sbp
-from rillflow._core.annotations import DType, Spec, Tensor
+from rillflow._core.annotations import DType, MemoryFormat, Spec, Tensor
 from rillflow._core.checks import FLOATING, as_int, check_kind, check_positive, check_rank
 from rillflow._core.dispatch.operator import FLOW, METHOD, operator
 from rillflow._core.dispatch.primitive import primitive
@@ -13,6 +13,8 @@ from rillflow._core.dtype import computing_dtype, float64
 from rillflow._ops.index.searching import searchsorted
 from rillflow._ops.random.draws import EXACT_BITS, draw_uniform, memory_order
 from rillflow._ops.random.generator import Generator, twisting
+
+_QUICKER_TO_SORT = 1024
 
 
 def _by_rows(*operands: Spec, **attrs: Any) -> list[sbp.Signature]:
@@ -68,7 +70,12 @@ def multinomial(
         weights = relative_weights_p(input)
         draws = draw_uniform(shape, float64, device, generator, memory_order(input))
         promptness = promptness_p(weights, draws)
-        return promptness.topk(count).indices if count > 1 else promptness.argmax(-1, keepdim=True)
+        if count == 1:
+            return promptness.argmax(-1, keepdim=True)
+        if input.numel() > _QUICKER_TO_SORT:
+            return promptness.topk(count).indices
+        order = promptness.neg().argsort(dim=-1, stable=True)
+        return order[..., :count].clone(memory_format=MemoryFormat.contiguous_format)
     own = computing_dtype(input.dtype)  # PyTorch's sums, if they can tell the positions apart.
     summed_in = own if source and choices <= 2 ** EXACT_BITS[own] else float64
     shares = cumulative_shares_p(input, summed_in=summed_in)

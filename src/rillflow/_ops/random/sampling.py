@@ -74,6 +74,14 @@ def _just_below(bound: float, dtype: DType) -> float:
     return float(np.nextafter(element(bound), element(-math.inf)))
 
 
+def _largest_uniform(low: float, high: float, dtype: DType) -> float:
+    """What the largest draw becomes in `dtype`, whether or not its product is rounded."""
+    if dtype is not float32:
+        return high
+    product = (1 - 2.0**-24) * float(np.float32(high - low))
+    return float(np.float32(max(product, float(np.float32(product))) + float(np.float32(low))))
+
+
 @operator(METHOD)
 def uniform_(
     input: Tensor,
@@ -101,8 +109,11 @@ def uniform_(
         values = twisted(source, shape, dtype, order, "uniform", low, high)
     else:
         values = draw_uniform(shape, computing_dtype(dtype), input.device, generator)
-        if (low, high) != (0, 1) or dtype._is_half:
-            values.mul_(high - low).add_(low).clamp_max_(max(_just_below(high, dtype), low))
+        if (low, high) != (0, 1):
+            values.mul_(high - low).add_(low)
+        top = max(_just_below(high, dtype), low)
+        if _largest_uniform(low, high, values.dtype) > top:
+            values.clamp_max_(top)
     return input.copy_(view_as_complex_p(values) if parts else values)
 
 

@@ -9,7 +9,7 @@ from rillflow.export._tosa.ir import Value
 _PRIMITIVES_BY_REASON = {
     "TOSA has no random numbers (is the module in training mode?)": """
         uniform log_gamma_quantile poisson_quantile binomial_quantile
-        parameter relative_weights cumulative_shares promptness""",
+        bounded parameter relative_weights cumulative_shares promptness""",
     "TOSA has no sorting": "argsort topk_indices kthvalue_index lexsort",
     "the shape or the number of steps depends on values": """
         nonzero nms gcd lcm""",
