@@ -11,6 +11,7 @@ from rillflow._core.dispatch.call import make_call
 from rillflow._core.dispatch.primitive import PRIMITIVES, Primitive
 from rillflow._core.sbp import Split, Unsplit
 from tests.ops.test_table import noting
+from tests.settings import configured
 from tests.table.derivatives import derivatives
 from tests.table.running import Run, assert_close, is_inexact, leaves
 
@@ -30,7 +31,7 @@ def recording():
             busy.clear()
         return original(self, *operands, out=out, **attrs)
 
-    with pytest.MonkeyPatch.context() as patch:
+    with configured(plans=False), pytest.MonkeyPatch.context() as patch:
         patch.setattr(Primitive, "__call__", spy)
         yield calls
 
