@@ -175,7 +175,7 @@ def bind_formula(call: Call, m: ArrayMath = NUMPY_MATH) -> Kernel:
 
 
 def _owned(xp: Namespace, result: Array, operands: Sequence[Any], shape: tuple[int, ...]) -> Array:
-    """A formula may hand an operand back, or ignore the one that sets the shape."""
+    """A formula's result as a fresh array of full shape, which it need not have returned."""
     if result.shape != shape:
         return xp.broadcast_to(result, shape).copy()
     for operand in operands:

@@ -46,12 +46,12 @@ def refuse_any(status: Array, problem: str) -> None:
 
 
 def doubled(a: Array) -> Array:
-    """In double precision."""
+    """The array in double precision."""
     return a.astype(np.promote_types(a.dtype, "float64"), copy=False)
 
 
 def _first_true(flags: Array) -> Array:
-    """Its position along the last dimension, counted from 1, or else 0."""
+    """The position of the first true element in each row, counted from 1, or else 0."""
     return (flags.argmax(-1) + 1) * flags.any(-1) if flags.size else flags.sum(-1)
 
 

@@ -12,6 +12,7 @@ from typing import Any
 
 from rillflow._backends.array.registry import Array
 from rillflow._core.dispatch.call import Call, Kernel
+from rillflow._core.dispatch.primitive import Primitive
 from rillflow._core.dtype import DType, float32
 from rillflow._core.spec import Spec
 from rillflow._ops.index import ranking, searching, sorting, unique
@@ -29,7 +30,7 @@ from rillflow._ops.nn import (
 from rillflow._ops.reduce import cumulative, extremes, norms, reduction
 from rillflow._ops.shape.conversion import copy_p
 
-_PRIMITIVES = (
+_PRIMITIVES: tuple[Primitive[Any], ...] = (
     matmul.matmul_p, matmul.linear_p, matmul.linear_weight_grad_p, powers.matrix_exp_p,
     convolution.conv_p, convolution.conv_input_grad_p, convolution.conv_weight_grad_p,
     *convolution.BIASED.values(),

@@ -67,7 +67,7 @@ def _searchsorted(
 
 @host_kernel(nms_p)
 def _nms(xp: Namespace, out: Spec, boxes: Array, *, threshold: float) -> Array:
-    """Each survivor strikes out its rivals, so the work shrinks as it goes."""
+    """Each kept box removes those that overlap it, so later steps compare fewer."""
     low, high = boxes.T[:2], boxes.T[2:]
     areas, survives, rest = (high - low).prod(0), xp.zeros(len(boxes), bool), xp.arange(len(boxes))
     while len(rest):

@@ -77,8 +77,8 @@ def _is_adjacent(run: Run) -> bool:
     return len(run) <= 1 and all(stride == 1 for _, stride in run)
 
 
-def _pieces(total: int, most: int, multiple: int = 1) -> int:
-    """The size of the fewest near-equal pieces of at most `most`, rounded up to a multiple."""
+def _block_size(total: int, most: int, multiple: int = 1) -> int:
+    """The size of the fewest near-equal blocks of at most `most`, rounded up to a multiple."""
     return -(-total // (-(-total // most) * multiple)) * multiple
 
 
@@ -115,7 +115,7 @@ def _best_block(
 
     cuts = sorted({1, *(threads * n for n in (1, 2, 3, 4, 8, 16)), *range(1, min(threads, 16) + 1)})
     heights = {-(-rows // (cut * height)) * height for cut in cuts}
-    widths = {_pieces(columns, min(widest, -(-columns // cut)), width) for cut in cuts}
+    widths = {_block_size(columns, min(widest, -(-columns // cut)), width) for cut in cuts}
     return min(((m, n) for m in sorted(heights) for n in sorted(widths)), key=duration)
 
 
@@ -172,7 +172,7 @@ def _plan(
         variant = packing, packs_a, width // host().lanes
         kernel, step = (
             gemm.matrix_kernel(*variant),
-            _pieces(task_depth, gemm.SHORT_DEPTH if packs_a else gemm.MAX_DEPTH, 16),
+            _block_size(task_depth, gemm.SHORT_DEPTH if packs_a else gemm.MAX_DEPTH, 16),
         )
         widest, cost = (
             gemm.PACKED_B_FLOATS // (step + gemm.PANEL_SLACK) // width * width,

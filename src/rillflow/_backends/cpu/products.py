@@ -50,9 +50,8 @@ def register_product(product: Product, accepts: Callable[[Call, Spec, Spec], boo
         )
 
     def bind(call: Call) -> Kernel | None:
-        if not accepts(
-            call, *_factors(call.primitive, *call.operands[:2], _rows_spec, _transposed)
-        ):
+        first, second, *_ = call.operands
+        if not accepts(call, *_factors(call.primitive, first, second, _rows_spec, _transposed)):
             return None
         return bound(
             functools.partial(kernel, call.primitive), call, largest_tensor(call), replay=True

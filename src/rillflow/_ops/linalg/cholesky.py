@@ -70,7 +70,7 @@ def cholesky(input: Tensor, upper: bool = False) -> Tensor:
 def _cholesky_solve_grad(
     g: Tensor, lower: Tensor, out: Tensor, needs: Sequence[bool]
 ) -> tuple[Tensor | None, Tensor]:
-    """As in PyTorch, that of `lower @ lower.mH`, so the triangle that is not read gets one too."""
+    """Differentiate through `lower @ lower.mH` as PyTorch does, so both triangles get gradients."""
     grad_b = cholesky_solve_p(lower, g, check=False)
     if not needs[0]:
         return None, grad_b

@@ -59,7 +59,7 @@ def _check_labels(input: Tensor, dim: int, target: Tensor, weight: Tensor | None
 
 
 def _picked(log_probs: Tensor, dim: int, labels: Tensor) -> Tensor:
-    """In a graph, a few classes are quicker to compare than to index, since comparisons fuse."""
+    """Each sample's element at its label. A graph fuses comparisons, so few classes use those."""
     classes = log_probs.shape[dim]
     if classes and not (log_probs.is_lazy and log_probs.numel() <= _FEW_SCORES):
         return log_probs.gather(dim, labels.unsqueeze(dim)).squeeze(dim)
@@ -81,13 +81,13 @@ def _label_loss_in_steps(
     labels = class_indices_p(target, classes=classes, ignored=ignored)
     losses, counted = -_picked(log_probs, dim, labels), target != ignored
     if weight is None:
-        shares = counted.to(losses.dtype)
+        weights = counted.to(losses.dtype)
     else:
-        shares = where_p(counted, weight._upcast()[labels], False)
-        losses = losses * shares
+        weights = where_p(counted, weight._upcast()[labels], False)
+        losses = losses * weights
     if smoothing:
         losses = (1 - smoothing) * losses - smoothing * _weighted(log_probs, weight).mean(dim)
-    return reduced(where_p(counted, losses, False), reduction, shares.sum())
+    return reduced(where_p(counted, losses, False), reduction, weights.sum())
 
 
 def _decomposed_nll_backward(

@@ -25,7 +25,7 @@ def overridden(reduction: str, size_average: bool | None, reduce: bool | None) -
 def chosen_reduction(
     reduction: str, size_average: bool | None = None, reduce: bool | None = None
 ) -> str:
-    """The same, checked."""
+    """The reduction to use, after checking that it is a known one."""
     reduction = overridden(reduction, size_average, reduce)
     check_choice("reduction", reduction, REDUCTIONS)
     return reduction

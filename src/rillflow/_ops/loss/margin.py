@@ -36,7 +36,7 @@ def _check_same_rank(**tensors: Tensor) -> None:
 
 
 def _rounded(loss: Tensor, *inputs: Tensor) -> Tensor:
-    """A loss that was computed from widened inputs, in their own precision."""
+    """Round a loss that was computed from upcast inputs back to their dtype."""
     return loss.to(inexact(common_dtype(x._spec for x in inputs)))
 
 
@@ -149,7 +149,7 @@ def triplet_margin_loss(
 
 
 def _scores(input: Tensor, target: Tensor) -> Tensor:
-    """The input, widened, as one row of scores or a batch of them."""
+    """The input, upcast, as one row of scores or a batch of them."""
     check_kind("input", input.dtype, FLOATING)
     check_rank("input", input, 0, 1, 2)
     check_dtype("target", target, int64)

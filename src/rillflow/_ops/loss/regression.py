@@ -24,7 +24,7 @@ from rillflow._ops.pointwise.selection import at_least_p, where_p
 
 
 def _difference(input: Tensor, target: Tensor) -> Tensor:
-    """`input - target`, widened. Broadcasting here is usually a mistake, so it warns."""
+    """`input - target`, upcast. Broadcasting here is usually a mistake, so it warns."""
     if input._spec.shape != target._spec.shape:
         warn(
             f"the target's shape {target._spec.shape} differs from the input's {input._spec.shape},"

@@ -120,7 +120,7 @@ def _decomposed_backward(
 def _labels(
     q: Spec, k: Spec, v: Spec, mask: Spec | None, seeds: Spec | None, *, causal: bool, **attrs: Any
 ) -> list[sbp.Labels]:
-    """For each operand of the forward pass."""
+    """The dimension labels of the forward pass's operands, for its signatures."""
     queries = sbp.labels(q.ndim - 1, [q.ndim - 2] if causal else [])
     sizes = () if mask is None else zip(queries, mask.shape, q.shape, strict=False)
     masks = [label if n == size else None for label, n, size in sizes]
@@ -169,7 +169,7 @@ def _mask_grad(
     scale: float,
     p: float,
 ) -> Tensor:
-    """A block of queries at a time, since the mask may be far smaller than the scores."""
+    """The mask's gradient, by blocks of queries, since it may be far smaller than the scores."""
     g, q, k, v = (x._upcast() for x in (g, q, k, v))
     shared_by_queries = mask.shape[-2] == 1
 
@@ -327,7 +327,7 @@ def scaled_dot_product_attention(
 
 
 def _dropout_seeds(shape: Shape, keys: int, p: float, device: Device) -> Tensor:
-    """One for each query. A twister ends where PyTorch's does, after two words for each weight."""
+    """A seed for each query. A Mersenne Twister advances as in PyTorch: two words per weight."""
     if p == 1 or not (source := twisting(None, device)):
         return philox_draw(shape, int64, device, None).to(int32)
     return twisted(source, shape, int64, None, "seeds", keys).to(int32)

@@ -99,7 +99,7 @@ def conv_weight_grad_p(features: Spec, x: Spec, *, sliding: Sliding, groups: int
 
 
 def check_operands(x: Tensor, weight: Tensor, bias: Tensor | None, groups: int) -> None:
-    """What every kind of convolution asks of a batch, a weight and a bias."""
+    """Check the operands of a plain, transposed or deformable convolution."""
     shape = weight._spec.shape
     check_rank("weight", weight._spec, x._spec.ndim)
     check_same_dtype(input=x, weight=weight, bias=bias)
@@ -173,7 +173,7 @@ def padded_sliding(kernel: Shape, stride: Ints, padding: Ints | str, dilation: I
 def _convolve_transposed(
     x: Tensor, weight: Tensor, bias: Tensor | None, sliding: Sliding, groups: int, extra: Ints
 ) -> Tensor:
-    """The transposed convolution. `extra`, its output padding, is so much less padding after."""
+    """The transposed convolution. Its output padding, `extra`, reduces the padding at the end."""
     check_positive("the number of filters", weight.shape[1])
     extra = per_dimension("output_padding", extra, x.ndim - 2)
     check_not_negative("output_padding", extra)

@@ -31,14 +31,14 @@ from rillflow._ops.reduce.cumulative import shifted
 from rillflow._ops.shape.shaping import cat
 
 
-def _added_up(values: Tensor, positions: Tensor, shape: Shape) -> Tensor:
-    """Each row's sum of the values at its positions, which keep their shape and so their split."""
+def _scatter_add(values: Tensor, positions: Tensor, shape: Shape) -> Tensor:
+    """Sum values into the rows that `positions` name. Flattening those would lose a split."""
     total = zeros(shape, dtype=values.dtype, device=values.device)
     return index_put_p(total, values, positions, dim=0, wrap=False, accumulate=True, out=total)
 
 
-def _tally(positions: Tensor, size: int) -> Tensor:
-    return _added_up(positions.new_ones(positions.shape), positions, (size,))
+def _counts(positions: Tensor, size: int) -> Tensor:
+    return _scatter_add(positions.new_ones(positions.shape), positions, (size,))
 
 
 def _embedding_grad(
@@ -50,15 +50,17 @@ def _embedding_grad(
     sparse: bool,
 ) -> Tensor:
     if modes.transposing:
-        return _added_up(g, index, weight_spec.shape)
+        return _scatter_add(g, index, weight_spec.shape)
     if sparse:
         positions, rows = index.flatten(), g.reshape(index.numel(), weight_spec.shape[1])
         if padding is not None:
             positions, rows = positions[used := positions != padding], rows[used]
         return sparse_rows(positions.to(int64), rows, weight_spec.shape[0])
     if by_frequency:
-        g = g / index_p(_tally(index, weight_spec.shape[0]), index, dim=0, wrap=False).unsqueeze(-1)
-    grad = _added_up(g, index, weight_spec.shape)
+        g = g / index_p(_counts(index, weight_spec.shape[0]), index, dim=0, wrap=False).unsqueeze(
+            -1
+        )
+    grad = _scatter_add(g, index, weight_spec.shape)
     if padding is not None:
         grad[padding] = 0
     return grad
@@ -73,7 +75,7 @@ def _signatures(weight: Spec, index: Spec, **attrs: Any) -> list[sbp.Signature]:
 def embedding_p(
     weight: Spec, index: Spec, *, padding: int | None, by_frequency: bool, sparse: bool
 ) -> Spec:
-    """The attributes shape the gradient only."""
+    """The rows at `index`. The attributes affect only the gradient."""
     return weight.new((*index.shape, weight.shape[1]))
 
 
@@ -213,7 +215,7 @@ def embedding_bag(
     if mode == "max":
         pooled = _maximum_by_bag(rows, bag, bags + 1)
     else:
-        pooled = _added_up(rows, bag, (bags + 1, rows.shape[1]))
+        pooled = _scatter_add(rows, bag, (bags + 1, rows.shape[1]))
     if mode == "mean":
-        pooled = pooled / _tally(bag, bags + 1).clamp_min(1).unsqueeze(1)
+        pooled = pooled / _counts(bag, bags + 1).clamp_min(1).unsqueeze(1)
     return pooled[:bags].to(weight.dtype, copy=True)

@@ -47,7 +47,7 @@ def _tap(place: Tensor, size: int, weight: Tensor) -> _Tap:
 
 
 def _clipped(place: Tensor, size: int) -> Tensor:
-    """Onto the image, with no gradient from its edges on. NaN goes to the start."""
+    """Clamp coordinates to the image, with no gradient at or past its edges. NaN becomes 0."""
     return place.where(place > 0, 0).masked_fill(place >= size - 1, size - 1)
 
 
@@ -78,7 +78,7 @@ def linear_taps(place: Tensor, size: int, pad: _Padding | None = None) -> list[_
 
 
 def _cubic_taps(place: Tensor, size: int, pad: _Padding) -> list[_Tap]:
-    """Here each neighbour is padded, and not the place."""
+    """The four bicubic taps. The padding mode applies to each tap, not to the coordinate."""
 
     def near(distance: Tensor) -> Tensor:
         return ((_CUBIC_SLOPE + 2) * distance - (_CUBIC_SLOPE + 3)) * distance * distance + 1

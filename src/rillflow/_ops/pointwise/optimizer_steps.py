@@ -43,7 +43,7 @@ def _sgd_momentum(
 
 
 def _moments(grad: Any, mean: Any, square: Any, share1: Any, share2: Any) -> tuple[Any, Any]:
-    """The shares are one minus the betas, which float32 could not work out precisely."""
+    """Adam's moments. Each share is `1 - beta`, which float32 could not compute precisely."""
     return mean + share1 * (grad - mean), (1.0 - share2) * square + share2 * grad * grad
 
 

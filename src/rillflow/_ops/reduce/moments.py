@@ -26,13 +26,13 @@ from rillflow._ops.reduce.reduction import reduced_count, reduced_dims
 from rillflow._ops.shape.views import detached_view
 
 
-def _freedom(name: str, count: int, correction: float) -> float:
+def _degrees_of_freedom(name: str, count: int, correction: float) -> float:
     if count <= correction:
         warn(f"{name}: the correction leaves no degrees of freedom")
     return max(count - float(correction), 0)
 
 
-def _spread(name: str, doc: str, *, root: bool, with_mean: bool) -> None:
+def _publish_variance(name: str, doc: str, *, root: bool, with_mean: bool) -> None:
     def function(
         input: Tensor,
         dim: Ints | None = None,
@@ -49,13 +49,15 @@ def _spread(name: str, doc: str, *, root: bool, with_mean: bool) -> None:
         elif unbiased is not None:
             raise TypeError("unbiased and correction say the same thing; give only one")
         x, dims = input._upcast(), reduced_dims(input, dim)
-        freedom = _freedom(name, reduced_count(x, dims), as_number("correction", correction))
+        freedom = _degrees_of_freedom(
+            name, reduced_count(x, dims), as_number("correction", correction)
+        )
         centre = x.mean(dims, keepdim=True)
         variance = energy(x - centre, dims, keepdim) / freedom
-        spread = (safe_sqrt_p(variance) if root else variance).to(input.dtype.to_real())
+        result = (safe_sqrt_p(variance) if root else variance).to(input.dtype.to_real())
         if with_mean:
-            return spread, centre.reshape(spread.shape).to(input.dtype, copy=True)
-        return spread
+            return result, centre.reshape(result.shape).to(input.dtype, copy=True)
+        return result
 
     function.__doc__ = (
         f"{doc} The sum of squares is divided by the count less `correction`, 1 by default."
@@ -63,10 +65,10 @@ def _spread(name: str, doc: str, *, root: bool, with_mean: bool) -> None:
     operator(FLOW if with_mean else FLOW | METHOD, name=name)(function)
 
 
-_spread("var", "The variance.", root=False, with_mean=False)
-_spread("std", "The standard deviation.", root=True, with_mean=False)
-_spread("var_mean", "The variance and the mean.", root=False, with_mean=True)
-_spread("std_mean", "The standard deviation and the mean.", root=True, with_mean=True)
+_publish_variance("var", "The variance.", root=False, with_mean=False)
+_publish_variance("std", "The standard deviation.", root=True, with_mean=False)
+_publish_variance("var_mean", "The variance and the mean.", root=False, with_mean=True)
+_publish_variance("std_mean", "The standard deviation and the mean.", root=True, with_mean=True)
 
 
 def _observation_weights(name: str, weights: Tensor, count: int, kinds: set[Kind]) -> Tensor:
@@ -100,7 +102,7 @@ def cov(
     count = x.shape[1]
     if fweights is None and aweights is None:
         weighted = centred = x - x.mean(1, keepdim=True)
-        freedom: Any = _freedom("cov", count, correction)
+        freedom: Any = _degrees_of_freedom("cov", count, correction)
     else:
         frequency = importance = x.real.new_ones(count)
         if fweights is not None:

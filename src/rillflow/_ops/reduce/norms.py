@@ -49,7 +49,7 @@ safe_sqrt_p: Primitive[Tensor] = pointwise(
     ),
 )
 def sum_of_squares_p(x: Spec, *, dims: Shape, keepdim: bool) -> Spec:
-    """One pass, where squaring first would take three."""
+    """The sum of `x * x` in one pass, where squaring first would take three."""
     check_kind("input", x.dtype, FLOATING)
     return x.new(reduced_shape(x.shape, dims, keepdim))
 

@@ -124,7 +124,7 @@ def _mean_grad(g: Tensor, x_spec: Spec, dims: Shape) -> Tensor:
     decomposed_by=("global", "traced"),
 )
 def mean_p(x: Spec, *, dims: Shape, keepdim: bool) -> Spec:
-    """A sum in half precision could overflow before its division."""
+    """A primitive, since a sum in half precision could overflow before its division."""
     check_kind("input", x.dtype, INEXACT)
     return x.new(reduced_shape(x.shape, dims, keepdim))
 
