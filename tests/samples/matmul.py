@@ -35,6 +35,7 @@ for name, shape, *factors in [
         name,
         call(T(*shape), *factors),
         call(T(shape[-1]), *factors, beta=2, alpha=3),
+        call(T(shape[-1]), *factors),
         call(T(), *factors, beta=0.5, alpha=2.5),
         call(
             given([math.nan], "float32", grad=False),
