@@ -7,11 +7,10 @@ from rillflow._backends.array.registry import Array, Namespace, array_kernel, wi
 from rillflow._core.dtype import DType, float32, int64
 from rillflow._core.spec import Spec
 from rillflow._ops.random.draws import bounded_p, philox, uniform_p
-from rillflow._ops.random.multinomial import cumulative_shares_p, promptness_p, relative_weights_p
+from rillflow._ops.random.multinomial import cumulative_shares_p, relative_weights_p
 from rillflow._ops.random.sampling import parameter_p
 
 _BLOCKS_AT_ONCE = 8192  # Keeps the rounds' temporaries in cache.
-_WORTH_DIVIDING = 512
 
 
 @array_kernel(uniform_p)
@@ -33,9 +32,7 @@ def _uniform(xp: Namespace, out: Spec, seed: int, draw: int, *, first: int, **at
 
 @array_kernel(bounded_p)
 def _bounded(xp: Namespace, out: Spec, bits: Array, low: int, count: int) -> Array:
-    # NumPy divides by a scalar with vectors, but takes a remainder element by element.
-    values = bits % count if out.numel < _WORTH_DIVIDING else bits - bits // count * count
-    return values + low if low else values
+    return bits % count + low if low else bits % count
 
 
 def _least(x: Array) -> Any:
@@ -60,25 +57,21 @@ def _parameter(xp: Namespace, out: Spec, x: Array, *, most: float, requirement: 
 def _relative_weights(xp: Namespace, out: Spec, x: Array) -> Array:
     weights = x.astype("float64", order="C")
     top = weights.max(-1, keepdims=True)
-    relative = weights / top
-    if out.numel and not (_least(weights) >= 0 and _least(relative) >= 0):
+    if out.numel and not (_least(weights) >= 0 and _least(top / top) > 0):
         valid = (weights >= 0) & (weights < math.inf)
         _require("weights must be finite and not negative", weights, valid)
         _require("a row's largest weight must be positive", top, top > 0)
-    return relative
+    weights /= top
+    return weights
 
 
 @array_kernel(cumulative_shares_p)
 def _cumulative_shares(xp: Namespace, out: Spec, x: Array, *, summed_in: DType) -> Array:
-    weights = x.astype(summed_in._numpy, copy=False)
-    totals = weights.cumsum(-1)
-    shares = totals / totals[..., -1:]
-    if out.numel and not (_least(weights) >= 0 and _least(shares) >= 0):
+    weights = x if x.itemsize > 2 else wide(x)
+    shares = weights.astype(summed_in._numpy, order="C")
+    shares.cumsum(-1, out=shares)
+    shares /= shares[..., -1:].copy()
+    if out.numel and not (_least(weights) >= 0 and _least(shares[..., -1:]) > 0):
         totals = _relative_weights(xp, out, x).cumsum(-1)
-        shares = totals / totals[..., -1:]
+        return totals / totals[..., -1:]
     return shares.astype("float64", copy=False)
-
-
-@array_kernel(promptness_p)
-def _promptness(xp: Namespace, out: Spec, weights: Array, draws: Array) -> Array:
-    return weights / (2.0**-53 - xp.log1p(-draws))

@@ -57,6 +57,7 @@ WIDE_RANGE = 2**28
 """An integer from this many values or more takes two of a twister's words."""
 
 _WORD = 0xFFFFFFFF
+_FEW_INTEGERS = 8192  # Beyond these, the tuned pointwise kernels are quicker.
 _MAX_MODULUS = 2**40  # The remainder of 63 bits by this is even to one part in 2**23.
 
 
@@ -227,7 +228,7 @@ randn = _distribution("randn", normal_values, "from the standard normal distribu
 
 @primitive(sbp=lambda bits, *_: sbp.signatures([dims := sbp.labels(bits.ndim), (), ()], dims))
 def bounded_p(bits: Spec, low: Spec, count: Spec) -> Spec:
-    """`low + bits % count`, for int64s that are not negative."""
+    """`low + bits % count`, in one call, for a few int64s that are not negative."""
     return bits.preserved()
 
 
@@ -258,7 +259,8 @@ def integer_values(
         return twisted(source, shape, int64, order, method, low, count).to(dtype)
     bits = philox_draw(shape, int64, device, generator)
     if count <= _MAX_MODULUS:
-        return bounded_p(bits, low, count).to(dtype)
+        is_few = bits.numel() <= _FEW_INTEGERS
+        return (bounded_p(bits, low, count) if is_few else bits % count + low).to(dtype)
     # A remainder would favour the small values, so take 64 bits as a fraction of the range.
     more = philox_draw(shape, int64, device, generator)
     return (_high_product(bits >> 31, more >> 31, count) + low).to(dtype)

@@ -8,18 +8,19 @@ from rillflow._core import sbp
 from rillflow._core.annotations import DType, MemoryFormat, Spec, Tensor
 from rillflow._core.checks import FLOATING, as_int, check_kind, check_positive, check_rank
 from rillflow._core.dispatch.operator import FLOW, METHOD, operator
-from rillflow._core.dispatch.primitive import primitive
+from rillflow._core.dispatch.primitive import Primitive, primitive
 from rillflow._core.dtype import computing_dtype, float64
 from rillflow._ops.index.searching import searchsorted
+from rillflow._ops.pointwise.definition import pointwise
 from rillflow._ops.random.draws import EXACT_BITS, draw_uniform, memory_order
 from rillflow._ops.random.generator import Generator, twisting
 
-_QUICKER_TO_SORT = 1024
+_FEW_WEIGHTS = 1024  # Up to here, the number of calls matters more than their work.
 
 
-def _by_rows(*operands: Spec, **attrs: Any) -> list[sbp.Signature]:
-    dims = sbp.labels(ndim := operands[0].ndim, without=[ndim - 1])
-    return sbp.signatures([dims] * len(operands), dims)
+def _by_rows(weights: Spec, **attrs: Any) -> list[sbp.Signature]:
+    dims = sbp.labels(weights.ndim, without=[weights.ndim - 1])
+    return sbp.signatures([dims], dims)
 
 
 @primitive(sbp=_by_rows)
@@ -37,10 +38,10 @@ def cumulative_shares_p(weights: Spec, *, summed_in: DType) -> Spec:
     return weights.new(dtype=float64)
 
 
-@primitive(sbp=_by_rows)
-def promptness_p(weights: Spec, draws: Spec) -> Spec:
-    """The reciprocals of exponential waits, whose rates are the weights, from uniform draws."""
-    return weights.new()
+promptness_p: Primitive[Tensor] = pointwise(
+    "promptness", lambda m, weight, draw: weight / (2.0**-53 - m.log1p(-draw)), kinds=FLOATING
+)
+"""The reciprocal of an exponential wait, whose rate is the weight, from a uniform draw."""
 
 
 @operator(FLOW | METHOD)
@@ -72,10 +73,14 @@ def multinomial(
         promptness = promptness_p(weights, draws)
         if count == 1:
             return promptness.argmax(-1, keepdim=True)
-        if input.numel() > _QUICKER_TO_SORT:
+        if input.numel() > _FEW_WEIGHTS:
             return promptness.topk(count).indices
         order = promptness.neg().argsort(dim=-1, stable=True)
         return order[..., :count].clone(memory_format=MemoryFormat.contiguous_format)
+    if not source and input.numel() > _FEW_WEIGHTS:
+        totals = relative_weights_p(input).cumsum(-1)
+        draws = draw_uniform((*shape[:-1], count), float64, device, generator)
+        return searchsorted(totals, draws * totals[..., -1:], right=True)
     own = computing_dtype(input.dtype)  # PyTorch's sums, if they can tell the positions apart.
     summed_in = own if source and choices <= 2 ** EXACT_BITS[own] else float64
     shares = cumulative_shares_p(input, summed_in=summed_in)
