@@ -3,7 +3,6 @@
 import pytest
 
 import rillflow as flow
-from rillflow._core import dialect
 from tests.twins import agree, both, evaluated
 
 TYPES = [
@@ -152,22 +151,3 @@ def test_the_default_device():
         assert flow.ones(1).is_cpu
     with pytest.raises(RuntimeError, match="set_default_device: device 'cuda' is not available"):
         flow.set_default_device("cuda")
-
-
-@pytest.mark.parametrize(
-    "make",
-    [
-        lambda cls: cls(flow.ones(2)),
-        lambda cls: flow.ones(2).as_subclass(cls),
-        lambda cls: flow.Tensor._make_subclass(cls, flow.ones(2)),
-    ],
-)
-def test_a_subclass_that_operators_would_ignore_is_refused(make):
-    for base in flow.Tensor, flow.nn.Parameter:
-        for method in "__torch_function__", "__torch_dispatch__":
-            with pytest.raises(NotImplementedError, match=f"does not call {method}"):
-                make(type("Hooked", (base,), {method: classmethod(print)}))
-    with dialect.selected("torch"):
-        assert type(make(type("Weight", (flow.nn.Parameter,), {})) * 2) is flow.Tensor
-        with pytest.raises(NotImplementedError, match="would drop this subclass"):
-            make(type("Picture", (flow.Tensor,), {}))

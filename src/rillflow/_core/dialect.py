@@ -42,8 +42,6 @@ class Dialect:
     """Whether `ImageFolder` has exactly torchvision's samples, on which seeded splits depend."""
     adds_stored_entries: bool
     """Whether loading a sharded checkpoint adds the entries that a dict lacks."""
-    keeps_subclasses: bool
-    """Whether operators give a tensor's subclass. Ours cannot, so such a subclass is refused."""
 
 
 # fmt: off
@@ -61,7 +59,6 @@ _TABLE = {
     "saves_through_links":    (False,      True,          True),
     "lists_as_torchvision":   (False,      True,          False),
     "adds_stored_entries":    (True,       False,         True),
-    "keeps_subclasses":       (False,      True,          False),
 }
 # fmt: on
 

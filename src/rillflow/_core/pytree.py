@@ -177,10 +177,11 @@ def tree_flatten(tree: Any, is_leaf: IsLeaf = None) -> tuple[list[Any], TreeSpec
 
 
 def tree_unflatten(leaves: Iterable[Any], treespec: TreeSpec) -> Any:
-    """The inverse of `tree_flatten`."""
+    """The inverse of `tree_flatten`. The arguments may come in JAX's order too."""
+    if isinstance(leaves, TreeSpec):
+        leaves, treespec = treespec, leaves  # type: ignore[assignment]
     if not isinstance(treespec, TreeSpec):
-        got = type(treespec).__name__
-        raise TypeError(f"tree_unflatten: takes the leaves and then a TreeSpec, not {got}")
+        raise TypeError(f"tree_unflatten: needs a TreeSpec, not {type(treespec).__name__}")
     return treespec.unflatten(leaves)
 
 

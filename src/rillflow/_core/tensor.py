@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar, overload
 
 import numpy as np
 
 from rillflow import _system
-from rillflow._core import dialect
+from rillflow._core import subclasses
 from rillflow._core.checks import canonical_dim
 from rillflow._core.device import META, Device
+from rillflow._core.dispatch import overrides
 from rillflow._core.dtype import DType, Kind
 from rillflow._core.hooks import LeafState
 from rillflow._core.methods import TensorMethods
@@ -60,9 +61,27 @@ class Tensor(TensorMethods):
     _view: ViewLink | None
     _leaf: LeafState | None  # The gradient and hooks, once there are any.
 
-    _gives_plain_results = False  # Whether, in PyTorch too, operators drop the subclass.
     __array_priority__ = 1000  # Makes `ndarray + tensor` call the tensor's operator.
     __hash__ = object.__hash__
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        subclasses.prepare(cls, Tensor)
+
+    @classmethod
+    def __torch_function__(
+        cls,
+        func: Callable[..., Any],
+        types: Iterable[type],
+        args: Iterable[Any] = (),
+        kwargs: dict[str, Any] | None = None,
+    ) -> Any:
+        """Make a call that has a subclass among its arguments, and give results of that class."""
+        if not all(issubclass(cls, other) for other in types):
+            return NotImplemented
+        with overrides.DisableTorchFunctionSubclass():
+            result = func(*args, **(kwargs or {}))
+            return result if func in NOT_CONVERTED else _converted(result, cls)
 
     def _array(self) -> np.ndarray:
         """The elements, in their physical layout. Do not keep it: the storage may be rewritten."""
@@ -321,18 +340,27 @@ Operand: TypeAlias = Tensor | Number
 _allocate = object.__new__
 
 
-def check_subclass(cls: type[Tensor]) -> None:
-    """Operators give plain tensors and call no `__torch_function__`, so refuse who expects more."""
-    if cls is Tensor:
-        return
-    for method in "__torch_function__", "__torch_dispatch__":
-        if hasattr(cls, method):
-            raise NotImplementedError(f"{cls.__name__}: rillflow does not call {method}")
-    if dialect.current().keeps_subclasses and not cls._gives_plain_results:
-        raise NotImplementedError(
-            f"{cls.__name__}: operators would drop this subclass of Tensor; hold a tensor in an"
-            " ordinary class, or derive from nn.Parameter"
-        )
+overrides.PLAIN_TENSORS.add(Tensor)
+NOT_CONVERTED = frozenset(vars(Tensor)[name].__get__ for name in ("_base", "grad"))
+"""These give a stored tensor, which must keep its identity."""
+
+
+def _converted(result: Any, cls: type[Tensor]) -> Any:
+    if isinstance(result, Tensor):
+        return result if isinstance(result, cls) else Tensor.as_subclass(result, cls)
+    if not isinstance(result, tuple | list):
+        return result
+    items = [_converted(item, cls) for item in result]
+    return type(result)(*items) if hasattr(result, "_fields") else type(result)(items)
+
+
+def make_leaf(cls: type[T], data: Tensor, requires_grad: bool) -> T:
+    """A leaf of some class over `data`'s elements. No override sees it before it has attributes."""
+    plain: Tensor = data._alias()
+    plain.requires_grad = requires_grad
+    leaf = plain._alias(cls)
+    leaf._requires_grad = requires_grad
+    return leaf
 
 
 def assemble(

@@ -16,7 +16,7 @@ from rillflow._core.dispatch.operator import FLOW, METHOD, Form, install, operat
 from rillflow._core.dtype import as_dtype
 from rillflow._core.methods import TensorMethods
 from rillflow._core.modes import configure, settings
-from rillflow._core.tensor import check_subclass
+from rillflow._core.tensor import make_leaf
 from rillflow._ops.creation.data import as_tensor
 from rillflow._ops.creation.factories import empty
 from rillflow._ops.shape.views import alias, detached_view
@@ -56,10 +56,18 @@ def _construct(
 def _new_tensor(
     cls: type[Tensor], *args: Any, device: DeviceLike | None = None, **keyword: Any
 ) -> Tensor:
-    check_subclass(cls)
     shares = len(args) == 1 and isinstance(args[0], Tensor)
     made = _construct(args, keyword, args[0].dtype if shares else settings.default_dtype, device)
-    made.__class__ = cls
+    return _as_instance_of(cls, made)
+
+
+def _as_instance_of(cls: type[Tensor], fresh: Tensor) -> Tensor:
+    """A tensor that nothing else refers to, in another class, which may have slots of its own."""
+    if cls is type(fresh):
+        return fresh
+    made = fresh._alias(cls)
+    made._requires_grad, made._view = fresh._requires_grad, fresh._view
+    made._node, made._output = fresh._node, fresh._output
     return made
 
 
@@ -68,10 +76,7 @@ def as_subclass(input: Tensor, cls: type[Tensor]) -> Tensor:
     """A view of the whole tensor that is an instance of `cls`."""
     if not (isinstance(cls, type) and issubclass(cls, Tensor)):
         raise TypeError(f"cls must be a subclass of Tensor, not {cls!r}")
-    check_subclass(cls)
-    view = alias(input)
-    view.__class__ = cls
-    return view
+    return _as_instance_of(cls, alias(input))
 
 
 TensorMethods.__new__ = staticmethod(operator(Form(0), name="Tensor")(_new_tensor))  # type: ignore[assignment,method-assign]
@@ -79,8 +84,7 @@ TensorMethods.__new__ = staticmethod(operator(Form(0), name="Tensor")(_new_tenso
 
 def _make_subclass(cls: type[Tensor], data: Tensor, require_grad: bool = False) -> Tensor:
     """How other libraries construct their own kinds of parameter: a leaf over `data`'s memory."""
-    check_subclass(cls)
-    return data._alias(cls).requires_grad_(require_grad)
+    return make_leaf(cls, data, require_grad)
 
 
 TensorMethods._make_subclass = staticmethod(_make_subclass)  # type: ignore[attr-defined]

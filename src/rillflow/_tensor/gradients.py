@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
@@ -10,6 +11,7 @@ from rillflow._core.autograd import engine, graph
 from rillflow._core.autograd.graph import Edge, Grads, Node
 from rillflow._core.checks import describe
 from rillflow._core.dispatch.operator import FLOW, METHOD, PROPERTY, install, operator
+from rillflow._core.dispatch.overrides import overridable
 from rillflow._core.hooks import RemovableHandle, add_hook
 from rillflow._core.modes import modes
 from rillflow._ops.creation.factories import ones, zeros
@@ -101,6 +103,7 @@ def _seeded(caller: str, roots: Sequence[Edge], given: Grads) -> list[tuple[Edge
 # were raised. So these two are not wrapped as operators, and name themselves.
 
 
+@overridable
 def backward(
     tensors: Places,
     grad_tensors: Seeds = None,
@@ -129,6 +132,7 @@ def backward(
     engine.accumulate_gradients(seeds, targets, keep_graph=keep_graph, create_graph=create_graph)
 
 
+@overridable
 def grad(
     outputs: Places,
     inputs: Places,
@@ -188,6 +192,9 @@ def _in_batches(one_pass: Callable[[Grads, bool], Grads], given: Sequence[Any]) 
     return [None if column[0] is None else stack(column) for column in zip(*rows, strict=True)]
 
 
+_backward = inspect.unwrap(backward)
+
+
 def _backward_method(
     input: Tensor,
     gradient: Tensor | None = None,
@@ -202,11 +209,11 @@ def _backward_method(
     >>> x.grad
     tensor([2., 4.])
     """
-    backward(input, gradient, retain_graph, create_graph, inputs=inputs)
+    _backward(input, gradient, retain_graph, create_graph, inputs=inputs)
 
 
 _backward_method.__name__ = _backward_method.__qualname__ = "backward"
-install(METHOD, "backward", _backward_method)
+install(METHOD, "backward", overridable(_backward_method))
 
 
 @operator(FLOW | METHOD)

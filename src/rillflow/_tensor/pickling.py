@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+from types import MemberDescriptorType
 from typing import Any
 
 import numpy as np
@@ -10,11 +11,40 @@ import numpy as np
 from rillflow._core.annotations import DType, Shape, Tensor
 from rillflow._core.device import CPU, META
 from rillflow._core.dispatch.operator import METHOD, operator
+from rillflow._core.dispatch.overrides import has_override
 from rillflow._core.spec import make_spec, stride_order
 from rillflow._core.storage import Storage
-from rillflow._core.tensor import adopt, assemble, shape_only
+from rillflow._core.tensor import adopt, assemble, make_leaf, shape_only
 from rillflow._ops.creation.data import elements
 from rillflow._tensor import shared_memory
+
+
+def state_of(tensor: Tensor) -> Any:
+    """A tensor's attributes, or what its `__getstate__` gives, in the form that pickle takes."""
+    cls = type(tensor)
+    if cls.__getstate__ is not object.__getstate__:
+        return tensor.__getstate__()
+    subclasses = cls.__mro__[: cls.__mro__.index(Tensor)]
+    slots = {
+        name: getattr(tensor, name)
+        for subclass in subclasses
+        for name, member in vars(subclass).items()
+        if isinstance(member, MemberDescriptorType) and hasattr(tensor, name)
+    }
+    return (vars(tensor) or None, slots) if slots else vars(tensor) or None
+
+
+def set_state(tensor: Tensor, state: Any) -> Tensor:
+    """The inverse of `state_of`."""
+    if state is not None and hasattr(tensor, "__setstate__"):
+        tensor.__setstate__(state)
+        return tensor
+    attributes, slots = state if isinstance(state, tuple) else (state, None)
+    vars(tensor).update(attributes or {})
+    for name, value in (slots or {}).items():
+        if name not in Tensor.__slots__:  # A file must not set those.
+            setattr(tensor, name, value)
+    return tensor
 
 
 def _rebuild_tensor(
@@ -34,13 +64,13 @@ def _rebuild_tensor(
     else:
         array = np.ndarray(shape, dtype._numpy, data, strides=spec.byte_strides)
         plain = adopt(array.copy("K"), spec)
-    return plain._alias(cls).requires_grad_(requires_grad)
+    return make_leaf(cls, plain, requires_grad)
 
 
 def _rebuild_on(device: str, cls: type[Tensor], *arguments: Any) -> Tensor:
     """`_rebuild_tensor`, for a GPU. Stored pickles name this function too."""
     plain = _rebuild_tensor(Tensor, *arguments)
-    return plain.detach().to(device)._alias(cls).requires_grad_(plain.requires_grad)
+    return make_leaf(cls, plain.detach().to(device), plain.requires_grad)
 
 
 _rebuild_tensor.__module__ = "rillflow"
@@ -65,15 +95,14 @@ def __reduce_ex__(input: Tensor, protocol: Any) -> tuple[Any, ...]:
         data = None if input.is_meta else contents()
     arguments = type(input), spec.dtype, spec.shape, spec.strides, data, input.requires_grad
     if input.device._backend.has_device_memory:
-        return _rebuild_on, (str(input.device), *arguments), vars(input) or None
-    return _rebuild_tensor, arguments, vars(input) or None
+        return _rebuild_on, (str(input.device), *arguments), state_of(input)
+    return _rebuild_tensor, arguments, state_of(input)
 
 
 @operator(METHOD)
 def __copy__(input: Tensor) -> Tensor:
-    result = input.data._alias(type(input)).requires_grad_(input.requires_grad)
-    vars(result).update(vars(input))
-    return result
+    result = make_leaf(type(input), Tensor.data.__get__(input), input.requires_grad)
+    return set_state(result, state_of(input))
 
 
 @operator(METHOD)
@@ -85,7 +114,6 @@ def __deepcopy__(input: Tensor, memo: dict[Any, Any]) -> Tensor:
         memo[key] = old.copy(), old
     result = memo[id(input)] = assemble(input._spec, memo[key][0], input._offset, [0], type(input))
     result.requires_grad = input.requires_grad
-    if type(input) is Tensor:
+    if type(input) is Tensor or has_override(type(input)):  # A parameter's copy gets no gradient.
         result.grad = copy.deepcopy(input.grad, memo)
-    vars(result).update(copy.deepcopy(vars(input), memo))
-    return result
+    return set_state(result, copy.deepcopy(state_of(input), memo))

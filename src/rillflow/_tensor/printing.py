@@ -154,7 +154,7 @@ def __repr__(input: Tensor) -> str:
     for remark in _remarks(input):
         fits = len(text.rpartition("\n")[2]) + len(remark) + 4 <= _options.linewidth
         text += (", " if fits else ",\n" + " " * margin) + remark
-    return text + ")"
+    return f"Parameter({text}))" if getattr(input, "_is_param", False) else text + ")"
 
 
 @operator(METHOD)

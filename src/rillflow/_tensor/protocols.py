@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Iterator
 from typing import Any
 
@@ -9,6 +10,7 @@ import numpy as np
 
 from rillflow._core.annotations import Operand, Tensor
 from rillflow._core.checks import describe
+from rillflow._core.dispatch import overrides
 from rillflow._core.dispatch.entry import entry
 from rillflow._core.dispatch.operator import FLOW, METHOD, NAMESPACES, install, operator
 from rillflow._core.dtype import Kind
@@ -25,6 +27,33 @@ _ARITHMETIC = {
 _COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
 _UNARY = {"neg": "neg", "pos": "positive", "abs": "abs"}
 _OPERANDS = (Tensor, *NUMBER_TYPES, np.number, np.bool_)
+# Overrides see these as the method that they stand for, and the others as themselves, like PyTorch.
+_SEEN_AS_METHOD = [
+    "add",
+    "radd",
+    "iadd",
+    "sub",
+    "isub",
+    "mul",
+    "rmul",
+    "imul",
+    "truediv",
+    "itruediv",
+    "div",
+    "idiv",
+    "ifloordiv",
+    "mod",
+    "imod",
+    "matmul",
+    "rand",
+    "ror",
+    "rxor",
+    "ne",
+    "lt",
+    "le",
+    "gt",
+    "ge",
+]
 
 
 def _binary_method(name: str, public: Any, *, reflected: bool = False) -> None:
@@ -37,7 +66,19 @@ def _binary_method(name: str, public: Any, *, reflected: bool = False) -> None:
             other = as_tensor(other)
         return function(other, input) if reflected else function(input, other)
 
+    def route(input: Tensor, other: Any) -> Any:
+        if isinstance(other, np.ndarray):
+            with overrides.DisableTorchFunction():
+                other = as_tensor(other)
+        if not isinstance(other, _OPERANDS) and not overrides.has_override(type(other)):
+            return NotImplemented
+        return overrides.offer(seen, overrides.overriding((input, other)), (input, other), {})
+
     published = entry(public.__name__, method)
+    seen = published if name not in _SEEN_AS_METHOD else public
+    if name in ("truediv", "itruediv"):
+        seen = _methods[public.__name__.replace("true_divide", "div")]
+    overrides.ROUTES[published] = route
     published.__name__ = published.__qualname__ = f"__{name}__"
     install(METHOD, published.__name__, published)
 
@@ -117,6 +158,9 @@ def __iter__(input: Tensor) -> Iterator[Tensor]:
     if not input.ndim:
         raise TypeError("a 0-d tensor has nothing to iterate over")
     return iter(input.unbind(0))
+
+
+overrides.ROUTES[__iter__] = inspect.unwrap(__iter__)  # The rows come from an overridden `unbind`.
 
 
 @operator(METHOD)

@@ -13,6 +13,7 @@ from typing import Any, ClassVar
 
 from rillflow._comm import world
 from rillflow._core.checks import as_int, as_ints, check_positive, describe
+from rillflow._core.dispatch import overrides
 from rillflow._core.dispatch.errors import named
 from rillflow._core.modes import settings
 from rillflow._core.tensor import Tensor
@@ -160,6 +161,8 @@ class Graph:
             graph_break("a graph cannot be called inside another")
         tensors: list[Tensor] = []
         try:
+            if overrides.has_mode():
+                graph_break("a TorchFunctionMode would not see a graph's operators; leave it first")
             options = settings.deterministic, *vars(self.config).values()
             key = signature((args, kwargs), tensors), options
             step = self._steps.get(key)

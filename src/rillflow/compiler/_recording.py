@@ -15,7 +15,7 @@ from rillflow._core import dialect
 from rillflow._core.device import META
 from rillflow._core.dispatch import mutation
 from rillflow._core.modes import switched
-from rillflow._core.pytree import tree_leaves, tree_map
+from rillflow._core.pytree import tree_flatten, tree_map
 from rillflow._core.spec import Spec
 from rillflow._core.storage import Storage, layout_lock
 from rillflow._core.tensor import Tensor, adopt
@@ -110,13 +110,14 @@ class Recording:
             graph_break("an argument must not be given another shape or other memory in place")
         if any(x.grad_fn is not None for x, _, _ in given):
             graph_break("an argument must not be given a history in place")
-        for leaf in tree_leaves(tree):
+        leaves, self._structure = tree_flatten(tree)
+        for leaf in leaves:
             check_holds_no_tensors(leaf)
-        tensors = list(dict.fromkeys(x for x in tree_leaves(tree) if isinstance(x, Tensor)))
+        tensors = list(dict.fromkeys(x for x in leaves if isinstance(x, Tensor)))
         self.program.outputs = list(map(self.value_of, tensors))
         self._templates = list(map(TensorTemplate.of, tensors))
         places = {x: _Output(i) for i, x in enumerate(tensors)}
-        self._structure = tree_map(lambda x: places[x] if isinstance(x, Tensor) else x, tree)
+        self._leaves = [places[x] if isinstance(x, Tensor) else x for x in leaves]
         return tensors
 
     def add_guard(self, guard: Callable[[], bool]) -> None:
@@ -255,9 +256,8 @@ class Recording:
 
     def unflatten(self, results: Sequence[Tensor]) -> Any:
         """Put the output tensors into the structure that the function returned."""
-        if type(self._structure) is _Output:
-            return results[0]
-        return tree_map(lambda x: results[x.index] if type(x) is _Output else x, self._structure)
+        leaves = [results[x.index] if type(x) is _Output else x for x in self._leaves]
+        return leaves[0] if self._structure.is_leaf() else self._structure.unflatten(leaves)
 
 
 class _Output:

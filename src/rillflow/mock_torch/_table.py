@@ -16,6 +16,7 @@ from types import SimpleNamespace
 from typing import Any
 
 import rillflow as flow
+from rillflow._core.dispatch import overrides
 from rillflow.compiler._compile import disable, is_compiling
 from rillflow.mock_torch import _foreach, _internals, _library, _masked, _transforms
 from rillflow.mock_torch._hints import annotate, ignored, never, unchanged
@@ -79,6 +80,8 @@ _TABLE: dict[str, dict[str, Any]] = {
     ),
     "torch._C": _names(
         "Graph Value",
+        **_from(overrides, "DisableTorchFunction DisableTorchFunctionSubclass"),
+        _disabled_torch_function_impl=overrides.NO_OVERRIDE,
         _get_accelerator=_internals.accelerator,
         _get_tracing_state=ignored,
         _log_api_usage_once=ignored,

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import functools
+import inspect
 import math
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 from rillflow import linalg, special
 from rillflow._core.checks import check_choice, check_positive, check_probability, describe
+from rillflow._core.dispatch import overrides
 from rillflow._core.dispatch.errors import named
 from rillflow._core.dtype import float64
 from rillflow._core.modes import no_grad
@@ -28,6 +30,8 @@ F = TypeVar("F", bound=Callable[..., Tensor])
 _CONVOLUTIONS = [f"conv{kind}{n}d" for kind in ("", "_transpose") for n in (1, 2, 3)]
 _GAINS = dict.fromkeys(["linear", *_CONVOLUTIONS, "sigmoid"], 1.0)
 _GAINS |= {"tanh": 5 / 3, "relu": math.sqrt(2), "selu": 3 / 4}
+# As in PyTorch, overrides see these, with every argument as a keyword.
+_OVERRIDABLE = ("constant_", "kaiming_uniform_", "normal_", "uniform_")
 
 
 def _initialiser(function: F) -> F:
@@ -35,6 +39,10 @@ def _initialiser(function: F) -> F:
 
     @functools.wraps(function)
     def initialise(tensor: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+        if function.__name__ in _OVERRIDABLE and overrides.applies((tensor,), {}):
+            call = inspect.signature(function).bind(tensor, *args, **kwargs)
+            call.apply_defaults()
+            return overrides.handle(initialise, overrides.overriding((tensor,)), (), call.arguments)
         try:
             if not isinstance(tensor, Tensor):
                 raise TypeError(f"tensor must be a tensor, not {describe(tensor)}")

@@ -19,9 +19,10 @@ from rillflow._core.annotations import (
 )
 from rillflow._core.device import META
 from rillflow._core.spec import make_spec
-from rillflow._core.tensor import assemble, shape_only
+from rillflow._core.tensor import assemble, make_leaf, shape_only
 from rillflow._distributed.placement import Placement
 from rillflow._ops.shape.views import check_strides, checked_window
+from rillflow._tensor.pickling import set_state
 from rillflow._tensor.storage import TypedStorage
 from rillflow.nn.parameter import Parameter
 from rillflow.serialization._format import STORAGE_NAMES, Damaged, Unreadable, check_counts
@@ -82,13 +83,8 @@ def _meta_tensor(dtype: DType, size: Any, stride: Any, requires_grad: bool) -> T
     return shape_only(spec).requires_grad_(requires_grad)
 
 
-def _with_state(tensor: Tensor, state: Any) -> Tensor:
-    vars(tensor).update((state[0] if isinstance(state, tuple) else state) or {})
-    return tensor
-
-
 def _parameter(data: Tensor, requires_grad: bool, hooks: Any, state: Any = None) -> Tensor:
-    return _with_state(Parameter(data, requires_grad), state)
+    return set_state(Parameter(data, requires_grad), state)
 
 
 def _subclassed(
@@ -97,7 +93,7 @@ def _subclassed(
     if isinstance(rebuild, type) or not issubclass(kind, Tensor):
         raise Damaged("a tensor's class is not a class of tensors")
     plain = rebuild(*arguments)
-    return _with_state(plain._alias(kind).requires_grad_(plain.requires_grad), state)
+    return set_state(make_leaf(kind, plain, plain.requires_grad), state)
 
 
 TENSOR_GLOBALS: dict[str, Any] = {

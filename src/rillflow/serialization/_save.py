@@ -12,9 +12,11 @@ from typing import IO, Any, NamedTuple
 
 from rillflow._core.annotations import Device, DType, Layout, MemoryFormat, Size, Tensor
 from rillflow._core.dialect import ModuleName
+from rillflow._core.dispatch.overrides import DisableTorchFunction
 from rillflow._core.dtype import uint8
 from rillflow._distributed.placement import Placement
 from rillflow._ops.random.generator import Generator
+from rillflow._tensor.pickling import state_of
 from rillflow._tensor.storage import TypedStorage, UntypedStorage
 from rillflow.nn.parameter import Parameter
 from rillflow.serialization import _archive, _format, _legacy
@@ -103,13 +105,14 @@ def _reduced_plain(tensor: Tensor) -> tuple[_Global, tuple[Any, ...]]:
 
 
 def _reduced(tensor: Tensor) -> tuple[_Global, tuple[Any, ...]]:
-    state = vars(tensor)
+    state = state_of(tensor) or {}
     if type(tensor) is Parameter:
         parts: tuple[Any, ...] = tensor.data, tensor.requires_grad, OrderedDict()
         if state:
             return _rebuilder("parameter_with_state"), (*parts, state)
         return _rebuilder("parameter"), parts
-    rebuild, arguments = _reduced_plain(tensor)
+    with DisableTorchFunction():
+        rebuild, arguments = _reduced_plain(tensor)
     if type(tensor) is Tensor and not state:
         return rebuild, arguments
     kind = _Global("torch", "Tensor") if type(tensor) is Tensor else type(tensor)

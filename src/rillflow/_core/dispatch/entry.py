@@ -8,8 +8,9 @@ from typing import Any
 
 from rillflow._core.dispatch import autocast, keys, overrides
 from rillflow._core.dispatch.errors import FAILURES, explain
-from rillflow._core.dispatch.keys import ATOMS, OPAQUE, PLAIN_TENSORS
+from rillflow._core.dispatch.keys import ATOMS, OPAQUE
 from rillflow._core.dispatch.keywords import SPECIAL_KEYWORDS, call_with_special_keywords
+from rillflow._core.dispatch.overrides import PLAIN_TENSORS
 from rillflow._core.dispatch.plans import Arguments, Keywords, Plans
 from rillflow._core.modes import modes
 

@@ -12,12 +12,9 @@ from typing import Any
 import numpy as np
 
 from rillflow._core.device import Device
+from rillflow._core.dispatch.overrides import PLAIN_TENSORS
 from rillflow._core.dtype import DType
 from rillflow._core.spec import Layout, MemoryFormat, Size
-from rillflow._core.tensor import Tensor
-
-PLAIN_TENSORS: set[type] = {Tensor}
-"""The classes that override no operator, such as `nn.Parameter`."""
 
 ATOMS: set[type] = {int, type(None), type(...), str, DType, Layout, MemoryFormat, Device}
 """The types whose values stand for themselves."""

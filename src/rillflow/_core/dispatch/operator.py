@@ -8,7 +8,7 @@ from enum import Flag, auto
 from types import FunctionType
 from typing import Any, TypeVar, cast
 
-from rillflow._core.dispatch import mutation
+from rillflow._core.dispatch import mutation, overrides
 from rillflow._core.dispatch.entry import entry
 from rillflow._core.methods import TensorMethods
 from rillflow._core.modes import modes
@@ -33,6 +33,7 @@ class Form(Flag):
 FLOW, METHOD, PROPERTY, NN = Form.FLOW, Form.METHOD, Form.PROPERTY, Form.NN
 LINALG, FFT, SPECIAL, INPLACE = Form.LINALG, Form.FFT, Form.SPECIAL, Form.INPLACE
 EVERYWHERE = FLOW | METHOD | INPLACE
+_FUNCTIONS, _MEMBERS = FLOW | NN | LINALG | FFT | SPECIAL, METHOD | PROPERTY
 
 PATHS = {
     FLOW: "", METHOD: "Tensor", PROPERTY: "Tensor", NN: "nn.functional", LINALG: "linalg",
@@ -65,14 +66,25 @@ def operator(
     def publish(function: F) -> F:
         own_name = name or function.__name__
         public = entry(own_name, function, planned)
+        member = _member(forms, public, planned)
         for alias in (own_name, *aliases):
-            install(forms, alias, public)
+            install(forms & _FUNCTIONS, alias, public)
+            install(forms & _MEMBERS, alias, member)
             if INPLACE in forms:
                 in_place = entry(f"{alias}_", _in_place(function, alias))
-                install(forms & _in_place_forms(alias), f"{alias}_", in_place)
+                places = forms & _in_place_forms(alias)
+                install(places & _FUNCTIONS, f"{alias}_", in_place)
+                install(places & _MEMBERS, f"{alias}_", _member(places, in_place, True))
         return cast(F, public)
 
     return publish
+
+
+def _member(forms: Form, public: Any, planned: bool) -> Callable[..., Any]:
+    """The method of a function has its own entry, as overrides tell `Tensor.add` from `add`."""
+    if forms & _FUNCTIONS and forms & _MEMBERS:
+        return entry(public.__name__, public.__wrapped__, planned)
+    return public
 
 
 def install(forms: Form, name: str, function: Callable[..., Any]) -> None:
@@ -81,8 +93,11 @@ def install(forms: Form, name: str, function: Callable[..., Any]) -> None:
         if name in NAMESPACES[form]:
             raise ValueError(f"{name} is defined twice")
         NAMESPACES[form][name] = function
-        if form in METHOD | PROPERTY:
-            setattr(TensorMethods, name, function if form is METHOD else property(function))
+        if form is METHOD:
+            setattr(TensorMethods, name, function)
+        elif form is PROPERTY:
+            setattr(TensorMethods, name, descriptor := property(function))
+            overrides.ROUTES[function] = overrides.reported_as(descriptor.__get__)
 
 
 def name_publicly() -> None:

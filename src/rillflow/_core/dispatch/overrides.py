@@ -1,14 +1,214 @@
-"""`__torch_function__`."""
+"""`__torch_function__`: the function modes and the arguments that take over a call.
+
+The entry asks `applies` only about a call that gets no plan, so plain tensors do not come here.
+The innermost mode goes first, and is off the stack while it runs. Then come the arguments' types:
+subclasses before their bases, and otherwise from left to right.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any
+import functools
+import threading
+from collections.abc import Callable, Iterable, Mapping
+from types import NoneType
+from typing import Any, TypeAlias, TypeVar, cast
+
+from rillflow._core.modes import modes, switched
+
+F = TypeVar("F", bound=Callable[..., Any])
+Function: TypeAlias = Callable[..., Any]
+
+PLAIN_TENSORS: set[type] = set()
+"""The classes of our own that override no operator: `Tensor`, `nn.Parameter` and `nn.Buffer`."""
+
+ROUTES: dict[Function, Function] = {}
+"""What runs in place of an operator that overrides see under another name, as `+` is `add`."""
+
+_SCALARS = frozenset((int, float, bool, complex, str, slice, NoneType))
+_DEPTH = 2  # As in `x[[a, b], c]`.
+
+_SEEN_BY_MODES_ONLY = frozenset(("as_tensor", "asarray", "tensor"))
+_UNSEEN = frozenset(
+    [
+        "Tensor",
+        "__copy__",
+        "as_subclass",
+        "from_dlpack",
+        "from_numpy",
+        "is_storage",
+        "is_tensor",
+        "typename",
+        "are_deterministic_algorithms_enabled",
+        "get_default_device",
+        "get_default_dtype",
+        "get_deterministic_debug_mode",
+        "get_float32_matmul_precision",
+        "get_num_interop_threads",
+        "get_num_threads",
+        "get_rng_state",
+        "initial_seed",
+        "is_deterministic_algorithms_warn_only_enabled",
+        "is_warn_always_enabled",
+        "manual_seed",
+        "seed",
+        "set_default_device",
+        "set_default_dtype",
+        "set_default_tensor_type",
+        "set_deterministic_debug_mode",
+        "set_float32_matmul_precision",
+        "set_flush_denormal",
+        "set_num_interop_threads",
+        "set_num_threads",
+        "set_printoptions",
+        "set_rng_state",
+        "set_warn_always",
+        "use_deterministic_algorithms",
+    ]
+)
 
 
-def applies(args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
-    return False
+class _Enabled(threading.local):
+    subclasses = True
+    anything = True
 
 
-def dispatch(public: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    raise NotImplementedError
+enabled = _Enabled()
+
+
+class DisableTorchFunctionSubclass:
+    """In the block, no argument's `__torch_function__` is called. Modes still are."""
+
+    def __init__(self) -> None:
+        self._outer: list[bool] = []
+
+    def __enter__(self) -> None:
+        self._outer.append(enabled.subclasses)
+        enabled.subclasses = False
+
+    def __exit__(self, *exception: object) -> None:
+        enabled.subclasses = self._outer.pop()
+
+
+class DisableTorchFunction:
+    """In the block, no `__torch_function__` is called, of an argument or of a mode."""
+
+    def __init__(self) -> None:
+        self._outer: list[tuple[bool, bool]] = []
+
+    def __enter__(self) -> None:
+        self._outer.append((enabled.subclasses, enabled.anything))
+        enabled.subclasses = enabled.anything = False
+
+    def __exit__(self, *exception: object) -> None:
+        enabled.subclasses, enabled.anything = self._outer.pop()
+
+
+class _NoOverride:
+    """The `__torch_function__` of a class that overrides nothing, and so gives plain results."""
+
+    def __call__(
+        self, func: Function, types: Any, args: Iterable[Any] = (), kwargs: Any = None
+    ) -> Any:
+        with DisableTorchFunctionSubclass():
+            return func(*args, **(kwargs or {}))
+
+
+NO_OVERRIDE: Any = _NoOverride()
+
+
+def has_override(cls: type) -> bool:
+    if cls in PLAIN_TENSORS:
+        return False
+    return getattr(cls, "__torch_function__", NO_OVERRIDE) is not NO_OVERRIDE
+
+
+def overriding(values: Iterable[Any]) -> list[Any]:
+    """One value of each type that overrides operators, in the order in which they are tried."""
+    found: list[Any] = []
+    if enabled.subclasses:
+        _collect(values, found, _DEPTH)
+    return found
+
+
+def _collect(values: Iterable[Any], found: list[Any], depth: int) -> None:
+    for x in values:
+        cls = type(x)
+        if cls in PLAIN_TENSORS or cls in _SCALARS:
+            continue
+        if has_override(cls):
+            if cls not in map(type, found):
+                bases = (i for i, earlier in enumerate(found) if issubclass(cls, type(earlier)))
+                found.insert(next(bases, len(found)), x)
+        elif depth and issubclass(cls, list | tuple):
+            is_data = len(x) > 32 and type(x[0]) in _SCALARS  # It may hold millions of numbers.
+            _collect(() if is_data else x, found, depth - 1)
+
+
+def has_mode() -> bool:
+    return bool(modes.function_modes) and enabled.anything
+
+
+def applies(args: Iterable[Any], kwargs: Mapping[str, Any]) -> bool:
+    """Whether a mode or an argument takes over a call."""
+    if modes.function_modes:
+        return enabled.anything
+    for x in args:
+        if type(x) not in PLAIN_TENSORS and type(x) not in _SCALARS:
+            return bool(overriding((*args, *kwargs.values())))
+    return bool(overriding(kwargs.values())) if kwargs else False
+
+
+def dispatch(public: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """Make an operator's call to which an override `applies`."""
+    if route := ROUTES.get(public):
+        return route(*args, **kwargs)
+    name = public.__name__
+    if name in _UNSEEN or (name in _SEEN_BY_MODES_ONLY and not has_mode()):
+        with DisableTorchFunction():
+            return public(*args, **kwargs)
+    return handle(public, overriding((*args, *kwargs.values())), args, kwargs)
+
+
+def offer(func: Function, arguments: list[Any], args: tuple[Any, ...], kwargs: Any) -> Any:
+    """The result of the first of the mode and the `arguments` that gives no NotImplemented."""
+    if has_mode():
+        *outer, mode = modes.function_modes
+        with switched(function_modes=tuple(outer)):
+            result = mode.__torch_function__(func, tuple(map(type, arguments)), args, kwargs)
+        if result is not NotImplemented:
+            return result
+    types = tuple(map(type, arguments))
+    for argument in arguments:
+        result = argument.__torch_function__(func, types, args, kwargs)
+        if result is not NotImplemented:
+            return result
+    return NotImplemented
+
+
+def handle(func: Function, arguments: list[Any], args: tuple[Any, ...], kwargs: Any) -> Any:
+    """`offer`, where it is an error if none takes the call."""
+    if (result := offer(func, arguments, args, kwargs)) is NotImplemented:
+        tried = [*(modes.function_modes[-1:] if has_mode() else ()), *arguments]
+        names = ", ".join(type(x).__name__ for x in tried)
+        raise TypeError(
+            f"{getattr(func, '__name__', func)}: no implementation found, as __torch_function__"
+            f" returned NotImplemented for each of [{names}]"
+        )
+    return result
+
+
+def overridable(function: F) -> F:
+    """Show overrides the calls of a public function that is no operator."""
+
+    @functools.wraps(function)
+    def public(*args: Any, **kwargs: Any) -> Any:
+        if applies(args, kwargs):
+            return handle(public, overriding((*args, *kwargs.values())), args, kwargs)
+        return function(*args, **kwargs)
+
+    return cast(F, public)
+
+
+def reported_as(func: Function) -> Function:
+    """A route that shows overrides `func`, with the same arguments."""
+    return lambda *args: handle(func, overriding(args), args, {})

@@ -16,6 +16,7 @@ from rillflow._core.autograd.vjp import Derivative, PrimitiveNode
 from rillflow._core.device import CPU, META
 from rillflow._core.dispatch.call import Call
 from rillflow._core.dispatch.keys import SEQUENCES
+from rillflow._core.dispatch.overrides import NO_OVERRIDE
 from rillflow._core.dtype import Kind
 from rillflow._core.modes import modes, switched
 from rillflow._core.spec import Spec
@@ -73,7 +74,7 @@ class Placeholder(Tensor):
     _start: int
     """Its offset in bytes, from the argument or the result that it is a view of."""
     _storage: Any
-    _gives_plain_results = True
+    __torch_function__ = NO_OVERRIDE
     is_lazy = False
 
     def __getattr__(self, name: str) -> NoReturn:

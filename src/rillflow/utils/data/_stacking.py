@@ -16,6 +16,7 @@ import numpy as np
 from rillflow._backends.cpu.runtime import allocator
 from rillflow._core.annotations import Shape, Tensor
 from rillflow._core.device import CPU
+from rillflow._core.dispatch import overrides
 from rillflow._core.tensor import adopt
 from rillflow._ops.creation.data import elements
 from rillflow._ops.shape.shaping import stack
@@ -73,6 +74,8 @@ def stacked(samples: list[Tensor]) -> Tensor:
     """`stack`. In a worker, a large result is placed in shared memory."""
     spec = samples[0]._spec
     if _batch.cache is None or spec.device is not CPU or not spec.shape:
+        return stack(samples)
+    if overrides.applies(samples, {}):
         return stack(samples)
     facts = spec.shape, spec.dtype, CPU, False, False
     if any(
