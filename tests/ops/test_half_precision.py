@@ -74,10 +74,10 @@ def assert_rounded_once(actual, exact, dtype):
 def test_an_operator_hands_half_precision_to_its_primitives(case, dtype):
     name, function, *shapes = CASES[case]
     operands = [normal(shape, dtype, 0).requires_grad_() for shape in shapes[:3]]
-    with configured(plans=False), recording() as forward:
+    with recording() as forward:
         result = function(*operands)
     grad = flow.ones_like(result)
-    with configured(plans=False), recording() as backward:
+    with recording() as backward:
         result.backward(grad)
     assert [given[0].dtype for primitive, given, _ in forward if primitive.name == name] == [dtype]
     upcasts = [x for x, _, attrs in forward + backward if attrs.get("dtype") is flow.float32]

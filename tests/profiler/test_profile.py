@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import rillflow as flow
-from rillflow._core.dispatch.call import Call
+from rillflow._core.modes import settings
 from rillflow.profiler import ProfilerActivity, profile, record_function, schedule
 
 
@@ -53,10 +53,9 @@ def test_sees_backward_nodes_graphs_and_other_threads():
 
 
 def test_leaves_nothing_behind_after_an_error():
-    usual = dict(vars(Call))
     with pytest.raises(IndexError), profile() as prof, record_function("failing"):
         flow.ones(2)[flow.tensor([5])]
-    assert dict(vars(Call)) == usual
+    assert settings.profiler is None
     assert rows(prof)["failing"].cpu_time_total > 0
 
 
@@ -73,11 +72,12 @@ def test_a_label_that_outlasts_the_profile_ends_with_it():
 
 
 def test_forked_workers_do_not_record():
-    usual = Call.run
     options = {"num_workers": 1, "multiprocessing_context": "fork"}
-    loader = flow.utils.data.DataLoader([0], collate_fn=lambda _: Call.run is usual, **options)
+    loader = flow.utils.data.DataLoader(
+        [0], collate_fn=lambda _: settings.profiler is None, **options
+    )
     with profile():
-        assert Call.run is not usual
+        assert settings.profiler is not None
         assert list(loader) == [True]
 
 

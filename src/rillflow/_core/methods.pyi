@@ -15,7 +15,6 @@ from rillflow._core.annotations import (
     Number,
     Operand,
     Shape,
-    Spec,
     Tensor,
 )
 from rillflow._core.hooks import RemovableHandle
@@ -110,8 +109,6 @@ class TensorMethods:
     def __sub__(self, other: Operand) -> Tensor: ...
     def __truediv__(self, other: Operand) -> Tensor: ...
     def __xor__(self, other: Operand) -> Tensor: ...
-    def _all_gather(self) -> Tensor: ...
-    def _as_leaf_grad(self, owner: Spec) -> Tensor: ...
     def _copy_strided(self, strides: Shape) -> Tensor:
         """A copy with the given strides, unless they overlap. For the autograd engine."""
     def _indices(self) -> Tensor:
@@ -122,7 +119,6 @@ class TensorMethods:
         """A local tensor that every rank has made from the same data, as a broadcast one."""
     def _replicated_view(self) -> Tensor:
         """A broadcast view, whose strides therefore describe its memory."""
-    def _reshard_grad(self, owner: Spec) -> Tensor: ...
     def _upcast(self) -> Tensor:
         """Half precision as float32, so that a composite rounds only once."""
     def _values(self) -> Tensor:
@@ -874,12 +870,8 @@ class TensorMethods:
         """The older name of `linalg.inv`."""
     def is_coalesced(self) -> builtins.bool:
         """Whether a sparse gradient is known to hold each row at most once, and in order."""
-    def is_complex(self) -> builtins.bool:
-        """Whether the elements are complex numbers."""
     def is_conj(self) -> builtins.bool:
         """False, since conjugates and negations are never left pending."""
-    def is_floating_point(self) -> builtins.bool:
-        """Whether the elements are real floating-point numbers."""
     def is_inference(self) -> builtins.bool:
         """Whether the tensor is barred from autograd for having been made in `inference_mode`."""
     def is_neg(self) -> builtins.bool:
@@ -1229,8 +1221,6 @@ class TensorMethods:
         """Each element with its sign changed."""
     def negative_(self) -> Tensor:
         """Like `negative`, but writes the result into its first tensor."""
-    def nelement(self) -> builtins.int:
-        """The number of elements."""
     def new(self, *args: Any, device: DeviceLike | None = None, **keyword: Any) -> Tensor:
         """`Tensor(...)`, with this tensor's dtype and device."""
     def new_empty(
@@ -1296,8 +1286,6 @@ class TensorMethods:
         """Whether each pair of elements differs."""
     def not_equal_(self, other: Operand) -> Tensor:
         """Like `not_equal`, but writes the result into its first tensor."""
-    def numel(self) -> builtins.int:
-        """The number of elements."""
     def numpy(self, *, force: builtins.bool = False) -> np.ndarray:
         """An array that shares the tensor's memory. Autograd does not see writes to it.
 

@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import contextlib
 import contextvars
 import functools
 import inspect
 import itertools
 import os
 import threading
-from collections.abc import Callable, Generator, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, Self, TypeVar, cast
+from collections.abc import Callable, Generator, Sequence
+from typing import TYPE_CHECKING, Any, Protocol, Self, TypeVar, cast
 
 import numpy as np
 
@@ -69,14 +68,29 @@ class _Modes(threading.local):
     def _update(self, changes: dict[str, Any]) -> None:
         state = self.__dict__
         state.update(changes)
-        for name in _WATCHERS.intersection(state):
-            if state[name] not in (None, False, ()):
-                state["key"] = None
-                return
-            del state[name]
-        device = (type(self.devices[-1]), self.devices[-1]) if self.devices else None
-        read = bool(self.grad), self.autocast, self.transposing, device
+        if not _WATCHERS.isdisjoint(state):
+            for name in _WATCHERS.intersection(state):
+                if state[name] not in (None, False, ()):
+                    state["key"] = None
+                    return
+                del state[name]
+        device = (
+            (type(state["devices"][-1]), state["devices"][-1]) if state.get("devices") else None
+        )
+        read = (
+            state.get("grad", True),
+            state.get("autocast"),
+            state.get("transposing", False),
+            device,
+        )
         state["key"] = _keys[read] if read in _keys else _keys.setdefault(read, _next_key())
+
+
+class Profiler(Protocol):
+    def timed(
+        self, name: str, inputs: Sequence[Any], run: Callable[[], R], allocates: bool = False
+    ) -> R:
+        """The result of `run`, which becomes an event."""
 
 
 class Settings:
@@ -88,6 +102,8 @@ class Settings:
     winograd: bool = os.environ.get("RILLFLOW_WINOGRAD") != "0"
     deterministic: bool = False
     """Whether `use_deterministic_algorithms` is on."""
+    profiler: Profiler | None = None
+    """Sees every primitive and node. Set it with `plans.set_profiler`."""
     plans: bool = os.environ.get("RILLFLOW_PLANS") != "0"
     plan_after: int = 4
     """How many calls with one key run without a plan, at least."""
@@ -133,15 +149,23 @@ def quietly(function: Callable[..., R], *arguments: Any) -> R:
     return QUIET.copy().run(function, *arguments)
 
 
-@contextlib.contextmanager
-def switched(**changes: Any) -> Iterator[None]:
+class switched:
     """Set some of this thread's modes for the length of a block."""
-    before = {name: getattr(modes, name) for name in changes}
-    modes._update(changes)
-    try:
-        yield
-    finally:
-        modes._update(before)
+
+    __slots__ = ("_before", "_changes")
+
+    def __init__(self, **changes: Any) -> None:
+        self._changes = changes
+
+    def __enter__(self) -> None:
+        before: dict[str, Any] = {}
+        self._before = before
+        for name in self._changes:
+            before[name] = getattr(modes, name)
+        modes._update(self._changes)
+
+    def __exit__(self, *exception: object) -> None:
+        modes._update(self._before)
 
 
 class _GradMode:

@@ -13,13 +13,21 @@ from rillflow._core.autograd.graph import Grads, Node, attach, edge_of
 from rillflow._core.modes import modes
 from rillflow._core.spec import Layout, Spec
 from rillflow._core.storage import Storage
-from rillflow._core.tensor import SparseSpec, Tensor, assemble
+from rillflow._core.tensor import Tensor, assemble
 
 
 def refuse(*args: Any, **kwargs: Any) -> NoReturn:
     raise NotImplementedError(
         "a sparse gradient can only be copied, scaled and added; convert it with to_dense() first"
     )
+
+
+class SparseSpec(Spec):
+    """The spec of a matrix that stores only some rows."""
+
+    __slots__ = ()
+    kind = "sparse"
+    to_plain = refuse
 
 
 class SparseRows(Storage):

@@ -113,7 +113,6 @@ class Spec:
     )  # fmt: skip
     kind: str | None = None
     """Which handler takes the calls on tensors of this class of spec."""
-    is_global = False
 
     def __init__(self, shape: Shape, dtype: DType, device: Device, strides: Shape) -> None:
         self.shape, self.dtype, self.device, self.strides = shape, dtype, device, strides

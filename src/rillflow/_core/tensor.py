@@ -10,6 +10,7 @@ import numpy as np
 
 from rillflow import _system
 from rillflow._core import subclasses
+from rillflow._core.allocation import allocator
 from rillflow._core.checks import canonical_dim
 from rillflow._core.device import META, Device
 from rillflow._core.dispatch import overrides
@@ -29,13 +30,7 @@ if TYPE_CHECKING:
 T = TypeVar("T", bound="Tensor")
 
 _leaf_lock = _system.fork_safe_lock()
-
-
-class SparseSpec(Spec):
-    """The spec of a matrix that stores only some rows. See `sparse`."""
-
-    __slots__ = ()
-    kind = "sparse"
+_ROW_MAJOR = (MemoryFormat.contiguous_format, MemoryFormat.preserve_format)
 
 
 class Tensor(TensorMethods):
@@ -88,8 +83,8 @@ class Tensor(TensorMethods):
         storage = self._storage
         if self._spec is storage.spec and not self._offset:
             return storage.array
-        if self._spec.is_global:
-            return self._all_gather()._array()
+        if self._spec.kind:
+            return self._spec.to_plain(self)._array()
         return storage.window(self._spec, self._offset)
 
     def _alias(self, cls: type[T] | None = None) -> T:
@@ -175,17 +170,17 @@ class Tensor(TensorMethods):
     @property
     def is_sparse(self) -> builtins.bool:
         """Whether only some rows are stored, as in an embedding's sparse gradient."""
-        return type(self._spec) is SparseSpec
+        return self._spec.kind == "sparse"
 
     @property
     def is_global(self) -> builtins.bool:
-        """Whether the tensor is spread over the ranks of a placement."""
-        return self._spec.is_global
+        """Whether the tensor is sharded over the ranks of a placement."""
+        return self._spec.kind == "global"
 
     @property
     def is_local(self) -> builtins.bool:
         """Whether the tensor belongs to this process alone."""
-        return not self._spec.is_global
+        return self._spec.kind != "global"
 
     @property
     def is_lazy(self) -> builtins.bool:
@@ -219,6 +214,20 @@ class Tensor(TensorMethods):
 
     ndimension = dim
 
+    def numel(self) -> builtins.int:
+        """The number of elements."""
+        return self._spec.numel
+
+    nelement = numel
+
+    def is_floating_point(self) -> builtins.bool:
+        """Whether the elements are real floating-point numbers."""
+        return self._spec.dtype.is_floating_point
+
+    def is_complex(self) -> builtins.bool:
+        """Whether the elements are complex numbers."""
+        return self._spec.dtype.is_complex
+
     def element_size(self) -> builtins.int:
         """The bytes in one element."""
         return self.itemsize
@@ -231,7 +240,7 @@ class Tensor(TensorMethods):
         self, memory_format: MemoryFormat = MemoryFormat.contiguous_format
     ) -> builtins.bool:
         """Whether the elements lie without gaps, in the order of `memory_format`."""
-        if memory_format in (MemoryFormat.contiguous_format, MemoryFormat.preserve_format):
+        if memory_format in _ROW_MAJOR:
             return self._spec.is_contiguous
         rank = 4 if memory_format is MemoryFormat.channels_last else 5
         return self.ndim == rank and self._spec.follows(format_order(memory_format, rank))
@@ -337,7 +346,7 @@ class Tensor(TensorMethods):
 Number: TypeAlias = bool | int | float | complex
 Operand: TypeAlias = Tensor | Number
 
-_allocate = object.__new__
+new_tensor, new_storage = allocator(Tensor), allocator(Storage)
 
 
 overrides.PLAIN_TENSORS.add(Tensor)
@@ -367,7 +376,7 @@ def assemble(
     spec: Spec, storage: Storage, offset: int, versions: list[int], cls: type[T] | None = None
 ) -> T:
     """A tensor with no history, from its parts."""
-    tensor: Any = _allocate(cls or Tensor)
+    tensor: Any = new_tensor() if cls is None else object.__new__(cls)
     tensor._spec, tensor._storage = spec, storage
     tensor._offset, tensor._versions = offset, versions
     tensor._node = tensor._view = tensor._leaf = None
@@ -385,7 +394,7 @@ def adopt(array: Any, spec: Spec) -> Tensor:
     backend = spec.device._backend
     if type(array) is not backend.array_type or (array.dtype is not dtype and array.dtype != dtype):
         array = quietly(backend.asarray, array, dtype)
-    storage = _allocate(Storage)  # Calling the class would take twice as long.
+    storage = new_storage()
     storage.array, storage.spec = array, spec
     storage.exported, storage.writes, storage.layout = False, 0, None
     if array.strides != spec.byte_strides:

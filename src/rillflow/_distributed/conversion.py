@@ -259,21 +259,3 @@ def _replicate(input: Tensor, device: Device) -> Tensor:
         checksum = zlib.crc32(input._array().tobytes())
         group.barrier("tensor", f"of shape {input._spec.shape} with checksum {checksum:08x}")
     return wrap_shard(own_shard(input, input._spec, sharding), input._spec, sharding)
-
-
-# The core's names for three methods of `GlobalSpec`.
-
-
-@operator(METHOD)
-def _all_gather(input: Tensor) -> Tensor:
-    return input._spec.to_plain(input)
-
-
-@operator(METHOD)
-def _reshard_grad(input: Tensor, owner: Spec) -> Tensor:
-    return input._spec.grad_for(input, owner)
-
-
-@operator(METHOD)
-def _as_leaf_grad(input: Tensor, owner: Spec) -> Tensor:
-    return owner.leaf_grad(input)

@@ -17,7 +17,6 @@ class GlobalSpec(Spec):
 
     __slots__ = ("shard", "sharding")
     kind = "global"
-    is_global = True
 
     def __init__(self, spec: Spec, sharding: Sharding, shard: Spec) -> None:
         super().__init__(spec.shape, spec.dtype, sharding.placement, spec.strides)

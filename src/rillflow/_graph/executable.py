@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 from rillflow._core.backend import Array, Backend
+from rillflow._core.modes import settings
 from rillflow._graph import interpreter
 from rillflow._graph.ir import Program
 
@@ -24,6 +25,8 @@ class Executable:
 
         `numbers` are the values of its symbolic scalars.
         """
+        if (profiler := settings.profiler) is not None:
+            return profiler.timed("graph", (), lambda: self._run(inputs, numbers), allocates=True)
         return self._run(inputs, numbers)
 
     def _run(self, inputs: Sequence[Array], numbers: Sequence[Any]) -> list[Array]:

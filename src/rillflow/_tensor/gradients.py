@@ -258,7 +258,7 @@ def retain_grad(input: Tensor) -> None:
 def retains_grad(input: Tensor) -> bool:
     """Whether `retain_grad` is in force."""
     node = input.grad_fn
-    return node is not None and node.watch is not None and input._output in node.watch.retained
+    return node is not None and node.hooks is not None and input._output in node.hooks.retained
 
 
 @operator(PROPERTY)
@@ -288,8 +288,8 @@ def register_post_accumulate_grad_hook(
 
 def clear_gradients(leaves: Iterable[Tensor], set_to_none: bool) -> None:
     for leaf in leaves:
-        if set_to_none or leaf.grad is None:
+        if set_to_none:
             leaf.grad = None
-        else:
+        elif leaf.grad is not None:
             graph.attach(leaf.grad, None)._view = None
             leaf.grad.zero_()

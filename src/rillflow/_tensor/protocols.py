@@ -15,7 +15,7 @@ from rillflow._core.dispatch.entry import entry
 from rillflow._core.dispatch.operator import FLOW, METHOD, NAMESPACES, install, operator
 from rillflow._core.dtype import Kind
 from rillflow._core.promotion import NUMBER_TYPES
-from rillflow._ops.creation.data import as_tensor
+from rillflow._ops.creation.data import as_tensor, elements
 from rillflow._ops.pointwise import bitwise
 
 _ARITHMETIC = {
@@ -114,17 +114,16 @@ def __bool__(input: Tensor) -> bool:
         raise RuntimeError(
             f"a tensor of shape {input._spec.shape} is neither true nor false; use any() or all()"
         )
-    return bool(input.item())
+    return bool(elements(input).item())
 
 
 def _only_element(input: Tensor) -> Any:
     if input._spec.numel != 1:
         raise ValueError(f"only a tensor of one element is a number, got shape {input._spec.shape}")
-    return input.item()
+    return elements(input).item()
 
 
-def _only_real_element(input: Tensor) -> float:
-    number = _only_element(input)
+def _real(number: Any) -> float:
     if number.imag:
         raise RuntimeError(f"{number} is not a real number; take its .real or its .abs()")
     return number.real
@@ -132,12 +131,13 @@ def _only_real_element(input: Tensor) -> float:
 
 @operator(METHOD)
 def __int__(input: Tensor) -> int:
-    return int(_only_real_element(input))
+    return int(_real(_only_element(input)))
 
 
 @operator(METHOD)
 def __float__(input: Tensor) -> float:
-    return float(_only_real_element(input))
+    number = _only_element(input)
+    return number if type(number) is float else float(_real(number))
 
 
 @operator(METHOD)
@@ -175,31 +175,30 @@ def __contains__(input: Tensor, element: Operand) -> bool:
     return bool(input.eq(element).any())
 
 
-@operator(FLOW)
 def is_tensor(obj: object) -> bool:
     """Whether an object is a tensor."""
     return isinstance(obj, Tensor)
 
 
-@operator(FLOW | METHOD)
+install(FLOW, "is_tensor", is_tensor)
+
+
+@operator(FLOW)
 def is_floating_point(input: Tensor) -> bool:
     """Whether the elements are real floating-point numbers."""
     return input._spec.dtype.is_floating_point
 
 
-@operator(FLOW | METHOD)
+@operator(FLOW)
 def is_complex(input: Tensor) -> bool:
     """Whether the elements are complex numbers."""
     return input._spec.dtype.is_complex
 
 
-@operator(FLOW | METHOD)
+@operator(FLOW)
 def numel(input: Tensor) -> int:
     """The number of elements."""
     return input._spec.numel
-
-
-install(METHOD, "nelement", numel)
 
 
 @operator(FLOW | METHOD)

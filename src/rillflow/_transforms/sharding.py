@@ -125,7 +125,7 @@ class GlobalCall(Call):
         if local.is_idle:  # Its slices are empty, and its terms of partial sums are zero.
             results = [zeros(x.shape, dtype=x.dtype, device=CPU) for x in local.results]
         else:
-            results = (self.primitive.on_shards or self.primitive)(*shards, **local.attrs)
+            results = self.primitive(*shards, **local.attrs)
             results = [results] if self.single else results
         return list(map(_with_strides, results, local.results))
 

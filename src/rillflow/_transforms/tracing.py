@@ -19,6 +19,7 @@ from rillflow._core.device import META, Device
 from rillflow._core.dispatch.call import Call, handler
 from rillflow._core.dispatch.primitive import Primitive
 from rillflow._core.modes import modes, switched
+from rillflow._core.pytree import tree_leaves
 from rillflow._core.spec import Spec, broadcast_strides
 from rillflow._core.storage import Storage
 from rillflow._core.symbolic import SymbolicScalar, Tape
@@ -147,6 +148,12 @@ class GraphTracer:
             self._restore()
 
     # The `Tracer` protocol.
+
+    def dispatch(
+        self, primitive: Primitive[Any], operands: Sequence[Any], out: Any, attrs: dict[str, Any]
+    ) -> Any:
+        self.meet(operands if out is None else (*operands, *tree_leaves(out)))
+        return primitive.call_for(operands, attrs).apply(operands, out)
 
     def meet(self, operands: Sequence[Any]) -> None:
         for x in operands:

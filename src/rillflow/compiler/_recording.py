@@ -30,7 +30,7 @@ from rillflow.compiler._signature import check_holds_no_tensors
 
 
 def array_of(tensor: Tensor) -> np.ndarray:
-    return (shard_of(tensor) if tensor._spec.is_global else tensor)._array()
+    return (shard_of(tensor) if tensor.is_global else tensor)._array()
 
 
 class TensorTemplate(NamedTuple):

@@ -110,8 +110,9 @@ class PerParameter(Optimizer):
                 raise ValueError(f"{name}: betas must be at least 0 and below 1, got {betas}")
 
     def _check_grad(self, grad: Tensor, group: Group) -> None:
-        check_kind("a parameter", grad.dtype, self._kinds)
-        if grad.is_sparse and not self._takes_sparse:
+        if grad._spec.dtype._kind not in self._kinds:
+            check_kind("a parameter", grad.dtype, self._kinds)
+        if not self._takes_sparse and grad.is_sparse:
             raise RuntimeError("gradients must be dense; SparseAdam, Adagrad and SGD take sparse")
 
     def _update(self, parameter: Tensor, grad: Tensor, group: Group) -> None:

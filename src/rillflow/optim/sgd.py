@@ -57,15 +57,15 @@ class SGD(PerParameter):
 
     def _update(self, parameter: Tensor, grad: Tensor, group: Group) -> None:
         values, lr, decay = as_real(parameter), scalar(group["lr"]), scalar(group["weight_decay"])
-        if grad.is_sparse and (decay or group["momentum"]):  # Either moves all rows.
-            grad = grad.to_dense()
         if not group["momentum"]:
+            grad = grad.to_dense() if decay and grad.is_sparse else grad  # Decay moves all rows.
             descend(values, decayed(values, grad, group), lr)
             return
-        is_first = self.state[parameter].get("momentum_buffer") is None
+        grad, share = grad.to_dense() if grad.is_sparse else grad, 1.0
+        if dampening := group["dampening"]:
+            is_first = self.state[parameter].get("momentum_buffer") is None
+            share -= dampening if not is_first or dialect.current().sgd_dampens_first_step else 0
         (velocity,) = self._state(parameter, "momentum_buffer")
-        dampens = not is_first or dialect.current().sgd_dampens_first_step
-        share = 1.0 - group["dampening"] if dampens else 1.0
         sgd_momentum_p(
             values, grad, velocity, lr, group["momentum"], share, decay,
             decays=bool(decay), nesterov=bool(group["nesterov"]), out=(values, velocity),

@@ -1,4 +1,4 @@
-"""Timing what runs. Probes stand in for a few methods while a profile records, and only then."""
+"""Timing the primitives, nodes and graphs that run."""
 
 from __future__ import annotations
 
@@ -9,12 +9,9 @@ from collections.abc import Callable, Sequence
 from typing import Any, Self
 
 from rillflow import _system
-from rillflow._core.autograd.engine import BackwardPass
 from rillflow._core.checks import describe
-from rillflow._core.dispatch.call import Call
-from rillflow._core.modes import configure, settings
+from rillflow._core.dispatch.plans import set_profiler
 from rillflow._core.pytree import tree_leaves
-from rillflow._core.tensor import Tensor
 from rillflow.profiler._events import EventList, FunctionEvent
 
 _active: Recorder | None = None
@@ -32,36 +29,21 @@ class Recorder:
         self.events = EventList()
         self._shapes, self._memory = shapes, memory
         self._unfinished: dict[int, list[FunctionEvent]] = {}  # By thread, outermost first.
-        self._originals: list[tuple[type, str, Any]] = []
 
     def start(self) -> None:
-        from rillflow._graph.executable import Executable  # Eager programs need not load graphs.
-
         global _active
-        probes: list[tuple[type, str, Callable[..., Any]]] = [
-            (Call, "run", self._operator),
-            (Call, "run_into", self._operator),
-            (BackwardPass, "_step", self._node),
-            (BackwardPass, "_careful_step", self._node),
-            (Executable, "__call__", self._graph),
-        ]
         with _switching:
             if _active is not None:
                 raise RuntimeError("profile: another profile is recording; stop that one first")
-            _active, self._had_plans = self, settings.plans
-            configure(plans=False)
-            for owner, name, probe in probes:
-                self._originals.append((owner, name, vars(owner)[name]))
-                setattr(owner, name, _through(probe, vars(owner)[name]))
+            _active = self
+            set_profiler(self)
 
     def stop(self) -> None:
         global _active
         with _switching:
             if _active is self:
-                while self._originals:
-                    setattr(*self._originals.pop())
                 _active = None
-                configure(plans=self._had_plans)
+                set_profiler(None)
                 for events in list(self._unfinished.values()):
                     for event in events[::-1]:  # What outlasts the profile ends with it.
                         self._close(event)
@@ -87,8 +69,8 @@ class Recorder:
             parent.self_cpu_time_total -= event.cpu_time_total
             parent.cpu_memory_usage += event.cpu_memory_usage
 
-    def _timed(
-        self, name: str, inputs: Sequence[Any], allocates: bool, run: Callable[[], Any]
+    def timed(
+        self, name: str, inputs: Sequence[Any], run: Callable[[], Any], allocates: bool = False
     ) -> Any:
         event = self.begin(name)
         try:
@@ -102,15 +84,6 @@ class Recorder:
         finally:
             self.end(event)
 
-    def _operator(self, run: Callable[[], Any], call: Call, *arguments: Sequence[Tensor]) -> Any:
-        return self._timed(call.primitive.name, arguments[-1], call.kernel is not None, run)
-
-    def _node(self, run: Callable[[], Any], _: object, node: Any, grads: Sequence[Any]) -> Any:
-        return self._timed(node.name(), grads, False, run)
-
-    def _graph(self, run: Callable[[], Any], *arguments: Any) -> Any:
-        return self._timed("graph", (), True, run)
-
 
 def _stop_in_child() -> None:
     """Nobody could read a forked worker's events, which would only pile up."""
@@ -121,10 +94,6 @@ def _stop_in_child() -> None:
 
 
 _system.around_fork(after_in_child=_stop_in_child)
-
-
-def _through(probe: Callable[..., Any], method: Callable[..., Any]) -> Callable[..., Any]:
-    return lambda *arguments: probe(lambda: method(*arguments), *arguments)
 
 
 class record_function(contextlib.ContextDecorator):

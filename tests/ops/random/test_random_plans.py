@@ -5,7 +5,7 @@ import pytest
 import rillflow as flow
 from rillflow._core import dialect
 from rillflow._core.dispatch.recorder import Recorder
-from tests.core.plans import assert_same_with_plans, facts, planning_at_once
+from tests.core.dispatch.plans import assert_same_with_plans, facts, planning_at_once
 
 DRAWS = {
     "rand": lambda x, **g: flow.rand(5, **g),

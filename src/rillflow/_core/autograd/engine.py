@@ -13,17 +13,18 @@ from rillflow._core.autograd.graph import (
     Edge,
     Grads,
     Node,
-    Patch,
-    Watch,
+    NodeHooks,
     accumulate,
     edge_of,
 )
+from rillflow._core.autograd.patch import Patch
 from rillflow._core.checks import describe
-from rillflow._core.modes import modes, switched
+from rillflow._core.modes import modes, settings, switched
 from rillflow._core.spec import Shape, Spec
 from rillflow._core.tensor import Tensor
 
-_UNWATCHED = Watch()
+_NO_HOOKS = NodeHooks()
+_FIRST = 2**58
 
 
 def current_edge(tensor: Tensor) -> Edge | None:
@@ -40,7 +41,7 @@ def _broadcasts_to(shape: Shape, whole: Shape) -> bool:
 def _fit(grad: Tensor | Patch, spec: Spec, source: Node) -> Tensor:
     """Undo the broadcasting, the promotion and the redistribution of the forward pass."""
     if isinstance(grad, Patch):
-        grad = grad.embedded(spec)
+        grad = grad.embedded()
     if grad._spec.shape != spec.shape:
         if not _broadcasts_to(spec.shape, grad._spec.shape):
             raise RuntimeError(
@@ -50,7 +51,7 @@ def _fit(grad: Tensor | Patch, spec: Spec, source: Node) -> Tensor:
         grad = grad.sum_to_size(spec.shape)
     if grad._spec.dtype is not spec.dtype:
         grad = (grad if spec.dtype.is_complex else grad.real).to(spec.dtype)
-    return grad._reshard_grad(spec) if grad._spec.is_global else grad
+    return grad._spec.grad_for(grad, spec) if grad._spec.kind else grad
 
 
 def count_consumers(roots: Iterable[Node], earliest: int = 0) -> dict[Node, int]:
@@ -144,7 +145,7 @@ class BackwardPass:
         self.finishers: list[Callable[[], None]] = []
         self.arrived: dict[Node, list[Any]] = {}
         self.patched: set[Edge] = set()  # Their totals are ours alone, so we may write to them.
-        self.ready: list[tuple[bool, int, Node]] = []
+        self.ready: list[tuple[int, Node]] = []
         for node in dict.fromkeys(roots):
             if not self.waiting[node]:
                 self._schedule(node)
@@ -155,99 +156,104 @@ class BackwardPass:
 
     def _schedule(self, node: Node) -> None:
         # Leaves go first, which frees their gradients' place and runs their hooks early.
-        heapq.heappush(self.ready, (type(node) is not AccumulateGrad, -node.sequence, node))
+        rank = -node.sequence - _FIRST * (type(node) is AccumulateGrad)
+        heapq.heappush(self.ready, (rank, node))
 
-    def _send(self, edge: Edge, grad: Any, source: Node) -> None:
-        node, output = edge
-        grads = self.arrived.get(node)
-        if grads is None:
-            grads = self.arrived[node] = [None] * len(node.specs)
-        if grad._spec is not node.specs[output]:
-            if type(grad) is Patch:
-                if edge in self.patched:
-                    grad.view(grads[output]).add_(grad.values)
-                    return
-                self.patched.add(edge)
-            grad = _fit(grad, node.specs[output], source)
-        earlier = grads[output]
-        grads[output] = grad if earlier is None else earlier + grad
+    def _deliver(self, source: Node, edges: Sequence[Edge | None], results: Sequence[Any]) -> None:
+        """Add each gradient to those that have arrived along its edge."""
+        arrived, position = self.arrived, -1
+        for edge in edges:
+            position += 1
+            if edge is None or (grad := results[position]) is None:
+                continue
+            node, output = edge
+            specs = node.specs
+            if (grads := arrived.get(node)) is None:
+                grads = arrived[node] = [None] * len(specs)
+            if grad._spec is not specs[output]:
+                if type(grad) is Patch:
+                    if edge in self.patched:
+                        grad.add_to(grads[output])
+                        continue
+                    self.patched.add(edge)
+                grad = _fit(grad, specs[output], source)
+            earlier = grads[output]
+            grads[output] = grad if earlier is None else earlier + grad
 
     def run(self, seeds: Sequence[tuple[Edge, Tensor]], create_graph: bool) -> None:
         with switched(grad=bool(create_graph), autocast=None, backward=self):
             for edge, grad in seeds:
-                self._send(edge, grad, edge[0])
+                self._deliver(edge[0], [edge], [grad])
             self._drain()
             for finish in self.finishers:
                 finish()
 
     def _drain(self) -> None:
-        waiting, arrived, ready = self.waiting, self.arrived, self.ready
-        careful = self.wanted is not None or modes.anomaly
+        waiting, arrived, ready, keep_graph = (
+            self.waiting,
+            self.arrived,
+            self.ready,
+            self.keep_graph,
+        )
+        careful = self.wanted is not None or modes.anomaly or settings.profiler is not None
         while ready:
-            node = heapq.heappop(ready)[2]
-            if node in arrived:
-                step = self._careful_step if careful or node.watch else self._step
-                step(node, arrived.pop(node))
+            node = heapq.heappop(ready)[1]
+            if node not in arrived:
+                pass
+            elif careful or node.hooks:
+                self._careful_step(node, arrived.pop(node))
+            else:
+                self._deliver(node, node.edges, node.run(arrived.pop(node), keep_graph))
             for edge in node.edges:
                 if edge is not None and (count := waiting.get(edge[0])) is not None:
                     waiting[edge[0]] = count - 1
                     if count == 1:
                         self._schedule(edge[0])
 
-    def _step(self, node: Node, grads: Grads) -> None:
-        edges = node.edges
-        if not edges:
-            node.backward(grads, ())
-            return
-        results = node.backward(grads, [edge is not None for edge in edges])
-        if not self.keep_graph:
-            node.release()
-        for position, edge in enumerate(edges):
-            if edge is not None and (grad := results[position]) is not None:
-                self._send(edge, grad, node)
-
-    def _observe(self, node: Node, watch: Watch, grads: Grads) -> None:
+    def _observe(self, node: Node, hooks: NodeHooks, grads: Grads) -> None:
         """Show a node's finished gradients to the hooks, tensors and callers that asked."""
         for output, grad in enumerate(grads):
             if grad is None:
                 continue
-            for hook in list(watch.tensor_hooks.get(output, {}).values()):
+            for hook in list(hooks.tensor_hooks.get(output, {}).values()):
                 if (changed := _replacement(grad, hook(grad))) is not None:
                     grad = grads[output] = changed
-            if output in watch.retained and (keeper := watch.retained[output]()) is not None:
+            if output in hooks.retained and (keeper := hooks.retained[output]()) is not None:
                 accumulate(keeper, [grad])
             if self.captures and (node, output) in self.captured:
                 self.captured[node, output] = grad
 
     def _careful_step(self, node: Node, grads: Grads) -> None:
-        """`_step`, with all that is rare: targets, hooks and anomaly detection."""
-        wanted, watch = self.wanted, node.watch or _UNWATCHED
+        """Run a node with all that is rare: targets, hooks, anomaly detection and the profiler."""
+        wanted, hooks = self.wanted, node.hooks or _NO_HOOKS
         if modes.transposing:  # A forward derivative passes no hooks.
-            watch = _UNWATCHED
+            hooks = _NO_HOOKS
         if wanted is not None and node not in wanted:
             return
-        self._observe(node, watch, grads)
+        self._observe(node, hooks, grads)
         edges = [e if e and (wanted is None or e[0] in wanted) else None for e in node.edges]
         needs = [edge is not None for edge in edges]
         if not any(needs) and (self.captures or type(node) is not AccumulateGrad):
             return
-        for hook in list(watch.before.values()):
+        for hook in list(hooks.before.values()):
             grads = _replacements(grads, hook(tuple(grads)))
         if all(grad is None for grad in grads):
             return
-        incoming = tuple(grads) if watch.after else ()
-        results = _diagnosed(node, grads, needs) if modes.anomaly else node.backward(grads, needs)
+        incoming = tuple(grads) if hooks.after else ()
+        backward = functools.partial(_diagnosed, node) if modes.anomaly else node.backward
+        if settings.profiler is None:
+            results = backward(grads, needs)
+        else:
+            results = settings.profiler.timed(node.name(), grads, lambda: backward(grads, needs))
         if not self.keep_graph:
             node.release()
-        for hook in list(watch.after.values()):
+        for hook in list(hooks.after.values()):
             fitted = tuple(
                 None if edge is None or grad is None else _fit(grad, edge[0].specs[edge[1]], node)
                 for edge, grad in zip(edges, results, strict=True)
             )
             results = _replacements(fitted, hook(fitted, incoming))
-        for edge, grad in zip(edges, results, strict=True):
-            if edge is not None and grad is not None:
-                self._send(edge, grad, node)
+        self._deliver(node, edges, results)
 
 
 def accumulate_gradients(

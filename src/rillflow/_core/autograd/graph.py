@@ -14,12 +14,13 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 from rillflow import _system
+from rillflow._core.allocation import allocator
 from rillflow._core.checks import describe
 from rillflow._core.hooks import Hooks, RemovableHandle, add_hook
 from rillflow._core.modes import modes, switched
 from rillflow._core.spec import Spec, make_spec
 from rillflow._core.storage import Storage
-from rillflow._core.tensor import Tensor, assemble
+from rillflow._core.tensor import Tensor, assemble, new_storage
 
 Edge: TypeAlias = tuple["Node", int]
 Grads: TypeAlias = list[Tensor | None]
@@ -27,30 +28,11 @@ Grads: TypeAlias = list[Tensor | None]
 now = itertools.count(1).__next__
 """A number above the `sequence` of every node so far, and below that of every later one."""
 
-_allocate = object.__new__
 _accumulating = _system.fork_safe_lock()
 
 
-class Patch:
-    """A gradient that is zero outside one view. The engine adds it in place, at the view's cost.
-
-    `view` must take any tensor of the input's shape, whatever its strides.
-    """
-
-    __slots__ = ("values", "view")
-    _spec = None  # Fails the engine's one test for a gradient that needs no further work.
-
-    def __init__(self, values: Tensor, view: Callable[[Tensor], Tensor]) -> None:
-        self.values, self.view = values, view
-
-    def embedded(self, whole: Spec) -> Tensor:
-        grad = self.values.new_zeros(whole.shape)
-        self.view(grad).copy_(self.values)
-        return grad
-
-
-class Watch:
-    """All who want to see a node's gradients. Most nodes have none, and so skip every test."""
+class NodeHooks:
+    """A node's hooks. Most nodes have none, and so skip every test for them."""
 
     __slots__ = ("after", "before", "metadata", "retained", "tensor_hooks")
 
@@ -69,12 +51,12 @@ class Node:
     A node's `sequence` is greater than that of every node behind it.
     """
 
-    __slots__ = ("__weakref__", "edges", "sequence", "specs", "watch")
+    __slots__ = ("__weakref__", "edges", "hooks", "sequence", "specs")
 
     def __init__(self, edges: Sequence[Edge | None], specs: Sequence[Spec]) -> None:
         self.edges, self.specs = edges, specs
         self.sequence = now()
-        self.watch: Watch | None = None
+        self.hooks: NodeHooks | None = None
         if modes.notes_origins:
             self.note_origin()
 
@@ -87,6 +69,13 @@ class Node:
     def backward(self, grads: Grads, needs: Sequence[bool]) -> Sequence[Tensor | None]:
         """The inputs' gradients. The engine undoes their broadcasting and promotion."""
         raise NotImplementedError
+
+    def run(self, grads: Grads, keep_graph: bool) -> Sequence[Tensor | None]:
+        """`backward` for every input that has an edge, and then `release`."""
+        results = self.backward(grads, [edge is not None for edge in self.edges])
+        if not keep_graph:
+            self.release()
+        return results
 
     def release(self) -> None:
         """Drop what was saved for `backward`."""
@@ -106,24 +95,24 @@ class Node:
     @property
     def metadata(self) -> dict[str, Any]:
         """A place for notes about this node."""
-        return self.watched().metadata
+        return self._hook_tables().metadata
 
     def register_prehook(self, fn: Callable[..., Any]) -> RemovableHandle:
         """Call `fn(grad_outputs)` before this node runs. What it returns replaces them."""
-        return add_hook(self.watched().before, fn)
+        return add_hook(self._hook_tables().before, fn)
 
     def register_hook(self, fn: Callable[..., Any]) -> RemovableHandle:
         """Call `fn(grad_inputs, grad_outputs)` after this node runs. It may replace the first."""
-        return add_hook(self.watched().after, fn)
+        return add_hook(self._hook_tables().after, fn)
 
-    def watched(self) -> Watch:
-        if self.watch is None:
-            self.watch = Watch()
-        return self.watch
+    def _hook_tables(self) -> NodeHooks:
+        if self.hooks is None:
+            self.hooks = NodeHooks()
+        return self.hooks
 
     def hooks_of(self, output: int) -> Hooks:
         """The hooks on the tensor that is one of this node's results."""
-        return self.watched().tensor_hooks.setdefault(output, OrderedDict())
+        return self._hook_tables().tensor_hooks.setdefault(output, OrderedDict())
 
 
 class AccumulateGrad(Node):
@@ -134,7 +123,7 @@ class AccumulateGrad(Node):
 
     def hooks_of(self, output: int) -> Hooks:
         """A leaf keeps its hooks itself, since it outlives this node."""
-        return self.watched().tensor_hooks.setdefault(0, self.variable._leaf_state().hooks)
+        return self._hook_tables().tensor_hooks.setdefault(0, self.variable._leaf_state().hooks)
 
     def backward(self, grads: Grads, needs: Sequence[bool]) -> Sequence[Tensor | None]:
         leaf = self.variable
@@ -148,6 +137,9 @@ class AccumulateGrad(Node):
                         f" {describe(returned)}"
                     )
         return ()
+
+
+_new_accumulator = allocator(AccumulateGrad)
 
 
 def accumulate(tensor: Tensor, box: Grads) -> None:
@@ -172,20 +164,23 @@ def _owned(box: list[Any], like: Spec) -> Tensor:
     it and see whether the storage dies.
     """
     grad: Tensor = box.pop()
-    if like.is_global:
-        return grad._as_leaf_grad(like)
+    if like.kind:
+        return like.leaf_grad(grad)
     spec, wanted = grad._spec, like if like.is_contiguous else like.preserved()
     same_order = spec.strides == wanted.strides or (spec.is_contiguous and wanted.is_contiguous)
     stored = grad._storage.spec
     whole = (stored is spec or grad._storage.nbytes == grad.nbytes) and not grad._storage.exported
     if same_order and whole and not grad._requires_grad and modes.tracer is None:
-        array = grad._storage.array
+        array, layout = grad._storage.array, grad._storage.layout
         survivor = weakref.ref(grad._storage)
         del grad
         if (storage := survivor()) is None:
             if spec.strides != wanted.strides:
                 spec = make_spec(spec.shape, spec.dtype, spec.device, wanted.strides)
-            return assemble(spec, Storage(array, stored), 0, [0])
+            storage = new_storage()
+            storage.array, storage.spec, storage.layout = array, stored, layout
+            storage.exported, storage.writes = False, 0
+            return assemble(spec, storage, 0, [0])
         grad = assemble(spec, storage, 0, [0])
     return grad._copy_strided(wanted.strides)
 
@@ -200,9 +195,9 @@ def edge_of(tensor: Tensor) -> Edge | None:
     known = state.accumulator
     node = known() if known else None
     if node is None or node.specs[0] is not tensor._spec:
-        node = _allocate(AccumulateGrad)  # For each parameter in each step, so with no calls.
+        node = _new_accumulator()
         node.edges, node.specs = (), (tensor._spec,)
-        node.sequence, node.watch, node.variable = now(), None, tensor
+        node.sequence, node.hooks, node.variable = now(), None, tensor
         if state.hooks:
             node.hooks_of(0)
         reference = weakref.ref(node)
@@ -216,7 +211,7 @@ def edge_of(tensor: Tensor) -> Edge | None:
 def attach(tensor: Tensor, edge: Edge | None) -> Tensor:
     """Give a tensor a new history. A request to retain its gradient moves along."""
     old = tensor._node
-    retained = old and old.watch and old.watch.retained.pop(tensor._output, None)
+    retained = old and old.hooks and old.hooks.retained.pop(tensor._output, None)
     tensor._node, tensor._output = edge or (None, 0)
     tensor._requires_grad = edge is not None
     if retained:
@@ -228,7 +223,7 @@ def retain(tensor: Tensor) -> None:
     """Have the engine fill in a computed tensor's `grad`."""
     if (node := tensor._node) is not None:
         tensor._leaf_state()
-        node.watched().retained[tensor._output] = weakref.ref(tensor)
+        node._hook_tables().retained[tensor._output] = weakref.ref(tensor)
 
 
 class Saved:

@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
+from rillflow._core.allocation import allocator
 from rillflow._core.autograd.graph import Edge, Grads, Node, attach, edge_of
 from rillflow._core.modes import enable_grad
 from rillflow._core.spec import Spec
@@ -22,7 +23,6 @@ Chain: TypeAlias = tuple[Any, ViewSteps]
 """An earlier chain or None, and more steps. So a view of a view costs the same at any depth."""
 
 _MOST_STEPS = 8
-_allocate = object.__new__
 
 
 def _is_long(chain: Chain | None) -> bool:
@@ -63,8 +63,9 @@ class ViewLink:
         if base._spec is not self.base_spec:  # The base was reshaped in place, as by `squeeze_`.
             self._shorten(view)
         # A base that was frozen or detached since leaves its views the history that they have.
-        state = base._node.sequence if base._node else -1
-        if base._requires_grad and self.tracked and self.seen != state:
+        if not (base._requires_grad and self.tracked):
+            return
+        if self.seen != (state := base._node.sequence if base._node else -1):
             if _is_long(self.chain) and _is_one_step(base._spec, view._spec):
                 self._shorten(view)  # Or each write through a chain would replay all before it.
             with enable_grad():
@@ -78,9 +79,12 @@ class ViewLink:
         self.base_spec, self.chain = self.base._spec, link.chain
 
 
+_new_link = allocator(ViewLink)
+
+
 def link_to(parent: Tensor, steps: ViewSteps, tracked: bool) -> ViewLink:
     """The link of a view that `steps` make of a tensor, which must have been refreshed."""
-    link = _allocate(ViewLink)  # Calling the class would take twice as long.
+    link = _new_link()
     if (above := parent._view) is None:
         base, link.base_spec, link.chain, link.tracked = (
             parent,

@@ -21,6 +21,7 @@ import itertools
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
+from rillflow._core.allocation import allocator
 from rillflow._core.autograd.graph import (
     Edge,
     Grads,
@@ -33,6 +34,7 @@ from rillflow._core.autograd.graph import (
 )
 from rillflow._core.dispatch.plans import Plans
 from rillflow._core.modes import modes
+from rillflow._core.spec import Spec
 from rillflow._core.tensor import Tensor, assemble
 
 if TYPE_CHECKING:
@@ -92,12 +94,7 @@ class Derivative:
             if rule and x and not x.is_number
         ]
         self.conjugates = call.primitive.holomorphic and call.results[0].dtype.is_complex
-        self.products: dict[tuple[bool, ...], _Product] = {}
-
-    def saves(self, needs: Sequence[bool]) -> list[int]:
-        """The values that the rules take, for the gradients of the operands in `needs`."""
-        rules = (rule for rule, needed in zip(self.rules, needs, strict=True) if needed and rule)
-        return sorted({slot for rule in rules for slot in rule.saves})
+        self._products: dict[tuple[bool, ...], Product] = {}
 
     def saves_for(self, operands: Sequence[Any]) -> Sequence[int]:
         needs = [False] * len(operands)
@@ -105,9 +102,9 @@ class Derivative:
             needs[position] = operands[position]._requires_grad
         return self.product(tuple(needs)).saves
 
-    def product(self, needs: tuple[bool, ...]) -> _Product:
-        if (product := self.products.get(needs)) is None:
-            product = self.products[needs] = _Product(self, needs)
+    def product(self, needs: tuple[bool, ...]) -> Product:
+        if (product := self._products.get(needs)) is None:
+            product = self._products[needs] = Product(self, needs)
         return product
 
     def record(self, operands: Sequence[Any]) -> PrimitiveNode:
@@ -116,23 +113,28 @@ class Derivative:
         for position in self.differentiable:
             if (x := operands[position])._requires_grad:
                 edges[position] = edge_of(x)
-        node = PrimitiveNode(edges, self.call.results)
-        node._derivative = self
+        node: PrimitiveNode = allocator(PrimitiveNode)()
+        node._product = self.product(tuple([edge is not None for edge in edges]))
+        Node.__init__(node, edges, self.call.results)
         return node
 
 
-class _Product:
+class Product:
     """The vector-Jacobian product of one call, for some of its operands. It has plans too."""
 
-    __slots__ = ("_derivative", "_needs", "plans", "saves")
+    __slots__ = ("derivative", "needs", "plans", "saves", "saves_tensors")
 
     def __init__(self, derivative: Derivative, needs: tuple[bool, ...]) -> None:
-        self._derivative, self._needs, self.saves = derivative, needs, derivative.saves(needs)
-        self.plans = Plans(f"{derivative.call.primitive.name}_vjp", self._apply_rules)
+        self.derivative, self.needs, call = derivative, needs, derivative.call
+        rules = (rule for rule, needed in zip(derivative.rules, needs, strict=True) if needed)
+        self.saves = sorted({slot for rule in rules if rule for slot in rule.saves})
+        specs = (*call.operands, *call.results)
+        self.saves_tensors = any(specs[i] and not specs[i].is_number for i in self.saves)
+        self.plans = Plans(f"{call.primitive.name}_vjp", self._apply_rules)
 
     def _apply_rules(self, values: Sequence[Any], keywords: object) -> Sequence[Tensor | None]:
         """`values` are the results' gradients, and then those in `saves`."""
-        derivative, needs = self._derivative, self._needs
+        derivative, needs = self.derivative, self.needs
         count = len(derivative.call.results)
         grads, saved = list(values[:count]), dict(zip(self.saves, values[count:], strict=True))
         # As conj(conj(g) f') = g conj(f'), rules can ignore complex numbers.
@@ -153,7 +155,8 @@ class _Product:
         else:
             pairs = zip(derivative.rules, needs, strict=True)
             results = [apply(rule) if rule and needed else None for rule, needed in pairs]
-        return _conjugated(results) if derivative.conjugates else results
+        results = _conjugated(results) if derivative.conjugates else results
+        return list(map(_unbroadcast, results, derivative.call.operands, needs))
 
 
 class PrimitiveNode(Node):
@@ -162,16 +165,20 @@ class PrimitiveNode(Node):
     A tensor is saved as its spec, storage, offset, version counter and version; or as `Packed`.
     """
 
-    __slots__ = ("_derivative", "_saved")
-    _derivative: Derivative
+    __slots__ = ("_product", "_saved")
+    _product: Product
     _saved: dict[int, Any] | None
 
+    @property
+    def call(self) -> Call:
+        return self._product.derivative.call
+
     def name(self) -> str:
-        return self._derivative.call.primitive.name.title().replace("_", "") + "Backward"
+        return self.call.primitive.name.title().replace("_", "") + "Backward"
 
     def save(self, values: Sequence[Any]) -> None:
         saved = self._saved = {}
-        for slot in self._derivative.product(tuple([x is not None for x in self.edges])).saves:
+        for slot in self._product.saves:
             x = values[slot]
             if isinstance(x, Tensor):
                 parts = x._spec, x._storage, x._offset, x._versions, x._versions[0]
@@ -179,21 +186,27 @@ class PrimitiveNode(Node):
             saved[slot] = x
 
     def release(self) -> None:
-        for value in self._saved.values() if self._saved else ():
-            if type(value) is tuple or type(value) is Packed:
-                self._saved = None
-                return
+        if self._product.saves_tensors:
+            self._saved = None
 
     def _with_history(self, tensor: Tensor, slot: int) -> Tensor:
         """A saved tensor gets its history back, for a pass that is itself recorded."""
         if (output := slot - len(self.edges)) < 0:
             return attach(tensor, self.edges[slot])
-        return attach(tensor, (self, output)) if output in self._derivative.call.inexact else tensor
+        return attach(tensor, (self, output)) if output in self.call.inexact else tensor
 
     def backward(self, grads: Grads, needs: Sequence[bool]) -> Sequence[Tensor | None]:
-        needs, saved = tuple(needs), self._saved
-        product = self._derivative.products.get(needs) or self._derivative.product(needs)
+        return self._evaluate(self._product.derivative.product(tuple(needs)), grads)
+
+    def run(self, grads: Grads, keep_graph: bool) -> Sequence[Tensor | None]:
+        results = self._evaluate(self._product, grads)
+        if self._product.saves_tensors and not keep_graph:
+            self._saved = None
+        return results
+
+    def _evaluate(self, product: Product, grads: Grads) -> Sequence[Tensor | None]:
         values: list[Any] = [*grads]
+        saved = self._saved
         for slot in product.saves:
             if saved is None:
                 raise already_released(self)
@@ -209,6 +222,14 @@ class PrimitiveNode(Node):
                 continue
             values.append(self._with_history(x, slot) if modes.grad else x)
         return product.plans.run(values)
+
+
+def _unbroadcast(grad: Any, operand: Spec, needed: bool) -> Any:
+    """The engine would do this, but here it is part of the product's plan."""
+    if not needed:
+        return None
+    is_wider = isinstance(grad, Tensor) and grad._spec.shape != operand.shape
+    return grad.sum_to_size(operand.shape) if is_wider else grad
 
 
 def _conjugated(grads: Sequence[Tensor | None]) -> Grads:
@@ -237,10 +258,10 @@ class _PiecewiseLinearNode(PrimitiveNode):
         grad._refresh()
         return attach(grad._alias(), (_ZeroSlope((edge_of(grad), *self.edges), (grad._spec,)), 0))
 
-    def backward(self, grads: Grads, needs: Sequence[bool]) -> Sequence[Tensor | None]:
+    def _evaluate(self, product: Product, grads: Grads) -> Sequence[Tensor | None]:
         if modes.grad:
             grads = [None if grad is None else self._tied(grad) for grad in grads]
-        return super().backward(grads, needs)
+        return super()._evaluate(product, grads)
 
 
 def piecewise_linear(result: Tensor) -> Tensor:

@@ -64,7 +64,7 @@ def handler(kind: str) -> Callable[[C], C]:
 def make_call(primitive: Primitive[Any], operands: Sequence[Any], attrs: dict[str, Any]) -> Call:
     """Choose by the kinds of the operands' specs, of a factory's device, and of the thread."""
     kinds = {x._spec.kind for x in operands if isinstance(x, Tensor)}
-    kinds.update((attrs.get("device", CPU)._kind, modes.tracer and modes.tracer.kind))
+    kinds.update((attrs.get("device", CPU)._kind, modes.tracer.kind if modes.tracer else None))
     for kind, subclass in HANDLERS.items():
         if subclass is not None and kind in kinds:
             chosen = _Decomposed if kind in primitive.decomposed_by else subclass

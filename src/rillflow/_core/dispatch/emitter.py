@@ -8,8 +8,8 @@ It does what the steps' calls would do, but builds a `Tensor` only for what it r
         s0 = x0._storage
         a0 = s0.array
         a1 = c0(a0, x0._offset, c1)
-        s1 = new(Storage); s1.array = a1; ...
-        t0 = new(Tensor); t0._spec = c2; t0._storage = s1; ...
+        s1 = new_storage(); s1.array = a1; ...
+        t0 = new_tensor(); t0._spec = c2; t0._storage = s1; ...
         return t0
 
 Every value is a constant `c0`, `c1` and on, never text. So plans of one form share their code.
@@ -24,7 +24,9 @@ from typing import Any
 
 import numpy as np
 
+from rillflow._core.allocation import allocator
 from rillflow._core.autograd.graph import attach, edge_of, now
+from rillflow._core.autograd.patch import Patch
 from rillflow._core.autograd.views import link_to
 from rillflow._core.backend import ArrayLayout
 from rillflow._core.device import META
@@ -40,8 +42,8 @@ from rillflow._core.dispatch.recorder import (
     Symbol,
 )
 from rillflow._core.modes import QUIET
-from rillflow._core.storage import PrivateLayout, Storage, layout_lock, translate, unlocked_write
-from rillflow._core.tensor import Tensor
+from rillflow._core.storage import PrivateLayout, layout_lock, translate, unlocked_write
+from rillflow._core.tensor import new_storage, new_tensor
 
 Observed = Sequence[tuple[Call, Sequence[PrivateLayout | None]]]
 """Each call that made results in a real run, and their layouts."""
@@ -57,9 +59,10 @@ def _conformed(array: Any, layout: ArrayLayout) -> np.ndarray:
 
 
 _GLOBALS = {
-    "new": object.__new__, "ndarray": np.ndarray, "quiet": QUIET.copy, "Tensor": Tensor,
-    "Storage": Storage, "now": now, "edge_of": edge_of, "attach": attach, "link_to": link_to,
-    "conformed": _conformed, "ufunc_into": ufunc_into,
+    "ndarray": np.ndarray, "quiet": QUIET.copy, "new_tensor": new_tensor,
+    "new_storage": new_storage,
+    "now": now, "edge_of": edge_of, "attach": attach, "link_to": link_to,
+    "conformed": _conformed, "ufunc_into": ufunc_into, "Patch": Patch,
 }  # fmt: skip
 
 
@@ -112,8 +115,8 @@ class _Emitter:
             self.names[key] = f"{letter}{next(self.numbers)}"
         return self.names[key], is_new
 
-    def _fill(self, name: str, cls: str, **slots: str) -> None:
-        self.body.append(f"{name} = new({cls})")
+    def _fill(self, name: str, allocate: str, **slots: str) -> None:
+        self.body.append(f"{name} = {allocate}()")
         self.body += [f"{name}.{slot} = {value}" for slot, value in slots.items()]
 
     def plan(self, observed: Observed, otherwise: Callable[..., Any]) -> Callable[..., Any]:
@@ -166,14 +169,20 @@ class _Emitter:
             spec, layout = self.constant(memory.spec), self.constant(memory.layout)
             array = self.names.get(("a", id(memory)), "None")
             self._fill(
-                name, "Storage", array=array, spec=spec, layout=layout, exported="False", writes="0"
+                name,
+                "new_storage",
+                array=array,
+                spec=spec,
+                layout=layout,
+                exported="False",
+                writes="0",
             )
         return name
 
-    def _versions(self, memory: Memory) -> str:
-        if memory.input:
-            return f"{memory.input}._versions"
-        name, is_new = self._name("v", memory)
+    def _versions(self, x: Placeholder) -> str:
+        if (argument := x._storage.input) and x._counter is x._storage:
+            return f"{argument}._versions"
+        name, is_new = self._name("v", x._counter)
         if is_new:
             self.body.append(f"{name} = [0]")
         return name
@@ -285,7 +294,7 @@ class _Emitter:
             is_large = spec.numel * spec.dtype.itemsize >= _LARGE_BYTES
             if memory.layout or self.lock is None:
                 self.lock = unlocked_write if is_large and not memory.layout else layout_lock
-        self.body.append(f"{self._versions(memory)}[0] += 1")
+        self.body.append(f"{self._versions(target)}[0] += 1")
         self.body.append(f"{self._storage(memory)}.writes += 1")
 
     # Autograd.
@@ -300,19 +309,20 @@ class _Emitter:
     def _saved(self, x: Any) -> str:
         if type(x) is not Placeholder:
             return self._number(x)
-        storage, versions = self._storage(x._storage), self._versions(x._storage)
+        storage, versions = self._storage(x._storage), self._versions(x)
         return (
             f"({self.constant(x._spec)}, {storage}, {self._offset(x)}, {versions}, {versions}[0])"
         )
 
     def _node(self, step: Step, record: Record, edges: Sequence[str]) -> None:
         call, values = step.call, [*step.operands, *step.results]
-        saved = ", ".join([f"{slot}: {self._saved(values[slot])}" for slot in record.saves])
+        saved = ", ".join([f"{slot}: {self._saved(values[slot])}" for slot in record.product.saves])
         name = self._name("n", record.node)[0]
+        node_class: Any = type(record.node)
         self._fill(
-            name, self.constant(type(record.node)), edges=f"[{', '.join(edges)}]",
-            specs=self.constant(call.results), sequence="now()", watch="None",
-            _derivative=self.constant(call.derivative), _saved=f"{{{saved}}}",
+            name, self.constant(allocator(node_class)), edges=f"[{', '.join(edges)}]",
+            specs=self.constant(call.results), sequence="now()", hooks="None",
+            _product=self.constant(record.product), _saved=f"{{{saved}}}",
         )  # fmt: skip
         for i in call.inexact if step.writes else ():
             if argument := step.results[i]._input:
@@ -332,8 +342,8 @@ class _Emitter:
             parent, steps, tracked, _ = x._link
             link = f"link_to({self._tensor(parent)}, {self.constant(steps)}, {tracked})"
         self._fill(
-            name, "Tensor", _spec=self.constant(x._spec), _storage=self._storage(x._storage),
-            _offset=self._offset(x), _versions=self._versions(x._storage), _view=link, _leaf="None",
+            name, "new_tensor", _spec=self.constant(x._spec), _storage=self._storage(x._storage),
+            _offset=self._offset(x), _versions=self._versions(x), _view=link, _leaf="None",
             _node=self._name("n", x._node)[0] if x._node else "None", _output=str(x._output),
             _requires_grad=str(x._requires_grad),
         )  # fmt: skip
@@ -344,6 +354,8 @@ class _Emitter:
             return "None"
         if type(value) is Placeholder:
             return self._tensor(value)
+        if type(value) is Patch:
+            return f"Patch({self._result(value.values)}, {self.constant(value.region)})"
         if not isinstance(value, tuple | list):
             raise NoPlan
         items = "".join(f"{self._result(item)}, " for item in value)
@@ -369,6 +381,8 @@ def _last_uses(steps: Sequence[Step | Effect], result: Any) -> dict[int, list[Me
     while pending:
         if isinstance(value := pending.pop(), tuple | list):
             pending += value
+        elif type(value) is Patch:
+            pending.append(value.values)
         elif type(value) is Placeholder:
             last.pop(value._storage, None)
     dying: dict[int, list[Memory]] = {}

@@ -6,12 +6,12 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from rillflow._core.dispatch import autocast, keys, overrides
+from rillflow._core.dispatch import autocast, overrides
 from rillflow._core.dispatch.errors import FAILURES, explain
-from rillflow._core.dispatch.keys import ATOMS, OPAQUE
+from rillflow._core.dispatch.keys import KEYWORDS, OPAQUE, descend, key_of
 from rillflow._core.dispatch.keywords import SPECIAL_KEYWORDS, call_with_special_keywords
 from rillflow._core.dispatch.overrides import PLAIN_TENSORS
-from rillflow._core.dispatch.plans import Arguments, Keywords, Plans
+from rillflow._core.dispatch.plans import PLAN, Arguments, Keywords, Plans
 from rillflow._core.modes import modes
 
 
@@ -37,28 +37,30 @@ def entry(name: str, function: Callable[..., Any], planned: bool = True) -> Call
             explain(error, name, function, args, kwargs)
             raise
 
+    def without_plans(*args: Any, **kwargs: Any) -> Any:
+        is_plain = len(args) == 1 and type(args[0]) in PLAIN_TENSORS and not kwargs
+        if not is_plain or modes.key is None:
+            return unplanned(*args, **kwargs)
+        try:
+            return function(args[0])
+        except FAILURES as error:
+            explain(error, name, function, args, kwargs)
+            raise
+
     plans = Plans(name, composite)
-    find = plans.get
+    tree = plans.tree
 
     def with_plans(*args: Any, **kwargs: Any) -> Any:
-        if (mode := modes.key) is None:
-            return unplanned(*args, **kwargs)
-        parts = [mode]
-        for x in args:  # `keys.extend`, with its two usual cases in line.
-            if type(x) in PLAIN_TENSORS:
-                if x._view is not None:
-                    x._view.refresh(x)
-                layout = x._storage.layout
-                parts += x._spec, x._requires_grad, layout and (layout, x._offset)
-            elif type(x) in ATOMS:
-                parts.append(x)
-            else:
-                keys.extend(parts, (x,))
-        if kwargs:
-            parts += dict, *kwargs, dict
-            keys.extend(parts, kwargs.values())
-        plan = find(key := tuple(parts))
-        if plan is None and OPAQUE in key:
+        try:
+            node = descend(tree[modes.key], args)
+            if kwargs:
+                node = descend(node[KEYWORDS, *kwargs], kwargs.values())
+            plan = node[PLAN]
+        except KeyError:
+            plan = None
+        if plan is None and (
+            modes.key is None or OPAQUE in (key := key_of(modes.key, args, kwargs))
+        ):
             return unplanned(*args, **kwargs)
         try:
             return plan(args, kwargs) if plan else plans.miss(key, args, kwargs)
@@ -66,6 +68,6 @@ def entry(name: str, function: Callable[..., Any], planned: bool = True) -> Call
             explain(error, name, function, args, kwargs)
             raise
 
-    public = functools.wraps(function)(with_plans if planned else unplanned)
+    public = functools.wraps(function)(with_plans if planned else without_plans)
     public.__name__ = public.__qualname__ = name
     return public

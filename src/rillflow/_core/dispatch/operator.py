@@ -53,6 +53,8 @@ _IN_PLACE_FUNCTIONS = {
 }
 """The in-place forms that PyTorch or OneFlow has as functions. The others are only methods."""
 
+_NO_TENSORS = ("bool", "complex", "float", "int", "str", "DType", "np.ndarray")
+
 
 def operator(
     forms: Form, *, name: str | None = None, aliases: Sequence[str] = (), planned: bool = True
@@ -60,13 +62,15 @@ def operator(
     """Publish a function as an operator.
 
     A function that ends in a primitive may declare `out` and pass it on; its in-place form then
-    writes directly. For any other, the result is computed and copied.
+    writes directly. For any other, the result is computed and copied. One that is not `planned`,
+    or that returns no tensor, never looks for a plan.
     """
 
     def publish(function: F) -> F:
         own_name = name or function.__name__
-        public = entry(own_name, function, planned)
-        member = _member(forms, public, planned)
+        has_plans = planned and function.__annotations__.get("return") not in _NO_TENSORS
+        public = entry(own_name, function, has_plans)
+        member = _member(forms, public, has_plans)
         for alias in (own_name, *aliases):
             install(forms & _FUNCTIONS, alias, public)
             install(forms & _MEMBERS, alias, member)

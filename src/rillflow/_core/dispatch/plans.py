@@ -4,22 +4,27 @@ from __future__ import annotations
 
 import functools
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, TypeAlias
 
 from rillflow import _lazy
 from rillflow._core.dispatch import keys
-from rillflow._core.modes import caches, modes, settings, switched
+from rillflow._core.modes import Profiler, caches, modes, settings, switched
 
-Arguments: TypeAlias = Sequence[Any]
+Arguments: TypeAlias = Any
 Keywords: TypeAlias = dict[str, Any]
 Plan: TypeAlias = Callable[[Arguments, Keywords], Any]
 Key: TypeAlias = tuple[Any, ...]
+
+PLAN = object()
+"""Where a node of a tree holds the plan of the key that leads to it."""
 
 _MOST_PLANS = 4096
 _MOST_COUNTS = 16384
 _MOST_VARIANTS = 4
 _PLANS_PER_WAIT = 8
+
+_NO_KEYWORDS: Keywords = {}
 
 _counts: dict[int, int] = {}
 """How often keys have missed, by hash, so that the collector has nothing to walk."""
@@ -29,7 +34,7 @@ _stored: list[Plans] = []
 """The table of each plan that exists."""
 
 
-class Plans(dict[Key, Plan]):
+class Plans:
     """One function's plans. `composite` runs the call where there is none.
 
     Recording costs as much as tens of calls. So a key must come `settings.plan_after` times, and
@@ -39,26 +44,35 @@ class Plans(dict[Key, Plan]):
     the key's earlier plan, and the first one passes it to `miss`.
     """
 
-    __slots__ = ("_composite", "_name", "_takes_numbers", "_variants")
+    __slots__ = ("_composite", "_name", "_takes_numbers", "_variants", "tree")
 
     def __init__(self, name: str, composite: Plan, takes_numbers: bool = False) -> None:
         """If it `takes_numbers`, positional ones are inputs of a plan, and not part of its key."""
         self._name, self._composite, self._takes_numbers = name, composite, takes_numbers
         self._variants: dict[Key, int] = {}
+        self.tree: dict[Any, Any] = {}
+        """A level of dicts for each token of a key, which is quicker than hashing them all."""
 
-    def run(self, args: Arguments) -> Any:
-        """Call the function, with no keywords."""
-        if (mode := modes.key) is None:
-            return self._composite(args, {})
-        keys.extend(parts := [mode], args)
-        if plan := self.get(key := tuple(parts)):
-            return plan(args, {})
-        return self._composite(args, {}) if keys.OPAQUE in key else self.miss(key, args, {})
+    def run(self, args: Arguments, kwargs: Any = _NO_KEYWORDS) -> Any:
+        """Call a function that is no operator. `entry` does the same, with one frame fewer."""
+        try:
+            node = keys.descend(self.tree[modes.key], args)
+            if kwargs:
+                node = keys.descend(node[keys.KEYWORDS, *kwargs], kwargs.values())
+            plan = node[PLAN]
+        except KeyError:
+            plan = None
+        if plan is not None:
+            return plan(args, kwargs)
+        if modes.key is None or keys.OPAQUE in (key := keys.key_of(modes.key, args, kwargs)):
+            return self._composite(args, kwargs)
+        return self.miss(key, args, kwargs)
 
     def miss(self, key: Key, args: Arguments, kwargs: Keywords) -> Any:
         if len(_counts) >= _MOST_COUNTS:
             _counts.clear()
-        count = _counts[code] = _counts.get(code := hash(key) ^ id(self), 0) + 1
+        code = hash(key) ^ id(self)
+        count = _counts[code] = _counts.get(code, 0) + 1
         if count <= settings.plan_after or not self._is_due(key, count):
             return self._composite(args, kwargs)
         _counts[code] = 0
@@ -66,7 +80,8 @@ class Plans(dict[Key, Plan]):
 
     def _is_due(self, key: Key, count: int) -> bool:
         wait = settings.plan_after * (1 + _recorded[self._name] / _PLANS_PER_WAIT / 4)
-        return settings.plans and count > wait and self._variants.get(key, 0) < _MOST_VARIANTS
+        is_allowed = settings.plans and settings.profiler is None
+        return is_allowed and count > wait and self._variants.get(key, 0) < _MOST_VARIANTS
 
     def _record(self, key: Key, args: Arguments, kwargs: Keywords) -> Any:
         """Record on placeholders. Then make the call itself, which shows its results' layouts."""
@@ -74,15 +89,17 @@ class Plans(dict[Key, Plan]):
         recorder = _lazy.module("rillflow._core.dispatch.recorder")  # Both import `call`.
         emitter = _lazy.module("rillflow._core.dispatch.emitter")
         recording = recorder.Recorder(self._takes_numbers).record(self._composite, args, kwargs)
-        with switched(observed=(observed := [])):
+        observed: list[Any] = []
+        with switched(observed=observed):
             result = self._composite(args, kwargs)
-        otherwise = self.get(key) or functools.partial(self.miss, key)
-        plan = emitter.emit(recording, observed, self._composite, otherwise)
         if len(_stored) >= _MOST_PLANS:
             forget_plans()
-        elif caches.era == era:  # Another thread may have changed a setting.
-            self[key], self._variants[key] = plan, self._variants.get(key, 0) + 1
-            _stored.append(self)
+        leaf = functools.reduce(lambda node, token: node.setdefault(token, {}), key, self.tree)
+        otherwise = leaf.get(PLAN) or functools.partial(self.miss, key)
+        plan = emitter.emit(recording, observed, self._composite, otherwise)
+        _stored.append(self)
+        if caches.era == era:  # Another thread may have changed a setting.
+            leaf[PLAN], self._variants[key] = plan, self._variants.get(key, 0) + 1
             _recorded[self._name] += 1
         return result
 
@@ -91,6 +108,13 @@ class Plans(dict[Key, Plan]):
 def forget_plans() -> None:
     while _stored:
         table = _stored.pop()
-        table.clear()
+        table.tree.clear()
         table._variants.clear()
     _recorded.clear()
+
+
+def set_profiler(profiler: Profiler | None) -> None:
+    """While there is one, there are no plans, since they would pass it by."""
+    settings.profiler = profiler
+    caches.era += 1
+    forget_plans()

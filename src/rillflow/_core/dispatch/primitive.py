@@ -9,10 +9,10 @@ from typing import Any, Generic, Protocol, TypeVar, overload
 
 from rillflow._core.autograd.vjp import GradRules
 from rillflow._core.dispatch.call import Binder, Call, Window, make_call
-from rillflow._core.dispatch.plans import Plans
+from rillflow._core.dispatch.keys import NEEDS_GRAD, add_tensor
+from rillflow._core.dispatch.plans import PLAN, Plans
 from rillflow._core.dtype import DType
-from rillflow._core.modes import caches, modes
-from rillflow._core.pytree import tree_leaves
+from rillflow._core.modes import caches, modes, settings
 from rillflow._core.sbp import Signature
 from rillflow._core.spec import Spec
 from rillflow._core.tensor import Tensor
@@ -55,8 +55,6 @@ class Primitive(Generic[R]):
     writes_in_place: bool = False
     communicates: bool = False
     """Whether other ranks wait for it, so that a graph may neither drop nor move it."""
-    on_shards: Callable[..., Any] | None = None
-    """For a primitive that only global tensors need: the operators that each rank runs instead."""
     is_variadic: bool = False
 
     def __post_init__(self) -> None:
@@ -78,37 +76,52 @@ class Primitive(Generic[R]):
 
         Unlike an operator's, its plans serve any values of the operands that are numbers.
         """
-        if (mode := modes.key) is None:
-            return self._dispatch(operands, attrs)
-        parts: list[Any] = [mode]
-        out = attrs.get("out")
-        for x in operands if out is None else (*operands, *(out if type(out) is tuple else [out])):
-            if isinstance(x, Tensor):
+        out, plan = attrs.get("out"), None
+        values = operands if out is None else operands + (out if type(out) is tuple else (out,))
+        try:
+            node = self._plans.tree[modes.key]
+            for x in values:  # As in `keys.descend`.
+                if not isinstance(x, Tensor):
+                    node = node[type(x)]
+                    continue
                 if x._view is not None:
                     x._view.refresh(x)
-                layout = x._storage.layout
-                parts += x._spec, x._requires_grad, layout and (layout, x._offset)
-            else:
-                parts.append(type(x))
-        for item in attrs.items():
-            parts.append(type(out) if item[0] == "out" else item)
-        if plan := self._plans.get(key := tuple(parts)):
+                node = node[x._spec]
+                if x._requires_grad:
+                    node = node[NEEDS_GRAD]
+                if x._storage.layout is not None:
+                    node = node[x._storage.layout, x._offset]
+            for item in attrs.items():
+                node = node[type(out) if item[0] == "out" else item]
+            plan = node[PLAN]
+        except KeyError:
+            pass
+        if plan is not None:
             return plan(operands, attrs)
-        return self._plans.miss(key, operands, attrs)
+        if modes.key is None:
+            return self._dispatch(operands, attrs)
+        key: list[Any] = [modes.key]
+        for x in values:
+            add_tensor(key, x) if isinstance(x, Tensor) else key.append(type(x))
+        for item in attrs.items():
+            key.append(type(out) if item[0] == "out" else item)
+        return self._plans.miss(tuple(key), operands, attrs)
 
     def _dispatch(self, operands: Sequence[Any], attrs: dict[str, Any]) -> Any:
-        out, tracer = None, modes.tracer
+        out = None
         if "out" in attrs:
             attrs = dict(attrs)
             out = attrs.pop("out")
         for x in operands:
             if isinstance(x, Tensor):
                 x._refresh()
-        if tracer is not None:
-            if tracer.kind == "recorded":
-                return tracer.apply(self, operands, out, attrs)
-            tracer.meet(operands if out is None else (*operands, *tree_leaves(out)))
-        return self.call_for(operands, attrs).apply(operands, out)
+        if modes.tracer is not None:
+            return modes.tracer.dispatch(self, operands, out, attrs)
+        call = self.call_for(operands, attrs)
+        if (profiler := settings.profiler) and type(call) is Call and call.redispatch is None:
+            allocates = out is None and call.kernel is not None
+            return profiler.timed(self.name, operands, lambda: call.apply(operands, out), allocates)
+        return call.apply(operands, out)
 
     def call_for(self, operands: Sequence[Any], attrs: dict[str, Any]) -> Call:
         specs = [x._spec if isinstance(x, Tensor) else type(x) for x in operands]

@@ -9,11 +9,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, cast
 
 from rillflow._core.autograd.views import ViewSteps
-from rillflow._core.autograd.vjp import Derivative, PrimitiveNode
-from rillflow._core.device import CPU, META
+from rillflow._core.autograd.vjp import Derivative, PrimitiveNode, Product
+from rillflow._core.device import CPU, META, usable_device
 from rillflow._core.dispatch.call import Call
 from rillflow._core.dispatch.keys import SEQUENCES
 from rillflow._core.dispatch.overrides import NO_OVERRIDE
@@ -68,7 +68,9 @@ class Symbol(NamedTuple):
 class Placeholder(Tensor):
     """A tensor with no elements. An argument's history and link are unknown, and so unset."""
 
-    __slots__ = ("_input", "_link", "_start")
+    __slots__ = ("_counter", "_input", "_link", "_start")
+    _counter: object
+    """Stands for its version counter. That of an argument or a result is its memory."""
     _input: str | None
     _link: Link | None
     _start: int
@@ -95,13 +97,18 @@ class Placeholder(Tensor):
     def _alias(self, cls: Any = None) -> Any:
         if cls is not None:
             raise NoPlan
-        return _placeholder(self._spec, self._storage, self._start)
+        return _placeholder(self._spec, self._storage, self._start, self._counter)
+
+    @property  # type: ignore[misc]
+    def data(self) -> Any:
+        return _placeholder(self._spec, self._storage, self._start, object())
 
     def _check_write(self, recording: bool) -> None:
         """Of the writes that autograd sees, a plan takes those to whole tensors."""
         if not modes.grad or self._spec.dtype._kind < Kind.FLOAT:
             return
-        base, recorder = self._link.parent if self._link else self, modes.tracer
+        base = self._link.parent if self._link else self
+        recorder = cast(Recorder, modes.tracer)
         if self._link is not None and (recording or base._requires_grad):
             raise NoPlan
         if base._input is None:
@@ -121,12 +128,12 @@ def _set(placeholder: Placeholder, **slots: Any) -> None:
         object.__setattr__(placeholder, name, value)
 
 
-def _placeholder(spec: Spec, memory: Memory, start: int = 0) -> Placeholder:
+def _placeholder(spec: Spec, memory: Memory, start: int = 0, counter: object = None) -> Placeholder:
     if spec.kind is not None or not spec.numel or not (spec.device is CPU or spec.device is META):
         raise NoPlan
     made = object.__new__(Placeholder)
     _set(made, _spec=spec, _storage=memory, _start=start, _requires_grad=False)
-    _set(made, _input=None, _link=None, _node=None, _output=0)
+    _set(made, _counter=counter or memory, _input=None, _link=None, _node=None, _output=0)
     return made
 
 
@@ -135,7 +142,7 @@ class Record(NamedTuple):
 
     node: PrimitiveNode
     edges: list[str | tuple[PrimitiveNode, int] | None]
-    saves: Sequence[int]
+    product: Product
 
 
 class Step(NamedTuple):
@@ -186,6 +193,8 @@ class Recorder:
     ) -> Recording:
         recording = self._recording
         try:
+            if usable_device(None)._kind is not None:  # Factories would talk to other ranks.
+                raise NoPlan
             given = tuple(self._stand_for(x, (0, i)) for i, x in enumerate(args))
             named = {name: self._stand_for(x, (1, name)) for name, x in kwargs.items()}
             with switched(tracer=self):
@@ -250,7 +259,7 @@ class Recorder:
         self._recording.steps.append(Effect(lambda: generator._next_draw(device), words))
         return words
 
-    def apply(
+    def dispatch(
         self, primitive: Primitive[Any], operands: Sequence[Any], out: Any, attrs: dict[str, Any]
     ) -> Any:
         for x in operands:
@@ -274,7 +283,7 @@ class _RecordedCall(Call):
         self._call, self._steps = call, steps
 
     @property
-    def derivative(self) -> Derivative:  # type: ignore[override]
+    def derivative(self) -> Derivative:
         return self._call.derivative
 
     def _record(self, operands: Sequence[Any], results: Sequence[Placeholder]) -> Record:
@@ -292,7 +301,7 @@ class _RecordedCall(Call):
         node = object.__new__(PrimitiveNode)
         for i in self.inexact:
             _set(results[i], _node=node, _output=i, _requires_grad=True)
-        return Record(node, edges, self.derivative.saves([x is not None for x in edges]))
+        return Record(node, edges, self.derivative.product(tuple(x is not None for x in edges)))
 
     def run(self, operands: Sequence[Any], recording: bool = False) -> Any:
         if self.window is None:
@@ -308,7 +317,7 @@ class _RecordedCall(Call):
 
     def _view(self, parent: Any, elements: int) -> Any:
         start = parent._start + elements * parent._spec.dtype.itemsize
-        view = _placeholder(self.out, parent._storage, start)
+        view = _placeholder(self.out, parent._storage, start, parent._counter)
         if self.primitive.grad is not None:
             link = parent._link or Link(parent, (), True, parent._storage.histories)
             steps = (*link.steps, (self.primitive, self.attrs))

@@ -1,8 +1,8 @@
 """What dispatch and the operators ask of the object in `modes.tracer`.
 
-A tracer records primitive calls instead of running them. Its handler sees those calls. The few
-operators that have another effect (reading values, making constants, drawing random numbers) tell
-it through these methods.
+A tracer records primitive calls instead of running them: for a graph, or for a plan (`recorder`).
+The few operators that have another effect (reading values, making constants, drawing random
+numbers) tell it through these methods.
 """
 
 from __future__ import annotations
@@ -14,14 +14,20 @@ if TYPE_CHECKING:
     import numpy as np
 
     from rillflow._core.device import Device
+    from rillflow._core.dispatch.primitive import Primitive
     from rillflow._core.tensor import Tensor
 
 
 class Tracer(Protocol):
     kind: str
-    """The name in `call.HANDLERS` of the handler that takes this thread's calls."""
+    """For a plan, "recorded"; else the name in `call.HANDLERS` of this thread's handler."""
     tape: Any
     """A `symbolic.Tape`. Callers treat its symbolic scalars as numbers."""
+
+    def dispatch(
+        self, primitive: Primitive[Any], operands: Sequence[Any], out: Any, attrs: dict[str, Any]
+    ) -> Any:
+        """Make a primitive's call."""
 
     def meet(self, operands: Sequence[Any]) -> None:
         """Called before tensors are used or changed, so that their state can be saved."""

@@ -4,40 +4,54 @@ from __future__ import annotations
 
 import functools
 import numbers
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, SupportsFloat, Unpack
 
 import numpy as np
 
-from rillflow._core.annotations import DeviceLike, DType, Tensor
+from rillflow._core.annotations import DeviceLike, DType, Shape, Spec, Tensor
 from rillflow._core.checks import describe
-from rillflow._core.device import CPU, usable_device
+from rillflow._core.device import CPU, META, usable_device
 from rillflow._core.dialect import qualified
 from rillflow._core.dispatch.operator import FLOW, METHOD, operator
+from rillflow._core.dispatch.plans import Plans
 from rillflow._core.dtype import Kind, from_numpy_dtype, int64, promote_types, uint64
 from rillflow._core.modes import modes
 from rillflow._core.promotion import NUMBER_TYPES, number_dtype
 from rillflow._core.spec import MAX_RANK, make_spec
 from rillflow._core.storage import Storage
 from rillflow._core.tensor import adopt, assemble
-from rillflow._ops.creation.factories import Options, Request
+from rillflow._ops.creation.factories import Options, Request, requested_dtype
+
+_NUMPY_DATA = (np.ndarray, np.generic)
 
 
 def elements(input: Tensor) -> np.ndarray:
     """A tensor's elements for reading at once. Unlike `numpy()`, this leaves its layout private."""
-    if input.is_meta:
+    device = input._spec.device
+    if device is META:
         raise RuntimeError("a meta tensor has no elements to read")
     array = input._array() if modes.tracer is None else modes.tracer.elements(input)
-    backend = input._spec.device._backend
-    return backend.to_host(array) if backend.has_device_memory else array
+    return (
+        array
+        if device is CPU or not device._backend.has_device_memory
+        else device._backend.to_host(array)
+    )
 
 
-def _is_shareable(array: np.ndarray) -> bool:
-    steps = [stride for size, stride in zip(array.shape, array.strides, strict=True) if size > 1]
-    return array.dtype.isnative and all(s >= 0 and s % (array.itemsize or 1) == 0 for s in steps)
+@functools.lru_cache(maxsize=1024)
+def _shared_specs(shape: Shape, strides: Shape, dtype: np.dtype) -> tuple[Spec, Spec] | None:
+    """If an array can be shared: its spec, and that of a storage that also covers its gaps."""
+    size = from_numpy_dtype(dtype).itemsize
+    if not dtype.isnative or any(
+        n > 1 and (s < 0 or s % size) for n, s in zip(shape, strides, strict=True)
+    ):
+        return None
+    spec = make_spec(shape, from_numpy_dtype(dtype), CPU, tuple(abs(s) // size for s in strides))
+    return spec, spec if spec.is_dense else spec.new((spec.span // size,))
 
 
-@operator(FLOW)
+@operator(FLOW, planned=False)
 def from_numpy(ndarray: np.ndarray) -> Tensor:
     """A tensor that shares an array's memory.
 
@@ -49,18 +63,16 @@ def from_numpy(ndarray: np.ndarray) -> Tensor:
     """
     if not isinstance(ndarray, np.ndarray):
         raise TypeError(f"expected a NumPy array, got {describe(ndarray)}")
-    dtype, array = from_numpy_dtype(ndarray.dtype), ndarray.view(np.ndarray)
-    if not _is_shareable(array):
+    array = ndarray.view(np.ndarray)
+    if (specs := _shared_specs(array.shape, array.strides, array.dtype)) is None:
         raise ValueError(
             "to be shared, an array must have native byte order and strides that are whole,"
             f" non-negative numbers of elements; got {array.dtype.str} with strides"
             f" {array.strides}. {qualified('tensor')}() copies any array"
         )
-    strides = tuple(abs(stride) // dtype.itemsize for stride in array.strides)
-    spec = whole = make_spec(array.shape, dtype, CPU, strides)
-    if not spec.is_dense:  # The storage must also cover the gaps.
-        whole = spec.new((spec.span // dtype.itemsize,))
-        opaque = array.view(f"V{dtype.itemsize}")
+    spec, whole = specs
+    if whole is not spec:
+        opaque = array.view(f"V{array.itemsize}")
         memory = np.lib.stride_tricks.as_strided(opaque, whole.shape, whole.byte_strides)
         array = memory.view(array.dtype)
     return assemble(spec, Storage(array, whole, exported=True), 0, [0])
@@ -68,6 +80,26 @@ def from_numpy(ndarray: np.ndarray) -> Tensor:
 
 def _plain(data: Any, found: set[DType], depth: int = 0) -> Any:
     """Nested data as lists, arrays and numbers. The dtypes that occur are added to `found`."""
+    if type(data) is not list and type(data) is not tuple:
+        if (leaf := _plain_leaf(data, found)) is not None:
+            return leaf
+        data = list(data)
+    if depth == MAX_RANK:
+        raise ValueError(f"data must be nested at most {MAX_RANK} deep")
+    if (types := set(map(type, data))).issubset(NUMBER_TYPES):
+        found.update(map(number_dtype, types))
+        return data
+    return [_plain(item, found, depth + 1) for item in data]
+
+
+def _plain_leaf(data: Any, found: set[DType]) -> Any:
+    """A number or an array, or None for a sequence."""
+    if isinstance(data, _NUMPY_DATA):
+        found.add(from_numpy_dtype(data.dtype))
+        return data
+    if isinstance(data, NUMBER_TYPES):
+        found.add(number_dtype(type(data)))
+        return data
     if isinstance(data, Tensor):
         if data.numel() != 1:
             raise ValueError(
@@ -76,26 +108,14 @@ def _plain(data: Any, found: set[DType], depth: int = 0) -> Any:
             )
         found.add(data.dtype)
         return data.item()
-    if isinstance(data, np.ndarray | np.generic):
-        found.add(from_numpy_dtype(data.dtype))
-        return data
-    if isinstance(data, NUMBER_TYPES):
-        found.add(number_dtype(type(data)))
-        return data
     if isinstance(data, numbers.Number) and isinstance(data, SupportsFloat):  # Such as a Fraction.
-        return _plain(float(data), found)
+        return _plain_leaf(float(data), found)
     is_text = isinstance(data, str | bytes)
     if is_text or isinstance(data, Mapping) or not _is_sequence(data):
         raise (TypeError if is_text else RuntimeError)(
             f"data must be numbers, arrays, tensors or sequences of them, not {describe(data)}"
         )
-    if depth == MAX_RANK:
-        raise ValueError(f"data must be nested at most {MAX_RANK} deep")
-    items = list(data)
-    if (types := set(map(type, items))).issubset(NUMBER_TYPES):
-        found.update(map(number_dtype, types))
-        return items
-    return [_plain(item, found, depth + 1) for item in items]
+    return None
 
 
 def _is_sequence(data: object) -> bool:
@@ -111,8 +131,8 @@ def _array_of(plain: Any, natural: DType | None, wanted: DType) -> np.ndarray:
         raise ValueError("data must be rectangular, but its rows differ in size") from None
     except OverflowError:
         array = np.array(plain, object)
-    if array.dtype != object:
-        return array.astype(array.dtype.newbyteorder("="), copy=False)
+    if not array.dtype.hasobject:
+        return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
     if wanted._kind is Kind.INTEGER:
         raise ValueError("data has an integer that does not fit in 64 bits")
     return array.astype(np.complex128 if wanted.is_complex else np.float64)
@@ -125,14 +145,23 @@ def _from_data(data: Any, options: Options, model: Tensor | None = None) -> Tens
     found: set[DType] = set()
     plain = _plain(data, found)
     natural = functools.reduce(promote_types, found) if found else None
-    request = Request(options, model, natural if model is None else None)
-    array = _array_of(plain, natural, request.dtype)
-    if not isinstance(data, np.ndarray | np.generic):
-        _check_representable(array, request.dtype)
+    dtype = requested_dtype(options, model, natural if model is None else None)
+    array = _array_of(plain, natural, dtype)
+    if not isinstance(data, _NUMPY_DATA):
+        _check_representable(array, dtype)
     raw = adopt(array, make_spec(array.shape, from_numpy_dtype(array.dtype)))
     if modes.tracer is not None:
         modes.tracer.constant(raw)
-    return request.finish(request.device._from_data(raw).to(request.device, request.dtype))
+    return _as_requested.run((raw, dtype, model), options)
+
+
+def _convert(args: Sequence[Any], options: Any) -> Tensor:
+    raw, dtype, model = args
+    request = Request(options, model, dtype)
+    return request.finish(request.device._from_data(raw).to(request.device, dtype))
+
+
+_as_requested = Plans("tensor", _convert)
 
 
 def _check_representable(array: np.ndarray, dtype: DType) -> None:
@@ -145,7 +174,7 @@ def _check_representable(array: np.ndarray, dtype: DType) -> None:
             raise RuntimeError(f"data from {low} to {high} does not fit in {dtype}")
 
 
-@operator(FLOW)
+@operator(FLOW, planned=False)
 def tensor(data: Any, **options: Unpack[Options]) -> Tensor:
     """A new tensor with a copy of `data`: a number, an array, a tensor or nested sequences.
 
@@ -156,29 +185,30 @@ def tensor(data: Any, **options: Unpack[Options]) -> Tensor:
     return _from_data(data, options)
 
 
-@operator(METHOD)
+@operator(METHOD, planned=False)
 def new_tensor(input: Tensor, data: Any, **options: Unpack[Options]) -> Tensor:
     """`rillflow.tensor`, with this tensor's dtype and device."""
     return _from_data(data, options, input)
 
 
-@operator(FLOW)
+@operator(FLOW, planned=False)
 def as_tensor(data: Any, dtype: DType | None = None, device: DeviceLike | None = None) -> Tensor:
     """`data` as a tensor, sharing its memory and history where that is possible."""
-    if isinstance(data, np.ndarray) and _is_shareable(data):
-        return from_numpy(data).to(usable_device(device), dtype)
+    if isinstance(data, np.ndarray) and _shared_specs(data.shape, data.strides, data.dtype):
+        shared, place = from_numpy(data), usable_device(device)
+        return shared if place is CPU and dtype in (None, shared.dtype) else shared.to(place, dtype)
     if isinstance(data, Tensor):
         return data.to(device, dtype)
     return _from_data(data, {"dtype": dtype, "device": device})
 
 
-@operator(METHOD)
+@operator(METHOD, planned=False)
 def tolist(input: Tensor) -> Any:
     """The elements as nested Python lists."""
     return elements(input if input.dtype._in_numpy else input.detach().float()).tolist()
 
 
-@operator(METHOD)
+@operator(METHOD, planned=False)
 def item(input: Tensor) -> Any:
     """The only element, as a Python number."""
     if input._spec.numel != 1:
@@ -190,4 +220,4 @@ def item(input: Tensor) -> Any:
 
 def host_number(input: Tensor) -> Any:
     """`item`, for a counter that a graph can read before each run."""
-    return item(input) if modes.tracer is None else modes.tracer.number(input)
+    return elements(input).item() if modes.tracer is None else modes.tracer.number(input)

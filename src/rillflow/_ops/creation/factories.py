@@ -71,6 +71,12 @@ def _sharding(options: Options) -> Device:
     return placement._sharding(options["sbp"])
 
 
+def requested_dtype(options: Options, model: Tensor | None, default: DType | None) -> DType:
+    if (chosen := options.get("dtype")) is not None:
+        return as_dtype(chosen)
+    return default or (settings.default_dtype if model is None else model._spec.dtype)
+
+
 class Request:
     """A factory's options, checked and completed by defaults or from a model tensor."""
 
@@ -81,9 +87,7 @@ class Request:
             raise TypeError(f"there is no argument named {min(unknown)!r}")
         if options.get("layout") not in (None, Layout.strided):
             raise RuntimeError(f"layout must be {Layout.strided}, got {options['layout']!r}")
-        chosen, device = options.get("dtype"), options.get("device")
-        fallback = dtype or (settings.default_dtype if model is None else model._spec.dtype)
-        self.dtype = fallback if chosen is None else as_dtype(chosen)
+        self.dtype, device = requested_dtype(options, model, dtype), options.get("device")
         if options.get("placement") is not None or options.get("sbp") is not None:
             device = _sharding(options)
         self._options, self._model = options, model if device is None else None

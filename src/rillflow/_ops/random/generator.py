@@ -225,7 +225,8 @@ def twisting(generator: Generator | None, device: Device = CPU) -> Generator | N
     if modes.tracer is not None:
         if modes.tracer.kind != "recorded":
             return None
-        modes.tracer.assume(lambda: source._state.has_twister)  # Loading a state may change it.
+        recorder: Any = modes.tracer
+        recorder.assume(lambda: source._state.has_twister)  # Loading a state may change it.
     return source if source._has_twister() else None
 
 

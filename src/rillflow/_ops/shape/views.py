@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import functools
 import math
 from collections.abc import Sequence
 from typing import Any
 
 from rillflow._core import sbp
 from rillflow._core.annotations import DType, Ints, Shape, Spec, Tensor
-from rillflow._core.autograd.graph import Patch
+from rillflow._core.autograd.patch import Patch, region
 from rillflow._core.checks import (
     as_int,
     as_ints,
@@ -45,9 +44,9 @@ def _moving(x: Sequence[Any], out: Sequence[Any]) -> list[sbp.Signature]:
     return sbp.signatures([x], out, linear=[(0,)])
 
 
-def _patch(g: Tensor, view: Primitive[Tensor], **attrs: Any) -> Patch:
+def _patch(g: Tensor, x: Spec, view: Primitive[Tensor], **attrs: Any) -> Patch:
     """The gradient of a view's operand: `g` in the view's place, and zero elsewhere."""
-    return Patch(g, functools.partial(view, **attrs))
+    return Patch(g, region(x.shape, view, **attrs))
 
 
 def view_strides(x: Spec, shape: Shape) -> Shape | None:
@@ -220,7 +219,7 @@ def broadcast_to(
 
 
 @primitive(
-    grad=(lambda g, dim, span: _patch(g, slice_p, dim=dim, span=span),),
+    grad=(lambda g, x_spec, dim, span: _patch(g, x_spec, slice_p, dim=dim, span=span),),
     sbp=lambda x, dim, span: _moving(labels := sbp.labels(x.ndim, [dim]), labels),
 )
 def slice_p(x: Spec, *, dim: int, span: tuple[int, int, int]) -> Window:
@@ -267,7 +266,7 @@ def narrow(input: Tensor, dim: int, start: int, length: int) -> Tensor:
 
 
 @primitive(
-    grad=(lambda g, dim, index: _patch(g, select_p, dim=dim, index=index),),
+    grad=(lambda g, x_spec, dim, index: _patch(g, x_spec, select_p, dim=dim, index=index),),
     sbp=lambda x, dim, index: _moving(labels := sbp.labels(x.ndim, [dim]), replaced(labels, dim)),
 )
 def select_p(x: Spec, *, dim: int, index: int) -> Window:
@@ -324,7 +323,7 @@ def squeeze(input: Tensor, *dims: Ints, dim: Ints | None = None) -> Tensor:
 
 
 @primitive(
-    grad=(lambda g, dims, offset: _patch(g, diagonal_p, dims=dims, offset=offset),),
+    grad=(lambda g, x_spec, dims, offset: _patch(g, x_spec, diagonal_p, dims=dims, offset=offset),),
     sbp=lambda x, dims, offset: _moving(
         sbp.labels(x.ndim, dims), [*(d for d in range(x.ndim) if d not in dims), None]
     ),

@@ -82,11 +82,11 @@ class _WithBias(Node):
 
 
 def _primitive(node: Node | None) -> str:
-    return node._derivative.call.primitive.name if isinstance(node, PrimitiveNode) else ""
+    return node.call.primitive.name if isinstance(node, PrimitiveNode) else ""
 
 
 def _call(node: Any) -> Any:
-    return node._derivative.call
+    return node.call
 
 
 def _last_layer(module: Any) -> str:

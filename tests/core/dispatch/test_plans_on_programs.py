@@ -11,7 +11,7 @@ import pytest
 
 import rillflow as flow
 from rillflow.nn import functional as F
-from tests.core.plans import assert_same_with_plans, facts
+from tests.core.dispatch.plans import assert_same_with_plans, facts
 
 SHAPE = 2, 4, 4, 4
 NUMBERS = 0, 1, 2, True, 1.0, 0.0, -0.0, 0.5, -3.0

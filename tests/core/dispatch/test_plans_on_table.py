@@ -1,7 +1,7 @@
 """Every row of the sample table gives the same bits with plans and without."""
 
 import rillflow as flow
-from tests.core.plans import assert_same_with_plans, facts
+from tests.core.dispatch.plans import assert_same_with_plans, facts
 from tests.table.running import Comparisons, Run, is_tensor, leaves
 
 
