@@ -39,7 +39,7 @@ def _wrappers(base: type) -> dict[str, Any]:
     wrappers: dict[str, Any] = {}
     for name, member in vars(base).items():
         if isinstance(member, property):
-            accessors = member.__get__, member.__set__, member.__delete__
+            accessors: list[Any] = [member.__get__, member.__set__, member.__delete__]
             get, put, delete = map(_wrapper, accessors)
             wrappers[name] = property(get, put, delete, member.__doc__)
         elif isinstance(member, FunctionType) and (name[0] != "_" or name == "__len__"):

@@ -27,33 +27,14 @@ _ARITHMETIC = {
 _COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
 _UNARY = {"neg": "neg", "pos": "positive", "abs": "abs"}
 _OPERANDS = (Tensor, *NUMBER_TYPES, np.number, np.bool_)
-# Overrides see these as the method that they stand for, and the others as themselves, like PyTorch.
-_SEEN_AS_METHOD = [
-    "add",
-    "radd",
-    "iadd",
-    "sub",
-    "isub",
-    "mul",
-    "rmul",
-    "imul",
-    "truediv",
-    "itruediv",
-    "div",
-    "idiv",
-    "ifloordiv",
-    "mod",
-    "imod",
-    "matmul",
-    "rand",
-    "ror",
-    "rxor",
-    "ne",
-    "lt",
-    "le",
-    "gt",
-    "ge",
-]
+# As in PyTorch, overrides see these Python operators as a method, and the others as themselves.
+_SEEN_AS = {
+    "add": "add", "radd": "add", "iadd": "add_", "sub": "sub", "isub": "sub_", "mul": "mul",
+    "rmul": "mul", "imul": "mul_", "truediv": "div", "itruediv": "div_", "mod": "remainder",
+    "imod": "remainder_", "ifloordiv": "floor_divide_", "matmul": "matmul", "rand": "bitwise_and",
+    "ror": "bitwise_or", "rxor": "bitwise_xor", "ne": "ne", "lt": "lt", "le": "le", "gt": "gt",
+    "ge": "ge",
+}  # fmt: skip
 
 
 def _binary_method(name: str, public: Any, *, reflected: bool = False) -> None:
@@ -75,9 +56,7 @@ def _binary_method(name: str, public: Any, *, reflected: bool = False) -> None:
         return overrides.offer(seen, overrides.overriding((input, other)), (input, other), {})
 
     published = entry(public.__name__, method)
-    seen = published if name not in _SEEN_AS_METHOD else public
-    if name in ("truediv", "itruediv"):
-        seen = _methods[public.__name__.replace("true_divide", "div")]
+    seen = _methods[_SEEN_AS[name]] if name in _SEEN_AS else published
     overrides.ROUTES[published] = route
     published.__name__ = published.__qualname__ = f"__{name}__"
     install(METHOD, published.__name__, published)

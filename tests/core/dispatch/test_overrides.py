@@ -248,6 +248,12 @@ def test_training_with_subclasses(fw):
 
 
 @alike
+def test_recurrent_layers_keep_the_class(fw):
+    x = fw.ones(3, 2).as_subclass(logged(fw, []))
+    return classes([fw.nn.LSTM(2, 2)(x), fw.nn.GRUCell(2, 2)(x), fw.FloatTensor(x)])
+
+
+@alike
 def test_backward_shows_an_override_none_of_its_formulas(fw):
     x = fw.ones(2, requires_grad=True)
     y = x.as_subclass(logged(fw, log := []))

@@ -28,43 +28,18 @@ _SCALARS = frozenset((int, float, bool, complex, str, slice, NoneType))
 _DEPTH = 2  # As in `x[[a, b], c]`.
 
 _SEEN_BY_MODES_ONLY = frozenset(("as_tensor", "asarray", "tensor"))
-_UNSEEN = frozenset(
-    [
-        "Tensor",
-        "__copy__",
-        "as_subclass",
-        "from_dlpack",
-        "from_numpy",
-        "is_storage",
-        "is_tensor",
-        "typename",
-        "are_deterministic_algorithms_enabled",
-        "get_default_device",
-        "get_default_dtype",
-        "get_deterministic_debug_mode",
-        "get_float32_matmul_precision",
-        "get_num_interop_threads",
-        "get_num_threads",
-        "get_rng_state",
-        "initial_seed",
-        "is_deterministic_algorithms_warn_only_enabled",
-        "is_warn_always_enabled",
-        "manual_seed",
-        "seed",
-        "set_default_device",
-        "set_default_dtype",
-        "set_default_tensor_type",
-        "set_deterministic_debug_mode",
-        "set_float32_matmul_precision",
-        "set_flush_denormal",
-        "set_num_interop_threads",
-        "set_num_threads",
-        "set_printoptions",
-        "set_rng_state",
-        "set_warn_always",
-        "use_deterministic_algorithms",
-    ]
-)
+_NO_OPERATORS = """
+    __copy__ as_subclass from_dlpack from_numpy is_storage is_tensor typename
+
+    are_deterministic_algorithms_enabled get_default_device get_default_dtype
+    get_deterministic_debug_mode get_float32_matmul_precision get_num_interop_threads
+    get_num_threads get_rng_state initial_seed is_deterministic_algorithms_warn_only_enabled
+    is_warn_always_enabled manual_seed seed set_default_device set_default_dtype
+    set_default_tensor_type set_deterministic_debug_mode set_float32_matmul_precision
+    set_flush_denormal set_num_interop_threads set_num_threads set_printoptions set_rng_state
+    set_warn_always use_deterministic_algorithms
+"""
+_UNSEEN = frozenset(_NO_OPERATORS.split())
 
 
 class _Enabled(threading.local):
@@ -163,7 +138,8 @@ def dispatch(public: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) ->
     if route := ROUTES.get(public):
         return route(*args, **kwargs)
     name = public.__name__
-    if name in _UNSEEN or (name in _SEEN_BY_MODES_ONLY and not has_mode()):
+    is_constructor = name.endswith("Tensor")
+    if is_constructor or name in _UNSEEN or (name in _SEEN_BY_MODES_ONLY and not has_mode()):
         with DisableTorchFunction():
             return public(*args, **kwargs)
     return handle(public, overriding((*args, *kwargs.values())), args, kwargs)

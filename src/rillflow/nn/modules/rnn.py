@@ -19,6 +19,7 @@ from rillflow._core.checks import (
     either,
 )
 from rillflow._core.dispatch import autocast
+from rillflow._core.dispatch.overrides import overridable
 from rillflow._core.dtype import computing_dtype, float32
 from rillflow._core.modes import modes
 from rillflow._ops.nn.gates import MODES
@@ -206,9 +207,11 @@ class RNNBase(_Recurrent):
         state = self._initial_state(hx, steps.shape[1:-1], input)
         dtype = _result_dtype(input, lowered=self.mode != "GRU")
         if input.ndim == 2:
-            rows, state = self._run(input, [1] * len(steps), [x.unsqueeze(1) for x in state])
+            rows, state = _recurrence(
+                input, [1] * len(steps), [x.unsqueeze(1) for x in state], self
+            )
             return rows.to(dtype), _returned([x.squeeze(1) for x in state], dtype)
-        rows, state = self._run(steps.flatten(0, 1), [steps.shape[1]] * len(steps), state)
+        rows, state = _recurrence(steps.flatten(0, 1), [steps.shape[1]] * len(steps), state, self)
         output = rows.to(dtype).view(*steps.shape[:2], rows.shape[1])
         output = output.transpose(0, 1) if swapped else output
         return detached_view(output), _returned(state, dtype)
@@ -218,7 +221,7 @@ class RNNBase(_Recurrent):
         self._check_input(data, self.weight_ih_l0, 2)
         sizes = _checked_batch_sizes(self._get_name(), input).tolist()
         state = _reordered(self._initial_state(hx, sizes[:1], data), order)
-        rows, state = self._run(data, sizes, state)
+        rows, state = _recurrence(data, sizes, state, self)
         dtype = _result_dtype(data, lowered=self.mode.startswith("RNN"))
         output = PackedSequence(rows.to(dtype), batch_sizes, order, inverse)
         return output, _returned(_reordered(state, inverse), dtype)
@@ -242,6 +245,21 @@ class RNNBase(_Recurrent):
                 finals.append(final)
             rows = cat(outputs, 1) if self.bidirectional else outputs[0]
         return rows, tuple(map(stack, zip(*finals, strict=True)))
+
+
+# Overrides see a layer or a cell as one call, since its primitives would drop a subclass.
+
+
+@overridable
+def _recurrence(
+    rows: Tensor, sizes: list[int], state: Sequence[Tensor], layer: RNNBase
+) -> tuple[Tensor, State]:
+    return layer._run(rows, sizes, state)
+
+
+@overridable
+def _cell_step(input: Tensor, state: State, cell: Cell, name: str) -> State:
+    return autocast.run(name, cell.step, (input._upcast(), state), {})
 
 
 def _reordered(state: State, order: Tensor | None) -> State:
@@ -342,7 +360,7 @@ class RNNCellBase(_Recurrent):
         state = self._checked_state(hx, [shape] * MODES[mode].states, input)
         roles = "weight_ih", "weight_hh", "bias_ih", "bias_hh"
         cell = Cell(mode, **{role: getattr(self, role) for role in roles})
-        state = autocast.run(self._get_name(), cell.step, (input._upcast(), state), {})
+        state = _cell_step(input, state, cell, self._get_name())
         return _returned(state, _result_dtype(input, lowered=mode.startswith("RNN")))
 
 
