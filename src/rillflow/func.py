@@ -1,6 +1,6 @@
 """Transformations of functions, which compose: `vmap(grad(f))` gives a gradient per example.
 
-Arguments and results may be nested in tuples, lists and dicts. A result requires gradients only if
+Arguments and results may be pytrees, such as tuples and dicts. A result requires gradients only if
 something that went into it does. With `has_aux`, the function returns a pair, and the second of
 the two is passed along without being differentiated.
 """

@@ -11,20 +11,40 @@ from collections.abc import Callable
 from types import FunctionType
 from typing import Any, NoReturn
 
+from rillflow._core.dialect import own_module
 from rillflow._core.dispatch import overrides
+from rillflow._core.methods import TensorMethods
 from rillflow._core.modes import modes, switched
 
+_NOT_CALLED_BY_COMPOSITES = frozenset({
+    "__copy__", "__deepcopy__", "__doc__", "__firstlineno__", "__format__", "__module__", "__new__",
+    "__reduce_ex__", "__repr__", "__slots__", "__static_attributes__",
+})  # fmt: skip
 
-def prepare(cls: type, base: type) -> None:
+
+def prepare(cls: Any, base: Any) -> None:
+    if _redefines_members(cls, base):
+        cls._as_plain = lambda tensor: base.as_subclass(tensor, base)
     if hasattr(cls, "__torch_dispatch__"):
         # Libraries define such classes as they are imported, so only an instance is refused.
-        cls._spec = property(_refuse_dispatch, _refuse_dispatch)  # type: ignore[attr-defined]
+        cls._spec = property(_refuse_dispatch, _refuse_dispatch)
     elif overrides.has_override(cls):
         for name, wrapper in _wrappers(base).items():
             found = (vars(parent).get(name, wrapper) for parent in cls.__mro__)
             member = next(x for x in found if x is not wrapper)
             # Another base's own member must come before the wrapper that an earlier base has.
             setattr(cls, name, wrapper if member is vars(base)[name] else member)
+
+
+def _redefines_members(cls: type, base: type) -> bool:
+    wrappers = _wrappers(base)
+    names = {*wrappers, *vars(TensorMethods)} - _NOT_CALLED_BY_COMPOSITES
+    return any(
+        name in names and member is not wrappers.get(name)
+        for parent in cls.__mro__[: cls.__mro__.index(base)]
+        if own_module(parent).partition(".")[0] != "rillflow"
+        for name, member in vars(parent).items()
+    )
 
 
 def _refuse_dispatch(tensor: object, *value: object) -> NoReturn:

@@ -39,7 +39,7 @@ def _initialiser(function: F) -> F:
 
     @functools.wraps(function)
     def initialise(tensor: Tensor, *args: Any, **kwargs: Any) -> Tensor:
-        if function.__name__ in _OVERRIDABLE and overrides.applies((tensor,), {}):
+        if function.__name__ in _OVERRIDABLE and overrides.is_overridden((tensor,)):
             call = inspect.signature(function).bind(tensor, *args, **kwargs)
             call.apply_defaults()
             return overrides.handle(initialise, overrides.overriding((tensor,)), (), call.arguments)

@@ -218,6 +218,24 @@ def test_a_changed_class_and_several_bases(fw):
 
 
 @alike
+def test_operators_call_no_method_that_a_subclass_redefines(fw):
+    def own(self, *args, **kwargs):
+        raise AssertionError("an operator called the subclass's method")
+
+    members = dict.fromkeys(["to", "clone", "sum", "unsqueeze", "__mul__", "__getitem__"], own)
+    seen = []
+    for base in fw.Tensor, fw.nn.Parameter:
+        x = fw.Tensor._make_subclass(type("Own", (base,), members), fw.ones(2), True)
+        results = x.double(), fw.outer(x, x), fw.stack([x, x]), fw.dot(x, x)
+        sum(map(fw.sum, results)).backward()
+        with fw.no_grad():
+            x += 1
+            x.unsqueeze_(0)
+        seen += classes(results), x.contiguous() is x, x.tolist(), x.grad.tolist()
+    return seen
+
+
+@alike
 def test_printing(fw):
     picture, weight = type("Picture", (fw.Tensor,), {}), type("W", (fw.nn.Parameter,), {})
     x = fw.ones(2, 2).as_subclass(picture)

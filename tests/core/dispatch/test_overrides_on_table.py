@@ -7,6 +7,10 @@ from tests.table.running import Comparisons, Run, is_tensor, leaves
 class Watched(flow.Tensor):
     depth = 0
 
+    def clone(self, **options):
+        assert not Watched.depth, "an operator called the subclass's method"
+        return super().clone(**options)
+
     @classmethod
     def __torch_function__(cls, func, types, args=(), kwargs=None):
         assert not cls.depth, f"an operator's inner {func.__name__} reached the override"

@@ -3,6 +3,9 @@
 The entry asks `applies` only about a call that gets no plan, so plain tensors do not come here.
 The innermost mode goes first, and is off the stack while it runs. Then come the arguments' types:
 subclasses before their bases, and otherwise from left to right.
+
+A subclass may also redefine a method, such as `to`. A composite must not call that, so it gets
+plain views of such tensors.
 """
 
 from __future__ import annotations
@@ -14,6 +17,7 @@ from types import NoneType
 from typing import Any, TypeAlias, TypeVar, cast
 
 from rillflow._core.modes import modes, switched
+from rillflow._core.pytree import tree_map
 
 F = TypeVar("F", bound=Callable[..., Any])
 Function: TypeAlias = Callable[..., Any]
@@ -40,11 +44,18 @@ _NO_OPERATORS = """
     set_warn_always use_deterministic_algorithms
 """
 _UNSEEN = frozenset(_NO_OPERATORS.split())
+_ABOUT_THE_OBJECT = frozenset({
+    "__copy__", "__deepcopy__", "__format__", "__reduce_ex__", "__repr__", "as_subclass",
+    "output_nr", "register_hook", "register_post_accumulate_grad_hook", "retain_grad",
+    "retains_grad",
+})  # fmt: skip
+"""For these, as for in-place methods, no view can stand for the tensor."""
 
 
 class _Enabled(threading.local):
     subclasses = True
     anything = True
+    plain_views = True
 
 
 enabled = _Enabled()
@@ -97,44 +108,56 @@ def has_override(cls: type) -> bool:
     return getattr(cls, "__torch_function__", NO_OVERRIDE) is not NO_OVERRIDE
 
 
-def overriding(values: Iterable[Any]) -> list[Any]:
-    """One value of each type that overrides operators, in the order in which they are tried."""
-    found: list[Any] = []
-    if enabled.subclasses:
-        _collect(values, found, _DEPTH)
-    return found
-
-
-def _collect(values: Iterable[Any], found: list[Any], depth: int) -> None:
+def _unusual(values: Iterable[Any], depth: int = _DEPTH) -> list[Any]:
+    """The values, also in lists and tuples, that are neither plain tensors nor scalars."""
+    found = []
     for x in values:
         cls = type(x)
         if cls in PLAIN_TENSORS or cls in _SCALARS:
             continue
-        if has_override(cls):
-            if cls not in map(type, found):
-                bases = (i for i, earlier in enumerate(found) if issubclass(cls, type(earlier)))
-                found.insert(next(bases, len(found)), x)
-        elif depth and issubclass(cls, list | tuple):
-            is_data = len(x) > 32 and type(x[0]) in _SCALARS  # It may hold millions of numbers.
-            _collect(() if is_data else x, found, depth - 1)
+        if not issubclass(cls, list | tuple) or has_override(cls):
+            found.append(x)
+        elif depth and not (len(x) > 32 and type(x[0]) in _SCALARS):  # Data may be very long.
+            found += _unusual(x, depth - 1)
+    return found
+
+
+def overriding(values: Iterable[Any]) -> list[Any]:
+    """One value of each type that overrides operators, in the order in which they are tried."""
+    found: list[Any] = []
+    for x in _unusual(values) if enabled.subclasses else ():
+        if has_override(cls := type(x)) and cls not in map(type, found):
+            bases = (i for i, earlier in enumerate(found) if issubclass(cls, type(earlier)))
+            found.insert(next(bases, len(found)), x)
+    return found
 
 
 def has_mode() -> bool:
     return bool(modes.function_modes) and enabled.anything
 
 
+def is_overridden(values: Iterable[Any]) -> bool:
+    """Whether a mode, or one of its arguments, takes over a call."""
+    return has_mode() or bool(overriding(values))
+
+
 def applies(args: Iterable[Any], kwargs: Mapping[str, Any]) -> bool:
-    """Whether a mode or an argument takes over a call."""
-    if modes.function_modes:
-        return enabled.anything
-    for x in args:
+    """Whether an operator's call must go to `dispatch`."""
+    if modes.function_modes and enabled.anything:
+        return True
+    for x in (*args, *kwargs.values()) if kwargs else args:
         if type(x) not in PLAIN_TENSORS and type(x) not in _SCALARS:
-            return bool(overriding((*args, *kwargs.values())))
-    return bool(overriding(kwargs.values())) if kwargs else False
+            classes = set(map(type, _unusual((*args, *kwargs.values()))))
+            return (enabled.subclasses and any(map(has_override, classes))) or (
+                enabled.plain_views and any(hasattr(cls, "_as_plain") for cls in classes)
+            )
+    return False
 
 
 def dispatch(public: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    """Make an operator's call to which an override `applies`."""
+    """Make an operator's call, for which `applies` is true."""
+    if not is_overridden(values := (*args, *kwargs.values())):
+        return _on_plain_views(public, args, kwargs)
     if route := ROUTES.get(public):
         return route(*args, **kwargs)
     name = public.__name__
@@ -142,7 +165,29 @@ def dispatch(public: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) ->
     if is_constructor or name in _UNSEEN or (name in _SEEN_BY_MODES_ONLY and not has_mode()):
         with DisableTorchFunction():
             return public(*args, **kwargs)
-    return handle(public, overriding((*args, *kwargs.values())), args, kwargs)
+    return handle(public, overriding(values), args, kwargs)
+
+
+def _on_plain_views(public: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    name, originals = public.__name__, {}
+    is_in_place = name.endswith("_") and not name.endswith("__")
+    views = {id(x): x for x in args[:1] if is_in_place or name in _ABOUT_THE_OBJECT}
+
+    def plain(x: Any) -> Any:
+        if id(x) not in views and hasattr(type(x), "_as_plain") and x._spec.kind is None:
+            view = views[id(x)] = x._as_plain()
+            originals[id(view)] = x
+        return views.get(id(x), x)
+
+    enabled.plain_views = False
+    try:
+        # A dict is `deepcopy`'s memo, which must not be rebuilt.
+        given = [x if type(x) is dict else tree_map(plain, x) for x in args]
+        named = {key: x if key == "out" else tree_map(plain, x) for key, x in kwargs.items()}
+        result = public(*given, **named)
+    finally:
+        enabled.plain_views = True
+    return originals.get(id(result), result)
 
 
 def offer(func: Function, arguments: list[Any], args: tuple[Any, ...], kwargs: Any) -> Any:
@@ -178,8 +223,8 @@ def overridable(function: F) -> F:
 
     @functools.wraps(function)
     def public(*args: Any, **kwargs: Any) -> Any:
-        if applies(args, kwargs):
-            return handle(public, overriding((*args, *kwargs.values())), args, kwargs)
+        if applies(args, kwargs) and is_overridden(values := (*args, *kwargs.values())):
+            return handle(public, overriding(values), args, kwargs)
         return function(*args, **kwargs)
 
     return cast(F, public)

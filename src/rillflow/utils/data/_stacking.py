@@ -75,7 +75,7 @@ def stacked(samples: list[Tensor]) -> Tensor:
     spec = samples[0]._spec
     if _batch.cache is None or spec.device is not CPU or not spec.shape:
         return stack(samples)
-    if overrides.applies(samples, {}):
+    if overrides.is_overridden(samples):
         return stack(samples)
     facts = spec.shape, spec.dtype, CPU, False, False
     if any(
