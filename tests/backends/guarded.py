@@ -57,7 +57,7 @@ def guarded_memory(at_end):
         patch.setattr(allocator, "maker", lambda *a: lambda: between_guards(*a, at_end=at_end))
         patch.setattr(allocator, "aligned", lambda n, t: between_guards((n,), t, at_end=at_end))
         patch.setattr(pool, "run", lambda *a: (launches.append(a), run(*a)))
-        patch.setattr(pool, "run_all", lambda *a: (launches.append(a), run_all(*a)))
+        patch.setattr(pool, "run_all", lambda *a, **k: (launches.append(a), run_all(*a, **k)))
         forget_memory()
         yield launches
         forget_memory()
@@ -86,7 +86,7 @@ def _results(function, arrays, order, grads):
     return results
 
 
-def check_kernels(function, *arrays, order=None, grads=True, tolerance=1e-4):
+def check_kernels(function, *arrays, order=None, grads=True, tolerance=1e-4, tune_small=True):
     """`function(*tensors)` and its gradients: tuned equals array, and is the same on any threads.
 
     Those of `arrays` that get gradients are float32. `order` lays out those of its length
@@ -96,7 +96,7 @@ def check_kernels(function, *arrays, order=None, grads=True, tolerance=1e-4):
         expected = _results(function, arrays, order, grads)
     runs = []
     for count, at_end in (1, False), (1, True), (3, True), (4, False):
-        with configured(jit=True, tune_small=True), guarded_memory(at_end) as launches:
+        with configured(jit=True, tune_small=tune_small), guarded_memory(at_end) as launches:
             with threads(count):
                 results = _results(function, arrays, order, grads)
             assert launches, "no tuned kernel ran"

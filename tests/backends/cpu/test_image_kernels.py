@@ -1,12 +1,10 @@
 """The tuned kernels of mobile and generative networks, between guard pages."""
 
-import numpy as np
 import pytest
 
 import rillflow as flow
 from rillflow._backends.cpu import gemm
-from rillflow._backends.cpu.runtime import pool
-from rillflow._backends.cpu.runtime.scheduler import JOB_WORDS
+from rillflow._backends.cpu.runtime.kernel import Kernel
 from rillflow.nn import functional as F
 from tests.backends.cpu.test_kernels import any_order, small
 from tests.backends.guarded import awkward, check_kernels, normal, seeds
@@ -32,19 +30,14 @@ def test_depthwise_convolution_is_vectorised_over_channels(stride, channels_last
     """As a product of matrices, each channel would use a single column of a tile."""
     x, weight = flow.randn(2, 24, 14, 14), flow.randn(24, 1, 3, 3, requires_grad=True)
     x = (x.to(memory_format=flow.channels_last) if channels_last else x).requires_grad_()
-    launched, run_all = [], pool.run_all
-
-    def spy(table, count, shared):
-        launched.extend(np.frombuffer(table, np.int64)[: JOB_WORDS * count : JOB_WORDS])
-        run_all(table, count, shared)
-
-    monkeypatch.setattr(pool, "run_all", spy)
+    launched, launch = [], Kernel.__call__
+    monkeypatch.setattr(Kernel, "__call__", lambda k, *a: (launched.append(k), launch(k, *a))[1])
     y = F.conv2d(x, weight, None, stride, 1, groups=24)
     for operand in x, weight:
-        assert gemm.lanewise_kernel().address() in launched
+        assert gemm.lanewise_kernel() in launched
         launched.clear()
         flow.autograd.grad(y, operand, flow.ones_like(y), retain_graph=True)
-    assert gemm.lanewise_kernel().address() in launched
+    assert gemm.lanewise_kernel() in launched
 
 
 @seeds(16)

@@ -22,7 +22,7 @@ def uses(monkeypatch):
 
     for name in "convolve", "weight_grad":
         monkeypatch.setattr(winograd, name, noting(name, getattr(winograd, name)))
-    with configured(jit=True, winograd=True):
+    with configured(jit=True, winograd=True, plans=False):  # A plan would capture them again.
         yield names
 
 

@@ -121,7 +121,7 @@ class _Probe(np.lib.mixins.NDArrayOperatorsMixin):
 
 
 @functools.cache
-def _as_ufunc(formula: Callable[..., Any], count: int) -> Kernel | None:
+def as_ufunc(formula: Callable[..., Any], count: int) -> Kernel | None:
     """The ufunc that a formula amounts to, if it is just one of its operands in their order."""
     probes = [_Probe() for _ in range(count)]
     try:
@@ -147,7 +147,7 @@ def bind_formula(call: Call, m: ArrayMath = NUMPY_MATH) -> Kernel:
 
     if attrs:
         formula = functools.partial(formula, **attrs)
-    elif xp is np and not (numbers or narrow) and (plain := _as_ufunc(formula, len(call.operands))):
+    elif xp is np and not (numbers or narrow) and (plain := as_ufunc(formula, len(call.operands))):
         return plain
 
     def kernel(*operands: Any, into: Sequence[Array] | None = None) -> Any:

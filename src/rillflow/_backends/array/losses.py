@@ -1,11 +1,16 @@
 """The negative log-likelihood of class indices."""
 
+import numpy as np
+
 from rillflow._backends.array.elementwise import ArrayMath
 from rillflow._backends.array.registry import Array, Namespace, array_kernel
 from rillflow._core.spec import Spec
 from rillflow._core.storage import empty_array
 from rillflow._ops.loss.classes import nll_backward_p, nll_p
 from rillflow._ops.loss.common import class_indices
+
+MOST_ROWS_IN_ORDER = 4096
+"""So many rows are summed one by one, which the CPU's exact kernel can match bit for bit."""
 
 
 def _counted(xp: Namespace, target: Array, classes: int, ignored: int) -> tuple[Array, Array]:
@@ -27,7 +32,10 @@ def _nll(
     xp: Namespace, out: Spec, log_probs: Array, target: Array, *, ignored: int, mean: bool
 ) -> Array:
     rows, labels = _counted(xp, target, log_probs.shape[1], ignored)
-    total = 0.0 - log_probs[rows, labels].sum(dtype="float64")
+    terms = log_probs[rows, labels]
+    if xp is np and len(target) <= MOST_ROWS_IN_ORDER and terms.dtype == np.float32:
+        terms = terms.cumsum(dtype="float64")[-1:]
+    total = 0.0 - terms.sum(dtype="float64")
     return total / len(rows) if mean else total
 
 

@@ -22,6 +22,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from rillflow._backends.cpu import elementwise
 from rillflow._backends.cpu.blocks import (
     FEW_ROWS,
     Block,
@@ -34,8 +35,9 @@ from rillflow._backends.cpu.blocks import (
     transpose_in,
     transpose_out,
 )
-from rillflow._backends.cpu.registry import FLOAT32, bound
-from rillflow._backends.cpu.runtime import allocator, pool
+from rillflow._backends.cpu.contraction import sum_of_shares
+from rillflow._backends.cpu.registry import FLOAT32, always, bound
+from rillflow._backends.cpu.runtime import pool, replay
 from rillflow._backends.cpu.runtime.kernel import Kernel, Task
 from rillflow._backends.cpu.tiles import LINE_FLOATS
 from rillflow._codegen import vector_math
@@ -333,7 +335,7 @@ def _launch(
 
 
 def _empty(spec: Spec) -> np.ndarray:
-    return allocator.empty(spec.shape, FLOAT32, spec.byte_strides)
+    return replay.empty(spec.shape, FLOAT32, spec.byte_strides)
 
 
 def _attention(
@@ -355,13 +357,14 @@ def _attention_backward(
     most = max(1, queries // (_QUERY_BLOCK * _FEWEST_BLOCKS_PER_SHARE))
     shares, keys = min(-(-_WANTED_TASKS // math.prod(batch)), most), out[1].shape[-2]
     q_grad = _empty(out[0])
-    partials = [allocator.empty((*batch, shares * keys, x.shape[-1]), FLOAT32) for x in out[1:]]
+    partials = [replay.empty((*batch, shares * keys, x.shape[-1]), FLOAT32) for x in out[1:]]
     for partial in partials:
-        partial.fill(0)
+        elementwise.copy(partial, 0.0)
     inputs, saved = operands[:_INPUTS], operands[_INPUTS:]
     _launch(_backward, shares, *inputs, g, *saved, q_grad, *partials, **attrs)
     if shares > 1:
-        partials = [np.add.reduce(x.reshape(*batch, shares, keys, -1), -3) for x in partials]
+        pieces = (np.moveaxis(x.reshape(*batch, shares, keys, -1), -3, 0) for x in partials)
+        partials = list(map(sum_of_shares, pieces))
     return q_grad, *partials
 
 
@@ -370,7 +373,7 @@ def _bind(kernel: Callable[..., Any], call: Call) -> Any:
     q, v = specs["q"], specs["v"]
     if q.dtype is not float32 or max(q.shape[-1], v.shape[-1]) > _WIDEST_HEAD:
         return None
-    return bound(kernel, call, work=q.numel * v.shape[-2], replay=False)
+    return bound(kernel, call, always(call), replay=True)
 
 
 attention_p.register("cpu", functools.partial(_bind, _attention))

@@ -7,7 +7,7 @@ import numpy as np
 
 from rillflow import _lazy
 from rillflow._backends.array.backend import ArrayBackend
-from rillflow._backends.cpu import exact, movement
+from rillflow._backends.cpu import movement
 from rillflow._backends.cpu.elements import is_supported
 from rillflow._backends.cpu.registry import FLOAT32, LARGE, WORTHWHILE
 from rillflow._backends.cpu.runtime import allocator
@@ -38,10 +38,10 @@ class CpuBackend(ArrayBackend):
     def specialize(
         self, call: Call, operands: Sequence[Any], results: Sequence[ArrayLayout], writes: bool
     ) -> Callable[..., Any] | None:
-        kernel = call.kernel if isinstance(call.kernel, Replayed) else exact.tuned_twin(call)
-        if not isinstance(kernel, Replayed):
-            return None
-        program = kernel.program([*operands, *results] if writes else operands)
+        if not isinstance(call.kernel, Replayed):
+            exact = _lazy.module("rillflow._backends.cpu.exact.programs")
+            return exact.specialize(call, operands, results, writes)
+        program = call.kernel.program([*operands, *results] if writes else operands)
         return program.run if program.result_strides == [x.strides for x in results] else None
 
     def copy(self, destination: np.ndarray, source: np.ndarray) -> None:

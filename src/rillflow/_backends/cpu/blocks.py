@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rillflow._backends.cpu.lookahead import Lookahead
+from rillflow._backends.cpu.runtime import replay
 from rillflow._backends.cpu.tiles import Tile, strips
 from rillflow._codegen.language import (
     BOOL,
@@ -82,7 +83,7 @@ def _layout(batch: Shape, strides: Shape, itemsize: int) -> np.ndarray:
     starts = np.zeros((), np.int64)
     for size, stride in zip(batch, strides, strict=False):
         starts = np.add.outer(starts, np.arange(size) * stride)
-    return np.append(strides[-2:], starts) // itemsize
+    return replay.constant(np.append(strides[-2:], starts) // itemsize)
 
 
 def batch_member(data: Pointer, layout: Pointer, index: Value) -> Block:

@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from rillflow._backends.array.elementwise import as_ufunc
 from rillflow._backends.array.registry import as_element
 from rillflow._backends.cpu.axes import empty_in_order
 from rillflow._backends.cpu.elements import (
@@ -26,7 +27,7 @@ from rillflow._backends.cpu.elements import (
     register_type,
 )
 from rillflow._backends.cpu.formula_math import MATH
-from rillflow._backends.cpu.registry import FLOAT32, FUSED_WEIGHT, outweighs_numpy, suits
+from rillflow._backends.cpu.registry import FLOAT32, FUSED_WEIGHT, always, outweighs_numpy, suits
 from rillflow._backends.cpu.runtime import kernel as jit
 from rillflow._backends.cpu.runtime import replay
 from rillflow._backends.cpu.transposition import copy_if_transposed, is_transposed
@@ -44,7 +45,7 @@ from rillflow._codegen.language import (
     vectors,
 )
 from rillflow._core.dispatch.call import Call, Kernel
-from rillflow._core.dispatch.primitive import PRIMITIVES
+from rillflow._core.dispatch.primitive import PRIMITIVES, Primitive
 from rillflow._core.dtype import DType, Kind, bool_, computing_dtype, float32
 from rillflow._core.spec import Shape, broadcast_strides, dense_strides, stride_order
 from rillflow._ops.pointwise.definition import MASK
@@ -100,10 +101,12 @@ def _kernel(
     steps: tuple[Step, ...],
     rank: int,
     interleaved: bool,
+    numbers: str,
 ) -> jit.Kernel:
     """`axes` has a row for each of `rank` outer axes, then one for the columns.
 
-    A row is a size, and each array's stride. A number has None for its dtype.
+    A row is a size, and each array's stride. A number has None for its dtype, and is an argument
+    of the kind `numbers`.
     """
 
     def body(
@@ -147,7 +150,7 @@ def _kernel(
                 for i, result in enumerate(results, inputs):
                     _write(*places[i], column, count, result)
 
-    kinds = ["Float" if dtype is None else BYTES for dtype in dtypes]
+    kinds = [numbers if dtype is None else BYTES for dtype in dtypes]
     return jit.Kernel(body, ["Ints", "Int", "Int", "Int", *kinds], interleaved=interleaved)
 
 
@@ -184,6 +187,7 @@ def _plan(
     order: Shape,
     operands: tuple[Layout, ...],
     results: tuple[Any, ...],
+    numbers: str,
 ) -> _Plan:
     """`results` are the layouts of given targets, or else only dtypes; `order` is the fallback."""
 
@@ -218,7 +222,9 @@ def _plan(
         and (instruction_count(formula, attrs, ("",) * len(operands)) or 0) >= _LONG_FORMULA
     )
     return _Plan(
-        _kernel(formula, attrs, all_dtypes, len(operands), steps, len(axes) - 1, interleaved),
+        _kernel(
+            formula, attrs, all_dtypes, len(operands), steps, len(axes) - 1, interleaved, numbers
+        ),
         -(-rows // task_rows) * -(-columns // _TASK_ELEMENTS),
         (replay.constant(np.array(axes, np.int64)), rows, task_rows, _TASK_ELEMENTS),
         [tuple(n * dtype.itemsize for n in s) for s, dtype in zip(outputs, dtypes, strict=True)],
@@ -242,19 +248,21 @@ def evaluate(
     dtypes: tuple[np.dtype, ...] = (FLOAT32,),
     attrs: Attrs = (),
     into: Sequence[np.ndarray] | None = None,
+    numbers: str = "Float",
 ) -> Sequence[np.ndarray]:
     """Apply a formula to arrays and numbers that broadcast to `shape`, which must not be empty.
 
-    New results lie like the operands, or in `order` if all of those are broadcast.
+    New results lie like the operands, or in `order` if all of those are broadcast. `numbers` is
+    the kind of kernel argument that numbers are passed as.
     """
-    plan = _plan(
-        formula, attrs, shape, order, _layouts(operands), dtypes if into is None else _layouts(into)
-    )
+    results = dtypes if into is None else _layouts(into)
+    plan = _plan(formula, attrs, shape, order, _layouts(operands), results, numbers)
     if plan.crossing:
         turned = [
             in_order(x, plan.order) if i in plan.crossing else x for i, x in enumerate(operands)
         ]
-        return evaluate(formula, turned, shape, order, dtypes=dtypes, attrs=attrs, into=into)
+        options: dict[str, Any] = {"dtypes": dtypes, "attrs": attrs, "numbers": numbers}
+        return evaluate(formula, turned, shape, order, into=into, **options)
     if into is None:
         into = [
             replay.empty(shape, *layout) for layout in zip(dtypes, plan.result_strides, strict=True)
@@ -285,16 +293,30 @@ def in_order(array: np.ndarray, order: Shape) -> np.ndarray:
     return result
 
 
-@functools.cache
-def _computing_in(element: Type, formula: Formula, names: tuple[str, ...]) -> Formula:
+class TypedFormula(NamedTuple):
     """A formula on values of one type, with all the functions that kernels have for it."""
 
+    formula: Formula
+    instructions: int
+
+
+@functools.cache
+def _computing_in(element: Type, formula: Formula, names: tuple[str, ...]) -> Formula:
     def typed(m: Any, *operands: Value, **attrs: Any) -> Any:
         pairs = zip(operands, names, strict=True)
         values = [x if name == MASK else converted(x, element) for x, name in pairs]
         return formula(MATH[element], *values, **attrs)
 
     return typed
+
+
+@functools.lru_cache(maxsize=2048)
+def typed_formula(primitive: Primitive[Any], dtype: DType, attrs: Attrs) -> TypedFormula | None:
+    """None if the formula needs a function that kernels lack for `dtype`."""
+    names = tuple(primitive.operand_names)
+    formula = _computing_in(register_type(dtype._numpy), primitive.formula, names)
+    count = instruction_count(formula, attrs, names)
+    return None if count is None else TypedFormula(formula, count)
 
 
 def with_numbers_as(dtype: DType, call: Call, kernel: Kernel) -> Kernel:
@@ -319,8 +341,20 @@ def _weight(call: Call) -> int:
     return 1 if (instruction_count(call.primitive.formula, attrs, names) or 0) <= 1 else 4
 
 
+def _takes_numpy_many_calls(call: Call) -> bool:
+    """Then a float32 formula is tuned at any size, since a plan could not change its bits."""
+    typed = typed_formula(call.primitive, float32, tuple(call.attrs.items()))
+    if typed is None or typed.instructions <= 1:
+        return False
+    if call.attrs or any(x.is_number for x in call.operands):
+        return True
+    return as_ufunc(call.primitive.formula, len(call.operands)) is None
+
+
 def _is_worthwhile(call: Call, dtype: DType) -> bool:
     """NumPy is slow in half precision, and fills a register better with narrow integers."""
+    if dtype is float32 and _takes_numpy_many_calls(call):
+        return suits(call, always(call))
     if computing_dtype(dtype) is float32:
         return suits(call, call.out.numel * _weight(call))
     return dtype.itemsize >= 4 and outweighs_numpy(call, call.out.numel)
@@ -335,16 +369,17 @@ def _bind(call: Call) -> Kernel | None:
         return None
     if dtype._kind is Kind.INTEGER and call.out.dtype._kind > Kind.INTEGER:
         return None
-    attrs, names = tuple(call.attrs.items()), tuple(call.primitive.operand_names)
-    formula = _computing_in(register_type(dtype._numpy), call.primitive.formula, names)
-    if instruction_count(formula, attrs, names) is None:
+    attrs, count = tuple(call.attrs.items()), len(call.operands)
+    if (typed := typed_formula(call.primitive, dtype, attrs)) is None:
         return None
     shape, order = call.out.shape, stride_order(call.out.strides)
     dtypes = tuple(spec.dtype._numpy for spec in call.results)
 
     def kernel(*arrays: Any) -> Any:
-        operands, into = arrays[: len(names)], arrays[len(names) :] or None
-        return evaluate(formula, operands, shape, order, dtypes=dtypes, attrs=attrs, into=into)
+        operands, into = arrays[:count], arrays[count:] or None
+        return evaluate(
+            typed.formula, operands, shape, order, dtypes=dtypes, attrs=attrs, into=into
+        )
 
     # A comparison rounds a number to the tensor's precision.
     numbers = dtype if call.out.dtype is bool_ else computing_dtype(dtype)

@@ -1,6 +1,7 @@
 """Group norm in any layout: a reduction over each channel's positions, then a pointwise pass.
 
 In between, NumPy turns the float64 sums into coefficients for each (sample, group, channel).
+Small tensors go through layer norm's kernel instead, with each group as a row.
 """
 
 from collections.abc import Sequence
@@ -8,10 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from rillflow._backends.cpu.elementwise import evaluate
+from rillflow._backends.cpu.elementwise import evaluate, in_order
 from rillflow._backends.cpu.reduction import SUM, Terms, reduce
-from rillflow._backends.cpu.registry import FLOAT32, tuned
+from rillflow._backends.cpu.registry import FLOAT32, always, bound, is_small, tuned
+from rillflow._backends.cpu.row_norms import row_norm
 from rillflow._codegen.language import Value
+from rillflow._core.dispatch.call import Call, Kernel
+from rillflow._core.dtype import float32
 from rillflow._core.spec import Spec, stride_order
 from rillflow._ops.nn.row_norms import group_norm_backward_p, group_norm_p
 
@@ -68,6 +72,31 @@ def _group_norm(
     mean, factor = _statistics(_channel_means(_forward_terms, [x], groups), eps)
     slope = factor * _grouped(weight, groups, 1.0)
     return _applied(_forward_formula, [x], mean, slope, _grouped(bias, groups, 0.0))
+
+
+def _affine(m: Any, x: Value, weight: Value, bias: Value) -> Value:
+    return x * weight + bias
+
+
+def _small_group_norm(
+    out: Spec, x: np.ndarray, *affine: np.ndarray | None, groups: int, eps: float
+) -> np.ndarray:
+    rows = in_order(x, tuple(range(x.ndim))).reshape(len(x) * groups, -1)
+    result = row_norm(out, rows, None, None, eps=eps, centred=True).reshape(x.shape)
+    weight, bias = (
+        default if values is None else values.reshape(-1, *[1] * (x.ndim - 2))
+        for values, default in zip(affine, (1.0, -0.0), strict=True)
+    )
+    return evaluate(_affine, [result, weight, bias], x.shape, into=[result])[0]
+
+
+def _bind_small(call: Call) -> Kernel | None:
+    if call.operands[0].dtype is not float32 or not is_small(call, call.out.numel):
+        return None
+    return bound(_small_group_norm, call, always(call), replay=True)
+
+
+group_norm_p.register("cpu.special", _bind_small)
 
 
 def _backward_terms(x: Value, g: Value) -> list[Value]:

@@ -23,7 +23,8 @@ from rillflow._backends.cpu.elements import BYTES, Elements, as_bits, is_support
 from rillflow._backends.cpu.elementwise import copy
 from rillflow._backends.cpu.reduction import integer_bounds
 from rillflow._backends.cpu.registry import LARGE, suits
-from rillflow._backends.cpu.runtime.kernel import Kernel, Task
+from rillflow._backends.cpu.runtime import replay
+from rillflow._backends.cpu.runtime.kernel import Kernel, Task, decline_if, is_same
 from rillflow._backends.loop_order import Axis, merged, physical_order
 from rillflow._codegen.language import (
     BOOL,
@@ -89,7 +90,8 @@ def _kernel(
 
     `geometry` has the axes, and then the size and the stride of each indexed dimension. With
     `has_runs`, the last axis is adjacent on both sides, and the indices stay the same along it.
-    A position out of range is skipped, and noted in `strays`.
+    A position out of range is skipped, and noted in `strays`. If that is `geometry` itself, the
+    kernel declines instead.
     """
 
     def body(task: Task, geometry: Pointer, span: Value, strays: Pointer, *rest: Pointer) -> None:
@@ -110,12 +112,13 @@ def _kernel(
                 if valid:
                     _move(action, table.memory, picked.memory, run)
                 else:
+                    decline_if(is_same(strays, geometry))
                     strays[0] = constant(1, I64)
 
     return Kernel(body, ["Ints", "Int", "Ints", *[BYTES] * len(dtypes)])
 
 
-class _Places(NamedTuple):
+class Places(NamedTuple):
     """Where the picked elements are in a table. Strides count elements."""
 
     shape: Shape
@@ -132,11 +135,11 @@ def _strides(array: np.ndarray, shape: Shape | None = None, trailing: int = 0) -
     return broadcast_strides(array.shape + (1,) * trailing, strides + (0,) * trailing, shape)
 
 
-def _subscripted(table: np.ndarray, indices: Sequence[np.ndarray], dim: int) -> _Places:
+def subscripted(table: np.ndarray, indices: Sequence[np.ndarray], dim: int) -> Places:
     """The places of `index`."""
     shared, end = np.broadcast_shapes(*(index.shape for index in indices)), dim + len(indices)
     shape, strides = (*table.shape[:dim], *shared, *table.shape[end:]), _strides(table)
-    return _Places(
+    return Places(
         shape,
         (*strides[:dim], *[0] * len(shared), *strides[end:]),
         tuple(_strides(index, shape, table.ndim - end) for index in indices),
@@ -144,11 +147,11 @@ def _subscripted(table: np.ndarray, indices: Sequence[np.ndarray], dim: int) -> 
     )
 
 
-def _along(table: np.ndarray, indices: Sequence[np.ndarray], dim: int) -> _Places:
+def along(table: np.ndarray, indices: Sequence[np.ndarray], dim: int) -> Places:
     """The places of `gather`."""
     (index,), strides = indices, _strides(table)
     free = *strides[:dim], 0, *strides[dim + 1 :]
-    return _Places(index.shape, free, (_strides(index),), ((table.shape[dim], strides[dim]),))
+    return Places(index.shape, free, (_strides(index),), ((table.shape[dim], strides[dim]),))
 
 
 def _shares(axes: Sequence[Axis], action: Action) -> tuple[int, int]:
@@ -163,7 +166,7 @@ def _shares(axes: Sequence[Axis], action: Action) -> tuple[int, int]:
 
 @functools.lru_cache(maxsize=1024)
 def _plan(
-    action: Action, dtypes: tuple[np.dtype, ...], places: _Places, picked: Shape, wrap: bool
+    action: Action, dtypes: tuple[np.dtype, ...], places: Places, picked: Shape, wrap: bool
 ) -> tuple[Kernel, int, np.ndarray, int]:
     shape, free = places.shape, places.table_strides
     order = physical_order(shape, [picked], tuple(range(len(shape))))
@@ -176,22 +179,32 @@ def _plan(
     has_runs = axes[-1][1:3] == (1, 1) and not any(axes[-1][3:])
     geometry = np.array([n for row in (*axes, *places.indexed) for n in row], np.int64)
     kernel = _kernel(action, dtypes, len(axes), split, has_runs, wrap)
-    return kernel, -(-axes[split][0] // span), geometry, span
+    return kernel, -(-axes[split][0] // span), replay.constant(geometry), span
 
 
-def _launch(
-    action: Action, places: _Places, arrays: Sequence[np.ndarray], dim: int, wrap: bool
+def launch(
+    action: Action,
+    places: Places,
+    arrays: Sequence[np.ndarray],
+    wrap: bool,
+    strays: np.ndarray | None = None,
 ) -> None:
+    """Only an exact kernel may leave out `strays`."""
     table, picked, *indices = arrays
     if action is not Action.ADD:
         table, picked = as_bits(table), as_bits(picked)
     dtypes = tuple(x.dtype for x in (table, picked, *indices))
     strides = _strides(picked, places.shape)
     kernel, tasks, geometry, span = _plan(action, dtypes, places, strides, wrap)
-    strays = np.zeros(1, np.int64)
-    kernel(tasks, geometry, span, strays, table, picked, *indices)
+    kernel(tasks, geometry, span, geometry if strays is None else strays, table, picked, *indices)
+
+
+def _launch(
+    action: Action, places: Places, arrays: Sequence[np.ndarray], dim: int, wrap: bool
+) -> None:
+    launch(action, places, arrays, wrap, strays := np.zeros(1, np.int64))
     if strays[0]:
-        _check(table, indices, dim, wrap)
+        _check(arrays[0], arrays[2:], dim, wrap)
 
 
 def _check(table: np.ndarray, indices: Sequence[np.ndarray], dim: int, wrap: bool) -> None:
@@ -201,7 +214,7 @@ def _check(table: np.ndarray, indices: Sequence[np.ndarray], dim: int, wrap: boo
         check_positions(extremes, axis, table.shape[axis], wrap)
 
 
-Locator = Callable[[np.ndarray, Sequence[np.ndarray], int], _Places]
+Locator = Callable[[np.ndarray, Sequence[np.ndarray], int], Places]
 
 
 def _read(
@@ -240,11 +253,11 @@ def _write(
 
 
 def _index_put(x: np.ndarray, values: np.ndarray, *indices: np.ndarray, **attrs: Any) -> np.ndarray:
-    return _write(_subscripted, x, values, *indices, **attrs)
+    return _write(subscripted, x, values, *indices, **attrs)
 
 
 def _scatter(x: np.ndarray, index: np.ndarray, source: np.ndarray, **attrs: Any) -> np.ndarray:
-    return _write(_along, x, source, index, **attrs)
+    return _write(along, x, source, index, **attrs)
 
 
 def _bind(kernel: Callable[..., np.ndarray], call: Call) -> Callable[..., np.ndarray] | None:
@@ -259,9 +272,9 @@ def _bind(kernel: Callable[..., np.ndarray], call: Call) -> Callable[..., np.nda
 
 
 for _primitive, _function in (
-    (embedding_p, functools.partial(_read, _subscripted)),
-    (index_p, functools.partial(_read, _subscripted)),
-    (gather_p, functools.partial(_read, _along)),
+    (embedding_p, functools.partial(_read, subscripted)),
+    (index_p, functools.partial(_read, subscripted)),
+    (gather_p, functools.partial(_read, along)),
     (index_put_p, _index_put),
     (scatter_p, _scatter),
 ):

@@ -29,7 +29,7 @@ from rillflow._ops.shape.rearranging import flip_p
 from rillflow._ops.shape.shaping import cat_p
 
 
-def _empty(spec: Spec) -> np.ndarray:
+def empty_for(spec: Spec) -> np.ndarray:
     return replay.empty(spec.shape, spec.dtype._numpy, spec.byte_strides)
 
 
@@ -54,7 +54,7 @@ def _bind_copy(call: Call) -> Kernel | None:
         if not (into or is_ordered):
             order = stride_order(out.strides)
             return evaluate(identity, [source], out.shape, order, dtypes=(out.dtype._numpy,))
-        destination = into[0] if into else _empty(out)
+        destination = into[0] if into else empty_for(out)
         copy(destination, source)
         return destination
 
@@ -62,29 +62,29 @@ def _bind_copy(call: Call) -> Kernel | None:
 
 
 def _full(out: Spec, value: Any, **attrs: Any) -> np.ndarray:
-    result = _empty(out)
+    result = empty_for(out)
     copy(result, value)
     return result
 
 
-def _cat(out: Spec, *pieces: np.ndarray, dim: int) -> np.ndarray:
+def concatenate(out: Spec, *pieces: np.ndarray, dim: int) -> np.ndarray:
     """Between convolutions, following the bulk of the data saves two transpositions."""
     bulk = max(pieces, key=np.size)
     is_channels_last = bulk.ndim > 2 and bulk.strides[1] == bulk.itemsize < bulk.strides[-1]
-    result = _empty(out.new(order=channels_last_order(out.ndim)) if is_channels_last else out)
+    result = empty_for(out.new(order=channels_last_order(out.ndim)) if is_channels_last else out)
     ends = list(itertools.accumulate(piece.shape[dim] for piece in pieces))
     for part, piece in zip(np.split(result, ends[:-1], dim), pieces, strict=True):
         copy(part, piece)
     return result
 
 
-def _flip(out: Spec, x: np.ndarray, *, dims: Shape) -> np.ndarray:
+def flip(out: Spec, x: np.ndarray, *, dims: Shape) -> np.ndarray:
     result = empty_in_order(x.shape, stride_order(x.strides), x.dtype)
     copy(result, np.flip(x, dims))
     return result
 
 
-def _pad(out: Spec, x: np.ndarray, *, widths: Widths, mode: str) -> np.ndarray:
+def pad(out: Spec, x: np.ndarray, *, widths: Widths, mode: str) -> np.ndarray:
     result = empty_in_order(out.shape, stride_order(x.strides), x.dtype)
     return fill_with_borders(result, x, widths, mode, copy)
 
@@ -102,5 +102,5 @@ def _bind(kernel: Callable[..., np.ndarray], call: Call) -> Kernel | None:
 
 copy_p.register("cpu", _bind_copy)
 assign_p.register("cpu", _bind_copy)
-for _primitive, _kernel in (full_p, _full), (cat_p, _cat), (flip_p, _flip), (pad_p, _pad):
+for _primitive, _kernel in (full_p, _full), (cat_p, concatenate), (flip_p, flip), (pad_p, pad):
     _primitive.register("cpu", functools.partial(_bind, _kernel))

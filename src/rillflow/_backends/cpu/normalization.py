@@ -11,8 +11,8 @@ from rillflow._backends.cpu.elementwise import evaluate
 from rillflow._backends.cpu.registry import (
     FLOAT32,
     FUSED_WEIGHT,
+    always,
     bound,
-    largest_tensor,
     tuned_for_real,
 )
 from rillflow._backends.cpu.runtime import replay
@@ -32,9 +32,9 @@ def _over_channels(formula: Callable[..., Any], *operands: Any, results: int = 1
     return evaluate(formula, operands, operands[0].shape, (0,), dtypes=(FLOAT32,) * results)
 
 
-def _work(call: Call) -> int:
+def _work(call: Call) -> float:
     """Half precision is converted as it is loaded. Float64 is left to the array kernels."""
-    return largest_tensor(call) * (computing_dtype(call.out.dtype) is float32)
+    return always(call) if computing_dtype(call.out.dtype) is float32 else 0
 
 
 def _over_batch(formula: Callable[..., Any], out: Spec, *operands: Any) -> Sequence[Any]:

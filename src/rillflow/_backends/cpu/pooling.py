@@ -13,7 +13,7 @@ from rillflow._backends.cpu.axes import Run, tables
 from rillflow._backends.cpu.elementwise import copy, in_order
 from rillflow._backends.cpu.images import channels_first, channels_last, empty_images, framed
 from rillflow._backends.cpu.reduction import MAX, MIN, SUM
-from rillflow._backends.cpu.registry import FLOAT32, bound, largest_tensor, tuned
+from rillflow._backends.cpu.registry import FLOAT32, always, bound, largest_tensor, tuned
 from rillflow._backends.cpu.runtime import replay
 from rillflow._backends.cpu.runtime.kernel import Floats, Int, Ints, Kernel, Task
 from rillflow._codegen.language import (
@@ -88,7 +88,7 @@ def _places(size: Shape, output: Shape, sliding: Sliding) -> tuple[np.ndarray, n
 
 def _pooling_work(call: Call) -> float:
     """Positions are tracked in 32 bits, so a vast plane counts as no work for this kernel."""
-    return 8 * largest_tensor(call) * (math.prod(call.operands[0].shape[2:]) < 2**29)
+    return always(call) if math.prod(call.operands[0].shape[2:]) < 2**29 else 0
 
 
 @tuned(max_pool_p, _pooling_work, replay=True)

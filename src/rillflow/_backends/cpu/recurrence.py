@@ -17,14 +17,15 @@ import numpy as np
 
 from rillflow._backends.cpu.blocks import FEW_ROWS, Block, multiply, multiply_transposed
 from rillflow._backends.cpu.elementwise import copy, in_order
-from rillflow._backends.cpu.registry import FLOAT32, FUSED_WEIGHT, tuned
-from rillflow._backends.cpu.runtime import allocator, pool
+from rillflow._backends.cpu.registry import FLOAT32, FUSED_WEIGHT, bound
+from rillflow._backends.cpu.runtime import pool, replay
 from rillflow._backends.cpu.runtime.kernel import Kernel, Task
 from rillflow._codegen import vector_math
 from rillflow._codegen.language import Pointer, Value, loop, smaller, target, vectors, when, where
 from rillflow._codegen.target import host
 from rillflow._core.dispatch.call import Call
-from rillflow._core.spec import Spec
+from rillflow._core.dtype import float32
+from rillflow._core.spec import Shape, Spec
 from rillflow._ops.nn.gates import MODES, Mode
 from rillflow._ops.nn.recurrence import recurrent_backward_p, recurrent_p
 
@@ -154,13 +155,18 @@ def _kernel(direction: _Direction, cell: Mode, arrays: int) -> Kernel:
     return Kernel(body, ["Int"] * 6 + ["Floats"] * arrays)
 
 
+def _is_shared(x_shape: Shape, cell: Mode) -> bool:
+    _, batch, columns = x_shape
+    return batch * columns * (columns // cell.gates) >= _SHARED_STEP
+
+
 def _launch(direction: _Direction, cell: Mode, turns: int, *arrays: np.ndarray) -> None:
     """The arrays start with the weight and `x`."""
     kernel, (steps, batch, columns) = _kernel(direction, cell, len(arrays)), arrays[1].shape
     size = columns // cell.gates
     pieces = -(-size // host().tile[1]) * -(-batch // _PIECE_SAMPLES)
     rest = steps, batch, size, *arrays
-    if pool.thread_count() == 1 or batch * columns * size < _SHARED_STEP:
+    if pool.thread_count() == 1 or not _is_shared(arrays[1].shape, cell):
         kernel(1, 0, turns, pieces, *rest)
     else:
         for turn in range(turns):
@@ -171,12 +177,13 @@ def _packed(matrices: np.ndarray) -> np.ndarray:
     """(part, depth, unit) as (panel, part, depth, a tile's width of units), padded with zeros."""
     (parts, depth, units), width = matrices.shape, host().tile[1]
     whole, rest = divmod(units, width)
-    panels = allocator.empty((whole + bool(rest), parts, depth, width), FLOAT32)
+    panels = replay.empty((whole + bool(rest), parts, depth, width), FLOAT32)
     if whole:
         source = matrices[..., : units - rest].reshape(parts, depth, whole, width)
         copy(panels[:whole], source.transpose(2, 0, 1, 3))
     if rest:
-        panels[whole, ..., :rest], panels[whole, ..., rest:] = matrices[..., -rest:], 0
+        copy(panels[whole, ..., :rest], matrices[..., -rest:])
+        copy(panels[whole, ..., rest:], 0.0)
     return panels
 
 
@@ -184,11 +191,6 @@ def _dense(array: np.ndarray) -> np.ndarray:
     return in_order(array, tuple(range(array.ndim)))
 
 
-def _work(call: Call) -> float:
-    return FUSED_WEIGHT * call.out.numel
-
-
-@tuned(recurrent_p, _work)
 def _recurrence(
     out: tuple[Spec, ...],
     x: np.ndarray,
@@ -197,10 +199,10 @@ def _recurrence(
     *state: np.ndarray,
     mode: str,
 ) -> list[np.ndarray]:
-    cell, results = MODES[mode], [allocator.empty(spec.shape, FLOAT32) for spec in out]
+    cell, results = MODES[mode], [replay.empty(spec.shape, FLOAT32) for spec in out]
     for history, first in zip(results[1:], state, strict=True):
-        history[0] = first
-    bias = np.zeros(len(weight), FLOAT32) if bias is None else _dense(bias)
+        copy(history[0], first)
+    bias = replay.constant(np.zeros(len(weight), FLOAT32)) if bias is None else _dense(bias)
     if x.shape[1] <= FEW_ROWS:
         _launch(_forward_unpacked, cell, len(x), _dense(weight), _dense(x), bias, *results)
     else:
@@ -209,7 +211,6 @@ def _recurrence(
     return results
 
 
-@tuned(recurrent_backward_p, _work)
 def _recurrence_backward(
     out: tuple[Spec, ...],
     x: np.ndarray,
@@ -218,9 +219,21 @@ def _recurrence_backward(
     *rest: np.ndarray,
     mode: str,
 ) -> list[np.ndarray]:
-    cell, results = MODES[mode], [allocator.empty(spec.shape, FLOAT32) for spec in out]
+    cell, results = MODES[mode], [replay.empty(spec.shape, FLOAT32) for spec in out]
     for total, g in zip(results[-cell.states :], rest[-cell.states :], strict=True):
-        total[...] = g[-1]
+        copy(total, g[-1])
     operands = map(_dense, (x, h, *rest))
     _launch(_backward, cell, len(x) + 1, _packed(weight[None]), *operands, *results)
     return results
+
+
+def _bind(kernel: Callable[..., Any], call: Call) -> Any:
+    """Shared steps are a launch each, which is too many to capture."""
+    x, cell = call.operands[0], MODES[call.attrs["mode"]]
+    if x.dtype is not float32:
+        return None
+    return bound(kernel, call, FUSED_WEIGHT * call.out.numel, replay=not _is_shared(x.shape, cell))
+
+
+recurrent_p.register("cpu", functools.partial(_bind, _recurrence))
+recurrent_backward_p.register("cpu", functools.partial(_bind, _recurrence_backward))

@@ -18,7 +18,7 @@ import numpy as np
 from rillflow._backends.cpu.axes import Run, tables
 from rillflow._backends.cpu.elements import BYTES, Elements, register_type
 from rillflow._backends.cpu.elementwise import evaluate, in_order
-from rillflow._backends.cpu.registry import FLOAT32, tuned_for_real
+from rillflow._backends.cpu.registry import FLOAT32, always, largest_tensor, tuned_for_real
 from rillflow._backends.cpu.runtime import replay
 from rillflow._backends.cpu.runtime.kernel import Doubles, Int, Ints, Kernel, Task
 from rillflow._backends.loop_order import physical_order
@@ -41,7 +41,7 @@ from rillflow._codegen.language import (
     where,
 )
 from rillflow._core.dispatch.call import Call
-from rillflow._core.dtype import computing_dtype
+from rillflow._core.dtype import computing_dtype, float32
 from rillflow._core.spec import Shape, Spec
 from rillflow._ops.nn.normalization import all_but_channels, channel_sums_p
 from rillflow._ops.reduce.cumulative import prod_p
@@ -375,7 +375,11 @@ def _add_partials(
                 to.store(channel, to.load(channel, lanes) + terms, lanes)
 
 
-@tuned_for_real(channel_sums_p, replay=True)
+def _channel_work(call: Call) -> float:
+    return always(call) if call.operands[0].dtype is float32 else largest_tensor(call)
+
+
+@tuned_for_real(channel_sums_p, _channel_work, replay=True)
 def _channel_sums(out: Spec, a: np.ndarray, b: np.ndarray) -> np.ndarray:
     """This runs twice for each batch norm, so even the partial results are added natively."""
     partials, plan = _partial_results(SUM, _first_and_product, 2, [a, b], all_but_channels(a.ndim))

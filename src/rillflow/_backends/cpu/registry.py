@@ -1,6 +1,7 @@
 """When a tuned kernel is used in place of the array one."""
 
 import functools
+import math
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -27,6 +28,14 @@ FUSED_WEIGHT = 1024
 """What an element counts for in a formula that takes NumPy many calls."""
 
 
+def always(call: Call) -> float:
+    """The work of a kernel that is used at any size.
+
+    Its bits differ from NumPy's, so a plan could not change to it later. See `exact`.
+    """
+    return math.inf
+
+
 def largest_tensor(call: Call) -> int:
     return max(spec.numel for spec in (*call.operands, *call.results) if spec is not None)
 
@@ -39,6 +48,11 @@ def suits(call: Call, work: float) -> bool:
         and all(x.numel for x in tensors)
         and (work >= WORTHWHILE or settings.tune_small or call.is_replayed)
     )
+
+
+def is_small(call: Call, work: float) -> bool:
+    """Whether a call is for a kernel that is quick to set up, and runs as one task."""
+    return work < WORTHWHILE and not settings.tune_small and suits(call, math.inf)
 
 
 def outweighs_numpy(call: Call, work: float) -> bool:

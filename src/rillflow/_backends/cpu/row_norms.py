@@ -13,10 +13,12 @@ import numpy as np
 
 from rillflow._backends.cpu.elements import BYTES, Elements
 from rillflow._backends.cpu.elementwise import in_order
+from rillflow._backends.cpu.reduction import SUM
 from rillflow._backends.cpu.registry import FLOAT32, FUSED_WEIGHT, tuned, tuned_for_real
 from rillflow._backends.cpu.rows import Rows, row_starts, row_sums
-from rillflow._backends.cpu.runtime import allocator, replay
+from rillflow._backends.cpu.runtime import replay
 from rillflow._backends.cpu.runtime.kernel import Float, Floats, Int, Kernel, Task
+from rillflow._backends.cpu.small_reductions import reduce_small
 from rillflow._codegen import vector_math
 from rillflow._codegen.language import F32, F64, Pointer, Value, constant, larger, target, vectors
 from rillflow._core.dispatch.call import Call
@@ -116,7 +118,7 @@ def _work(call: Call) -> int:
 
 
 @tuned_for_real(row_norm_p, _work, replay=True)
-def _row_norm(
+def row_norm(
     out: Spec,
     x: np.ndarray,
     weight: np.ndarray | None,
@@ -133,9 +135,9 @@ def _row_norm(
     return arrays[0]
 
 
-@tuned(row_norm_backward_p, _work)
+@tuned(row_norm_backward_p, _work, replay=True)
 def _row_norm_backward(
-    out: object,
+    out: tuple[Spec, ...],
     g: np.ndarray,
     x: np.ndarray,
     weight: np.ndarray | None,
@@ -145,7 +147,7 @@ def _row_norm_backward(
 ) -> tuple[np.ndarray, ...]:
     per_task = min(_ROWS_PER_PARTIAL_SUM, -(-x.size // (_FEWEST_TASKS * x.shape[-1])))
     rows = Rows(x, x.ndim - 1, per_task)
-    result, partials = rows.empty(), allocator.empty((rows.tasks, 2, x.shape[-1]), FLOAT32)
+    result, partials = rows.empty(), replay.empty((rows.tasks, 2, x.shape[-1]), FLOAT32)
     operands = rows.of(g), rows.of(x), _vector(weight, x, 1.0)
     _backward_kernel(centred)(rows.tasks, *rows.sizes, result, partials, *operands, eps)
-    return result, *(np.add.reduce(partials[:, i], 0, np.float64) for i in range(2))
+    return result, *(reduce_small(SUM, out[1 + i], partials[:, i], (0,)) for i in range(2))

@@ -54,7 +54,7 @@ def _scan_kernel(monoid: Monoid, source: np.dtype, dtype: np.dtype, adjacent: bo
     return Kernel(body, _KINDS)
 
 
-def _scan(monoid: Monoid, out: Spec, x: np.ndarray, *, dim: int) -> np.ndarray:
+def scan(monoid: Monoid, out: Spec, x: np.ndarray, *, dim: int) -> np.ndarray:
     slabs = Slabs(x, dim)
     result = empty_in_order(x.shape, slabs.order, out.dtype._numpy)
     kernel = _scan_kernel(monoid, x.dtype, result.dtype, slabs.inner == 1)
@@ -62,8 +62,8 @@ def _scan(monoid: Monoid, out: Spec, x: np.ndarray, *, dim: int) -> np.ndarray:
     return result
 
 
-tuned_for_real(cumsum_p, replay=True)(functools.partial(_scan, SUM))
-tuned_for_real(cumprod_p, replay=True)(functools.partial(_scan, PRODUCT))
+tuned_for_real(cumsum_p, replay=True)(functools.partial(scan, SUM))
+tuned_for_real(cumprod_p, replay=True)(functools.partial(scan, PRODUCT))
 
 
 @functools.cache

@@ -14,7 +14,7 @@ from rillflow._backends.cpu.elements import BYTES, Elements
 from rillflow._backends.cpu.elementwise import in_order
 from rillflow._backends.cpu.formula_math import MATH
 from rillflow._backends.cpu.reduction import SUM, Monoid
-from rillflow._backends.cpu.registry import tuned_for_real
+from rillflow._backends.cpu.registry import always, tuned_for_real
 from rillflow._backends.cpu.rows import Rows, row_starts
 from rillflow._backends.cpu.runtime.kernel import Kernel, Task
 from rillflow._backends.cpu.slabs import STRIPE, Slabs, stripes
@@ -31,6 +31,7 @@ from rillflow._codegen.language import (
     vectors,
 )
 from rillflow._core.dispatch.call import Call
+from rillflow._core.dtype import float32
 from rillflow._core.spec import Spec
 from rillflow._ops.nn.softmax import softmax_backward_p, softmax_p
 
@@ -168,7 +169,9 @@ def _run(
 
 
 def _work(call: Call) -> float:
-    return 32 * call.out.numel * all(x.dtype is call.out.dtype for x in call.operands)
+    if any(x.dtype is not call.out.dtype for x in call.operands):
+        return 0
+    return always(call) if call.out.dtype is float32 else 32 * call.out.numel
 
 
 @tuned_for_real(softmax_p, _work, replay=True)

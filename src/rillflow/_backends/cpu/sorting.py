@@ -16,7 +16,7 @@ from rillflow._backends.cpu.elementwise import evaluate, in_order
 from rillflow._backends.cpu.formula_math import any_lane
 from rillflow._backends.cpu.reduction import integer_bounds
 from rillflow._backends.cpu.registry import tuned_for_real
-from rillflow._backends.cpu.runtime import allocator
+from rillflow._backends.cpu.runtime import allocator, replay
 from rillflow._backends.cpu.runtime.kernel import Int, Ints, Kernel, Task
 from rillflow._codegen.language import (
     I32,
@@ -46,7 +46,7 @@ _SMALLEST_SHARE = 16  # A heap pays if it keeps at most one element in so many.
 _INT64, _BOOL = np.dtype(np.int64), np.dtype(bool)
 
 
-def _key(x: Value, descending: bool = False) -> Value:
+def sort_key(x: Value, descending: bool = False) -> Value:
     """NaN is the largest, and both zeros are one."""
     if x.type.is_float:
         bits = where(x == 0.0, 0.0, x).reinterpret(I32 if x.type.bits == 32 else I64)
@@ -56,7 +56,7 @@ def _key(x: Value, descending: bool = False) -> Value:
 
 
 def _keys(m: Any, x: Value, *, descending: bool) -> Value:
-    return _key(x, descending)
+    return sort_key(x, descending)
 
 
 def _packed(m: Any, key: Value, position: Value, least: Value, drop: Value, room: Value) -> Value:
@@ -147,9 +147,9 @@ def _selection_kernel(dtype: np.dtype, largest: bool) -> Kernel:
             for i in loop(0, k):
                 heap[i] = constant(2**63 - 1, I64)
             for start, count in vectors(0, length):
-                with when(any_lane(_key(values.load(start, count), largest) << 32 < heap[0])):
+                with when(any_lane(sort_key(values.load(start, count), largest) << 32 < heap[0])):
                     for i in loop(start, start + (target().lanes if count is None else count)):
-                        entry = _key(values.item(i), largest) << 32 | i
+                        entry = sort_key(values.item(i), largest) << 32 | i
                         with when(entry < heap[0]):
                             _replace_root(heap, k, entry)
             for i in loop(0, k):
@@ -204,15 +204,15 @@ def _search_kernel(dtype: np.dtype, right: bool) -> Kernel:
     return Kernel(body, ["Ints", BYTES, BYTES, "Int", "Int"])
 
 
-def _search_work(call: Call) -> float:
+def search_work(call: Call) -> float:
     sequence, values = call.operands
     fits = sequence.ndim == 1 and sequence.dtype is values.dtype and not values.is_number
     return call.out.numel * (fits and sequence.dtype is not bool_)
 
 
-@tuned_for_real(searchsorted_p, _search_work)
-def _searchsorted(out: Spec, sequence: np.ndarray, x: np.ndarray, *, right: bool) -> np.ndarray:
-    result = allocator.empty(out.shape, _INT64)
+@tuned_for_real(searchsorted_p, search_work, replay=True)
+def searchsorted(out: Spec, sequence: np.ndarray, x: np.ndarray, *, right: bool) -> np.ndarray:
+    result = replay.empty(out.shape, _INT64)
     operands = in_order(sequence, (0,)), in_order(x, tuple(range(x.ndim)))
     tasks = -(-x.size // _SEARCHES_PER_TASK)
     _search_kernel(x.dtype, right)(tasks, result, *operands, x.size, len(sequence))

@@ -9,6 +9,11 @@ from rillflow._backends.cpu.elementwise import evaluate
 from rillflow._backends.cpu.runtime import replay
 
 
+@pytest.fixture(autouse=True)
+def capturing_at_once(monkeypatch):
+    monkeypatch.setattr(replay, "_DIRECT_CALLS", 0)
+
+
 def scaled(m, x, factor):
     return x * factor
 
@@ -27,6 +32,20 @@ def test_python_runs_once_for_each_layout():
     for (x, factor), result in zip(cases, results, strict=True):
         np.testing.assert_array_equal(result, x[1:] * factor**2)
     assert captures == [(20, 4), (4, 16)]
+
+
+def test_the_first_calls_run_directly(monkeypatch):
+    monkeypatch.setattr(replay, "_DIRECT_CALLS", 2)
+    factors, values = [], np.arange(3, dtype=np.float32)
+
+    def noting(x, factor):
+        factors.append(factor)
+        return evaluate(scaled, [x, factor], x.shape)
+
+    run = replay.Replayed(noting)
+    for factor in 2.0, 3.0, 4.0, 5.0:
+        np.testing.assert_array_equal(run(values, factor), values * factor, strict=True)
+    assert factors[:2] == [2.0, 3.0] and len(factors) == 3
 
 
 @pytest.mark.parametrize(

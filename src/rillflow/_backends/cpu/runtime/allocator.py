@@ -26,7 +26,6 @@ _CLASSES_PER_DOUBLING = 16
 _MARGIN, _MARGIN_BYTES = 1.25, 64 * 2**20
 _PERIOD = 10.0  # Seconds. Faulting a gigabyte in again takes a small part of that.
 
-_ARRAY: Callable[..., np.ndarray] = np.ndarray
 _Ints = tuple[int, ...]
 _Block = tuple[np.ndarray, int]  # The memory's owner and its aligned address.
 
@@ -139,11 +138,11 @@ def _leased(size: int, shape: _Ints, dtype: np.dtype, strides: _Ints | None) -> 
     return np.ndarray(shape, dtype, lease, 0, strides)
 
 
-def maker(shape: _Ints, dtype: np.dtype, strides: _Ints | None = None) -> Callable[[], np.ndarray]:
-    """`empty`, for a layout with elements that is needed again and again."""
+def maker(shape: _Ints, dtype: np.dtype, strides: _Ints) -> Callable[[], np.ndarray] | None:
+    """`empty`, for a layout that is needed again and again. None if NumPy should allocate it."""
     size = math.prod(shape) * dtype.itemsize
     if size < _SMALLEST_BLOCK:
-        return functools.partial(_ARRAY, shape, dtype, None, 0, strides)
+        return None
     return functools.partial(_leased, _size_class(size), shape, dtype, strides)
 
 

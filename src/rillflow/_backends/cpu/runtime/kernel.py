@@ -11,7 +11,22 @@ import numpy as np
 
 from rillflow._backends.cpu.runtime import pool
 from rillflow._codegen import compiler
-from rillflow._codegen.language import F32, F64, I8, I32, I64, Pointer, Type, Value, tracing, where
+from rillflow._codegen.language import (
+    BOOL,
+    F32,
+    F64,
+    I8,
+    I32,
+    I64,
+    Pointer,
+    Type,
+    Value,
+    emit,
+    statement,
+    tracing,
+    when,
+    where,
+)
 from rillflow._codegen.target import Target, host
 
 # A kernel's annotations say what each argument is: an array of some element, or a number.
@@ -21,9 +36,12 @@ Ints: TypeAlias = Pointer
 Words: TypeAlias = Pointer
 Bools: TypeAlias = Pointer
 Float: TypeAlias = Value
+Double: TypeAlias = Value
 Int: TypeAlias = Value
 
 _ARRAYS: dict[str, Type] = {"Floats": F32, "Doubles": F64, "Ints": I64, "Words": I32, "Bools": I8}
+NUMBER_FORMATS = {"Float": "d", "Double": "d", "Int": "q"}
+"""How `struct` packs each kind of number."""
 
 # An ndarray's data pointer follows its object header, as NumPy's C ABI guarantees. Reading it
 # there, in the kernel, saves the microsecond that `ndarray.ctypes` takes for each argument.
@@ -75,7 +93,7 @@ class Kernel:
             _, *parameters = inspect.signature(body).parameters.values()
             kinds = [*(p.annotation for p in parameters if p.kind is not p.VAR_POSITIONAL), *more]
         self._body, self.kinds, self._interleaved = body, kinds, interleaved
-        self.layout = "".join({"Float": "d", "Int": "q"}.get(kind, "q8x") for kind in kinds)
+        self.layout = "".join(NUMBER_FORMATS.get(kind, "q8x") for kind in kinds)
         self._pack = struct.Struct(self.layout).pack
         self._address = 0
 
@@ -97,7 +115,11 @@ class Kernel:
             capture.launches.append((self, tasks, arguments))
             return
         words = [id(x) if isinstance(x, np.ndarray) else x for x in arguments]
-        pool.run(self._address or self.address(), self._pack(*words), tasks)
+        try:
+            packed = self._pack(*words)
+        except struct.error as error:
+            raise OverflowError("a number is too large to convert") from error
+        pool.run(self._address or self.address(), packed, tasks)
 
 
 def _unpack(words: Iterator[Pointer], kind: str) -> Value | Pointer:
@@ -105,4 +127,14 @@ def _unpack(words: Iterator[Pointer], kind: str) -> Value | Pointer:
     if kind in _ARRAYS:
         data = word.follow(0, I8).follow(_DATA_OFFSET, I8)
         return (data + next(words)[0]).cast(_ARRAYS[kind])
-    return word.cast(F64)[0].to(F32) if kind == "Float" else word[0]
+    return word[0] if kind == "Int" else word.cast(F64)[0].to(F32 if kind == "Float" else F64)
+
+
+def is_same(a: Pointer, b: Pointer) -> Value:
+    return emit(BOOL, f"icmp eq {a}, {b.name}")
+
+
+def decline_if(condition: Value) -> None:
+    """In an exact kernel that has written no operand yet: leave the call to the array kernel."""
+    with when(condition):
+        statement("ret ptr inttoptr (i64 1 to ptr)")

@@ -8,8 +8,8 @@ from __future__ import annotations
 
 import ctypes
 import functools
-import struct
 import sys
+from array import array
 from collections.abc import Callable, Sequence
 from enum import IntEnum
 from typing import Any, NamedTuple
@@ -21,8 +21,10 @@ from rillflow._backends.cpu.runtime.scheduler import JOB_WORDS
 from rillflow._codegen import compiler
 from rillflow._codegen.language import (
     ADDRESS,
+    BOOL,
     F64,
     I8,
+    I32,
     I64,
     Pointer,
     Type,
@@ -31,12 +33,14 @@ from rillflow._codegen.language import (
     constant,
     either,
     emit,
+    larger,
     loop,
     statement,
     tracing,
     when,
 )
 from rillflow._codegen.target import Target, host
+from rillflow._core.backend import ArrayLayout
 
 
 class Fill(IntEnum):
@@ -56,120 +60,181 @@ class Patch(NamedTuple):
 
 
 class _Header(IntEnum):
-    """A table's first words. The results' slots, the patches and the jobs' words follow."""
+    """A table's first words. The results' slots, the patches, the jobs' words and buffers follow.
+
+    A buffer is its rank, its shape and its strides, or else -1 if a function allocates it.
+    """
 
     API = 0
     SCRATCH = 1
-    MAKERS = 2
-    JOBS = 3
-    RESULTS = 4
-    PATCHES = 5
-    WORDS = 6
-    END = 7
+    HAS_FALLBACK = 2
+    BUFFERS = 3
+    JOBS = 4
+    RESULTS = 5
+    PATCHES = 6
+    WORDS = 7
+    END = 8
 
 
 class _Held(IntEnum):
-    """The tuple that a function holds."""
+    """The tuple that a function holds. It ends with each buffer's dtype, or its function."""
 
     TABLE = 0
     RUNNER = 1
     KEPT = 2
-    MAKERS = 3
+    FALLBACK = 3
+    BUFFERS = 4
 
 
-_API = (
-    "PyErr_NoMemory", "PyErr_Occurred", "PyFloat_AsDouble", "PyLong_AsLongLong",
+_PYTHON_API = (
+    "PyErr_Clear", "PyErr_NoMemory", "PyErr_Occurred", "PyFloat_AsDouble", "PyLong_AsLongLong",
     "PyLong_FromVoidPtr", "PyMem_Free", "PyMem_Malloc", "PyObject_CallNoArgs",
-    "PyObject_CallOneArg", "PyTuple_New", "Py_DecRef", "Py_IncRef",
+    "PyObject_CallOneArg", "PyObject_Vectorcall", "PyTuple_New", "Py_DecRef", "Py_IncRef",
 )  # fmt: skip
+_NUMPY_API = {"PyArray_Type": 2, "PyArray_NewFromDescr": 94}  # Indices that NumPy's ABI fixes.
+_API = (*_PYTHON_API, *_NUMPY_API)
 _TUPLE_ITEMS = tuple.__basicsize__ // 8
 _BYTES_DATA = bytes.__basicsize__ - 1
 _FASTCALL = 0x80
+_NULL = constant(0, I64)
 
 
 def _as_pointer(word: Value, element: Type = I64) -> Pointer:
     return Pointer(element, emit(ADDRESS, f"inttoptr {word} to ptr").name)
 
 
-def _run_jobs(words: Pointer, count: Value, scratch: Pointer) -> None:
-    for index in loop(0, count):
-        job = words + JOB_WORDS * index
-        kernel, arguments = job.follow(0, I8), job.cast(I8) + job[1]
-        for task in loop(0, job[2]):
-            emit(ADDRESS, f"call ptr {kernel.name}({arguments}, {task}, {scratch})")
+def _address(pointer: Pointer) -> Value:
+    return emit(I64, f"ptrtoint {pointer} to i64")
+
+
+class _Launch:
+    """Traces the steps of one call. Python's objects are handled as 64-bit words.
+
+    `frame` holds the slots, and `words` the jobs with their arguments.
+    """
+
+    def __init__(self) -> None:
+        self.held, self.given = Pointer(I64, "%held") + _TUPLE_ITEMS, Value(I64, "%count")
+        self.table = table = (self.held.follow(_Held.TABLE, I8) + _BYTES_DATA).cast(I64)
+        self.api, self.buffers = table.follow(_Header.API, I64), table[_Header.BUFFERS]
+        self.results = table + _Header.END
+        self.patches = self.results + table[_Header.RESULTS]
+        self.template = self.patches + 3 * table[_Header.PATCHES]
+        self.memory = self.python(
+            "PyMem_Malloc", 8 * (self.given + self.buffers + table[_Header.WORDS])
+        )
+        self.frame = _as_pointer(self.memory)
+        self.words = self.frame + self.given + self.buffers
+        self.succeeds = Variable(constant(True, BOOL))
+
+    def python(self, name: str, *values: Value | Pointer, result: Type = I64) -> Value:
+        callee = self.api.follow(_API.index(name), I8)
+        return emit(result, f"call {result} {callee.name}({', '.join(map(str, values))})")
+
+    def allocate(self) -> None:
+        position = Variable(self.table[_Header.WORDS])
+        for i in loop(0, self.given):
+            self.frame[i] = Pointer(I64, "%arguments")[i]
+        for i in loop(0, self.buffers):
+            slot, maker = self.frame + self.given + i, self.held[i + _Held.BUFFERS]
+            rank, shape = self.template[position.value], self.template + position.value + 1
+            position.value += 1 + 2 * larger(rank, 0)
+            slot[0] = _NULL
+            with when(self.succeeds.value & (rank < 0)):
+                slot[0] = self.python("PyObject_CallNoArgs", maker)
+            with when(self.succeeds.value & (rank >= 0)):
+                self.python("Py_IncRef", maker)  # The array takes this reference to its dtype.
+                slot[0] = self.python(
+                    "PyArray_NewFromDescr", self.api[_API.index("PyArray_Type")], maker,
+                    rank.to(I32), shape, shape + rank, _NULL, constant(0, I32), _NULL,
+                )  # fmt: skip
+            self.succeeds.value = slot[0] != 0
+
+    def fill_words(self) -> None:
+        words = self.words
+        for i in loop(0, self.table[_Header.WORDS]):
+            words[i] = self.template[i]
+        for i in loop(0, self.table[_Header.PATCHES]):
+            word, fill, slot = (self.patches[3 * i + field] for field in range(3))
+            value = self.frame[slot]
+            with when(fill == Fill.ADDRESS):
+                words[word] = value
+            with when(fill == Fill.INTEGER):
+                words[word] += self.python("PyLong_AsLongLong", value)
+            with when(fill == Fill.FLOAT):
+                words[word] = self.python("PyFloat_AsDouble", value, result=F64).reinterpret(I64)
+        self.succeeds.value = self.python("PyErr_Occurred") == 0
+
+    def run_here(self) -> None:
+        scratch = self.table.follow(_Header.SCRATCH, I8)
+        for index in loop(0, self.table[_Header.JOBS]):
+            job = self.words + JOB_WORDS * index
+            kernel, arguments = job.follow(0, I8), job.cast(I8) + job[1]
+            for task in loop(0, job[2]):
+                with when(self.succeeds.value):
+                    call = f"call ptr {kernel.name}({arguments}, {task}, {scratch})"
+                    self.succeeds.value = _address(Pointer(I8, emit(ADDRESS, call).name)) == 0
+
+    def run_in_pool(self) -> None:
+        jobs = self.python("PyLong_FromVoidPtr", self.words)
+        self.succeeds.value = jobs != 0
+        with when(self.succeeds.value):
+            outcome = self.python("PyObject_CallOneArg", self.held[_Held.RUNNER], jobs)
+            self.succeeds.value = outcome != 0
+            self.python("Py_DecRef", outcome)
+            self.python("Py_DecRef", jobs)
+
+    def collect(self, answer: Variable) -> None:
+        count = self.table[_Header.RESULTS]
+        with when(count == 1):
+            answer.value = self.frame[self.results[0]]
+            self.python("Py_IncRef", answer.value)
+        with when(count != 1):
+            answer.value = self.python("PyTuple_New", count)
+            with when(answer.value != 0):
+                for i in loop(0, count):
+                    self.python("Py_IncRef", result := self.frame[self.results[i]])
+                    _as_pointer(answer.value)[i + _TUPLE_ITEMS] = result
+
+    def release(self) -> None:
+        for i in loop(0, self.buffers):
+            self.python("Py_DecRef", self.frame[self.given + i])
+        self.python("PyMem_Free", self.memory)
+
+    def fall_back(self) -> Value:
+        self.python("PyErr_Clear")
+        arguments = Pointer(I64, "%arguments"), self.given, _NULL
+        return self.python("PyObject_Vectorcall", self.held[_Held.FALLBACK], *arguments)
 
 
 def source(target: Target) -> str:
-    """`launch(held, arguments, count)`. Python's objects are handled as 64-bit words."""
+    """`launch(held, arguments, count)`."""
     with tracing(target) as function:
-        held, given = Pointer(I64, "%held") + _TUPLE_ITEMS, Value(I64, "%count")
-        table = (held.follow(_Held.TABLE, I8) + _BYTES_DATA).cast(I64)
-        api = table.follow(_Header.API, I64)
-        makers, results = table[_Header.MAKERS], table[_Header.RESULTS]
-        slots = table + _Header.END
-        patches = slots + results
-        template = patches + 3 * table[_Header.PATCHES]
-
-        def python(name: str, *values: Value, result: Type = I64) -> Value:
-            callee = api.follow(_API.index(name), I8)
-            return emit(result, f"call {result} {callee.name}({', '.join(map(str, values))})")
-
-        answer, zero = Variable(constant(0, I64)), constant(0, I64)
-        memory = python("PyMem_Malloc", 8 * (given + makers + table[_Header.WORDS]))
-        with when(memory == 0):
-            python("PyErr_NoMemory")
-        with when(memory != 0):
-            frame = _as_pointer(memory)
-            words, is_whole = frame + given + makers, Variable(zero == 0)
-            for i in loop(0, given):
-                frame[i] = Pointer(I64, "%arguments")[i]
-            for i in loop(0, makers):
-                frame[given + i] = zero
-                with when(is_whole.value):
-                    frame[given + i] = made = python("PyObject_CallNoArgs", held[i + _Held.MAKERS])
-                    is_whole.value = made != 0
-            with when(is_whole.value):
-                for i in loop(0, table[_Header.WORDS]):
-                    words[i] = template[i]
-                for i in loop(0, table[_Header.PATCHES]):
-                    word, fill, value = (
-                        patches[3 * i],
-                        patches[3 * i + 1],
-                        frame[patches[3 * i + 2]],
-                    )
-                    with when(fill == Fill.ADDRESS):
-                        words[word] = value
-                    with when(fill == Fill.INTEGER):
-                        words[word] += python("PyLong_AsLongLong", value)
-                    with when(fill == Fill.FLOAT):
-                        words[word] = python("PyFloat_AsDouble", value, result=F64).reinterpret(I64)
-                is_whole.value = python("PyErr_Occurred") == 0
-            with when(is_whole.value):
-                for is_brief in either(table[_Header.SCRATCH] != 0):
-                    if is_brief:
-                        _run_jobs(words, table[_Header.JOBS], table.follow(_Header.SCRATCH, I8))
-                        continue
-                    jobs = python("PyLong_FromVoidPtr", memory + 8 * (given + makers))
-                    is_whole.value = jobs != 0
-                    with when(is_whole.value):
-                        outcome = python("PyObject_CallOneArg", held[_Held.RUNNER], jobs)
-                        is_whole.value = outcome != 0
-                        python("Py_DecRef", outcome)
-                        python("Py_DecRef", jobs)
-            with when(is_whole.value & (results == 1)):
-                answer.value = frame[slots[0]]
-                python("Py_IncRef", answer.value)
-            with when(is_whole.value & (results != 1)):
-                answer.value = python("PyTuple_New", results)
-                with when(answer.value != 0):
-                    for i in loop(0, results):
-                        python("Py_IncRef", frame[slots[i]])
-                        _as_pointer(answer.value)[i + _TUPLE_ITEMS] = frame[slots[i]]
-            for i in loop(0, makers):
-                python("Py_DecRef", frame[given + i])
-            python("PyMem_Free", memory)
+        launch, answer = _Launch(), Variable(_NULL)
+        with when(launch.memory == 0):
+            launch.python("PyErr_NoMemory")
+        with when(launch.memory != 0):
+            launch.allocate()
+            with when(launch.succeeds.value):
+                launch.fill_words()
+            with when(launch.succeeds.value):
+                for is_brief in either(launch.table[_Header.SCRATCH] != 0):
+                    (launch.run_here if is_brief else launch.run_in_pool)()
+            with when(launch.succeeds.value):
+                launch.collect(answer)
+            launch.release()
+            with when(~launch.succeeds.value & (launch.table[_Header.HAS_FALLBACK] != 0)):
+                answer.value = launch.fall_back()
         statement(f"ret {_as_pointer(answer.value)}\nnever:")
         return function.module("launch", "ptr %held, ptr %arguments, i64 %count")
+
+
+def _api_addresses() -> list[int | None]:
+    unwrap = ctypes.PYFUNCTYPE(ctypes.POINTER(ctypes.c_void_p), ctypes.py_object, ctypes.c_char_p)
+    capsule = sys.modules["numpy._core._multiarray_umath"]._ARRAY_API
+    numpy = unwrap(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, None)
+    python = [ctypes.cast(ctypes.pythonapi[name], ctypes.c_void_p).value for name in _PYTHON_API]
+    return [*python, *(numpy[index] for index in _NUMPY_API.values())]
 
 
 class _Native(NamedTuple):
@@ -189,31 +254,42 @@ def _native() -> _Native:
         ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p
     )
     new = prototype(("PyCFunction_NewEx", ctypes.pythonapi))
-    api = words(*(ctypes.cast(ctypes.pythonapi[x], ctypes.c_void_p).value for x in _API))
+    api = words(*_api_addresses())
     scratch = compiler.immortal(allocator.aligned(pool.SCRATCH_FLOATS, np.dtype(np.float32)))
     return _Native(lambda held: new(method, held, None), api, scratch.ctypes.data)
+
+
+def has_gil() -> bool:
+    """Brief jobs need it, to guard their one scratch area."""
+    return getattr(sys, "_is_gil_enabled", lambda: True)()
 
 
 def builtin(
     words: bytes,
     jobs: int,
     patches: Sequence[Patch],
-    makers: Sequence[Callable[[], np.ndarray]],
+    buffers: Sequence[ArrayLayout],
     results: Sequence[int],
     kept: Sequence[np.ndarray],
     *,
     is_shared: bool,
     is_brief: bool,
+    fallback: Callable[..., Any] | None = None,
 ) -> Callable[..., Any]:
     """A function that runs a table of `jobs`, and returns the slots in `results`.
 
-    It checks nothing about its arguments. Jobs that are brief run with the GIL held, which also
-    guards their one scratch area. The others go to the pool, if they are shared.
+    It checks nothing about its arguments. Brief jobs run with the GIL held, and the others go to
+    the pool, if they are shared. `fallback` gets the call if a number does not fit its word, or if
+    a brief job declines.
     """
-    native = _native()
-    is_brief = is_brief and not is_shared and getattr(sys, "_is_gil_enabled", lambda: True)()
-    counts = len(makers), jobs, len(results), len(patches), len(words) // 8
-    head = [native.api, native.scratch * is_brief, *counts, *results]
+    native, descriptions, makers = _native(), list[int](), list[Any]()
+    for shape, dtype, strides in buffers:
+        maker = allocator.maker(shape, dtype, strides)
+        descriptions += [-1] if maker else [len(shape), *shape, *strides]
+        makers.append(maker or dtype)
+    counts = len(buffers), jobs, len(results), len(patches), len(words) // 8
+    head = [native.api, native.scratch * is_brief, fallback is not None, *counts, *results]
     head += [word for patch in patches for word in patch]
+    table = array("q", head).tobytes() + words + array("q", descriptions).tobytes()
     runner = functools.partial(pool.run_all, count=jobs, shared=is_shared)
-    return native.bind((struct.pack(f"{len(head)}q", *head) + words, runner, kept, *makers))
+    return native.bind((table, runner, kept, fallback, *makers))

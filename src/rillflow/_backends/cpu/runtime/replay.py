@@ -3,7 +3,8 @@
 Between large kernels the interpreter's code and data have left the caches, so the views, plans
 and tables around a launch cost several times what a loop over them would suggest. A function that
 only allocates (with `empty` from here), takes views and launches kernels does the same for all
-operands with the same strides. So it runs once, on dummy operands, which captures them.
+operands with the same strides. So once it has had a few calls, it runs on dummy operands, which
+captures its launches.
 """
 
 from __future__ import annotations
@@ -16,7 +17,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rillflow._backends.cpu.runtime import allocator, launcher, pool
-from rillflow._backends.cpu.runtime.kernel import Kernel, capture
+from rillflow._backends.cpu.runtime.kernel import NUMBER_FORMATS, Kernel, capture
 from rillflow._backends.cpu.runtime.launcher import Fill, Patch
 from rillflow._backends.cpu.runtime.scheduler import JOB_WORDS
 from rillflow._core.backend import ArrayLayout
@@ -24,6 +25,7 @@ from rillflow._core.modes import caches
 
 _MOST_PROGRAMS, _MOST_CONSTANT_BYTES = 8192, 128 * 2**20
 _BRIEF_BYTES = 256 * 1024
+_DIRECT_CALLS = 8  # A capture costs several calls, and many shapes come only once.
 
 
 def empty(
@@ -58,14 +60,34 @@ def _dummy(operand: Any) -> Any:
     return np.ndarray(operand.shape, operand.dtype, memory, 0, operand.strides)
 
 
-def _place(array: np.ndarray, frame: Sequence[Any]) -> tuple[int, int] | None:
-    """Which operand or buffer an array is a view of, and how many bytes in it starts."""
-    for slot, whole in enumerate(frame):
-        if isinstance(whole, np.ndarray):
-            offset = array.ctypes.data - whole.ctypes.data
-            if 0 <= offset < _span(whole):
-                return slot, offset
-    return None
+class _Frame:
+    """The operands and then the buffers, and which of them an array is a view of."""
+
+    def __init__(self, slots: list[Any]) -> None:
+        self.slots = slots
+        self._by_owner = {id(_owner(x)): slot for slot, x in enumerate(slots)}
+
+    def place(self, array: np.ndarray) -> Pointer | None:
+        if (slot := self._by_owner.get(id(_owner(array)))) is None:
+            return None
+        whole = self.slots[slot]
+        return Pointer(slot, 0 if array is whole else array.ctypes.data - whole.ctypes.data)
+
+    def captured(self, argument: Any) -> Any:
+        if type(argument) is object:
+            return Passed(self._by_owner[id(argument)])
+        if not isinstance(argument, np.ndarray):
+            return argument
+        if place := self.place(argument):
+            return place
+        assert not argument.flags.writeable, "neither an operand, a buffer nor a constant"
+        return argument
+
+
+def _owner(value: Any) -> Any:
+    while (base := getattr(value, "base", None)) is not None:
+        value = base
+    return value
 
 
 class Pointer(NamedTuple):
@@ -89,35 +111,28 @@ class Capture:
         capture.launches, capture.buffers = launches, []
         try:
             returned = function(*dummies)
-            frame = [*dummies, *capture.buffers]
+            frame = _Frame([*dummies, *capture.buffers])
         finally:
             capture.launches, capture.buffers = None, []
         self.launches: list[tuple[Kernel, int, list[Any]]] = [
-            (kernel, tasks, [_captured(x, frame) for x in arguments])
+            (kernel, tasks, [frame.captured(x) for x in arguments])
             for kernel, tasks, arguments in launches
         ]
         self.results: list[int] = []
         for result in returned if isinstance(returned, tuple | list) else [returned]:
-            slot, offset = _place(result, frame) or (0, None)
-            assert offset == 0 and result.nbytes == frame[slot].nbytes, "not a whole buffer"
-            frame[slot] = result
+            slot, offset = frame.place(result) or (0, None)
+            assert offset == 0 and result.nbytes == frame.slots[slot].nbytes, "not a whole buffer"
+            frame.slots[slot] = result
             self.results.append(slot)
-        self.buffers = [Layout(x.shape, x.dtype, x.strides) for x in frame[len(operands) :]]
+        self.buffers = [Layout(x.shape, x.dtype, x.strides) for x in frame.slots[len(operands) :]]
 
 
-def _captured(argument: Any, frame: Sequence[Any]) -> Any:
-    if type(argument) is object:
-        return Passed([id(x) for x in frame].index(id(argument)))
-    if not isinstance(argument, np.ndarray):
-        return argument
-    if place := _place(argument, frame):
-        return Pointer(*place)
-    assert not argument.flags.writeable, "neither an operand, a buffer nor a constant"
-    return argument
-
-
-def _program(function: Callable[..., Any], operands: Sequence[Any]) -> tuple[Program, int]:
-    """A function's launches as a built-in one, and the bytes of the constants that it keeps."""
+def make_program(
+    function: Callable[..., Any],
+    operands: Sequence[Any],
+    fallback: Callable[..., Any] | None = None,
+) -> Program:
+    """A function's launches as a built-in one. With a `fallback` they must be brief."""
     captured = Capture(function, operands)
     arrays = [x for x in operands if isinstance(x, np.ndarray | Layout)]
     widths = [1 + isinstance(x, np.ndarray | Layout) for x in operands] + [1] * len(
@@ -132,7 +147,7 @@ def _program(function: Callable[..., Any], operands: Sequence[Any]) -> tuple[Pro
         for argument, kind in zip(arguments, kernel.kinds, strict=True):
             at = JOB_WORDS * count + len(words)
             if isinstance(argument, Passed):
-                fill = Fill.FLOAT if kind == "Float" else Fill.INTEGER
+                fill = Fill.FLOAT if NUMBER_FORMATS[kind] == "d" else Fill.INTEGER
                 patches.append(Patch(at, fill, slots[argument.slot]))
                 words.append(0)
             elif isinstance(argument, Pointer):
@@ -146,26 +161,29 @@ def _program(function: Callable[..., Any], operands: Sequence[Any]) -> tuple[Pro
             else:
                 words.append(argument)
     layout = "".join(kernel.layout for kernel, _, _ in captured.launches).replace("8x", "q")
+    is_shared = any(tasks > 1 for _, tasks, _ in captured.launches)
+    is_brief = not is_shared and sum(map(_span, [*arrays, *captured.buffers])) <= _BRIEF_BYTES
     run = launcher.builtin(
         struct.pack("q" * len(jobs) + layout, *jobs, *words),
         count,
         patches,
-        [allocator.maker(*buffer) for buffer in captured.buffers],
+        captured.buffers,
         [slots[slot] for slot in captured.results],
         kept,
-        is_shared=any(tasks > 1 for _, tasks, _ in captured.launches),
-        is_brief=sum(map(_span, [*arrays, *captured.buffers])) <= _BRIEF_BYTES,
+        is_shared=is_shared,
+        is_brief=fallback is not None or (is_brief and launcher.has_gil()),
+        fallback=fallback,
     )
     made = [*operands, *captured.buffers]
-    return Program(run, [made[slot].strides for slot in captured.results]), sum(
-        x.nbytes for x in kept
-    )
+    strides = [made[slot].strides for slot in captured.results]
+    return Program(run, strides, sum(x.nbytes for x in kept))
 
 
 class Program(NamedTuple):
     run: Callable[..., Any]
     """Takes an array and an offset in bytes for each array, and any other operand as it is."""
     result_strides: list[tuple[int, ...]]
+    constant_bytes: int
 
 
 class _Programs(dict[tuple[Any, ...], Program]):
@@ -173,12 +191,12 @@ class _Programs(dict[tuple[Any, ...], Program]):
 
     constant_bytes = 0
 
-    def add(self, key: tuple[Any, ...], program: Program, constant_bytes: int) -> Program:
+    def add(self, key: tuple[Any, ...], program: Program) -> Program:
         if self.constant_bytes > _MOST_CONSTANT_BYTES:
             caches.clear()  # Plans hold programs too.
         elif len(self) >= _MOST_PROGRAMS:
             self.clear()
-        self.constant_bytes += constant_bytes
+        self.constant_bytes += program.constant_bytes
         self[key] = program
         return program
 
@@ -198,21 +216,25 @@ class Replayed:
     It must return one whole buffer or operand, or several. `into` counts as further operands.
     """
 
-    __slots__ = ("function",)
+    __slots__ = ("_calls", "function")
 
     def __init__(self, function: Callable[..., Any]) -> None:
-        self.function = function
+        self.function, self._calls = function, 0
 
     def program(self, operands: Sequence[Any]) -> Program:
         """For operands that are arrays or their layouts."""
         parts: list[Any] = [self.function, pool.thread_count()]
         parts += [x.strides for x in operands if type(x) in (np.ndarray, Layout)]
         key = tuple(parts)
-        return _programs.get(key) or _programs.add(key, *_program(self.function, operands))
+        return _programs.get(key) or _programs.add(key, make_program(self.function, operands))
 
     def __call__(self, *operands: Any, into: Sequence[np.ndarray] = ()) -> Any:
         if into:
             operands = (*operands, *into)
+        if self._calls < _DIRECT_CALLS:
+            self._calls += 1
+            made = self.function(*operands)
+            return made[0] if isinstance(made, tuple | list) and len(made) == 1 else made
         words: list[Any] = []
         for x in operands:
             words += (x, 0) if isinstance(x, np.ndarray) else (x,)
