@@ -26,15 +26,15 @@ F = TypeVar("F", bound=Callable[..., Any])
 R = TypeVar("R")
 
 
-_keys: dict[tuple[Any, ...], int] = {(True, None, False, None): 0}
-_next_key = itertools.count(1).__next__
+_keys: dict[tuple[Any, ...], int] = {(None, False, None): 0}
+_next_key = itertools.count(2, 2).__next__  # The lowest bit is for `grad`.
 _WATCHERS = frozenset(
     ("anomaly", "function_modes", "observed", "on_record", "on_unrecorded", "saved_hooks", "tracer")
 )
 
 
 class _Modes(threading.local):
-    key: int | None = 0
+    key: int | None = 1
     """Stands for the modes that composites read. It is None while a mode must see every call."""
     grad = True
     inference = False
@@ -77,13 +77,14 @@ class _Modes(threading.local):
         device = (
             (type(state["devices"][-1]), state["devices"][-1]) if state.get("devices") else None
         )
-        read = (
-            state.get("grad", True),
-            state.get("autocast"),
-            state.get("transposing", False),
-            device,
-        )
-        state["key"] = _keys[read] if read in _keys else _keys.setdefault(read, _next_key())
+        read = state.get("autocast"), state.get("transposing", False), device
+        key = _keys[read] if read in _keys else _keys.setdefault(read, _next_key())
+        state["key"] = key | bool(state.get("grad", True))
+
+    def _set_grad(self, grad: bool, inference: bool) -> None:
+        state, key = self.__dict__, self.key
+        state["grad"], state["inference"] = grad, inference
+        state["key"] = key if key is None else key & ~1 | grad
 
 
 class Profiler(Protocol):
@@ -173,22 +174,21 @@ class _GradMode:
 
     _grad: bool
     _inference: bool | None = None
-    _outer: list[dict[str, bool]]
+    _outer: list[tuple[bool, bool]]
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         if args and callable(args[0]):  # Used as a decorator without parentheses.
             return cls()(args[0])
-        self = super().__new__(cls)
+        self = object.__new__(cls)
         self._outer = []
         return self
 
     def __enter__(self) -> None:
-        self._outer.append({"grad": modes.grad, "inference": modes.inference})
-        inference = modes.inference if self._inference is None else self._inference
-        modes._update({"grad": self._grad, "inference": inference})
+        self._outer.append((modes.grad, modes.inference))
+        modes._set_grad(self._grad, modes.inference if self._inference is None else self._inference)
 
     def __exit__(self, *exception: object) -> None:
-        modes._update(self._outer.pop())
+        modes._set_grad(*self._outer.pop())
 
     def _fresh(self) -> _GradMode:
         """A copy for one call, as calls may overlap across threads."""
@@ -245,11 +245,12 @@ class set_grad_enabled(_GradMode):
             raise TypeError(f"set_grad_enabled: mode must be True or False, not {mode!r}")
         self._grad = mode
         self._before_call: bool | None = modes.grad
-        modes.grad = self._grad
+        modes._set_grad(mode, modes.inference)
 
     def _undo_call(self) -> None:
         if self._before_call is not None:
-            modes.grad, self._before_call = self._before_call, None
+            modes._set_grad(self._before_call, modes.inference)
+            self._before_call = None
 
     def __enter__(self) -> None:
         self._undo_call()

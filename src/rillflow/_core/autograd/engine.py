@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import functools
-import heapq
 import warnings
 from collections.abc import Callable, Iterable, Sequence
+from heapq import heappop, heappush
 from typing import Any
 
 from rillflow._core.autograd.graph import (
@@ -124,6 +124,11 @@ def _diagnosed(node: Node, grads: Grads, needs: Sequence[bool]) -> Sequence[Tens
     return results
 
 
+def _rank(node: Node) -> int:
+    """Leaves go first, which frees their gradients' place and runs their hooks early."""
+    return -node.sequence if type(node) is not AccumulateGrad else -node.sequence - _FIRST
+
+
 class BackwardPass:
     """The state of one backward pass.
 
@@ -148,16 +153,11 @@ class BackwardPass:
         self.ready: list[tuple[int, Node]] = []
         for node in dict.fromkeys(roots):
             if not self.waiting[node]:
-                self._schedule(node)
+                heappush(self.ready, (_rank(node), node))
 
     def reaches(self, node: Node | None) -> bool:
         """Whether this pass sends gradients as far as a node."""
         return node in self.waiting and (self.wanted is None or node in self.wanted)
-
-    def _schedule(self, node: Node) -> None:
-        # Leaves go first, which frees their gradients' place and runs their hooks early.
-        rank = -node.sequence - _FIRST * (type(node) is AccumulateGrad)
-        heapq.heappush(self.ready, (rank, node))
 
     def _deliver(self, source: Node, edges: Sequence[Edge | None], results: Sequence[Any]) -> None:
         """Add each gradient to those that have arrived along its edge."""
@@ -197,18 +197,21 @@ class BackwardPass:
         )
         careful = self.wanted is not None or modes.anomaly or settings.profiler is not None
         while ready:
-            node = heapq.heappop(ready)[1]
+            node = heappop(ready)[1]
+            edges = node.edges
             if node not in arrived:
                 pass
             elif careful or node.hooks:
                 self._careful_step(node, arrived.pop(node))
+            elif edges:
+                self._deliver(node, edges, node.run(arrived.pop(node), keep_graph))
             else:
-                self._deliver(node, node.edges, node.run(arrived.pop(node), keep_graph))
-            for edge in node.edges:
-                if edge is not None and (count := waiting.get(edge[0])) is not None:
-                    waiting[edge[0]] = count - 1
+                node.run(arrived.pop(node), keep_graph)
+            for edge in edges:
+                if edge is not None and (count := waiting.get(node := edge[0])) is not None:
+                    waiting[node] = count - 1
                     if count == 1:
-                        self._schedule(edge[0])
+                        heappush(ready, (_rank(node), node))
 
     def _observe(self, node: Node, hooks: NodeHooks, grads: Grads) -> None:
         """Show a node's finished gradients to the hooks, tensors and callers that asked."""

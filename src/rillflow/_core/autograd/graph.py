@@ -126,6 +126,9 @@ class AccumulateGrad(Node):
         return self._hook_tables().tensor_hooks.setdefault(0, self.variable._leaf_state().hooks)
 
     def backward(self, grads: Grads, needs: Sequence[bool]) -> Sequence[Tensor | None]:
+        return self.run(grads, keep_graph=True)
+
+    def run(self, grads: Grads, keep_graph: bool) -> Sequence[Tensor | None]:
         leaf = self.variable
         if leaf._requires_grad:
             accumulate(leaf, grads)

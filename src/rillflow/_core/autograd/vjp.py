@@ -199,14 +199,16 @@ class PrimitiveNode(Node):
         return self._evaluate(self._product.derivative.product(tuple(needs)), grads)
 
     def run(self, grads: Grads, keep_graph: bool) -> Sequence[Tensor | None]:
-        results = self._evaluate(self._product, grads)
-        if self._product.saves_tensors and not keep_graph:
+        results = self._evaluate(product := self._product, grads)
+        if product.saves_tensors and not keep_graph:
             self._saved = None
         return results
 
     def _evaluate(self, product: Product, grads: Grads) -> Sequence[Tensor | None]:
+        if not product.saves:
+            return product.plans.run(grads)
         values: list[Any] = [*grads]
-        saved = self._saved
+        saved, is_recorded = self._saved, modes.grad
         for slot in product.saves:
             if saved is None:
                 raise already_released(self)
@@ -220,7 +222,7 @@ class PrimitiveNode(Node):
             else:
                 values.append(x)
                 continue
-            values.append(self._with_history(x, slot) if modes.grad else x)
+            values.append(self._with_history(x, slot) if is_recorded else x)
         return product.plans.run(values)
 
 

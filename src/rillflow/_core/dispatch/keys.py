@@ -92,7 +92,9 @@ def descend(node: dict[Any, Any], values: Iterable[Any]) -> dict[Any, Any]:
         elif cls is bool or (cls is float and x):
             node = node[cls][x]
         elif cls in SEQUENCES:
-            node = descend(node[cls][len(x)], x)
+            node = node[cls][len(x)]
+            for item in x:
+                node = node[item] if type(item) is int else descend(node, (item,))
         else:
             for token in extend([], (x,)):
                 node = node[token]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 import math
 from collections.abc import Callable
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from rillflow._core.annotations import DeviceLike, DType, Shape, Tensor
 from rillflow._core.checks import as_int, check_not_negative
@@ -32,6 +32,25 @@ def _is_default(value: Any, default: Any) -> bool:
     if isinstance(value, tuple) and value and not isinstance(default, tuple):
         return all(item == default for item in value)
     return not isinstance(value, Tensor) and value == default
+
+
+class Member:
+    """Declares a parameter or a buffer that `forward` reads.
+
+    It leads to `__getattr__` as usual, but without the failed lookup that takes most of the time.
+    """
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._name = name
+
+    def __get__(self, layer: Module | None, owner: type[Module]) -> Any:
+        if layer is None:
+            raise AttributeError(f"type object {owner.__name__!r} has no attribute {self._name!r}")
+        return owner.__getattr__(layer, self._name)
+
+    if TYPE_CHECKING:
+
+        def __set__(self, layer: Module, value: Any) -> None: ...
 
 
 class Layer(Module):
@@ -70,7 +89,9 @@ class Stateless(Layer):
         return self._apply_function(input)
 
     def _apply_function(self, *inputs: Any) -> Any:
-        settings = {name: getattr(self, name) for name in self._arguments}
+        settings = {}
+        for name in self._arguments:
+            settings[name] = getattr(self, name)
         return type(self)._function(*inputs, **settings)
 
 

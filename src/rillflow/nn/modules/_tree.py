@@ -80,8 +80,8 @@ class Tree:
     def __getattr__(self, name: str) -> Any:
         state = self.__dict__
         for table in _TABLES:
-            if table in state and name in state[table]:
-                return state[table][name]
+            if table in state and name in (members := state[table]):
+                return members[name]
         raise AttributeError(f"'{type(self).__name__}' object has no attribute '{name}'")
 
     def __setattr__(self, name: str, value: Any) -> None:
@@ -117,7 +117,7 @@ class Tree:
 
     def __dir__(self) -> list[str]:
         members = [name for table in _TABLES for name in vars(self)[table] if name.isidentifier()]
-        return sorted([*super().__dir__(), *members])
+        return sorted({*super().__dir__(), *members})
 
     def named_modules(
         self, memo: set[Any] | None = None, prefix: str = "", remove_duplicate: bool = True

@@ -12,7 +12,7 @@ from rillflow._distributed.batch_norm import batch_norm_over
 from rillflow._ops.creation.factories import ones, zeros
 from rillflow.nn import functional as F
 from rillflow.nn import init
-from rillflow.nn.modules._layer import Layer
+from rillflow.nn.modules._layer import Layer, Member
 from rillflow.nn.modules.module import Module
 
 __all__ = [
@@ -24,6 +24,8 @@ __all__ = [
 class _NormBase(Layer):
     """A scale, a shift and running statistics for each channel."""
 
+    weight, bias = Member(), Member()
+    running_mean, running_var, num_batches_tracked = Member(), Member(), Member()
     _version = 2
     _ranks: ClassVar[tuple[int, ...]]
 
@@ -95,22 +97,24 @@ class _BatchNorm(_NormBase):
 
     def forward(self, input: Tensor) -> Tensor:
         self._check_input_dim(input)
-        tracks = self.training and self.track_running_stats and self.num_batches_tracked is not None
+        count = self.num_batches_tracked if self.training and self.track_running_stats else None
         mean = variance = None
         if self.track_running_stats or not self.training:
             mean, variance = self.running_mean, self.running_var
         momentum, own = self.momentum, self.training or mean is None
         if momentum is None:  # A plain average over all batches.
-            momentum = 1 / (int(self.num_batches_tracked) + 1) if tracks else 0.0
-        if tracks:  # Counted first, since a checkpoint's second run may end inside the call.
-            self.num_batches_tracked.add_(1)
+            momentum = 1 / (int(count) + 1) if count is not None else 0.0
+        if (
+            count is not None
+        ):  # Counted first, since a checkpoint's second run may end inside the call.
+            count.add_(1)
         try:
             return self._normalize(
                 input, mean, variance, self.weight, self.bias, own, momentum, self.eps
             )
         except (RuntimeError, ValueError, TypeError, IndexError):
-            if tracks:
-                self.num_batches_tracked.sub_(1)
+            if count is not None:
+                count.sub_(1)
             raise
 
 

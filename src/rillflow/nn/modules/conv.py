@@ -10,15 +10,15 @@ from rillflow._core.checks import as_int, as_ints, check_choice, check_positive,
 from rillflow._ops.nn.convolution import padded_sliding
 from rillflow._ops.nn.sliding import Sliding, check_one_for_each, window_sizes
 from rillflow.nn import functional as F
-from rillflow.nn.modules._layer import Layer, reset_by_fan_in
+from rillflow.nn.modules._layer import Layer, Member, reset_by_fan_in
 
 __all__ = ["Conv1d", "Conv2d", "Conv3d", "ConvTranspose1d", "ConvTranspose2d", "ConvTranspose3d"]
 
 
 class _ConvNd(Layer):
+    weight, bias = Member(), Member()
     transposed = False
     padding_mode = "zeros"  # Pickles from before PyTorch 1.1 have none.
-    bias: Tensor | None
     _rank: ClassVar[int]
     _function: ClassVar[Callable[..., Tensor]]
     _padding_modes: ClassVar[tuple[str, ...]] = ("zeros", "reflect", "replicate", "circular")

@@ -8,7 +8,7 @@ from rillflow._core.annotations import DeviceLike, DType, Tensor
 from rillflow._core.checks import as_int, check_positive
 from rillflow.nn import functional as F
 from rillflow.nn import init
-from rillflow.nn.modules._layer import Layer, reset_by_fan_in
+from rillflow.nn.modules._layer import Layer, Member, reset_by_fan_in
 from rillflow.nn.modules.module import Module
 
 __all__ = ["Bilinear", "Identity", "Linear"]
@@ -30,6 +30,8 @@ class Linear(Layer):
     >>> nn.Linear(4, 2)(flow.ones(3, 4)).shape
     rillflow.Size([3, 2])
     """
+
+    weight, bias = Member(), Member()
 
     def __init__(
         self,

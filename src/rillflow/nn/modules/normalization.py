@@ -6,13 +6,15 @@ from rillflow._core.annotations import DeviceLike, DType, Ints, Shape, Tensor
 from rillflow._core.checks import as_int, as_ints, check_positive
 from rillflow.nn import functional as F
 from rillflow.nn import init
-from rillflow.nn.modules._layer import Layer, Stateless
+from rillflow.nn.modules._layer import Layer, Member, Stateless
 
 __all__ = ["GroupNorm", "LayerNorm", "LocalResponseNorm", "RMSLayerNorm", "RMSNorm"]
 
 
 class _Affine(Layer):
     """A normalisation whose weight and bias, if it has them, start as the identity."""
+
+    weight = Member()
 
     def _add_parameters(
         self, shape: Shape, device: DeviceLike | None, dtype: DType | None, **wanted: bool
@@ -35,6 +37,8 @@ class LayerNorm(_Affine):
     >>> nn.LayerNorm(2, eps=0, elementwise_affine=False)(flow.tensor([10.0, 50.0]))
     tensor([-1.,  1.])
     """
+
+    bias = Member()
 
     def __init__(
         self,

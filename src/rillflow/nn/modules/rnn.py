@@ -19,6 +19,7 @@ from rillflow._core.checks import (
     either,
 )
 from rillflow._core.dispatch import autocast
+from rillflow._core.dispatch.entry import entry
 from rillflow._core.dispatch.overrides import overridable
 from rillflow._core.dtype import computing_dtype, float32
 from rillflow._core.modes import modes
@@ -27,7 +28,7 @@ from rillflow._ops.shape.shaping import cat, stack
 from rillflow._ops.shape.views import detached_view
 from rillflow.nn import functional as F
 from rillflow.nn import init
-from rillflow.nn.modules._layer import Layer, checked_depth
+from rillflow.nn.modules._layer import Layer, Member, checked_depth
 from rillflow.nn.modules._recurrence import Cell, State
 from rillflow.nn.utils.rnn import PackedSequence, _checked_batch_sizes
 
@@ -77,9 +78,9 @@ class _Recurrent(Layer):
             raise RuntimeError(f"{name} must end in {self.input_size} features, got shape {shape}")
 
     def _checked_state(self, hx: Any, shapes: Sequence[Shape], input: Tensor) -> State:
-        """The given state or else zeros, in the dtype to compute in."""
+        """The given state or else zeros."""
         if hx is None:
-            return tuple(input.new_zeros(shape)._upcast() for shape in shapes)
+            return tuple(input.new_zeros(shape) for shape in shapes)
         name, paired = self._get_name(), len(shapes) == 2
         if paired and not (isinstance(hx, Tensor | tuple | list) and len(hx) == 2):
             raise RuntimeError(f"{name}: hx must be a pair, the hidden state and the cell")
@@ -90,7 +91,7 @@ class _Recurrent(Layer):
                 raise TypeError(f"{key} must be a tensor, not {describe(x)}")
             check_shape(key, x, shape)
             _check_dtype(key, x, input, "the input")
-        return tuple(x._upcast() for x in state)
+        return state
 
 
 class _WrongDType(ValueError, RuntimeError):
@@ -228,7 +229,8 @@ class RNNBase(_Recurrent):
 
     def _initial_state(self, hx: Any, batch: Sequence[int], input: Tensor) -> State:
         sizes = [self.proj_size or self.hidden_size] + [self.hidden_size] * (self.mode == "LSTM")
-        return self._checked_state(hx, [(len(self._weight_names), *batch, n) for n in sizes], input)
+        shapes = [(len(self._weight_names), *batch, n) for n in sizes]
+        return tuple(x._upcast() for x in self._checked_state(hx, shapes, input))
 
     def _run(self, rows: Tensor, sizes: list[int], state: Sequence[Tensor]) -> tuple[Tensor, State]:
         passes = (Cell.forwards, Cell.backwards) if self.bidirectional else (Cell.forwards,)
@@ -257,9 +259,15 @@ def _recurrence(
     return layer._run(rows, sizes, state)
 
 
-@overridable
-def _cell_step(input: Tensor, state: State, cell: Cell, name: str) -> State:
-    return autocast.run(name, cell.step, (input._upcast(), state), {})
+def _step_of_cell(
+    mode: str, input: Tensor, state: State, weights: Sequence[Tensor | None], dtype: DType
+) -> Any:
+    roles = "weight_ih", "weight_hh", "bias_ih", "bias_hh"
+    cell = Cell(mode, **dict(zip(roles, weights, strict=True)))
+    return _returned(cell.step(input._upcast(), tuple(x._upcast() for x in state)), dtype)
+
+
+_cell_step = entry("cell", _step_of_cell)  # So all its steps have one plan.
 
 
 def _reordered(state: State, order: Tensor | None) -> State:
@@ -338,6 +346,8 @@ class GRU(RNNBase):
 class RNNCellBase(_Recurrent):
     """What the cells share. A call takes ([batch,] features) and a state, and returns the next."""
 
+    weight_ih, weight_hh, bias_ih, bias_hh = Member(), Member(), Member(), Member()
+
     def __init__(
         self,
         input_size: int,
@@ -355,13 +365,12 @@ class RNNCellBase(_Recurrent):
         self.reset_parameters()
 
     def _step(self, mode: str, input: Tensor, hx: Any) -> Any:
-        self._check_input(input, self.weight_ih, 1, 2)
-        shape = *input.shape[:-1], self.hidden_size
+        weights = self.weight_ih, self.weight_hh, self.bias_ih, self.bias_hh
+        self._check_input(input, weights[0], 1, 2)
+        shape = *input._spec.shape[:-1], self.hidden_size
         state = self._checked_state(hx, [shape] * MODES[mode].states, input)
-        roles = "weight_ih", "weight_hh", "bias_ih", "bias_hh"
-        cell = Cell(mode, **{role: getattr(self, role) for role in roles})
-        state = _cell_step(input, state, cell, self._get_name())
-        return _returned(state, _result_dtype(input, lowered=mode.startswith("RNN")))
+        dtype = _result_dtype(input, lowered=mode.startswith("RNN"))
+        return _cell_step(mode, input, state, weights, dtype)
 
 
 class RNNCell(RNNCellBase):

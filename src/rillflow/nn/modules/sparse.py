@@ -9,7 +9,7 @@ from rillflow._core.checks import check_rank, check_shape
 from rillflow._ops.nn.embedding import padding_row
 from rillflow.nn import functional as F
 from rillflow.nn import init
-from rillflow.nn.modules._layer import Layer
+from rillflow.nn.modules._layer import Layer, Member
 from rillflow.nn.parameter import Parameter
 
 __all__ = ["Embedding", "EmbeddingBag"]
@@ -17,6 +17,8 @@ __all__ = ["Embedding", "EmbeddingBag"]
 
 class _Table(Layer):
     """A weight with one row for each entry."""
+
+    weight = Member()
 
     def _set_table(
         self,
