@@ -330,7 +330,7 @@ class Tensor(TensorMethods):
                 if (wanted := getattr(self, name)) != (got := getattr(grad, name)):
                     raise RuntimeError(f"grad must have the tensor's {name}, {wanted}, got {got}")
         if grad is not None or self._leaf is not None:
-            self._leaf_state().grad = grad
+            (self._leaf or self._leaf_state()).grad = grad
 
     @grad.deleter
     def grad(self) -> None:

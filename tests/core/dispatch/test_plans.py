@@ -1,5 +1,6 @@
 """Which calls get plans, what makes one stale, and how the caches are bounded."""
 
+import functools
 import gc
 import sys
 import warnings
@@ -10,7 +11,7 @@ import pytest
 
 import rillflow as flow
 from rillflow._core import dialect
-from rillflow._core.dispatch import call, plans, primitive
+from rillflow._core.dispatch import call, keys, native_lookup, plans, primitive
 from rillflow.nn import functional as F
 from tests.core.dispatch.plans import assert_same_with_plans, facts, planning_at_once
 from tests.settings import threads
@@ -183,3 +184,34 @@ def test_shapes_that_keep_changing_stop_getting_plans(monkeypatch):
         for _ in range(6):
             flow.empty(size, device="meta")
     assert 0 < plans._recorded["empty"] < 30
+
+
+class Holder(flow.Tensor):
+    pass
+
+
+@pytest.mark.parametrize("for_primitive", [False, True])
+def test_the_native_lookup_finds_what_the_key_names(for_primitive):
+    base, private = flow.ones(2, 3, requires_grad=True), flow.ones(3, 2).clone()
+    private._storage.hold(np.ones((2, 3), np.float32).T)
+    values = [
+        flow.ones(2, 3), base, base.t(), private, private[1], private[2], flow.nn.Parameter(base[0]),
+        flow.ones(7).as_subclass(Holder), None, ..., 0, 1, 2**70, True, False, 1.0, 0.0, -0.0, "a",
+        np.float32(1), np.int32(1), flow.float32, flow.channels_last, flow.device("cpu"), (), (1,),
+        (True,), (1.0,), (base, 1), (1, (2, 3)), flow.Size([1]), 1j, object,
+    ]  # fmt: skip
+    if not for_primitive:
+        values += [[1], [base], slice(1), slice(1, None), slice(True), slice(base), (slice(1), 0)]
+    calls = [((x,), {}) for x in values] + [((x, 1), {"dim": 0}) for x in values]
+    calls += [((), {name: x}) for x in values for name in ("dim", "out")]
+    calls = [x for x in calls if not (for_primitive and flow.is_tensor(x[1].get("dim")))]
+    all_keys = [keys.key_of(1, *arguments, for_primitive) for arguments in calls]
+    tree, find = {}, native_lookup.compiled()
+    for key in all_keys[::2]:
+        if not any(token is keys.OPAQUE for token in key):
+            functools.reduce(lambda node, x: node.setdefault(x, {}), key, tree)[keys.PLAN] = key
+    counts = [sys.getrefcount(x) for x in (tree, tree[1], base, private)]
+    found = [find(tree, 1, *arguments, for_primitive) for arguments in calls]
+    assert found == [keys._descend(tree, (*key, keys.PLAN)) for key in all_keys]
+    assert None in found and any(found) and find(tree, None, (base,), {}, for_primitive) is None
+    assert [sys.getrefcount(x) for x in (tree, tree[1], base, private)] == counts

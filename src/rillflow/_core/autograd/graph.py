@@ -7,6 +7,7 @@ never waits for the cycle collector.
 from __future__ import annotations
 
 import itertools
+import sys
 import traceback
 import weakref
 from collections import OrderedDict
@@ -16,11 +17,12 @@ from typing import Any, TypeAlias
 from rillflow import _system
 from rillflow._core.allocation import allocator
 from rillflow._core.checks import describe
+from rillflow._core.dtype import float32
 from rillflow._core.hooks import Hooks, RemovableHandle, add_hook
 from rillflow._core.modes import modes, switched
 from rillflow._core.spec import Spec, make_spec
 from rillflow._core.storage import Storage
-from rillflow._core.tensor import Tensor, assemble, new_storage
+from rillflow._core.tensor import Tensor, assemble, new_storage, shape_only
 
 Edge: TypeAlias = tuple["Node", int]
 Grads: TypeAlias = list[Tensor | None]
@@ -160,12 +162,26 @@ def accumulate(tensor: Tensor, box: Grads) -> None:
             state.grad.add_(box.pop())
 
 
+def _holders(box: list[Any]) -> int:
+    return sys.getrefcount(box[0]) + sys.getrefcount(box[0]._storage)
+
+
+_NO_OTHER_HOLDER = _holders([shape_only(make_spec((), float32))])
+
+
 def _owned(box: list[Any], like: Spec) -> Tensor:
     """A gradient that shares memory with nothing, and has the strides of its tensor.
 
-    It is copied only if need be. To learn whether anything else uses its storage, we let go of
-    it and see whether the storage dies.
+    It is copied only if need be. A view has other holders, so we let go of it, and see whether its
+    storage dies.
     """
+    if box[0]._spec is like is box[0]._storage.spec and _holders(box) == _NO_OTHER_HOLDER:
+        x = box[0]
+        is_plain = type(x) is Tensor and not (x._requires_grad or x._storage.exported or like.kind)
+        if is_plain and modes.tracer is None:
+            x._versions = [0]
+            return box.pop()
+        del x
     grad: Tensor = box.pop()
     if like.kind:
         return like.leaf_grad(grad)

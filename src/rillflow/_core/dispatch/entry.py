@@ -6,12 +6,11 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from rillflow._core.dispatch import autocast, overrides
+from rillflow._core.dispatch import autocast, keys, overrides
 from rillflow._core.dispatch.errors import FAILURES, explain
-from rillflow._core.dispatch.keys import KEYWORDS, OPAQUE, descend, key_of
 from rillflow._core.dispatch.keywords import SPECIAL_KEYWORDS, call_with_special_keywords
 from rillflow._core.dispatch.overrides import PLAIN_TENSORS
-from rillflow._core.dispatch.plans import PLAN, Arguments, Keywords, Plans
+from rillflow._core.dispatch.plans import Arguments, Keywords, Plans
 from rillflow._core.modes import modes
 
 
@@ -51,19 +50,13 @@ def entry(name: str, function: Callable[..., Any], planned: bool = True) -> Call
     tree = plans.tree
 
     def with_plans(*args: Any, **kwargs: Any) -> Any:
+        plan = keys.find(tree, modes.key, args, kwargs, False)
+        if plan is None:
+            if (key := plans.key_for(args, kwargs)) is None:
+                return unplanned(*args, **kwargs)
+            plan = functools.partial(plans.miss, key)
         try:
-            node = descend(tree[modes.key], args)
-            if kwargs:
-                node = descend(node[KEYWORDS, *kwargs], kwargs.values())
-            plan = node[PLAN]
-        except KeyError:
-            plan = None
-        if plan is None and (
-            modes.key is None or OPAQUE in (key := key_of(modes.key, args, kwargs))
-        ):
-            return unplanned(*args, **kwargs)
-        try:
-            return plan(args, kwargs) if plan else plans.miss(key, args, kwargs)
+            return plan(args, kwargs)
         except FAILURES as error:
             explain(error, name, function, args, kwargs)
             raise

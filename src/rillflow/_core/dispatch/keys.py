@@ -2,12 +2,15 @@
 
 A tensor gives its spec, its need for gradients and its physical layout. Any other value gives
 itself, after its type wherever two types' values can be equal, as `1`, `1.0` and `True` are.
+
+A primitive's key is coarser: a number gives only its type, and an attribute gives itself.
+Plans lie in a tree of dicts, with a level for each token.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Iterable, Sequence
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -23,48 +26,55 @@ ATOMS: set[type] = {int, type(None), type(...), str, DType, Layout, MemoryFormat
 OPAQUE = object()
 """Stands for any other value. A call that has one gets no plan."""
 
-NEEDS_GRAD = object()
-KEYWORDS = object()
+PLAN = object()
+"""Where a node of a tree holds the plan of the key that leads to it."""
+
+NEEDS_GRAD, KEYWORD = object(), object()
 SEQUENCES = (tuple, list, Size)
-_LONGEST = 256
-_BOUNDS = (int, type(None))
+_LONGEST, _DEEPEST = 256, 2
+_BOUNDS = {int, type(None)}
+
+Key: TypeAlias = tuple[Any, ...]
+Tree: TypeAlias = dict[Any, Any]
 
 
-def key_of(mode: int, args: Iterable[Any], kwargs: dict[str, Any]) -> tuple[Any, ...]:
-    key = extend([mode], args)
-    return tuple(extend([*key, (KEYWORDS, *kwargs)], kwargs.values()) if kwargs else key)
+def key_of(mode: int, args: Iterable[Any], kwargs: dict[str, Any], for_primitive: bool) -> Key:
+    key = _extend([mode], args, for_primitive)
+    for name, value in kwargs.items():
+        key += KEYWORD, name
+        if for_primitive and name != "out":
+            key.append(value)
+        else:
+            _extend(key, (value,), for_primitive)
+    return tuple(key)
 
 
-def add_tensor(key: list[Any], x: Tensor) -> None:
-    if x._view is not None:
-        x._view.refresh(x)
-    key.append(x._spec)
-    if x._requires_grad:
-        key.append(NEEDS_GRAD)
-    if x._storage.layout is not None:
-        key.append((x._storage.layout, x._offset))
-
-
-def extend(key: list[Any], values: Iterable[Any]) -> list[Any]:
+def _extend(
+    key: list[Any], values: Iterable[Any], for_primitive: bool, depth: int = 0
+) -> list[Any]:
     for x in values:
         cls = type(x)
-        if cls in ATOMS:
+        if cls in PLAIN_TENSORS or (for_primitive and isinstance(x, Tensor)):
+            if x._view is not None:
+                x._view.refresh(x)
+            key.append(x._spec)
+            if x._requires_grad:
+                key.append(NEEDS_GRAD)
+            if x._storage.layout is not None:
+                key.append((x._storage.layout, x._offset))
+        elif cls in SEQUENCES and len(x) <= _LONGEST and depth < _DEEPEST:
+            key += cls, len(x)
+            _extend(key, x, for_primitive, depth + 1)
+        elif for_primitive:
+            key.append(cls)
+        elif cls in ATOMS:
             key.append(x)
-        elif cls in PLAIN_TENSORS:
-            add_tensor(key, x)
         elif cls is bool:
             key += cls, x
         elif cls is float:
             key += cls, x or str(x)  # The two zeros are equal.
-        elif cls in SEQUENCES and len(x) <= _LONGEST:
-            key += cls, len(x)
-            extend(key, x)
-        elif cls is slice:
-            bounds = x.start, x.stop, x.step
-            is_plain = (
-                type(x.start) in _BOUNDS and type(x.stop) in _BOUNDS and type(x.step) in _BOUNDS
-            )
-            key.append(bounds if is_plain else OPAQUE)
+        elif cls is slice and _BOUNDS.issuperset(map(type, bounds := (x.start, x.stop, x.step))):
+            key += cls, *bounds
         elif isinstance(x, np.number | np.bool_):
             key += cls, x.tobytes()
         else:
@@ -72,30 +82,22 @@ def extend(key: list[Any], values: Iterable[Any]) -> list[Any]:
     return key
 
 
-def descend(node: dict[Any, Any], values: Iterable[Any]) -> dict[Any, Any]:
-    """Follow the values' tokens down a tree of dicts, or raise `KeyError`.
-
-    This is `extend` for every call that has a plan, so it builds no list for the usual values.
-    """
-    for x in values:
-        cls = type(x)
-        if cls in PLAIN_TENSORS:
-            if x._view is not None:
-                x._view.refresh(x)
-            node = node[x._spec]
-            if x._requires_grad:
-                node = node[NEEDS_GRAD]
-            if x._storage.layout is not None:
-                node = node[x._storage.layout, x._offset]
-        elif cls in ATOMS:
-            node = node[x]
-        elif cls is bool or (cls is float and x):
-            node = node[cls][x]
-        elif cls in SEQUENCES:
-            node = node[cls][len(x)]
-            for item in x:
-                node = node[item] if type(item) is int else descend(node, (item,))
-        else:
-            for token in extend([], (x,)):
-                node = node[token]
+def _descend(node: Any, tokens: Iterable[Any]) -> Any:
+    for token in tokens:
+        if (node := node.get(token)) is None:
+            break
     return node
+
+
+def follow(node: Tree, value: Any, for_primitive: bool) -> Tree | None:
+    """The node that one argument leads to."""
+    return _descend(node, _extend([], (value,), for_primitive))
+
+
+def find(
+    tree: Tree, mode: Any, args: Sequence[Any], kwargs: dict[str, Any], for_primitive: bool
+) -> Any:
+    """A call's plan, or None. Once there are plans, `native_lookup` takes this function's place."""
+    if mode not in tree:
+        return None
+    return _descend(tree, (*key_of(mode, args, kwargs, for_primitive), PLAN))

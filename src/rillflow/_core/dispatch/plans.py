@@ -9,20 +9,17 @@ from typing import Any, TypeAlias
 
 from rillflow import _lazy
 from rillflow._core.dispatch import keys
+from rillflow._core.dispatch.keys import OPAQUE, PLAN, Key, Tree
 from rillflow._core.modes import Profiler, caches, modes, settings, switched
 
 Arguments: TypeAlias = Any
 Keywords: TypeAlias = dict[str, Any]
 Plan: TypeAlias = Callable[[Arguments, Keywords], Any]
-Key: TypeAlias = tuple[Any, ...]
-
-PLAN = object()
-"""Where a node of a tree holds the plan of the key that leads to it."""
 
 _MOST_PLANS = 4096
 _MOST_COUNTS = 16384
 _MOST_VARIANTS = 4
-_PLANS_PER_WAIT = 8
+_PLANS_PER_WAIT = 32
 
 _NO_KEYWORDS: Keywords = {}
 
@@ -44,29 +41,26 @@ class Plans:
     the key's earlier plan, and the first one passes it to `miss`.
     """
 
-    __slots__ = ("_composite", "_name", "_takes_numbers", "_variants", "tree")
+    __slots__ = ("_composite", "_for_primitive", "_name", "_variants", "tree")
 
-    def __init__(self, name: str, composite: Plan, takes_numbers: bool = False) -> None:
-        """If it `takes_numbers`, positional ones are inputs of a plan, and not part of its key."""
-        self._name, self._composite, self._takes_numbers = name, composite, takes_numbers
+    def __init__(self, name: str, composite: Plan, for_primitive: bool = False) -> None:
+        """In a primitive's plans, the operands that are numbers are inputs, and not in the key."""
+        self._name, self._composite, self._for_primitive = name, composite, for_primitive
         self._variants: dict[Key, int] = {}
-        self.tree: dict[Any, Any] = {}
-        """A level of dicts for each token of a key, which is quicker than hashing them all."""
+        self.tree: Tree = {}
 
     def run(self, args: Arguments, kwargs: Any = _NO_KEYWORDS) -> Any:
-        """Call a function that is no operator. `entry` does the same, with one frame fewer."""
-        try:
-            node = keys.descend(self.tree[modes.key], args)
-            if kwargs:
-                node = keys.descend(node[keys.KEYWORDS, *kwargs], kwargs.values())
-            plan = node[PLAN]
-        except KeyError:
-            plan = None
-        if plan is not None:
+        if plan := keys.find(self.tree, modes.key, args, kwargs, self._for_primitive):
             return plan(args, kwargs)
-        if modes.key is None or keys.OPAQUE in (key := keys.key_of(modes.key, args, kwargs)):
-            return self._composite(args, kwargs)
-        return self.miss(key, args, kwargs)
+        key = self.key_for(args, kwargs)
+        return self.miss(key, args, kwargs) if key else self._composite(args, kwargs)
+
+    def key_for(self, args: Arguments, kwargs: Keywords) -> Key | None:
+        """None if a mode or an argument rules a plan out."""
+        if modes.key is None:
+            return None
+        key = keys.key_of(modes.key, args, kwargs, self._for_primitive)
+        return None if OPAQUE in key else key
 
     def miss(self, key: Key, args: Arguments, kwargs: Keywords) -> Any:
         if len(_counts) >= _MOST_COUNTS:
@@ -79,7 +73,7 @@ class Plans:
         return self._record(key, args, kwargs)
 
     def _is_due(self, key: Key, count: int) -> bool:
-        wait = settings.plan_after * (1 + _recorded[self._name] / _PLANS_PER_WAIT / 4)
+        wait = settings.plan_after * (1 + _recorded[self._name] / _PLANS_PER_WAIT)
         is_allowed = settings.plans and settings.profiler is None
         return is_allowed and count > wait and self._variants.get(key, 0) < _MOST_VARIANTS
 
@@ -88,7 +82,7 @@ class Plans:
         era = caches.era
         recorder = _lazy.module("rillflow._core.dispatch.recorder")  # Both import `call`.
         emitter = _lazy.module("rillflow._core.dispatch.emitter")
-        recording = recorder.Recorder(self._takes_numbers).record(self._composite, args, kwargs)
+        recording = recorder.Recorder(self._for_primitive).record(self._composite, args, kwargs)
         observed: list[Any] = []
         with switched(observed=observed):
             result = self._composite(args, kwargs)
@@ -98,10 +92,19 @@ class Plans:
         otherwise = leaf.get(PLAN) or functools.partial(self.miss, key)
         plan = emitter.emit(recording, observed, self._composite, otherwise)
         _stored.append(self)
+        if settings.jit:
+            _look_up_natively()
         if caches.era == era:  # Another thread may have changed a setting.
             leaf[PLAN], self._variants[key] = plan, self._variants.get(key, 0) + 1
             _recorded[self._name] += 1
         return result
+
+
+@functools.cache
+def _look_up_natively() -> None:
+    """A program with no plan need not load the compiler."""
+    if _lazy.module("rillflow._codegen.cpython").HAS_GIL:
+        keys.find = _lazy.module("rillflow._core.dispatch.native_lookup").compiled()
 
 
 @caches.register

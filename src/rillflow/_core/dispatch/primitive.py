@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from typing import Any, Generic, Protocol, TypeVar, overload
 
 from rillflow._core.autograd.vjp import GradRules
+from rillflow._core.dispatch import keys
 from rillflow._core.dispatch.call import Binder, Call, Window, make_call
-from rillflow._core.dispatch.keys import NEEDS_GRAD, add_tensor
-from rillflow._core.dispatch.plans import PLAN, Plans
+from rillflow._core.dispatch.plans import Plans
 from rillflow._core.dtype import DType
 from rillflow._core.modes import caches, modes, settings
 from rillflow._core.sbp import Signature
@@ -61,7 +61,7 @@ class Primitive(Generic[R]):
         if PRIMITIVES.setdefault(self.name, self) is not self:
             raise ValueError(f"there is already a primitive named {self.name}")
         self.binders: dict[str, list[Binder]] = {}  # By kernel set.
-        self._plans = Plans(f"{self.name}_p", self._dispatch, takes_numbers=True)
+        self._plans = Plans(f"{self.name}_p", self._dispatch, for_primitive=True)
 
     def __repr__(self) -> str:
         return f"<primitive {self.name}>"
@@ -76,36 +76,10 @@ class Primitive(Generic[R]):
 
         Unlike an operator's, its plans serve any values of the operands that are numbers.
         """
-        out, plan = attrs.get("out"), None
-        values = operands if out is None else operands + (out if type(out) is tuple else (out,))
-        try:
-            node = self._plans.tree[modes.key]
-            for x in values:  # As in `keys.descend`.
-                if not isinstance(x, Tensor):
-                    node = node[type(x)]
-                    continue
-                if x._view is not None:
-                    x._view.refresh(x)
-                node = node[x._spec]
-                if x._requires_grad:
-                    node = node[NEEDS_GRAD]
-                if x._storage.layout is not None:
-                    node = node[x._storage.layout, x._offset]
-            for item in attrs.items():
-                node = node[type(out) if item[0] == "out" else item]
-            plan = node[PLAN]
-        except KeyError:
-            pass
-        if plan is not None:
+        if plan := keys.find(self._plans.tree, modes.key, operands, attrs, True):
             return plan(operands, attrs)
-        if modes.key is None:
-            return self._dispatch(operands, attrs)
-        key: list[Any] = [modes.key]
-        for x in values:
-            add_tensor(key, x) if isinstance(x, Tensor) else key.append(type(x))
-        for item in attrs.items():
-            key.append(type(out) if item[0] == "out" else item)
-        return self._plans.miss(tuple(key), operands, attrs)
+        key = self._plans.key_for(operands, attrs)
+        return self._plans.miss(key, operands, attrs) if key else self._dispatch(operands, attrs)
 
     def _dispatch(self, operands: Sequence[Any], attrs: dict[str, Any]) -> Any:
         out = None

@@ -179,8 +179,8 @@ class Recorder:
 
     kind = "recorded"
 
-    def __init__(self, takes_numbers: bool) -> None:
-        self._takes_numbers = takes_numbers
+    def __init__(self, for_primitive: bool) -> None:
+        self._for_primitive = for_primitive
         self._recording = Recording()
         self._arguments: dict[str, Any] = {}
         self._placeholders: dict[int, Placeholder] = {}
@@ -206,10 +206,10 @@ class Recorder:
         return recording
 
     def _stand_for(self, value: Any, path: tuple[Any, ...]) -> Any:
-        if type(value) in SEQUENCES:
+        if type(value) in SEQUENCES and not (self._for_primitive and path[:2] != (1, "out")):
             items = [self._stand_for(x, (*path, i)) for i, x in enumerate(value)]
             return type(value)(items)
-        is_input = self._takes_numbers and path[0] == 0 and value is not None
+        is_input = self._for_primitive and path[0] == 0 and value is not None
         if not (is_input or isinstance(value, Tensor)):
             return value
         name = f"x{len(self._arguments)}"
