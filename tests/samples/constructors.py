@@ -8,11 +8,11 @@ tested_apart(
     " FloatTensor DoubleTensor ComplexFloatTensor ComplexDoubleTensor typename Tensor.new"
     " Tensor.as_subclass get_default_dtype set_default_dtype set_default_tensor_type"
     " get_default_device set_default_device",
-    "ops/test_constructors.py",
+    "tensor/test_constructors.py",
 )
 tested_apart(
     "Tensor.is_pinned Tensor.is_offloaded Tensor.is_inference Tensor.pin_memory Tensor.offload"
     " Tensor.load Tensor.is_local Tensor.is_global Tensor.is_lazy Tensor.is_mps Tensor.is_xpu"
     " Tensor.is_xla Tensor.is_mkldnn Tensor.is_nested Tensor.is_quantized Tensor.is_sparse_csr",
-    "ops/test_constructors.py",
+    "tensor/test_constructors.py",
 )

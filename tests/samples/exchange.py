@@ -20,4 +20,4 @@ tested_apart(
     "from_numpy to_dlpack from_dlpack Tensor.numpy Tensor.apply_ Tensor.map_ Tensor.data_ptr",
     "ops/test_exchange.py",
 )
-tested_apart("set_printoptions", "ops/test_printing.py")
+tested_apart("set_printoptions", "tensor/test_printing.py")

@@ -37,4 +37,6 @@ op(
     refused("cannot tell 3000 integers apart", 3000, dtype=flow.float16),
     random=True,
 )
-tested_apart("manual_seed seed initial_seed get_rng_state set_rng_state", "ops/test_random.py")
+tested_apart(
+    "manual_seed seed initial_seed get_rng_state set_rng_state", "ops/random/test_random.py"
+)

@@ -5,5 +5,5 @@ tested_apart(
     " Tensor.is_set_to Tensor.share_memory_ Tensor.is_shared BoolStorage ByteStorage CharStorage"
     " ShortStorage IntStorage LongStorage HalfStorage BFloat16Storage FloatStorage DoubleStorage"
     " ComplexFloatStorage ComplexDoubleStorage",
-    "ops/test_storage.py",
+    "tensor/test_storage.py",
 )

@@ -195,7 +195,7 @@ def test_the_native_lookup_finds_what_the_key_names(for_primitive):
     base, private = flow.ones(2, 3, requires_grad=True), flow.ones(3, 2).clone()
     private._storage.hold(np.ones((2, 3), np.float32).T)
     values = [
-        flow.ones(2, 3), base, base.t(), private, private[1], private[2], flow.nn.Parameter(base[0]),
+        flow.ones(2, 3), base, base.t(), private, private[1], private[2], flow.nn.Parameter(base),
         flow.ones(7).as_subclass(Holder), None, ..., 0, 1, 2**70, True, False, 1.0, 0.0, -0.0, "a",
         np.float32(1), np.int32(1), flow.float32, flow.channels_last, flow.device("cpu"), (), (1,),
         (True,), (1.0,), (base, 1), (1, (2, 3)), flow.Size([1]), 1j, object,
