@@ -60,4 +60,4 @@ op(
     differs=GROWTH,
 )
 op("resize_as_", call(target(2, 3), T(3, 2)), differs=GROWTH)
-tested_apart("Tensor.cuda", "mock_torch/test_switches.py")
+tested_apart("Tensor.cuda", "tensor/test_config.py")

@@ -18,6 +18,6 @@ op("Tensor.tolist", call(T(2, 3)), call(T()), reads_values=True)
 op("Tensor.item", call(T(1, 1)), refused("exactly one element", T(2)), reads_values=True)
 tested_apart(
     "from_numpy to_dlpack from_dlpack Tensor.numpy Tensor.apply_ Tensor.map_ Tensor.data_ptr",
-    "ops/test_exchange.py",
+    "tensor/test_interop.py",
 )
 tested_apart("set_printoptions", "tensor/test_printing.py")

@@ -6,5 +6,5 @@ tested_apart(
     " is_deterministic_algorithms_warn_only_enabled set_deterministic_debug_mode"
     " get_deterministic_debug_mode set_float32_matmul_precision get_float32_matmul_precision"
     " set_flush_denormal set_warn_always is_warn_always_enabled",
-    "mock_torch/test_switches.py",
+    "tensor/test_config.py",
 )
