@@ -8,6 +8,7 @@ thousand words at once, and each draw copies its part of that *table*.
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -277,7 +278,7 @@ def kernel_for(
 ) -> Callable[..., np.ndarray]:
     """A draw's kernel. Where no one conversion serves, it calls `fill(twister, vector, ...)`."""
     shape, dtype, count = out.shape, out.dtype._numpy, out.numel
-    empty = allocator.maker(shape, dtype, out.byte_strides if count else None)
+    empty = functools.partial(allocator.empty, shape, dtype, out.byte_strides if count else None)
     prefix = _conversion(method, dtype, count)
 
     def filling(*parameters: Any) -> np.ndarray:
