@@ -215,3 +215,13 @@ def test_the_native_lookup_finds_what_the_key_names(for_primitive):
     assert found == [keys._descend(tree, (*key, keys.PLAN)) for key in all_keys]
     assert None in found and any(found) and find(tree, None, (base,), {}, for_primitive) is None
     assert [sys.getrefcount(x) for x in (tree, tree[1], base, private)] == counts
+
+
+def test_a_list_of_positions_is_a_constant_that_nothing_can_change(unplanned):
+    x = flow.arange(4.0, requires_grad=True)
+    for _ in range(2):
+        unplanned.clear()
+        picked = x[[2, 0]]
+    assert unplanned == [] and picked.tolist() == [2, 0] and x[[1, 3]].tolist() == [1, 3]
+    for _ in range(3):
+        assert x.new_tensor([1.0]).add_(1).item() == flow.Tensor([1.0]).add_(1).item() == 2

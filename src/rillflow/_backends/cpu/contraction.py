@@ -119,7 +119,7 @@ def _best_block(
     return min(((m, n) for m in sorted(heights) for n in sorted(widths)), key=duration)
 
 
-@functools.lru_cache(maxsize=2048)
+@functools.lru_cache(maxsize=512)
 def _plan(
     equation: str, layouts: tuple[tuple[Shape, Shape], ...], divisible: bool, threads: int
 ) -> _Plan:

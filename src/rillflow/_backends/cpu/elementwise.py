@@ -179,7 +179,7 @@ def _widest_last(axes: list[Axis]) -> list[Axis]:
     return [*outer, *pieces, narrow, (piece, *strides)]
 
 
-@functools.lru_cache(maxsize=2048)
+@functools.lru_cache(maxsize=512)
 def _plan(
     formula: Formula,
     attrs: Attrs,

@@ -183,7 +183,7 @@ class _Plan:
     back: Shape  # From what is then left to (outputs, *kept dimensions).
 
 
-@functools.lru_cache(maxsize=2048)
+@functools.lru_cache(maxsize=512)
 def _plan(shape: Shape, strides: tuple[Shape, ...], dims: Shape) -> _Plan:
     order = physical_order(shape, strides, tuple(range(len(shape))))
     moving = [dim for dim in order if shape[dim] > 1]

@@ -54,7 +54,7 @@ def _kernel(dtype: np.dtype) -> Kernel:
     return Kernel(body, [BYTES, BYTES, "Ints", "Ints", *["Int"] * 6])
 
 
-@functools.lru_cache(maxsize=2048)
+@functools.lru_cache(maxsize=512)
 def _plan(shape: Shape, written: Shape, read: Shape, size: int) -> tuple[Any, ...] | None:
     axes = merged((shape[d], written[d] // size, read[d] // size) for d in stride_order(written))
     along_source = [axis for axis in axes[:-1] if axis[2] == 1]

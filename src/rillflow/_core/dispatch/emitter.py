@@ -151,6 +151,7 @@ class _Emitter:
             f"{name} = {'kwargs' if part else 'args'}{''.join(map(self._subscript, path))}"
             for name, (part, *path) in self.recording.inputs.items()
         ]
+        inputs += [f"{name} = {self.constant(x)}" for name, x in self.recording.constants.items()]
         plan = ["def plan(args, kwargs):", *_indented([*inputs, *lines]), "return plan"]
         parameters = ", ".join(name for name, _ in self.constants.values())
         make = _compiled("\n".join([f"def make({parameters}):", *_indented(plan)]))
@@ -331,6 +332,8 @@ class _Emitter:
     # Results.
 
     def _tensor(self, x: Placeholder) -> str:
+        if x._storage.input in self.recording.constants:  # The caller could write to it.
+            raise NoPlan
         if x._input:
             return x._input
         name, is_new = self._name("t", x)

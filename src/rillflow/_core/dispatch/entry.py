@@ -9,7 +9,7 @@ from typing import Any
 from rillflow._core.dispatch import autocast, keys, overrides
 from rillflow._core.dispatch.errors import FAILURES, explain
 from rillflow._core.dispatch.keywords import SPECIAL_KEYWORDS, call_with_special_keywords
-from rillflow._core.dispatch.overrides import PLAIN_TENSORS
+from rillflow._core.dispatch.overrides import INERT, PLAIN_TENSORS
 from rillflow._core.dispatch.plans import Arguments, Keywords, Plans
 from rillflow._core.modes import modes
 
@@ -37,8 +37,8 @@ def entry(name: str, function: Callable[..., Any], planned: bool = True) -> Call
             raise
 
     def without_plans(*args: Any, **kwargs: Any) -> Any:
-        is_plain = len(args) == 1 and type(args[0]) in PLAIN_TENSORS and not kwargs
-        if not is_plain or modes.key is None:
+        cls = type(args[0]) if len(args) == 1 and not kwargs else None
+        if not (cls in PLAIN_TENSORS or cls in INERT) or modes.key is None:
             return unplanned(*args, **kwargs)
         try:
             return function(args[0])

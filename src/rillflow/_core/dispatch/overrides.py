@@ -16,6 +16,9 @@ from collections.abc import Callable, Iterable, Mapping
 from types import NoneType
 from typing import Any, TypeAlias, TypeVar, cast
 
+import numpy as np
+
+from rillflow._core.dtype import DType
 from rillflow._core.modes import modes, switched
 from rillflow._core.pytree import tree_map
 
@@ -28,7 +31,8 @@ PLAIN_TENSORS: set[type] = set()
 ROUTES: dict[Function, Function] = {}
 """What runs in place of an operator that overrides see under another name, as `+` is `add`."""
 
-_SCALARS = frozenset((int, float, bool, complex, str, slice, NoneType))
+INERT = frozenset((int, float, bool, complex, str, slice, NoneType, np.ndarray, DType))
+"""Common types that override nothing, and hold nothing that does."""
 _DEPTH = 2  # As in `x[[a, b], c]`.
 
 _SEEN_BY_MODES_ONLY = frozenset(("as_tensor", "asarray", "tensor"))
@@ -113,11 +117,11 @@ def _unusual(values: Iterable[Any], depth: int = _DEPTH) -> list[Any]:
     found = []
     for x in values:
         cls = type(x)
-        if cls in PLAIN_TENSORS or cls in _SCALARS:
+        if cls in PLAIN_TENSORS or cls in INERT:
             continue
         if not issubclass(cls, list | tuple) or has_override(cls):
             found.append(x)
-        elif depth and not (len(x) > 32 and type(x[0]) in _SCALARS):  # Data may be very long.
+        elif depth and not (len(x) > 32 and type(x[0]) in INERT):  # Data may be very long.
             found += _unusual(x, depth - 1)
     return found
 
@@ -146,7 +150,7 @@ def applies(args: Iterable[Any], kwargs: Mapping[str, Any]) -> bool:
     if modes.function_modes and enabled.anything:
         return True
     for x in (*args, *kwargs.values()) if kwargs else args:
-        if type(x) not in PLAIN_TENSORS and type(x) not in _SCALARS:
+        if type(x) not in PLAIN_TENSORS and type(x) not in INERT:
             classes = set(map(type, _unusual((*args, *kwargs.values()))))
             return (enabled.subclasses and any(map(has_override, classes))) or (
                 enabled.plain_views and any(hasattr(cls, "_as_plain") for cls in classes)

@@ -21,7 +21,7 @@ R = TypeVar("R")
 
 PRIMITIVES: dict[str, Primitive[Any]] = {}
 
-_MOST_CALLS = 8192
+_MOST_CALLS = 4096
 _calls: dict[tuple[Any, ...], Call] = {}
 caches.register(_calls.clear)
 

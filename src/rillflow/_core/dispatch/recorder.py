@@ -19,6 +19,7 @@ from rillflow._core.dispatch.keys import SEQUENCES
 from rillflow._core.dispatch.overrides import NO_OVERRIDE
 from rillflow._core.dtype import Kind
 from rillflow._core.modes import modes, switched
+from rillflow._core.pytree import tree_leaves
 from rillflow._core.spec import Spec
 from rillflow._core.storage import PrivateLayout
 from rillflow._core.tensor import Tensor
@@ -165,6 +166,8 @@ class Effect(NamedTuple):
 class Recording:
     inputs: dict[str, tuple[Any, ...]] = field(default_factory=dict)
     """By name, the path to each tensor and number in `(args, kwargs)`."""
+    constants: dict[str, Tensor] = field(default_factory=dict)
+    """Further inputs, which the composite made from values in the key."""
     conditions: list[str] = field(default_factory=list)
     """Python expressions of the inputs, which must be true."""
     assumptions: list[tuple[Callable[[], Any], Any]] = field(default_factory=list)
@@ -219,6 +222,9 @@ class Recorder:
         if (known := self._placeholders.get(id(value))) is not None:
             self._recording.conditions.append(f"{name} is {known._input}")
             return known
+        return self._input(name, value)
+
+    def _input(self, name: str, value: Tensor) -> Placeholder:
         memory = Memory(None, name, value._storage.layout, value._offset)
         made = self._placeholders[id(value)] = _placeholder(value._spec, memory)
         _set(made, _input=name, _requires_grad=value._requires_grad)
@@ -239,6 +245,8 @@ class Recorder:
         steps = [step for step in self._recording.steps if type(step) is Step and step.writes]
         names = [x._input for x in self._placeholders.values()]
         written = {x._storage.input for step in steps for x in step.results}
+        if not written.isdisjoint(self._recording.constants):
+            raise NoPlan
         for position, name in enumerate(names):
             if name in written:
                 others = [x for i, x in enumerate(names) if i > position or x not in written]
@@ -247,6 +255,11 @@ class Recorder:
                     self.require(f"{own} is not {other}._storage")
                 shared = [f"{own}.is_read_only", *(f"{x}._storage.exported" for x in others)]
                 self.require(f"not ({own}.exported and ({' or '.join(shared)}))")
+
+    def constant(self, tensor: Tensor) -> None:
+        name = f"x{len(self._arguments)}"
+        self._recording.constants[name] = self._arguments[name] = tensor
+        self._input(name, tensor)
 
     def assume(self, function: Callable[[], Any]) -> Any:
         """The value of a function of no tensor, which the plan checks before each run."""
@@ -259,12 +272,18 @@ class Recorder:
         self._recording.steps.append(Effect(lambda: generator._next_draw(device), words))
         return words
 
+    def _placeholder_of(self, x: Tensor) -> Placeholder:
+        known = x if type(x) is Placeholder else self._placeholders.get(id(x))
+        if known is None or (known is not x and known._input not in self._recording.constants):
+            raise NoPlan
+        return known
+
     def dispatch(
         self, primitive: Primitive[Any], operands: Sequence[Any], out: Any, attrs: dict[str, Any]
     ) -> Any:
-        for x in operands:
-            if isinstance(x, Tensor) and type(x) is not Placeholder:
-                raise NoPlan
+        operands = [self._placeholder_of(x) if isinstance(x, Tensor) else x for x in operands]
+        if out is not None and any(type(x) is not Placeholder for x in tree_leaves(out)):
+            raise NoPlan
         examples = [x.example if type(x) is Symbol else x for x in operands]
         with switched(tracer=None):
             call = primitive.call_for(examples, attrs)

@@ -8,6 +8,7 @@ import math
 from rillflow._core.annotations import Tensor
 from rillflow._core.checks import REAL, check_not_negative, check_same_dtype
 from rillflow._core.dispatch.operator import EVERYWHERE, FLOW, METHOD, operator
+from rillflow._core.dispatch.plans import Plans
 from rillflow._core.dtype import Kind, bool_
 from rillflow._ops.pointwise.definition import TO_BOOL, as_real, binary, check_tensors, unary
 
@@ -113,7 +114,10 @@ def allclose(
     return bool(isclose(input, other, rtol, atol, equal_nan).all())
 
 
+_differ = Plans("equal", lambda tensors, _: ne(*tensors).any())
+
+
 @operator(FLOW | METHOD)
 def equal(input: Tensor, other: Tensor) -> bool:
     """Whether two tensors have the same shape and elements."""
-    return input._spec.shape == other._spec.shape and bool(eq(input, other).all())
+    return input._spec.shape == other._spec.shape and not _differ.run((input, other)).item()
