@@ -66,7 +66,8 @@ def count_consumers(roots: Iterable[Node], earliest: int = 0) -> dict[Node, int]
                     consumers[node] += 1
                 elif node.sequence >= earliest:
                     consumers[node] = 1
-                    stack.append(node)
+                    if node.edges:
+                        stack.append(node)
     return consumers
 
 
@@ -161,14 +162,16 @@ class BackwardPass:
 
     def _deliver(self, source: Node, edges: Sequence[Edge | None], results: Sequence[Any]) -> None:
         """Add each gradient to those that have arrived along its edge."""
-        arrived, position = self.arrived, -1
-        for edge in edges:
-            position += 1
+        arrived = self.arrived
+        for position, edge in enumerate(edges):
             if edge is None or (grad := results[position]) is None:
                 continue
             node, output = edge
             specs = node.specs
             if (grads := arrived.get(node)) is None:
+                if grad._spec is specs[0] and len(specs) == 1:
+                    arrived[node] = [grad]
+                    continue
                 grads = arrived[node] = [None] * len(specs)
             if grad._spec is not specs[output]:
                 if type(grad) is Patch:
@@ -209,9 +212,10 @@ class BackwardPass:
                 node.run(arrived.pop(node), keep_graph)
             for edge in edges:
                 if edge is not None and (count := waiting.get(node := edge[0])) is not None:
-                    waiting[node] = count - 1
                     if count == 1:
                         heappush(ready, (_rank(node), node))
+                    else:
+                        waiting[node] = count - 1
 
     def _observe(self, node: Node, hooks: NodeHooks, grads: Grads) -> None:
         """Show a node's finished gradients to the hooks, tensors and callers that asked."""

@@ -11,9 +11,10 @@ from rillflow._core.annotations import Operand, Tensor
 from rillflow._core.checks import as_number, describe
 from rillflow._core.dispatch import mutation
 from rillflow._core.dispatch.operator import EVERYWHERE, METHOD, operator
+from rillflow._core.dispatch.plans import Plans
 from rillflow._core.dtype import Kind, bool_, computing_dtype, int32, int64, uint8
 from rillflow._ops.creation.data import tensor
-from rillflow._ops.index.indexing import at_least_1d, index_p, index_put_p
+from rillflow._ops.index.indexing import at_least_1d, index_p, index_put_p, nonzero_p
 from rillflow._ops.shape.views import alias, select_p, sliced, unsqueeze_p
 
 _EVERYTHING = slice(None)
@@ -94,11 +95,21 @@ def _parse(input: Tensor, index: Any) -> tuple[Tensor, dict[int, Tensor]]:
     return view, pickers
 
 
-def _gathered(view: Tensor, pickers: dict[int, Tensor]) -> tuple[Tensor, int, list[Tensor]]:
-    """Masks become positions, and indexed dimensions that are apart move to the front."""
+def _gathered(
+    view: Tensor, pickers: dict[int, Tensor], counts: Sequence[int] = ()
+) -> tuple[Tensor, int, list[Tensor]]:
+    """Masks become positions, and indexed dimensions that are apart move to the front.
+
+    `counts` may have the number of true elements of every mask.
+    """
+    masks = [dim for dim, picker in pickers.items() if picker.dtype is bool_]
+    if len(counts) != len(masks):
+        counts = [int(pickers[dim].sum()) for dim in masks]
     positions: dict[int, Tensor] = {}
     for dim, picker in pickers.items():
-        per_dimension = picker.nonzero(as_tuple=True) if picker.dtype is bool_ else [picker]
+        per_dimension: Sequence[Tensor] = [picker]
+        if dim in masks:
+            per_dimension = nonzero_p(picker, count=counts[masks.index(dim)]).unbind(1)
         positions.update(enumerate(per_dimension, dim))
     dims = list(positions)
     if dims[-1] - dims[0] + 1 == len(dims):
@@ -106,15 +117,27 @@ def _gathered(view: Tensor, pickers: dict[int, Tensor]) -> tuple[Tensor, int, li
     return view.movedim(dims, range(len(dims))), 0, list(positions.values())
 
 
+def _selected(args: Sequence[Any], keywords: object = None) -> Tensor:
+    input, index, *counts = args
+    view, pickers = _parse(input, index)
+    if not pickers:
+        return alias(input) if view is input else view
+    view, dim, positions = _gathered(view, pickers, counts)
+    return index_p(view, *positions, dim=dim, wrap=True)
+
+
+_selected_by_masks = Plans("masked_subscript", _selected)
+
+
 @operator(METHOD)
 def __getitem__(input: Tensor, index: Any) -> Tensor:
     if type(index) is int:
         return select_p(input, dim=0, index=index)
-    view, pickers = _parse(input, index)
-    if not pickers:
-        return alias(input) if view is input else view
-    view, dim, positions = _gathered(view, pickers)
-    return index_p(view, *positions, dim=dim, wrap=True)
+    args = [input, index]
+    for x in index if type(index) is tuple else (index,):
+        if isinstance(x, Tensor) and x._spec.dtype is bool_ and x._spec.ndim:
+            args.append(x.sum().item())  # With the counts known, the rest can have a plan.
+    return _selected_by_masks.run(args) if len(args) > 2 else _selected(args)
 
 
 def _without_leading_ones(values: Tensor, ndim: int) -> Tensor:

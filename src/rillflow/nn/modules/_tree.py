@@ -79,9 +79,12 @@ class Tree:
 
     def __getattr__(self, name: str) -> Any:
         state = self.__dict__
-        for table in _TABLES:
-            if table in state and name in (members := state[table]):
-                return members[name]
+        if (
+            name in (members := state.get("_parameters", ()))
+            or name in (members := state.get("_buffers", ()))
+            or name in (members := state.get("_modules", ()))
+        ):
+            return members[name]
         raise AttributeError(f"'{type(self).__name__}' object has no attribute '{name}'")
 
     def __setattr__(self, name: str, value: Any) -> None:
