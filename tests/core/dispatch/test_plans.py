@@ -2,6 +2,7 @@
 
 import functools
 import gc
+import signal
 import sys
 import warnings
 import weakref
@@ -12,6 +13,8 @@ import pytest
 import rillflow as flow
 from rillflow._core import dialect
 from rillflow._core.dispatch import call, keys, native_lookup, plans, primitive
+from rillflow._core.dispatch.entry import entry
+from rillflow._core.modes import modes
 from rillflow.nn import functional as F
 from tests.core.dispatch.plans import assert_same_with_plans, facts, planning_at_once
 from tests.settings import threads
@@ -197,6 +200,7 @@ def test_the_native_lookup_finds_what_the_key_names(for_primitive):
     values = [
         flow.ones(2, 3), base, base.t(), private, private[1], private[2], flow.nn.Parameter(base),
         flow.ones(7).as_subclass(Holder), None, ..., 0, 1, 2**70, True, False, 1.0, 0.0, -0.0, "a",
+        float("nan"), -float("nan"),
         np.float32(1), np.int32(1), flow.float32, flow.channels_last, flow.device("cpu"), (), (1,),
         (True,), (1.0,), (base, 1), (1, (2, 3)), flow.Size([1]), 1j, object,
     ]  # fmt: skip
@@ -225,3 +229,53 @@ def test_a_list_of_positions_is_a_constant_that_nothing_can_change(unplanned):
     assert unplanned == [] and picked.tolist() == [2, 0] and x[[1, 3]].tolist() == [1, 3]
     for _ in range(3):
         assert x.new_tensor([1.0]).add_(1).item() == flow.Tensor([1.0]).add_(1).item() == 2
+
+
+def test_a_new_nan_finds_the_plan_of_an_earlier_one(unplanned):
+    for _ in range(2):
+        unplanned.clear()
+        x = flow.full((2,), float("nan"))
+    assert unplanned == [] and x.isnan().all()
+
+
+@pytest.mark.parametrize(("rows", "has_plan"), [(20, True), (200, False)])
+def test_a_call_of_very_many_steps_gets_no_plan(rows, has_plan, monkeypatch):
+    x = flow.ones(rows)
+    x.unbind()
+    calls, original = [], primitive.Primitive.__call__
+    monkeypatch.setattr(
+        primitive.Primitive, "__call__", lambda *a, **k: (calls.append(a), original(*a, **k))[1]
+    )
+    assert len(x.unbind()) == rows and len(calls) == (0 if has_plan else rows)
+
+
+@pytest.mark.skipif(not hasattr(signal, "SIGUSR1"), reason="needs a signal to send")
+def test_a_signal_handler_and_a_finalizer_do_not_meet_the_recorder():
+    weights, seen = flow.ones(2), []
+
+    class Cycle:
+        def __del__(self):
+            seen.append((weights * 3).tolist())
+
+    def handler(*details):
+        seen.append((weights * 2).tolist())
+        raise TimeoutError
+
+    def disturbed(x):
+        if modes.tracer is not None:
+            garbage = Cycle()
+            garbage.itself = garbage
+            del garbage
+            lists = [[] for _ in range(5000)]
+            signal.raise_signal(signal.SIGUSR1)
+            del lists
+        return x + 1
+
+    before = signal.signal(signal.SIGUSR1, handler)
+    try:
+        with pytest.raises(TimeoutError):
+            entry("disturbed", disturbed)(weights)
+    finally:
+        signal.signal(signal.SIGUSR1, before)
+    gc.collect()
+    assert sorted(seen) == [[2, 2], [3, 3]] and gc.isenabled()

@@ -6,7 +6,8 @@ on metadata alone (checks, result specs, the choice of kernel) is worked out onc
 A *handler* is a subclass of `Call` for one kind of operand. It overrides `run` and `run_into` to
 work below autograd, or `apply` to work above it, and then calls the primitive again on what its
 operands wrap. A new transformation is a kind of spec, a name in `HANDLERS`, and one module in
-`_transforms` that registers its subclass.
+`_transforms` that registers its subclass. Its rule for a primitive is a field of the record, as
+`sbp` is for global tensors, or is derived from one.
 """
 
 from __future__ import annotations

@@ -1,4 +1,7 @@
-"""The one entry of every operator, method and Python operator."""
+"""The one entry of every operator, method and Python operator.
+
+`operator` wraps the functions of `_ops` in it, and `_tensor/protocols.py` wraps `+` and the like.
+"""
 
 from __future__ import annotations
 
@@ -27,36 +30,28 @@ def entry(name: str, function: Callable[..., Any], planned: bool = True) -> Call
             return call_with_special_keywords(function, args, kwargs)
         return function(*args, **kwargs)
 
-    def unplanned(*args: Any, **kwargs: Any) -> Any:
-        if overrides.applies(args, kwargs):
-            return overrides.dispatch(public, args, kwargs)
+    plans = Plans(name, composite)
+
+    def with_plans(*args: Any, **kwargs: Any) -> Any:
+        plan = keys.find(plans.tree, modes.key, args, kwargs, False)
+        if plan is None:
+            key = plans.key_for(args, kwargs)
+            if key is None and overrides.applies(args, kwargs):
+                return overrides.dispatch(public, args, kwargs)
+            plan = composite if key is None else functools.partial(plans.miss, key)
         try:
-            return composite(args, kwargs)
+            return plan(args, kwargs)
         except FAILURES as error:
             explain(error, name, function, args, kwargs)
             raise
 
     def without_plans(*args: Any, **kwargs: Any) -> Any:
         cls = type(args[0]) if len(args) == 1 and not kwargs else None
-        if not (cls in PLAIN_TENSORS or cls in INERT) or modes.key is None:
-            return unplanned(*args, **kwargs)
+        is_plain = (cls in PLAIN_TENSORS or cls in INERT) and modes.key is not None
+        if not is_plain and overrides.applies(args, kwargs):
+            return overrides.dispatch(public, args, kwargs)
         try:
-            return function(args[0])
-        except FAILURES as error:
-            explain(error, name, function, args, kwargs)
-            raise
-
-    plans = Plans(name, composite)
-    tree = plans.tree
-
-    def with_plans(*args: Any, **kwargs: Any) -> Any:
-        plan = keys.find(tree, modes.key, args, kwargs, False)
-        if plan is None:
-            if (key := plans.key_for(args, kwargs)) is None:
-                return unplanned(*args, **kwargs)
-            plan = functools.partial(plans.miss, key)
-        try:
-            return plan(args, kwargs)
+            return function(args[0]) if is_plain else composite(args, kwargs)
         except FAILURES as error:
             explain(error, name, function, args, kwargs)
             raise

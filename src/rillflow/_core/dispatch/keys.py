@@ -9,6 +9,7 @@ Plans lie in a tree of dicts, with a level for each token.
 
 from __future__ import annotations
 
+import struct
 from collections.abc import Iterable, Sequence
 from typing import Any, TypeAlias
 
@@ -72,7 +73,10 @@ def _extend(
         elif cls is bool:
             key += cls, x
         elif cls is float:
-            key += cls, x or str(x)  # The two zeros are equal.
+            key += (
+                cls,
+                x if x > 0 or x < 0 else struct.pack("d", x),
+            )  # `==` misjudges zeros and NaN.
         elif cls is slice and _BOUNDS.issuperset(map(type, bounds := (x.start, x.stop, x.step))):
             key += cls, *bounds
         elif isinstance(x, np.number | np.bool_):

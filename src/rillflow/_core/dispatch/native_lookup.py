@@ -14,6 +14,7 @@ from typing import Any
 from rillflow._codegen import cpython
 from rillflow._codegen.cpython import Frame, fields, items_of, size_of, type_of, words_of
 from rillflow._codegen.language import (
+    BOOL,
     F64,
     I32,
     I64,
@@ -42,6 +43,7 @@ _SLOTS = {
     "_view": Tensor, "_spec": Tensor, "_requires_grad": Tensor, "_storage": Tensor,
     "layout": Storage,
 }  # fmt: skip
+_TRUE, _FALSE = constant(1, BOOL), constant(0, BOOL)
 _FIRST_FIELD = object.__basicsize__ // 8
 
 
@@ -119,31 +121,32 @@ class _Walk:
             self.step(spec)
             with when(self._slot(x, "_requires_grad") == self.held["True"]):
                 self.step(self.held["needs_grad"])
-            is_done.value = x == x
+            is_done.value = _TRUE
 
     def _other(self, x: Value, is_done: Variable, nests: bool) -> None:
-        cls, true = type_of(x), x == x
+        cls = type_of(x)
         for is_atom in either(self._is(cls, "int") | (x == self.held["None"])):
             if is_atom:
                 self.step(x)
-                is_done.value = true
+                is_done.value = _TRUE
                 continue
             is_number = Variable(self._is(cls, "bool"))
             with when(self._is(cls, "float")):
-                is_number.value = fields(x, F64)[_FIRST_FIELD] != 0.0
+                number = fields(x, F64)[_FIRST_FIELD]
+                is_number.value = (number > 0.0) | (number < 0.0)
             with when(is_number.value):
                 self.step(cls)
                 self.step(x)
-                is_done.value = true
+                is_done.value = _TRUE
             with when(self._is(cls, "slice")):
                 self._slice(x, is_done)
             if nests:
                 with when(self._is(cls, "tuple", "list", "Size")):
                     self._sequence(x)
-                    is_done.value = true
+                    is_done.value = _TRUE
             with when(~is_done.value), when(self._is_in("atoms", cls)):
                 self.step(x)
-                is_done.value = true
+                is_done.value = _TRUE
 
     def _slice(self, x: Value, is_done: Variable) -> None:
         bounds = [fields(x)[_FIRST_FIELD + i] for i in range(3)]
@@ -151,7 +154,7 @@ class _Walk:
         with when(start & stop & step):
             for token in self.held["slice"], *bounds:
                 self.step(token)
-            is_done.value = x == x
+            is_done.value = _TRUE
 
     def _sequence(self, x: Value) -> None:
         self.step(type_of(x))
@@ -161,7 +164,7 @@ class _Walk:
             self.value(item, nests=False)
 
     def value(self, x: Value, nests: bool = True) -> None:
-        cls, is_done = type_of(x), Variable(x != x)
+        cls, is_done = type_of(x), Variable(_FALSE)
         is_tensor = Variable(self._is(cls, "Tensor"))
         with when(~self._is(cls, "Tensor", "int")):
             is_tensor.value = self._is_in("plain", cls)
@@ -174,11 +177,11 @@ class _Walk:
                     continue
                 with when(self._is(cls, "float", "int", "bool") | (x == self.held["None"])):
                     self.step(cls)
-                    is_done.value = x == x
+                    is_done.value = _TRUE
                 if nests:
                     with when(self._is(cls, "tuple")):
                         self._sequence(x)
-                        is_done.value = x == x
+                        is_done.value = _TRUE
         with when(~is_done.value & (self.node.value != 0)):
             self._move(self._run("follow", self.node.value, x, self.for_primitive))
             with when(self.node.value == self.held["None"]):

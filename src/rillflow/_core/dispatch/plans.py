@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 
 from rillflow import _lazy
 from rillflow._core.dispatch import keys
+from rillflow._core.dispatch.isolation import isolated
 from rillflow._core.dispatch.keys import OPAQUE, PLAN, Key, Tree
 from rillflow._core.modes import Profiler, caches, modes, settings, switched
 
@@ -17,6 +18,7 @@ Keywords: TypeAlias = dict[str, Any]
 Plan: TypeAlias = Callable[[Arguments, Keywords], Any]
 
 _MOST_PLANS = 4096
+_STEPS_PER_PLAN = 8  # A longer plan counts as several.
 _MOST_COUNTS = 16384
 _MOST_VARIANTS = 4
 _PLANS_PER_WAIT = 32
@@ -82,7 +84,9 @@ class Plans:
         era = caches.era
         recorder = _lazy.module("rillflow._core.dispatch.recorder")  # Both import `call`.
         emitter = _lazy.module("rillflow._core.dispatch.emitter")
-        recording = recorder.Recorder(self._for_primitive).record(self._composite, args, kwargs)
+        record = recorder.Recorder(self._for_primitive).record
+        if (recording := isolated(lambda: record(self._composite, args, kwargs))) is None:
+            return self._composite(args, kwargs)
         observed: list[Any] = []
         with switched(observed=observed):
             result = self._composite(args, kwargs)
@@ -91,7 +95,7 @@ class Plans:
         leaf = functools.reduce(lambda node, token: node.setdefault(token, {}), key, self.tree)
         otherwise = leaf.get(PLAN) or functools.partial(self.miss, key)
         plan = emitter.emit(recording, observed, self._composite, otherwise)
-        _stored.append(self)
+        _stored.extend([self] * (1 + len(recording.steps) // _STEPS_PER_PLAN))
         if settings.jit:
             _look_up_natively()
         if caches.era == era:  # Another thread may have changed a setting.

@@ -28,6 +28,9 @@ if TYPE_CHECKING:
     from rillflow._core.dispatch.primitive import Primitive
 
 
+_MOST_STEPS = 128  # Compiling takes a third of a millisecond for each.
+
+
 class NoPlan(BaseException):
     """The composite does something that a plan cannot. No `except Exception` may swallow it."""
 
@@ -59,11 +62,18 @@ class Link(NamedTuple):
     histories: int
 
 
-class Symbol(NamedTuple):
-    """A number that each run of the plan gets anew."""
+@dataclass(frozen=True, eq=False)
+class Symbol:
+    """A number that each run of the plan gets anew. It can only be an operand of a primitive."""
 
     name: str
     example: Any
+
+    def _refuse(self, *others: object) -> NoReturn:
+        raise NoPlan
+
+    __bool__ = __eq__ = __ne__ = _refuse
+    __hash__ = object.__hash__
 
 
 class Placeholder(Tensor):
@@ -289,7 +299,7 @@ class Recorder:
             call = primitive.call_for(examples, attrs)
         if call.redispatch is not None:
             return call.redispatch(operands, out)
-        if type(call) is not Call:
+        if type(call) is not Call or len(self._recording.steps) >= _MOST_STEPS:
             raise NoPlan
         return _RecordedCall(call, self._recording.steps).apply(operands, out)
 
