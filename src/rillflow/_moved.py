@@ -14,7 +14,7 @@ import importlib
 import sys
 from collections.abc import Callable
 from importlib.machinery import ModuleSpec
-from types import ModuleType
+from types import FunctionType, ModuleType
 from typing import Any
 
 _TOP, _TENSOR, _FUNCTIONAL = "", ":Tensor", "nn.functional"
@@ -109,8 +109,11 @@ def _resolve(path: str) -> Any:
 
 def find(module: str, name: str) -> Any:
     """What was once `name` in `module`, or None if the tables do not say."""
-    if module not in _places() or name.startswith("__"):
+    if module not in _places():
         return None
+    if name.startswith("__"):  # Not `__path__` and the like, which tools ask every module for.
+        method = getattr(_resolve(_TENSOR), name, None) if _TENSOR in _places()[module] else None
+        return method if isinstance(method, FunctionType) else None
     if path := NAMES.get(f"{module.partition('.')[2]}:{name}"):
         return _resolve(path)
     for place in map(_resolve, _places()[module]):

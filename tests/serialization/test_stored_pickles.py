@@ -115,6 +115,12 @@ def test_an_allowed_class_is_allowed_under_its_old_path():
         assert flow.load(io.BytesIO(saved)).indices.tolist() == [1, 1]
 
 
+def test_special_methods_load_from_their_old_modules():
+    for module, name in ("subscript", "__getitem__"), ("protocols", "__float__"):
+        assert pickle.loads(naming(f"rillflow._ops.{module}", name)) is getattr(flow.Tensor, name)
+    assert not hasattr(sys.modules["rillflow._ops.subscript"], "__path__")
+
+
 def test_a_name_that_never_was_is_still_an_error():
     with pytest.raises(AttributeError, match="nothing"):
         pickle.loads(naming("rillflow._ops.activation", "nothing"))
