@@ -14,6 +14,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+import sys
 from collections.abc import Callable, Iterable
 from typing import Any, Self
 
@@ -27,10 +28,10 @@ from rillflow.nn import init
 
 __all__ = [
     "BaseTorchFunctionMode", "DisableTorchFunction", "DisableTorchFunctionSubclass",
-    "TorchFunctionMode", "get_default_nowrap_functions",
-    "handle_torch_function", "has_torch_function", "has_torch_function_unary",
-    "has_torch_function_variadic", "is_tensor_like", "is_tensor_method_or_property",
-    "resolve_name", "wrap_torch_function",
+    "TorchFunctionMode", "get_default_nowrap_functions", "get_ignored_functions",
+    "get_overridable_functions", "handle_torch_function", "has_torch_function",
+    "has_torch_function_unary", "has_torch_function_variadic", "is_tensor_like",
+    "is_tensor_method_or_property", "resolve_name", "wrap_torch_function",
 ]  # fmt: skip
 
 _Function = Callable[..., Any]
@@ -114,9 +115,8 @@ def get_default_nowrap_functions() -> set[_Function]:
     return set(NOT_CONVERTED)
 
 
-@functools.cache
-def _paths() -> dict[_Function, str]:
-    """Each overridable function's path in the package. Its own name comes before an alias."""
+def _functions() -> list[tuple[str, _Function]]:
+    """The operators, initialisers and members of `Tensor`, under each of their paths."""
     found = [
         (f"{PATHS[form]}.{name}".lstrip("."), function)
         for form, namespace in NAMESPACES.items()
@@ -129,8 +129,31 @@ def _paths() -> dict[_Function, str]:
             found += [(f"Tensor.{name}.{x}", getattr(member, x)) for x in accessors]
         elif inspect.isfunction(member):
             found.append((f"Tensor.{name}", member))
-    found.sort(key=lambda pair: pair[0].rpartition(".")[2] != pair[1].__name__)
+    return found
+
+
+@functools.cache
+def _paths() -> dict[_Function, str]:
+    """Each function's path in the package. Its own name comes before an alias."""
+    found = sorted(_functions(), key=lambda pair: pair[0].rpartition(".")[2] != pair[1].__name__)
     return {function: path for path, function in reversed(found)}
+
+
+def get_ignored_functions() -> set[_Function]:
+    """The public functions that call no argument's `__torch_function__`."""
+    return set(filter(_overrides.is_ignored, _paths()))
+
+
+def get_overridable_functions() -> dict[Any, list[_Function]]:
+    """What `__torch_function__` may get as `func`, by the module, class or property that has it."""
+    found: dict[Any, list[_Function]] = {}
+    for path, function in _functions():
+        *owners, name = path.split(".")
+        owner = functools.reduce(getattr, owners, sys.modules["rillflow"])
+        is_private = name.startswith("_") and not name.endswith("__")
+        if not (is_private or _overrides.is_ignored(function)) and getattr(owner, name) == function:
+            found.setdefault(owner, []).append(function)
+    return found
 
 
 def resolve_name(f: _Function) -> str | None:

@@ -87,3 +87,10 @@ def test_a_registered_type_passes_through_func_and_graphs():
     for a, b in (x, y), (y, x):
         result = graph(Point(a, b))
         assert result.x.equal(b + 1) and result.y.equal(a * 2)
+
+
+def test_named_tuples_are_recognised():
+    values = Pair, Pair(1, 2), tuple, (1, 2)
+    for name in "is_namedtuple", "is_namedtuple_class", "is_namedtuple_instance":
+        ours, theirs = getattr(_pytree, name), getattr(torch.utils._pytree, name)
+        assert list(map(ours, values)) == list(map(theirs, values))

@@ -58,12 +58,14 @@ _FSDP2 = _names(
     "CPUOffloadPolicy FSDPModule MixedPrecisionPolicy OffloadPolicy fully_shard"
     " register_fsdp_forward_method"
 )
+_DISABLING = _from(overrides, "DisableTorchFunction DisableTorchFunctionSubclass")
 _COMPILER_HINTS = _all("allow_in_graph assume_constant_result", unchanged) | _all("reset", ignored)
 
 _TABLE: dict[str, dict[str, Any]] = {
     "torch": _names(
         "Event ScriptModule Stream SymBool SymFloat SymInt",
         **_foreach.FUNCTIONS,
+        **_DISABLING,
         **_all("_check _check_tensor_all", partial(_internals.check_with, RuntimeError)),
         **_all("_check_with _check_tensor_all_with", _internals.check_with),
         _assert=_internals.assert_that,
@@ -80,7 +82,7 @@ _TABLE: dict[str, dict[str, Any]] = {
     ),
     "torch._C": _names(
         "Graph Value",
-        **_from(overrides, "DisableTorchFunction DisableTorchFunctionSubclass"),
+        **_DISABLING,
         _disabled_torch_function_impl=overrides.NO_OVERRIDE,
         _get_accelerator=_internals.accelerator,
         _get_tracing_state=ignored,

@@ -30,6 +30,9 @@ PyTree: TypeAlias = Any
 Context: TypeAlias = Any
 KeyEntry: TypeAlias = Any
 KeyPath: TypeAlias = tuple[KeyEntry, ...]
+FlattenFunc: TypeAlias = Callable[[PyTree], tuple[list[Any], Context]]
+UnflattenFunc: TypeAlias = Callable[[Iterable[Any], Context], PyTree]
+PyTreeSpec: TypeAlias = TreeSpec
 _Function: TypeAlias = Callable[..., Any]
 
 # Libraries register their own kinds of dict with these.
@@ -73,8 +76,8 @@ _SERIALIZED[defaultdict] = _Serialized(
 
 def register_pytree_node(
     cls: type,
-    flatten_fn: _Function,
-    unflatten_fn: _Function,
+    flatten_fn: FlattenFunc,
+    unflatten_fn: UnflattenFunc,
     *,
     serialized_type_name: str | None = None,
     to_dumpable_context: _Function | None = None,
@@ -147,11 +150,20 @@ def register_dataclass(
     )
 
 
+def is_namedtuple_instance(obj: object) -> bool:
+    return is_namedtuple_class(type(obj))
+
+
+def is_namedtuple(obj: object) -> bool:
+    """Whether a value is a named tuple, or a class of them."""
+    return is_namedtuple_class(obj) or is_namedtuple_instance(obj)
+
+
 def tree_is_leaf(tree: PyTree, is_leaf: IsLeaf = None) -> bool:
     """Whether a value is no container, or `is_leaf` says to take it whole."""
     if is_leaf is not None and is_leaf(tree):
         return True
-    return type(tree) not in SUPPORTED_NODES and not is_namedtuple_class(type(tree))
+    return type(tree) not in SUPPORTED_NODES and not is_namedtuple_instance(tree)
 
 
 def tree_flatten(tree: PyTree, is_leaf: IsLeaf = None) -> tuple[list[Any], TreeSpec]:

@@ -416,3 +416,21 @@ def test_a_graph_refuses_an_override_that_it_would_skip():
     x = flow.ones(1)
     with logging_mode(flow, []), pytest.raises(RuntimeError, match="TorchFunctionMode"):
         graph(x)
+
+
+@alike
+def test_functions_are_listed_as_overridable_or_ignored(fw):
+    listed, ignored = fw.overrides.get_overridable_functions(), fw.overrides.get_ignored_functions()
+    places = [
+        (fw, "add"), (fw, "tensor"), (fw, "from_numpy"), (fw, "is_tensor"), (fw.linalg, "inv"),
+        (fw.nn.functional, "relu"), (fw.Tensor, "add"), (fw.Tensor, "as_subclass"),
+        (fw.Tensor.shape, "__get__"),
+    ]  # fmt: skip
+    return [(getattr(x, name) in listed[x], getattr(x, name) in ignored) for x, name in places]
+
+
+def test_the_aliases_have_the_switches_at_the_top_level_too():
+    with enable():
+        import torch as aliased
+
+        assert aliased.DisableTorchFunctionSubclass is flow.overrides.DisableTorchFunctionSubclass

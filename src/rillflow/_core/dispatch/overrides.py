@@ -158,15 +158,19 @@ def applies(args: Iterable[Any], kwargs: Mapping[str, Any]) -> bool:
     return False
 
 
+def is_ignored(public: Function) -> bool:
+    """Whether no argument can take over this function's calls."""
+    name = public.__name__
+    return name.endswith("Tensor") or name in _UNSEEN or name in _SEEN_BY_MODES_ONLY
+
+
 def dispatch(public: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """Make an operator's call, for which `applies` is true."""
     if not is_overridden(values := (*args, *kwargs.values())):
         return _on_plain_views(public, args, kwargs)
     if route := ROUTES.get(public):
         return route(*args, **kwargs)
-    name = public.__name__
-    is_constructor = name.endswith("Tensor")
-    if is_constructor or name in _UNSEEN or (name in _SEEN_BY_MODES_ONLY and not has_mode()):
+    if is_ignored(public) and not (public.__name__ in _SEEN_BY_MODES_ONLY and has_mode()):
         with DisableTorchFunction():
             return public(*args, **kwargs)
     return handle(public, overriding(values), args, kwargs)
