@@ -29,7 +29,7 @@ def _default_tolerances(*dtypes: DType) -> tuple[float, float]:
 
 
 def _pairs(actual: Any, expected: Any, path: str = "") -> Iterator[tuple[Any, Any, str]]:
-    """The values that stand at the same place in two nests, and that place."""
+    """The values that stand at the same place in two pytrees, and that place."""
     both, where = (actual, expected), f" at {path}" if path else ""
     keys: Any
     if all(isinstance(x, Mapping) for x in both):

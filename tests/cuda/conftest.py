@@ -1,4 +1,4 @@
-"""With `--cuda` these tests use a real GPU, and otherwise the stand-in in `double`."""
+"""With `--cuda` these tests use a real GPU, and otherwise the fake in `double`."""
 
 import contextlib
 import sys
@@ -28,7 +28,7 @@ def looking_anew():
 
 @pytest.fixture(scope="session")
 def used_gpus():
-    """Cached specs keep their devices, so the stand-in's GPUs must stay the same objects."""
+    """Cached specs keep their devices, so the fake's GPUs must stay the same objects."""
     return {}
 
 

@@ -1,4 +1,4 @@
-"""A stand-in for CuPy with two GPUs, whose arrays wrap NumPy's.
+"""A fake of CuPy with two GPUs, whose arrays wrap NumPy's.
 
 It offers only the names, arguments and ufunc types that the real CuPy has. Its arrays neither
 convert to NumPy's nor mix with them, and compute only on the current GPU. It runs a generated

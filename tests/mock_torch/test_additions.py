@@ -71,7 +71,7 @@ def test_a_registered_gradient_is_never_lost_in_a_list(function, wrap):
 
 def working_additions(torch):
     tree = imported("torch.utils._pytree")
-    nest = OrderedDict(a=[1, (2, None)], b=namedtuple("Pair", "x y")(3, {"c": 4.0}))
+    nested = OrderedDict(a=[1, (2, None)], b=namedtuple("Pair", "x y")(3, {"c": 4.0}))
     xs = [torch.ones(2), torch.full((1,), 3.0)]
     torch._foreach_addcmul_(xs, xs, xs, [1, 2])
     torch._foreach_addcdiv_(xs, xs, torch._foreach_pow(2, xs), torch.tensor([3.0, 4.0]))
@@ -87,7 +87,11 @@ def working_additions(torch):
         torch._check_tensor_all_with(ValueError, xs[0] < 0, lambda: "why")
     shared = torch.asarray(xs[0].untyped_storage(), dtype=torch.uint8)
     tensors = [*xs, *torch._foreach_norm(xs), x.grad, shared]
-    return tree.tree_leaves(nest), tree.tree_map_only(int, str, nest), [t.tolist() for t in tensors]
+    return (
+        tree.tree_leaves(nested),
+        tree.tree_map_only(int, str, nested),
+        [t.tolist() for t in tensors],
+    )
 
 
 @pytest.mark.slow

@@ -19,9 +19,9 @@ ops = SimpleNamespace()  # Holds each operator as `ops.<namespace>.<name>`.
 def _check_no_lists(arguments: Sequence[Any], output: Any) -> None:
     """A `Function` does not see tensors in lists, so their gradients would be lost."""
 
-    def needs_grad(nest: Any) -> bool:
+    def needs_grad(tree: Any) -> bool:
         return modes.grad and any(
-            isinstance(x, Tensor) and x.requires_grad for x in tree_leaves(nest)
+            isinstance(x, Tensor) and x.requires_grad for x in tree_leaves(tree)
         )
 
     listed = [x for x in arguments if not isinstance(x, Tensor)]

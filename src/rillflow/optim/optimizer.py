@@ -188,7 +188,7 @@ class Optimizer:
             state_dict = state_dict if changed is None else changed
         return state_dict
 
-    def _announce(self, event: str) -> None:
+    def _call_hooks(self, event: str) -> None:
         for hook in list(Optimizer._hooks(self, event).values()):
             hook(self)
 
@@ -222,7 +222,7 @@ class Optimizer:
 
     def state_dict(self) -> StateDict:
         """The state and the groups, with numbers in place of the parameters. PyTorch loads it."""
-        self._announce("state_dict_pre")
+        self._call_hooks("state_dict_pre")
         numbers = {
             parameter: number for number, parameter in enumerate(Optimizer._parameters(self))
         }
@@ -259,7 +259,7 @@ class Optimizer:
             # An older checkpoint lacks the hyperparameters that were added since.
             groups.append({**self.defaults, **names, **new, "params": old["params"]})
         self.__setstate__({"state": state, "param_groups": groups})
-        self._announce("load_state_dict_post")
+        self._call_hooks("load_state_dict_post")
 
 
 def _copy_for(parameter: Tensor, value: Any, key: Any = None) -> Any:

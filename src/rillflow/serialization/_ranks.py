@@ -21,7 +21,7 @@ def _one_rank(name: str, rank: Any) -> Sharding:
     return Placement("cpu", [rank])._replicated
 
 
-def _each_tensor(function: Callable[[Tensor], Tensor], nest: Any) -> Any:
+def _each_tensor(function: Callable[[Tensor], Tensor], tree: Any) -> Any:
     """Map a function over the tensors, keeping their classes and shared identities."""
     done: dict[Tensor, Tensor] = {}
 
@@ -32,7 +32,7 @@ def _each_tensor(function: Callable[[Tensor], Tensor], nest: Any) -> Any:
             )
         return done[leaf] if isinstance(leaf, Tensor) else leaf
 
-    return tree_map(convert, nest)
+    return tree_map(convert, tree)
 
 
 def save_on(rank: Any, obj: Any, write: Callable[[Any], None]) -> None:

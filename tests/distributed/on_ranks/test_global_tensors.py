@@ -183,9 +183,9 @@ def test_deep_copies_keep_the_layout():
 
 
 def test_global_view_converts_pytrees():
-    nest = {"a": [flow.full((2, 2), float(RANK))], "b": (flow.ones(3), "text")}
+    tree = {"a": [flow.full((2, 2), float(RANK))], "b": (flow.ones(3), "text")}
     with pytest.warns(UserWarning, match="a str stays"):
-        result = global_view.to_global(nest, ROW, lambda nest, x: S(0) if x.ndim == 2 else P)
+        result = global_view.to_global(tree, ROW, lambda tree, x: S(0) if x.ndim == 2 else P)
     check(result["a"][0], np.arange(WORLD).repeat(4).reshape(-1, 2))
     check(result["b"][0], [WORLD] * 3)
     with warnings.catch_warnings(action="error"):
@@ -195,8 +195,8 @@ def test_global_view_converts_pytrees():
 
 
 def test_ranks_outside_the_placement_may_pass_none():
-    nest = {"w": flow.arange(3), "more": [flow.ones(2, 2)]} if RANK == WORLD - 1 else None
-    result = global_view.to_global(nest, LAST, B)
+    tree = {"w": flow.arange(3), "more": [flow.ones(2, 2)]} if RANK == WORLD - 1 else None
+    result = global_view.to_global(tree, LAST, B)
     check(result["w"], [0, 1, 2])
     check(result["more"][0].to_global(ROW, S(1)), np.ones((2, 2)))
 
