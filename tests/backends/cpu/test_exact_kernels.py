@@ -115,6 +115,15 @@ def test_movement(dtype):
     assert {"cat", "flip", "pad", "full", "iota", "assign", "copy"} <= names
 
 
+def test_half_precision_is_moved_with_its_bits():
+    def moves(bits, index):
+        x = bits.view(flow.bfloat16)
+        return flow.cat([x, x.flip(0)]), x[index], x.index_put((index,), x[:2])
+
+    bits = np.array([0x7F81, 0xFFC1, 0x8000, 1], np.uint16).view(np.int16)
+    assert {"cat", "flip", "index", "index_put"} <= assert_exact([(moves, bits, np.array([3, 1]))])
+
+
 @pytest.mark.parametrize("dtype", ["float32", "int64"])
 def test_positions_that_repeat_or_stray(dtype, rng):
     x, source = (100 * rng.standard_normal((2, 5, 19))).astype(dtype)
@@ -147,11 +156,13 @@ def test_orders_and_reductions_with_ties(dtype):
         lambda x: [(x > 0).any(dim) for dim in (0, 2)],
         lambda x: [f(x.long().mT, 1) for f in (flow.amax, flow.amin, flow.sum)],
         lambda x: [x.nan_to_num(0, 9, -9).cumsum(dim) for dim in (0, 2)],
+        lambda x: [x.nan_to_num(0, 9, -9).cumprod(dim) for dim in (0, 2)],
+        lambda x: [x.kthvalue(k, dim) for k, dim in ((1, 0), (3, 0), (10, 2), (19, 2))],
         lambda x: flow.searchsorted(x[0, 0].sort().values, x),
     ]
     arrays = [special(dtype, 3, 2, 19, seed=seed) for seed in range(3)]
     names = assert_exact([(function, x) for function in functions for x in arrays])
-    assert {"argsort", "sum", "any", "extreme", "cumsum"} <= names
+    assert {"argsort", "sum", "any", "extreme", "cumsum", "cumprod"} <= names
 
 
 def test_the_negative_log_likelihood(rng):

@@ -30,6 +30,14 @@ def test_reductions_over_any_dimensions(rng):
     check(reductions, x, order=tuple(rng.permutation(5).tolist()))
 
 
+@seeds(2)
+def test_products_of_elements_and_extremes_of_float64(rng):
+    def reductions(x):
+        return [(x.prod(dim), x.double().amax(dim), x.double().amin(dim)) for dim in (0, 1)]
+
+    check(reductions, 1 + normal(rng, *awkward(rng, 2)) / 9, grads=False)
+
+
 def test_a_small_sum_is_rounded_once(rng):
     x = normal(rng, 80, 100) + np.float32(1000)
     for dim in 0, 1, None:

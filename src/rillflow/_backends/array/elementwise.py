@@ -80,7 +80,7 @@ class ArrayMath:
         return x if _is_integer(x) else self._xp.rint(x)
 
     def _divisor(self, a: Array, b: Array) -> Array:
-        if _is_integer(b) and a.size and not b.all():
+        if _is_integer(b) and a.size and self._xp.count_nonzero(b) < b.size:
             raise RuntimeError("integers cannot be divided by zero")
         return b
 

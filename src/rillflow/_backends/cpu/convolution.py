@@ -22,10 +22,9 @@ from rillflow._backends.cpu.images import (
     framed,
     windows,
 )
-from rillflow._backends.cpu.registry import FLOAT32, tuned
+from rillflow._backends.cpu.registry import FLOAT32, always, tuned
 from rillflow._backends.cpu.runtime import replay
 from rillflow._backends.cpu.tiles import LINE_FLOATS
-from rillflow._core.dispatch.call import Call
 from rillflow._core.spec import Shape, Spec
 from rillflow._ops.nn.convolution import conv_input_grad_p, conv_p, conv_weight_grad_p
 from rillflow._ops.nn.sliding import Sliding
@@ -38,11 +37,6 @@ _MOST_PADDING, _FEW_CHANNELS, _MOST_PHASES = 4, 4, 64
 @functools.cache
 def for_rank(equation: str, rank: int) -> str:
     return equation.replace("xyz", "xyz"[:rank]).replace("uvw", "uvw"[:rank])
-
-
-def _work(call: Call) -> float:
-    """The array kernels loop over the kernel in Python, so they seldom win."""
-    return 8 * math.prod(call.attrs["sliding"].kernel) * max(x.numel for x in call.operands)
 
 
 def _by_group(images: np.ndarray, groups: int) -> np.ndarray:
@@ -77,7 +71,7 @@ def convolve(
     contract(equation, sources, _filters(weight, groups), _by_group(result, groups), epilogue)
 
 
-@tuned(conv_p, _work, replay=True)
+@tuned(conv_p, always, replay=True)
 def _conv(
     out: Spec, x: np.ndarray, weight: np.ndarray, *, sliding: Sliding, groups: int
 ) -> np.ndarray:
@@ -203,7 +197,7 @@ def spread(
         finish_apart(epilogue)
 
 
-@tuned(conv_input_grad_p, _work, replay=True)
+@tuned(conv_input_grad_p, always, replay=True)
 def _conv_input_grad(
     out: Spec,
     features: np.ndarray,
@@ -217,7 +211,7 @@ def _conv_input_grad(
     return channels_first(result)
 
 
-@tuned(conv_weight_grad_p, _work, replay=True)
+@tuned(conv_weight_grad_p, always, replay=True)
 def _conv_weight_grad(
     out: Spec, features: np.ndarray, x: np.ndarray, *, sliding: Sliding, groups: int
 ) -> np.ndarray:

@@ -158,7 +158,7 @@ class _Plan(NamedTuple):
     kernel: jit.Kernel
     tasks: int
     geometry: tuple[Any, ...]
-    result_strides: list[Shape]
+    result_strides: Sequence[Shape | None]
     order: Shape
     crossing: Shape  # Large operands that lie across the results, and are best turned first.
 
@@ -233,6 +233,38 @@ def _plan(
     )
 
 
+def _row_plan(
+    formula: Formula,
+    attrs: Attrs,
+    shape: Shape,
+    operands: Sequence[Any],
+    results: Sequence[Any],
+    numbers: str,
+) -> _Plan | None:
+    """For one task whose arrays are each contiguous or a single element. `_plan` costs far more.
+
+    `results` are the given targets, or else only dtypes.
+    """
+    if (size := math.prod(shape)) > _TASK_ELEMENTS:
+        return None
+    dtypes, strides = list[Any](), list[int]()
+    for x in (*operands, *results):
+        if isinstance(x, np.ndarray):
+            if not (x.size in (1, size) and x.flags.c_contiguous):
+                return None
+            dtypes.append(x.dtype)
+            strides.append(int(x.size == size))
+        elif isinstance(x, np.dtype):
+            dtypes.append(x)
+            strides.append(1)
+        else:
+            dtypes.append(None)
+    steps = tuple([_STEPS[stride] for stride in strides])
+    kernel = _kernel(formula, attrs, tuple(dtypes), len(operands), steps, 0, False, numbers)
+    geometry = replay.constant(np.array([size, *strides], np.int64)), 1, 1, _TASK_ELEMENTS
+    return _Plan(kernel, 1, geometry, [None] * len(results), (), ())
+
+
 def _layouts(arrays: Sequence[Any]) -> tuple[Layout, ...]:
     return tuple(
         [(x.dtype, x.shape, x.strides) if isinstance(x, np.ndarray) else None for x in arrays]
@@ -255,8 +287,11 @@ def evaluate(
     New results lie like the operands, or in `order` if all of those are broadcast. `numbers` is
     the kind of kernel argument that numbers are passed as.
     """
-    results = dtypes if into is None else _layouts(into)
-    plan = _plan(formula, attrs, shape, order, _layouts(operands), results, numbers)
+    is_row_major = into is not None or list(order) == sorted(order)
+    plan = is_row_major and _row_plan(formula, attrs, shape, operands, into or dtypes, numbers)
+    if not plan:
+        results = dtypes if into is None else _layouts(into)
+        plan = _plan(formula, attrs, shape, order, _layouts(operands), results, numbers)
     if plan.crossing:
         turned = [
             in_order(x, plan.order) if i in plan.crossing else x for i, x in enumerate(operands)
@@ -353,9 +388,9 @@ def _takes_numpy_many_calls(call: Call) -> bool:
 
 def _is_worthwhile(call: Call, dtype: DType) -> bool:
     """NumPy is slow in half precision, and fills a register better with narrow integers."""
-    if dtype is float32 and _takes_numpy_many_calls(call):
+    if dtype._is_half or (dtype is float32 and _takes_numpy_many_calls(call)):
         return suits(call, always(call))
-    if computing_dtype(dtype) is float32:
+    if dtype is float32:
         return suits(call, call.out.numel * _weight(call))
     return dtype.itemsize >= 4 and outweighs_numpy(call, call.out.numel)
 
@@ -364,8 +399,8 @@ def _bind(call: Call) -> Kernel | None:
     dtype = operand_dtype(call.primitive, call.operands)
     if dtype is None or not _is_worthwhile(call, dtype):
         return None
-    tensors = [x for x in (*call.operands, *call.results) if not x.is_number]
-    if not all(is_supported(x._numpy) for x in (dtype, *(x.dtype for x in tensors))):
+    used = {x.dtype for x in (*call.operands, *call.results) if not x.is_number}
+    if not all(is_supported(x._numpy) for x in {dtype, *used}):
         return None
     if dtype._kind is Kind.INTEGER and call.out.dtype._kind > Kind.INTEGER:
         return None

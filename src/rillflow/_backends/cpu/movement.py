@@ -14,6 +14,7 @@ from rillflow._backends.cpu.axes import empty_in_order
 from rillflow._backends.cpu.elements import is_supported
 from rillflow._backends.cpu.elementwise import copy, evaluate, identity, with_numbers_as
 from rillflow._backends.cpu.registry import (
+    always,
     largest_tensor,
     outweighs_numpy,
     suits,
@@ -38,8 +39,9 @@ def _is_copyable(call: Call) -> bool:
     dtypes = {out.dtype} if source.is_number else {out.dtype, source.dtype}
     is_slow_in_numpy = any(dtype._is_half for dtype in dtypes)
     is_common = out.dtype is float32 and dtypes <= {float32, bool_}
+    work = always(call) if is_slow_in_numpy and not source.is_number else largest_tensor(call)
     return (
-        (suits if is_common or is_slow_in_numpy else outweighs_numpy)(call, largest_tensor(call))
+        (suits if is_common or is_slow_in_numpy else outweighs_numpy)(call, work)
         and not source.dtype.is_complex
         and all(is_supported(dtype._numpy) for dtype in dtypes)
     )

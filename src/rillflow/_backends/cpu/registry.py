@@ -42,12 +42,9 @@ def largest_tensor(call: Call) -> int:
 
 def suits(call: Call, work: float) -> bool:
     """Whether a call has no empty tensor, and is large enough to gain."""
-    tensors = [x for x in (*call.operands, *call.results) if x is not None and not x.is_number]
-    return (
-        settings.jit
-        and all(x.numel for x in tensors)
-        and (work >= WORTHWHILE or settings.tune_small or call.is_replayed)
-    )
+    if not (settings.jit and (work >= WORTHWHILE or settings.tune_small or call.is_replayed)):
+        return False
+    return all(x.numel for x in (*call.operands, *call.results) if x is not None)
 
 
 def is_small(call: Call, work: float) -> bool:
@@ -57,7 +54,7 @@ def is_small(call: Call, work: float) -> bool:
 
 def outweighs_numpy(call: Call, work: float) -> bool:
     """`suits`, for a kernel that gains too little on small tensors to be worth compiling."""
-    return suits(call, work) and (work >= LARGE or settings.tune_small)
+    return (work >= LARGE or settings.tune_small) and suits(call, work)
 
 
 def tuned(

@@ -11,7 +11,8 @@ import numpy as np
 from rillflow._backends.array.resampling import LARGEST_CACHED_AXIS, axis_matrix, passes
 from rillflow._backends.cpu.axes import empty_in_order
 from rillflow._backends.cpu.elementwise import in_order
-from rillflow._backends.cpu.registry import FLOAT32, largest_tensor, tuned
+from rillflow._backends.cpu.registry import FLOAT32, always, tuned
+from rillflow._backends.cpu.runtime import replay
 from rillflow._backends.cpu.runtime.kernel import Floats, Int, Ints, Kernel, Task
 from rillflow._codegen.language import F32, Variable, constant, loop, smaller, target, vectors, when
 from rillflow._core.dispatch.call import Call
@@ -73,16 +74,17 @@ def _compressed_rows(axis: Axis, transposed: bool) -> tuple[Any, ...]:
     matrix = axis_matrix(axis, np.float32)
     matrix = matrix.T.tocsr() if transposed else matrix
     positions = matrix.indptr.astype(np.int64), matrix.indices.astype(np.int64)
-    return *positions, (matrix.sign() if averages else matrix).data.astype(FLOAT32), averages
+    weights = (matrix.sign() if averages else matrix).data.astype(FLOAT32)
+    return *map(replay.constant, (*positions, weights)), averages
 
 
 def _work(call: Call) -> float:
     """A call that changes nothing, or whose matrices are too large to keep, counts as no work."""
     sizes = [max(axis.source, axis.target) for _, axis in passes(**call.attrs)]
-    return 8 * largest_tensor(call) if sizes and max(sizes) <= LARGEST_CACHED_AXIS else 0
+    return always(call) if sizes and max(sizes) <= LARGEST_CACHED_AXIS else 0
 
 
-@tuned(resample_p, _work)
+@tuned(resample_p, _work, replay=True)
 def _resample(out: Spec, x: np.ndarray, *, axes: tuple[Axis, ...], transposed: bool) -> np.ndarray:
     order = stride_order(x.strides)
     image = in_order(x, order)
@@ -99,4 +101,4 @@ def _resample(out: Spec, x: np.ndarray, *, axes: tuple[Axis, ...], transposed: b
             rows, share = result.size // width, max(1, _TASK_ELEMENTS // width)
             _blend_kernel(-(-rows // share), *arguments, rows, *sizes, width, share)
         image = result
-    return image.copy("K") if image is x else image
+    return image

@@ -8,14 +8,13 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Iterable
-from typing import Any
 
 import numpy as np
 
 from rillflow._backends.cpu.elements import BYTES, Elements, register_type
 from rillflow._backends.cpu.elementwise import in_order
-from rillflow._backends.cpu.reduction import MAX, MIN, SUM, Monoid, accumulator
-from rillflow._backends.cpu.registry import is_small
+from rillflow._backends.cpu.reduction import MAX, MIN, PRODUCT, SUM, Monoid, accumulator
+from rillflow._backends.cpu.registry import FLOAT32, is_small
 from rillflow._backends.cpu.runtime import replay
 from rillflow._backends.cpu.runtime.kernel import Kernel, Task
 from rillflow._codegen.language import (
@@ -30,8 +29,9 @@ from rillflow._codegen.language import (
     where,
 )
 from rillflow._core.dispatch.call import Call
-from rillflow._core.dtype import float32
+from rillflow._core.dtype import float32, float64
 from rillflow._core.spec import Shape, Spec
+from rillflow._ops.reduce.cumulative import prod_p
 from rillflow._ops.reduce.norms import sum_of_squares_p
 from rillflow._ops.reduce.reduction import extreme_p, mean_p, sum_p
 
@@ -48,7 +48,7 @@ def _kernel(monoid: Monoid, source: np.dtype, dtype: np.dtype, squares: bool) ->
 
         def store(offset: Value, total: Value, count: Value | None = None) -> None:
             results = Elements.at(result, dtype)
-            results.store(offset, total.to(F32) / divisor if wide.is_float else total, count)
+            results.store(offset, total.to(F32) / divisor if dtype == FLOAT32 else total, count)
 
         for row in loop(0, rows):
             values = Elements.at(x, source).moved(row * row_step)
@@ -95,7 +95,7 @@ def two_axes(x: np.ndarray, dims: Iterable[int]) -> list[int] | None:
 def reduce_small(
     monoid: Monoid, out: Spec, x: np.ndarray, dims: Shape, squares: bool = False, divisor: int = 1
 ) -> np.ndarray:
-    """`x` holds float32 or integers. Only the former are divided."""
+    """Only a float32 result is divided."""
     kept = [dim for dim in range(x.ndim) if dim not in dims]
     reduced = sorted(dims, key=x.strides.__getitem__, reverse=True)
     outer, inner = two_axes(x, kept), two_axes(x, reduced)
@@ -106,14 +106,17 @@ def reduce_small(
     return result
 
 
-def _bind(call: Call) -> Any:
+def _bind(call: Call) -> replay.Replayed | None:
+    """Sums of float64 stay with NumPy, which adds them pairwise."""
     primitive, (x,), out, attrs = call.primitive, call.operands, call.out, call.attrs
-    if not (x.dtype is out.dtype is float32 and is_small(call, x.numel)):
+    dtypes = (float32, float64) if primitive is extreme_p else (float32,)
+    if not (x.dtype is out.dtype and x.dtype in dtypes and is_small(call, x.numel)):
         return None
+    monoid = PRODUCT if primitive is prod_p else SUM
     return replay.Replayed(
         functools.partial(
             reduce_small,
-            (MAX if attrs["largest"] else MIN) if primitive is extreme_p else SUM,
+            (MAX if attrs["largest"] else MIN) if primitive is extreme_p else monoid,
             out,
             dims=attrs["dims"],
             squares=primitive is sum_of_squares_p,
@@ -122,5 +125,5 @@ def _bind(call: Call) -> Any:
     )
 
 
-for _primitive in sum_p, mean_p, sum_of_squares_p, extreme_p:
+for _primitive in sum_p, mean_p, prod_p, sum_of_squares_p, extreme_p:
     _primitive.register("cpu.special", _bind)

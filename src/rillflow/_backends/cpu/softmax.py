@@ -31,7 +31,6 @@ from rillflow._codegen.language import (
     vectors,
 )
 from rillflow._core.dispatch.call import Call
-from rillflow._core.dtype import float32
 from rillflow._core.spec import Spec
 from rillflow._ops.nn.softmax import softmax_backward_p, softmax_p
 
@@ -171,7 +170,7 @@ def _run(
 def _work(call: Call) -> float:
     if any(x.dtype is not call.out.dtype for x in call.operands):
         return 0
-    return always(call) if call.out.dtype is float32 else 32 * call.out.numel
+    return always(call)
 
 
 @tuned_for_real(softmax_p, _work, replay=True)

@@ -99,11 +99,11 @@ def _writing_work(call: Call) -> int:
     return max(x.numel for x in call.operands)
 
 
-exact(embedding_p, _reading_work)(functools.partial(_read, subscripted))
-exact(index_p, _reading_work)(functools.partial(_read, subscripted))
-exact(gather_p, _reading_work)(functools.partial(_read, along))
-exact(index_put_p, _writing_work)(functools.partial(_write, subscripted))
-exact(scatter_p, _writing_work)(_scatter)
+exact(embedding_p, _reading_work, moves_bits=True)(functools.partial(_read, subscripted))
+exact(index_p, _reading_work, moves_bits=True)(functools.partial(_read, subscripted))
+exact(gather_p, _reading_work, moves_bits=True)(functools.partial(_read, along))
+exact(index_put_p, _writing_work, moves_bits=True)(functools.partial(_write, subscripted))
+exact(scatter_p, _writing_work, moves_bits=True)(_scatter)
 
 
 @functools.cache

@@ -51,9 +51,10 @@ def _iota(out: Spec, **attrs: Any) -> np.ndarray:
 
 
 def _work(call: Call) -> int:
-    return call.out.numel * bool(call.out.ndim)
+    is_plain = call.out.ndim > 0 and all(x.dtype is call.out.dtype for x in call.operands)
+    return call.out.numel * is_plain
 
 
-exact(cat_p, _work)(movement.concatenate)
-exact(flip_p, _work)(movement.flip)
-exact(pad_p, _work)(movement.pad)
+exact(cat_p, _work, moves_bits=True)(movement.concatenate)
+exact(flip_p, _work, moves_bits=True)(movement.flip)
+exact(pad_p, _work, moves_bits=True)(movement.pad)

@@ -1,4 +1,4 @@
-"""Reductions of integers, and running sums, which NumPy too adds one by one."""
+"""Reductions of integers, and running sums and products, which have only one order."""
 
 import functools
 import operator
@@ -7,12 +7,12 @@ import numpy as np
 
 from rillflow._backends.cpu import scans
 from rillflow._backends.cpu.exact.registry import exact
-from rillflow._backends.cpu.reduction import MAX, MIN, SUM, Monoid
+from rillflow._backends.cpu.reduction import MAX, MIN, PRODUCT, SUM, Monoid
 from rillflow._backends.cpu.small_reductions import reduce_small
 from rillflow._core.dispatch.call import Call
 from rillflow._core.dtype import bool_
 from rillflow._core.spec import Shape, Spec
-from rillflow._ops.reduce.cumulative import cumsum_p
+from rillflow._ops.reduce.cumulative import cumprod_p, cumsum_p
 from rillflow._ops.reduce.reduction import any_p, extreme_p, sum_p
 
 
@@ -39,3 +39,4 @@ def _any(out: Spec, x: np.ndarray, *, dims: Shape, keepdim: bool) -> np.ndarray:
 # Keeps the sign of a first zero. With `Value.__add__` it would equal `SUM`, and share its kernels.
 _SUM_FROM_FIRST = Monoid(operator.add, np.add, -0.0)
 exact(cumsum_p)(functools.partial(scans.scan, _SUM_FROM_FIRST))
+exact(cumprod_p)(functools.partial(scans.scan, PRODUCT))

@@ -8,8 +8,9 @@ import numpy as np
 
 from rillflow._backends.cpu.axes import empty_in_order
 from rillflow._backends.cpu.elements import BYTES, Elements
-from rillflow._backends.cpu.elementwise import in_order
+from rillflow._backends.cpu.elementwise import copy, in_order
 from rillflow._backends.cpu.exact.registry import exact
+from rillflow._backends.cpu.movement import empty_for
 from rillflow._backends.cpu.runtime.kernel import Int, Ints, Kernel, Task
 from rillflow._backends.cpu.sorting import search_work, searchsorted, sort_key
 from rillflow._codegen.language import (
@@ -26,7 +27,7 @@ from rillflow._codegen.language import (
 from rillflow._core.dispatch.call import Call
 from rillflow._core.spec import Shape, Spec
 from rillflow._ops.index.searching import searchsorted_p
-from rillflow._ops.index.sorting import argsort_p, topk_indices_p
+from rillflow._ops.index.sorting import argsort_p, kthvalue_index_p, topk_indices_p
 from rillflow._ops.reduce.extremes import arg_extreme_p
 
 _MOST_KEPT = 64
@@ -89,6 +90,15 @@ def _argsort(out: Spec, x: np.ndarray, *, dim: int, descending: bool) -> np.ndar
 @exact(topk_indices_p, _work)
 def _topk_indices(out: Spec, x: np.ndarray, *, dim: int, k: int, largest: bool) -> np.ndarray:
     return _first(x, dim, k, largest, nan_first=False, by_position=True)
+
+
+@exact(
+    kthvalue_index_p, lambda call: _work(call) * call.attrs["k"] * (call.attrs["k"] <= _MOST_KEPT)
+)
+def _kthvalue_index(out: Spec, x: np.ndarray, *, dim: int, k: int) -> np.ndarray:
+    positions = _first(x, dim, k, descending=False, nan_first=False, by_position=False)
+    copy(result := empty_for(out), positions[(*[slice(None)] * dim, slice(-1, None))])
+    return result
 
 
 def _leader_work(call: Call) -> int:
