@@ -89,7 +89,7 @@ def source(body: Body, target: Target) -> str:
 
 @functools.cache
 def _api_table() -> bytes:
-    addresses = [ctypes.cast(ctypes.pythonapi[name], ctypes.c_void_p).value for name in _API]
+    addresses = [ctypes.cast(ctypes.pythonapi[name], ctypes.c_void_p).value or 0 for name in _API]
     return bytes((ctypes.c_uint64 * len(_API))(*addresses))
 
 

@@ -12,7 +12,7 @@ import pytest
 
 import rillflow as flow
 from rillflow._core import dialect
-from rillflow._core.dispatch import call, keys, native_lookup, plans, primitive
+from rillflow._core.dispatch import call, keys, native_lookup, plans, primitive, recorder
 from rillflow._core.dispatch.entry import entry
 from rillflow._core.modes import modes
 from rillflow.nn import functional as F
@@ -279,3 +279,21 @@ def test_a_signal_handler_and_a_finalizer_do_not_meet_the_recorder():
         signal.signal(signal.SIGUSR1, before)
     gc.collect()
     assert sorted(seen) == [[2, 2], [3, 3]] and gc.isenabled()
+
+
+def test_a_layout_that_changes_before_the_recording_leaves_no_plan(monkeypatch):
+    record = recorder.Recorder.record
+
+    def after_another_thread(self, composite, args, kwargs):
+        args[0]._storage.rewrite()
+        return record(self, composite, args, kwargs)
+
+    for is_disturbed in True, False:
+        x = flow.zeros(3, 4)
+        x._storage.hold(np.zeros((4, 3), np.float32).T)
+        with monkeypatch.context() as patch:
+            row = x[1]
+            if is_disturbed:
+                patch.setattr(recorder.Recorder, "record", after_another_thread)
+            row.fill_(7)
+        assert x.tolist() == [[0] * 4, [7] * 4, [0] * 4]

@@ -26,6 +26,7 @@ from rillflow._codegen.language import (
     stack,
     when,
 )
+from rillflow._core.allocation import allocator
 from rillflow._core.autograd.views import ViewLink
 from rillflow._core.dispatch import keys
 from rillflow._core.spec import Size
@@ -49,7 +50,8 @@ _FIRST_FIELD = object.__basicsize__ // 8
 
 def _position(cls: type, slot: str) -> int:
     """Which of an instance's words holds a slot."""
-    setattr(instance := object.__new__(cls), slot, marker := object())
+    instance: Any = allocator(cls)()
+    setattr(instance, slot, marker := object())
     words = (ctypes.c_uint64 * (cls.__basicsize__ // 8)).from_address(id(instance))
     return list(words).index(id(marker))
 
@@ -123,7 +125,7 @@ class _Walk:
                 self.step(self.held["needs_grad"])
             is_done.value = _TRUE
 
-    def _other(self, x: Value, is_done: Variable, nests: bool) -> None:
+    def _other(self, x: Value, is_done: Variable, looks_inside: bool) -> None:
         cls = type_of(x)
         for is_atom in either(self._is(cls, "int") | (x == self.held["None"])):
             if is_atom:
@@ -140,7 +142,7 @@ class _Walk:
                 is_done.value = _TRUE
             with when(self._is(cls, "slice")):
                 self._slice(x, is_done)
-            if nests:
+            if looks_inside:
                 with when(self._is(cls, "tuple", "list", "Size")):
                     self._sequence(x)
                     is_done.value = _TRUE
@@ -161,9 +163,9 @@ class _Walk:
         self.step(length := self.call("PyLong_FromSsize_t", size_of(x)))
         self.call("Py_DecRef", length)
         for item in self.items(x):
-            self.value(item, nests=False)
+            self.value(item, looks_inside=False)
 
-    def value(self, x: Value, nests: bool = True) -> None:
+    def value(self, x: Value, looks_inside: bool = True) -> None:
         cls, is_done = type_of(x), Variable(_FALSE)
         is_tensor = Variable(self._is(cls, "Tensor"))
         with when(~self._is(cls, "Tensor", "int")):
@@ -173,12 +175,12 @@ class _Walk:
         with when(~is_tensor.value):
             for by_type in either(self.for_primitive == self.held["True"]):
                 if not by_type:
-                    self._other(x, is_done, nests)
+                    self._other(x, is_done, looks_inside)
                     continue
                 with when(self._is(cls, "float", "int", "bool") | (x == self.held["None"])):
                     self.step(cls)
                     is_done.value = _TRUE
-                if nests:
+                if looks_inside:
                     with when(self._is(cls, "tuple")):
                         self._sequence(x)
                         is_done.value = _TRUE

@@ -85,7 +85,9 @@ class Plans:
         recorder = _lazy.module("rillflow._core.dispatch.recorder")  # Both import `call`.
         emitter = _lazy.module("rillflow._core.dispatch.emitter")
         record = recorder.Recorder(self._for_primitive).record
-        if (recording := isolated(lambda: record(self._composite, args, kwargs))) is None:
+        recording = isolated(lambda: record(self._composite, args, kwargs))
+        # Another thread may have rewritten an argument's layout since the key was made.
+        if recording is None or self.key_for(args, kwargs) != key:
             return self._composite(args, kwargs)
         observed: list[Any] = []
         with switched(observed=observed):
