@@ -1,5 +1,6 @@
 """In a plan, exact kernels give NumPy's bits and its errors, and stay inside their arrays."""
 
+import functools
 import itertools
 import math
 
@@ -93,6 +94,8 @@ def test_numbers_that_fit_and_that_do_not(dtype):
     steps = [
         lambda x, n: PRIMITIVES["add"](x, n),
         lambda x, n: PRIMITIVES["ge"](x, n),
+        lambda x, n: [PRIMITIVES[name](x, n) for name in ("floor_divide", "trunc_divide")],
+        lambda x, n: PRIMITIVES["remainder"](x, n, out=x),
         lambda x, n: PRIMITIVES["mul"](x, n, out=x),
         lambda x, n: PRIMITIVES["assign"](x, n, out=x),
     ]
@@ -122,6 +125,14 @@ def test_half_precision_is_moved_with_its_bits():
 
     bits = np.array([0x7F81, 0xFFC1, 0x8000, 1], np.uint16).view(np.int16)
     assert {"cat", "flip", "index", "index_put"} <= assert_exact([(moves, bits, np.array([3, 1]))])
+
+
+def test_a_float32_kernel_and_its_conversions_are_one_program(rng):
+    def products(*arrays):
+        x, y = (z.bfloat16() for z in arrays)
+        return x @ y.T, F.linear(x[:1].expand(3, -1), y, y[:, 0]), F.max_pool1d(x, 2)
+
+    assert_exact([(products, *rng.standard_normal((2, 5, 19), np.float32))])
 
 
 @pytest.mark.parametrize("dtype", ["float32", "int64"])
@@ -158,11 +169,24 @@ def test_orders_and_reductions_with_ties(dtype):
         lambda x: [x.nan_to_num(0, 9, -9).cumsum(dim) for dim in (0, 2)],
         lambda x: [x.nan_to_num(0, 9, -9).cumprod(dim) for dim in (0, 2)],
         lambda x: [x.kthvalue(k, dim) for k, dim in ((1, 0), (3, 0), (10, 2), (19, 2))],
-        lambda x: flow.searchsorted(x[0, 0].sort().values, x),
+        lambda x: [f(x, dim) for f in (flow.cummax, flow.cummin) for dim in (0, 2)],
+        lambda x: [flow.searchsorted(row, x) for row in (x[0, 0], x[0, 0].sort().values)],
+        lambda x: flow.searchsorted(x[0, 0].nan_to_num().sort().values, x, right=True),
+        lambda x: [flow.searchsorted(x, x[..., :4], right=right) for right in (False, True)],
     ]
     arrays = [special(dtype, 3, 2, 19, seed=seed) for seed in range(3)]
     names = assert_exact([(function, x) for function in functions for x in arrays])
     assert {"argsort", "sum", "any", "extreme", "cumsum", "cumprod"} <= names
+
+
+@pytest.mark.parametrize("summed_in", [flow.float32, flow.float64])
+def test_cumulative_shares(summed_in, rng):
+    weights = rng.random((6, 3, 19), np.float32)
+    weights[:, 1, 0] = -0.0, -1.0, math.nan, math.inf, 3e38, 1.0
+    weights[4, 1, 1], weights[5, 2] = 3e38, 0.0
+    shares = functools.partial(PRIMITIVES["cumulative_shares"], summed_in=summed_in)
+    cases = [(shares, x.astype(dtype)) for x in weights for dtype in ("float32", "float64")]
+    assert "cumulative_shares" in assert_exact(cases)
 
 
 def test_the_negative_log_likelihood(rng):
@@ -173,4 +197,5 @@ def test_the_negative_log_likelihood(rng):
     x = (rng.standard_normal((40, 7)) * 10.0 ** rng.integers(-9, 9, (40, 7))).astype("float32")
     labels = [rng.integers(0, 7, 40), np.full(40, 2), np.full(40, 7), np.full(40, -1)]
     cases = [(lambda *xs, r=r: loss(*xs, r), x, y) for r in ("mean", "sum") for y in labels]
-    assert {"nll", "nll_backward"} <= assert_exact(cases)
+    cases += [(lambda x, y: F.nll_loss(x, y, reduction="none"), x, y) for y in labels]
+    assert {"nll", "nll_backward", "class_indices"} <= assert_exact(cases)

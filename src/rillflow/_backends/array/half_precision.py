@@ -7,7 +7,6 @@ that back end's choice.
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Any
 
 from rillflow._backends.array.registry import Array
@@ -51,16 +50,21 @@ def is_half(spec: Spec | None) -> bool:
     return spec is not None and spec.dtype._is_half and not spec.is_number
 
 
-def _cast(spec: Spec, dtype: DType) -> Callable[[Array], Array]:
+class _Cast:
     """Converts arrays of one spec. A broadcast dimension stays so, and costs nothing."""
-    backend = spec.device._backend
-    shape = [n if step else min(n, 1) for n, step in zip(spec.shape, spec.strides, strict=True)]
-    distinct = (..., *map(slice, shape))
-    call = Call(copy_p, [spec.restrided(shape, spec.strides)], {"dtype": dtype, "order": None})
-    copy: Any = call.kernel
-    if call.out.shape == spec.shape:
-        return lambda x: copy(backend.asarray(x, spec.dtype._numpy))
-    return lambda x: backend.namespace.broadcast_to(copy(x[distinct]), spec.shape)
+
+    def __init__(self, spec: Spec, dtype: DType) -> None:
+        shape = [n if step else min(n, 1) for n, step in zip(spec.shape, spec.strides, strict=True)]
+        call = Call(copy_p, [spec.restrided(shape, spec.strides)], {"dtype": dtype, "order": None})
+        self.kernel: Any = call.kernel
+        self._spec = spec
+        self._distinct = None if call.out.shape == spec.shape else (..., *map(slice, shape))
+
+    def __call__(self, x: Array) -> Array:
+        spec, backend = self._spec, self._spec.device._backend
+        if self._distinct is None:
+            return self.kernel(backend.asarray(x, spec.dtype._numpy))
+        return backend.namespace.broadcast_to(self.kernel(x[self._distinct]), spec.shape)
 
 
 class Upcasting:
@@ -69,11 +73,17 @@ class Upcasting:
     def __init__(self, call: Call) -> None:
         specs = [_upcast_spec(x) if is_half(x) else x for x in call.operands]
         self._wide = Call(call.primitive, specs, call.attrs)
-        self._upcasts = [_cast(x, float32) if is_half(x) else None for x in call.operands]
+        self._upcasts = [_Cast(x, float32) if is_half(x) else None for x in call.operands]
         self._roundings = [
-            _cast(wide, spec.dtype) if is_half(spec) else None
+            _Cast(wide, spec.dtype) if is_half(spec) else None
             for wide, spec in zip(self._wide.results, call.results, strict=True)
         ]
+
+    @property
+    def kernels(self) -> list[Any]:
+        """Those that it calls. Beyond that it only takes views."""
+        casts = filter(None, (*self._upcasts, *self._roundings))
+        return [self._wide.kernel, *(cast.kernel for cast in casts)]
 
     def __call__(self, *operands: Any) -> Any:
         kernel: Any = self._wide.kernel
@@ -89,7 +99,7 @@ def _upcast_spec(spec: Spec) -> Spec:
     return dense.restrided(spec.shape, [old and new for old, new in pairs])
 
 
-def _applied(cast: Callable[[Array], Array] | None, x: Any) -> Any:
+def _applied(cast: _Cast | None, x: Any) -> Any:
     return x if cast is None else cast(x)
 
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from rillflow import _lazy
 from rillflow._backends.array.backend import ArrayBackend
+from rillflow._backends.array.half_precision import Upcasting
 from rillflow._backends.cpu import movement
 from rillflow._backends.cpu.elements import is_supported
 from rillflow._backends.cpu.registry import FLOAT32, LARGE, WORTHWHILE
@@ -38,10 +39,13 @@ class CpuBackend(ArrayBackend):
     def specialize(
         self, call: Call, operands: Sequence[Any], results: Sequence[ArrayLayout], writes: bool
     ) -> Callable[..., Any] | None:
-        if not isinstance(call.kernel, Replayed):
+        kernel = call.kernel
+        if isinstance(kernel, Upcasting) and all(type(x) is Replayed for x in kernel.kernels):
+            kernel = Replayed(kernel)
+        if not isinstance(kernel, Replayed):
             exact = _lazy.module("rillflow._backends.cpu.exact.programs")
             return exact.specialize(call, operands, results, writes)
-        program = call.kernel.program([*operands, *results] if writes else operands)
+        program = kernel.program([*operands, *results] if writes else operands)
         return program.run if program.result_strides == [x.strides for x in results] else None
 
     def copy(self, destination: np.ndarray, source: np.ndarray) -> None:

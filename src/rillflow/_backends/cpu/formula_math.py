@@ -66,7 +66,7 @@ class _Math:
         return self.where(x > 0, 1, self.where(x < 0, -1, 0))
 
 
-class _IntegerMath(_Math):
+class IntegerMath(_Math):
     def abs(self, x: Value) -> Value:
         return self.where(x < 0, -x, x)
 
@@ -232,8 +232,8 @@ class _FloatMath(_Math):
 
 
 MATH: dict[Type, _Math] = {
-    I32: _IntegerMath(I32),
-    I64: _IntegerMath(I64),
+    I32: IntegerMath(I32),
+    I64: IntegerMath(I64),
     F32: _FloatMath(F32),
     F64: _WIDE,
 }

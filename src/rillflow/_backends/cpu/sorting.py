@@ -204,14 +204,14 @@ def _search_kernel(dtype: np.dtype, right: bool) -> Kernel:
     return Kernel(body, ["Ints", BYTES, BYTES, "Int", "Int"])
 
 
-def search_work(call: Call) -> float:
+def _search_work(call: Call) -> float:
     sequence, values = call.operands
     fits = sequence.ndim == 1 and sequence.dtype is values.dtype and not values.is_number
     return call.out.numel * (fits and sequence.dtype is not bool_)
 
 
-@tuned_for_real(searchsorted_p, search_work, replay=True)
-def searchsorted(out: Spec, sequence: np.ndarray, x: np.ndarray, *, right: bool) -> np.ndarray:
+@tuned_for_real(searchsorted_p, _search_work, replay=True)
+def _searchsorted(out: Spec, sequence: np.ndarray, x: np.ndarray, *, right: bool) -> np.ndarray:
     result = replay.empty(out.shape, _INT64)
     operands = in_order(sequence, (0,)), in_order(x, tuple(range(x.ndim)))
     tasks = -(-x.size // _SEARCHES_PER_TASK)

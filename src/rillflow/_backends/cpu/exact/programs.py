@@ -15,6 +15,7 @@ from rillflow._backends.cpu.exact import (  # noqa: F401
     movement,
     pointwise,
     reduction,
+    searching,
     sorting,
 )
 from rillflow._backends.cpu.exact.registry import BINDERS, Unsuited

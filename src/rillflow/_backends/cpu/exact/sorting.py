@@ -1,4 +1,4 @@
-"""Searching; and by insertion, sorting short rows and selecting a few elements of longer ones."""
+"""Sorting short rows, and selecting a few elements of longer ones, by insertion."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from rillflow._backends.cpu.elementwise import copy, in_order
 from rillflow._backends.cpu.exact.registry import exact
 from rillflow._backends.cpu.movement import empty_for
 from rillflow._backends.cpu.runtime.kernel import Int, Ints, Kernel, Task
-from rillflow._backends.cpu.sorting import search_work, searchsorted, sort_key
+from rillflow._backends.cpu.sorting import sort_key
 from rillflow._codegen.language import (
     I64,
     Pointer,
@@ -26,7 +26,6 @@ from rillflow._codegen.language import (
 )
 from rillflow._core.dispatch.call import Call
 from rillflow._core.spec import Shape, Spec
-from rillflow._ops.index.searching import searchsorted_p
 from rillflow._ops.index.sorting import argsort_p, kthvalue_index_p, topk_indices_p
 from rillflow._ops.reduce.extremes import arg_extreme_p
 
@@ -112,6 +111,3 @@ def _arg_extreme(
     out: Spec, x: np.ndarray, *, dims: Shape, keepdim: bool, largest: bool
 ) -> np.ndarray:
     return _first(x, dims[0], 1, largest, nan_first=True, by_position=False).reshape(out.shape)
-
-
-exact(searchsorted_p, search_work)(searchsorted)

@@ -26,6 +26,7 @@ from rillflow._core.modes import caches
 _MOST_PROGRAMS, _MOST_CONSTANT_BYTES = 8192, 128 * 2**20
 _BRIEF_BYTES = 256 * 1024
 _DIRECT_CALLS = 8  # A capture costs several calls, and many shapes come only once.
+_SMALL_BYTES = 64 * 1024  # Beside a larger operand it costs little, so it follows the first call.
 
 
 def empty(
@@ -231,8 +232,9 @@ class Replayed:
     def __call__(self, *operands: Any, into: Sequence[np.ndarray] = ()) -> Any:
         if into:
             operands = (*operands, *into)
-        if self._calls < _DIRECT_CALLS:
-            self._calls += 1
+        if self._calls < _DIRECT_CALLS or capture.launches is not None:
+            is_large = any(type(x) is np.ndarray and x.nbytes > _SMALL_BYTES for x in operands)
+            self._calls += _DIRECT_CALLS if is_large else 1
             made = self.function(*operands)
             return made[0] if isinstance(made, tuple | list) and len(made) == 1 else made
         words: list[Any] = []
