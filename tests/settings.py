@@ -8,6 +8,10 @@ from rillflow._core.modes import configure, settings
 
 @contextlib.contextmanager
 def configured(**changes):
+    changes = {name: value for name, value in changes.items() if getattr(settings, name) != value}
+    if not changes:  # `configure` would drop every cache.
+        yield
+        return
     before = {name: getattr(settings, name) for name in changes}
     configure(**changes)
     try:

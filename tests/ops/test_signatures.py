@@ -110,6 +110,7 @@ def check_signatures(primitive, operands, attrs, checked):
                 raise AssertionError(f"{primitive} {call.operands} {attrs} {signature}") from error
 
 
+@configured(plans=False)
 def test_every_primitive_has_samples_on_which_its_signatures_hold(table, full, pytestconfig):
     """What only GPUs, PyTorch's dialect or half precision need is tested with them."""
     reached, checked = {"transfer", "twisted", "biased_conv", "biased_conv_input_grad"}, set()

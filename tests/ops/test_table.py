@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import inspect
 
 import numpy as np
 import pytest
@@ -203,7 +204,7 @@ def test_method_in_place_and_out_forms(row):
     for sample in with_forms(row):
         with noting(row, sample):
             first, expected = (run := Run(flow, row, sample)).arguments[0], run()[0]
-            if getattr(flow.Tensor, name, None) is function:
+            if inspect.unwrap(getattr(flow.Tensor, name, None)) is inspect.unwrap(function):
                 assert_close(Run(flow, row, sample)(resolve(flow, f"Tensor.{name}"))[0], expected)
             if not name.endswith("_"):
                 check_out(row, sample, expected)

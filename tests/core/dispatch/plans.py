@@ -5,7 +5,7 @@ import contextlib
 import numpy as np
 
 import rillflow as flow
-from rillflow._core.dispatch.plans import Plans
+from rillflow._core.dispatch.plans import forget_plans
 from tests.settings import configured
 from tests.table.running import leaves
 
@@ -30,22 +30,9 @@ def facts(value, values=True):
 @contextlib.contextmanager
 def planning_at_once():
     """A key's first call makes its plan, and the second runs it."""
+    forget_plans()
     with configured(plans=True, plan_after=0):
         yield
-
-
-@contextlib.contextmanager
-def counting_misses(monkeypatch):
-    """Gives the names of the functions whose calls had no plan."""
-    missed, miss = [], Plans.miss
-
-    def noting(plans, *arguments):
-        missed.append(plans._name)
-        return miss(plans, *arguments)
-
-    with monkeypatch.context() as patch:
-        patch.setattr(Plans, "miss", noting)
-        yield missed
 
 
 def assert_same_with_plans(run):
