@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -11,11 +12,12 @@ import numpy as np
 from rillflow._backends.array.resampling import LARGEST_CACHED_AXIS, axis_matrix, passes
 from rillflow._backends.cpu.axes import empty_in_order
 from rillflow._backends.cpu.elementwise import in_order
-from rillflow._backends.cpu.registry import FLOAT32, always, tuned
+from rillflow._backends.cpu.registry import FLOAT32, LARGE, always, bound, largest_tensor
 from rillflow._backends.cpu.runtime import replay
 from rillflow._backends.cpu.runtime.kernel import Floats, Int, Ints, Kernel, Task
 from rillflow._codegen.language import F32, Variable, constant, loop, smaller, target, vectors, when
 from rillflow._core.dispatch.call import Call
+from rillflow._core.dtype import float32
 from rillflow._core.spec import Spec, stride_order
 from rillflow._ops.nn.resampling import Axis, resample_p
 
@@ -78,13 +80,6 @@ def _compressed_rows(axis: Axis, transposed: bool) -> tuple[Any, ...]:
     return *map(replay.constant, (*positions, weights)), averages
 
 
-def _work(call: Call) -> float:
-    """A call that changes nothing, or whose matrices are too large to keep, counts as no work."""
-    sizes = [max(axis.source, axis.target) for _, axis in passes(**call.attrs)]
-    return always(call) if sizes and max(sizes) <= LARGEST_CACHED_AXIS else 0
-
-
-@tuned(resample_p, _work, replay=True)
 def _resample(out: Spec, x: np.ndarray, *, axes: tuple[Axis, ...], transposed: bool) -> np.ndarray:
     order = stride_order(x.strides)
     image = in_order(x, order)
@@ -102,3 +97,17 @@ def _resample(out: Spec, x: np.ndarray, *, axes: tuple[Axis, ...], transposed: b
             _blend_kernel(-(-rows // share), *arguments, rows, *sizes, width, share)
         image = result
     return image
+
+
+def _bind(call: Call) -> Callable[..., np.ndarray] | None:
+    """It declines a call that changes nothing, or whose matrices are too large to keep.
+
+    A replay holds every pass's image until the end, which slows large ones.
+    """
+    sizes = [max(axis.source, axis.target) for _, axis in passes(**call.attrs)]
+    if call.operands[0].dtype is not float32 or not sizes or max(sizes) > LARGEST_CACHED_AXIS:
+        return None
+    return bound(_resample, call, always(call), replay=largest_tensor(call) < LARGE)
+
+
+resample_p.register("cpu", _bind)
