@@ -1,4 +1,4 @@
-"""Built-in functions on CPython's API, written in the kernel language.
+"""Built-in functions on CPython's and NumPy's C APIs, written in the kernel language.
 
 Such a function is called as quickly as `len`. In its body an object is a 64-bit word, and a null
 one is 0. It finds the API through a table, so its source is the same in every process.
@@ -8,6 +8,8 @@ from __future__ import annotations
 
 import ctypes
 import functools
+import importlib
+import struct
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -20,22 +22,26 @@ from rillflow._codegen.language import (
     Pointer,
     Type,
     Value,
+    constant,
     emit,
     statement,
     tracing,
 )
+from rillflow._codegen.methods import FASTCALL, bound_method, method_definition
 from rillflow._codegen.target import Target, host
 
-_API = (
-    "PyDict_GetItemWithError", "PyDict_Next", "PyErr_NoMemory", "PyErr_Occurred",
+_PYTHON_API = (
+    "PyDict_GetItemWithError", "PyDict_Next", "PyErr_Clear", "PyErr_NoMemory", "PyErr_Occurred",
     "PyFloat_AsDouble", "PyList_GetItem", "PyLong_AsLongLong", "PyLong_FromSsize_t",
     "PyLong_FromVoidPtr", "PyMem_Free", "PyMem_Malloc", "PyObject_CallNoArgs",
     "PyObject_CallOneArg", "PyObject_Vectorcall", "PySet_Contains", "PyTuple_New", "Py_DecRef",
     "Py_IncRef",
 )  # fmt: skip
+_NUMPY_API = {"PyArray_Type": 2, "PyArray_NewFromDescr": 94}  # Indices that NumPy's ABI fixes.
+_API = (*_PYTHON_API, *_NUMPY_API)
 _HEADER_WORDS = object.__basicsize__ // 8
-_FASTCALL = 0x80
 
+NULL = constant(0, I64)
 HAS_GIL: bool = getattr(sys, "_is_gil_enabled", lambda: True)()
 
 
@@ -71,6 +77,9 @@ class Frame:
         self._api, self.held = words_of(own[0]), own + 1
         self.arguments, self.count = Pointer(I64, "%arguments"), Value(I64, "%count")
 
+    def symbol(self, name: str) -> Value:
+        return self._api[_API.index(name)]
+
     def call(self, name: str, *values: Value | Pointer, result: Type = I64) -> Value:
         """Call a function of the API."""
         callee = self._api.follow(_API.index(name), I8)
@@ -89,23 +98,19 @@ def source(body: Body, target: Target) -> str:
 
 @functools.cache
 def _api_table() -> bytes:
-    addresses = [ctypes.cast(ctypes.pythonapi[name], ctypes.c_void_p).value or 0 for name in _API]
-    return bytes((ctypes.c_uint64 * len(_API))(*addresses))
+    unwrap = ctypes.PYFUNCTYPE(ctypes.POINTER(ctypes.c_void_p), ctypes.py_object, ctypes.c_char_p)
+    capsule = importlib.import_module("numpy._core._multiarray_umath")._ARRAY_API
+    numpy = unwrap(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, None)
+    python = (ctypes.cast(ctypes.pythonapi[name], ctypes.c_void_p).value for name in _PYTHON_API)
+    return struct.pack(f"{len(_API)}P", *python, *(numpy[i] for i in _NUMPY_API.values()))
 
 
 @functools.cache
 def _definition(body: Body) -> int:
-    """The address of a `PyMethodDef`."""
-    name = compiler.immortal(ctypes.create_string_buffer(body.__name__.strip("_").encode()))
-    words = ctypes.addressof(name), compiler.load(source(body, host()), "builtin"), _FASTCALL, 0
-    return ctypes.addressof(compiler.immortal((ctypes.c_uint64 * 4)(*words)))
-
-
-bind = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)(
-    ("PyCFunction_NewEx", ctypes.pythonapi)
-)
+    address = compiler.load(source(body, host()), "builtin")
+    return method_definition(body.__name__.strip("_"), address, FASTCALL)
 
 
 def builtin(body: Body, *held: Any) -> Callable[..., Any]:
     """`body` as a function of positional arguments. It is compiled once, whatever it holds."""
-    return bind(_definition(body), (_api_table(), *held), None)
+    return bound_method(_definition(body), (_api_table(), *held), None)

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar, overload
 import numpy as np
 
 from rillflow import _system
+from rillflow._codegen.methods import allocator
 from rillflow._core import subclasses
-from rillflow._core.allocation import allocator
 from rillflow._core.checks import canonical_dim
 from rillflow._core.device import META, Device
 from rillflow._core.dispatch import overrides

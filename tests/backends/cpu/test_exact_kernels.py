@@ -9,6 +9,7 @@ import pytest
 
 import rillflow as flow
 from rillflow._backends.cpu.exact import programs
+from rillflow._backends.cpu.runtime import allocator
 from rillflow._core.dispatch.primitive import PRIMITIVES
 from rillflow.nn import functional as F
 from tests.backends.guarded import between_guards, guarded_memory
@@ -199,3 +200,15 @@ def test_the_negative_log_likelihood(rng):
     cases = [(lambda *xs, r=r: loss(*xs, r), x, y) for r in ("mean", "sum") for y in labels]
     cases += [(lambda x, y: F.nll_loss(x, y, reduction="none"), x, y) for y in labels]
     assert {"nll", "nll_backward", "class_indices"} <= assert_exact(cases)
+
+
+def test_an_error_in_allocating_is_not_taken_for_a_kernel_that_declines(monkeypatch):
+    def interrupt():
+        raise KeyboardInterrupt
+
+    x = flow.arange(9000)
+    with planning_at_once():
+        monkeypatch.setattr(allocator, "maker", lambda *layout: interrupt)
+        x.flip(0)
+        with pytest.raises(KeyboardInterrupt):
+            x.flip(0)

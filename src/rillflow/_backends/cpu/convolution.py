@@ -165,7 +165,7 @@ def _scatter(
     copy(out, channels_first(canvas)[interior(sliding, out.shape[2:])])
 
 
-def spread(
+def convolve_transposed(
     features: np.ndarray,
     weight: np.ndarray,
     result: np.ndarray,
@@ -207,7 +207,7 @@ def _conv_input_grad(
     sliding: Sliding,
     groups: int,
 ) -> np.ndarray:
-    spread(features, weight, result := empty_images(out.shape), sliding, groups)
+    convolve_transposed(features, weight, result := empty_images(out.shape), sliding, groups)
     return channels_first(result)
 
 

@@ -184,7 +184,10 @@ def _search_kernel(dtype: np.dtype, right: bool) -> Kernel:
 
         def passes(value: Value, position: Value) -> Value:
             boundary = boundaries.item(position)
-            return ~(value < boundary if right else value <= boundary) & (boundary == boundary)
+            is_number = boundary == boundary  # NaN sorts last.
+            if right:
+                return (value != value) | (~(value < boundary) & is_number)
+            return ~(value <= boundary) & is_number
 
         first = task.index * _SEARCHES_PER_TASK
         last = smaller(first + _SEARCHES_PER_TASK, count)

@@ -220,11 +220,11 @@ def _kernel_for_many_patches(width: int, ending: Ending | None) -> Kernel:
                 marked_patches[first + row] = is_hazard.to(I8)
             with sums.lookahead.scope():
                 later = first + count, smaller(stop - first - count, block)
-                images.announce(sums.lookahead, INPUTS, *later, 0, channels)
+                images.prefetch(sums.lookahead, INPUTS, *later, 0, channels)
                 for left in loop(0, filters, width):
                     number, pieces = left // width, channels // LINE_FLOATS
                     with when(~fallback.any_set(marked_panels + number * pieces, pieces)):
-                        outputs.announce(sums.lookahead, OUTPUTS, first, count, left, width)
+                        outputs.prefetch(sums.lookahead, OUTPUTS, first, count, left, width)
                         panel = Planes(panels, _spaced(channels * width), width)
                         sums.add(inputs, panel.at(number * POINTS), count, channels, False)
                         for pixel in sums.write(outputs, first, count, left):
@@ -353,8 +353,8 @@ def _weight_grad_kernel(width: int) -> Kernel:
                         for column in loop(0, _SQUARE, target().lanes):
                             inputs.at(point, row).data.store(column, nothing)
             later = first + count, smaller(stop - first - count, _SUMMED_PATCHES)
-            grads.announce(lookahead, OUTPUTS, *later, top, rows)
-            images.announce(lookahead, INPUTS, *later, left, columns)
+            grads.prefetch(lookahead, OUTPUTS, *later, top, rows)
+            images.prefetch(lookahead, INPUTS, *later, left, columns)
             for row in loop(0, where(first + count == stop, rows, 0)):
                 lookahead.add_runs(columns * TAPS**2, square + row * channels * TAPS**2)
             for point in loop(0, POINTS):

@@ -189,7 +189,7 @@ class Patches:
             row.value += 1
         return row.value
 
-    def announce(
+    def prefetch(
         self, to: Lookahead, size: int, first: Value, count: Value, channel: Any, depth: Any
     ) -> None:
         """List what `transform` would read. Of each patch, that is what its left one lacks."""

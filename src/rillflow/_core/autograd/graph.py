@@ -15,7 +15,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 from rillflow import _system
-from rillflow._core.allocation import allocator
+from rillflow._codegen.methods import allocator
 from rillflow._core.checks import describe
 from rillflow._core.dtype import float32
 from rillflow._core.hooks import Hooks, RemovableHandle, add_hook

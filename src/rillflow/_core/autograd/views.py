@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
-from rillflow._core.allocation import allocator
+from rillflow._codegen.methods import allocator
 from rillflow._core.autograd.graph import Edge, Grads, Node, attach, edge_of
 from rillflow._core.modes import enable_grad
 from rillflow._core.spec import Spec

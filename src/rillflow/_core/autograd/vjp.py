@@ -21,7 +21,7 @@ import itertools
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
-from rillflow._core.allocation import allocator
+from rillflow._codegen.methods import allocator
 from rillflow._core.autograd.graph import (
     Edge,
     Grads,

@@ -24,7 +24,7 @@ from typing import Any
 
 import numpy as np
 
-from rillflow._core.allocation import allocator
+from rillflow._codegen.methods import allocator
 from rillflow._core.autograd.graph import attach, edge_of, now
 from rillflow._core.autograd.patch import Patch
 from rillflow._core.autograd.views import link_to

@@ -26,7 +26,7 @@ from rillflow._codegen.language import (
     stack,
     when,
 )
-from rillflow._core.allocation import allocator
+from rillflow._codegen.methods import allocator
 from rillflow._core.autograd.views import ViewLink
 from rillflow._core.dispatch import keys
 from rillflow._core.spec import Size

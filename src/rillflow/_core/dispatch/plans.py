@@ -12,6 +12,7 @@ from rillflow._core.dispatch import keys
 from rillflow._core.dispatch.isolation import isolated
 from rillflow._core.dispatch.keys import OPAQUE, PLAN, Key, Tree
 from rillflow._core.modes import Profiler, caches, modes, settings, switched
+from rillflow._core.spec import Spec
 
 Arguments: TypeAlias = Any
 Keywords: TypeAlias = dict[str, Any]
@@ -67,7 +68,8 @@ class Plans:
     def miss(self, key: Key, args: Arguments, kwargs: Keywords) -> Any:
         if len(_counts) >= _MOST_COUNTS:
             _counts.clear()
-        code = hash(key) ^ id(self)
+        # A spec hashes by its address, which a spec of another shape may have had before.
+        code = hash((self, key, *[x.shape for x in key if type(x) is Spec]))
         count = _counts[code] = _counts.get(code, 0) + 1
         if count <= settings.plan_after or not self._is_due(key, count):
             return self._composite(args, kwargs)

@@ -10,6 +10,7 @@ from rillflow._core.checks import REAL, check_not_negative, check_same_dtype
 from rillflow._core.dispatch.operator import EVERYWHERE, FLOW, METHOD, operator
 from rillflow._core.dispatch.plans import Plans
 from rillflow._core.dtype import Kind, bool_
+from rillflow._ops.creation.data import elements
 from rillflow._ops.pointwise.definition import TO_BOOL, as_real, binary, check_tensors, unary
 
 _comparison = functools.partial(binary, promotion=TO_BOOL, storage_dtypes=True)
@@ -120,4 +121,4 @@ _differ = Plans("equal", lambda tensors, _: ne(*tensors).any())
 @operator(FLOW | METHOD)
 def equal(input: Tensor, other: Tensor) -> bool:
     """Whether two tensors have the same shape and elements."""
-    return input._spec.shape == other._spec.shape and not _differ.run((input, other)).item()
+    return input._spec.shape == other._spec.shape and not elements(_differ.run((input, other)))

@@ -19,7 +19,8 @@ from rillflow._backends.cpu.exact import (  # noqa: F401
     sorting,
 )
 from rillflow._backends.cpu.exact.registry import BINDERS, Unsuited
-from rillflow._backends.cpu.runtime import allocator, launcher, replay
+from rillflow._backends.cpu.runtime import allocator, replay
+from rillflow._codegen.cpython import HAS_GIL
 from rillflow._core.backend import ArrayLayout
 from rillflow._core.dispatch.call import Call
 from rillflow._core.modes import quietly
@@ -30,7 +31,7 @@ def specialize(
 ) -> Callable[..., Any] | None:
     """`Backend.specialize`, for a call whose own kernel cannot be replayed."""
     bind = BINDERS.get(call.primitive)
-    if bind is None or (kernel := bind(call)) is None or not launcher.has_gil():
+    if bind is None or (kernel := bind(call)) is None or not HAS_GIL:
         return None
     (result,) = results
 

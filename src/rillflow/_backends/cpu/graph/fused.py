@@ -10,7 +10,12 @@ import numpy as np
 
 from rillflow._backends.cpu import reduction
 from rillflow._backends.cpu.contraction import Epilogue, contract, product_equation
-from rillflow._backends.cpu.convolution import convolve, for_rank, input_windows, spread
+from rillflow._backends.cpu.convolution import (
+    convolve,
+    convolve_transposed,
+    for_rank,
+    input_windows,
+)
 from rillflow._backends.cpu.elementwise import evaluate
 from rillflow._backends.cpu.images import channels_first, channels_last, empty_images
 from rillflow._backends.cpu.registry import FLOAT32
@@ -141,5 +146,5 @@ def _fused_conv(
         equation = for_rank("nxyzuvwc,puvwcf->nxyzpf", result.ndim - 2)
         contract(equation, sources, weight, out.reshape(*out.shape[:-1], len(weight), -1), epilogue)
     else:
-        (spread if transposed else convolve)(x, weight, out, sliding, groups, epilogue)
+        (convolve_transposed if transposed else convolve)(x, weight, out, sliding, groups, epilogue)
     return channels_first(out)

@@ -1,14 +1,12 @@
 """Captured launches as a built-in function, which allocates, fills in their words and runs them.
 
-A launch through ctypes costs more than a small kernel. So this is one function on CPython's API,
-written in the kernel language. Each `builtin` is that function with a table of its own.
+A launch through ctypes costs more than a small kernel. So `launch` is written on CPython's API.
+Each `builtin` is that one function with a table of its own.
 """
 
 from __future__ import annotations
 
-import ctypes
 import functools
-import sys
 from array import array
 from collections.abc import Callable, Sequence
 from enum import IntEnum
@@ -18,7 +16,8 @@ import numpy as np
 
 from rillflow._backends.cpu.runtime import allocator, pool
 from rillflow._backends.cpu.runtime.scheduler import JOB_WORDS
-from rillflow._codegen import compiler
+from rillflow._codegen import compiler, cpython
+from rillflow._codegen.cpython import NULL, Frame, fields, items_of, words_of
 from rillflow._codegen.language import (
     ADDRESS,
     BOOL,
@@ -27,7 +26,6 @@ from rillflow._codegen.language import (
     I32,
     I64,
     Pointer,
-    Type,
     Value,
     Variable,
     constant,
@@ -35,11 +33,8 @@ from rillflow._codegen.language import (
     emit,
     larger,
     loop,
-    statement,
-    tracing,
     when,
 )
-from rillflow._codegen.target import Target, host
 from rillflow._core.backend import ArrayLayout
 
 
@@ -51,8 +46,8 @@ class Fill(IntEnum):
     FLOAT = 2
 
 
-class Patch(NamedTuple):
-    """Slots count a call's arguments, and then the arrays that it allocates."""
+class Hole(NamedTuple):
+    """A word that each call fills in. Slots count its arguments, and then its new arrays."""
 
     word: int
     fill: Fill
@@ -60,47 +55,29 @@ class Patch(NamedTuple):
 
 
 class _Header(IntEnum):
-    """A table's first words. The results' slots, the patches, the jobs' words and buffers follow.
+    """A table's first words. The results' slots, the holes, the jobs' words and buffers follow.
 
     A buffer is its rank, its shape and its strides, or else -1 if a function allocates it.
     """
 
-    API = 0
-    SCRATCH = 1
-    HAS_FALLBACK = 2
-    BUFFERS = 3
-    JOBS = 4
-    RESULTS = 5
-    PATCHES = 6
-    WORDS = 7
-    END = 8
+    SCRATCH = 0
+    HAS_FALLBACK = 1
+    BUFFERS = 2
+    JOBS = 3
+    RESULTS = 4
+    HOLES = 5
+    WORDS = 6
+    END = 7
 
 
 class _Held(IntEnum):
-    """The tuple that a function holds. It ends with each buffer's dtype, or its function."""
+    """What a function holds. It ends with each buffer's dtype, or its function."""
 
     TABLE = 0
     RUNNER = 1
     KEPT = 2
     FALLBACK = 3
     BUFFERS = 4
-
-
-_PYTHON_API = (
-    "PyErr_Clear", "PyErr_NoMemory", "PyErr_Occurred", "PyFloat_AsDouble", "PyLong_AsLongLong",
-    "PyLong_FromVoidPtr", "PyMem_Free", "PyMem_Malloc", "PyObject_CallNoArgs",
-    "PyObject_CallOneArg", "PyObject_Vectorcall", "PyTuple_New", "Py_DecRef", "Py_IncRef",
-)  # fmt: skip
-_NUMPY_API = {"PyArray_Type": 2, "PyArray_NewFromDescr": 94}  # Indices that NumPy's ABI fixes.
-_API = (*_PYTHON_API, *_NUMPY_API)
-_TUPLE_ITEMS = tuple.__basicsize__ // 8
-_BYTES_DATA = bytes.__basicsize__ - 1
-_FASTCALL = 0x80
-_NULL = constant(0, I64)
-
-
-def _as_pointer(word: Value, element: Type = I64) -> Pointer:
-    return Pointer(element, emit(ADDRESS, f"inttoptr {word} to ptr").name)
 
 
 def _address(pointer: Pointer) -> Value:
@@ -113,40 +90,36 @@ class _Launch:
     `frame` holds the slots, and `words` the jobs with their arguments.
     """
 
-    def __init__(self) -> None:
-        self.held, self.given = Pointer(I64, "%held") + _TUPLE_ITEMS, Value(I64, "%count")
-        self.table = table = (self.held.follow(_Held.TABLE, I8) + _BYTES_DATA).cast(I64)
-        self.api, self.buffers = table.follow(_Header.API, I64), table[_Header.BUFFERS]
+    def __init__(self, call: Frame) -> None:
+        self.call, self.python, self.held, self.given = call, call.call, call.held, call.count
+        self.table = table = words_of(self.held[_Held.TABLE])
+        self.buffers = table[_Header.BUFFERS]
         self.results = table + _Header.END
-        self.patches = self.results + table[_Header.RESULTS]
-        self.template = self.patches + 3 * table[_Header.PATCHES]
+        self.holes = self.results + table[_Header.RESULTS]
+        self.template = self.holes + 3 * table[_Header.HOLES]
         self.memory = self.python(
             "PyMem_Malloc", 8 * (self.given + self.buffers + table[_Header.WORDS])
         )
-        self.frame = _as_pointer(self.memory)
+        self.frame = fields(self.memory)
         self.words = self.frame + self.given + self.buffers
         self.succeeds = Variable(constant(True, BOOL))
-
-    def python(self, name: str, *values: Value | Pointer, result: Type = I64) -> Value:
-        callee = self.api.follow(_API.index(name), I8)
-        return emit(result, f"call {result} {callee.name}({', '.join(map(str, values))})")
 
     def allocate(self) -> None:
         position = Variable(self.table[_Header.WORDS])
         for i in loop(0, self.given):
-            self.frame[i] = Pointer(I64, "%arguments")[i]
+            self.frame[i] = self.call.arguments[i]
         for i in loop(0, self.buffers):
             slot, maker = self.frame + self.given + i, self.held[i + _Held.BUFFERS]
             rank, shape = self.template[position.value], self.template + position.value + 1
             position.value += 1 + 2 * larger(rank, 0)
-            slot[0] = _NULL
+            slot[0] = NULL
             with when(self.succeeds.value & (rank < 0)):
                 slot[0] = self.python("PyObject_CallNoArgs", maker)
             with when(self.succeeds.value & (rank >= 0)):
                 self.python("Py_IncRef", maker)  # The array takes this reference to its dtype.
                 slot[0] = self.python(
-                    "PyArray_NewFromDescr", self.api[_API.index("PyArray_Type")], maker,
-                    rank.to(I32), shape, shape + rank, _NULL, constant(0, I32), _NULL,
+                    "PyArray_NewFromDescr", self.call.symbol("PyArray_Type"), maker,
+                    rank.to(I32), shape, shape + rank, NULL, constant(0, I32), NULL,
                 )  # fmt: skip
             self.succeeds.value = slot[0] != 0
 
@@ -154,8 +127,8 @@ class _Launch:
         words = self.words
         for i in loop(0, self.table[_Header.WORDS]):
             words[i] = self.template[i]
-        for i in loop(0, self.table[_Header.PATCHES]):
-            word, fill, slot = (self.patches[3 * i + field] for field in range(3))
+        for i in loop(0, self.table[_Header.HOLES]):
+            word, fill, slot = (self.holes[3 * i + field] for field in range(3))
             value = self.frame[slot]
             with when(fill == Fill.ADDRESS):
                 words[word] = value
@@ -194,7 +167,7 @@ class _Launch:
             with when(answer.value != 0):
                 for i in loop(0, count):
                     self.python("Py_IncRef", result := self.frame[self.results[i]])
-                    _as_pointer(answer.value)[i + _TUPLE_ITEMS] = result
+                    items_of(answer.value)[i] = result
 
     def release(self) -> None:
         for i in loop(0, self.buffers):
@@ -203,71 +176,42 @@ class _Launch:
 
     def fall_back(self) -> Value:
         self.python("PyErr_Clear")
-        arguments = Pointer(I64, "%arguments"), self.given, _NULL
+        arguments = self.call.arguments, self.given, NULL
         return self.python("PyObject_Vectorcall", self.held[_Held.FALLBACK], *arguments)
 
 
-def source(target: Target) -> str:
-    """`launch(held, arguments, count)`."""
-    with tracing(target) as function:
-        launch, answer = _Launch(), Variable(_NULL)
-        with when(launch.memory == 0):
-            launch.python("PyErr_NoMemory")
-        with when(launch.memory != 0):
-            launch.allocate()
-            with when(launch.succeeds.value):
-                launch.fill_words()
-            with when(launch.succeeds.value):
-                for is_brief in either(launch.table[_Header.SCRATCH] != 0):
-                    (launch.run_here if is_brief else launch.run_in_pool)()
-            with when(launch.succeeds.value):
-                launch.collect(answer)
-            launch.release()
-            with when(~launch.succeeds.value & (launch.table[_Header.HAS_FALLBACK] != 0)):
-                answer.value = launch.fall_back()
-        statement(f"ret {_as_pointer(answer.value)}\nnever:")
-        return function.module("launch", "ptr %held, ptr %arguments, i64 %count")
-
-
-def _api_addresses() -> list[int | None]:
-    unwrap = ctypes.PYFUNCTYPE(ctypes.POINTER(ctypes.c_void_p), ctypes.py_object, ctypes.c_char_p)
-    capsule = sys.modules["numpy._core._multiarray_umath"]._ARRAY_API
-    numpy = unwrap(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, None)
-    python = [ctypes.cast(ctypes.pythonapi[name], ctypes.c_void_p).value for name in _PYTHON_API]
-    return [*python, *(numpy[index] for index in _NUMPY_API.values())]
-
-
-class _Native(NamedTuple):
-    bind: Callable[[tuple[Any, ...]], Callable[..., Any]]
-    api: int
-    scratch: int
+def launch(call: Frame) -> Value:
+    steps, answer = _Launch(call), Variable(NULL)
+    with when(steps.memory == 0):
+        call.call("PyErr_NoMemory")
+    with when(steps.memory != 0):
+        steps.allocate()
+        is_allocated = steps.succeeds.value  # An allocation may run Python, and meet Ctrl-C.
+        with when(steps.succeeds.value):
+            steps.fill_words()
+        with when(steps.succeeds.value):
+            for is_brief in either(steps.table[_Header.SCRATCH] != 0):
+                (steps.run_here if is_brief else steps.run_in_pool)()
+        with when(steps.succeeds.value):
+            steps.collect(answer)
+        steps.release()
+        has_fallback = steps.table[_Header.HAS_FALLBACK] != 0
+        with when(is_allocated & ~steps.succeeds.value & has_fallback):
+            answer.value = steps.fall_back()
+    return answer.value
 
 
 @functools.cache
-def _native() -> _Native:
-    def words(*values: Any) -> int:
-        return ctypes.addressof(compiler.immortal((ctypes.c_uint64 * len(values))(*values)))
-
-    name = compiler.immortal(ctypes.create_string_buffer(b"launch"))
-    method = words(ctypes.addressof(name), compiler.load(source(host()), "launch"), _FASTCALL, 0)
-    prototype = ctypes.PYFUNCTYPE(
-        ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p
-    )
-    new = prototype(("PyCFunction_NewEx", ctypes.pythonapi))
-    api = words(*_api_addresses())
-    scratch = compiler.immortal(allocator.aligned(pool.SCRATCH_FLOATS, np.dtype(np.float32)))
-    return _Native(lambda held: new(method, held, None), api, scratch.ctypes.data)
-
-
-def has_gil() -> bool:
-    """Brief jobs need it, to guard their one scratch area."""
-    return getattr(sys, "_is_gil_enabled", lambda: True)()
+def _scratch() -> int:
+    """That of all brief jobs, which the GIL guards."""
+    floats = allocator.aligned(pool.SCRATCH_FLOATS, np.dtype(np.float32))
+    return compiler.immortal(floats).ctypes.data
 
 
 def builtin(
     words: bytes,
     jobs: int,
-    patches: Sequence[Patch],
+    holes: Sequence[Hole],
     buffers: Sequence[ArrayLayout],
     results: Sequence[int],
     kept: Sequence[np.ndarray],
@@ -282,14 +226,14 @@ def builtin(
     the pool, if they are shared. `fallback` gets the call if a number does not fit its word, or if
     a brief job declines.
     """
-    native, descriptions, makers = _native(), list[int](), list[Any]()
+    descriptions, makers = list[int](), list[Any]()
     for shape, dtype, strides in buffers:
         maker = allocator.maker(shape, dtype, strides)
         descriptions += [-1] if maker else [len(shape), *shape, *strides]
         makers.append(maker or dtype)
-    counts = len(buffers), jobs, len(results), len(patches), len(words) // 8
-    head = [native.api, native.scratch * is_brief, fallback is not None, *counts, *results]
-    head += [word for patch in patches for word in patch]
+    counts = len(buffers), jobs, len(results), len(holes), len(words) // 8
+    head = [_scratch() if is_brief else 0, fallback is not None, *counts, *results]
+    head += [word for hole in holes for word in hole]
     table = array("q", head).tobytes() + words + array("q", descriptions).tobytes()
     runner = functools.partial(pool.run_all, count=jobs, shared=is_shared)
-    return native.bind((table, runner, kept, fallback, *makers))
+    return cpython.builtin(launch, table, runner, kept, fallback, *makers)

@@ -18,8 +18,9 @@ import numpy as np
 
 from rillflow._backends.cpu.runtime import allocator, launcher, pool
 from rillflow._backends.cpu.runtime.kernel import NUMBER_FORMATS, Kernel, capture
-from rillflow._backends.cpu.runtime.launcher import Fill, Patch
+from rillflow._backends.cpu.runtime.launcher import Fill, Hole
 from rillflow._backends.cpu.runtime.scheduler import JOB_WORDS
+from rillflow._codegen.cpython import HAS_GIL
 from rillflow._core.backend import ArrayLayout
 from rillflow._core.modes import caches
 
@@ -141,7 +142,7 @@ def make_program(
     )
     slots = list(itertools.accumulate(widths, initial=0))
     count = len(captured.launches)
-    jobs, words, patches, kept = list[int](), list[Any](), list[Patch](), list[np.ndarray]()
+    jobs, words, holes, kept = list[int](), list[Any](), list[Hole](), list[np.ndarray]()
     for kernel, tasks, arguments in captured.launches:
         pool.check_tasks(tasks)
         jobs += kernel.address(), 8 * (JOB_WORDS * count - len(jobs) + len(words)), tasks
@@ -149,12 +150,12 @@ def make_program(
             at = JOB_WORDS * count + len(words)
             if isinstance(argument, Passed):
                 fill = Fill.FLOAT if NUMBER_FORMATS[kind] == "d" else Fill.INTEGER
-                patches.append(Patch(at, fill, slots[argument.slot]))
+                holes.append(Hole(at, fill, slots[argument.slot]))
                 words.append(0)
             elif isinstance(argument, Pointer):
-                patches.append(Patch(at, Fill.ADDRESS, slots[argument.slot]))
+                holes.append(Hole(at, Fill.ADDRESS, slots[argument.slot]))
                 if argument.slot < len(operands):
-                    patches.append(Patch(at + 1, Fill.INTEGER, slots[argument.slot] + 1))
+                    holes.append(Hole(at + 1, Fill.INTEGER, slots[argument.slot] + 1))
                 words += 0, argument.offset
             elif isinstance(argument, np.ndarray):
                 kept.append(argument)
@@ -167,12 +168,12 @@ def make_program(
     run = launcher.builtin(
         struct.pack("q" * len(jobs) + layout, *jobs, *words),
         count,
-        patches,
+        holes,
         captured.buffers,
         [slots[slot] for slot in captured.results],
         kept,
         is_shared=is_shared,
-        is_brief=fallback is not None or (is_brief and launcher.has_gil()),
+        is_brief=fallback is not None or (is_brief and HAS_GIL),
         fallback=fallback,
     )
     made = [*operands, *captured.buffers]
