@@ -160,8 +160,9 @@ class PerParameter(Optimizer):
                 self._check_grad(grad, group)
             with set_grad_enabled(bool(self.defaults.get("differentiable"))):
                 for parameter, grad, group in work:
-                    downhill = -grad if group.get("maximize") else grad
-                    self._update(parameter, as_real(downhill), group)
+                    self._update(
+                        parameter, as_real(-grad if group.get("maximize") else grad), group
+                    )
         except RuntimeError as error:
             named(error, type(self).__name__)
             raise

@@ -13,6 +13,7 @@ Run: TypeAlias = tuple[tuple[int, int], ...]
 
 TABLE_SLACK = 64
 _TABLE_BYTES = 64 * 2**20
+_MOST_TABLES = 4096
 
 
 def empty_in_order(shape: Shape, order: Iterable[int], dtype: np.dtype) -> np.ndarray:
@@ -34,7 +35,7 @@ class _Tables(dict[Run, np.ndarray]):
         offsets = np.zeros(1, np.int64)
         for size, stride in run:
             offsets = np.add.outer(offsets, np.arange(size) * stride).ravel()
-        if self.nbytes > _TABLE_BYTES:
+        if self.nbytes > _TABLE_BYTES or len(self) >= _MOST_TABLES:
             self.clear()
             self.nbytes = 0
         table = allocator.empty((len(offsets) + TABLE_SLACK,), offsets.dtype)

@@ -24,7 +24,6 @@ from rillflow._core.spec import Shape, Spec
 from rillflow._core.tensor import Tensor
 
 _NO_HOOKS = NodeHooks()
-_FIRST = 2**58
 
 
 def current_edge(tensor: Tensor) -> Edge | None:
@@ -125,11 +124,6 @@ def _diagnosed(node: Node, grads: Grads, needs: Sequence[bool]) -> Sequence[Tens
     return results
 
 
-def _rank(node: Node) -> int:
-    """Leaves go first, which frees their gradients' place and runs their hooks early."""
-    return -node.sequence if type(node) is not AccumulateGrad else -node.sequence - _FIRST
-
-
 class BackwardPass:
     """The state of one backward pass.
 
@@ -154,7 +148,7 @@ class BackwardPass:
         self.ready: list[tuple[int, Node]] = []
         for node in dict.fromkeys(roots):
             if not self.waiting[node]:
-                heappush(self.ready, (_rank(node), node))
+                heappush(self.ready, (-node.sequence, node))
 
     def reaches(self, node: Node | None) -> bool:
         """Whether this pass sends gradients as far as a node."""
@@ -199,8 +193,10 @@ class BackwardPass:
             self.keep_graph,
         )
         careful = self.wanted is not None or modes.anomaly or settings.profiler is not None
-        while ready:
-            node = heappop(ready)[1]
+        # Leaves go first, which frees their gradients' place and runs their hooks early.
+        leaves: list[Node] = []
+        while leaves or ready:
+            node = leaves.pop() if leaves else heappop(ready)[1]
             edges = node.edges
             if node not in arrived:
                 pass
@@ -212,10 +208,12 @@ class BackwardPass:
                 node.run(arrived.pop(node), keep_graph)
             for edge in edges:
                 if edge is not None and (count := waiting.get(node := edge[0])) is not None:
-                    if count == 1:
-                        heappush(ready, (_rank(node), node))
-                    else:
+                    if count > 1:
                         waiting[node] = count - 1
+                    elif node.edges:
+                        heappush(ready, (-node.sequence, node))
+                    else:
+                        leaves.append(node)
 
     def _observe(self, node: Node, hooks: NodeHooks, grads: Grads) -> None:
         """Show a node's finished gradients to the hooks, tensors and callers that asked."""

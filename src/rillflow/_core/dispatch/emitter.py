@@ -19,6 +19,7 @@ from __future__ import annotations
 
 import functools
 import itertools
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -101,6 +102,7 @@ class _Emitter:
         self.body: list[str] = []
         self.lock: Any = None
         self.names: dict[tuple[str, int], str] = {}
+        self.first_versions: Counter[int] = Counter()  # Writes before a counter is needed.
         self.numbers = itertools.count()
 
     def constant(self, value: Any) -> str:
@@ -137,7 +139,7 @@ class _Emitter:
         return self.function(otherwise)
 
     def function(self, otherwise: Callable[..., Any]) -> Callable[..., Any]:
-        for function, value in self.recording.assumptions:
+        for function, value in self.recording.assumptions.items():
             self.conditions.append(f"{self.constant(function)}() == {self.constant(value)}")
         lines = self.body
         if self.conditions:
@@ -180,12 +182,16 @@ class _Emitter:
             )
         return name
 
+    def _has_counter(self, x: Placeholder) -> bool:
+        is_given = x._storage.input and x._counter is x._storage
+        return bool(is_given) or ("v", id(x._counter)) in self.names
+
     def _versions(self, x: Placeholder) -> str:
         if (argument := x._storage.input) and x._counter is x._storage:
             return f"{argument}._versions"
         name, is_new = self._name("v", x._counter)
         if is_new:
-            self.body.append(f"{name} = [0]")
+            self.body.append(f"{name} = [{self.first_versions[id(x._counter)]}]")
         return name
 
     def _array(self, memory: Memory) -> str:
@@ -295,8 +301,12 @@ class _Emitter:
             is_large = spec.numel * spec.dtype.itemsize >= _LARGE_BYTES
             if memory.layout or self.lock is None:
                 self.lock = unlocked_write if is_large and not memory.layout else layout_lock
-        self.body.append(f"{self._versions(target)}[0] += 1")
-        self.body.append(f"{self._storage(memory)}.writes += 1")
+        if self._has_counter(target):
+            self.body.append(f"{self._versions(target)}[0] += 1")
+        else:
+            self.first_versions[id(target._counter)] += 1
+        if memory.input or ("s", id(memory)) in self.names:
+            self.body.append(f"{self._storage(memory)}.writes += 1")
 
     # Autograd.
 

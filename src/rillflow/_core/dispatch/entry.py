@@ -31,9 +31,10 @@ def entry(name: str, function: Callable[..., Any], planned: bool = True) -> Call
         return function(*args, **kwargs)
 
     plans = Plans(name, composite)
+    tree = plans.tree
 
     def with_plans(*args: Any, **kwargs: Any) -> Any:
-        plan = keys.find(plans.tree, modes.key, args, kwargs, False)
+        plan = keys.find(tree, modes.key, args, kwargs, False)
         if plan is None:
             key = plans.key_for(args, kwargs)
             if key is None and overrides.applies(args, kwargs):

@@ -7,6 +7,7 @@ not in the key, such as whether a target is a leaf, the recorder assumes it and 
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, cast
@@ -180,7 +181,7 @@ class Recording:
     """Further inputs, which the composite made from values in the key."""
     conditions: list[str] = field(default_factory=list)
     """Python expressions of the inputs, which must be true."""
-    assumptions: list[tuple[Callable[[], Any], Any]] = field(default_factory=list)
+    assumptions: dict[Callable[[], Any], Any] = field(default_factory=dict)
     steps: list[Step | Effect] = field(default_factory=list)
     result: Any = None
     is_complete: bool = False
@@ -273,13 +274,12 @@ class Recorder:
 
     def assume(self, function: Callable[[], Any]) -> Any:
         """The value of a function of no tensor, which the plan checks before each run."""
-        self._recording.assumptions.append((function, value := function()))
-        return value
+        return self._recording.assumptions.setdefault(function, function())
 
     def next_draw(self, generator: Any, device: Any) -> Sequence[Symbol]:
         count = len(self._recording.steps)
         words = Symbol(f"seed{count}", 0), Symbol(f"draw{count}", 0)
-        self._recording.steps.append(Effect(lambda: generator._next_draw(device), words))
+        self._recording.steps.append(Effect(functools.partial(generator._next_draw, device), words))
         return words
 
     def _placeholder_of(self, x: Tensor) -> Placeholder:

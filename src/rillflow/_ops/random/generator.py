@@ -118,6 +118,10 @@ class Generator:
                 self._state = saved
         return self
 
+    def _stream(self) -> bool | None:
+        """Which stream a loaded state has chosen. Plans check it, as loading changes no setting."""
+        return self._state.has_twister
+
     def _has_twister(self, state: State | None = None) -> bool:
         kind = (state or self._state).has_twister
         return self.device is CPU and dialect.current().draws_as_pytorch if kind is None else kind
@@ -226,7 +230,7 @@ def twisting(generator: Generator | None, device: Device = CPU) -> Generator | N
         if modes.tracer.kind != "recorded":
             return None
         recorder: Any = modes.tracer
-        recorder.assume(lambda: source._state.has_twister)  # Loading a state may change it.
+        recorder.assume(source._stream)
     return source if source._has_twister() else None
 
 

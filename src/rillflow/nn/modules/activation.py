@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from rillflow._core.annotations import DeviceLike, DType, Tensor
 from rillflow.nn import functional as F
 from rillflow.nn import init
@@ -22,6 +24,9 @@ class _MaybeInPlace(Stateless):
     def __init__(self, inplace: bool = False) -> None:
         super().__init__()
         self.inplace = inplace
+
+    def forward(self, input: Tensor) -> Any:
+        return type(self)._function(input, inplace=self.inplace)
 
 
 class _AlongDimension(Stateless):
