@@ -8,6 +8,7 @@ import pytest
 
 import rillflow as flow
 from tests.scenarios import agrees, leaf, no_collector, refusal, values
+from tests.settings import configured
 
 
 @agrees
@@ -224,7 +225,8 @@ def test_a_graph_has_no_reference_cycles(name, differentiate):
         assert [reference() for reference in references] == [None] * 4
 
 
-def test_a_training_step_leaves_nothing_to_the_collector():
+@pytest.mark.parametrize("plans", [False, True])
+def test_a_training_step_leaves_nothing_to_the_collector(plans):
     nn = flow.nn
     model = nn.Sequential(nn.Conv2d(1, 2, 1), nn.BatchNorm2d(2), nn.ReLU(True), nn.Flatten())
     optimizer = flow.optim.SGD(model.parameters(), lr=0.1, momentum=0.9)
@@ -234,8 +236,9 @@ def test_a_training_step_leaves_nothing_to_the_collector():
         nn.functional.cross_entropy(model(flow.rand(2, 1, 2, 2)), flow.tensor([0, 1])).backward()
         optimizer.step()
 
-    step(), step()
-    gc.collect()
-    with no_collector():
-        step()
-        assert gc.collect() == 0
+    with configured(plans=plans, plan_after=0):
+        step(), step(), step()  # Linking a kernel leaves cycles.
+        gc.collect()
+        with no_collector():
+            step()
+            assert gc.collect() == 0
