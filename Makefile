@@ -27,7 +27,7 @@ test-quick: $(VENV)/dev.installed $(TOSA_TOOLS)/bin/tosa-opt
 test-full: $(VENV)/dev.installed $(TOSA_TOOLS)/bin/tosa-opt
 	$(PYTEST) --full --fuzz-calls=singles $(ARGS)
 
-# On a real GPU. `make test` runs these tests too, on a fake of CuPy.
+# On a real GPU. `make test` runs these tests too, on a fake CuPy.
 test-cuda: $(VENV)/dev.installed
 	$(BIN)/python -m pytest tests/cuda/test_cupy.py --cuda --collect-only >/dev/null
 	$(MAKE) $(VENV)/cuda.installed

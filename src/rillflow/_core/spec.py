@@ -219,7 +219,7 @@ class Spec:
         return []
 
 
-@functools.lru_cache(maxsize=8192)
+@functools.lru_cache(maxsize=4096)
 def make_spec(
     shape: Shape, dtype: DType, device: Device = CPU, strides: Shape | None = None
 ) -> Spec:

@@ -21,7 +21,7 @@ R = TypeVar("R")
 
 PRIMITIVES: dict[str, Primitive[Any]] = {}
 
-_MOST_CALLS = 4096
+_MOST_CALLS = 2048  # Training Swin-T takes 816. More would lengthen the collector's pauses.
 _calls: dict[tuple[Any, ...], Call] = {}
 caches.register(_calls.clear)
 
@@ -41,7 +41,7 @@ class Primitive(Generic[R]):
     """Checks the arguments, and gives the results' specs or, for a view, a `Window`."""
     sbp: Callable[..., list[Signature]]
     grad: GradRules | None = None
-    """See `rules`. With neither this nor `decompose`, results do not require gradients."""
+    """See `vjp`. With neither this nor `decompose`, results do not require gradients."""
     decompose: Callable[..., Any] | None = None
     """The same function of other operators. Without `grad`, it is what autograd records."""
     decomposed_by: Collection[str] = ()
