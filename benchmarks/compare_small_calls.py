@@ -23,6 +23,7 @@ import rillflow
 FRAMEWORKS = torch, rillflow
 LIMITS = FLOORS["small"]
 WARM_UP_CALLS = 100  # Enough to compile kernels and record plans.
+META_STEPS = 100
 HERE = Path(__file__).parent
 
 
@@ -70,32 +71,37 @@ def programs(arguments):
         yield verdict(result, requirement, theirs / ours >= floor)
 
 
-def cost(name, count, arguments, checkout=HERE.parent):
+def cost(name, count, clock, checkout):
     """A result of `dispatch_costs.py`, under the rillflow in `checkout`."""
-    command = ["-m", "rillflow", "run", HERE / "dispatch_costs.py", name, arguments.clock]
+    command = ["-m", "rillflow", "run", HERE / "dispatch_costs.py", name, clock]
     environment = os.environ | {"PYTHONPATH": str(checkout / "src")}
     output = subprocess.check_output([sys.executable, *command, str(count)], env=environment)
     return json.loads(output)
 
 
-def against_baseline(name, count, arguments, result):
-    if arguments.baseline:
-        baseline = cost(name, count, arguments, arguments.baseline)
+def quickest(name, count, arguments, rounds):
+    """The quickest result of this checkout, and of the baseline if any. They take turns."""
+    checkouts = [path for path in (HERE.parent, arguments.baseline) if path]
+    turns = [[cost(name, count, arguments.clock, x) for x in checkouts] for _ in range(rounds)]
+    return [min(results, key=lambda x: x["seconds"]) for results in zip(*turns, strict=True)]
+
+
+def against_baseline(name, result, baseline=None):
+    if baseline:
         ratio = result["seconds"] / baseline["seconds"]
         requirement = f"{ratio:.2f} times the baseline's time, at most {LIMITS[name]}"
         yield verdict({"baseline": baseline, "ratio": ratio}, requirement, ratio <= LIMITS[name])
 
 
 def meta(arguments):
-    steps = 30
-    result = cost("meta", steps, arguments)
+    result, *baseline = quickest("meta", META_STEPS, arguments, arguments.rounds)
     print(f"\nA ResNet-50 step on `meta` takes {1e3 * result['seconds']:.2f} ms")
     yield result | {"ok": True}
-    yield from against_baseline("meta", steps, arguments, result)
+    yield from against_baseline("meta", result, *baseline)
 
 
 def changing(arguments):
-    result = cost("changing", arguments.calls, arguments)
+    result, *baseline = quickest("changing", arguments.calls, arguments, rounds=1)
     resident, pause = result["resident_bytes"], result["longest_pause"]
     print(f"\nWith changing shapes and numbers, a call takes {1e6 * result['seconds']:.1f} µs")
     print(f"  Resident MiB, after each tenth: {', '.join(str(x >> 20) for x in resident)}")
@@ -105,7 +111,7 @@ def changing(arguments):
     yield verdict(result, requirement, growth <= LIMITS["memory"])
     requirement = f"the collector's longest pause is {pause:.3f} s, at most {LIMITS['pause']}"
     yield verdict({}, requirement, pause <= LIMITS["pause"])
-    yield from against_baseline("changing", arguments.calls, arguments, result)
+    yield from against_baseline("changing", result, *baseline)
 
 
 PARTS = {part.__name__: part for part in (calls, programs, meta, changing)}
