@@ -137,3 +137,9 @@ def test_svd_lowrank_has_a_gradient_when_q_exceeds_the_size(niter):
     matrix = (flow.eye(4, 3) * flow.tensor([3.0, 2.0, 1.0])).double().requires_grad_()
     flow.svd_lowrank(matrix, 6, niter)[1].sum().backward()
     assert_close(matrix.grad, flow.eye(4, 3).double())
+
+
+def test_a_hermitian_pinv_reads_only_the_real_part_of_the_diagonal():
+    a = random(2, 4, 4, complex=True)
+    ours, theirs = (fw.linalg.pinv(fw.tensor(a), hermitian=True) for fw in (flow, torch))
+    np.testing.assert_allclose(ours.numpy(), theirs.resolve_conj().numpy(), atol=1e-10)

@@ -81,7 +81,8 @@ def _pinv(
     xp: Namespace, out: Specs, a: Array, atol: Array, rtol: Array, *, hermitian: bool
 ) -> Arrays:
     if hermitian:
-        a = xp.tril(a) + xp.tril(a, -1).conj().mT
+        below = xp.tril(a, -1)
+        a = below + below.conj().mT + xp.triu(xp.tril(a.real))
     u, values, vh = _svd(xp, None, doubled(a), full=False)
     kept = values > xp.maximum(atol[..., None], rtol[..., None] * values[..., :1])
     return ((u * xp.where(kept, 1 / values, 0)[..., None, :]) @ vh).conj().mT, kept.sum(-1)
