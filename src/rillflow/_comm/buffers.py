@@ -21,6 +21,8 @@ def check_local(name: str, tensor: Any, *, written: bool = False) -> None:
         raise RuntimeError(f"{name} must be in main memory to be sent, but is on {tensor.device}")
     if modes.tracer is not None:
         modes.tracer.refuse("collectives on local tensors cannot be traced; use global tensors")
+    if modes.on_graph_break is not None:
+        modes.on_graph_break()
     if written:
         with switched(grad=False):
             mutation.check_writable(tensor, tensor._spec, recording=False)

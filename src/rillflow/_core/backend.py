@@ -78,15 +78,19 @@ class Backend:
 
     # Graphs
 
+    def defers(self, call: Call) -> bool:
+        """Whether `compile` may run a call later, in a graph. No value may make it fail."""
+        return False
+
     def graph_passes(self) -> GraphPasses:
         """The passes for a program on this device."""
         return GraphPasses()
 
-    def executable(self, program: Any, workspace: dict[Backend, Any]) -> Any:
+    def executable(self, program: Any, workspace: dict[Backend, Any] | None) -> Any:
         """A `_graph.executable.Executable` for an optimised program, or None to interpret it.
 
         Programs that never run at the same time share a `workspace`, in which a back end may keep
-        the memory of their intermediate values.
+        the memory of their intermediate values. Without one, it keeps none between runs.
         """
         return None
 

@@ -27,6 +27,18 @@ def user_line() -> str:
     return "an unknown line"
 
 
+def called_by_user() -> tuple[str, list[str]]:
+    """The module of ours that the user's line called, and the functions that this led to."""
+    module, names = "", list[str]()
+    for frame in _frames():
+        if not frame.f_code.co_filename.startswith(_NOT_THE_USERS):
+            break
+        is_entry = frame.f_code.co_qualname.startswith("entry.<locals>.")
+        names.append(frame.f_locals["name"] if is_entry else frame.f_code.co_name)
+        module = frame.f_globals["__name__"]
+    return module, names[::-1]
+
+
 def warn(message: str) -> None:
     """Warn at the user's line. The call gets no plan, which would leave the warning out."""
     if modes.tracer is not None and modes.tracer.kind == "recorded":

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import contextvars
 import functools
 import inspect
 import itertools
 import os
 import threading
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, Protocol, Self, TypeVar, cast
 
 import numpy as np
@@ -26,7 +27,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 R = TypeVar("R")
 
 
-_keys: dict[tuple[Any, ...], int] = {(None, False, None): 0}
+_keys: dict[tuple[Any, ...], int] = {(None, False, None, None): 0}
 _next_key = itertools.count(2, 2).__next__  # The lowest bit is for `grad`.
 _WATCHERS = frozenset(
     ("anomaly", "function_modes", "observed", "on_record", "on_unrecorded", "saved_hooks", "tracer")
@@ -57,6 +58,10 @@ class _Modes(threading.local):
     """Whether a backward pass stands for a forward derivative, and so must be exact."""
     tracer: Tracer | None = None
     """What records this thread's primitive calls, while their kernels are not to run."""
+    queue: Queue | None = None
+    """Where this thread's kernels wait to run together, while `compile` defers them."""
+    on_graph_break: Callable[..., None] | None = None
+    """What is told before Python or another rank gets a tensor's values."""
     function_modes: tuple[Any, ...] = ()
     """The active `TorchFunctionMode`s, innermost last."""
     observed: list[Any] | None = None
@@ -77,7 +82,7 @@ class _Modes(threading.local):
         device = (
             (type(state["devices"][-1]), state["devices"][-1]) if state.get("devices") else None
         )
-        read = state.get("autocast"), state.get("transposing", False), device
+        read = state.get("autocast"), state.get("transposing", False), device, state.get("queue")
         key = _keys[read] if read in _keys else _keys.setdefault(read, _next_key())
         state["key"] = key | bool(state.get("grad", True))
 
@@ -85,6 +90,11 @@ class _Modes(threading.local):
         state, key = self.__dict__, self.key
         state["grad"], state["inference"] = grad, inference
         state["key"] = key if key is None else key & ~1 | grad
+
+
+class Queue(Protocol):
+    def flush(self, reason: str) -> None:
+        """Run the kernels that wait."""
 
 
 class Profiler(Protocol):
@@ -137,8 +147,15 @@ dialect.on_change.append(caches.clear)
 
 def configure(**changes: Any) -> None:
     """Change `settings`, and forget what was cached under the old ones."""
+    flush("a setting changes")
     vars(settings).update(changes)
     caches.clear()
+
+
+def flush(reason: str) -> None:
+    """Run the kernels that this thread has deferred. Reading their results would do that too."""
+    if modes.queue is not None:
+        modes.queue.flush(reason)
 
 
 QUIET = contextvars.Context()
@@ -167,6 +184,19 @@ class switched:
 
     def __exit__(self, *exception: object) -> None:
         modes._update(self._before)
+
+
+@contextlib.contextmanager
+def default_modes() -> Iterator[None]:
+    """Run a block as a new thread would, unseen by any of this one's modes."""
+    state = vars(modes)
+    before = state.copy()
+    try:
+        state.clear()
+        yield
+    finally:
+        state.clear()
+        state.update(before)
 
 
 class _GradMode:

@@ -13,7 +13,7 @@ import functools
 import threading
 import time
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -48,6 +48,17 @@ unlocked_write = _UnlockedWrite()
 
 
 @contextlib.contextmanager
+def locked_midway() -> Iterator[None]:
+    """`layout_lock`, for a thread that may be in an `unlocked_write`, which a mover waits for."""
+    is_writing = (thread := threading.get_ident()) in _writers
+    _writers.discard(thread)
+    with layout_lock:
+        if is_writing:
+            _writers.add(thread)
+        yield
+
+
+@contextlib.contextmanager
 def moving(storage: Storage) -> Iterator[None]:
     """Hold off other threads' writes, while a storage of any layout gets other memory."""
     with layout_lock:
@@ -70,6 +81,10 @@ class PrivateLayout(NamedTuple):
 
     spec: Spec
     strides: Shape
+
+
+UNDECIDED: Any = object()
+"""The layout of a storage whose kernel is deferred."""
 
 
 class Storage:

@@ -20,6 +20,10 @@ class Executable:
     def __init__(self, program: Program) -> None:
         self.program = program
 
+    def prepare(self, inputs: Sequence[Array]) -> int:
+        """Compile what a run on such inputs needs. Gives the bytes of the copies that it adds."""
+        return 0
+
     def __call__(self, inputs: Sequence[Array], numbers: Sequence[Any]) -> list[Array]:
         """Write the program's updates into `inputs`, and return its outputs in fresh memory.
 
@@ -33,5 +37,5 @@ class Executable:
         return interpreter.run(self.program, inputs, numbers)
 
 
-def executable_for(program: Program, workspace: Workspace) -> Executable:
+def executable_for(program: Program, workspace: Workspace | None) -> Executable:
     return program.device._backend.executable(program, workspace) or Executable(program)

@@ -61,7 +61,7 @@ def evaluate(
             raise
         return [x._array() for x in ([results] if isinstance(results, Tensor) else results)]
 
-    with switched(tracer=None, grad=False, autocast=None):
+    with switched(tracer=None, queue=None, grad=False, autocast=None):
         for node in nodes:
             arrays.update(zip(node.results, compute(node), strict=True))
             for value in node.values:

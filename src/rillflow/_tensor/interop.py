@@ -30,6 +30,8 @@ def numpy(input: Tensor, *, force: bool = False) -> np.ndarray:
         )
     if modes.tracer is not None:
         return elements(input).copy()
+    if modes.on_graph_break is not None:
+        modes.on_graph_break()
     plain = input._spec.to_plain(input)
     plain._storage.export()
     return plain._array().view()

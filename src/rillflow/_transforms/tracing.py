@@ -18,7 +18,7 @@ from rillflow._core.callers import running_operator, user_line
 from rillflow._core.device import META, Device
 from rillflow._core.dispatch.call import Call, handler
 from rillflow._core.dispatch.primitive import Primitive
-from rillflow._core.modes import modes, switched
+from rillflow._core.modes import flush, modes, switched
 from rillflow._core.pytree import tree_leaves
 from rillflow._core.spec import Spec, broadcast_strides
 from rillflow._core.storage import Storage
@@ -138,8 +138,9 @@ class GraphTracer:
     @contextlib.contextmanager
     def active(self) -> Iterator[None]:
         """Trace this thread's calls in a block, and then restore every real tensor."""
+        flush("a graph is traced")
         try:
-            with switched(tracer=self):
+            with switched(tracer=self, queue=None):
                 yield
                 self._write_replacements()
             if self.failure is not None:
@@ -234,14 +235,14 @@ class GraphTracer:
         self.program.inputs.append(value := Value(spec))
         return value
 
-    def tensor_for(self, value: Value) -> Tensor:
-        storage = TracedStorage(spec := value.spec.preserved())
+    def tensor_for(self, value: Value, layout: Spec | None = None) -> Tensor:
+        storage = TracedStorage(spec := layout or value.spec.preserved())
         self._contents[storage] = _Content(value, spec)
         return assemble(spec, storage, 0, [0])
 
     def _content(self, storage: Storage) -> _Content:
         if (content := self._contents.get(storage)) is None:
-            if type(storage) is not Storage:
+            if storage.is_traced or storage.spec.kind:
                 graph_break("a sparse tensor, or one from another trace, cannot enter a graph")
             value = self.captured[storage] = self.input(storage.spec)
             content = self._contents[storage] = _Content(value, storage.spec)

@@ -1,7 +1,19 @@
-"""`compile`, and the questions that programs ask about it. `nn.Graph` is defined here too."""
+"""`compile` and its controls. `nn.Graph` is defined here too."""
 
-from rillflow.compiler._compile import compile, disable, is_compiling
+from rillflow.compiler._compile import (
+    compile,
+    disable,
+    explain,
+    graph_break,
+    is_compiling,
+    reset,
+)
+from rillflow.compiler._report import Report, watch
+from rillflow.compiler._stance import set_stance
 
-__all__ = ["compile", "disable", "is_compiling", "is_dynamo_compiling"]
+__all__ = [
+    "Report", "compile", "disable", "explain", "graph_break", "is_compiling",
+    "is_dynamo_compiling", "reset", "set_stance", "watch",
+]  # fmt: skip
 
 is_dynamo_compiling = is_compiling

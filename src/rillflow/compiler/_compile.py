@@ -1,28 +1,78 @@
-"""`compile`, which runs its function eagerly. A trace would freeze the Python that it reads."""
+"""`compile`: a function's Python runs at every call, and its kernels are deferred and fused."""
 
 from __future__ import annotations
 
 import functools
 import inspect
+import sys
+import warnings
 from collections.abc import Callable
+from types import FrameType
 from typing import Any
 
-from rillflow._core.checks import describe
-from rillflow._transforms.tracing import current_tracer, graph_break
+from rillflow._core.autograd.graph import now
+from rillflow._core.checks import check_choice, describe
+from rillflow._core.modes import flush, modes, switched
+from rillflow._core.storage import layout_lock
+from rillflow._transforms import tracing
+from rillflow.compiler import _breaks, _report, _session, _weights
+from rillflow.compiler._budget import Budget, all_budgets
+from rillflow.compiler._code import cache
+from rillflow.compiler._stance import current_stance
 from rillflow.nn.modules.module import Module
 
+_MODES = ("default", "lite", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs")
+_BACKENDS = (
+    "inductor", "eager", "aot_eager", "aot_eager_decomp_partition", "aot_ts", "cudagraphs",
+    "onnxrt", "openxla", "ts", "tvm",
+)  # fmt: skip
 
-class _Compiled:
+
+def _wrapped(function: Callable[..., Any], fullgraph: bool, dynamic: bool | None) -> Any:
+    forward, backward, is_first = Budget(dynamic), Budget(dynamic), True
+
+    def run(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        nonlocal is_first
+        stance, was_first, is_first = current_stance(), is_first, False
+        if stance == "force_eager" or forward.is_paused((*args, *kwargs.values())):
+            return function(*args, **kwargs)
+        watched = _breaks.watching(function, fullgraph)
+        if not _session.may_defer() or (was_first and stance.endswith("then_compile")):
+            return watched(*args, **kwargs)
+        start = now()
+        result = _session.deferring(forward, watched, args, kwargs)
+        _session.compile_backward(backward, start)
+        return result
+
+    def compiled(*args: Any, **kwargs: Any) -> Any:
+        if forward.skips > 0:
+            forward.skips -= 1
+            return function(*args, **kwargs)
+        return run(args, kwargs)
+
+    return compiled
+
+
+class _Compiled(functools.partial[Any]):
     """A compiled module's `forward`, or a compiled method. Unlike a closure, it can be pickled."""
 
-    def __init__(self, function: Callable[..., Any], fullgraph: bool) -> None:
-        self._function, self._fullgraph = function, fullgraph
+    _arguments: tuple[Any, ...]
+
+    def __new__(
+        cls, function: Callable[..., Any], fullgraph: bool, dynamic: bool | None = None
+    ) -> _Compiled:
+        self = super().__new__(cls, _wrapped(function, fullgraph, dynamic))
+        self._arguments = function, fullgraph, dynamic
+        return self
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _Compiled, (self._function, self._fullgraph)
+        return _Compiled, self._arguments
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        return self._function(*args, **kwargs)
+    @property
+    def __signature__(self) -> inspect.Signature:
+        """Libraries choose a model's arguments by it."""
+        function = self._arguments[0]
+        return inspect.signature(function.forward if isinstance(function, Module) else function)
 
 
 class CompiledModule(Module):
@@ -30,10 +80,10 @@ class CompiledModule(Module):
 
     _orig_mod: Module
 
-    def __init__(self, module: Module, fullgraph: bool) -> None:
+    def __init__(self, module: Module, fullgraph: bool, dynamic: bool | None) -> None:
         super().__init__()
         self._orig_mod = module
-        vars(self)["forward"] = _Compiled(module, fullgraph)
+        vars(self)["forward"] = _Compiled(module, fullgraph, dynamic)
 
     @property
     def training(self) -> bool:  # type: ignore[override]
@@ -59,6 +109,19 @@ class CompiledModule(Module):
         return setattr(self._orig_mod, name, value)
 
 
+def _check_options(dynamic: Any, backend: Any, mode: Any, options: Any) -> None:
+    if dynamic not in (None, True, False):
+        raise TypeError(f"compile: dynamic must be True, False or None, not {describe(dynamic)}")
+    if mode is not None and options is not None:
+        raise RuntimeError("compile: give mode or options, but not both")
+    if mode is not None:
+        check_choice("compile: mode", mode, _MODES, RuntimeError)
+    if callable(backend):
+        warnings.warn("compile: rillflow compiles by itself, and never calls backend", stacklevel=3)
+    elif backend is not None:
+        check_choice("compile: backend", backend, _BACKENDS, RuntimeError)
+
+
 def compile(
     model: Any = None,
     *,
@@ -69,44 +132,111 @@ def compile(
     options: dict[str, Any] | None = None,
     disable: bool = False,
 ) -> Any:
-    """A module or function that gives just what `model` gives: it runs it eagerly, once a call.
+    """A module or function that gives what `model` gives, with its kernels fused.
 
-    `fullgraph`, `dynamic`, `backend`, `mode` and `options` are hints that do nothing. For fused
-    kernels, use `nn.Graph`.
+    Its Python runs once in every call, so state, branches and side effects are as in eager mode.
+    `backward` through its results is compiled too. `fullgraph` makes a graph break an error. With
+    `dynamic`, a new shape is compiled only once it has come again; if that is False, at once.
+    `backend`, `mode` and `options` are hints that do nothing: there is one compiler.
 
     >>> x = flow.ones(2, requires_grad=True)
     >>> flow.compile(lambda x: (x * x + 1).sum())(x).backward()
     >>> x.grad
     tensor([2., 2.])
     """
+    _check_options(dynamic, backend, mode, options)
     if model is None:
-        return functools.partial(compile, fullgraph=fullgraph, disable=disable)
+        return functools.partial(compile, fullgraph=fullgraph, dynamic=dynamic, disable=disable)
     if not callable(model):
         raise TypeError(f"compile: model must be a module or a function, not {describe(model)}")
     if disable:
         return model
     if isinstance(model, Module):
-        return CompiledModule(model, fullgraph)
-    compiled = _Compiled(model, fullgraph)
+        return CompiledModule(model, fullgraph, dynamic)
     if inspect.ismethod(model):  # `deepcopy` must rebind it, and would not copy a function.
-        return compiled
-    return functools.wraps(model)(lambda *args, **kwargs: compiled(*args, **kwargs))
+        return _Compiled(model, fullgraph, dynamic)
+    return functools.wraps(model)(_wrapped(model, fullgraph, dynamic))
 
 
-def disable(fn: Callable[..., Any] | None = None, recursive: bool = True) -> Any:
-    """Mark a function that must not be traced. An `nn.Graph` that calls it raises."""
+def explain(function: Callable[..., Any]) -> Callable[..., _report.Report]:
+    """A function that compiles and calls this one, and returns the report of `watch` on that.
+
+    >>> report = flow.compiler.explain(lambda x: (x + x).sum().item() * x.sin())(flow.ones(2))
+    >>> report.graph_count, report.break_reasons[0].reason
+    (2, 'a value is read')
+    """
+
+    def explained(*args: Any, **kwargs: Any) -> _report.Report:
+        with _report.watch() as report:
+            report.result = compile(function)(*args, **kwargs)
+        return report
+
+    return explained
+
+
+def reset() -> None:
+    """Drop all compiled code, and have every compiled function start anew."""
+    with layout_lock:
+        cache.clear()
+        _weights.forget_prepared()
+    for budget in list(all_budgets):
+        budget.reset()
+
+
+def graph_break(reason: str = "graph_break() is called") -> None:
+    """End the graph here. Under `fullgraph=True` and in an `nn.Graph` that is an error."""
+    if tracing.current_tracer() is not None:
+        tracing.graph_break(reason)
+    if modes.on_graph_break is not None:
+        modes.on_graph_break(reason)
+    flush(reason)
+
+
+def disable(
+    fn: Callable[..., Any] | None = None, recursive: bool = True, *, reason: str | None = None
+) -> Any:
+    """Mark a function or a module to run eagerly, with all that it calls. That is a graph break.
+
+    An `nn.Graph` that calls it raises. `recursive` is a hint that does nothing.
+    """
     if fn is None:
-        return disable
+        return functools.partial(disable, reason=reason)
+    if isinstance(fn, Module):
+        module = CompiledModule(fn, False, None)
+        vars(module)["forward"] = _Disabled(fn, reason)
+        return module
+    if isinstance(fn, type) and issubclass(fn, Module):
+        fn.forward = disable(fn.forward, reason=reason)  # type: ignore[method-assign]
+        return fn
+    disabled = _Disabled(fn, reason)
+    return functools.wraps(fn)(lambda *args, **kwargs: disabled(*args, **kwargs))
 
-    @functools.wraps(fn)
-    def eagerly(*args: Any, **kwargs: Any) -> Any:
-        if is_compiling():
-            graph_break(f"{getattr(fn, '__name__', 'a function')} is marked with compiler.disable")
-        return fn(*args, **kwargs)
 
-    return eagerly
+class _Disabled:
+    def __init__(self, function: Callable[..., Any], reason: str | None) -> None:
+        name = getattr(function, "__name__", "a function")
+        self._function = function
+        self._reason = f"{name} is marked with compiler.disable" + (
+            f" ({reason})" if reason else ""
+        )
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        graph_break(self._reason)
+        if modes.queue is None:
+            return self._function(*args, **kwargs)
+        with switched(queue=None, on_graph_break=None):
+            return self._function(*args, **kwargs)
+
+
+_COMPILED, _DISABLED = _wrapped(print, False, None).__code__, _Disabled.__call__.__code__
 
 
 def is_compiling() -> bool:
-    """Whether this thread is tracing a graph."""
-    return current_tracer() is not None
+    """Whether this thread is in a compiled function, or is tracing an `nn.Graph`."""
+    if tracing.current_tracer() is not None:
+        return True
+    # The stack knows, so a call that runs eagerly need not pay for setting a mode.
+    frame: FrameType | None = sys._getframe() if all_budgets else None
+    while frame is not None and frame.f_code is not _COMPILED and frame.f_code is not _DISABLED:
+        frame = frame.f_back
+    return frame is not None and frame.f_code is _COMPILED and current_stance() != "force_eager"

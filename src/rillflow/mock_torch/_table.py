@@ -16,8 +16,9 @@ from types import SimpleNamespace
 from typing import Any
 
 import rillflow as flow
+from rillflow import compiler
 from rillflow._core.dispatch import overrides
-from rillflow.compiler._compile import disable, is_compiling
+from rillflow.compiler._compile import CompiledModule
 from rillflow.mock_torch import _foreach, _internals, _library, _masked, _transforms
 from rillflow.mock_torch._hints import annotate, ignored, never, unchanged
 from rillflow.mock_torch._layers import FrozenBatchNorm2d
@@ -59,7 +60,7 @@ _FSDP2 = _names(
     " register_fsdp_forward_method"
 )
 _DISABLING = _from(overrides, "DisableTorchFunction DisableTorchFunctionSubclass")
-_COMPILER_HINTS = _all("allow_in_graph assume_constant_result", unchanged) | _all("reset", ignored)
+_COMPILER_HINTS = _all("allow_in_graph assume_constant_result", unchanged)
 
 _TABLE: dict[str, dict[str, Any]] = {
     "torch": _names(
@@ -96,15 +97,15 @@ _TABLE: dict[str, dict[str, Any]] = {
         **_COMPILER_HINTS, cudagraph_mark_step_begin=ignored, is_exporting=never
     ),
     "torch._dynamo": _names(
-        "OptimizedModule explain export optimize",
+        "export optimize",
         **_COMPILER_HINTS,
-        **_all("graph_break mark_dynamic mark_static mark_static_address", ignored),
+        **_from(compiler, "disable explain graph_break is_compiling reset"),
+        **_all("mark_dynamic mark_static mark_static_address", ignored),
         config=SimpleNamespace(cache_size_limit=8),
-        disable=disable,
-        is_compiling=is_compiling,
+        OptimizedModule=CompiledModule,
     ),
     "torch._dynamo._trace_wrapped_higher_order_op": _names("TransformGetItemToIndex"),
-    "torch._dynamo.eval_frame": _names("OptimizedModule"),
+    "torch._dynamo.eval_frame": _names(OptimizedModule=CompiledModule),
     "torch._higher_order_ops.associative_scan": _names("associative_scan"),
     "torch._subclasses": _names("FakeTensor FakeTensorMode"),
     "torch.export": _names("Dim ExportedProgram export load save"),

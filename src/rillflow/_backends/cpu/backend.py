@@ -29,12 +29,16 @@ class CpuBackend(ArrayBackend):
 
     empty = staticmethod(allocator.empty)
 
+    def defers(self, call: Call) -> bool:
+        return _lazy.module("rillflow._backends.cpu.graph.binding").is_generated(call)
+
     def graph_passes(self) -> GraphPasses:
         return _lazy.module("rillflow._backends.cpu.graph.passes").graph_passes()
 
-    def executable(self, program: Any, workspace: dict[Backend, Any]) -> Any:
+    def executable(self, program: Any, workspace: dict[Backend, Any] | None) -> Any:
         executor = _lazy.module("rillflow._backends.cpu.graph.executor")
-        return executor.CpuExecutable(program, workspace.setdefault(self, executor.Arena()))
+        arena = None if workspace is None else workspace.setdefault(self, executor.Arena())
+        return executor.CpuExecutable(program, arena)
 
     def specialize(
         self, call: Call, operands: Sequence[Any], results: Sequence[ArrayLayout], writes: bool

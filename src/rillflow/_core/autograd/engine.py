@@ -25,6 +25,14 @@ from rillflow._core.tensor import Tensor
 
 _NO_HOOKS = NodeHooks()
 
+_runner: Callable[..., None] | None = None
+
+
+def register_runner(runner: Callable[..., None] | None) -> None:
+    """Have each pass go through `runner(nodes, function, *arguments)`, which `compile` needs."""
+    global _runner
+    _runner = runner
+
 
 def current_edge(tensor: Tensor) -> Edge | None:
     tensor._refresh()
@@ -178,6 +186,12 @@ class BackwardPass:
             grads[output] = grad if earlier is None else earlier + grad
 
     def run(self, seeds: Sequence[tuple[Edge, Tensor]], create_graph: bool) -> None:
+        if _runner is None:
+            self._run(seeds, create_graph)
+        else:
+            _runner(self.waiting, self._run, seeds, create_graph)
+
+    def _run(self, seeds: Sequence[tuple[Edge, Tensor]], create_graph: bool) -> None:
         with switched(grad=bool(create_graph), autocast=None, backward=self):
             for edge, grad in seeds:
                 self._deliver(edge[0], [edge], [grad])

@@ -22,7 +22,7 @@ from rillflow._core.hooks import Hooks, RemovableHandle, add_hook
 from rillflow._core.modes import modes, switched
 from rillflow._core.spec import Spec, make_spec
 from rillflow._core.storage import Storage
-from rillflow._core.tensor import Tensor, assemble, new_storage, shape_only
+from rillflow._core.tensor import Tensor, assemble, shape_only
 
 Edge: TypeAlias = tuple["Node", int]
 Grads: TypeAlias = list[Tensor | None]
@@ -173,7 +173,7 @@ def _owned(box: list[Any], like: Spec) -> Tensor:
     """A gradient that shares memory with nothing, and has the strides of its tensor.
 
     It is copied only if need be. A view has other holders, so we let go of it, and see whether its
-    storage dies.
+    storage has any left.
     """
     if box[0]._spec is like is box[0]._storage.spec and _holders(box) == _NO_OTHER_HOLDER:
         x = box[0]
@@ -190,17 +190,13 @@ def _owned(box: list[Any], like: Spec) -> Tensor:
     stored = grad._storage.spec
     whole = (stored is spec or grad._storage.nbytes == grad.nbytes) and not grad._storage.exported
     if same_order and whole and not grad._requires_grad and modes.tracer is None:
-        array, layout = grad._storage.array, grad._storage.layout
-        survivor = weakref.ref(grad._storage)
+        box.append(assemble(spec, grad._storage, grad._offset, [0]))
         del grad
-        if (storage := survivor()) is None:
+        if _holders(box) == _NO_OTHER_HOLDER:
             if spec.strides != wanted.strides:
-                spec = make_spec(spec.shape, spec.dtype, spec.device, wanted.strides)
-            storage = new_storage()
-            storage.array, storage.spec, storage.layout = array, stored, layout
-            storage.exported, storage.writes = False, 0
-            return assemble(spec, storage, 0, [0])
-        grad = assemble(spec, storage, 0, [0])
+                box[0]._spec = make_spec(spec.shape, spec.dtype, spec.device, wanted.strides)
+            return box.pop()
+        grad = box.pop()
     return grad._copy_strided(wanted.strides)
 
 

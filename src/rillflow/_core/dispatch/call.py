@@ -28,7 +28,7 @@ from rillflow._core.dtype import DType, Kind
 from rillflow._core.modes import QUIET, modes
 from rillflow._core.promotion import NUMBER_TYPES, number_spec
 from rillflow._core.spec import Spec
-from rillflow._core.storage import layout_lock, unlocked_write
+from rillflow._core.storage import Storage, layout_lock, unlocked_write
 from rillflow._core.tensor import Tensor, adopt, arrays_of, assemble, shape_only
 
 if TYPE_CHECKING:
@@ -46,7 +46,7 @@ else it is one of NumPy's ufuncs.
 Binder: TypeAlias = Callable[["Call"], Kernel | None]
 """Specialises a kernel to a call's metadata, or declines."""
 
-HANDLERS: dict[str, type[Call] | None] = dict.fromkeys(["sparse", "global", "traced"])
+HANDLERS: dict[str, type[Call] | None] = dict.fromkeys(["sparse", "global", "traced", "deferred"])
 """By kind, outermost first. The first kind that a call has gets it."""
 
 
@@ -66,6 +66,7 @@ def make_call(primitive: Primitive[Any], operands: Sequence[Any], attrs: dict[st
     """Choose by the kinds of the operands' specs, of a factory's device, and of the thread."""
     kinds = {x._spec.kind for x in operands if isinstance(x, Tensor)}
     kinds.update((attrs.get("device", CPU)._kind, modes.tracer.kind if modes.tracer else None))
+    kinds.add(None if modes.queue is None else "deferred")
     for kind, subclass in HANDLERS.items():
         if subclass is not None and kind in kinds:
             chosen = _Decomposed if kind in primitive.decomposed_by else subclass
@@ -89,6 +90,12 @@ class Call:
     """Ends the error for operands on different devices."""
     redispatch: Callable[[Sequence[Any], Any], Any] | None = None
     """Takes the operands and `out`, if this call converts them or runs as other calls."""
+    defer: Callable[[Sequence[Any], Sequence[Any]], Sequence[Storage]] | None = None
+    """Lets a handler have plans, which call it in the kernel's place.
+
+    It takes the operands and the targets, with each tensor as its spec, storage and offset, and
+    gives the storages of the new results.
+    """
 
     def __init__(
         self, primitive: Primitive[Any], operands: Sequence[Any], attrs: dict[str, Any]
@@ -193,6 +200,9 @@ class Call:
             if target._storage.layout is not None:
                 guard = layout_lock
         with guard:
+            if guard is layout_lock:  # Views that were made under `compile` are yet to be admitted.
+                for x in (x for x in (*operands, *targets) if isinstance(x, Tensor)):
+                    x._storage.admit(x._spec, x._offset)
             if isinstance(self.kernel, np.ufunc):
                 QUIET.copy().run(ufunc_into, self.kernel, targets[0]._array(), arrays_of(operands))
             else:

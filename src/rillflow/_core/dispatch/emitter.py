@@ -122,8 +122,9 @@ class _Emitter:
         self.body += [f"{name}.{slot} = {value}" for slot, value in slots.items()]
 
     def plan(self, observed: Observed, otherwise: Callable[..., Any]) -> Callable[..., Any]:
-        steps, layouts = self.recording.steps, iter(observed)
-        dying = _last_uses(steps, self.recording.result)
+        steps, is_deferred = self.recording.steps, self.recording.is_deferred
+        layouts = iter(() if is_deferred else observed)
+        dying = _last_uses(steps, self.recording.result, 0 if is_deferred else _LARGE_BYTES)
         for position, step in enumerate(steps):
             if isinstance(step, Effect):
                 names = "".join(f"{x.name}, " for x in step.results)
@@ -247,6 +248,8 @@ class _Emitter:
         edges = step.record and [self._edge(edge) for edge in step.record.edges]
         if call.window is not None:
             self._place(step.results[0])
+        elif call.out.device is not META and self.recording.is_deferred:
+            self._deferred(step)
         elif call.out.device is not META:
             if not step.writes:
                 observed, made = next(layouts, (None, ()))
@@ -259,6 +262,21 @@ class _Emitter:
             self._note_write(target)
         if step.record and edges:
             self._node(step, step.record, edges)
+
+    def _deferred(self, step: Step) -> None:
+        def word(x: Any) -> str:
+            if type(x) is not Placeholder:
+                return f"{self._number(x)}, "
+            return f"({self.constant(x._spec)}, {self._storage(x._storage)}, {self._offset(x)}), "
+
+        operands = "".join(map(word, step.operands))
+        targets = "".join(map(word, step.results if step.writes else ()))
+        line = f"{self.constant(step.call.defer)}(({operands}), ({targets}))"
+        if not step.writes:
+            line = (
+                "".join(f"{self._name('s', x._storage)[0]}, " for x in step.results) + f"= {line}"
+            )
+        self.body.append(line)
 
     def _kernel(self, step: Step) -> None:
         call, targets = step.call, step.results if step.writes else ()
@@ -297,7 +315,7 @@ class _Emitter:
 
     def _note_write(self, target: Placeholder) -> None:
         memory, spec = target._storage, target._spec
-        if memory.input and spec.device is not META:
+        if memory.input and spec.device is not META and not self.recording.is_deferred:
             is_large = spec.numel * spec.dtype.itemsize >= _LARGE_BYTES
             if memory.layout or self.lock is None:
                 self.lock = unlocked_write if is_large and not memory.layout else layout_lock
@@ -383,8 +401,8 @@ def _indented(lines: Sequence[str]) -> list[str]:
     return [f"    {line}" for line in lines]
 
 
-def _last_uses(steps: Sequence[Step | Effect], result: Any) -> dict[int, list[Memory]]:
-    """By step, the large intermediate values that nothing later needs."""
+def _last_uses(steps: Sequence[Step | Effect], result: Any, least: int) -> dict[int, list[Memory]]:
+    """By step, the intermediate values of at least so many bytes that nothing later needs."""
     last: dict[Memory, int] = {}
     for position, step in enumerate(steps):
         for x in (*step.operands, *step.results) if isinstance(step, Step) else ():
@@ -400,6 +418,6 @@ def _last_uses(steps: Sequence[Step | Effect], result: Any) -> dict[int, list[Me
             last.pop(value._storage, None)
     dying: dict[int, list[Memory]] = {}
     for memory, position in last.items():
-        if (spec := memory.spec) and spec.numel * spec.dtype.itemsize >= _LARGE_BYTES:
+        if (spec := memory.spec) and spec.numel * spec.dtype.itemsize >= least:
             dying.setdefault(position, []).append(memory)
     return dying

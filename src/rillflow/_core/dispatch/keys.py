@@ -19,6 +19,7 @@ from rillflow._core.device import Device
 from rillflow._core.dispatch.overrides import PLAIN_TENSORS
 from rillflow._core.dtype import DType
 from rillflow._core.spec import Layout, MemoryFormat, Size
+from rillflow._core.storage import UNDECIDED
 from rillflow._core.tensor import Tensor
 
 ATOMS: set[type] = {int, type(None), type(...), str, DType, Layout, MemoryFormat, Device}
@@ -61,8 +62,8 @@ def _extend(
             key.append(x._spec)
             if x._requires_grad:
                 key.append(NEEDS_GRAD)
-            if x._storage.layout is not None:
-                key.append((x._storage.layout, x._offset))
+            if (layout := x._storage.layout) is not None:
+                key.append(layout if layout is UNDECIDED else (layout, x._offset))
         elif cls in SEQUENCES and len(x) <= _LONGEST and depth < _DEEPEST:
             key += cls, len(x)
             _extend(key, x, for_primitive, depth + 1)

@@ -30,7 +30,7 @@ from rillflow._codegen.methods import allocator
 from rillflow._core.autograd.views import ViewLink
 from rillflow._core.dispatch import keys
 from rillflow._core.spec import Size
-from rillflow._core.storage import Storage
+from rillflow._core.storage import UNDECIDED, Storage
 from rillflow._core.tensor import Tensor
 
 _HELD = {
@@ -38,7 +38,7 @@ _HELD = {
     "slice": slice, "tuple": tuple, "Size": Size, "Tensor": Tensor, "out": "out",
     "atoms": keys.ATOMS, "plain": keys.PLAIN_TENSORS, "keyword": keys.KEYWORD,
     "needs_grad": keys.NEEDS_GRAD, "plan": keys.PLAN, "follow": keys.follow,
-    "refresh": ViewLink.refresh,
+    "refresh": ViewLink.refresh, "undecided": UNDECIDED,
 }  # fmt: skip
 _SLOTS = {
     "_view": Tensor, "_spec": Tensor, "_requires_grad": Tensor, "_storage": Tensor,
@@ -116,14 +116,15 @@ class _Walk:
                 self._move(outcome)
             self.call("Py_DecRef", outcome)
         spec, storage = self._slot(x, "_spec"), self._slot(x, "_storage")
-        with (
-            when((spec != 0) & (storage != 0)),
-            when(self._slot(storage, "layout") == self.held["None"]),
-        ):
-            self.step(spec)
-            with when(self._slot(x, "_requires_grad") == self.held["True"]):
-                self.step(self.held["needs_grad"])
-            is_done.value = _TRUE
+        with when((spec != 0) & (storage != 0)):
+            layout = self._slot(storage, "layout")
+            with when(self._is(layout, "None", "undecided")):
+                self.step(spec)
+                with when(self._slot(x, "_requires_grad") == self.held["True"]):
+                    self.step(self.held["needs_grad"])
+                with when(self._is(layout, "undecided")):
+                    self.step(layout)
+                is_done.value = _TRUE
 
     def _other(self, x: Value, is_done: Variable, looks_inside: bool) -> None:
         cls = type_of(x)

@@ -13,6 +13,7 @@ from rillflow._core.dispatch.isolation import isolated
 from rillflow._core.dispatch.keys import OPAQUE, PLAN, Key, Tree
 from rillflow._core.modes import Profiler, caches, modes, settings, switched
 from rillflow._core.spec import Spec
+from rillflow._core.storage import UNDECIDED
 
 Arguments: TypeAlias = Any
 Keywords: TypeAlias = dict[str, Any]
@@ -63,7 +64,7 @@ class Plans:
         if modes.key is None:
             return None
         key = keys.key_of(modes.key, args, kwargs, self._for_primitive)
-        return None if OPAQUE in key else key
+        return None if OPAQUE in key or (modes.queue is None and UNDECIDED in key) else key
 
     def miss(self, key: Key, args: Arguments, kwargs: Keywords) -> Any:
         if len(_counts) >= _MOST_COUNTS:

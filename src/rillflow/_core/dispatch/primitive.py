@@ -99,7 +99,7 @@ class Primitive(Generic[R]):
 
     def call_for(self, operands: Sequence[Any], attrs: dict[str, Any]) -> Call:
         specs = [x._spec if isinstance(x, Tensor) else type(x) for x in operands]
-        key = self, modes.tracer and modes.tracer.kind, *specs, *attrs.items()
+        key = self, modes.tracer and modes.tracer.kind, modes.queue, *specs, *attrs.items()
         if (call := _calls.get(key)) is None:
             if len(_calls) >= _MOST_CALLS:
                 _calls.clear()

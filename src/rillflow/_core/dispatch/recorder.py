@@ -184,6 +184,8 @@ class Recording:
     assumptions: dict[Callable[[], Any], Any] = field(default_factory=dict)
     steps: list[Step | Effect] = field(default_factory=list)
     result: Any = None
+    is_deferred: bool = False
+    """Whether its steps go to `Call.defer`, so that it touches no array and knows no layout."""
     is_complete: bool = False
     """If not, calls that meet the conditions have no plan."""
 
@@ -195,7 +197,7 @@ class Recorder:
 
     def __init__(self, for_primitive: bool) -> None:
         self._for_primitive = for_primitive
-        self._recording = Recording()
+        self._recording = Recording(is_deferred=modes.queue is not None)
         self._arguments: dict[str, Any] = {}
         self._placeholders: dict[int, Placeholder] = {}
 
@@ -236,7 +238,8 @@ class Recorder:
         return self._input(name, value)
 
     def _input(self, name: str, value: Tensor) -> Placeholder:
-        memory = Memory(None, name, value._storage.layout, value._offset)
+        layout = value._storage.layout if modes.queue is None else None
+        memory = Memory(None, name, layout, value._offset)
         made = self._placeholders[id(value)] = _placeholder(value._spec, memory)
         _set(made, _input=name, _requires_grad=value._requires_grad)
         object.__delattr__(made, "_node")
@@ -299,7 +302,8 @@ class Recorder:
             call = primitive.call_for(examples, attrs)
         if call.redispatch is not None:
             return call.redispatch(operands, out)
-        if type(call) is not Call or len(self._recording.steps) >= _MOST_STEPS:
+        has_plans = type(call) is Call or call.defer is not None
+        if not has_plans or len(self._recording.steps) >= _MOST_STEPS:
             raise NoPlan
         return _RecordedCall(call, self._recording.steps).apply(operands, out)
 

@@ -31,6 +31,8 @@ def elements(input: Tensor) -> np.ndarray:
     device = input._spec.device
     if device is META:
         raise RuntimeError("a meta tensor has no elements to read")
+    if modes.on_graph_break is not None:
+        modes.on_graph_break()
     array = input._array() if modes.tracer is None else modes.tracer.elements(input)
     return (
         array

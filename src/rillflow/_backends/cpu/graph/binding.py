@@ -13,15 +13,18 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from rillflow._backends.array.half_precision import Upcasting
 from rillflow._backends.cpu import elementwise
 from rillflow._backends.cpu.graph.memory import Buffer
 from rillflow._backends.cpu.registry import FLOAT32
 from rillflow._backends.cpu.runtime import replay
 from rillflow._backends.cpu.runtime.kernel import Kernel
+from rillflow._backends.formulas import operand_dtype
 from rillflow._backends.fusion import fused_p
 from rillflow._backends.loop_order import physical_order
 from rillflow._core.dispatch.call import Call
 from rillflow._core.modes import settings
+from rillflow._core.promotion import number_spec
 from rillflow._core.spec import Shape, Spec, broadcast_strides, stride_order
 from rillflow._core.storage import is_dense, translate
 from rillflow._graph.ir import Node, Program, Value
@@ -38,8 +41,12 @@ class BufferView(NamedTuple):
     strides: Shape
 
     @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
+
+    @property
     def is_whole(self) -> bool:
-        fills = math.prod(self.shape) * self.dtype.itemsize == self.buffer.nbytes
+        fills = self.nbytes == self.buffer.nbytes
         return fills and not self.offset and is_dense(self.shape, self.strides, self.dtype.itemsize)
 
     @property
@@ -71,6 +78,21 @@ class _ReplayedCall(Call):
     is_replayed = True
 
 
+def is_generated(call: Call) -> bool:
+    """Whether a graph runs it as generated code alone, whatever its numbers. That cannot fail."""
+    if any(x and x.dtype.is_complex for x in call.operands):
+        return False
+    specs = [number_spec(float) if x and x.is_number else x for x in call.operands]
+    if any(x and x.is_number for x in specs) and call.primitive.formula is not None:
+        # Its numbers must come to float32 whatever their types, as they do in a graph.
+        dtypes = {operand_dtype(call.primitive, x) for x in (specs, call.operands)}
+        if len(dtypes) > 1:
+            return False
+    kernel = _ReplayedCall(call.primitive, call.operands, call.attrs).kernel
+    kernels = kernel.kernels if isinstance(kernel, Upcasting) else [kernel]
+    return all(type(x) is replay.Replayed for x in kernels)
+
+
 def _copied(source: np.ndarray) -> np.ndarray:
     return source
 
@@ -87,6 +109,8 @@ class Binding:
         self.actions: list[Action] = []
         self.buffers: list[Buffer] = []
         self.outputs: list[BufferView] = []
+        self.copied_bytes = 0
+        """What it copies beyond the program's own nodes, as for a layout or a partial write."""
         self._now, self._end = 0, len(program.nodes)
         self._last_use = _last_uses(program)
         self._views: dict[Value, BufferView] = {}
@@ -176,6 +200,7 @@ class Binding:
         return [frame[slot] for slot in captured.results]
 
     def _copy(self, source: BufferView, destination: BufferView) -> BufferView:
+        self.copied_bytes += destination.nbytes
         if settings.jit and source.dtype == FLOAT32 and all(source.shape):
             self._capture(_copy_into, [source, destination])
         else:
@@ -196,6 +221,7 @@ class Binding:
         else:
             targets = [self._target(value, operands) for value in node.results]
         self.actions.append(PythonCall(kernel, operands, targets, node))
+        self.copied_bytes += sum(view.nbytes for view in targets)
         return targets
 
     def _target(self, value: Value, operands: Sequence[Any]) -> BufferView:

@@ -47,6 +47,22 @@ class Arena:
             self.memory = allocator.aligned(bound.arena_bytes, _BYTE)
         self._users.add(bound)
 
+    def run(self, bound: _BoundProgram, *arguments: Any) -> list[np.ndarray]:
+        return bound.run(self.memory, *arguments)
+
+
+class LeasedArena(Arena):
+    """Takes memory from the allocator for each run, so that eager code can use it in between."""
+
+    def reserve(self, bound: _BoundProgram) -> None:
+        pass
+
+    def run(self, bound: _BoundProgram, *arguments: Any) -> list[np.ndarray]:
+        try:
+            return bound.run(allocator.empty((bound.arena_bytes,), _BYTE), *arguments)
+        finally:
+            bound.forget_memory()
+
 
 def _array(memory: np.ndarray, offset: int, view: BufferView) -> np.ndarray:
     if not offset and (memory.shape, memory.dtype, memory.strides) == view[2:]:
@@ -150,10 +166,15 @@ class _BoundProgram:
     def __init__(self, program: Program, input_strides: Sequence[Shape]) -> None:
         binding = Binding(program, input_strides)
         self.arena_bytes = plan_memory([x for x in binding.buffers if x.is_in_arena])
-        self._actions, self._outputs = binding.actions, [view.layout for view in binding.outputs]
+        self.copied_bytes, self._actions = binding.copied_bytes, binding.actions
+        self._outputs = [
+            allocator.maker(*view.layout) or functools.partial(allocator.empty, *view.layout)
+            for view in binding.outputs
+        ]
         launches = [action for action in binding.actions if isinstance(action, Launch)]
         self._table = _Table(launches, len(program.inputs) + len(program.outputs))
         self._steps: list[Callable[..., None]] = []
+        self._holds_arrays = len(launches) < len(binding.actions)
 
     def _prepare(self, memory: np.ndarray) -> None:
         self._steps, jobs = [], self._table.jobs.ctypes.data
@@ -166,11 +187,11 @@ class _BoundProgram:
                 self._steps += [_PreparedCall(action, memory) for action in actions]
 
     def run(
-        self, inputs: Sequence[np.ndarray], numbers: Sequence[Any], memory: np.ndarray
+        self, memory: np.ndarray, inputs: Sequence[np.ndarray], numbers: Sequence[Any]
     ) -> list[np.ndarray]:
         if not self._steps:
             self._prepare(memory)
-        outputs = [allocator.empty(*layout) for layout in self._outputs]
+        outputs = [allocate() for allocate in self._outputs]
         slots = [*inputs, *outputs, memory]
         self._table.fill(slots, numbers)
         for step in self._steps:
@@ -178,24 +199,33 @@ class _BoundProgram:
         return outputs
 
     def forget_memory(self) -> None:
-        self._steps = []
+        if self._holds_arrays:
+            self._steps = []
 
 
 class CpuExecutable(Executable):
     """Binds its program once for each set of input strides."""
 
-    def __init__(self, program: Program, arena: Arena) -> None:
+    def __init__(self, program: Program, arena: Arena | None) -> None:
         super().__init__(program)
-        self._arena = arena
-        allocator.release_idle()  # The arena replaces the memory that eager steps left idle.
+        self._arena = arena or LeasedArena()
+        if arena is not None:
+            allocator.release_idle()  # The arena replaces the memory that eager steps left idle.
         self._bound: dict[tuple[Shape, ...], _BoundProgram] = {}
 
+    def _bound_for(self, inputs: Sequence[np.ndarray]) -> _BoundProgram:
+        key = tuple([array.strides for array in inputs])
+        if (bound := self._bound.get(key)) is None:
+            if len(self._bound) >= _MOST_BINDINGS:
+                del self._bound[next(iter(self._bound))]
+            self._arena.reserve(bound := _BoundProgram(self.program, key))
+            self._bound[key] = bound
+        return bound
+
+    def prepare(self, inputs: Sequence[np.ndarray]) -> int:
+        with self._arena.lock:
+            return self._bound_for(inputs).copied_bytes
+
     def _run(self, inputs: Sequence[np.ndarray], numbers: Sequence[Any]) -> list[np.ndarray]:
-        key, arena = tuple([array.strides for array in inputs]), self._arena
-        with arena.lock:
-            if (bound := self._bound.get(key)) is None:
-                if len(self._bound) >= _MOST_BINDINGS:
-                    del self._bound[next(iter(self._bound))]
-                arena.reserve(bound := _BoundProgram(self.program, key))
-                self._bound[key] = bound
-            return quietly(bound.run, inputs, numbers, arena.memory)
+        with self._arena.lock:
+            return quietly(self._arena.run, self._bound_for(inputs), inputs, numbers)
