@@ -90,8 +90,8 @@ class _Key:
 
     def __init__(self, stretch: Stretch, arrays: Sequence[np.ndarray]) -> None:
         strides = tuple([array.strides for array in arrays])
-        self._parts = tuple(stretch.steps), strides, stretch.is_inference, pool.thread_count()
-        self._hash, self.size = hash(self._parts), len(stretch.steps)
+        self._parts = tuple(stretch.words), strides, stretch.is_inference, pool.thread_count()
+        self._hash, self.size = hash(self._parts), stretch.calls
 
     def __hash__(self) -> int:
         return self._hash

@@ -44,7 +44,7 @@ class _Session(Account):
     def code_for(self, stretch: Stretch, outputs: dict[int, Storage], reason: str) -> Run | None:
         self.stretches += 1
         self.inputs += len(stretch.inputs)
-        self.deferred_calls += len(stretch.steps)
+        self.deferred_calls += stretch.calls
         code = run = None
         if threading.get_ident() != self._thread:
             self._may_compile = False  # This stretch and the next are cut at a random place.
@@ -60,9 +60,9 @@ class _Session(Account):
             if self.is_hopeless and not _report.reports:
                 modes.queue = None
         if run is None:
-            self.stepwise_calls += len(stretch.steps)
+            self.stepwise_calls += stretch.calls
         if _report.reports:
-            _report.note_graph(code.program if code and run else None, len(stretch.steps), reason)
+            _report.note_graph(code.program if code and run else None, stretch.calls, reason)
         return run
 
     def _compile(

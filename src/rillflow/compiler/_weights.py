@@ -70,8 +70,7 @@ class Preparation:
         if not self._positions:
             self._constants = self._constants or self._evaluated(inputs)
             return self._constants
-        windows = list(stretch.inputs)
-        weights = [windows[i] for i in self._positions]
+        weights = [stretch.inputs[i] for i in self._positions]
         stamps = [(weakref.ref(x), x.writes, spec.strides, at) for spec, x, at in weights]
         forms = _prepared.setdefault(weights[0][1], {})
         self._runs += 1

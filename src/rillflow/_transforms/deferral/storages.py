@@ -12,7 +12,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from rillflow._core.spec import Spec
-from rillflow._core.storage import Storage, locked_midway
+from rillflow._core.storage import PrivateLayout, Storage, locked_midway
 
 _ARRAY: Any = vars(Storage)["array"]
 
@@ -55,6 +55,12 @@ class Pending(_Trap):
 
     __slots__ = ()
     number = _ARRAY
+
+    def fill(self, array: np.ndarray) -> None:
+        """Become a plain storage. No other thread runs between the assignments."""
+        spec = self.spec
+        layout = None if array.strides == spec.byte_strides else PrivateLayout(spec, array.strides)
+        self.number, self.layout, self.__class__ = array, layout, Storage  # type: ignore[assignment]
 
 
 class Claimed(_Trap):

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import collections
+import itertools
 import weakref
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from rillflow._codegen.methods import allocator
 from rillflow._core.dispatch.call import Call
-from rillflow._core.modes import default_modes, settings, switched
+from rillflow._core.modes import default_modes, modes, settings, switched
 from rillflow._core.spec import Shape, Spec
-from rillflow._core.storage import Storage
+from rillflow._core.storage import UNDECIDED, Storage
 from rillflow._core.symbolic import SymbolicScalar, Tape
 from rillflow._core.tensor import Tensor, assemble
 from rillflow._graph.ir import Program
@@ -21,61 +24,160 @@ from rillflow._transforms.tracing import GraphTracer
 Window: TypeAlias = tuple[Spec, Storage, int]
 """A tensor's spec, storage and offset."""
 
-Place: TypeAlias = int | tuple[int, int] | None
-"""The number of an input; or that of a result, and an offset in it; or None for no tensor."""
+MOST_CALLS = 2**13
+MOST_HELD_BYTES = 2**28
+"""Inputs stay alive until the flush, where eager mode might have freed them."""
 
-Step: TypeAlias = tuple[Call, tuple[Place, ...], tuple[tuple[Place, Shape], ...]]
-"""A call, its operands, and the targets that it writes, with their strides."""
+_RESULTS = 2**20
+"""More than a stretch has. A window on a result is its number, plus this many times its offset."""
+
+_new_pending = allocator(Pending)
+
+
+class Refused(Exception):
+    """A call cannot join a stretch. If there is a reason, it can join the next one."""
+
+
+class Step(NamedTuple):
+    """A tensor is given by its *place*: an input's number, inverted, or a window on a result."""
+
+    call: Call
+    operands: list[int | None]
+    targets: list[tuple[int, Shape]]
+    """The places that it writes, with their strides."""
+
+    @property
+    def results_used(self) -> list[int]:
+        places = (*self.operands, *(place for place, _ in self.targets))
+        return [place % _RESULTS for place in places if place is not None and place >= 0]
 
 
 class Stretch:
-    """Its `steps` name no memory and no number, so equal work gives equal steps.
+    """Its `words` name no memory and no number, so equal work gives equal words.
 
-    Each window on existing memory is an input of its own, which keeps offsets out of the steps.
+    Each window on existing memory is an input of its own, which keeps offsets out of the words.
     Memory that is written has only one, so inputs never alias where it matters.
     """
 
     __slots__ = (
-        "claims", "held_bytes", "inputs", "is_inference", "numbers", "results", "steps", "written",
+        "_aliased", "_places", "calls", "held_bytes", "inputs", "is_closed", "is_inference",
+        "numbers", "results", "words", "written",
     )  # fmt: skip
 
     def __init__(self) -> None:
-        self.steps: list[Step] = []
-        self.inputs: dict[Window, int] = {}
+        self.words: list[Any] = []
+        """The steps, laid flat. The collector would walk tuples, and they are slow to compare."""
+        self.inputs: list[Window] = []
         self.numbers: list[Any] = []
         self.results: list[weakref.ref[Storage]] = []
         """Those that die before the flush need never be stored."""
-        self.claims: dict[Storage, int] = {}
-        """The inputs' storages, and how many windows each has."""
         self.written: set[Storage] = set()
-        self.held_bytes = 0
-        self.is_inference = False
+        self._places: dict[Window, int] = {}
+        self._aliased: set[Storage] = set()
+        self.calls = self.held_bytes = 0
+        self.is_closed = self.is_inference = False
+
+    # Filling it.
+
+    def add(self, call: Call, operands: Sequence[Any], targets: Sequence[Window]) -> list[Storage]:
+        if not self.calls:
+            self.is_inference = not modes.grad and modes.backward is None
+        elif self.calls >= MOST_CALLS or self.held_bytes > MOST_HELD_BYTES:
+            raise Refused("the graph is full")
+        words: list[Any] = [call]
+        numbers: tuple[Any, ...] = ()
+        for x in operands:
+            if type(x) is tuple:
+                if type(storage := x[1]) is Pending:
+                    words.append(storage.number + _RESULTS * x[2])
+                else:
+                    words.append(self._places.get(x) or self._claim(x))
+            elif x is not None:
+                if type(x) is int and not -(2**63) <= x < 2**63:  # Its kernel may refuse it.
+                    raise Refused
+                numbers += (x,)
+        made, references = [], []
+        if targets:
+            for x in targets:
+                words += x[0].strides, self._target(x)
+        else:
+            for spec in call.results:
+                result = _new_pending()
+                result.number, result.spec = len(self.results) + len(made), spec
+                result.layout, result.exported, result.writes = UNDECIDED, False, 0
+                made.append(result)
+                references.append(weakref.ref(result))
+        if self.is_closed:  # A signal handler flushed it. None can run from here to the return.
+            self.release()
+            raise Refused
+        self.words += words
+        self.results += references
+        self.numbers += numbers
+        self.calls += 1
+        return made
+
+    def _claim(self, window: Window) -> int:
+        spec, storage, _ = window
+        if storage.exported:  # NumPy or another process could use it unseen.
+            raise Refused
+        if type(storage) is not Storage:
+            if type(storage) is not Claimed:
+                raise Refused
+            if storage in self.written:
+                raise Refused("written memory is used through another view")
+            self._aliased.add(storage)
+        self.inputs.append(window)
+        storage.__class__ = Claimed
+        self.held_bytes += spec.numel * spec.dtype.itemsize
+        place = self._places[window] = -len(self.inputs)
+        return place
+
+    def _target(self, window: Window) -> int:
+        if type(storage := window[1]) is Pending:
+            return storage.number + _RESULTS * window[2]
+        place = self._places.get(window) or self._claim(window)
+        if storage in self._aliased:
+            raise Refused("memory is written that was read through another view")
+        self.written.add(storage)
+        return place
+
+    # Flushing it.
 
     def outputs(self) -> dict[int, Storage]:
         """The results that are still alive, by their numbers."""
         return {i: x for i, reference in enumerate(self.results) if (x := reference()) is not None}
 
     def arrays(self) -> list[np.ndarray]:
-        """The inputs' elements. Only a flush may ask."""
-        arrays = []
-        storage: Any
-        for spec, storage, offset in self.inputs:
-            is_whole = spec is storage.spec and not offset
-            arrays.append(storage.held if is_whole else _window(storage, spec, offset))
-        return arrays
+        """The inputs' elements."""
+        inputs: list[Any] = self.inputs
+        return [
+            x.held if spec is x.spec and not offset else _window(x, spec, offset)
+            for spec, x, offset in inputs
+        ]
 
     def release(self) -> None:
-        for storage in self.claims:
+        for _, storage, _ in self.inputs:
             storage.__class__ = Storage
 
-    def finish(self, outputs: Sequence[Storage], run: Callable[[], Sequence[np.ndarray]]) -> None:
+    def _steps(self) -> list[Step]:
+        steps: list[Step] = []
+        words = collections.deque(self.words)
+        while words:
+            call = words.popleft()
+            places = [words.popleft() if x and not x.is_number else None for x in call.operands]
+            steps.append(step := Step(call, places, []))
+            while words and type(words[0]) is tuple:
+                strides = words.popleft()
+                step.targets.append((words.popleft(), strides))
+        return steps
+
+    def finish(self, outputs: Sequence[Any], run: Callable[[], Sequence[np.ndarray]]) -> None:
         """Give the outputs what `run` computes, and take all traps away."""
         try:
             for storage, array in zip(outputs, run(), strict=True):
-                storage.hold(array)
-                storage.__class__ = Storage
-                if not settings.private_layout and storage.is_private:
-                    storage.rewrite()
+                storage.fill(array)
+            for storage in () if settings.private_layout else outputs:
+                storage.rewrite()
         except BaseException:
             for storage in (x for x in outputs if type(x) is Pending):
                 storage.__class__ = Lost
@@ -83,35 +185,19 @@ class Stretch:
         finally:
             self.release()
 
-    def _calls(
-        self, inputs: Sequence[Tensor], numbers: Sequence[Any], results: Sequence[Any]
-    ) -> Iterator[tuple[Call, list[Any], list[Tensor]]]:
-        """Each step on other tensors. The caller adds its results' storages to `results`."""
-        supply = iter(numbers)
-
-        def operand(place: Place, spec: Any) -> Any:
-            if isinstance(place, tuple):
-                return assemble(spec, results[place[0]], place[1], [0])
-            return (spec and next(supply)) if place is None else inputs[place]
-
-        for call, places, written in self.steps:
-            targets = [
-                operand(place, spec.restrided(spec.shape, strides))
-                for (place, strides), spec in zip(written, call.results, strict=False)
-            ]
-            yield call, list(map(operand, places, call.operands)), targets
-
     def run_stepwise(self, outputs: Sequence[int]) -> list[np.ndarray]:
         """Run each kernel as eager mode would have."""
-        kept, results = set(outputs), list[Any]()
-        last_uses = {number: i for i, step in enumerate(self.steps) for number in _results_in(step)}
+        steps, kept, results, numbers = self._steps(), set(outputs), list[Any](), iter(self.numbers)
+        last_uses = {number: step for step in steps for number in step.results_used}
         inputs: list[Tensor] = [assemble(*window, [0]) for window in self.inputs]
+        for spec, storage, offset in self.inputs:
+            Storage.admit(storage, spec, offset)
         with default_modes():
-            for i, arguments in enumerate(self._calls(inputs, self.numbers, results)):
+            for step in steps:
                 count = len(results)
-                results += run_now(*arguments)
-                for number in (*_results_in(self.steps[i]), *range(count, len(results))):
-                    if last_uses.get(number, i) == i and number not in kept:
+                results += run_now(step.call, *_arguments(step, inputs, numbers, results))
+                for number in (*step.results_used, *range(count, len(results))):
+                    if last_uses.get(number, step) is step and number not in kept:
                         results[number] = None
         return [results[number].array for number in outputs]
 
@@ -120,9 +206,10 @@ class Stretch:
         tracer, tape, results = GraphTracer(), Tape(), list[Storage]()
         values = [tracer.input(spec.preserved()) for spec, _, _ in self.inputs]
         inputs = list(map(tracer.tensor_for, values))
-        numbers = [SymbolicScalar(tape, i) for i in range(len(self.numbers))]
+        numbers = (SymbolicScalar(tape, i) for i in itertools.count())
         with switched(tracer=tracer, grad=False):
-            for call, operands, targets in self._calls(inputs, numbers, results):
+            for step in self._steps():
+                call, (operands, targets) = step.call, _arguments(step, inputs, numbers, results)
                 returned = call.primitive(*operands, **call.attrs)
                 made = list(map(tracer.read, (returned,) if call.single else returned))
                 for target, value in zip(targets, made, strict=False):
@@ -139,9 +226,23 @@ class Stretch:
         return program
 
 
-def _results_in(step: Step) -> list[int]:
-    places = (*step[1], *(place for place, _ in step[2]))
-    return [place[0] for place in places if isinstance(place, tuple)]
+def _arguments(
+    step: Step, inputs: Sequence[Tensor], numbers: Iterator[Any], results: Sequence[Storage]
+) -> tuple[list[Any], list[Tensor]]:
+    """A step's operands and targets, given the storages of the results so far."""
+
+    def operand(place: int | None, spec: Any) -> Any:
+        if place is None:
+            return spec and next(numbers)
+        if place < 0:
+            return inputs[~place]
+        return assemble(spec, results[place % _RESULTS], place // _RESULTS, [0])
+
+    targets = [
+        operand(place, spec.restrided(spec.shape, strides))
+        for (place, strides), spec in zip(step.targets, step.call.results, strict=False)
+    ]
+    return list(map(operand, step.operands, step.call.operands)), targets
 
 
 def _window(storage: Claimed, spec: Spec, offset: int) -> np.ndarray:
