@@ -14,13 +14,17 @@ from races import FLOORS, held_to, main, race, verdict
 from sides import Setup, Side
 
 
-def training(arguments):
+def with_tcmalloc():
     if (tcmalloc := ctypes.util.find_library("tcmalloc_minimal")) is None:
         sys.exit("PyTorch at its best needs tcmalloc: install Debian's libtcmalloc-minimal4")
+    return {"LD_PRELOAD": tcmalloc}
+
+
+def training(arguments):
     for batch in arguments.batches:
         setup = functools.partial(Setup, batch=batch, device=arguments.device)
-        tuned = functools.partial(setup, "torch", environment={"LD_PRELOAD": tcmalloc})
-        peers = {"PyTorch tuned": tuned("tuned"), "PyTorch compiled": tuned("compiled")}
+        tuned = functools.partial(setup, "torch", environment=with_tcmalloc())
+        peers = {"PyTorch tuned": tuned("tuned"), "PyTorch compiled": tuned("tuned-compiled")}
         ours = {"rillflow eager": setup("rillflow"), "rillflow": setup("rillflow", "graph")}
         result = race(f"ResNet-50 as a graph, batch {batch}", peers | ours)
         yield held_to(FLOORS["graph"], result, peers=peers)
@@ -48,16 +52,15 @@ def inference(arguments):
         yield held_to(FLOORS["inference"], result, peers=["ONNX Runtime"])
 
 
-def compilation(arguments):
-    """The second step compiles too, since the first made the optimizer's state."""
+def compilation(arguments, mode="graph", limit=FLOORS["compile_seconds"]):
+    """A graph's second step compiles too, since the first made the optimizer's state."""
     with (
         tempfile.TemporaryDirectory() as cache,
-        Side(Setup("rillflow", "graph", environment={"RILLFLOW_CACHE_DIR": cache})) as graph,
+        Side(Setup("rillflow", mode, environment={"RILLFLOW_CACHE_DIR": cache})) as graph,
     ):
         times = [graph.step() for _ in range(5)]
     extra = sum(times[:2]) - 2 * statistics.median(times[2:])
-    print(f"\nResNet-50's training graph compiles in {extra:.1f} s from an empty cache")
-    limit = FLOORS["compile_seconds"]
+    print(f"\nResNet-50's training step compiles in {extra:.1f} s from an empty cache")
     yield verdict({"seconds": extra}, f"under {limit} s", extra < limit)
 
 

@@ -145,10 +145,35 @@ class Tuned(Training):
         self.optimizer = network.optimizer(self.model.parameters(), fused=True)
 
 
-class Compiled(Tuned):
+class Compiled(Training):
     def prepare(self, network):
         super().prepare(network)
         self.model = torch.compile(self.model)
+
+
+class TunedAndCompiled(Compiled, Tuned):
+    pass
+
+
+class PointwiseChain(Workload):
+    """Forty operators on `batch` Mi elements."""
+
+    repeats = 5
+
+    def __init__(self, network, batch, dtype, device):
+        values = np.random.default_rng(0).standard_normal((2, batch, 2**20), np.float32)
+        self.inputs = [torch.tensor(x, dtype=dtype, device=device) for x in values]
+        self.function = torch.compile(self.chain)
+
+    @staticmethod
+    def chain(x, y):
+        for i in range(4):
+            x = torch.sigmoid(x * y + 0.1 * i) * x - y.abs() * 0.5
+            x = torch.tanh(x).clamp(min=-0.5) + y
+        return x
+
+    def run(self):
+        return self.function(*self.inputs)[0, :1000].tolist()
 
 
 def training_graph(model, optimizer):
@@ -217,6 +242,7 @@ def onnx_runtime(model, images):
 
 ENGINES = {
     "inference": lambda model, images: model,
+    "inference-compiled": lambda model, images: torch.compile(model),
     "inference-graph": lambda model, images: nn.Graph.trace(model),
     "inference-onnxruntime": onnx_runtime,
     "inference-iree": lambda model, images: torch.export.tosa(model, images).compile(),
@@ -225,6 +251,8 @@ MODES = {
     "eager": Training,
     "tuned": Tuned,
     "compiled": Compiled,
+    "tuned-compiled": TunedAndCompiled,
+    "chain": PointwiseChain,
     "graph": Graph,
     "one-operator": OneOperator,
     **{name: functools.partial(Inference, engine=engine) for name, engine in ENGINES.items()},

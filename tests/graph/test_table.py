@@ -4,6 +4,7 @@ import contextlib
 import copy
 
 import numpy as np
+import pytest
 
 import rillflow as flow
 from tests.ops.test_table import noting
@@ -70,3 +71,19 @@ def test_operators(row, full):
             assert_close(
                 outcome(run), expected, values="contents" not in row.differs, tolerance=1e-4
             )
+
+
+class CompiledRun(StepRun):
+    wrap = staticmethod(flow.compile)
+
+
+@pytest.mark.filterwarnings("error:compile")
+def test_operators_under_compile(row, full):
+    for sample in row.good if full else row.good[:1]:
+        for grad in True, False:
+            with contextlib.suppress(RuntimeError):  # It cannot record gradients.
+                expected = outcome(StepRun(flow, row, sample, grad=grad))
+                break
+        with noting(row, sample):
+            found = outcome(CompiledRun(flow, row, sample, grad=grad))
+            assert_close(found, expected, values="contents" not in row.differs, tolerance=1e-4)

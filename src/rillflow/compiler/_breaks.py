@@ -31,7 +31,8 @@ def _reason() -> str | None:
     if module.startswith(("rillflow.distributed", "rillflow.comm")):
         return "a collective runs"
     if names and names[0] in ("__getitem__", "where"):
-        return _REASONS["nonzero"] if "nonzero" in names else None
+        is_index = "__index__" in names  # One integer in a subscript fixes no shape.
+        return None if is_index else _REASONS["nonzero"]
     return _REASONS.get(names[0]) if names else None
 
 

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import functools
 import inspect
-import sys
 import warnings
 from collections.abc import Callable
-from types import FrameType
 from typing import Any
 
 from rillflow._core.autograd.graph import now
 from rillflow._core.checks import check_choice, describe
+from rillflow._core.compiling import is_in_compiled_function, marked
 from rillflow._core.modes import flush, modes, switched
 from rillflow._core.storage import layout_lock
 from rillflow._transforms import tracing
@@ -50,7 +49,7 @@ def _wrapped(function: Callable[..., Any], fullgraph: bool, dynamic: bool | None
             return function(*args, **kwargs)
         return run(args, kwargs)
 
-    return compiled
+    return marked(compiled, True)
 
 
 class _Compiled(functools.partial[Any]):
@@ -215,6 +214,7 @@ def disable(
 class _Disabled:
     def __init__(self, function: Callable[..., Any], reason: str | None) -> None:
         name = getattr(function, "__name__", "a function")
+        marked(_Disabled.__call__, False)
         self._function = function
         self._reason = f"{name} is marked with compiler.disable" + (
             f" ({reason})" if reason else ""
@@ -228,15 +228,7 @@ class _Disabled:
             return self._function(*args, **kwargs)
 
 
-_COMPILED, _DISABLED = _wrapped(print, False, None).__code__, _Disabled.__call__.__code__
-
-
 def is_compiling() -> bool:
     """Whether this thread is in a compiled function, or is tracing an `nn.Graph`."""
-    if tracing.current_tracer() is not None:
-        return True
-    # The stack knows, so a call that runs eagerly need not pay for setting a mode.
-    frame: FrameType | None = sys._getframe() if all_budgets else None
-    while frame is not None and frame.f_code is not _COMPILED and frame.f_code is not _DISABLED:
-        frame = frame.f_back
-    return frame is not None and frame.f_code is _COMPILED and current_stance() != "force_eager"
+    is_traced = tracing.current_tracer() is not None
+    return is_traced or (is_in_compiled_function() and current_stance() != "force_eager")

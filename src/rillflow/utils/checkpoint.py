@@ -12,7 +12,8 @@ from typing import Any, TypeAlias
 
 from rillflow._core.autograd import graph
 from rillflow._core.checks import as_int, check_choice
-from rillflow._core.modes import modes, switched
+from rillflow._core.compiling import as_called_here
+from rillflow._core.modes import flush, modes, switched
 from rillflow._core.tensor import Tensor
 from rillflow._ops.random.generator import saved_defaults
 from rillflow.amp.autocast_mode import as_now
@@ -37,6 +38,7 @@ class _Snapshot:
 
     @contextlib.contextmanager
     def restored(self) -> Iterator[None]:
+        flush("a checkpoint runs again")  # One graph would keep the first run's values.
         resume = saved_defaults()
         try:
             if self._rewind is not None:
@@ -53,7 +55,7 @@ class _Reentrant(Function):
 
     @staticmethod
     def forward(ctx: Any, function: Callable[..., Any], with_rng: bool, *args: Any) -> Any:
-        ctx.function, ctx.snapshot = function, _Snapshot(with_rng)
+        ctx.function, ctx.snapshot = as_called_here(function), _Snapshot(with_rng)
         ctx.others = [None if isinstance(x, Tensor) else x for x in args]
         ctx.save_for_backward(*(x if isinstance(x, Tensor) else None for x in args))
         return function(*args)
@@ -119,7 +121,8 @@ class _Region:
         debug: bool,
         early_stop: bool,
     ) -> None:
-        self._function, self._again, self._snapshot = function, again, _Snapshot(with_rng)
+        self._function, self._again = as_called_here(function), again
+        self._snapshot = _Snapshot(with_rng)
         self._compare, self._debug, self._early_stop = compare, debug, early_stop
         kept = {id(x): _Argument(x) for x in args if isinstance(x, Tensor)}
         self._args = [kept.get(id(x), x) for x in args]

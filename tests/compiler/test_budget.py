@@ -1,0 +1,139 @@
+"""What is compiled, how often, and when a function runs eagerly instead."""
+
+import weakref
+
+import pytest
+
+import rillflow as flow
+from rillflow import compiler, nn
+from rillflow._backends.cpu.runtime import allocator
+from rillflow._transforms.deferral import stretch
+from rillflow.compiler import _budget, _session, _weights
+from tests.compiler.compiling import counting_compilations, never_pausing, strict
+from tests.table.running import assert_close
+
+pytestmark = strict
+
+
+def chain(x):
+    return ((x * 2 + 1).relu() * x - 3).abs()
+
+
+def compiled_calls(function, arguments):
+    """For each call, whether compiled code ran."""
+    found = []
+    for x in arguments:
+        with compiler.watch() as report:
+            function(x)
+        found.append(report.graph_count > 0)
+    return found
+
+
+def test_numbers_and_offsets_compile_nothing_new():
+    weight, data = nn.Parameter(flow.ones(4)), flow.randn(80)
+    optimizer = flow.optim.AdamW([weight])
+
+    @flow.compile
+    def step(number):
+        optimizer.param_groups[0]["lr"] = 1 / number
+        optimizer.zero_grad()
+        (weight * data[4 * number : 4 * number + 4] * (0.5**number) + number).sum().backward()
+        optimizer.step()
+
+    with never_pausing(), counting_compilations() as compiled:
+        step(1), step(2)
+        compiled.clear()
+        assert all(compiled_calls(step, range(3, 20))) and not compiled
+
+
+def test_shapes_that_keep_changing_stop_compiling():
+    function = flow.compile(chain)
+    with never_pausing(), counting_compilations() as compiled:
+        for size in range(1, 60):
+            assert_close(function(x := flow.randn(size)), chain(x))
+        assert len(compiled) == _budget._FREE_ROUNDS
+        assert compiled_calls(function, [flow.ones(100)] * 3) == [False, True, True]
+        for size in list(range(1, 60)) * 20:
+            function(flow.ones(size))
+    assert len(compiled) == _budget._MOST_ROUNDS
+
+
+@pytest.mark.parametrize(("dynamic", "count"), [(True, 2), (False, 7)])
+def test_dynamic_says_how_soon_a_new_shape_is_compiled(dynamic, count):
+    compiler.reset()
+    found = compiled_calls(flow.compile(chain, dynamic=dynamic), map(flow.ones, range(1, 8)))
+    assert found == [True] * count + [False] * (7 - count)
+
+
+def test_small_work_runs_eagerly_until_the_tensors_grow():
+    function, small, large = flow.compile(chain), flow.ones(4), flow.ones(2**19)
+    assert sum(compiled_calls(function, [small] * 500)) == _budget._TRIAL_CALLS
+    assert all(compiled_calls(function, [large] * 80)[_budget._CHECK_EVERY :])
+
+
+def test_a_long_call_that_loses_goes_on_eagerly(monkeypatch):
+    def loop(x):
+        for _ in range(1000):
+            x = x + (x * 0.001).sum().item()
+        return x
+
+    stretches, code_for = [], _session._Session.code_for
+    monkeypatch.setattr(
+        _session._Session, "code_for", lambda *given: stretches.append(1) or code_for(*given)
+    )
+    assert_close(flow.compile(loop)(flow.ones(2)), loop(flow.ones(2)), tolerance=1e-5)
+    assert 0 < len(stretches) < 300
+
+
+def test_a_stretch_holds_few_inputs_alive(monkeypatch):
+    monkeypatch.setattr(stretch, "MOST_HELD_BYTES", 1000)
+    alive, counts = weakref.WeakSet(), []
+
+    def total():
+        result = flow.zeros(100)
+        for _ in range(20):
+            alive.add((x := flow.tensor([1.0] * 100))._storage)
+            result = result + x
+            counts.append(len(alive))
+        return result
+
+    assert flow.compile(total)().tolist() == [20] * 100 and max(counts) <= 4
+
+
+def test_no_memory_stays_in_use_between_calls():
+    x, function = flow.ones(256, 256), flow.compile(lambda x: ((x @ x).sin() @ x).sum())
+    before = allocator.usage()[0]
+    assert compiled_calls(function, [x]) == [True] and allocator.usage()[0] <= before
+
+
+def test_weights_are_prepared_once_for_all_batch_sizes_and_die_with_the_model():
+    compiler.reset()
+    model = nn.Linear(64, 64)
+    function = flow.compile(model)
+    with flow.no_grad(), compiler.watch() as report:
+        function(flow.ones(32, 64))
+        (forms,) = _weights._prepared.values()
+        ((_, first),) = forms.values()
+        function(flow.ones(48, 64))
+    assert all("packed=True" in x.program for x in report.graphs)
+    assert [arrays for _, arrays in forms.values()] == [first]
+    del model, function
+    assert not _weights._prepared
+
+
+def test_weights_that_keep_changing_are_no_longer_prepared():
+    model, x = nn.Linear(64, 64), flow.ones(32, 64)
+    function = flow.compile(model)
+    with flow.no_grad(), never_pausing(), compiler.watch() as report:
+        for _ in range(12):
+            model.weight.mul_(0.9)
+            assert_close(function(x), model(x), tolerance=1e-5)
+    assert "packed=True" in report.graphs[0].program
+    assert "packed=False" in report.graphs[-1].program
+
+
+def test_a_product_of_unchanged_tensors_is_computed_in_every_call():
+    a, b = flow.ones(64, 64), flow.ones(64, 64)
+    with flow.no_grad():
+        report = compiler.explain(lambda: (a @ b) @ b)()
+    assert report.graphs[0].program.count("matmul") == 2
