@@ -5,11 +5,21 @@ import itertools
 
 import numpy as np
 import small_programs
-from networks import CausalBlock, perceptron
 
 import rillflow as flow
 from rillflow import nn
 from rillflow.nn import functional as F
+
+
+def perceptron():
+    return nn.Sequential(
+        nn.Linear(64, 64), nn.ReLU(), nn.Linear(64, 64), nn.ReLU(), nn.Linear(64, 10)
+    )
+
+
+def transformer(depth):
+    layer = nn.TransformerEncoderLayer(128, 4, 512, 0.0, "gelu", batch_first=True)
+    return nn.TransformerEncoder(layer, depth, enable_nested_tensor=False)
 
 
 def three_tiny_operators(wrap):
@@ -36,9 +46,7 @@ def tiny_training(wrap):
 
 
 def small_transformer(wrap):
-    return _training(
-        nn.Sequential(*(CausalBlock(128, 4) for _ in range(3))), flow.randn(8, 64, 128), wrap
-    )
+    return _training(transformer(3), flow.randn(8, 64, 128), wrap)
 
 
 def recurrence_in_python(wrap):
@@ -71,7 +79,7 @@ def many_breaks_large(wrap):
 
 
 def changing_batches(wrap):
-    function = flow.no_grad()(wrap(CausalBlock(128, 4)))
+    function = flow.no_grad()(wrap(transformer(1)))
     inputs = [flow.randn(4, length, 128) for length in range(16, 116)]
     return lambda: [function(x) for x in inputs]
 

@@ -68,7 +68,7 @@ def test_dynamic_says_how_soon_a_new_shape_is_compiled(dynamic, count):
 def test_small_work_runs_eagerly_until_the_tensors_grow():
     function, small, large = flow.compile(chain), flow.ones(4), flow.ones(2**19)
     assert sum(compiled_calls(function, [small] * 500)) == _budget._TRIAL_CALLS
-    assert all(compiled_calls(function, [large] * 80)[_budget._CHECK_EVERY :])
+    assert all(compiled_calls(function, [large] * 300)[-20:])
 
 
 def test_a_long_call_that_loses_goes_on_eagerly(monkeypatch):

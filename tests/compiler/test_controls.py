@@ -36,6 +36,13 @@ def test_a_compiled_module_has_its_originals_mode():
     assert model.training and not compiled.eval().training and not model.training
 
 
+def test_a_library_may_wrap_forward():
+    compiled = flow.compile(nn.ReLU())
+    inner = compiled.forward
+    compiled.forward = lambda x: inner(x) + 1
+    assert compiled(flow.ones(1)).item() == 2 and compiled._orig_mod(flow.ones(1)).item() == 1
+
+
 def test_forward_keeps_its_signature():
     assert list(inspect.signature(flow.compile(nn.ReLU()).forward).parameters) == ["input"]
 

@@ -43,6 +43,7 @@ def _write(x, pool, rng):
             lambda: x.copy_(other),
             lambda: x.fill_(2),
             x.neg_,
+            lambda: x.mul_(other.tanh()),
         ]
     )()
 

@@ -15,13 +15,14 @@ from rillflow._core.tensor import Tensor
 # In nanoseconds, roughly as measured on small calls.
 _SESSION, _STRETCH, _INPUT, _DEFERRED, _IMMEDIATE = 12_000, 25_000, 1_000, 1_500, 5_000
 _STEPWISE, _EAGER_CALL = 12_000, 600
+_NEW_SHAPES = 4
+"""How many times more an uncompiled call costs if, as is likely, its shapes are new."""
 _BYTES_PER_NANOSECOND = 50
 
 _TRIAL_CALLS = 8
-_TOLERATED = 0.01
+_TOLERATED = 1 / 400
 """The share of the eager time that trying again may cost."""
-_MOST_LOSS = 5e6
-_CHECK_EVERY, _GROWTH = 64, 4
+_MOST_LOSS, _CHECK_EVERY, _GROWTH = 5e6, 1e6, 4
 
 _FREE_ROUNDS, _MOST_ROUNDS = 4, 32
 _MOST_PER_CALL, _MOST_SIGHTINGS = 128, 4096
@@ -63,7 +64,7 @@ class Account:
     @property
     def is_hopeless(self) -> bool:
         """Whether a long call has lost so much that its rest should run eagerly."""
-        return -self.gain > _MOST_LOSS + _TOLERATED * self.eager_time
+        return -self.gain > _MOST_LOSS + self.eager_time / 20
 
 
 class Budget:
@@ -74,8 +75,8 @@ class Budget:
     """
 
     __slots__ = (
-        "__weakref__", "_balance", "_calls", "_free_rounds", "_pause", "_rounds", "_sightings",
-        "_size", "skips",
+        "__weakref__", "_balance", "_calls", "_free_rounds", "_leg", "_losses", "_pause",
+        "_rounds", "_sightings", "_size", "skips",
     )  # fmt: skip
 
     def __init__(self, dynamic: bool | None = None) -> None:
@@ -92,19 +93,16 @@ class Budget:
     def resume(self) -> None:
         self.skips = 0
         """How many calls may run eagerly without asking `is_paused`."""
-        self._pause, self._size, self._balance = 0, 0, 0.0
-
-    @property
-    def has_compiled(self) -> bool:
-        return self._rounds > 0
+        self._pause = self._leg = self._size = self._losses = 0
+        self._balance = 0.0
 
     def is_paused(self, arguments: Iterable[Any]) -> bool:
         """Much larger arguments end a pause early."""
         if self._pause <= 0 or _size_of(arguments) > _GROWTH * self._size:
             self._pause = 0
             return False
-        self.skips = min(self._pause, _CHECK_EVERY) - 1
-        self._pause -= _CHECK_EVERY
+        self.skips = min(self._pause, self._leg) - 1
+        self._pause -= self._leg
         return True
 
     def allows(self, code: int, account: Account) -> bool:
@@ -124,9 +122,13 @@ class Budget:
         self._calls += 1
         self._rounds += account.compiled > 0
         self._balance = max(self._balance, 0) / 2 + account.gain
-        if self._balance < 0 and self._calls >= _TRIAL_CALLS:
-            self._pause = int(-self._balance / (_TOLERATED * account.eager_time))
-            self._size = _size_of(arguments)
+        self._losses = self._losses + 1 if self._balance < 0 else 0
+        if self._losses and self._calls >= _TRIAL_CALLS:
+            pause = -self._balance / (_TOLERATED * account.eager_time)
+            if account.stepwise_calls:  # It may gain once it is compiled, so it soon tries again.
+                pause *= _NEW_SHAPES * 8.0 ** min(self._losses - 5, 0)
+            self._pause, self._size = int(pause), _size_of(arguments)
+            self._leg = 1 + int(_CHECK_EVERY / account.eager_time)
 
 
 all_budgets: weakref.WeakSet[Budget] = weakref.WeakSet()

@@ -46,7 +46,7 @@ def _wrapped(function: Callable[..., Any], fullgraph: bool, dynamic: bool | None
     def compiled(*args: Any, **kwargs: Any) -> Any:
         if forward.skips > 0:
             forward.skips -= 1
-            return function(*args, **kwargs)
+            return function(*args, **kwargs) if kwargs else function(*args)
         return run(args, kwargs)
 
     return marked(compiled, True)
@@ -103,7 +103,8 @@ class CompiledModule(Module):
         return getattr(self._orig_mod, name)
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if name == "_orig_mod" or "_orig_mod" not in vars(self).get("_modules", ()):
+        # Libraries wrap `forward`, which would call itself if it took the original's place.
+        if name in ("_orig_mod", "forward") or "_orig_mod" not in vars(self).get("_modules", ()):
             return super().__setattr__(name, value)
         return setattr(self._orig_mod, name, value)
 

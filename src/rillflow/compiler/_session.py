@@ -151,7 +151,7 @@ def compile_backward(budget: Budget, since: int) -> None:
 
 def _budget_for(nodes: Iterable[Node]) -> Budget | None:
     sequences, found = [node.sequence for node in nodes if node.edges], None
-    for budget, span in list(_recorded.items()):
+    for budget, span in _recorded.copy().items():
         if any(span.first < sequence < span.last for sequence in sequences):
             found, span.misses = found or budget, 0
         else:

@@ -13,7 +13,7 @@ import numpy as np
 from rillflow._codegen.methods import allocator
 from rillflow._core.dispatch.call import Call
 from rillflow._core.modes import default_modes, modes, settings, switched
-from rillflow._core.spec import Shape, Spec
+from rillflow._core.spec import Spec
 from rillflow._core.storage import UNDECIDED, Storage
 from rillflow._core.symbolic import SymbolicScalar, Tape
 from rillflow._core.tensor import Tensor, assemble
@@ -39,16 +39,15 @@ class Refused(Exception):
 
 
 class Step(NamedTuple):
-    """A tensor is given by its *place*: an input's number, inverted, or a window on a result."""
+    """A tensor is its spec and its *place*: an input's number, inverted, or a result's window."""
 
     call: Call
-    operands: list[int | None]
-    targets: list[tuple[int, Shape]]
-    """The places that it writes, with their strides."""
+    operands: list[tuple[int | None, Spec | None]]
+    targets: list[tuple[int | None, Spec | None]]
 
     @property
     def results_used(self) -> list[int]:
-        places = (*self.operands, *(place for place, _ in self.targets))
+        places = (place for place, _ in (*self.operands, *self.targets))
         return [place % _RESULTS for place in places if place is not None and place >= 0]
 
 
@@ -98,8 +97,9 @@ class Stretch:
                 numbers += (x,)
         made, references = [], []
         if targets:
-            for x in targets:
-                words += x[0].strides, self._target(x)
+            # An operand that a write would spoil is a copy, with other strides than the call's.
+            words.append(tuple([x[0].strides for x in (*operands, *targets) if type(x) is tuple]))
+            words += map(self._target, targets)
         else:
             for spec in call.results:
                 result = _new_pending()
@@ -161,14 +161,18 @@ class Stretch:
 
     def _steps(self) -> list[Step]:
         steps: list[Step] = []
-        words = collections.deque(self.words)
+        take = (words := collections.deque(self.words)).popleft
         while words:
-            call = words.popleft()
-            places = [words.popleft() if x and not x.is_number else None for x in call.operands]
-            steps.append(step := Step(call, places, []))
-            while words and type(words[0]) is tuple:
-                strides = words.popleft()
-                step.targets.append((words.popleft(), strides))
+            call = take()
+            tensors = [(None if not x or x.is_number else take(), x) for x in call.operands]
+            if words and type(words[0]) is tuple:
+                strides = iter(take())
+                tensors += [(take(), x) for x in call.results]
+                tensors = [
+                    (place, x if place is None else x.restrided(x.shape, next(strides)))
+                    for place, x in tensors
+                ]
+            steps.append(Step(call, tensors[: len(call.operands)], tensors[len(call.operands) :]))
         return steps
 
     def finish(self, outputs: Sequence[Any], run: Callable[[], Sequence[np.ndarray]]) -> None:
@@ -238,11 +242,7 @@ def _arguments(
             return inputs[~place]
         return assemble(spec, results[place % _RESULTS], place // _RESULTS, [0])
 
-    targets = [
-        operand(place, spec.restrided(spec.shape, strides))
-        for (place, strides), spec in zip(step.targets, step.call.results, strict=False)
-    ]
-    return list(map(operand, step.operands, step.call.operands)), targets
+    return [operand(*x) for x in step.operands], [operand(*x) for x in step.targets]
 
 
 def _window(storage: Claimed, spec: Spec, offset: int) -> np.ndarray:
