@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from rillflow import _system
+from rillflow._backends.cpu.runtime import pool
 from rillflow._core.autograd import engine
 from rillflow._core.autograd.graph import Node, now
 from rillflow._core.callers import user_line
@@ -26,6 +27,8 @@ from rillflow.compiler._stance import current_stance
 R = TypeVar("R")
 
 _MOST_MISSES = 8
+_SPIN_NANOSECONDS = 25_000_000
+"""A large model's Python takes about this long, during which no kernel runs."""
 
 
 class _Session(Account):
@@ -111,6 +114,7 @@ def deferring(budget: Budget, function: Callable[..., R], args: Any, kwargs: dic
     outer = queue.compiler
     try:
         session = queue.compiler = _Session(budget)
+        pool.spin_longer(_SPIN_NANOSECONDS)
         with switched(queue=queue):
             result = function(*args, **kwargs)
             queue.flush("the function returns")
@@ -120,6 +124,7 @@ def deferring(budget: Budget, function: Callable[..., R], args: Any, kwargs: dic
             queue.flush("the function raises")
         finally:
             queue.compiler = outer
+            pool.spin_longer(0)
             turn.release()
     if current_stance() != "fail_on_recompile":
         budget.settle(session, (*args, *kwargs.values()))

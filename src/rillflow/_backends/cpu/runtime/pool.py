@@ -83,6 +83,12 @@ def set_thread_count(count: int) -> None:
                 old.retire()
 
 
+def spin_longer(nanoseconds: int) -> None:
+    """Keep idle workers awake for longer than usual. A virtual machine is slow to wake a core."""
+    if (pool := _pool) is not None:
+        pool._state[Field.LONGER_SPIN] = nanoseconds
+
+
 def _start_pool() -> _ThreadPool:
     global _pool
     with _lock:

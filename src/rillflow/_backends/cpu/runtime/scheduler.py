@@ -53,6 +53,7 @@ class Field(IntEnum):
     ARGUMENTS = 34
     SLEEPERS = 48
     RETIRED = 49
+    LONGER_SPIN = 50
     MUTEX = 64
     CONDITION = 80
     END = 96
@@ -148,7 +149,8 @@ def worker_source(target: Target) -> str:
                     idle_since.value = _nanoseconds()
                 _pause()
             call(I32, "sched_yield")
-            with when(_nanoseconds() - idle_since.value > _SPIN_NANOSECONDS):
+            spin = _read(state + Field.LONGER_SPIN) + _SPIN_NANOSECONDS
+            with when(_nanoseconds() - idle_since.value > spin):
                 _sleep(state)
                 idle_since.value = _nanoseconds()
         return function.module("work", "ptr %worker")
