@@ -12,6 +12,7 @@ from rillflow._comm import world
 from rillflow._comm.communicator import Communicator, LocalCommunicator, Work
 from rillflow._comm.mpi.communicator import MpiCommunicator
 from rillflow._core.checks import as_int, describe
+from rillflow._core.modes import flush
 
 
 def new_communicator(ranks: tuple[int, ...], name: str, timeout: float | None) -> Communicator:
@@ -78,6 +79,7 @@ class ProcessGroup:
         if self.rank() < 0:
             return None
         self._check_alive()
+        flush("a collective runs")  # Here, since another thread would not use compiled code.
         if async_op:
             self._communicator.start()
             future = self._last = self._executor.submit(job, self._communicator)

@@ -33,6 +33,8 @@ def called_by_user() -> tuple[str, list[str]]:
     for frame in _frames():
         if not frame.f_code.co_filename.startswith(_NOT_THE_USERS):
             break
+        if frame.f_code.co_qualname.startswith("reporting.<locals>."):
+            continue
         is_entry = frame.f_code.co_qualname.startswith("entry.<locals>.")
         names.append(frame.f_locals["name"] if is_entry else frame.f_code.co_name)
         module = frame.f_globals["__name__"]

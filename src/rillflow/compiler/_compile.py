@@ -206,7 +206,7 @@ def disable(
         vars(module)["forward"] = _Disabled(fn, reason)
         return module
     if isinstance(fn, type) and issubclass(fn, Module):
-        fn.forward = disable(fn.forward, reason=reason)  # type: ignore[method-assign]
+        fn.forward = disable(fn.forward, reason=reason)
         return fn
     disabled = _Disabled(fn, reason)
     return functools.wraps(fn)(lambda *args, **kwargs: disabled(*args, **kwargs))

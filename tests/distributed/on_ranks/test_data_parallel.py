@@ -424,3 +424,37 @@ def test_sync_batch_norm_inside_data_parallel():
     model(x[RANK]).square().mean().backward()
     alone(x.view(-1, 2)).square().mean().backward()
     assert_close([grads(model), model.state_dict()], [grads(alone), alone.state_dict()])
+
+
+@pytest.mark.usefixtures("either_way")
+@pytest.mark.parametrize("inside", [True, False])
+def test_compile_on_either_side(inside):
+    model, alone = network(RANK), network()
+    if inside:
+        wrapped = DistributedDataParallel(flow.compile(model), bucket_size=2)
+    else:
+        wrapped = flow.compile(DistributedDataParallel(model, bucket_size=2), fullgraph=True)
+    with flow.compiler.watch() as report:
+        for step in range(2):
+            loss_of(wrapped, RANK, step).backward()
+            mean_loss(alone, step).backward()
+    assert_close(grads(model), grads(alone))
+    assert report.graph_count > 4 and "uncompiled" not in str(report)
+
+
+def test_a_collective_is_a_graph_break():
+    def total(x):
+        dist.all_reduce(y := x * 2)
+        return y + 1
+
+    report = flow.compiler.explain(total)(flow.ones(2))
+    assert report.result.tolist() == [2 * WORLD + 1] * 2 and report.graph_count == 2
+    with pytest.raises(RuntimeError, match=f"a collective runs at {__file__}"):
+        flow.compile(total, fullgraph=True)(flow.ones(2))
+
+
+def test_compile_on_global_tensors():
+    x = flow.arange(24.0).view(12, 2).to_global(ROW, B).to_global(sbp=flow.sbp.split(0))
+    report = flow.compiler.explain(function := lambda x: ((x * 2).sin().t() @ x).relu())(x)
+    assert_close(report.result.numpy(), function(x).numpy())
+    assert report.graph_count

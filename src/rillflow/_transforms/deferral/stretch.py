@@ -95,7 +95,8 @@ class Stretch:
                 if type(x) is int and not -(2**63) <= x < 2**63:  # Its kernel may refuse it.
                     raise Refused
                 numbers += (x,)
-        made, references = [], []
+        made: list[Any] = []
+        references = []
         if targets:
             # An operand that a write would spoil is a copy, with other strides than the call's.
             words.append(tuple([x[0].strides for x in (*operands, *targets) if type(x) is tuple]))
@@ -183,8 +184,8 @@ class Stretch:
             for storage in () if settings.private_layout else outputs:
                 storage.rewrite()
         except BaseException:
-            for storage in (x for x in outputs if type(x) is Pending):
-                storage.__class__ = Lost
+            for storage in outputs:
+                storage.__class__ = Lost if type(storage) is Pending else Storage
             raise
         finally:
             self.release()

@@ -68,8 +68,6 @@ class Bucket:
             return blank.as_strided(spec.shape, spec.strides).detach()
         if not grad._spec.follows(stride_order(spec.strides)):
             grad = grad._copy_strided(spec.strides)
-        if grad._storage.is_private:
-            grad._storage.rewrite()
         return grad
 
     def close(self) -> None:
@@ -77,6 +75,9 @@ class Bucket:
         for index in set(range(len(flags))) - self.filled:
             self.fill(index)
         self._used.copy_(self._used.new_tensor(flags))
+        for grad in self._large.values():  # Not sooner, or each would end a compiled graph.
+            if grad._storage.is_private:
+                grad._storage.rewrite()
 
     def average(self, group: Communicator) -> None:
         tensors = [self.memory, *(x for _, x in sorted(self._large.items()))]
