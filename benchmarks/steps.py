@@ -22,6 +22,7 @@ import torch
 from networks import NETWORKS, Network
 from torch import distributed, nn
 from torch.nn import functional as F
+from transform_steps import STEPS
 
 RANK, RANKS = int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1))
 
@@ -176,6 +177,17 @@ class PointwiseChain(Workload):
         return self.function(*self.inputs)[0, :1000].tolist()
 
 
+class Transformed(Workload):
+    """One of `transform_steps.py`, of size `batch`."""
+
+    def __init__(self, network, batch, dtype, device, make):
+        self.run = make(np.random.default_rng(0), batch)
+        self.repeats = 100 if make.__name__ in ("ensemble", "hessian") else 1
+
+    def result(self):
+        return torch.cat(self.run()).tolist()
+
+
 def training_graph(model, optimizer):
     class Train(nn.Graph):
         def __init__(self):
@@ -255,6 +267,7 @@ MODES = {
     "chain": PointwiseChain,
     "graph": Graph,
     "one-operator": OneOperator,
+    **{name: functools.partial(Transformed, make=make) for name, make in STEPS.items()},
     **{name: functools.partial(Inference, engine=engine) for name, engine in ENGINES.items()},
     **{f"zero-{stage}": functools.partial(Sharded, stage=stage) for stage in range(4)},
 }

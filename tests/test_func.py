@@ -3,7 +3,7 @@
 import pytest
 
 import rillflow as flow
-from tests.scenarios import agrees, filled, leaf, refusal, values
+from tests.scenarios import agrees, assert_same, filled, leaf, refusal, values
 
 
 def loss(parameters, x, scale=1.0):
@@ -166,20 +166,18 @@ def test_jvp_follows_the_value_that_lands(fw, write):
     return fw.func.jvp(function, primals, tangents)
 
 
-def test_forward_derivatives_refuse_what_backward_would_get_wrong():
-    class Reversal(flow.autograd.Function):
-        forward = staticmethod(lambda ctx, x: flow.tensor(x.tolist()))
-        backward = staticmethod(lambda ctx, grad: -grad)
-
-    x, weight = flow.ones(2), flow.ones(2, requires_grad=True)
-    for function in Reversal.apply, flow.no_grad()(flow.sin), flow.no_grad()(lambda x: x * x):
-        for _ in range(2):
-            with pytest.raises(NotImplementedError, match="no forward mode"):
-                flow.func.jvp(function, (x,), (x,))
-        with pytest.raises(NotImplementedError, match="no forward mode"):
-            flow.func.jacfwd(function)(x)
-    aside = flow.no_grad()(lambda: weight * 3)
-    assert flow.func.jvp(lambda x: x * aside() * Reversal.apply(weight), (x,), (x,))[1][0] == 3
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: x.new_zeros(2).scatter(0, x.new_tensor([0, 0, 1]).long(), x.sin()),
+        lambda x: x.index_put((x.new_tensor([2, 2]).long(),), x[:2].exp()),
+        lambda x: x.clone().mul_(x).cumprod(0),
+    ],
+)
+def test_linearize_gives_what_jvp_does(function):
+    x, v = values(flow, 3), values(flow, 3, seed=1)
+    value, push_forward = flow.func.linearize(function, x)
+    assert_same((value, push_forward(v)), flow.func.jvp(function, (x,), (v,)))
 
 
 @pytest.mark.parametrize(

@@ -88,8 +88,47 @@ def test_refusals(fw):
     return [refusal(fw.autograd.gradcheck, fw.sin, x) for x in (values(fw, 2), expanded)]
 
 
-def test_forward_mode_is_refused_and_float32_is_warned_of():
-    with pytest.raises(NotImplementedError, match="reverse mode"):
-        flow.autograd.gradcheck(flow.sin, leaf(flow), check_forward_ad=True)
+@pytest.mark.parametrize("fast_mode", [False, True])
+@pytest.mark.parametrize("slope", [2.0, 2.1])
+@agrees
+def test_forward_verdicts(fw, slope, fast_mode):
+    class Square(fw.autograd.Function):
+        @staticmethod
+        def forward(ctx, x):
+            ctx.save_for_backward(x)
+            ctx.save_for_forward(x)
+            return x * x
+
+        backward = staticmethod(lambda ctx, g: 2 * g * ctx.saved_tensors[0])
+        jvp = staticmethod(lambda ctx, t: slope * t * ctx.saved_tensors[0])
+
+    def cube(x):
+        return Square.apply(x) * x
+
+    x, quiet = leaf(fw, 3), {"raise_exception": False, "fast_mode": fast_mode}
+    return (
+        fw.autograd.gradcheck(cube, x, **quiet),
+        fw.autograd.gradcheck(cube, x, check_forward_ad=True, check_backward_ad=False, **quiet),
+        fw.autograd.gradgradcheck(cube, x, check_fwd_over_rev=True, **quiet),
+    )
+
+
+def test_the_checks_under_vmap_find_a_rule_that_mixes_examples():
+    class Leaky(flow.autograd.Function):
+        forward = staticmethod(lambda x: x.clone())
+        setup_context = staticmethod(lambda ctx, inputs, output: None)
+        backward = jvp = staticmethod(lambda ctx, v: Leaky.apply(v))
+        vmap = staticmethod(lambda info, dims, x: (x.flip(0), 0))
+
+    forward = {"check_forward_ad": True, "check_batched_forward_grad": True}
+    x = leaf(flow, 3)
+    assert flow.autograd.gradcheck(flow.sin, x, check_batched_grad=True, **forward)
+    assert flow.autograd.gradcheck(Leaky.apply, x, check_forward_ad=True)
+    for options in {"check_batched_grad": True}, forward:
+        with pytest.raises(GradcheckError, match="under vmap"):
+            flow.autograd.gradcheck(Leaky.apply, x, **options)
+
+
+def test_float32_is_warned_of():
     with pytest.warns(UserWarning, match="float32"):
         assert flow.autograd.gradcheck(flow.sin, leaf(flow, dtype="float32"), eps=1e-2)

@@ -9,7 +9,14 @@ FLOATS_ONLY = refused("input must be floating-point", T(3, dtype="int64"))
 op("sigmoid F.tanhshrink", call(T(3, 4)), call(WIDE))
 op("F.softsign", call(T(3, 4)), call(KINKS))
 op("F.logsigmoid", call(T(3, 4)), call(WIDE), call(given([-800.0, 0.0, 800.0])), FLOATS_ONLY)
-op("F.silu F.mish", call(T(3, 4)), call(WIDE), call(T(3, grad=False), inplace=True), FLOATS_ONLY)
+op(
+    "F.silu F.mish",
+    call(T(3, 4)),
+    call(WIDE),
+    call(T(3, grad=False), inplace=True),
+    FLOATS_ONLY,
+    differs={"forward mode": "PyTorch conjugates the slope of a complex silu"},
+)
 op(
     "F.relu F.relu6",
     call(T(3, 4, low=-8, high=8)),

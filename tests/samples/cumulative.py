@@ -22,4 +22,5 @@ op(
     call(T(7, 2, low=-100, high=100), 0),
     call(given([-inf, -inf, -900.0, 2.0, inf, inf, 1.0], "float64", grad=False), 0),
     refused("floating-point", T(3, dtype="int64"), 0),
+    differs={"forward mode": "PyTorch's underflows far below the largest element"},
 )

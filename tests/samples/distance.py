@@ -12,12 +12,14 @@ op(
     call(given([[0.0, 0.0]], "float32", grad=False)),
     refused("dim must be from -1 to 0", T(3)),
 )
+CLAMPED = {"symmetry": "the gradient ignores the clamp to eps"}
 op(
     "cosine_similarity",
     call(X, X),
     call(T(2, 1, 3), T(4, 3), -1),
     call(X, T(1, 4), 0, 2.5),
     refused("eps must not be negative", X, X, eps=-1.0),
+    differs=CLAMPED,
 )
 op("pairwise_distance", call(X, X), call(T(2, 1, 3), T(3), 1.0, 0.5, True), call(X, X, -inf))
 op("dist", call(X, X), call(X, T(4), 3.0), call(X, X, 0))
@@ -40,5 +42,5 @@ op(
     refused("input must have 2 dimensions", T(3)),
 )
 
-layer("CosineSimilarity", call().on(X, X), call(0, 2.5).on(X, X))
+layer("CosineSimilarity", call().on(X, X), call(0, 2.5).on(X, X), differs=CLAMPED)
 layer("PairwiseDistance", call().on(X, X), call(1.0, 0.5, True).on(X, X))

@@ -50,6 +50,8 @@ def singular_pairs(u, s, vh):
 SINGULAR = given([[1.0, 2.0], [2.0, 4.0]], grad=False)
 WITH_NAN = given(np.diag([1, 1, 1.0]) + np.diag([np.nan, 1], -1))
 MANY = T(30, 3, 3, make=lambda a: a + 6 * np.eye(3)[[1, 2, 0]])
+CUT_OFF = {"symmetry": "the gradient takes the values that are cut off to be zero"}
+READS_ALL = {"forward mode": "PyTorch takes a tangent to have its matrix's structure"}
 LAPACKS_DIFFER = {"non-finite": "how infinities and NaN spread depends on the LAPACK in use"}
 UNCHECKED_IF_EMPTY = dict.fromkeys(
     ["empty-first", "empty-last"], "PyTorch lets shapes that do not fit pass, if they are empty"
@@ -72,6 +74,7 @@ op(
     "triangular_solve",
     call(T(3, 2), regular(3, 3)),
     call(T(2, 3, 2), regular(3, 3), False, True, True),
+    differs=READS_ALL,
 )
 op(
     "linalg.cholesky",
@@ -79,6 +82,7 @@ op(
     call(definite(2, 3, 3), upper=True),
     refused("not positive-definite: .* order 2", given([[1.0, 2.0], [2.0, 1.0]])),
     refused(r"matrix \[1\] of the batch", given([[[1.0]], [[0.0]]])),
+    differs=READS_ALL,
 )
 op(
     "linalg.qr",
@@ -134,6 +138,7 @@ op(
     call(definite(2, 3, 3)),
     call(given([[[4.0, 2.0], [2.0, 5.0]], [[1.0, 2.0], [2.0, 1.0]]], grad=False), upper=True),
     refused("positive-definite", SINGULAR, check_errors=True),
+    differs=READS_ALL,
 )
 op(
     "cholesky_solve",
@@ -145,7 +150,7 @@ op(
     call(T(3, 3, make=lambda a: np.linalg.cholesky(a @ adjoint(a) + np.eye(3)))),
     call(T(2, 2, 2, make=lambda a: np.triu(a.real) + 6 * np.eye(2)), upper=True),
     refused("singular", given([[1.0, 0.0], [1.0, 0.0]])),
-    differs=LAPACKS_DIFFER,
+    differs=LAPACKS_DIFFER | READS_ALL,
 )
 op("geqrf", call(T(4, 3, grad=False)), call(T(2, 2, 3, grad=False)), differs=LAPACKS_DIFFER)
 op(
@@ -271,7 +276,7 @@ op(
     refused("UPLO must be", T(3, 3), "X"),
     refused("failed to converge", WITH_NAN),
     then=without_phases,
-    differs=LAPACKS_DIFFER,
+    differs=LAPACKS_DIFFER | READS_ALL,
 )
 op("linalg.eigvalsh", call(hermitian(3, 3)), call(hermitian(2, 2, 2), UPLO="U"))
 op("linalg.eig", call(T(3, 3)), call(T(3, 2, 2)), refused("NaN", WITH_NAN), then=without_phases)
@@ -330,9 +335,10 @@ op(
     call(T(3, 3), atol=1.5),
     call(given(np.eye(2))),
     call(SINGULAR),
+    differs=CUT_OFF,
 )
 op("linalg.pinv", call(definite(3, 3), hermitian=True), differs=UNCHECKED_IF_EMPTY)
-op("pinverse", call(regular(3, 2)), call(T(3, 3), rcond=0.5))
+op("pinverse", call(regular(3, 2)), call(T(3, 3), rcond=0.5), differs=CUT_OFF)
 op(
     "linalg.lstsq",
     call(regular(4, 3), T(4, 2)),

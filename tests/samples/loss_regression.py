@@ -43,6 +43,7 @@ op(
     call(POSITIVE, POSITIVE, False, True, eps=0.1, reduction="none"),
     call(T(3), given([0.0, 1.0, 4.0], grad=False), full=True, reduction="sum"),
 )
+CLAMPED = {"symmetry": "the gradient ignores the clamp to eps"}
 op(
     "F.gaussian_nll_loss",
     call(X, X, POSITIVE),
@@ -52,6 +53,7 @@ op(
     refused("var must not be negative", X, X, T(3, 4, high=-1)),
     refused("var must have the input's shape", X, X, T(4, low=1)),
     lacks=INTEGER,
+    differs=CLAMPED,
 )
 
 layer("MSELoss L1Loss", call().on(X, X), call(size_average=False).on(X, X))
@@ -59,4 +61,9 @@ layer("SmoothL1Loss", call().on(X, X), call(reduction="none", beta=2.0).on(X, X)
 layer("HuberLoss", call().on(X, X), call("sum", 2.0).on(X, X))
 layer("KLDivLoss", call().on(X, POSITIVE), call(reduction="batchmean", log_target=True).on(X, X))
 layer("PoissonNLLLoss", call().on(X, POSITIVE), call(False, True, eps=0.1).on(POSITIVE, POSITIVE))
-layer("GaussianNLLLoss", call().on(X, X, POSITIVE), call(full=True, eps=1.0).on(X, X, POSITIVE))
+layer(
+    "GaussianNLLLoss",
+    call().on(X, X, POSITIVE),
+    call(full=True, eps=1.0).on(X, X, POSITIVE),
+    differs=CLAMPED,
+)

@@ -9,6 +9,7 @@ op(
     *(call(T(3), 0, ROWS, T(4), way, include_self=False) for way in (*WAYS, "sum")),
     call(given([1.0, 0.0, 2.0]), 0, ROWS, given([2.0, 1.0, 2.0, 0.0]), "amax"),
     refused("reduce must be", T(3), 0, ROWS, T(4), "median"),
+    differs={"forward mode": "PyTorch gives zeros for a product"},
 )
 op(
     "index_reduce",

@@ -32,6 +32,7 @@ op(
         given([nan, 1.0, nan], "float32", grad=False), given([1.0, nan, nan], "float32", grad=False)
     ),
     refused("other must be a tensor", T(3), 0),
+    differs={"forward mode": "at a tie of fmax, PyTorch's two modes disagree"},
 )
 op(
     "heaviside",

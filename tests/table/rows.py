@@ -122,7 +122,8 @@ class Row:
     """Where PyTorch is no oracle, and why. We must still not fault there.
 
     A key is a dtype, a name in `VARIANTS`, "strided", "memory" (aliasing and contiguity),
-    "derivatives", "refusals" (of spoiled samples) or "contents" (the result is unset memory).
+    "derivatives", "forward mode", "symmetry" (of the later samples' second derivatives),
+    "refusals" (of spoiled samples) or "contents" (the result is unset memory).
     """
     trips_on: str | None = None
     """Words of an error that PyTorch meets inside itself, on a call that has a right answer."""

@@ -116,10 +116,19 @@ class Run:
     """A sample's tensors under one framework. Equal options give equal values under both."""
 
     def __init__(
-        self, framework, row, sample, dtype="float32", *, strided=False, grad=False, device="cpu"
+        self,
+        framework,
+        row,
+        sample,
+        dtype="float32",
+        *,
+        strided=False,
+        grad=False,
+        device="cpu",
+        seed=0,
     ):
         self.framework, self.row, self.dtype, self.tensors = framework, row, dtype, []
-        self._rng, self._strided, self._grad = np.random.default_rng(0), strided, grad
+        self._rng, self._strided, self._grad = np.random.default_rng(seed), strided, grad
         self._device, self.before_call = device, lambda: None
         self.sample = mapped_sample(self._argument, sample)
         self.arguments = list(self.tensors)

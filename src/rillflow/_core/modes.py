@@ -20,8 +20,10 @@ from rillflow._core.dtype import DType, float32
 if TYPE_CHECKING:
     from rillflow._core.autograd.engine import BackwardPass
     from rillflow._core.autograd.graph import Node
+    from rillflow._core.batching import Batch
     from rillflow._core.device import Device
     from rillflow._core.dispatch.tracer import Tracer
+    from rillflow._core.duals import Level
 
 F = TypeVar("F", bound=Callable[..., Any])
 R = TypeVar("R")
@@ -30,7 +32,7 @@ R = TypeVar("R")
 _keys: dict[tuple[Any, ...], int] = {(None, False, None, None): 0}
 _next_key = itertools.count(2, 2).__next__  # The lowest bit is for `grad`.
 _WATCHERS = frozenset(
-    ("anomaly", "function_modes", "observed", "on_record", "on_unrecorded", "saved_hooks", "tracer")
+    ("anomaly", "function_modes", "observed", "on_record", "saved_hooks", "tracer")
 )
 
 
@@ -52,10 +54,12 @@ class _Modes(threading.local):
     """What packs a tensor that is saved for backward, and what unpacks it."""
     backward: BackwardPass | None = None
     """The innermost pass that is running."""
-    on_unrecorded: Callable[[Sequence[Any]], None] | None = None
-    """What sees the operands of a call that would be recorded, but for `no_grad`."""
-    transposing = False
-    """Whether a backward pass stands for a forward derivative, and so must be exact."""
+    batches: tuple[Batch, ...] = ()
+    """Those of the running `vmap`s, innermost last."""
+    levels: tuple[Level, ...] = ()
+    """The forward derivatives that are being taken, innermost last."""
+    forward_ad = True
+    """Whether results get tangents."""
     tracer: Tracer | None = None
     """What records this thread's primitive calls, while their kernels are not to run."""
     queue: Queue | None = None
@@ -82,7 +86,7 @@ class _Modes(threading.local):
         device = (
             (type(state["devices"][-1]), state["devices"][-1]) if state.get("devices") else None
         )
-        read = state.get("autocast"), state.get("transposing", False), device, state.get("queue")
+        read = state.get("autocast"), bool(state.get("batches")), device, state.get("queue")
         key = _keys[read] if read in _keys else _keys.setdefault(read, _next_key())
         state["key"] = key | bool(state.get("grad", True))
 

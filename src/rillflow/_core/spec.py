@@ -14,6 +14,7 @@ from rillflow._core.dialect import qualified
 from rillflow._core.dtype import DType
 
 if TYPE_CHECKING:
+    from rillflow._core.batching import Axis
     from rillflow._core.tensor import Tensor
 
 Shape: TypeAlias = tuple[int, ...]
@@ -113,6 +114,8 @@ class Spec:
     )  # fmt: skip
     kind: str | None = None
     """Which handler takes the calls on tensors of this class of spec."""
+    axes: tuple[Axis, ...] = ()
+    """Those of the `vmap`s along which the tensor varies."""
 
     def __init__(self, shape: Shape, dtype: DType, device: Device, strides: Shape) -> None:
         self.shape, self.dtype, self.device, self.strides = shape, dtype, device, strides
@@ -155,6 +158,12 @@ class Spec:
             n == 1 or a == b for n, a, b in zip(self.shape, self.strides, expected, strict=True)
         )
 
+    def lies_as(self, other: Spec) -> bool:
+        """Whether a spec of the same shape has the same strides, where they matter."""
+        steps = zip(self.shape, self.strides, other.strides, strict=True)
+        is_same = self.strides == other.strides or not self.numel
+        return is_same or all(size == 1 or a == b for size, a, b in steps)
+
     @property
     def is_dense(self) -> bool:
         """Whether the elements fill a block of memory, each once, in any order."""
@@ -190,6 +199,15 @@ class Spec:
     # A spec with a `kind` overrides these, for the few things that are no primitive call. A
     # `tensor` has this spec.
 
+    @property
+    def physical(self) -> Spec:
+        """The spec that holds the primal values of all examples."""
+        return self
+
+    def primal(self, tensor: Tensor) -> Tensor:
+        """Its values without any tangent. The history is unspecified."""
+        return tensor
+
     def place_for(self, shape: Shape) -> Device:
         """Where a new tensor should go that will be used together with this one."""
         return self.device
@@ -214,7 +232,7 @@ class Spec:
         """A copy of a gradient, to keep as the `grad` of a tensor with this spec."""
         return grad._copy_strided(self.preserved().strides)
 
-    def repr_fields(self) -> list[str]:
+    def repr_fields(self, tensor: Tensor) -> list[str]:
         """What a tensor's `repr` adds after the values."""
         return []
 

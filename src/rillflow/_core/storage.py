@@ -105,6 +105,11 @@ class Storage:
         self.array = array
 
     @property
+    def memory(self) -> Storage:
+        """The storage with the elements, if this one only wraps it."""
+        return self
+
+    @property
     def is_read_only(self) -> bool:
         return self.exported and not self.spec.device._backend.is_writable(self.array)
 

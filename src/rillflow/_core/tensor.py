@@ -91,6 +91,10 @@ class Tensor(TensorMethods):
         """The same elements and version counter, with no history."""
         return assemble(self._spec, self._storage, self._offset, self._versions, cls)
 
+    def _with_spec(self, spec: Spec) -> Tensor:
+        """An alias that reads the same storage by another spec."""
+        return assemble(spec, self._storage, self._offset, self._versions)
+
     def _take_payload(self, source: Tensor) -> None:
         self._spec, self._storage, self._offset = source._spec, source._storage, source._offset
 
@@ -175,12 +179,12 @@ class Tensor(TensorMethods):
     @property
     def is_global(self) -> builtins.bool:
         """Whether the tensor is sharded over the ranks of a placement."""
-        return self._spec.kind == "global"
+        return self._spec.physical.kind == "global"
 
     @property
     def is_local(self) -> builtins.bool:
         """Whether the tensor belongs to this process alone."""
-        return self._spec.kind != "global"
+        return self._spec.physical.kind != "global"
 
     @property
     def is_lazy(self) -> builtins.bool:
@@ -295,7 +299,8 @@ class Tensor(TensorMethods):
     @property
     def data(self) -> Tensor:
         """The same elements, outside autograd: writes through it are not noticed."""
-        return assemble(self._spec, self._storage, self._offset, [0])
+        values = self._spec.primal(self)
+        return assemble(values._spec, values._storage, values._offset, [0])
 
     @data.setter
     def data(self, source: Tensor) -> None:

@@ -11,10 +11,12 @@ from rillflow._comm.process_group import communicator_of, world_communicator
 from rillflow._core.annotations import Device, Shape, Spec, Tensor
 from rillflow._core.autograd import engine
 from rillflow._core.autograd.graph import Grads, Node, attach
+from rillflow._core.batching import all_examples, mapped_like, sizes_of
 from rillflow._core.checks import describe
 from rillflow._core.device import CPU
 from rillflow._core.dispatch.operator import METHOD, PROPERTY, operator
 from rillflow._core.dtype import Kind
+from rillflow._core.duals import linear_map
 from rillflow._core.modes import modes
 from rillflow._core.sbp import Sbp, Split
 from rillflow._core.spec import make_spec
@@ -22,7 +24,7 @@ from rillflow._core.tensor import assemble
 from rillflow._distributed.placement import BROADCAST, Placement, SbpLike, Sharding
 from rillflow._distributed.reshard import reshard
 from rillflow._distributed.resharded_views import resharded_copy, resharded_view, shard_of
-from rillflow._distributed.shards import spec_of, wrap_shard
+from rillflow._distributed.shards import seen_sharding, shifted, spec_of, wrap_shard
 from rillflow._ops.creation.factories import empty
 
 
@@ -58,17 +60,19 @@ def checked_placement(placement: Any) -> Placement:
     return placement
 
 
+@linear_map
 def _to_sharding(input: Tensor, target: Sharding, grad_sharding: Sharding | None = None) -> Tensor:
     def undo(grad: Tensor) -> Tensor:  # `grad_for` moves it to the input's placement.
         return grad if grad_sharding is None else _ensure_sharding(grad, grad_sharding)
 
     target.check_fits(input._spec.shape)
-    result = resharded_copy(input, target)
+    whole = resharded_copy(all_examples(input), shifted(target, len(input._spec.axes)))
+    result = mapped_like(input, whole)
     return _recorded("ToGlobalBackward", input, result, undo, input.requires_grad)
 
 
 def _ensure_sharding(input: Tensor, sharding: Sharding) -> Tensor:
-    return input if spec_of(input).sharding is sharding else _to_sharding(input, sharding)
+    return input if seen_sharding(input._spec) is sharding else _to_sharding(input, sharding)
 
 
 @operator(METHOD)
@@ -82,7 +86,7 @@ def global_to_global(
     copy: bool = False,
 ) -> Tensor:
     """`to_global`, for a tensor that is global already."""
-    source = spec_of(input).sharding
+    source = seen_sharding(input._spec)
     mesh = source.placement if placement is None else checked_placement(placement)
     target = mesh._sharding(source.sbp if sbp is None else sbp)
     grad_sharding = source.placement._sharding(grad_sbp) if grad_sbp else None
@@ -128,9 +132,10 @@ def _all_gather_spec(input: Tensor, sharding: Sharding) -> tuple[Spec, bool]:
 
 
 def own_shard(input: Tensor, spec: Spec, sharding: Sharding) -> Tensor:
+    """Under `vmap`, that of all examples."""
     if world.rank() not in sharding.placement._coordinates:
         return empty(0, dtype=spec.dtype, device=CPU)
-    return input.detach().contiguous()
+    return all_examples(input).detach().contiguous()
 
 
 def _from_first_replica(shard: Tensor, sharding: Sharding) -> Tensor:
@@ -150,11 +155,15 @@ def from_shards(input: Tensor, shard: Tensor, spec: Spec, sharding: Sharding, gr
         inside = world.rank() in sharding.placement._coordinates
         return own if inside else own.sum().expand(local.shape)  # Zeros, still in the graph.
 
-    result = wrap_shard(shard, spec, sharding, shard._versions)
+    sizes = sizes_of([local]).values()
+    whole = spec.new((*sizes, *spec.shape)) if sizes else spec
+    result = wrap_shard(shard, whole, shifted(sharding, len(sizes)), shard._versions)
+    result = mapped_like(input, result)
     return _recorded("LocalToGlobalBackward", input, result, undo, grad)
 
 
 @operator(METHOD)
+@linear_map
 def local_to_global(
     input: Tensor,
     placement: Device | None = None,
@@ -215,30 +224,35 @@ def to_global(
 
 
 @operator(METHOD)
+@linear_map
 def to_local(input: Tensor, *, copy: bool = False) -> Tensor:
     """This rank's shard of a global tensor. Outside the placement it is empty."""
-    spec, shard = spec_of(input), shard_of(input)
+    spec, seen, sizes = input._spec, seen_sharding(input._spec), sizes_of([input._spec]).values()
+    shard = shard_of(all_examples(input), shifted(seen, len(sizes)))
+    if sizes and world.rank() not in seen.placement._coordinates:
+        shard = shard.view(*sizes, 0)
 
+    @linear_map
     def undo(grad: Tensor) -> Tensor:
-        dense, sharding = spec.new(), spec.sharding.summed
+        dense, sharding = spec.new(), seen.summed
         own = own_shard(grad, dense, sharding)
         return from_shards(grad, own, dense, sharding, grad.requires_grad)
 
     result: Tensor = assemble(shard._spec, shard._storage, shard._offset, input._versions)
-    result = result.clone() if copy else result
+    result = mapped_like(input, result.clone() if copy else result)
     return _recorded("ToLocalBackward", input, result, undo, input.requires_grad)
 
 
 @operator(PROPERTY)
 def placement(input: Tensor) -> Placement:
     """The ranks that hold a global tensor."""
-    return spec_of(input).sharding.placement
+    return seen_sharding(input._spec).placement
 
 
 @operator(PROPERTY)
 def sbp(input: Tensor) -> tuple[Sbp, ...]:
     """How a global tensor lies along each axis of its placement."""
-    return spec_of(input).sharding.sbp
+    return seen_sharding(input._spec).sbp
 
 
 @operator(METHOD)

@@ -11,6 +11,8 @@ from rillflow._core.spec import Shape, Spec, dense_strides, make_spec, stride_or
 from rillflow._core.tensor import Tensor, assemble
 from rillflow._distributed.placement import BROADCAST, Placement, Sharding, sharding_of
 
+_IS_LOCAL = "the tensor must be global, but is local; to_global() makes it so"
+
 
 class GlobalSpec(Spec):
     """Its shape and strides are global, and its device is the placement. `shard` is this rank's."""
@@ -51,9 +53,14 @@ class GlobalSpec(Spec):
 
         On other axes it keeps its sbp, so that partial sums are reduced once, as late as possible.
         """
-        if not isinstance(owner, GlobalSpec):
-            return self.to_plain(tensor)
-        source, target = self.sharding, owner.sharding
+        if owner.physical.kind != "global":
+            if not isinstance(place := owner.device, Placement):
+                return self.to_plain(tensor)
+            # The results of batched and dual calls have no sharding until they run.
+            return (
+                tensor if place is self.device else tensor.to_global(place, place._replicated.sbp)
+            )
+        source, target = seen_sharding(tensor._spec), seen_sharding(owner)
         if source.placement is not target.placement:
             return tensor.to_global(target.placement, target.summed.sbp)
         pairs = zip(source.sbp, target.sbp, strict=True)
@@ -64,7 +71,7 @@ class GlobalSpec(Spec):
         grad = grad.global_to_global(self.sharding.placement, self.sharding.summed.sbp, copy=True)
         return grad if grad.stride() == self.preserved().strides else super().leaf_grad(grad)
 
-    def repr_fields(self) -> list[str]:
+    def repr_fields(self, tensor: Tensor) -> list[str]:
         return [f"placement={self.sharding.placement}", f"sbp={self.sharding.sbp}"]
 
 
@@ -84,8 +91,24 @@ def dense_shard(spec: Spec, sharding: Sharding) -> Spec:
 
 def spec_of(tensor: Tensor) -> GlobalSpec:
     if not isinstance(spec := tensor._spec, GlobalSpec):
-        raise RuntimeError("the tensor must be global, but is local; to_global() makes it so")
+        raise RuntimeError(_IS_LOCAL)
     return spec
+
+
+def shifted(sharding: Sharding, count: int) -> Sharding:
+    """The sharding with more dimensions in front, or fewer. A split of one that goes is dropped."""
+    if not count:
+        return sharding
+    moved = (Split(x.dim + count) if isinstance(x, Split) else x for x in sharding.sbp)
+    sbp = tuple(BROADCAST if isinstance(x, Split) and x.dim < 0 else x for x in moved)
+    return sharding_of(sharding.placement, sbp)
+
+
+def seen_sharding(spec: Spec) -> Sharding:
+    """A global tensor's sharding or, under `vmap`, that of one example."""
+    if not isinstance(physical := spec.physical, GlobalSpec):
+        raise RuntimeError(_IS_LOCAL)
+    return shifted(physical.sharding, -len(spec.axes))
 
 
 def stored_shard(tensor: Tensor) -> Tensor:

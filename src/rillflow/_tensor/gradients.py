@@ -9,13 +9,13 @@ from typing import Any, NamedTuple, TypeAlias
 from rillflow._core.annotations import Spec, Tensor
 from rillflow._core.autograd import engine, graph
 from rillflow._core.autograd.graph import Edge, Grads, Node
+from rillflow._core.batching import Batch, batch_result, into_batch
 from rillflow._core.checks import describe
 from rillflow._core.dispatch.operator import FLOW, METHOD, PROPERTY, install, operator
 from rillflow._core.dispatch.overrides import overridable
 from rillflow._core.hooks import RemovableHandle, add_hook
 from rillflow._core.modes import modes
 from rillflow._ops.creation.factories import ones, zeros
-from rillflow._ops.shape.shaping import stack
 
 
 class GradientEdge(NamedTuple):
@@ -117,6 +117,8 @@ def backward(
     `create_graph` records the pass itself, for higher derivatives. Saved tensors are freed along
     the way, unless `retain_graph` is true.
     """
+    if modes.batches and modes.backward is None:
+        raise RuntimeError("backward: under vmap each example has a gradient; use func.grad")
     roots = _edges("backward: output", _listed("backward: outputs", tensors))
     seeds = _seeded("backward", roots, _given("backward", grad_tensors, len(roots)))
     if modes.tracer is not None and modes.backward is None:
@@ -148,7 +150,7 @@ def grad(
 
     No leaf's `grad` changes. An input that the outputs do not depend on is an error, None with
     `allow_unused`, or zeros with `materialize_grads`. With `is_grads_batched`, `grad_outputs` and
-    the results have one more dimension in front, and each position along it takes a pass.
+    the results have one more dimension in front, over which the pass is mapped.
 
     >>> x = flow.tensor(3.0, requires_grad=True)
     >>> (slope,) = flow.autograd.grad(x**3, x, create_graph=True)
@@ -164,9 +166,11 @@ def grad(
     given = _given("grad", grad_outputs, len(roots))
     keep_graph = create_graph if retain_graph is None else retain_graph
 
-    def one_pass(given: Grads, is_last: bool = True) -> Grads:
-        seeds, keep = _seeded("grad", roots, given), keep_graph or not is_last
-        return engine.find_gradients(seeds, targets, keep_graph=keep, create_graph=create_graph)
+    def one_pass(given: Grads) -> Grads:
+        seeds = _seeded("grad", roots, given)
+        return engine.find_gradients(
+            seeds, targets, keep_graph=keep_graph, create_graph=create_graph
+        )
 
     grads = _in_batches(one_pass, given) if is_grads_batched else one_pass(given)
     for position, spec in enumerate(map(_spec_at, targets)):
@@ -181,15 +185,16 @@ def grad(
     return dict(zip(inputs, grads, strict=True)) if isinstance(inputs, Mapping) else tuple(grads)
 
 
-def _in_batches(one_pass: Callable[[Grads, bool], Grads], given: Sequence[Any]) -> Grads:
+def _in_batches(one_pass: Callable[[Grads], Grads], given: Sequence[Any]) -> Grads:
     sizes = {len(seed) if seed is not None and seed.ndim else 0 for seed in given}
     if len(sizes) != 1 or not (size := sizes.pop()):
         shapes = [None if seed is None else seed._spec.shape for seed in given]
         raise RuntimeError(
             f"grad: batched grad_outputs must share a non-empty first dimension, got {shapes}"
         )
-    rows = [one_pass([seed[i] for seed in given], i == size - 1) for i in range(size)]
-    return [None if column[0] is None else stack(column) for column in zip(*rows, strict=True)]
+    with Batch(size) as batch:
+        grads = one_pass([into_batch(seed, batch) for seed in given])
+        return [None if x is None else batch_result(x, batch) for x in grads]
 
 
 _backward = inspect.unwrap(backward)
@@ -219,7 +224,7 @@ install(METHOD, "backward", overridable(_backward_method))
 @operator(FLOW | METHOD)
 def detach(input: Tensor) -> Tensor:
     """The same elements, outside the autograd graph. Writes through either tensor reach both."""
-    return input._alias()
+    return input._spec.primal(input)._alias()
 
 
 @operator(FLOW | METHOD)
@@ -227,6 +232,8 @@ def detach_(input: Tensor) -> Tensor:
     """Take the tensor out of the autograd graph."""
     if input._view is not None:
         raise RuntimeError("a view cannot be detached in place; use detach()")
+    if (values := input._spec.primal(input)) is not input:
+        input._take_payload(values)
     return graph.attach(input, None)
 
 

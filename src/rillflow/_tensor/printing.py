@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rillflow._core.annotations import Tensor
+from rillflow._core.batching import all_examples
 from rillflow._core.checks import as_int, as_number, check_choice, check_not_negative
 from rillflow._core.dialect import own_module
 from rillflow._core.dispatch.operator import FLOW, METHOD, operator
@@ -130,7 +131,7 @@ def _has_no_values(input: Tensor) -> bool:
 def _remarks(input: Tensor) -> list[str]:
     default, shown = settings.default_dtype, input.numel() and not _has_no_values(input)
     remarks = [] if input.is_cpu else [f"device='{input.device}'"]
-    remarks += input._spec.repr_fields()
+    remarks += input._spec.repr_fields(input)
     if _has_no_values(input) or (not shown and input.ndim != 1):
         remarks.append(f"size={input._spec.shape}")
     if input.dtype not in ((default, default.to_complex(), int64, bool_) if shown else (default,)):
@@ -144,6 +145,8 @@ def _remarks(input: Tensor) -> list[str]:
 def __repr__(input: Tensor) -> str:
     if input.layout is not Layout.strided:  # Any other kind of storage prints itself.
         return repr(input._storage)
+    if axes := input._spec.axes:
+        return f"batched({all_examples(input.detach())!r}, batch_dims={len(axes)})"
     is_plain = own_module(type(input)).partition(".")[0] == "rillflow"
     text = "tensor(" if is_plain else f"{type(input).__name__}("
     margin = len(text)
@@ -159,7 +162,7 @@ def __repr__(input: Tensor) -> str:
 
 @operator(METHOD)
 def __format__(input: Tensor, format_spec: str) -> str:
-    if not input.ndim and not input.is_meta:
+    if not (input.ndim or input.is_meta or input._spec.axes):
         return format(input.item(), format_spec)
     if format_spec:
         raise TypeError(

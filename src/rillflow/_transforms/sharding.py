@@ -179,8 +179,6 @@ class GlobalCall(Call):
 
 def _with_strides(shard: Tensor, wanted: Spec) -> Tensor:
     """Copy a shard if need be, so that it allows every view that the global strides allow."""
-    spec = shard._spec
-    steps = zip(spec.shape, spec.strides, wanted.strides, strict=True)
-    if spec is wanted or not spec.numel or all(size == 1 or a == b for size, a, b in steps):
+    if shard._spec is wanted or shard._spec.lies_as(wanted):
         return shard
     return shard._copy_strided(wanted.strides)

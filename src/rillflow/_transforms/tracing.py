@@ -158,7 +158,8 @@ class GraphTracer:
 
     def meet(self, operands: Sequence[Any]) -> None:
         for x in operands:
-            if isinstance(x, Tensor) and self._is_real(x._storage) and not self.has_snapshot(x):
+            is_own = isinstance(x, Tensor) and x._storage is x._storage.memory
+            if is_own and self._is_real(x._storage) and not self.has_snapshot(x):
                 autograd = x._node, x._output, x._requires_grad, x._view
                 self.snapshots[id(x)] = _Snapshot(weakref.ref(x), x._alias(), autograd, x._version)
 

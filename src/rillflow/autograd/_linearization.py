@@ -1,24 +1,25 @@
-"""The derivative of a function at one point: a linear map that can be applied from either side.
-
-There is no forward mode in the engine. Pulling a cotangent back is linear in it, so the derivative
-of that pass pushes a tangent forward.
-"""
+"""The derivative of a function at one point, by either mode, and its whole Jacobian."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from typing import Any, NoReturn
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, TypeAlias
 
 from rillflow import _lazy
-from rillflow._core.autograd.engine import count_consumers, leading_to
-from rillflow._core.autograd.graph import AccumulateGrad, Grads, Node
+from rillflow._core import duals
+from rillflow._core.autograd.engine import count_consumers
+from rillflow._core.autograd.graph import AccumulateGrad, Grads
+from rillflow._core.batching import Batch, batch_result, into_batch
 from rillflow._core.checks import INEXACT, check_kind, describe
-from rillflow._core.modes import enable_grad, modes, switched
+from rillflow._core.modes import enable_grad, modes
 from rillflow._core.tensor import Tensor
-from rillflow._operators import stack, zeros_like
+from rillflow._operators import cat, zeros, zeros_like
 from rillflow._ops.shape.views import alias
 from rillflow._tensor.gradients import GradientEdge, grad, gradient_edge
-from rillflow.autograd.function import FunctionNode
+from rillflow.autograd.forward_ad import make_dual
+
+Function: TypeAlias = Callable[[list[Tensor]], Sequence[Tensor]]
 
 
 def check_tensors(name: str, values: Sequence[Any], error: type[Exception] = TypeError) -> None:
@@ -34,64 +35,70 @@ def check_shapes(name: str, vectors: Sequence[Tensor], models: Sequence[Tensor])
 
 
 def is_watched(tensors: Sequence[Tensor]) -> bool:
-    """Whether any of these depends on a leaf that still requires gradients."""
-    nodes = count_consumers(gradient_edge(x).node for x in tensors if x.requires_grad)
+    """Whether any of these, or a tangent, depends on a leaf that still requires gradients."""
+    parts = (part for x in tensors for part in duals.with_all_tangents(x))
+    nodes = count_consumers(gradient_edge(x).node for x in parts if x.requires_grad)
     return any(isinstance(node, AccumulateGrad) and node.variable.requires_grad for node in nodes)
+
+
+def _is_inexact(x: Tensor) -> bool:
+    return x.dtype._kind in INEXACT
+
+
+def _unit_vectors(models: Sequence[Tensor], start: int, stop: int) -> list[Tensor]:
+    """Some rows of the identity over all elements of the models, cut up into their shapes."""
+    pieces = []
+    for x in models:
+        piece = zeros(stop - start, x.numel(), dtype=x.dtype, device=x.device)
+        piece.diagonal(start).fill_(1)
+        pieces.append(piece.view(stop - start, *x.shape))
+        start, stop = start - x.numel(), stop - x.numel()
+    return pieces
+
+
+@contextlib.contextmanager
+def _reversing() -> Iterator[None]:
+    """Record a function for a backward pass inside the running `vmap`s."""
+    for batch in (batches := modes.batches):
+        batch.reverse_modes += 1
+    try:
+        with enable_grad():
+            yield
+    finally:
+        for batch in batches:
+            batch.reverse_modes -= 1
 
 
 class Linearization:
     """Runs `function(inputs)`, which gives a sequence of tensors, and keeps its graph.
 
     With `connected`, the graph goes on into the inputs' own histories. With `strict`, an input or
-    output that plays no part is an error, where it would otherwise have zeros. With
-    `forward`, it must give what forward mode would, which ignores `backward` and `no_grad`.
+    output that plays no part is an error, where it would otherwise have zeros.
     """
 
     def __init__(
         self,
         caller: str,
-        function: Callable[[list[Tensor]], Sequence[Tensor]],
+        function: Function,
         inputs: Sequence[Tensor],
         *,
         connected: bool,
         strict: bool = False,
-        forward: bool = False,
     ) -> None:
-        self.caller, self.strict, self._forward = caller, strict, forward
+        self.caller, self.strict = caller, strict
         for x in inputs:
             check_kind(f"{caller}: an input", x.dtype, INEXACT)
         sources = [
-            x if connected and x.requires_grad else x.detach().requires_grad_() for x in inputs
+            x if x.requires_grad and connected else x._alias().requires_grad_() for x in inputs
         ]
-        with enable_grad():
+        with _reversing():
             # An alias tells each input from its other uses, as in a closure or a second argument.
             self.inputs = list(map(alias, sources))
             self._edges: list[GradientEdge] = list(map(gradient_edge, self.inputs))
-            with switched(on_unrecorded=self._check_unrecorded if forward else modes.on_unrecorded):
-                self.outputs = function(self.inputs)
-        for node in self._nodes_between(self.outputs) if forward else ():
-            if isinstance(node, FunctionNode):
-                self._refuse("a custom Function")
+            self.outputs = function(self.inputs)
         for source, x in zip(sources, inputs, strict=True):
             if source is not x:
                 source.requires_grad = False  # Its edge still serves us, and nobody else.
-
-    def _nodes_between(self, values: Sequence[Any]) -> set[Node]:
-        """Those on a path from an input to one of the values."""
-        inputs = {edge.node for edge in self._edges}
-        ends = [x.grad_fn for x in values if isinstance(x, Tensor) and x.grad_fn is not None]
-        behind = count_consumers(ends, min((node.sequence for node in inputs), default=0))
-        return leading_to(inputs, behind) & behind.keys()
-
-    def _check_unrecorded(self, operands: Sequence[Any]) -> None:
-        if self._nodes_between(operands):
-            self._refuse("a custom Function or a no_grad block")
-
-    def _refuse(self, obstacle: str) -> NoReturn:
-        raise NotImplementedError(
-            f"{self.caller}: rillflow has no forward mode, so it cannot pass through {obstacle};"
-            " use vjp or jacrev"
-        )
 
     def _filled(self, found: Grads, models: Sequence[Tensor]) -> list[Tensor]:
         if self.strict and any(x is None for x in found):
@@ -116,51 +123,84 @@ class Linearization:
 
     @_lazy.attribute
     def _transposed(self) -> Linearization:
+        """Pulling back is linear in the cotangents, so its own derivative pushes forward."""
+
         def pull_back(cotangents: list[Tensor]) -> list[Tensor]:
             pairs = zip(cotangents, self.outputs, strict=True)
             return self.pull_back([v if _is_inexact(y) else None for v, y in pairs], True)
 
-        zeros = [zeros_like(y if _is_inexact(y) else y.float()) for y in self.outputs]
-        with switched(transposing=self._forward):
-            return Linearization(self.caller, pull_back, zeros, connected=False, strict=self.strict)
+        origin = [zeros_like(y if _is_inexact(y) else y.float()) for y in self.outputs]
+        return Linearization(self.caller, pull_back, origin, connected=False, strict=self.strict)
 
     def push_forward(self, tangents: Sequence[Tensor], create_graph: bool) -> list[Tensor]:
-        """The product of the Jacobian with a vector for the inputs."""
+        """The product of the Jacobian with a vector for the inputs, by two backward passes."""
         return self._transposed.pull_back(tangents, create_graph)
 
-    def jacobian(self, create_graph: bool, by_columns: bool = False) -> list[list[Tensor]]:
+    def jacobian(self, create_graph: bool, chunk_size: int | None) -> list[list[Tensor]]:
         """A block for each output and input, with the dimensions of the first and then the second.
 
-        It takes a pass for each element of the outputs or, `by_columns`, of the inputs.
+        A pass gives the rows for `chunk_size` elements of an output, or else for all.
         """
-        if not by_columns:
-            return [self._rows(i, create_graph) for i in range(len(self.outputs))]
-        blocks = self._transposed.jacobian(create_graph)
-        return [
-            [
-                column[i].permute(*range(x.ndim, x.ndim + y.ndim), *range(x.ndim)) if y.ndim
-                else column[i]
-                for column, x in zip(blocks, self.inputs, strict=True)
-            ]
-            for i, y in enumerate(self.outputs)
-        ]  # fmt: skip
+        return [self._blocks(i, create_graph, chunk_size) for i in range(len(self.outputs))]
 
-    def _rows(self, position: int, create_graph: bool) -> list[Tensor]:
-        output, rows = self.outputs[position], []
-        cotangents: Grads = [None] * len(self.outputs)
-        for element in range(output.numel()):
-            unit = output.new_zeros(output.numel())
-            unit[element] = 1
-            cotangents[position] = unit.view(output.shape)
-            rows.append(self.pull_back(cotangents, create_graph))
-        if not rows:
+    def _blocks(self, position: int, create_graph: bool, chunk_size: int | None) -> list[Tensor]:
+        output = self.outputs[position]
+        if not (count := output.numel()):
             return [x.new_zeros((*output.shape, *x.shape)) for x in self.inputs]
+        starts = range(0, count, step := chunk_size or count)
+        chunks = [self._rows(position, i, min(i + step, count), create_graph) for i in starts]
         with enable_grad():
-            return [
-                stack([row[i] for row in rows]).view((*output.shape, *x.shape))
-                for i, x in enumerate(self.inputs)
-            ]
+            joined = [cat(x) if len(x) > 1 else x[0] for x in zip(*chunks, strict=True)]
+            return [x.reshape((*output.shape, *x.shape[1:])) for x in joined]
+
+    def _rows(self, position: int, start: int, stop: int, create_graph: bool) -> list[Tensor]:
+        (units,) = _unit_vectors(self.outputs[position : position + 1], start, stop)
+        cotangents: Grads = [None] * len(self.outputs)
+        with enable_grad():
+            if len(units) == 1:
+                cotangents[position] = units[0]
+                return [row.unsqueeze(0) for row in self.pull_back(cotangents, create_graph)]
+            with Batch(len(units)) as batch:
+                cotangents[position] = into_batch(units, batch)
+                return [batch_result(x, batch) for x in self.pull_back(cotangents, create_graph)]
 
 
-def _is_inexact(x: Tensor) -> bool:
-    return x.dtype._kind in INEXACT
+def forward_product(
+    caller: str,
+    function: Function,
+    inputs: Sequence[Tensor],
+    tangents: Sequence[Tensor],
+    strict: bool = False,
+) -> list[Tensor]:
+    """The product of the Jacobian with a vector, in forward mode.
+
+    What the function keeps of its results has lost its tangents when this returns.
+    """
+    for x in inputs:
+        check_kind(f"{caller}: an input", x.dtype, INEXACT)
+    with duals.Level() as level:
+        outputs = function([make_dual(x, t) for x, t in zip(inputs, tangents, strict=True)])
+        pairs = [duals.parts(y, level) for y in outputs]
+    if strict and any(tangent is None for _, tangent in pairs):
+        raise RuntimeError(
+            f"{caller}: an output does not depend on the inputs, which strict=True forbids"
+        )
+    return [zeros_like(y) if tangent is None else tangent for y, tangent in pairs]
+
+
+def forward_jacobian(
+    caller: str, function: Function, inputs: Sequence[Tensor], randomness: str = "error"
+) -> list[list[Tensor]]:
+    """Like `Linearization.jacobian`, in one call with a tangent for each element of the inputs."""
+    counts = [x.numel() for x in inputs]
+    with Batch(sum(counts), randomness) as batch:
+        tangents = [into_batch(x, batch) for x in _unit_vectors(inputs, 0, batch.size)]
+        products = forward_product(caller, function, inputs, tangents)
+        columns = [batch_result(x, batch, x.ndim) for x in products]
+    return [
+        [
+            block.reshape((*block.shape[:-1], *x.shape))
+            for block, x in zip(row.split(counts, -1), inputs, strict=True)
+        ]
+        for row in columns
+    ]

@@ -14,10 +14,11 @@ from rillflow._core.autograd.graph import Edge, Grads, Node, already_released, a
 from rillflow._core.checks import describe
 from rillflow._core.dispatch import mutation
 from rillflow._core.dtype import Kind
-from rillflow._core.modes import is_grad_enabled, no_grad
+from rillflow._core.modes import is_grad_enabled, modes, no_grad, switched
 from rillflow._core.tensor import Tensor
 from rillflow._ops.creation.factories import zeros
 from rillflow._ops.shape.views import alias
+from rillflow.autograd._own_rules import batch_among, by_own_jvp, by_own_vmap
 
 __all__ = ["Function", "FunctionCtx", "once_differentiable"]
 
@@ -43,6 +44,8 @@ class FunctionCtx:
         self.needs_input_grad = needs_input_grad
         self._graph_node: Callable[[], FunctionNode | None] = lambda: None
         self._to_save: Sequence[Tensor | None] = ()
+        self._for_forward: Sequence[Tensor | None] = ()
+        self._in_jvp: tuple[Tensor | None, ...] | None = None
         self._marked_dirty: Sequence[Tensor] = ()
         self._marked_constant: Sequence[Tensor] = ()
         self._materialize_grads = True
@@ -52,7 +55,8 @@ class FunctionCtx:
         self._to_save = tensors
 
     def save_for_forward(self, *tensors: Tensor | None) -> None:
-        """Does nothing: `jvp` is never called, as forward derivatives come from `backward`."""
+        """Keep tensors for `saved_tensors` in `jvp`."""
+        self._for_forward = tensors
 
     def mark_dirty(self, *tensors: Tensor) -> None:
         """Declare the inputs that forward modified in place. It must return them."""
@@ -68,7 +72,9 @@ class FunctionCtx:
 
     @property
     def saved_tensors(self) -> tuple[Any, ...]:
-        """What `save_for_backward` kept."""
+        """What `save_for_backward` kept or, in `jvp`, `save_for_forward`."""
+        if self._in_jvp is not None:
+            return self._in_jvp
         node = self._graph_node()
         return () if node is None else node.unpack()
 
@@ -140,7 +146,7 @@ class FunctionNode(Node):
         return results[:count]
 
     def record(self, inputs: Sequence[Any], results: Sequence[Any]) -> list[Any]:
-        """Become the history of the results, and save what forward asked for."""
+        """Become the history of the results."""
         context, name = self._context, self._function.__name__
         given, dirty = set(map(id, inputs)), set(map(id, context._marked_dirty))
         constant = set(map(id, context._marked_constant))
@@ -153,7 +159,7 @@ class FunctionNode(Node):
                     " set other values as attributes of the context"
                 )
         self.specs = [x._spec if isinstance(x, Tensor) else None for x in results]  # type: ignore[misc]
-        outputs, numbers = list(results), {}
+        outputs = list(results)
         for number, result in enumerate(results):
             if not isinstance(result, Tensor) or result.dtype._kind < Kind.FLOAT:
                 continue
@@ -162,21 +168,36 @@ class FunctionNode(Node):
             elif id(result) in dirty:
                 mutation.check_writable(result, result._spec, recording=True)
                 mutation.rebase(result, (self, number))
-                numbers[id(result)] = number
             elif id(result) in given:
-                with no_grad():  # An untracked view, so a write cannot bypass this node.
+                with _by_hand():  # An untracked view, so a write cannot bypass this node.
                     outputs[number] = attach(alias(result), (self, number))
             elif result.requires_grad:
                 outputs[number] = attach(result.detach(), (self, number))
             else:
-                numbers[id(attach(result, (self, number)))] = number
-        self._kept = [None if x is None else _Kept(x, numbers.get(id(x))) for x in context._to_save]
-        context._to_save = context._marked_dirty = context._marked_constant = ()
+                attach(result, (self, number))
         return outputs
+
+    def save(self, outputs: Sequence[Any]) -> None:
+        """Keep what forward asked for."""
+        context, dirty = self._context, set(map(id, self._context._marked_dirty))
+        numbers = {
+            id(x): number
+            for number, x in enumerate(outputs)
+            if isinstance(x, Tensor) and (x._node is self or id(x) in dirty)
+        }
+        self._kept = [None if x is None else _Kept(x, numbers.get(id(x))) for x in context._to_save]
+
+
+def _by_hand() -> switched:
+    """Turn both modes off, since the Function has its own rules."""
+    return switched(grad=False, forward_ad=False)
 
 
 class Function:
     """An operator with a hand-written derivative. Subclass it, and call `apply`.
+
+    Forward mode needs its `jvp`. Under `vmap` it runs on mapped tensors, whatever
+    `generate_vmap_rule` says, unless it has a `vmap` of its own.
 
     >>> class Double(flow.autograd.Function):
     ...     @staticmethod
@@ -190,6 +211,8 @@ class Function:
     >>> flow.autograd.grad(Double.apply(x), x)
     (tensor(2.),)
     """
+
+    generate_vmap_rule = False
 
     @staticmethod
     def forward(*args: Any, **kwargs: Any) -> Any:
@@ -207,6 +230,20 @@ class Function:
             raise NotImplementedError(f"{cls.__name__}: there is no backward to differentiate with")
         return cls.vjp(ctx, *grad_outputs)
 
+    @classmethod
+    def jvp(cls, ctx: Any, *tangents: Any) -> Any:
+        """Given a tangent for each input, return one for each result."""
+        raise NotImplementedError(f"{cls.__name__}: there is no jvp for forward mode to use")
+
+    @staticmethod
+    def vmap(info: Any, in_dims: Any, *args: Any) -> Any:
+        """Optionally compute all examples at once, and return `(results, out_dims)`.
+
+        `in_dims` says where each argument has its batch, or None. `info` has `batch_size` and
+        `randomness`.
+        """
+        raise NotImplementedError("this Function has no vmap of its own")
+
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         name = type(self).__name__
         raise RuntimeError(f"{name}: an instance cannot be called; use {name}.apply(...)")
@@ -220,11 +257,20 @@ class Function:
             if not takes_context:
                 bound.apply_defaults()
             args, kwargs = bound.args[takes_context:], bound.kwargs
+        batch = None if cls.vmap is Function.vmap else batch_among(args)
+        if batch is not None and not batch.reverse_modes:
+            return by_own_vmap(cls, batch, args)
         ctx = FunctionCtx(tuple([isinstance(x, Tensor) and x.requires_grad for x in args]))
         recording = is_grad_enabled() and any(ctx.needs_input_grad)
         node = FunctionNode(cls, ctx, args) if recording else None
-        with no_grad():
-            returned = cls.forward(*[ctx] * takes_context, *args, **kwargs)
+        has_tangents = bool(modes.levels) and modes.forward_ad
+        with _by_hand() if has_tangents else no_grad():
+            if batch is None:
+                returned = cls.forward(*[ctx] * takes_context, *args, **kwargs)
+            elif takes_context:
+                raise RuntimeError(f"{cls.__name__}: with a vmap, it needs a setup_context too")
+            else:  # The examples' gradients must stay apart, so `backward` gets mapped tensors.
+                returned = by_own_vmap(cls, batch, args)
             cls.setup_context(ctx, args, returned)
         for tensor in ctx._marked_dirty:  # Forward may have written through NumPy.
             mutation.mark_written(tensor)
@@ -232,6 +278,11 @@ class Function:
             outputs = [_unrecorded(result, ctx) for result in as_tuple(returned)]
         else:
             outputs = node.record(args, as_tuple(returned))
+        if has_tangents:
+            outputs = by_own_jvp(cls, ctx, args, outputs)
+        if node is not None:
+            node.save(outputs)
+        ctx._to_save = ctx._for_forward = ctx._marked_dirty = ctx._marked_constant = ()
         return tuple(outputs) if isinstance(returned, tuple) else outputs[0]
 
 

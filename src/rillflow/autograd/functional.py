@@ -10,10 +10,17 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from rillflow import _lazy
 from rillflow._core.checks import check_choice, describe
+from rillflow._core.modes import set_grad_enabled
 from rillflow._core.tensor import Tensor
 from rillflow._operators import ones_like
-from rillflow.autograd._linearization import Linearization, check_shapes, check_tensors
+from rillflow.autograd._linearization import (
+    Linearization,
+    check_shapes,
+    check_tensors,
+    forward_jacobian,
+)
 from rillflow.autograd.function import as_tuple
 
 __all__ = ["hessian", "hvp", "jacobian", "jvp", "vhp", "vjp"]
@@ -40,10 +47,17 @@ class _Evaluation:
         self.caller, self.func, self.inputs = caller, func, inputs
         self.create_graph, self.strict = create_graph, strict
         check_tensors(f"{caller}: inputs", as_tuple(inputs))
-        function = self._call if order == 1 else self._gradient
-        self.linear = Linearization(
-            caller, function, as_tuple(inputs), connected=create_graph, strict=strict
+        self._order = order
+
+    @_lazy.attribute
+    def linear(self) -> Linearization:
+        inputs, connected = as_tuple(self.inputs), self.create_graph
+        return Linearization(
+            self.caller, self._function, inputs, connected=connected, strict=self.strict
         )
+
+    def _function(self, inputs: list[Tensor]) -> Sequence[Tensor]:
+        return self._call(inputs) if self._order == 1 else self._gradient(inputs)
 
     def _call(self, inputs: list[Tensor]) -> Sequence[Tensor]:
         self._returned = self.func(*inputs)
@@ -77,9 +91,13 @@ class _Evaluation:
     def pushed_forward(self, v: _Tensors | None) -> list[Tensor]:
         return self.linear.push_forward(self._vector(v, self.linear.inputs), self.create_graph)
 
-    def blocks(self, strategy: str) -> list[Any]:
+    def blocks(self, strategy: str, vectorize: bool) -> list[Any]:
         check_choice(f"{self.caller}: the strategy", strategy, ("reverse-mode", "forward-mode"))
-        rows = self.linear.jacobian(self.create_graph, by_columns=strategy == "forward-mode")
+        if strategy == "forward-mode" and not self.strict:
+            with set_grad_enabled(self.create_graph):
+                rows = forward_jacobian(self.caller, self._function, as_tuple(self.inputs), "same")
+        else:
+            rows = self.linear.jacobian(self.create_graph, None if vectorize else 1)
         return [_nested_like(self.inputs, row) for row in rows]
 
 
@@ -96,7 +114,8 @@ def vjp(
     (tensor([1., 4.]), tensor([2., 4.]))
     """
     call = _Evaluation("vjp", func, inputs, create_graph, strict)
-    return call.value, _nested_like(inputs, call.pulled_back(v))
+    product = call.pulled_back(v)
+    return call.value, _nested_like(inputs, product)
 
 
 def jvp(
@@ -112,7 +131,8 @@ def jvp(
     (tensor(6.), tensor(5.))
     """
     call = _Evaluation("jvp", func, inputs, create_graph, strict)
-    return call.value, _nested_like(call.value, call.pushed_forward(v))
+    product = call.pushed_forward(v)
+    return call.value, _nested_like(call.value, product)
 
 
 def jacobian(
@@ -125,15 +145,16 @@ def jacobian(
 ) -> Any:
     """The derivatives of output `i` for input `j` at `[i][j]`, with the dimensions of both.
 
-    It takes a pass for each element of the outputs or, in "forward-mode", of the inputs.
-    `vectorize` is only a hint.
+    It takes a backward pass for each element of the outputs, or one under `vmap` with `vectorize`.
+    "forward-mode" maps over the elements of the inputs instead, unless `strict`.
 
     >>> flow.autograd.functional.jacobian(flow.square, flow.tensor([1.0, 2.0]))
     tensor([[2., 0.],
             [0., 4.]])
     """
     call = _Evaluation("jacobian", func, inputs, create_graph, strict)
-    return _nested_like(call.value, call.blocks(strategy))
+    blocks = call.blocks(strategy, vectorize)
+    return _nested_like(call.value, blocks)
 
 
 def hessian(
@@ -151,7 +172,7 @@ def hessian(
             [1., 0.]])
     """
     call = _Evaluation("hessian", func, inputs, create_graph, strict, order=2)
-    return _nested_like(inputs, call.blocks(outer_jacobian_strategy))
+    return _nested_like(inputs, call.blocks(outer_jacobian_strategy, vectorize))
 
 
 def vhp(
@@ -167,7 +188,8 @@ def vhp(
     (tensor(8.), tensor(12.))
     """
     call = _Evaluation("vhp", func, inputs, create_graph, strict, order=2)
-    return call.value, _nested_like(inputs, call.pulled_back(v))
+    product = call.pulled_back(v)
+    return call.value, _nested_like(inputs, product)
 
 
 def hvp(
@@ -185,4 +207,5 @@ def hvp(
     (tensor(8.), tensor(12.))
     """
     call = _Evaluation("hvp", func, inputs, create_graph, strict, order=2)
-    return call.value, _nested_like(inputs, call.pushed_forward(v))
+    product = call.pushed_forward(v)
+    return call.value, _nested_like(inputs, product)

@@ -5,18 +5,22 @@ A complex number counts as two real ones, so no function needs to be holomorphic
 
 from __future__ import annotations
 
+import functools
+import itertools
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
+from rillflow._core.batching import Batch, batch_result, into_batch
 from rillflow._core.checks import INEXACT, check_positive
 from rillflow._core.dtype import complex128, float64
 from rillflow._core.modes import enable_grad
 from rillflow._core.tensor import Tensor
-from rillflow._operators import tensor, zeros_like
+from rillflow._operators import stack, tensor, zeros_like
 from rillflow._tensor.gradients import grad
+from rillflow.autograd._linearization import forward_product
 
 __all__ = ["GradcheckError", "gradcheck", "gradgradcheck"]
 
@@ -65,9 +69,13 @@ class _Probe:
         return _reals(values) if self.random is None else self.random @ _reals(values)
 
 
+_Probes: TypeAlias = dict[int, _Probe]
+_Matrices: TypeAlias = dict[int, np.ndarray]
+
+
 def _by_differences(
-    evaluate: Callable[[], Sequence[Any]], input: _Probe, outputs: dict[int, _Probe], eps: float
-) -> dict[int, np.ndarray]:
+    evaluate: Callable[[], Sequence[Any]], input: _Probe, outputs: _Probes, eps: float
+) -> _Matrices:
     """For each output, a matrix with a row for each of its directions."""
     # The input itself is moved, as the function may reach it by another way than its argument.
     data, centre = input.tensor.data, input.tensor.detach().clone()
@@ -84,7 +92,7 @@ def _by_differences(
     return {i: matrix / (2 * eps) for i, matrix in matrices.items()}
 
 
-def _by_backward(output: _Probe, inputs: dict[int, _Probe]) -> dict[int, np.ndarray]:
+def _by_backward(output: _Probe, inputs: _Probes) -> _Matrices:
     """The same matrices, for each input."""
     matrices = {j: np.zeros((output.count, x.count)) for j, x in inputs.items()}
     for row, direction in enumerate(output.directions() if output.tensor.requires_grad else ()):
@@ -93,39 +101,111 @@ def _by_backward(output: _Probe, inputs: dict[int, _Probe]) -> dict[int, np.ndar
     return matrices
 
 
-def _pulled_back(output: _Probe, inputs: dict[int, _Probe], seed: Tensor) -> dict[int, np.ndarray]:
+def _gradients(output: _Probe, inputs: _Probes, seed: Tensor) -> Sequence[Tensor | None]:
     tensors = [x.tensor for x in inputs.values()]
-    grads = grad(output.tensor, tensors, seed, retain_graph=True, allow_unused=True)
+    return grad(output.tensor, tensors, seed, retain_graph=True, allow_unused=True)
+
+
+def _pulled_back(output: _Probe, inputs: _Probes, seed: Tensor) -> _Matrices:
+    grads = _gradients(output, inputs, seed)
     return {j: x.components(found) for (j, x), found in zip(inputs.items(), grads, strict=True)}
 
 
-def _faults(
-    evaluate: Callable[[], Sequence[Any]],
-    arguments: Sequence[Any],
-    rng: np.random.Generator | None,
-    eps: float,
-    tolerances: tuple[float, float, float],
-) -> Iterator[str]:
-    atol, rtol, nondet_tol = tolerances
-    inputs = {j: _Probe(x, rng) for j, x in enumerate(arguments) if _is_tracked(x)}
-    results = {i: y for i, y in enumerate(evaluate()) if isinstance(y, Tensor)}
-    # If nothing was recorded at all, the function claims to be constant, and is held to that.
-    chosen = [i for i, y in results.items() if y.requires_grad]
-    chosen = chosen or [i for i, y in results.items() if y.dtype._kind in INEXACT]
-    outputs = {i: _Probe(results[i], rng) for i in chosen}
-    numerical = {j: _by_differences(evaluate, x, outputs, eps) for j, x in inputs.items()}
-    for i, output in outputs.items():
-        analytical, again = _by_backward(output, inputs), _by_backward(output, inputs)
-        for j, matrix in analytical.items():
-            subject = f"the Jacobian of output {i} for input {j}"
-            if not np.allclose(matrix, numerical[j][i], rtol, atol):
-                yield f"{subject} is\n{matrix}\nbut finite differences give\n{numerical[j][i]}"
-            if not np.allclose(matrix, again[j], 0, nondet_tol):
-                yield f"{subject} changes between passes by more than nondet_tol, {nondet_tol}"
-        if output.tensor.requires_grad:
+def _pushed(
+    function: Callable[..., Sequence[Any]], arguments: Sequence[Any], position: int, tangent: Tensor
+) -> list[Tensor]:
+    """The tangent of each result that is a tensor, and of a 0 in the place of any other."""
+
+    def of_one(given: list[Tensor]) -> list[Tensor]:
+        results = function(*arguments[:position], *given, *arguments[position + 1 :])
+        return [y if isinstance(y, Tensor) else tensor(0.0) for y in results]
+
+    return forward_product("gradcheck", of_one, [arguments[position]], [tangent.clone()])
+
+
+def _by_forward(push: Callable[[Tensor], Any], input: _Probe, outputs: _Probes) -> _Matrices:
+    """The same matrices, for each output."""
+    matrices = {i: np.zeros((output.count, input.count)) for i, output in outputs.items()}
+    for column, direction in enumerate(input.directions()):
+        tangents = push(direction)
+        for i, output in outputs.items():
+            matrices[i][:, column] = output.components(tangents[i])
+    return matrices
+
+
+def _maps_as_it_loops(product: Callable[[Tensor], Sequence[Any]], like: Tensor) -> bool:
+    """Whether a product with a vector gives the same under `vmap`."""
+    size = _reals(like).size
+    vectors = [
+        _from_reals(row, like) for row in np.random.default_rng(0).standard_normal((2, size))
+    ]
+    with Batch(len(vectors), "same") as batch:
+        results = product(into_batch(stack(vectors), batch))
+        mapped = [None if x is None else batch_result(x, batch) for x in results]
+    return all(
+        x is None or np.allclose(_reals(x[i]), _reals(y), equal_nan=True)
+        for i, vector in enumerate(vectors)
+        for x, y in zip(mapped, product(vector), strict=True)
+    )
+
+
+class _Check:
+    """A function at one point, and its Jacobians by finite differences. The methods list faults."""
+
+    def __init__(
+        self,
+        function: Callable[..., Sequence[Any]],
+        arguments: Sequence[Any],
+        rng: np.random.Generator | None,
+        eps: float,
+        tolerances: tuple[float, float],
+    ) -> None:
+        self.function, self.arguments, self.tolerances = function, arguments, tolerances
+        self.inputs = {j: _Probe(x, rng) for j, x in enumerate(arguments) if _is_tracked(x)}
+        results = {i: y for i, y in enumerate(function(*arguments)) if isinstance(y, Tensor)}
+        # If nothing was recorded at all, the function claims to be constant, and is held to that.
+        chosen = [i for i, y in results.items() if y.requires_grad]
+        chosen = chosen or [i for i, y in results.items() if y.dtype._kind in INEXACT]
+        self.outputs = {i: _Probe(results[i], rng) for i in chosen}
+        self.numerical = {
+            j: _by_differences(lambda: function(*arguments), x, self.outputs, eps)
+            for j, x in self.inputs.items()
+        }
+
+    def _compared(self, mode: str, i: int, j: int, matrix: np.ndarray) -> Iterator[str]:
+        if not np.allclose(matrix, expected := self.numerical[j][i], *self.tolerances):
+            yield (
+                f"in {mode} mode the Jacobian of output {i} for input {j} is\n{matrix}\nbut finite"
+                f" differences give\n{expected}"
+            )
+
+    def reverse(self, nondet_tol: float, batched: bool) -> Iterator[str]:
+        inputs = self.inputs
+        for i, output in self.outputs.items():
+            analytical, again = _by_backward(output, inputs), _by_backward(output, inputs)
+            for j, matrix in analytical.items():
+                yield from self._compared("reverse", i, j, matrix)
+                if not np.allclose(matrix, again[j], 0, nondet_tol):
+                    yield (
+                        f"the Jacobian of output {i} for input {j} changes between passes by more"
+                        f" than nondet_tol, {nondet_tol}"
+                    )
+            if not output.tensor.requires_grad:
+                continue
             at_zero = _pulled_back(output, inputs, zeros_like(output.tensor))
             if any(components.any() for components in at_zero.values()):
                 yield f"backward gives a gradient although that of output {i} is zero"
+            pull = functools.partial(_gradients, output, inputs)
+            if batched and not _maps_as_it_loops(pull, output.tensor):
+                yield f"under vmap, backward from output {i} gives other gradients"
+
+    def forward(self, batched: bool) -> Iterator[str]:
+        for j, input in self.inputs.items():
+            push = functools.partial(_pushed, self.function, self.arguments, j)
+            for i, matrix in _by_forward(push, input, self.outputs).items():
+                yield from self._compared("forward", i, j, matrix)
+            if batched and not _maps_as_it_loops(push, input.tensor):
+                yield f"under vmap, forward mode from input {j} gives other tangents"
 
 
 def gradcheck(
@@ -149,8 +229,8 @@ def gradcheck(
     """Whether `func(*inputs)` has the right derivative for each input that requires gradients.
 
     The default tolerances suit float64. `fast_mode` compares along one random direction only.
-    Undefined gradients are always tried, and dtypes and batches cannot go wrong, so the three
-    switches for those do nothing. Forward-mode checks, and `masked` sparse inputs, are refused.
+    The `check_` switches choose the modes, and whether each is also tried under `vmap`. Undefined
+    gradients are always tried, and dtypes cannot go wrong, so those two switches do nothing.
 
     >>> x = flow.tensor([0.5, 2.0], dtype=flow.float64, requires_grad=True)
     >>> flow.autograd.gradcheck(flow.log, x)
@@ -158,8 +238,12 @@ def gradcheck(
     >>> flow.autograd.gradcheck(lambda x: x * x.detach(), x, raise_exception=False)
     False
     """
-    if check_forward_ad or check_batched_forward_grad or not check_backward_ad:
-        raise NotImplementedError("gradcheck: only reverse mode can be checked")
+    if not (check_forward_ad or check_backward_ad):
+        raise ValueError("gradcheck: check_forward_ad or check_backward_ad must be true")
+    if (check_batched_grad and not check_backward_ad) or (
+        check_batched_forward_grad and not check_forward_ad
+    ):
+        raise ValueError("gradcheck: a mode can be checked under vmap only if it is checked itself")
     check_positive("gradcheck: eps", eps, ValueError)
     arguments = _as_tuple(inputs)
     tracked = list(filter(_is_tracked, arguments))
@@ -173,8 +257,10 @@ def gradcheck(
         warnings.warn(f"gradcheck: {min(coarse)} is too coarse for differences", stacklevel=2)
     rng = np.random.default_rng(0) if fast_mode else None
     with enable_grad(), np.errstate(all="ignore"):
-        faults = _faults(
-            lambda: _as_tuple(func(*arguments)), arguments, rng, eps, (atol, rtol, nondet_tol)
+        check = _Check(lambda *x: _as_tuple(func(*x)), arguments, rng, eps, (rtol, atol))
+        faults = itertools.chain(
+            check.reverse(nondet_tol, check_batched_grad) if check_backward_ad else (),
+            check.forward(check_batched_forward_grad) if check_forward_ad else (),
         )
         fault = next(faults, None)
     if fault and raise_exception:
@@ -200,8 +286,7 @@ def gradgradcheck(
     >>> flow.autograd.gradgradcheck(flow.log, x)
     True
     """
-    if check_fwd_over_rev or not check_rev_over_rev:
-        raise NotImplementedError("gradgradcheck: only reverse mode can be checked")
+    options |= {"check_forward_ad": check_fwd_over_rev, "check_backward_ad": check_rev_over_rev}
     arguments = _as_tuple(inputs)
     if not any(map(_is_tracked, arguments)):
         raise ValueError("gradgradcheck: at least one input must require gradients")

@@ -33,7 +33,7 @@ class _Snapshot:
     """A snapshot of what a function depends on besides its arguments, to restore for its rerun."""
 
     def __init__(self, with_rng: bool) -> None:
-        self._autocast = as_now()
+        self._autocast, self._batches = as_now(), modes.batches
         self._rewind = saved_defaults() if with_rng else None
 
     @contextlib.contextmanager
@@ -43,7 +43,7 @@ class _Snapshot:
         try:
             if self._rewind is not None:
                 self._rewind()
-            with self._autocast, switched(grad=True):
+            with self._autocast, switched(grad=True, batches=self._batches):
                 yield
         finally:
             if self._rewind is not None:

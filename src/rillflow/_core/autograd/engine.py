@@ -18,6 +18,7 @@ from rillflow._core.autograd.graph import (
     edge_of,
 )
 from rillflow._core.autograd.patch import Patch
+from rillflow._core.batching import gradient_for
 from rillflow._core.checks import describe
 from rillflow._core.modes import modes, settings, switched
 from rillflow._core.spec import Shape, Spec
@@ -46,7 +47,7 @@ def _broadcasts_to(shape: Shape, whole: Shape) -> bool:
 
 
 def _fit(grad: Tensor | Patch, spec: Spec, source: Node) -> Tensor:
-    """Undo the broadcasting, the promotion and the redistribution of the forward pass."""
+    """Undo the broadcasting, the promotion, the batching and the sharding of the forward pass."""
     if isinstance(grad, Patch):
         grad = grad.embedded()
     if grad._spec.shape != spec.shape:
@@ -58,6 +59,8 @@ def _fit(grad: Tensor | Patch, spec: Spec, source: Node) -> Tensor:
         grad = grad.sum_to_size(spec.shape)
     if grad._spec.dtype is not spec.dtype:
         grad = (grad if spec.dtype.is_complex else grad.real).to(spec.dtype)
+    if spec.axes or grad._spec.axes:
+        grad = gradient_for(grad, spec)
     return grad._spec.grad_for(grad, spec) if grad._spec.kind else grad
 
 
@@ -178,7 +181,7 @@ class BackwardPass:
             if grad._spec is not specs[output]:
                 if type(grad) is Patch:
                     if edge in self.patched:
-                        grad.add_to(grads[output])
+                        grads[output] = grad.add_to(grads[output])
                         continue
                     self.patched.add(edge)
                 grad = _fit(grad, specs[output], source)
@@ -245,8 +248,6 @@ class BackwardPass:
     def _careful_step(self, node: Node, grads: Grads) -> None:
         """Run a node with all that is rare: targets, hooks, anomaly detection and the profiler."""
         wanted, hooks = self.wanted, node.hooks or _NO_HOOKS
-        if modes.transposing:  # A forward derivative passes no hooks.
-            hooks = _NO_HOOKS
         if wanted is not None and node not in wanted:
             return
         self._observe(node, hooks, grads)

@@ -183,7 +183,7 @@ def _owned(box: list[Any], like: Spec) -> Tensor:
             return box.pop()
         del x
     grad: Tensor = box.pop()
-    if like.kind:
+    if like.kind or grad._spec.axes:
         return like.leaf_grad(grad)
     spec, wanted = grad._spec, like if like.is_contiguous else like.preserved()
     same_order = spec.strides == wanted.strides or (spec.is_contiguous and wanted.is_contiguous)

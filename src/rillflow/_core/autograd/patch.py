@@ -6,6 +6,7 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from rillflow._core.batching import writable_with
 from rillflow._core.dispatch.keys import ATOMS
 from rillflow._core.dispatch.plans import Plans
 from rillflow._core.spec import Shape
@@ -48,5 +49,8 @@ class Patch:
     def embedded(self) -> Tensor:
         return _embedding.run((self.region, self.values))
 
-    def add_to(self, total: Tensor) -> None:
+    def add_to(self, total: Tensor) -> Tensor:
+        if self.values._spec.axes:
+            total = writable_with(total, self.values)
         _adding.run((self.region, self.values, total))
+        return total

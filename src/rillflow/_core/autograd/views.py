@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 
 from rillflow._codegen.methods import allocator
 from rillflow._core.autograd.graph import Edge, Grads, Node, attach, edge_of
-from rillflow._core.modes import enable_grad
+from rillflow._core.modes import enable_grad, switched
 from rillflow._core.spec import Spec
 from rillflow._core.storage import Storage
 from rillflow._core.tensor import Tensor
@@ -57,9 +57,11 @@ class ViewLink:
     def refresh(self, view: Tensor) -> None:
         """Bring a view's history up to date with its base's."""
         base = self.base
-        if base._storage is not self.base_storage:  # The base was given other data.
-            view._view = None
-            return
+        if base._storage is not self.base_storage:
+            if base._storage.memory is not self.base_storage.memory:  # It was given other data.
+                view._view = None
+                return
+            self.take_again(view)
         if base._spec is not self.base_spec:  # The base was reshaped in place, as by `squeeze_`.
             self._shorten(view)
         # A base that was frozen or detached since leaves its views the history that they have.
@@ -71,6 +73,15 @@ class ViewLink:
             with enable_grad():
                 attach(view, edge_of(replay(self.chain, base)))
             self.seen = state
+
+    def take_again(self, view: Tensor) -> None:
+        """Follow a base that has gained or lost a tangent."""
+        base, before = self.base, self.base_spec
+        if (base._spec.shape, base._spec.strides) != (before.shape, before.strides):
+            self._shorten(view)
+        self.base_spec, self.base_storage = base._spec, base._storage
+        with switched(grad=True, forward_ad=True):
+            view._take_payload(replay(self.chain, base._alias()))
 
     def _shorten(self, view: Tensor) -> None:
         plain: Tensor = self.base._alias()

@@ -18,7 +18,7 @@ returns every operand's gradient.
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 from rillflow._codegen.methods import allocator
@@ -53,40 +53,29 @@ class _BoundRule(NamedTuple):
     """A position, and the saved value or values that go there. None stands for `needs`."""
     saves: tuple[int, ...]
 
+    def apply(self, first: Any, saved: Mapping[int, Any], needs: Sequence[bool] = ()) -> Any:
+        arguments = self.known.copy()
+        for position, place in self.gaps:
+            if isinstance(place, int):
+                arguments[position] = saved[place]
+            else:
+                arguments[position] = needs if place is None else tuple(map(saved.get, place))
+        return self.rule(first, *arguments)
+
 
 class Derivative:
     """A primitive's rules, bound to one call's metadata."""
 
-    def __init__(self, call: Call) -> None:
-        grad = call.primitive.grad
+    def __init__(self, call: Call, product_class: type[Product] | None = None) -> None:
+        grad, count, bound = call.primitive.grad, len(call.operands), self.bind
         assert grad is not None
-        names, count = call.primitive.operand_names, len(call.operands)
-        fixed, everything = len(names) - call.primitive.is_variadic, count + len(call.results)
-        places: dict[str, Any] = {name: i for i, name in enumerate(names)}
-        constants = {f"{name}_spec": x for name, x in zip(names, call.operands, strict=False)}
-        if call.primitive.is_variadic:
-            places[names[-1]] = range(fixed, count)
-            constants[f"{names[-1]}_spec"] = call.operands[fixed:]
-        places |= {"needs": None, "out": count if call.single else range(count, everything)}
-        places |= {f"out_{i - count}": i for i in range(count, everything)}
-
-        def bound(rule: Rule, position: int) -> _BoundRule:
-            requests = rule.__code__.co_varnames[1 : rule.__code__.co_argcount]
-            values = constants | call.attrs | {"position": position - fixed}
-            gaps = [(i, places[name]) for i, name in enumerate(requests) if name in places]
-            slots = [[at] if type(at) is int else at or [] for _, at in gaps]
-            known = [None if name in places else values[name] for name in requests]
-            return _BoundRule(rule, known, gaps, tuple(itertools.chain(*slots)))
-
-        self.call, self.rules = call, []
+        self._product_class = product_class or Product
+        self.call = call
         if isinstance(grad, tuple):
             chosen = (grad[min(i, len(grad) - 1)] for i in range(count))
-            self.joint, self.rules = (
-                None,
-                [rule and bound(rule, i) for i, rule in enumerate(chosen)],
-            )
+            self.joint, self.rules = None, [x and bound(x, i) for i, x in enumerate(chosen)]
         else:
-            self.joint = bound(grad, 0)
+            self.joint = bound(grad)
             self.rules = [self.joint] * count
         self.differentiable = [
             position
@@ -96,6 +85,27 @@ class Derivative:
         self.conjugates = call.primitive.holomorphic and call.results[0].dtype.is_complex
         self._products: dict[tuple[bool, ...], Product] = {}
 
+    def bind(self, rule: Rule, position: int = 0) -> _BoundRule:
+        """Look up what a rule's parameters name. It is for the operand at `position`."""
+        call = self.call
+        names, count = call.primitive.operand_names, len(call.operands)
+        fixed, everything = len(names) - call.primitive.is_variadic, count + len(call.results)
+        places: dict[str, Any] = {name: i for i, name in enumerate(names)}
+        values: dict[str, Any] = {
+            f"{k}_spec": x for k, x in zip(names, call.operands, strict=False)
+        }
+        if call.primitive.is_variadic:
+            places[names[-1]] = range(fixed, count)
+            values[f"{names[-1]}_spec"] = call.operands[fixed:]
+        places |= {"needs": None, "out": count if call.single else range(count, everything)}
+        places |= {f"out_{i - count}": i for i in range(count, everything)}
+        values |= call.attrs | {"position": position - fixed}
+        requests = rule.__code__.co_varnames[1 : rule.__code__.co_argcount]
+        gaps = [(i, places[name]) for i, name in enumerate(requests) if name in places]
+        slots = [[at] if type(at) is int else at or [] for _, at in gaps]
+        known = [None if name in places else values[name] for name in requests]
+        return _BoundRule(rule, known, gaps, tuple(itertools.chain(*slots)))
+
     def saves_for(self, operands: Sequence[Any]) -> Sequence[int]:
         needs = [False] * len(operands)
         for position in self.differentiable:
@@ -104,7 +114,7 @@ class Derivative:
 
     def product(self, needs: tuple[bool, ...]) -> Product:
         if (product := self._products.get(needs)) is None:
-            product = self._products[needs] = Product(self, needs)
+            product = self._products[needs] = self._product_class(self, needs)
         return product
 
     def record(self, operands: Sequence[Any]) -> PrimitiveNode:
@@ -122,7 +132,7 @@ class Derivative:
 class Product:
     """The vector-Jacobian product of one call, for some of its operands. It has plans too."""
 
-    __slots__ = ("derivative", "needs", "plans", "saves", "saves_tensors")
+    __slots__ = ("derivative", "evaluate", "needs", "plans", "saves", "saves_tensors")
 
     def __init__(self, derivative: Derivative, needs: tuple[bool, ...]) -> None:
         self.derivative, self.needs, call = derivative, needs, derivative.call
@@ -131,6 +141,7 @@ class Product:
         specs = (*call.operands, *call.results)
         self.saves_tensors = any(specs[i] and not specs[i].is_number for i in self.saves)
         self.plans = Plans(f"{call.primitive.name}_vjp", self._apply_rules)
+        self.evaluate: Callable[[Sequence[Any]], Sequence[Tensor | None]] = self.plans.run
 
     def _apply_rules(self, values: Sequence[Any], keywords: object) -> Sequence[Tensor | None]:
         """`values` are the results' gradients, and then those in `saves`."""
@@ -141,20 +152,14 @@ class Product:
         if derivative.conjugates:
             grads = _conjugated(grads)
 
-        def apply(bound: _BoundRule) -> Any:
-            arguments = bound.known.copy()
-            for position, place in bound.gaps:
-                if isinstance(place, int):
-                    arguments[position] = saved[place]
-                else:
-                    arguments[position] = needs if place is None else tuple(map(saved.get, place))
-            return bound.rule(grads[0] if derivative.call.single else grads, *arguments)
-
+        first = grads[0] if derivative.call.single else grads
         if derivative.joint:
-            results = apply(derivative.joint)
+            results = derivative.joint.apply(first, saved, needs)
         else:
-            pairs = zip(derivative.rules, needs, strict=True)
-            results = [apply(rule) if rule and needed else None for rule, needed in pairs]
+            results = [
+                rule.apply(first, saved, needs) if rule and needed else None
+                for rule, needed in zip(derivative.rules, needs, strict=True)
+            ]
         results = _conjugated(results) if derivative.conjugates else results
         return list(map(_unbroadcast, results, derivative.call.operands, needs))
 
@@ -206,7 +211,7 @@ class PrimitiveNode(Node):
 
     def _evaluate(self, product: Product, grads: Grads) -> Sequence[Tensor | None]:
         if not product.saves:
-            return product.plans.run(grads)
+            return product.evaluate(grads)
         values: list[Any] = [*grads]
         saved, is_recorded = self._saved, modes.grad
         for slot in product.saves:
@@ -223,7 +228,7 @@ class PrimitiveNode(Node):
                 values.append(x)
                 continue
             values.append(self._with_history(x, slot) if is_recorded else x)
-        return product.plans.run(values)
+        return product.evaluate(values)
 
 
 def _unbroadcast(grad: Any, operand: Spec, needed: bool) -> Any:

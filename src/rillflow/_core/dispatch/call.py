@@ -46,7 +46,9 @@ else it is one of NumPy's ufuncs.
 Binder: TypeAlias = Callable[["Call"], Kernel | None]
 """Specialises a kernel to a call's metadata, or declines."""
 
-HANDLERS: dict[str, type[Call] | None] = dict.fromkeys(["sparse", "global", "traced", "deferred"])
+HANDLERS: dict[str, type[Call] | None] = dict.fromkeys(
+    ["sparse", "dual", "batched", "global", "traced", "deferred"]
+)
 """By kind, outermost first. The first kind that a call has gets it."""
 
 
@@ -96,6 +98,11 @@ class Call:
     It takes the operands and the targets, with each tensor as its spec, storage and offset, and
     gives the storages of the new results.
     """
+    unwraps = False
+    """Lets a handler have plans, which hold the calls that it makes on what the operands wrap.
+
+    It then has `unwrapped_run`, and `run_into` too only makes such calls.
+    """
 
     def __init__(
         self, primitive: Primitive[Any], operands: Sequence[Any], attrs: dict[str, Any]
@@ -127,8 +134,7 @@ class Call:
         recording = False
         for x in operands if self.inexact else ():
             if isinstance(x, Tensor) and x._requires_grad:
-                if not (recording := bool(modes.grad)) and modes.on_unrecorded:
-                    modes.on_unrecorded(operands)
+                recording = bool(modes.grad)
                 break
         if out is not None:
             self.write((out,) if self.single else out, operands, recording)
@@ -191,6 +197,10 @@ class Call:
         if self.window is not None:
             return self._view(operands[0], self.window.offset)
         return shape_only(self.out) if self.single else tuple(map(shape_only, self.results))
+
+    def unwrapped_run(self, operands: Sequence[Any]) -> Sequence[Tensor]:
+        """The results, with no history and no link to a base."""
+        raise NotImplementedError
 
     def run_into(self, targets: Sequence[Tensor], operands: Sequence[Any]) -> None:
         if self.kernel is None:

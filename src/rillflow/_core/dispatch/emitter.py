@@ -246,7 +246,9 @@ class _Emitter:
     def _step(self, step: Step, layouts: Iterator[Any]) -> None:
         call = step.call
         edges = step.record and [self._edge(edge) for edge in step.record.edges]
-        if call.window is not None:
+        if call.unwraps:
+            pass  # The steps before it have done its work.
+        elif call.window is not None:
             self._place(step.results[0])
         elif call.out.device is not META and self.recording.is_deferred:
             self._deferred(step)

@@ -10,6 +10,7 @@ from typing import Any, TypeVar, cast
 
 from rillflow._core.dispatch import mutation, overrides
 from rillflow._core.dispatch.entry import entry
+from rillflow._core.duals import is_differentiated
 from rillflow._core.methods import TensorMethods
 from rillflow._core.modes import modes
 from rillflow._core.tensor import Tensor
@@ -133,7 +134,7 @@ def _in_place(function: Callable[..., Any], name: str) -> Callable[..., Any]:
     @functools.wraps(function)
     def by_copy(input: Tensor, *args: Any, **kwargs: Any) -> Any:
         # While recording, the function may save its input, which must not see the write.
-        recording = modes.grad and _requires_grad((input, *args, *kwargs.values()))
+        recording = modes.grad and _any_differentiated((input, *args, *kwargs.values()))
         result = function(input.clone() if recording else input, *args, **kwargs)
         mutation.check_writable(input, result._spec, result._requires_grad)
         return input.copy_(result)
@@ -143,7 +144,7 @@ def _in_place(function: Callable[..., Any], name: str) -> Callable[..., Any]:
     return form
 
 
-def _requires_grad(value: Any) -> bool:
+def _any_differentiated(value: Any) -> bool:
     if isinstance(value, list | tuple):
-        return any(map(_requires_grad, value))
-    return isinstance(value, Tensor) and value.requires_grad
+        return any(map(_any_differentiated, value))
+    return is_differentiated(value)

@@ -12,6 +12,7 @@ from rillflow._core.dispatch import keys
 from rillflow._core.dispatch.call import Binder, Call, Window, make_call
 from rillflow._core.dispatch.plans import Plans
 from rillflow._core.dtype import DType
+from rillflow._core.folds import BatchRule
 from rillflow._core.modes import caches, modes, settings
 from rillflow._core.sbp import Signature
 from rillflow._core.spec import Spec
@@ -42,6 +43,10 @@ class Primitive(Generic[R]):
     sbp: Callable[..., list[Signature]]
     grad: GradRules | None = None
     """See `vjp`. With neither this nor `decompose`, results do not require gradients."""
+    jvp: Callable[..., Any] | None = None
+    """See `_transforms/forward_ad.py`. Few need one, since it follows from the other fields."""
+    batch: BatchRule | None = None
+    """See `folds`. Likewise."""
     decompose: Callable[..., Any] | None = None
     """The same function of other operators. Without `grad`, it is what autograd records."""
     decomposed_by: Collection[str] = ()

@@ -50,6 +50,10 @@ class Memory:
     """How many recorded writes it has had."""
     exported = False  # A plan that writes checks this.
 
+    @property
+    def memory(self) -> Memory:
+        return self
+
     def __getattr__(self, name: str) -> NoReturn:
         raise NoPlan
 
@@ -111,6 +115,9 @@ class Placeholder(Tensor):
             raise NoPlan
         return _placeholder(self._spec, self._storage, self._start, self._counter)
 
+    def _with_spec(self, spec: Spec) -> Tensor:
+        return _placeholder(spec, self._storage, self._start, self._counter)
+
     @property  # type: ignore[misc]
     def data(self) -> Any:
         return _placeholder(self._spec, self._storage, self._start, object())
@@ -141,7 +148,8 @@ def _set(placeholder: Placeholder, **slots: Any) -> None:
 
 
 def _placeholder(spec: Spec, memory: Memory, start: int = 0, counter: object = None) -> Placeholder:
-    if spec.kind is not None or not spec.numel or not (spec.device is CPU or spec.device is META):
+    is_local = spec.device is CPU or spec.device is META
+    if spec.kind not in (None, "batched") or not spec.physical.numel or not is_local:
         raise NoPlan
     made = object.__new__(Placeholder)
     _set(made, _spec=spec, _storage=memory, _start=start, _requires_grad=False)
@@ -302,7 +310,7 @@ class Recorder:
             call = primitive.call_for(examples, attrs)
         if call.redispatch is not None:
             return call.redispatch(operands, out)
-        has_plans = type(call) is Call or call.defer is not None
+        has_plans = type(call) is Call or call.defer is not None or call.unwraps
         if not has_plans or len(self._recording.steps) >= _MOST_STEPS:
             raise NoPlan
         return _RecordedCall(call, self._recording.steps).apply(operands, out)
@@ -337,10 +345,17 @@ class _RecordedCall(Call):
         return Record(node, edges, self.derivative.product(tuple(x is not None for x in edges)))
 
     def run(self, operands: Sequence[Any], recording: bool = False) -> Any:
-        if self.window is None:
+        results: Any
+        if self._call.unwraps:
+            results = [x._alias() for x in self._call.unwrapped_run(operands)]
+        elif self.window is None:
             results = [_placeholder(spec, Memory(spec)) for spec in self.results]
         else:
-            results = [self._view(operands[0], self.window.offset)]
+            parent = operands[0]
+            start = parent._start + self.window.offset * parent._spec.dtype.itemsize
+            results = [_placeholder(self.out, parent._storage, start, parent._counter)]
+        if self.window is not None and self.primitive.grad is not None:
+            self._link(results[0], operands[0])
         record = self._record(operands, results) if recording else None
         self._steps.append(Step(self._call, operands, results, False, record))
         return results[0] if self.single else tuple(results)
@@ -348,18 +363,16 @@ class _RecordedCall(Call):
     def run_recorded(self, operands: Sequence[Any]) -> Any:
         return self.run(operands, recording=True)
 
-    def _view(self, parent: Any, elements: int) -> Any:
-        start = parent._start + elements * parent._spec.dtype.itemsize
-        view = _placeholder(self.out, parent._storage, start, parent._counter)
-        if self.primitive.grad is not None:
-            link = parent._link or Link(parent, (), True, parent._storage.histories)
-            steps = (*link.steps, (self.primitive, self.attrs))
-            _set(view, _link=link._replace(steps=steps, tracked=link.tracked and modes.grad))
-        return view
+    def _link(self, view: Placeholder, parent: Placeholder) -> None:
+        link = parent._link or Link(parent, (), True, parent._storage.histories)
+        steps = (*link.steps, (self.primitive, self.attrs))
+        _set(view, _link=link._replace(steps=steps, tracked=link.tracked and modes.grad))
 
     def overwrite(
         self, targets: Sequence[Any], operands: Sequence[Any], safe: Sequence[Any], recording: bool
     ) -> None:
+        if self._call.unwraps:
+            self._call.run_into(targets, safe)
         for target in targets:
             target._storage.histories += recording
         record = self._record(operands, targets) if recording else None

@@ -160,7 +160,8 @@ def _from_data(data: Any, options: Options, model: Tensor | None = None) -> Tens
 def _convert(args: Sequence[Any], options: Any) -> Tensor:
     raw, dtype, model = args
     request = Request(options, model, dtype)
-    return request.finish(request.device._from_data(raw).to(request.device, dtype))
+    values = request.device._from_data(raw).to(request.device, dtype)
+    return request.finish(values, for_each_example=False)
 
 
 _as_requested = Plans("tensor", _convert)

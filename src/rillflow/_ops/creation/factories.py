@@ -23,6 +23,7 @@ from rillflow._core.annotations import (
     Spec,
     Tensor,
 )
+from rillflow._core.batching import writable_with
 from rillflow._core.checks import (
     NUMERIC,
     REAL_NUMERIC,
@@ -90,7 +91,8 @@ class Request:
         self.dtype, device = requested_dtype(options, model, dtype), options.get("device")
         if options.get("placement") is not None or options.get("sbp") is not None:
             device = _sharding(options)
-        self._options, self._model = options, model if device is None else None
+        self._options, self._like = options, model
+        self._model = model if device is None else None
         self._target: Any = usable_device(device if self._model is None else self._model.device)
         self.device: Device = getattr(self._target, "placement", self._target)
 
@@ -107,9 +109,12 @@ class Request:
             return None
         return stride_order(model._spec.preserved().strides)
 
-    def finish(self, tensor: Tensor) -> Tensor:
+    def finish(self, tensor: Tensor, for_each_example: bool = True) -> Tensor:
+        """Under `vmap`, a tensor that is made like a mapped one is mapped too."""
         if self._target is not self.device:
             tensor = tensor.to_global(sbp=self._target.sbp)
+        if for_each_example:
+            tensor = writable_with(tensor, self._like)
         if self._options.get("pin_memory"):
             tensor = tensor.pin_memory()
         if (wanted := self._options.get("requires_grad", False)) is not False:

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from rillflow._core import sbp
+from rillflow._core import folds, sbp
 from rillflow._core.annotations import DType, Ints, Shape, Spec, Tensor
 from rillflow._core.checks import (
     as_ints,
@@ -20,10 +21,11 @@ from rillflow._core.checks import (
     check_shape,
 )
 from rillflow._core.dispatch.operator import FLOW, METHOD, operator
-from rillflow._core.dispatch.primitive import primitive
+from rillflow._core.dispatch.primitive import Primitive, primitive
 from rillflow._core.dtype import Kind, bool_, int32, int64
-from rillflow._core.modes import modes
+from rillflow._core.modes import is_grad_enabled
 from rillflow._core.spec import broadcast_shapes
+from rillflow._ops.creation.factories import arange, zeros
 from rillflow._ops.shape.shaping import broadcast_tensors
 from rillflow._ops.shape.views import detached_view, replaced
 
@@ -55,7 +57,36 @@ def _index_grad(g: Tensor, x_spec: Spec, indices: Sequence[Tensor], dim: int, wr
     return index_put_p(grad, g, *indices, dim=dim, wrap=wrap, accumulate=True, out=grad)
 
 
-@primitive(grad=(_index_grad, None), sbp=_index_signatures)
+def _with_examples(
+    primitive: Primitive[Tensor], count: int, *operands: Tensor, dim: int, **attrs: Any
+) -> Tensor:
+    """Index the batch too. It is dimension `dim`, and the first of some of the `count` indices."""
+    rank, x = max(index.ndim for index in operands[-count:]), operands[0]
+    examples = arange(x.shape[dim], device=x.device).view(-1, *[1] * (rank - 1))
+    return primitive(*operands[:-count], examples, *operands[-count:], dim=dim, **attrs)
+
+
+def _index_places(call: folds.Examples, count: int) -> list[folds.Place | None]:
+    indices, batched = call.operands[-count:], call.batched[-count:]
+    rank = max(index.ndim for index in indices)
+    return [
+        folds.aligned(x, rank) if own else None for x, own in zip(indices, batched, strict=True)
+    ]
+
+
+def index_fold(call: folds.Examples) -> folds.Fold:
+    x, dim, count = call.operands[0], call.attrs["dim"], len(call.operands) - 1
+    places = _index_places(call, count)
+    if not any(places):
+        return call.fold([folds.Place(x.shape), *places], dim=dim + 1)
+    result = [folds.Place(call.results[0].shape, dim)]
+    if not call.batched[0]:
+        return call.fold([None, *places], result)
+    function = functools.partial(_with_examples, index_p, count)
+    return call.fold([folds.Place(x.shape, dim), *places], result, function)
+
+
+@primitive(grad=(_index_grad, None), sbp=_index_signatures, batch=index_fold)
 def index_p(x: Spec, *indices: Spec, dim: int, wrap: bool) -> Spec:
     """Index consecutive dimensions from `dim`. With `wrap`, positions may be negative."""
     return x.new(_picked_shape(x, indices, dim))
@@ -86,33 +117,73 @@ def _overwritten_grad(
     return index_put_p(g, g.new_zeros(()), *indices, dim=dim, wrap=wrap, accumulate=False)
 
 
-def _written_grad(
-    g: Tensor,
+def _landing(
+    tangent: Tensor, x: Spec, read: Callable[[Tensor], Tensor], write: Callable[..., Tensor]
+) -> Tensor:
+    """The tangent of written values, with zeros for those that a later one overwrites.
+
+    As in PyTorch, values that meet in one place all get its gradient. So only with the zeros is
+    the gradient of a tangent exact, as `linearize` needs.
+    """
+    if not (tangent.requires_grad and is_grad_enabled()):
+        return tangent
+    marks = zeros(x.shape, dtype=int64, device=x.device)
+    shape = read(marks).shape
+    numbers = arange(1, shape.numel() + 1, device=x.device).view(shape)
+    return tangent.where(read(write(marks, numbers)) == numbers, 0)
+
+
+def _write_jvp(
+    t: Sequence[Tensor | None],
+    specs: Sequence[Spec],
     accumulate: bool,
     read: Callable[[Tensor], Tensor],
-    write: Callable[[Tensor, Tensor], Tensor],
+    write: Callable[..., Tensor],
 ) -> Tensor:
-    """As in PyTorch, values that meet in one place all get its gradient, though one alone lands."""
-    grad = read(g)
-    if accumulate or not modes.transposing:
-        return grad
-    numbers = grad.new_ones(grad.numel(), dtype=int64).cumsum(0).view(grad.shape)
-    return grad.where(read(write(numbers.new_zeros(g.shape), numbers)) == numbers, 0)
+    x, values = (
+        zeros((), dtype=spec.dtype, device=spec.device).expand(spec.shape) if x is None else x
+        for x, spec in zip(t, specs, strict=True)
+    )
+    return write(x, values if accumulate else _landing(values, specs[0], read, write))
 
 
-def _put_values_grad(
-    g: Tensor, indices: Sequence[Tensor], dim: int, wrap: bool, accumulate: bool
+def _index_put_jvp(
+    t: Sequence[Tensor | None],
+    x_spec: Spec,
+    values_spec: Spec,
+    indices: Sequence[Tensor],
+    dim: int,
+    wrap: bool,
+    accumulate: bool,
 ) -> Tensor:
-    return _written_grad(
-        g,
+    return _write_jvp(
+        t[:2],
+        (x_spec, values_spec),
         accumulate,
         lambda x: index_p(x, *indices, dim=dim, wrap=wrap),
-        lambda x, values: index_put_p(x, values, *indices, dim=dim, wrap=wrap, accumulate=False),
+        lambda *pair: index_put_p(*pair, *indices, dim=dim, wrap=wrap, accumulate=accumulate),
     )
 
 
+def _index_put_fold(call: folds.Examples) -> folds.Fold:
+    (x, values, *indices), dim = call.operands, call.attrs["dim"]
+    places, rank = _index_places(call, len(indices)), len(_picked_shape(x, indices, dim))
+    if not any(places):
+        written = folds.aligned(values, rank) if call.batched[1] else None
+        return call.fold([folds.Place(x.shape), written, *places], dim=dim + 1)
+    whole = folds.Place(x.shape, dim)
+    function = functools.partial(_with_examples, index_put_p, len(indices))
+    return call.fold([whole, folds.aligned(values, rank, dim), *places], [whole], function)
+
+
 @primitive(
-    grad=(_overwritten_grad, _put_values_grad, None),
+    grad=(
+        _overwritten_grad,
+        lambda g, indices, dim, wrap: index_p(g, *indices, dim=dim, wrap=wrap),
+        None,
+    ),
+    jvp=_index_put_jvp,
+    batch=_index_put_fold,
     sbp=_index_put_signatures,
     writes_in_place=True,
 )
@@ -165,17 +236,26 @@ def _scattered_grad(g: Tensor, index: Tensor, dim: int, accumulate: bool) -> Ten
     return scatter_p(g, index, g.new_zeros(()).expand(index.shape), dim=dim, accumulate=False)
 
 
-def _scatter_source_grad(g: Tensor, index: Tensor, dim: int, accumulate: bool) -> Tensor:
-    return _written_grad(
-        g,
+def _scatter_jvp(
+    t: Sequence[Tensor | None],
+    x_spec: Spec,
+    index: Tensor,
+    source_spec: Spec,
+    dim: int,
+    accumulate: bool,
+) -> Tensor:
+    return _write_jvp(
+        t[::2],
+        (x_spec, source_spec),
         accumulate,
         lambda x: gather_p(x, index, dim=dim),
-        lambda x, source: scatter_p(x, index, source, dim=dim, accumulate=False),
+        lambda x, source: scatter_p(x, index, source, dim=dim, accumulate=accumulate),
     )
 
 
 @primitive(
-    grad=(_scattered_grad, None, _scatter_source_grad),
+    grad=(_scattered_grad, None, lambda g, index, dim: gather_p(g, index, dim=dim)),
+    jvp=_scatter_jvp,
     sbp=lambda x, index, source, dim, accumulate: sbp.signatures(
         [labels := gather_labels(x, index, dim), labels, labels], labels, linear=[(0, 2)]
     ),

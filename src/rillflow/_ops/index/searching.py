@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from rillflow._core import sbp
+from rillflow._core import folds, sbp
 from rillflow._core.annotations import Operand, Spec, Tensor
 from rillflow._core.checks import (
     REAL_NUMERIC,
@@ -25,7 +25,15 @@ def _search_signatures(sequence: Spec, values: Spec, *, right: bool) -> list[sbp
     return sbp.signatures([sbp.labels(sequence.ndim, [sequence.ndim - 1]), labels], labels)
 
 
-@primitive(sbp=_search_signatures)
+def _fold(call: folds.Examples) -> folds.Fold:
+    sequence, values = call.operands
+    if sequence.ndim > 1:
+        return folds.leading(call)
+    row = folds.Place((values.numel,))
+    return call.fold([folds.Place(sequence.shape) if call.batched[0] else None, row], [row])
+
+
+@primitive(sbp=_search_signatures, batch=_fold)
 def searchsorted_p(sequence: Spec, values: Spec, *, right: bool) -> Spec:
     check_min_rank("sorted_sequence", sequence, 1)
     check_kind("input", values.dtype, REAL_NUMERIC)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from rillflow._core.annotations import Operand, Tensor
+from rillflow._core.batching import writable_with
 from rillflow._core.checks import as_number, describe
 from rillflow._core.dispatch import mutation
 from rillflow._core.dispatch.operator import EVERYWHERE, METHOD, operator
@@ -40,7 +41,7 @@ def _normalised(item: Any, input: Tensor) -> Any:
     if item.dtype in _MASKS:
         return item.to(bool_)
     if not item.ndim and item.dtype._kind is Kind.INTEGER:
-        return int(item)
+        return item.to(int64) if item._spec.axes else item.__index__()
     if item.dtype not in (int64, int32):
         raise IndexError(f"an index tensor must be int64, int32 or bool, got {item.dtype}")
     return item
@@ -69,7 +70,7 @@ def _parse(input: Tensor, index: Any) -> tuple[Tensor, dict[int, Tensor]]:
         raise IndexError(
             f"{input.ndim - unmentioned} indices are too many for shape {input._spec.shape}"
         )
-    view, dim, pickers = input, 0, {}
+    view, dim, pickers, mapped = input, 0, {}, []
     for item in items:
         if type(item) is int:
             view = select_p(view, dim=dim, index=item)
@@ -81,6 +82,10 @@ def _parse(input: Tensor, index: Any) -> tuple[Tensor, dict[int, Tensor]]:
             view = view if item == _EVERYTHING else sliced(view, dim, item)
         elif item is None:
             view = unsqueeze_p(view, dim=dim)
+        elif not item.ndim and item.dtype is not bool_:
+            view = view.movedim(dim, -1)
+            mapped.append(item)
+            continue
         elif not item.ndim:  # A single flag adds a dimension, and keeps or empties it.
             view, item = unsqueeze_p(view, dim=dim), item.unsqueeze(0)
             item = item if len(items) == 1 else item.nonzero().flatten()
@@ -92,7 +97,19 @@ def _parse(input: Tensor, index: Any) -> tuple[Tensor, dict[int, Tensor]]:
                     f" {tuple(covered)} that it indexes"
                 )
         dim += _dimensions_used(item) or 1
-    return view, pickers
+    return _with_mapped(view, pickers, mapped) if mapped else (view, pickers)
+
+
+def _with_mapped(
+    view: Tensor, pickers: dict[int, Tensor], mapped: Sequence[Tensor]
+) -> tuple[Tensor, dict[int, Tensor]]:
+    """Under `vmap`, integers that differ between examples index the view's last dimensions.
+
+    They join the index tensors, where they leave the result's dimensions in order.
+    """
+    first, count = min(pickers, default=0), len(mapped)
+    view = view.movedim(tuple(range(-count, 0)), tuple(range(first, first + count)))
+    return view, dict(enumerate(mapped, first)) | {dim + count: x for dim, x in pickers.items()}
 
 
 def _gathered(
@@ -203,7 +220,7 @@ def index_put(
     """
     if not indices:
         raise IndexError("indices must not be empty")
-    result = input.clone() if out is None else out
+    result = writable_with(input.clone(), *indices, values) if out is None else out
     # As a vector of one, a 0-d position stays an index tensor, and its value is not read here.
     view, pickers = _parse(result, tuple(map(at_least_1d, indices)))
     _put(view, pickers, values, accumulate)

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
 
+from rillflow._core import folds
 from rillflow._core.annotations import Spec, Tensor
 from rillflow._core.dispatch.operator import FLOW, LINALG, METHOD, operator
 from rillflow._core.dispatch.primitive import primitive
@@ -28,7 +29,7 @@ def _cholesky_grad(g: Sequence[Tensor], out: Sequence[Tensor], upper: bool) -> T
     return solve_triangular(factor, half_solved, upper=False, left=False)
 
 
-@primitive(grad=(_cholesky_grad,), sbp=each_matrix(results=2))
+@primitive(grad=(_cholesky_grad,), sbp=each_matrix(results=2), batch=folds.leading)
 def cholesky_p(a: Spec, *, upper: bool, check: bool) -> tuple[Spec, Spec]:
     """The factor, and the order of the first leading minor that is not positive, or else 0."""
     check_square("input", a)
@@ -77,7 +78,7 @@ def _cholesky_solve_grad(
     return -(grad_b @ (out.mH @ lower) + out @ (grad_b.mH @ lower)), grad_b
 
 
-@primitive(grad=_cholesky_solve_grad, sbp=each_matrix())
+@primitive(grad=_cholesky_solve_grad, sbp=each_matrix(), batch=folds.leading)
 def cholesky_solve_p(lower: Spec, b: Spec, *, check: bool) -> Spec:
     """Solve `lower @ lower.mH @ x = b`."""
     return by_columns(b)

@@ -6,6 +6,7 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from rillflow._core import folds
 from rillflow._core.annotations import Spec, Tensor
 from rillflow._core.dispatch.operator import FLOW, LINALG, METHOD, operator
 from rillflow._core.dispatch.primitive import primitive
@@ -21,6 +22,7 @@ from rillflow._ops.shape.views import replaced
     ),
     sbp=each_matrix(),
     holomorphic=True,
+    batch=folds.leading,
 )
 def cofactors_p(a: Spec, *directions: Spec) -> Spec:
     """The gradient of the determinant, differentiated once more along each direction.
@@ -32,7 +34,10 @@ def cofactors_p(a: Spec, *directions: Spec) -> Spec:
 
 
 @primitive(
-    grad=(lambda g, a: g[..., None, None] * cofactors_p(a),), sbp=each_matrix(), holomorphic=True
+    grad=(lambda g, a: g[..., None, None] * cofactors_p(a),),
+    sbp=each_matrix(),
+    holomorphic=True,
+    batch=folds.leading,
 )
 def det_p(a: Spec) -> Spec:
     check_square("A", a)
@@ -64,7 +69,7 @@ def _slogdet_grad(g: Sequence[Tensor | None], a: Tensor, out: Sequence[Tensor]) 
     return scale[..., None, None] * inv_ex(a).inverse.mH
 
 
-@primitive(grad=(_slogdet_grad,), sbp=each_matrix(results=2))
+@primitive(grad=(_slogdet_grad,), sbp=each_matrix(results=2), batch=folds.leading)
 def slogdet_p(a: Spec) -> tuple[Spec, Spec]:
     check_square("A", a)
     return a.new(a.shape[:-2]), a.new(a.shape[:-2], a.dtype.to_real())

@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from rillflow._core import folds
 from rillflow._core.annotations import Spec, Tensor
 from rillflow._core.checks import check_choice
 from rillflow._core.dispatch.operator import LINALG, operator
@@ -44,14 +45,18 @@ def _eigen_grad(
     return grad if a_spec.dtype.is_complex else grad.real
 
 
-@primitive(grad=(_eigen_grad,), sbp=each_matrix(results=2))
+@primitive(grad=(_eigen_grad,), sbp=each_matrix(results=2), batch=folds.leading)
 def eigen_p(a: Spec, *, triangle: str | None) -> tuple[Spec, Spec]:
     """Of the Hermitian matrix with this triangle, "L" or "U", or else of a general one."""
     values = eigenvalues_p.infer(a, triangle=triangle)
     return values, by_columns(a, dtype=a.dtype if triangle else values.dtype)
 
 
-@primitive(decompose=lambda a, triangle: eigen_p(a, triangle=triangle)[0], sbp=each_matrix())
+@primitive(
+    decompose=lambda a, triangle: eigen_p(a, triangle=triangle)[0],
+    sbp=each_matrix(),
+    batch=folds.leading,
+)
 def eigenvalues_p(a: Spec, *, triangle: str | None) -> Spec:
     """Skips the vectors, unless a gradient will need them."""
     check_square("input", a)

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from rillflow._core import folds
 from rillflow._core.annotations import Spec, Tensor
 from rillflow._core.checks import check_kind, check_shape
 from rillflow._core.dispatch.operator import LINALG, operator
@@ -24,13 +25,17 @@ from rillflow._ops.linalg.matrices import (
 )
 
 
-@primitive(grad=no_gradient("ldl_factor", "linalg.lu_factor"), sbp=each_matrix(results=3))
+@primitive(
+    grad=no_gradient("ldl_factor", "linalg.lu_factor"),
+    sbp=each_matrix(results=3),
+    batch=folds.leading,
+)
 def ldl_p(a: Spec, *, hermitian: bool, check: bool) -> tuple[Spec, Spec, Spec]:
     check_square("input", a)
     return by_columns(a), a.new(a.shape[:-1], int32), status_spec(a)
 
 
-@primitive(grad=no_gradient("ldl_solve", "linalg.solve"), sbp=each_matrix())
+@primitive(grad=no_gradient("ldl_solve", "linalg.solve"), sbp=each_matrix(), batch=folds.leading)
 def ldl_solve_p(packed: Spec, pivots: Spec, b: Spec, *, hermitian: bool) -> Spec:
     return by_columns(b)
 

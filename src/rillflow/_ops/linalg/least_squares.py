@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple, TypeAlias
 
+from rillflow._core import folds
 from rillflow._core.annotations import Spec, Tensor
 from rillflow._core.checks import REAL, as_number, check_choice, check_kind, check_same_dtype
 from rillflow._core.dispatch.operator import FLOW, LINALG, METHOD, operator
@@ -85,7 +86,7 @@ def _pinv_grad(g: Sequence[Tensor], a: Tensor, out: Sequence[Tensor]) -> Tensor:
     return _tall_pinv_grad(g[0].mH, a.mH, out[0].mH).mH
 
 
-@primitive(grad=(_pinv_grad, None, None), sbp=each_matrix(results=2))
+@primitive(grad=(_pinv_grad, None, None), sbp=each_matrix(results=2), batch=folds.leading)
 def pinv_p(a: Spec, atol: Spec, rtol: Spec, *, hermitian: bool) -> tuple[Spec, Spec]:
     """The pseudo-inverse and the rank. Through an SVD, repeated values would break its gradient."""
     *batch, rows, columns = a.shape

@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from rillflow._core import folds
 from rillflow._core.annotations import Spec, Tensor
 from rillflow._core.checks import check_dtype, check_min_rank, check_shape
 from rillflow._core.dispatch.operator import FLOW, LINALG, METHOD, operator
@@ -32,6 +33,8 @@ from rillflow._ops.shape.views import detached_view
 @primitive(
     grad=(lambda g, pivots, undo: swap_rows_p(g, pivots, undo=not undo), None),
     sbp=each_matrix(),
+    batch=folds.leading,
+    jvp=lambda t, pivots, undo: swap_rows_p(t[0], pivots, undo=undo),
 )
 def swap_rows_p(x: Spec, pivots: Spec, *, undo: bool) -> Spec:
     return x.new()
@@ -59,7 +62,7 @@ def _lu_grad(g: Sequence[Tensor], out: Sequence[Tensor]) -> Tensor:
     return swap_rows_p(whole, pivots, undo=True)
 
 
-@primitive(grad=(_lu_grad,), sbp=each_matrix(results=3), holomorphic=True)
+@primitive(grad=(_lu_grad,), sbp=each_matrix(results=3), holomorphic=True, batch=folds.leading)
 def lu_p(a: Spec, *, check: bool) -> tuple[Spec, Spec, Spec]:
     check_matrices("A", a)
     pivots = a.new((*a.shape[:-2], min(a.shape[-2:])), int32)

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import math
 
-from rillflow._core import sbp
+from rillflow._core import folds, sbp
 from rillflow._core.annotations import Number, Spec, Tensor
+from rillflow._core.batching import writable_with
 from rillflow._core.checks import (
     NUMERIC,
     as_number,
@@ -46,6 +47,9 @@ def _signatures(a: Spec, b: Spec) -> list[sbp.Signature]:
     ),
     sbp=_signatures,
     holomorphic=True,
+    batch=lambda call: (
+        folds.leading(call) if all(call.batched) or call.results[0].ndim > 2 else None
+    ),
 )
 def matmul_p(a: Spec, b: Spec) -> Spec:
     """Matrices, or equal batches of them."""
@@ -65,7 +69,7 @@ def _decomposed_linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor
     shape = linear_p.infer(x._spec, weight._spec, None if bias is None else bias._spec).shape
     if bias is not None:
         wide = _decomposed_linear(x._upcast(), weight._upcast(), None)
-        return wide.add_(bias._upcast()).to(x.dtype)
+        return writable_with(wide, bias).add_(bias._upcast()).to(x.dtype)
     product = matmul_p(_as_rows(x), weight.mT)
     return product if x.ndim == 2 else detached_view(product.view(shape))
 
@@ -88,12 +92,36 @@ def _linear_weight_grad(g: Tensor, x: Tensor, weight_spec: Spec) -> Tensor:
     return linear_weight_grad_p(g, x)
 
 
+def _many_layers(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    if bias is None:
+        return matmul_p(x, weight.mT)
+    product = matmul_p(x._upcast(), weight._upcast().mT)
+    return writable_with(product, bias).add_(bias._upcast().unsqueeze(1))
+
+
+def _rows(x: Spec) -> folds.Place:
+    return folds.Place((math.prod(x.shape[:-1]), x.shape[-1]))
+
+
+def _linear_fold(call: folds.Examples) -> folds.Fold | None:
+    if not any(call.batched[1:]):
+        return folds.leading_in_first(call)
+    x, weight, bias = call.operands
+    places = [_rows(x), folds.Place(weight.shape), bias and folds.Place(bias.shape)]
+    return call.fold(places, [_rows(call.results[0])], _many_layers)
+
+
+def _weight_grad_fold(call: folds.Examples) -> folds.Fold:
+    return call.fold(list(map(_rows, call.operands)), None, lambda a, b: matmul_p(a.mT, b))
+
+
 @primitive(
     grad=(lambda g, weight: matmul(g, weight), _linear_weight_grad, lambda g: g),
     sbp=_linear_signatures,
     decompose=_decomposed_linear,
     decomposed_by=("traced",),
     holomorphic=True,
+    batch=_linear_fold,
 )
 def linear_p(x: Spec, weight: Spec, bias: Spec | None) -> Spec:
     """`x @ weight.T + bias`, for rows in any shape. Flattening them first would lose a split."""
@@ -115,6 +143,7 @@ def linear_p(x: Spec, weight: Spec, bias: Spec | None) -> Spec:
     decompose=lambda a, b: matmul_p(_as_rows(a).mT, _as_rows(b)),
     decomposed_by=("traced",),
     holomorphic=True,
+    batch=lambda call: _weight_grad_fold(call) if all(call.batched) else None,
 )
 def linear_weight_grad_p(a: Spec, b: Spec) -> Spec:
     """The sum of the outer products of corresponding rows."""

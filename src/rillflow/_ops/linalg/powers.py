@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from rillflow._core import folds
 from rillflow._core.annotations import Spec, Tensor
 from rillflow._core.checks import INEXACT, NUMERIC, as_int, check_kind
 from rillflow._core.dispatch.operator import FLOW, LINALG, METHOD, operator
@@ -35,7 +36,7 @@ def _exp_grad(g: Tensor, a: Tensor) -> Tensor:
     return matrix_exp_p(blocks)[..., :size, size:]
 
 
-@primitive(grad=(_exp_grad,), sbp=each_matrix(), holomorphic=True)
+@primitive(grad=(_exp_grad,), sbp=each_matrix(), holomorphic=True, batch=folds.leading)
 def matrix_exp_p(a: Spec) -> Spec:
     check_square_shape("input", a)
     check_kind("input", a.dtype, INEXACT)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from rillflow._core import folds
 from rillflow._core.annotations import Spec, Tensor
 from rillflow._core.checks import check_choice, check_same_dtype, check_shape
 from rillflow._core.dispatch.operator import FLOW, LINALG, METHOD, install, operator
@@ -42,7 +43,7 @@ def _qr_grad(g: Sequence[Tensor | None], out: Sequence[Tensor]) -> Tensor:
     return cat([_tall_grad(grad_q, grad_square, q, square), q @ grad_rest], -1)
 
 
-@primitive(grad=(_qr_grad,), sbp=each_matrix(results=2))
+@primitive(grad=(_qr_grad,), sbp=each_matrix(results=2), batch=folds.leading)
 def qr_p(a: Spec, *, complete: bool) -> tuple[Spec, Spec]:
     check_matrices("A", a)
     rows, columns = a.shape[-2:]
@@ -77,7 +78,7 @@ def _older_qr(input: Tensor, some: bool = True) -> QR:
     return QR(*qr_p(input, complete=not some))
 
 
-@primitive(grad=no_gradient("geqrf", "linalg.qr"), sbp=each_matrix(results=2))
+@primitive(grad=no_gradient("geqrf", "linalg.qr"), sbp=each_matrix(results=2), batch=folds.leading)
 def geqrf_p(a: Spec) -> tuple[Spec, Spec]:
     check_matrices("input", a)
     return by_columns(a), a.new((*a.shape[:-2], min(a.shape[-2:])))

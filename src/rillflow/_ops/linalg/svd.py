@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from rillflow._core import folds
 from rillflow._core.annotations import Spec, Tensor
 from rillflow._core.dispatch.operator import FLOW, LINALG, METHOD, operator
 from rillflow._core.dispatch.primitive import primitive
@@ -43,7 +44,7 @@ def _svd_grad(g: Sequence[Tensor | None], out: Sequence[Tensor]) -> Tensor:
     return grad
 
 
-@primitive(grad=(_svd_grad,), sbp=each_matrix(results=3))
+@primitive(grad=(_svd_grad,), sbp=each_matrix(results=3), batch=folds.leading)
 def svd_p(a: Spec, *, full: bool) -> tuple[Spec, Spec, Spec]:
     values = singular_values_p.infer(a)
     rows, columns = a.shape[-2:]
@@ -51,7 +52,7 @@ def svd_p(a: Spec, *, full: bool) -> tuple[Spec, Spec, Spec]:
     return by_columns(a, rows, left), values, by_columns(a, right, columns)
 
 
-@primitive(decompose=lambda a: svd_p(a, full=False)[1], sbp=each_matrix())
+@primitive(decompose=lambda a: svd_p(a, full=False)[1], sbp=each_matrix(), batch=folds.leading)
 def singular_values_p(a: Spec) -> Spec:
     """Skips the vectors, unless a gradient will need them."""
     check_matrices("A", a)

@@ -6,6 +6,7 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from rillflow._core import folds
 from rillflow._core.annotations import Ints, Spec, Tensor
 from rillflow._core.checks import as_int, canonical_dims, check_positive
 from rillflow._core.dispatch.operator import FLOW, LINALG, METHOD, operator
@@ -32,7 +33,7 @@ def _solve_grad(
     return -grad_b @ out[0].mT if needs[0] else None, grad_b
 
 
-@primitive(grad=_solve_grad, sbp=each_matrix(results=2), holomorphic=True)
+@primitive(grad=_solve_grad, sbp=each_matrix(results=2), holomorphic=True, batch=folds.leading)
 def solve_p(a: Spec, b: Spec, *, check: bool) -> tuple[Spec, Spec]:
     """The solution, and the position of the first pivot that is zero, from 1, or else 0."""
     return by_columns(b), status_spec(a)

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
 
+from rillflow._core import folds
 from rillflow._core.annotations import Spec, Tensor
 from rillflow._core.dispatch.operator import FLOW, LINALG, METHOD, operator
 from rillflow._core.dispatch.primitive import primitive
@@ -29,7 +30,7 @@ def _triangular_solve_grad(
     return grad_a.triu(int(unit)) if upper else grad_a.tril(-unit), grad_b
 
 
-@primitive(grad=_triangular_solve_grad, sbp=each_matrix(), holomorphic=True)
+@primitive(grad=_triangular_solve_grad, sbp=each_matrix(), holomorphic=True, batch=folds.leading)
 def triangular_solve_p(a: Spec, b: Spec, *, upper: bool, unit: bool) -> Spec:
     """Solve `a x = b`, reading one triangle of `a` and, if `unit`, not its diagonal."""
     return by_columns(b)

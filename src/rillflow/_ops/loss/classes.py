@@ -124,6 +124,7 @@ def _decomposed_nll(log_probs: Tensor, target: Tensor, *, ignored: int, mean: bo
     decompose=_decomposed_nll,
     decomposed_by=("global", "traced"),
     sbp=lambda log_probs, target, **attrs: [],
+    jvp=lambda t, target, ignored, mean: nll_p(t[0], target, ignored=ignored, mean=mean),
 )
 def nll_p(log_probs: Spec, target: Spec, *, ignored: int, mean: bool) -> Spec:
     """Minus the sum, or the mean, of each row's element at its target."""

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from rillflow._core.annotations import Ints, Shape, Tensor
+from rillflow._core.batching import writable_with
 from rillflow._core.checks import (
     FLOATING,
     as_int,
@@ -66,7 +67,7 @@ def _log_likelihoods(
     states = labels.new_full((batch, 2 * labels.shape[1] + 1), blank)
     states[:, 1::2] = labels
     # A path may jump over the blank between two labels that differ.
-    jump_costs = log_probs.new_full(states.shape, _IMPOSSIBLE)
+    jump_costs = writable_with(log_probs.new_full(states.shape, _IMPOSSIBLE), labels)
     jump_costs[:, 3::2].masked_fill_(labels[:, 1:] != labels[:, :-1], 0)
     emissions = log_probs.gather(2, states.expand(steps, -1, -1)).clamp_min(_IMPOSSIBLE)
     margin = log_probs.new_full((batch, 2), _IMPOSSIBLE)

@@ -7,6 +7,7 @@ from typing import Any
 
 from rillflow._core.annotations import Number, Tensor
 from rillflow._core.autograd.vjp import piecewise_linear
+from rillflow._core.batching import writable_with_draws
 from rillflow._core.checks import (
     FLOATING,
     INEXACT,
@@ -32,6 +33,7 @@ from rillflow._core.dispatch.operator import (
 )
 from rillflow._core.dispatch.primitive import Primitive
 from rillflow._core.dtype import float64
+from rillflow._core.modes import modes
 from rillflow._ops.pointwise.definition import as_real, pointwise, zero_gradient
 from rillflow._ops.pointwise.elementary import smooth
 from rillflow._ops.pointwise.fused import fused, fused_backward
@@ -136,8 +138,8 @@ def prelu(input: Tensor, weight: Tensor) -> Tensor:
 
 
 def _random_slopes(input: Tensor, lower: float, upper: float) -> Tensor:
-    if not twisting(None, input.device):
-        return input.new_empty(input.shape).uniform_(lower, upper)
+    if modes.batches or not twisting(None, input.device):
+        return writable_with_draws(input.new_empty(input.shape)).uniform_(lower, upper)
     leaks = input <= 0  # PyTorch draws for these alone.
     slopes = input.new_empty(int(leaks.sum()), dtype=float64).uniform_(lower, upper)
     return input.new_ones(input.shape).masked_scatter_(leaks, slopes.to(input.dtype))

@@ -15,8 +15,9 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from rillflow._core import sbp
+from rillflow._core import folds, sbp
 from rillflow._core.annotations import Device, Shape, Spec, Tensor
+from rillflow._core.batching import writable_with
 from rillflow._core.checks import (
     FLOATING,
     OutOfRange,
@@ -67,7 +68,7 @@ def _dropper(seeds: Tensor | None, k: Tensor, p: float) -> Callable[[Tensor], Te
 
 def additive_mask(hidden: Tensor, like: Tensor) -> Tensor:
     """Minus infinity where a boolean mask is true and zero elsewhere, in another tensor's dtype."""
-    return like.new_zeros(hidden.shape).masked_fill_(hidden, -math.inf)
+    return hidden.new_zeros(hidden.shape, dtype=like.dtype).masked_fill_(hidden, -math.inf)
 
 
 def _bias(q: Tensor, k: Tensor, mask: Tensor | None, causal: bool, first: int = 0) -> Tensor | None:
@@ -88,6 +89,7 @@ def _weights(
     scores, bias = (q * scale) @ k.mT, _bias(q, k, mask, causal, first)
     if bias is None:
         return scores.softmax(-1)
+    scores = writable_with(scores, bias)
     if mask is None:  # Causality alone leaves every query the first key.
         return scores.add_(bias).softmax(-1)
     blind = (bias == -math.inf).all(-1, keepdim=True)
@@ -138,7 +140,7 @@ def _laid_like(q: Spec, features: int) -> Spec:
     return q.new((*q.shape[:-1], features), order=(*order, q.ndim - 1))
 
 
-@primitive(decompose=_decomposed_backward, sbp=_backward_signatures)
+@primitive(decompose=_decomposed_backward, sbp=_backward_signatures, batch=folds.leading)
 def attention_backward_p(
     g: Spec,
     q: Spec,
@@ -209,7 +211,7 @@ def _signatures(*operands: Spec, **attrs: Any) -> list[sbp.Signature]:
     return sbp.signatures(labels, labels[0], labels[0])
 
 
-@primitive(grad=_grad, sbp=_signatures)
+@primitive(grad=_grad, sbp=_signatures, batch=folds.leading)
 def attention_p(
     q: Spec,
     k: Spec,

@@ -8,8 +8,9 @@ from __future__ import annotations
 
 from typing import Any
 
-from rillflow._core import sbp
+from rillflow._core import folds, sbp
 from rillflow._core.annotations import DType, Ints, Shape, Spec, Tensor
+from rillflow._core.batching import writable_with
 from rillflow._core.checks import (
     NUMERIC,
     as_int,
@@ -43,6 +44,19 @@ def _signatures(*roles: str) -> Any:
     return signatures
 
 
+def _in_groups(*roles: str) -> folds.BatchRule:
+    """Each example has groups of its own, unless all share the weight."""
+
+    def fold(call: folds.Examples) -> folds.Fold | None:
+        dims, groups = [int(role != "weight") for role in roles], call.attrs["groups"]
+        shares_weight = roles[1] == "weight" and not call.batched[1]
+        if shares_weight or (groups == 1 and not all(call.batched)):
+            return None
+        return folds.merged(call, dims[:2], dims[2:], groups=groups * call.size)
+
+    return fold
+
+
 @primitive(
     grad=(
         lambda g, weight, x_spec, sliding, groups: conv_input_grad_p(
@@ -52,6 +66,7 @@ def _signatures(*roles: str) -> Any:
     ),
     sbp=_signatures("image", "weight", "features"),
     holomorphic=True,
+    batch=_in_groups("image", "weight", "features"),
 )
 def conv_p(x: Spec, weight: Spec, *, sliding: Sliding, groups: int) -> Spec:
     filters, channels = weight.shape[0], weight.shape[1] * groups
@@ -72,6 +87,7 @@ def conv_p(x: Spec, weight: Spec, *, sliding: Sliding, groups: int) -> Spec:
     ),
     sbp=_signatures("features", "weight", "image"),
     holomorphic=True,
+    batch=_in_groups("features", "weight", "image"),
 )
 def conv_input_grad_p(
     features: Spec, weight: Spec, *, size: Shape, sliding: Sliding, groups: int
@@ -93,6 +109,7 @@ def conv_input_grad_p(
     ),
     sbp=_signatures("features", "image", "weight"),
     holomorphic=True,
+    batch=_in_groups("features", "image", "weight"),
 )
 def conv_weight_grad_p(features: Spec, x: Spec, *, sliding: Sliding, groups: int) -> Spec:
     return x.new((features.shape[1], x.shape[1] // groups, *sliding.kernel))
@@ -118,7 +135,7 @@ def add_bias(sums: Tensor, bias: Tensor | None, dtype: DType) -> Tensor:
     """Add a bias in place to a convolution's fresh sums, and then round them to `dtype`."""
     if bias is not None:
         check_shape("bias", bias, sums._spec.shape[1:2])
-        sums.add_(bias._upcast().view(-1, *[1] * (sums.ndim - 2)))
+        sums = writable_with(sums, bias).add_(bias._upcast().view(-1, *[1] * (sums.ndim - 2)))
     return sums.to(dtype)
 
 

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
-from rillflow._core import sbp
+from rillflow._core import folds, sbp
 from rillflow._core.annotations import Shape, Spec, Tensor
+from rillflow._core.batching import writable_with
 from rillflow._core.checks import (
     FLOATING,
     as_int,
@@ -21,10 +22,10 @@ from rillflow._core.checks import (
 from rillflow._core.dispatch.operator import NN, operator
 from rillflow._core.dispatch.primitive import primitive
 from rillflow._core.dtype import int32, int64
-from rillflow._core.modes import modes, switched
+from rillflow._core.modes import switched
 from rillflow._core.sparse import sparse_rows
 from rillflow._ops.creation.factories import arange, zeros
-from rillflow._ops.index.indexing import index_p, index_put_p
+from rillflow._ops.index.indexing import index_fold, index_p, index_put_p
 from rillflow._ops.index.searching import searchsorted
 from rillflow._ops.pointwise.requirements import required
 from rillflow._ops.reduce.cumulative import shifted
@@ -33,7 +34,7 @@ from rillflow._ops.shape.shaping import cat
 
 def _scatter_add(values: Tensor, positions: Tensor, shape: Shape) -> Tensor:
     """Sum values into the rows that `positions` name. Flattening those would lose a split."""
-    total = zeros(shape, dtype=values.dtype, device=values.device)
+    total = writable_with(zeros(shape, dtype=values.dtype, device=values.device), values, positions)
     return index_put_p(total, values, positions, dim=0, wrap=False, accumulate=True, out=total)
 
 
@@ -49,9 +50,7 @@ def _embedding_grad(
     by_frequency: bool,
     sparse: bool,
 ) -> Tensor:
-    if modes.transposing:
-        return _scatter_add(g, index, weight_spec.shape)
-    if sparse:
+    if sparse and g._spec.kind not in ("batched", "dual"):
         positions, rows = index.flatten(), g.reshape(index.numel(), weight_spec.shape[1])
         if padding is not None:
             positions, rows = positions[used := positions != padding], rows[used]
@@ -71,7 +70,20 @@ def _signatures(weight: Spec, index: Spec, **attrs: Any) -> list[sbp.Signature]:
     return sbp.signatures([(None, "width"), labels], [*labels, "width"], linear=[(0,)])
 
 
-@primitive(grad=(_embedding_grad, None), sbp=_signatures)
+def _fold(call: folds.Examples) -> folds.Fold:
+    index = call.operands[1]
+    if not call.batched[0]:
+        return call.fold([None, folds.Place(index.shape)])
+    fold = index_fold(call._replace(attrs={"dim": 0, "wrap": False}))
+    return fold._replace(function=fold.function or index_p)
+
+
+@primitive(
+    grad=(_embedding_grad, None),
+    sbp=_signatures,
+    jvp=lambda t, index: index_p(t[0], index, dim=0, wrap=False),
+    batch=_fold,
+)
 def embedding_p(
     weight: Spec, index: Spec, *, padding: int | None, by_frequency: bool, sparse: bool
 ) -> Spec:
@@ -90,7 +102,7 @@ def padding_row(padding_idx: int | None, rows: int, name: str = "padding_idx") -
 
 def _limit_norms(weight: Tensor, index: Tensor, max_norm: float, norm_type: float) -> None:
     """Shrink, in place, the rows that are about to be read."""
-    with switched(grad=False, on_unrecorded=None):
+    with switched(grad=False, forward_ad=False):
         positions = index.flatten().to(int64)
         rows = weight.index_select(0, positions)._upcast()
         norms = rows.norm(norm_type, 1, keepdim=True)

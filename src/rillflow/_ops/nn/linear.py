@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from rillflow._core.annotations import Tensor
+from rillflow._core.batching import writable_with
 from rillflow._core.checks import check_min_rank, check_rank, check_same_dtype
 from rillflow._core.dispatch.operator import NN, operator
 from rillflow._ops.linalg.matmul import check_addend, check_features, linear_p, matmul
@@ -26,4 +27,4 @@ def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
         return matmul(input, weight)
     product = matmul(input._upcast(), weight._upcast().t())
     check_addend("bias", bias, product)
-    return product.add_(bias._upcast()).to(input.dtype)
+    return writable_with(product, bias).add_(bias._upcast()).to(input.dtype)

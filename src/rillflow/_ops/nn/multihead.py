@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from rillflow._core.annotations import Shape, Tensor
+from rillflow._core.batching import writable_with
 from rillflow._core.checks import as_int, as_number, check_probability, check_rank, either
 from rillflow._core.dispatch.operator import NN, operator
 from rillflow._core.dtype import bool_, float32
@@ -187,7 +188,9 @@ def multi_head_attention_forward(
     attention = None
     if need_weights:
         scores = (q * (head_features or 1) ** -0.5) @ k.mT
-        attention = dropout((scores if mask is None else scores.add_(mask)).softmax(-1), p)
+        attention = dropout(
+            (scores if mask is None else writable_with(scores, mask).add_(mask)).softmax(-1), p
+        )
         mixed = attention @ v
         attention = attention.mean(1) if average_attn_weights else attention
         attention = attention if batched else attention.squeeze(0)

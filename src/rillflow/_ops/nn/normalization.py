@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from rillflow._core import sbp
+from rillflow._core import folds, sbp
 from rillflow._core.annotations import Shape, Spec, Tensor
 from rillflow._core.checks import (
     FLOATING,
@@ -24,6 +24,7 @@ from rillflow._core.checks import (
 from rillflow._core.dispatch.operator import FLOW, NN, operator
 from rillflow._core.dispatch.primitive import Primitive, primitive
 from rillflow._core.dtype import computing_dtype, float32, float64
+from rillflow._core.duals import has_tangent, is_differentiated
 from rillflow._core.modes import is_grad_enabled
 from rillflow._ops.nn.row_norms import group_norm_p
 from rillflow._ops.nn.sliding import image_spec
@@ -49,13 +50,16 @@ def channel_sums_p(a: Spec, b: Spec) -> Spec:
 # Statistics are small, and the next pass needs them whole. So ranks do not share these two out.
 
 
-@primitive(sbp=lambda sums, count: [])
+@primitive(sbp=lambda sums, count: [], batch=lambda call: folds.merged(call, (1,), (0, 0)))
 def moments_p(sums: Spec, *, count: int) -> tuple[Spec, Spec]:
     """The mean and the biased variance, from `channel_sums(x, x)`."""
     return (sums.new(sums.shape[1:], float32),) * 2
 
 
-@primitive(sbp=lambda sums, mean, variance, eps: [])
+@primitive(
+    sbp=lambda sums, mean, variance, eps: [],
+    batch=lambda call: folds.merged(call, (1, 0, 0), (0, 0)),
+)
 def affine_grads_p(sums: Spec, mean: Spec, variance: Spec, *, eps: float) -> tuple[Spec, Spec]:
     """The gradients of batch norm's weight and bias, from `channel_sums(g, x)`."""
     return (mean.new(),) * 2
@@ -93,7 +97,7 @@ def _batch_norm_grad(
     eps: float,
     own: bool,
 ) -> list[Tensor | None]:
-    if is_grad_enabled():
+    if is_grad_enabled() or any(map(has_tangent, (g, x, weight))):
         return _differentiable_grad(g, x, mean, variance, weight, eps, own)
     weight_grad = bias_grad = x_grad = None
     if own or needs[3] or needs[4]:
@@ -165,8 +169,10 @@ def check_vectors(input: Tensor, *vectors: Tensor | None) -> None:
                     f"{name} must have the input's dtype, {input.dtype}, got {vector.dtype}"
                 )
     for statistic in vectors[:2]:
-        if statistic is not None and statistic._requires_grad and is_grad_enabled():
-            raise RuntimeError("running_mean and running_var must not require gradients")
+        if has_tangent(statistic) or (is_differentiated(statistic) and is_grad_enabled()):
+            raise RuntimeError(
+                "running_mean and running_var must not require gradients or have tangents"
+            )
 
 
 running_averages_p: Primitive[tuple[Tensor, ...]] = pointwise(

@@ -25,7 +25,7 @@ from rillflow._core.checks import (
 from rillflow._core.dispatch.operator import FLOW, NN, Form, operator
 from rillflow._core.dispatch.primitive import primitive
 from rillflow._core.dtype import int64
-from rillflow._ops.creation.factories import arange
+from rillflow._ops.creation.factories import arange, ones
 from rillflow._ops.index.indexing import scatter_p
 from rillflow._ops.nn.convolution import conv_p
 from rillflow._ops.nn.sliding import (
@@ -43,6 +43,7 @@ from rillflow._ops.shape.views import replaced
 @primitive(
     grad=(lambda g, out_1, x_spec: unpool_p(g[0], out_1, size=x_spec.shape[2:]),),
     sbp=lambda x, sliding: sbp.signatures([PLANES], PLANES, PLANES),
+    jvp=lambda t, out_1: (pick_p(t[0], out_1), None),
 )
 def max_pool_p(x: Spec, *, sliding: Sliding) -> tuple[Spec, Spec]:
     """Each window's largest value and its flat position in the plane.
@@ -125,8 +126,8 @@ def _average(x: Tensor, sliding: Sliding, divisor: Tensor | int) -> Tensor:
     if x.dtype is not int64:
         check_kind("input", x.dtype, FLOATING)
     wide, channels = x._upcast(), x._spec.shape[1]
-    ones = wide.new_ones(()).expand(channels, 1, *sliding.kernel)
-    sums = piecewise_linear(conv_p(wide, ones, sliding=sliding, groups=channels))
+    weight = ones((), dtype=wide.dtype, device=x.device).expand(channels, 1, *sliding.kernel)
+    sums = piecewise_linear(conv_p(wide, weight, sliding=sliding, groups=channels))
     return sums.div_(divisor, rounding_mode="trunc" if x.dtype is int64 else None).to(x.dtype)
 
 

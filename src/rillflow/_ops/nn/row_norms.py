@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from rillflow._core import sbp
+from rillflow._core import folds, sbp
 from rillflow._core.annotations import Ints, Shape, Spec, Tensor
 from rillflow._core.checks import (
     FLOATING,
@@ -89,6 +89,7 @@ def row_norm_backward_p(
     sbp=lambda x, weight, bias, eps, centred: sbp.signatures(
         [rows := _row_labels(x), (), ()], rows
     ),
+    batch=folds.leading_in_first,
 )
 def row_norm_p(
     x: Spec, weight: Spec | None, bias: Spec | None, *, eps: float, centred: bool

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from rillflow._core.annotations import DType, Spec, Tensor
+from rillflow._core.batching import writable_with_draws
 from rillflow._core.callers import warn
 from rillflow._core.checks import FLOATING, as_int, canonical_dim, check_kind
 from rillflow._core.dispatch.operator import FLOW, METHOD, NN, SPECIAL, operator
@@ -30,10 +33,17 @@ def _decomposed(x: Tensor, *, dim: int, log: bool) -> Tensor:
     return logarithms if log else logarithms.exp()
 
 
+def _jvp(t: Sequence[Tensor], out: Tensor, dim: int, log: bool) -> Tensor:
+    if log:
+        return t[0] - (t[0] * out.exp()).sum(dim, keepdim=True)
+    return softmax_backward_p(t[0], out, dim=dim, log=False)  # The Jacobian is symmetric.
+
+
 @primitive(
     grad=(lambda g, out, dim, log: softmax_backward_p(g, out, dim=dim, log=log),),
     decompose=_decomposed,
     sbp=along_signatures,
+    jvp=_jvp,
 )
 def softmax_p(x: Spec, *, dim: int, log: bool) -> Spec:
     check_kind("input", x.dtype, FLOATING)
@@ -97,10 +107,11 @@ def gumbel_softmax(
     if eps != 1e-10:
         warn("gumbel_softmax: eps has no effect")
     x = logits._upcast()
+    waits = writable_with_draws(x.new_empty(x.shape))
     if twisting(None, x.device):
-        waits = x.new_empty(x.shape).exponential_().clamp_min(2.0**-64)
+        waits = waits.exponential_().clamp_min(2.0**-64)
     else:
-        waits = -x.new_empty(x.shape).uniform_().clamp_min(2.0**-64).log()
+        waits = -waits.uniform_().clamp_min(2.0**-64).log()
     soft = _softmax((x - waits.log()) / as_real("tau", tau), dim, None, log=False)
     if not hard:
         return soft.to(logits.dtype)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from rillflow._core import sbp
+from rillflow._core import folds, sbp
 from rillflow._core.annotations import Spec, Tensor
 from rillflow._core.autograd.vjp import piecewise_linear
 from rillflow._core.checks import check_dtype, check_kind, check_same_dtype
@@ -23,6 +23,7 @@ from rillflow._ops.shape.views import detached_view
     sbp=lambda x: sbp.signatures(
         [sbp.labels(x.ndim)], sbp.labels(x.ndim + 1, [x.ndim]), linear=[(0,)]
     ),
+    batch=folds.leading,
 )
 def view_as_real_p(x: Spec) -> Window:
     check_kind("input", x.dtype, {Kind.COMPLEX})
@@ -35,6 +36,7 @@ def view_as_real_p(x: Spec) -> Window:
     sbp=lambda x: sbp.signatures(
         [sbp.labels(x.ndim, [x.ndim - 1])], sbp.labels(x.ndim - 1), linear=[(0,)]
     ),
+    batch=folds.leading,
 )
 def view_as_complex_p(x: Spec) -> Window:
     check_dtype("input", x, float32, float64)

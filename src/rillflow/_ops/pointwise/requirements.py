@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from rillflow._core import sbp
+from rillflow._core import folds, sbp
 from rillflow._core.annotations import Spec, Tensor
 from rillflow._core.dispatch.primitive import primitive
 
@@ -12,7 +12,7 @@ def _signatures(x: Spec, holds: Spec, *, message: str) -> list[sbp.Signature]:
     return sbp.signatures([labels, labels], labels)
 
 
-@primitive(grad=(lambda g: g, None), sbp=_signatures)
+@primitive(grad=(lambda g: g, None), sbp=_signatures, batch=folds.leading, jvp=lambda t: t[0])
 def required_p(x: Spec, holds: Spec, *, message: str) -> Spec:
     return x.new()
 

@@ -17,7 +17,6 @@ from rillflow._core.checks import (
 from rillflow._core.dispatch.operator import EVERYWHERE, FLOW, METHOD, operator
 from rillflow._core.dispatch.primitive import Primitive
 from rillflow._core.dtype import Kind, uint8
-from rillflow._core.modes import modes
 from rillflow._ops.pointwise.definition import binary, check_tensors, pointwise
 
 where_p: Primitive[Tensor] = pointwise(
@@ -150,7 +149,8 @@ clamp_p: Primitive[Tensor] = pointwise(
 at_least_p: Primitive[Tensor] = pointwise(
     "at_least",
     lambda m, x, low: m.maximum(x, low),
-    (lambda g, x, low: g.where(x >= low, 0) if modes.transposing else g, None),
+    (lambda g: g, None),
+    jvp=lambda t, x, low: where_p(x >= low, t[0], False),
     kinds=REAL,
 )
 """`clamp_min` that lets every gradient through, for a floor that only guards a division."""

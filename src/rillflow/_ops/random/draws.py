@@ -12,8 +12,9 @@ import weakref
 from collections.abc import Callable
 from typing import Any, Unpack
 
-from rillflow._core import sbp
+from rillflow._core import folds, sbp
 from rillflow._core.annotations import Device, DType, Ints, Shape, Spec, Tensor
+from rillflow._core.batching import drawn_per_example
 from rillflow._core.checks import (
     FLOATING,
     INEXACT,
@@ -38,6 +39,7 @@ from rillflow._core.dtype import (
     float64,
     int64,
 )
+from rillflow._core.modes import modes
 from rillflow._core.spec import dense_strides, make_spec, stride_order
 from rillflow._ops.creation.factories import Options, Request, requested_shape
 from rillflow._ops.pointwise.complex_numbers import view_as_complex_p
@@ -111,6 +113,13 @@ def twisted(
     method: str,
     *parameters: Any,
 ) -> Tensor:
+    if modes.batches:
+
+        def draw(sizes: Shape) -> Tensor:
+            whole = (*range(len(sizes)), *(dim + len(sizes) for dim in order)) if order else None
+            return twisted(source, (*sizes, *shape), dtype, whole, method, *parameters)
+
+        return drawn_per_example(draw)
     layout = {"shape": shape, "dtype": dtype, "order": order}
     return twisted_p(*parameters, generator=weakref.ref(source), method=method, **layout)
 
@@ -122,6 +131,9 @@ def memory_order(like: Tensor) -> Shape | None:
 
 def philox_draw(shape: Shape, dtype: DType, device: Device, generator: Generator | None) -> Tensor:
     """The next draw of a generator's Philox stream, in float32, float64 or int64."""
+    if modes.batches:
+        place = getattr(device, "placement", device)
+        return drawn_per_example(lambda sizes: philox_draw(sizes + shape, dtype, place, generator))
     source = chosen(generator, device)
     make_spec(shape, dtype)  # A refused shape must not use up a draw.
     return uniform_p(*source._next_draw(device), shape=shape, dtype=dtype, device=device, first=0)
@@ -226,7 +238,10 @@ rand = _distribution("rand", uniform_values, "uniformly from [0, 1)")
 randn = _distribution("randn", normal_values, "from the standard normal distribution")
 
 
-@primitive(sbp=lambda bits, *_: sbp.signatures([dims := sbp.labels(bits.ndim), (), ()], dims))
+@primitive(
+    sbp=lambda bits, *_: sbp.signatures([dims := sbp.labels(bits.ndim), (), ()], dims),
+    batch=folds.leading_in_first,
+)
 def bounded_p(bits: Spec, low: Spec, count: Spec) -> Spec:
     """`low + bits % count`, in one call, for a few int64s that are not negative."""
     return bits.preserved()
@@ -328,7 +343,7 @@ def randperm(n: int, *, generator: Generator | None = None, **options: Unpack[Op
     check_fits("the largest value", max(n - 1, 0), request.dtype)
     if n - 1 > 2 ** EXACT_BITS.get(request.dtype, 63):
         raise RuntimeError(f"{request.dtype} cannot tell {n} integers apart")
-    if source := twisting(generator, request.device):
+    if not modes.batches and (source := twisting(generator, request.device)):
         order = twisted(source, (n,), int64, None, "permutation")
     else:
         order = philox_draw((n,), int64, request.device, generator).argsort()

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from rillflow._core import sbp
+from rillflow._core import folds, sbp
 from rillflow._core.annotations import DType, MemoryFormat, Spec, Tensor
 from rillflow._core.checks import FLOATING, as_int, check_kind, check_positive, check_rank
 from rillflow._core.dispatch.operator import FLOW, METHOD, operator
@@ -23,13 +23,13 @@ def _by_rows(weights: Spec, **attrs: Any) -> list[sbp.Signature]:
     return sbp.signatures([dims], dims)
 
 
-@primitive(sbp=_by_rows)
+@primitive(sbp=_by_rows, batch=folds.leading)
 def relative_weights_p(weights: Spec) -> Spec:
     """Weights as fractions of their row's largest. The kernel refuses invalid ones."""
     return weights.new(dtype=float64)
 
 
-@primitive(sbp=_by_rows)
+@primitive(sbp=_by_rows, batch=folds.leading)
 def cumulative_shares_p(weights: Spec, *, summed_in: DType) -> Spec:
     """Each row's distribution function. The kernel refuses invalid weights.
 

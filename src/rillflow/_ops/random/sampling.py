@@ -7,8 +7,9 @@ from typing import Any, Unpack
 
 import numpy as np
 
-from rillflow._core import sbp
+from rillflow._core import folds, sbp
 from rillflow._core.annotations import DType, Ints, Operand, Shape, Spec, Tensor
+from rillflow._core.batching import writable_with, writable_with_draws
 from rillflow._core.checks import (
     FLOATING,
     INEXACT,
@@ -41,7 +42,9 @@ from rillflow._ops.random.draws import (
 from rillflow._ops.random.generator import Generator, twisting
 
 
-@primitive(sbp=lambda x, **attrs: sbp.signatures([dims := sbp.labels(x.ndim)], dims))
+@primitive(
+    sbp=lambda x, **attrs: sbp.signatures([dims := sbp.labels(x.ndim)], dims), batch=folds.leading
+)
 def parameter_p(x: Spec, *, most: float, requirement: str) -> Spec:
     """A distribution's parameter, detached. The kernel refuses values outside [0, `most`]."""
     return x.preserved()
@@ -237,6 +240,7 @@ def normal(
     request = Request(options, tensors[0] if tensors else None)
     if size is not None:
         values = empty(as_ints("size", size), dtype=request.dtype, device=request.device)
+        values = writable_with_draws(values)
         normal_(values, _real("mean", mean), _real("std", std), generator=generator)
         return request.finish(values)
     spread: Operand
@@ -248,7 +252,7 @@ def normal(
     centre = mean.detach() if isinstance(mean, Tensor) else _real("mean", mean)
     shape = broadcast_shapes(*(x._spec.shape for x in tensors))
     values = normal_values(shape, computing_dtype(request.dtype), request.device, generator)
-    values = values.mul_(spread).add_(centre).to(request.dtype)
+    values = writable_with(values, spread, centre).mul_(spread).add_(centre).to(request.dtype)
     return request.finish(with_zero_gradient(values, mean, std))
 
 

@@ -17,6 +17,8 @@ from rillflow._core.checks import FLOATING, check_kind, check_same_dtype
 from rillflow._core.dispatch.operator import FLOW, operator
 from rillflow._core.dispatch.primitive import Primitive
 from rillflow._core.dtype import float64
+from rillflow._core.duals import is_differentiated
+from rillflow._core.modes import modes
 from rillflow._core.spec import broadcast_shapes
 from rillflow._ops.limits import finfo
 from rillflow._ops.pointwise.definition import pointwise
@@ -36,7 +38,7 @@ def _by_rejection(method: str, generator: Generator | None, *parameters: Tensor)
     """PyTorch's values in double precision, or None unless this is a small draw of a twister."""
     shape = broadcast_shapes(*(x._spec.shape for x in parameters))
     source = twisting(generator, parameters[0].device)
-    if not source or math.prod(shape) > _MOST_BY_REJECTION:
+    if not source or modes.batches or math.prod(shape) > _MOST_BY_REJECTION:
         return None
     operands = [x.detach().expand(shape) for x in parameters]
     if not all(0 <= n <= _LARGEST_BY_REJECTION for x in operands for n in x.flatten().tolist()):
@@ -84,9 +86,9 @@ def log_gamma_values(concentration: Tensor, generator: Generator | None = None) 
     """Logarithms of gamma variables of rate 1, in double precision. Gradients flow through them."""
     check_kind("the concentration", concentration.dtype, FLOATING)
     a = concentration.to(float64)
-    is_matched = twisting(generator, a.device) and (a > 0).all()
+    is_matched = twisting(generator, a.device) and not modes.batches and (a > 0).all()
     if is_matched and (logs := _by_rejection("log_gamma", generator, a)) is not None:
-        if not a.requires_grad:
+        if not is_differentiated(a):
             return logs
         # The gradient is that of the quantile, at the level where the draw lies.
         quantiles = log_gamma_quantile_p(a, _gamma_levels(a.detach(), logs), order=0)

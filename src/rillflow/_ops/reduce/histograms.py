@@ -49,7 +49,7 @@ def _filled(bins: int, slots: Tensor, inside: Tensor, weight: Tensor | None = No
     """The last bin includes its upper edge. Elements outside go to a spare bin."""
     slots = slots.clamp(0, bins - 1).where(inside, bins)
     terms = slots.new_ones(()).expand(slots.shape) if weight is None else weight.to(float64)
-    return terms.new_zeros(bins + 1).index_add_(0, slots, terms)[:bins]
+    return terms.new_zeros(bins + 1).index_add(0, slots, terms)[:bins]
 
 
 @operator(FLOW | METHOD)

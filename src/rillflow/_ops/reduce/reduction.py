@@ -119,6 +119,7 @@ def _mean_grad(g: Tensor, x_spec: Spec, dims: Shape) -> Tensor:
 
 @primitive(
     grad=(_mean_grad,),
+    jvp=lambda t, dims, keepdim: mean_p(t[0], dims=dims, keepdim=keepdim),
     sbp=reduction_signatures,
     decompose=_decomposed_mean,
     decomposed_by=("global", "traced"),
@@ -186,14 +187,24 @@ def pick(x: Tensor, index: Tensor, dim: int, keepdim: bool) -> ValuesAndIndices:
     return ValuesAndIndices(detached_view(values.squeeze(dim)), detached_view(index.squeeze(dim)))
 
 
+def _ties(x: Tensor, out: Tensor, dims: Shape) -> Tensor:
+    extreme = kept(out, x._spec, dims)
+    return (x == extreme) | (x.isnan() & extreme.isnan())
+
+
+def _extreme_jvp(t: Sequence[Tensor], x: Tensor, out: Tensor, dims: Shape, keepdim: bool) -> Tensor:
+    chosen = _ties(x, out, dims)
+    total = sum_p(t[0]._upcast().where(chosen, 0), dims=dims, keepdim=keepdim)
+    return total / sum_p(chosen, dims=dims, keepdim=keepdim)
+
+
 def _extreme_grad(g: Tensor, x: Tensor, out: Tensor, dims: Shape) -> Tensor:
     """Ties share the gradient equally."""
-    extreme = kept(out, x._spec, dims)
-    chosen = (x == extreme) | (x.isnan() & extreme.isnan())
+    chosen = _ties(x, out, dims)
     return kept(g, x._spec, dims)._upcast() / sum_p(chosen, dims=dims, keepdim=True) * chosen
 
 
-@primitive(grad=(_extreme_grad,), sbp=reduction_signatures)
+@primitive(grad=(_extreme_grad,), sbp=reduction_signatures, jvp=_extreme_jvp)
 def extreme_p(x: Spec, *, dims: Shape, keepdim: bool, largest: bool) -> Spec:
     check_kind("input", x.dtype, REAL)
     check_not_empty(x, dims)

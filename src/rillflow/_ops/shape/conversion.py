@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from rillflow._core import dtype as dtypes
-from rillflow._core import sbp
+from rillflow._core import folds, sbp
 from rillflow._core.annotations import (
     Device,
     DeviceLike,
@@ -17,11 +17,13 @@ from rillflow._core.annotations import (
     Spec,
     Tensor,
 )
+from rillflow._core.batching import writable_with
 from rillflow._core.checks import as_number, check_fits, check_rank, describe, spread_ints
 from rillflow._core.device import CPU, META, usable_device
 from rillflow._core.dispatch.operator import FLOW, METHOD, operator
 from rillflow._core.dispatch.primitive import primitive
 from rillflow._core.dtype import Kind, as_dtype, computing_dtype
+from rillflow._core.duals import is_differentiated
 from rillflow._core.spec import format_order, stride_order
 from rillflow._core.tensor import shape_only
 from rillflow._ops.pointwise.definition import zero_gradient
@@ -38,13 +40,18 @@ def _copy_signatures(x: Spec, *, dtype: DType, order: Shape | None) -> list[sbp.
     return sbp.signatures([sbp.labels(x.ndim)], sbp.labels(x.ndim), linear=linear)
 
 
-@primitive(grad=(lambda g: g,), sbp=_copy_signatures)
+@primitive(grad=(lambda g: g,), sbp=_copy_signatures, batch=folds.leading)
 def copy_p(x: Spec, *, dtype: DType, order: Shape | None) -> Spec:
     """A copy with its dimensions in `order`, or in the operand's."""
     return x.preserved(dtype) if order is None else x.new(dtype=dtype, order=order)
 
 
-@primitive(grad=(lambda g, x_spec: g.to(x_spec.device),), sbp=lambda x, device: [])
+@primitive(
+    grad=(lambda g, x_spec: g.to(x_spec.device),),
+    sbp=lambda x, device: [],
+    batch=folds.leading,
+    jvp=lambda t, device: transfer_p(t[0], device=device),
+)
 def transfer_p(x: Spec, *, device: Device) -> Spec:
     """The tensor on another device: a copy to or from a GPU, or a move to a placement."""
     return x.preserved().on(device)
@@ -58,7 +65,12 @@ def _assign_signatures(target: Spec, source: Spec) -> list[sbp.Signature]:
     )
 
 
-@primitive(grad=(zero_gradient, lambda g: g), sbp=_assign_signatures, writes_in_place=True)
+@primitive(
+    grad=(zero_gradient, lambda g: g),
+    sbp=_assign_signatures,
+    writes_in_place=True,
+    batch=folds.broadcasting,
+)
 def assign_p(target: Spec, source: Spec) -> Spec:
     """The source, in the target's shape and dtype."""
     trailing = zip(reversed(source.shape), reversed(target.shape), strict=False)
@@ -103,7 +115,7 @@ def fill_(input: Tensor, value: Operand) -> Tensor:
 @operator(FLOW)
 def fill(input: Tensor, value: Operand) -> Tensor:
     """A tensor like `input`, with every element set to one value."""
-    return fill_(input.clone(), value)
+    return fill_(writable_with(input.clone(), value), value)
 
 
 @operator(METHOD | FLOW)
@@ -268,8 +280,10 @@ def resize_(
     shape = spread_ints("size", sizes, size)
     if shape == input._spec.shape and memory_format is None:
         return input
-    if input.requires_grad:
-        raise RuntimeError("a tensor that requires gradients cannot be resized")
+    if is_differentiated(input):
+        raise RuntimeError("a tensor that requires gradients, or has a tangent, cannot be resized")
+    if input._spec.axes:
+        raise RuntimeError("under vmap a mapped tensor cannot be resized; use reshape()")
     spec = input._spec.new(shape, order=format_order(memory_format or _CONTIGUOUS, len(shape)))
     source = input._spec.addressable(input)
     available = max(source._storage.nbytes - source._offset, 0) // input.itemsize

@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from rillflow._core.annotations import MemoryFormat, Tensor
+from rillflow._core.batching import writable_with
 from rillflow._core.checks import canonical_dim, check_min_rank, check_shape, describe
 from rillflow._core.dispatch.operator import FLOW, METHOD, Form, operator
 from rillflow._ops.shape import shaping, views
@@ -38,7 +39,7 @@ for _view in (
 
 
 def _replacing(input: Tensor, src: Tensor, region_of: Callable[[Tensor], Tensor]) -> Tensor:
-    result = input.clone()
+    result = writable_with(input.clone(), src)
     region = region_of(result)
     check_shape("src", src, region.shape)
     region.copy_(src)

@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from rillflow._core import sbp
+from rillflow._core import folds, sbp
 from rillflow._core.annotations import DType, Ints, Shape, Spec, Tensor
 from rillflow._core.autograd.patch import Patch, region
 from rillflow._core.checks import (
@@ -86,7 +86,9 @@ def _view_signatures(x: Spec, *, shape: Shape) -> list[sbp.Signature]:
     ]
 
 
-@primitive(grad=(lambda g, x_spec: g.reshape(x_spec.shape),), sbp=_view_signatures)
+@primitive(
+    grad=(lambda g, x_spec: g.reshape(x_spec.shape),), sbp=_view_signatures, batch=folds.leading
+)
 def view_p(x: Spec, *, shape: Shape) -> Window:
     if math.prod(shape) != x.numel:
         raise RuntimeError(f"shape {shape} does not hold the input's {x.numel} elements")
@@ -100,7 +102,8 @@ def view_p(x: Spec, *, shape: Shape) -> Window:
 
 
 @primitive(
-    sbp=lambda x, dtype: sbp.signatures([labels := sbp.labels(x.ndim, [x.ndim - 1])], labels)
+    sbp=lambda x, dtype: sbp.signatures([labels := sbp.labels(x.ndim, [x.ndim - 1])], labels),
+    batch=folds.leading,
 )
 def view_dtype_p(x: Spec, *, dtype: DType) -> Window:
     old, new = x.dtype.itemsize, dtype.itemsize
@@ -159,6 +162,7 @@ def alias(input: Tensor) -> Tensor:
 @primitive(
     grad=(lambda g, dims: permute_p(g, dims=tuple(map(dims.index, range(len(dims))))),),
     sbp=lambda x, dims: _moving(sbp.labels(x.ndim), dims),
+    batch=lambda call: folds.leading(call, dims=(0, *folds.shifted(call.attrs["dims"]))),
 )
 def permute_p(x: Spec, *, dims: Shape) -> Window:
     if len(dims) != x.ndim:
@@ -180,6 +184,7 @@ def permute(input: Tensor, *order: Ints, dims: Ints | None = None) -> Tensor:
 @primitive(
     grad=(lambda g: g,),
     sbp=lambda x, shape: _moving(sbp.broadcast_labels(x.shape, shape), sbp.labels(len(shape))),
+    batch=lambda call: folds.broadcasting(call, shape=(call.size, *call.attrs["shape"])),
 )
 def expand_p(x: Spec, *, shape: Shape) -> Window:
     extra = len(shape) - x.ndim
@@ -399,7 +404,25 @@ def _as_strided_grad(g: Tensor, x_spec: Spec, shape: Shape, strides: Shape, offs
     return (totals[read] / readers[read]).reshape(x_spec.shape)
 
 
-@primitive(grad=(_as_strided_grad,), sbp=lambda x, **attrs: [])
+def _as_strided_jvp(
+    t: Sequence[Tensor], x_spec: Spec, shape: Shape, strides: Shape, offset: int
+) -> Tensor:
+    if not t[0]._spec.lies_as(x_spec):
+        raise NotImplementedError("an expanded tensor's tangent has other strides; clone it first")
+    return as_strided(t[0], shape, strides, t[0].storage_offset() + offset)
+
+
+def _as_strided_examples(x: Tensor, *, shape: Shape, strides: Shape, offset: int) -> Tensor:
+    """The window must stay inside the storage for the last example too."""
+    return as_strided(x, shape, (x.stride(0), *strides), x.storage_offset() + offset)
+
+
+@primitive(
+    grad=(_as_strided_grad,),
+    sbp=lambda x, **attrs: [],
+    jvp=_as_strided_jvp,
+    batch=lambda call: folds.leading(call)._replace(function=_as_strided_examples),
+)
 def as_strided_p(x: Spec, *, shape: Shape, strides: Shape, offset: int) -> Window:
     """`offset` counts from the operand's first element, so that the view can be replayed."""
     return Window(x.restrided(shape, strides), offset)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from rillflow._core.duals import is_differentiated
 from rillflow._core.tensor import Tensor
 from rillflow.autograd.function import Function
 
@@ -19,8 +20,12 @@ class _Tap(Function):
     def forward(ctx: Any, callback: Callable[[Grads], Grads], zeros: bool, *tensors: Tensor) -> Any:
         ctx.callback = callback
         ctx.set_materialize_grads(zeros)
-        ctx.mark_non_differentiable(*(x for x in tensors if not x.requires_grad))
+        ctx.mark_non_differentiable(*(x for x in tensors if not is_differentiated(x)))
         return tensors
+
+    @staticmethod
+    def jvp(ctx: Any, *tangents: Any) -> Any:
+        return tangents[2:]
 
     @staticmethod
     def backward(ctx: Any, *grads: Any) -> Any:
