@@ -56,9 +56,10 @@ def awkward(arguments):
     """The two forms take turns in this process. A speed is the median over pairs of turns."""
     print(f"\n{'':<28}{'eager, µs':>12}{'compiled, µs':>14}")
     for program in PROGRAMS:
-        timers = [
-            timeit.Timer(program(wrap), "gc.enable()") for wrap in (lambda x: x, rillflow.compile)
-        ]
+        timers = []
+        for wrap in lambda x: x, rillflow.compile:
+            rillflow.manual_seed(0)  # Both sides must take the same branches.
+            timers.append(timeit.Timer(program(wrap), "gc.enable()"))
         step = min(timer.timeit(WARM_UP_STEPS) for timer in timers) / WARM_UP_STEPS
         while True:
             number = max(1, round(TURN_SECONDS / step))

@@ -9,7 +9,7 @@ tensor([2., 4.])
 
 from math import e, inf, nan, pi
 
-from rillflow import _lazy, autograd, backends, cuda, fft, linalg, nn, optim, special
+from rillflow import _lazy, autograd, backends, cuda, fft, linalg, nn, optim, sparse, special
 from rillflow._core.device import Device as device
 from rillflow._core.dtype import DType as dtype
 from rillflow._core.dtype import (
@@ -79,6 +79,8 @@ Storage = FloatStorage  # noqa: F405
 newaxis = None
 
 strided, sparse_coo = layout.strided, layout.sparse_coo
+sparse_csr, sparse_csc = layout.sparse_csr, layout.sparse_csc
+sparse_bsr, sparse_bsc = layout.sparse_bsr, layout.sparse_bsc
 contiguous_format = memory_format.contiguous_format
 preserve_format = memory_format.preserve_format
 channels_last = memory_format.channels_last

@@ -11,6 +11,7 @@ from rillflow._core.annotations import (
     DeviceLike,
     DType,
     Ints,
+    Layout,
     MemoryFormat,
     Number,
     Operand,
@@ -998,6 +999,9 @@ def dropout(input: Tensor, p: builtins.float, train: builtins.bool) -> Tensor:
 def dropout_(input: Tensor, p: builtins.float, train: builtins.bool) -> Tensor:
     """`nn.functional.dropout`, in place."""
 
+def dsmm(input: Tensor, mat2: Tensor) -> Tensor:
+    """`mm`, under an older name for sparse matrices."""
+
 def dsplit(input: Tensor, indices_or_sections: Ints) -> tuple[Tensor, ...]:
     """`tensor_split` along dimension 2. A number of pieces must divide the size."""
 
@@ -1391,8 +1395,14 @@ def histogram(
     >>> flow.tensor([1.0, 2.0, 1.0]).histogram(2).hist
     tensor([2., 1.])"""
 
+def hsmm(mat1: Tensor, mat2: Tensor) -> Tensor:
+    """A sparse matrix times a dense one, as a COO tensor of dense rows."""
+
 def hsplit(input: Tensor, indices_or_sections: Ints) -> tuple[Tensor, ...]:
     """`tensor_split` along dimension 1, or along a vector. A number of pieces must divide the size."""
+
+def hspmm(mat1: Tensor, mat2: Tensor) -> Tensor:
+    """A sparse matrix times a dense one, as a COO tensor of dense rows."""
 
 def hstack(tensors: Sequence[Tensor]) -> Tensor:
     """Join tensors side by side: vectors end to end, and others along dimension 1."""
@@ -2471,6 +2481,11 @@ def rsqrt_(input: Tensor) -> Tensor:
 def rsub(input: Tensor, other: Operand, *, alpha: Number = 1) -> Tensor:
     """`other - alpha * input`."""
 
+def saddmm(
+    input: Tensor, mat1: Tensor, mat2: Tensor, *, beta: Number = 1, alpha: Number = 1
+) -> Tensor:
+    """`beta * input + alpha * smm(mat1, mat2)`, for a sparse input."""
+
 def scalar_tensor(s: Number, **options: Unpack[Options]) -> Tensor:
     """A 0-d tensor of a number, by default in the default floating-point dtype."""
 
@@ -2658,6 +2673,9 @@ def slice_update(
 def slogdet(input: Tensor) -> SignAndLogarithm:
     """The older name of `linalg.slogdet`."""
 
+def smm(input: Tensor, mat2: Tensor) -> Tensor:
+    """A sparse matrix times a dense one, as a COO matrix."""
+
 def softmax(input: Tensor, dim: builtins.int | None = None, dtype: DType | None = None) -> Tensor:
     """Exponentials, scaled to sum to one along a dimension.
 
@@ -2681,6 +2699,60 @@ def sort(
 
     >>> flow.tensor([3, 1, 2]).sort().values
     tensor([1, 2, 3])"""
+
+def sparse_compressed_tensor(
+    compressed_indices: Any,
+    plain_indices: Any,
+    values: Any,
+    size: Ints | None = None,
+    *,
+    dtype: DType | None = None,
+    layout: Layout | None = None,
+    device: DeviceLike | None = None,
+    pin_memory: builtins.bool = False,
+    requires_grad: builtins.bool = False,
+    check_invariants: builtins.bool | None = None,
+) -> Tensor:
+    """`sparse_csr_tensor` or `sparse_csc_tensor`, as `layout` says."""
+
+def sparse_coo_tensor(
+    indices: Any = None,
+    values: Any = None,
+    size: Ints | None = None,
+    *,
+    dtype: DType | None = None,
+    device: DeviceLike | None = None,
+    pin_memory: builtins.bool = False,
+    requires_grad: builtins.bool = False,
+    check_invariants: builtins.bool | None = None,
+    is_coalesced: builtins.bool | None = None,
+) -> Tensor:
+    """A sparse tensor with a column of coordinates for each value. Repeated places add up.
+
+    Values may have further dimensions, which stay dense. Without `size`, the tensor just holds its
+    entries; with only `size`, it has none. `is_coalesced` says that they are in order and do not
+    repeat. All of this is checked, whatever `check_invariants` says. `pin_memory` is only a hint.
+
+    >>> flow.sparse_coo_tensor([[0, 1, 1], [2, 0, 0]], [3.0, 4.0, 5.0]).to_dense()
+    tensor([[0., 0., 3.],
+            [9., 0., 0.]])"""
+
+def sparse_csc_tensor(
+    ccol_indices: Any, row_indices: Any, values: Any, size: Ints | None = None, **options: Any
+) -> Tensor:
+    """Like `sparse_csr_tensor`, by columns."""
+
+def sparse_csr_tensor(
+    crow_indices: Any, col_indices: Any, values: Any, size: Ints | None = None, **options: Any
+) -> Tensor:
+    """A sparse matrix, or a batch, from where each row's entries start and from their columns.
+
+    The options are those of `sparse_coo_tensor`. Unless `check_invariants`, a row's columns may be
+    in any order, and may repeat.
+
+    >>> flow.sparse_csr_tensor([0, 1, 3], [1, 0, 1], [3.0, 4.0, 5.0]).to_dense()
+    tensor([[0., 3.],
+            [4., 5.]])"""
 
 def split(
     tensor: Tensor,
@@ -2708,6 +2780,9 @@ def split_with_sizes(
 ) -> tuple[Tensor, ...]:
     """Views of consecutive pieces of the sizes listed, which must cover the dimension."""
 
+def spmm(input: Tensor, mat2: Tensor) -> Tensor:
+    """`mm`, under an older name for sparse matrices."""
+
 def sqrt(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The square root of each element."""
 
@@ -2728,6 +2803,11 @@ def squeeze(input: Tensor, *dims: Ints, dim: Ints | None = None) -> Tensor:
 
 def squeeze_copy(input: Tensor, *dims: Ints, dim: Ints | None = None) -> Tensor:
     """Like `squeeze`, but gives contiguous copies instead of views."""
+
+def sspaddmm(
+    input: Tensor, mat1: Tensor, mat2: Tensor, *, beta: Number = 1, alpha: Number = 1
+) -> Tensor:
+    """`beta * input + alpha * smm(mat1, mat2)`, for a sparse input."""
 
 def stack(tensors: Sequence[Tensor], dim: builtins.int = 0) -> Tensor:
     """Join tensors of one shape along a new dimension.

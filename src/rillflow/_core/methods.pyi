@@ -11,6 +11,7 @@ from rillflow._core.annotations import (
     DeviceLike,
     DType,
     Ints,
+    Layout,
     MemoryFormat,
     Number,
     Operand,
@@ -109,12 +110,14 @@ class TensorMethods:
     def __sub__(self, other: Operand) -> Tensor: ...
     def __truediv__(self, other: Operand) -> Tensor: ...
     def __xor__(self, other: Operand) -> Tensor: ...
+    def _coalesced_(self, coalesced: builtins.bool) -> Tensor:
+        """Set what `is_coalesced` says. It says so only if that is true."""
     def _copy_strided(self, strides: Shape) -> Tensor:
         """A copy with the given strides, unless they overlap. For the autograd engine."""
     def _indices(self) -> Tensor:
-        """Like `indices`, but positions may repeat."""
+        """Like `indices`, but entries may repeat."""
     def _nnz(self) -> builtins.int:
-        """The number of stored rows."""
+        """The number of entries or, in a compressed batch, that of each matrix."""
     def _replicate(self, device: Device) -> Tensor:
         """A local tensor that every rank has made from the same data, as a broadcast one."""
     def _replicated_view(self) -> Tensor:
@@ -122,7 +125,7 @@ class TensorMethods:
     def _upcast(self) -> Tensor:
         """Half precision as float32, so that a composite rounds only once."""
     def _values(self) -> Tensor:
-        """The row for each of `_indices`, detached."""
+        """Like `values`, but detached, and entries may repeat."""
     def abs(self) -> Tensor:
         """The magnitude of each element."""
     def abs_(self) -> Tensor:
@@ -384,6 +387,8 @@ class TensorMethods:
         generator: Generator | None = None,
     ) -> Tensor:
         """Fill with values drawn from a Cauchy distribution: half lie within `sigma` of `median`."""
+    def ccol_indices(self) -> Tensor:
+        """Like `crow_indices`, for the columns of a CSC tensor."""
     def cdouble(self, memory_format: MemoryFormat | None = None) -> Tensor:
         """The tensor as complex128."""
     def ceil(self) -> Tensor:
@@ -433,7 +438,12 @@ class TensorMethods:
     def clone(self, *, memory_format: MemoryFormat | None = None) -> Tensor:
         """A copy with its own memory, through which gradients flow."""
     def coalesce(self) -> Tensor:
-        """A sparse gradient with its rows in order, and those of one position added up."""
+        """A COO tensor with its entries in order, and those in one place added up.
+
+        >>> flow.sparse_coo_tensor([[2, 0, 2]], [1, 2, 3]).coalesce().values()
+        tensor([2, 4])"""
+    def col_indices(self) -> Tensor:
+        """The column of each entry in a CSR tensor."""
     def conj(self) -> Tensor:
         """The complex conjugate, as a new tensor. A real tensor is its own."""
     def conj_physical(self) -> Tensor:
@@ -484,6 +494,8 @@ class TensorMethods:
         """The tensor in main memory."""
     def cross(self, other: Tensor, dim: builtins.int | None = None) -> Tensor:
         """`linalg.cross`, by default along the input's first dimension of size 3."""
+    def crow_indices(self) -> Tensor:
+        """Where each row's entries start in a CSR tensor, and then where the last ends."""
     def cuda(
         self,
         device: DeviceLike | None = None,
@@ -518,6 +530,8 @@ class TensorMethods:
         """Degrees as radians."""
     def deg2rad_(self) -> Tensor:
         """Like `deg2rad`, but writes the result into its first tensor."""
+    def dense_dim(self) -> builtins.int:
+        """How many dimensions each stored value has."""
     def det(self) -> Tensor:
         """The older name of `linalg.det`."""
     def detach(self) -> Tensor:
@@ -861,7 +875,7 @@ class TensorMethods:
         >>> flow.tensor([10, 20, 30]).index_select(0, flow.tensor([2, 0]))
         tensor([30, 10])"""
     def indices(self) -> Tensor:
-        """The positions of a coalesced sparse gradient's rows, in shape (1, count)."""
+        """The coordinates of a coalesced COO tensor's entries, a column for each."""
     def inner(self, other: Tensor) -> Tensor:
         """The sums of products over both tensors' last dimensions. A 0-d tensor just multiplies."""
     def int(self, memory_format: MemoryFormat | None = None) -> Tensor:
@@ -869,7 +883,7 @@ class TensorMethods:
     def inverse(self) -> Tensor:
         """The older name of `linalg.inv`."""
     def is_coalesced(self) -> builtins.bool:
-        """Whether a sparse gradient is known to hold each row at most once, and in order."""
+        """Whether a COO tensor is known to have its entries in order, each in a place of its own."""
     def is_conj(self) -> builtins.bool:
         """False, since conjugates and negations are never left pending."""
     def is_inference(self) -> builtins.bool:
@@ -1466,10 +1480,14 @@ class TensorMethods:
         tensor([0., 2., 2.])"""
     def round_(self, *, decimals: builtins.int = 0) -> Tensor:
         """Like `round`, but writes the result into its first tensor."""
+    def row_indices(self) -> Tensor:
+        """The row of each entry in a CSC tensor."""
     def rsqrt(self) -> Tensor:
         """One over the square root."""
     def rsqrt_(self) -> Tensor:
         """Like `rsqrt`, but writes the result into its first tensor."""
+    def saddmm(self, mat1: Tensor, mat2: Tensor, *, beta: Number = 1, alpha: Number = 1) -> Tensor:
+        """`beta * input + alpha * smm(mat1, mat2)`, for a sparse input."""
     def scatter(
         self,
         dim: builtins.int,
@@ -1592,6 +1610,8 @@ class TensorMethods:
         """A copy of `input` with `src` in the place of `start:end:step` along a dimension."""
     def slogdet(self) -> SignAndLogarithm:
         """The older name of `linalg.slogdet`."""
+    def smm(self, mat2: Tensor) -> Tensor:
+        """A sparse matrix times a dense one, as a COO matrix."""
     def softmax(self, dim: builtins.int | None = None, dtype: DType | None = None) -> Tensor:
         """Exponentials, scaled to sum to one along a dimension.
 
@@ -1612,6 +1632,13 @@ class TensorMethods:
 
         >>> flow.tensor([3, 1, 2]).sort().values
         tensor([1, 2, 3])"""
+    def sparse_dim(self) -> builtins.int:
+        """How many dimensions the indices cover, apart from a compressed layout's batch."""
+    def sparse_mask(self, mask: Tensor) -> Tensor:
+        """The input's elements in the places of a sparse mask's entries, in the mask's layout.
+
+        >>> flow.ones(2, 2).cumsum(0).sparse_mask(flow.eye(2).to_sparse()).values()
+        tensor([1., 2.])"""
     def split(
         self,
         split_size_or_sections: Ints | None = None,
@@ -1639,6 +1666,10 @@ class TensorMethods:
         """A view without the dimensions of size 1: all of them, or those among `dim`."""
     def squeeze_(self, *dims: Ints, dim: Ints | None = None) -> Tensor:
         """Like `squeeze`, but changes this tensor's own shape and strides."""
+    def sspaddmm(
+        self, mat1: Tensor, mat2: Tensor, *, beta: Number = 1, alpha: Number = 1
+    ) -> Tensor:
+        """`beta * input + alpha * smm(mat1, mat2)`, for a sparse input."""
     def std(
         self,
         dim: Ints | None = None,
@@ -1754,13 +1785,16 @@ class TensorMethods:
 
         >>> flow.tensor([1.7, -1.7]).to(flow.int32)
         tensor([ 1, -1], dtype=rillflow.int32)"""
-    def to_dense(self) -> Tensor:
-        """A sparse gradient as an ordinary tensor. An ordinary one is returned as it is.
+    def to_dense(
+        self, dtype: DType | None = None, *, masked_grad: builtins.bool | None = None
+    ) -> Tensor:
+        """A sparse tensor as a dense one, which is returned as it is.
 
-        >>> table = nn.Embedding(3, 1, sparse=True)
-        >>> table(flow.tensor([2, 0, 2])).sum().backward()
-        >>> table.weight.grad.to_dense().flatten()
-        tensor([1., 0., 2.])"""
+        The gradient covers only the entries, unless `masked_grad` is false.
+
+        >>> flow.eye(2).to_sparse_csr().to_dense()
+        tensor([[1., 0.],
+                [0., 1.]])"""
     def to_global(
         self,
         placement: Device | None = None,
@@ -1784,6 +1818,24 @@ class TensorMethods:
         (rillflow.sbp.partial_sum,)"""
     def to_local(self, *, copy: builtins.bool = False) -> Tensor:
         """This rank's shard of a global tensor. Outside the placement it is empty."""
+    def to_sparse(
+        self,
+        sparse_dim: builtins.int | None = None,
+        *,
+        layout: Layout | None = None,
+        blocksize: None = None,
+        dense_dim: builtins.int | None = None,
+    ) -> Tensor:
+        """The elements that are not zero, in COO or another layout. Trailing dimensions may stay dense.
+
+        >>> flow.tensor([0.0, 2.0, 0.0]).to_sparse().indices()
+        tensor([[1]])"""
+    def to_sparse_coo(self, dense_dim: builtins.int | None = None) -> Tensor:
+        """`to_sparse`, in COO."""
+    def to_sparse_csc(self, dense_dim: builtins.int | None = None) -> Tensor:
+        """`to_sparse`, in CSC."""
+    def to_sparse_csr(self, dense_dim: builtins.int | None = None) -> Tensor:
+        """`to_sparse`, in CSR."""
     def tolist(self) -> Any:
         """The elements as nested Python lists."""
     def topk(
@@ -1901,7 +1953,7 @@ class TensorMethods:
     def untyped_storage(self) -> UntypedStorage:
         """All of the memory that the tensor lies in."""
     def values(self) -> Tensor:
-        """The stored rows of a coalesced sparse gradient."""
+        """The value of each entry. Gradients flow through them."""
     def var(
         self,
         dim: Ints | None = None,

@@ -94,11 +94,15 @@ class MemoryFormat(_Constant):
 
 
 class Layout(_Constant):
-    """How a tensor's elements are stored."""
+    """How a tensor's elements are stored. No tensor has one of the last two, which are blocked."""
 
     __module__, __qualname__ = "rillflow", "layout"
     strided = 0
     sparse_coo = 1
+    sparse_csr = 2
+    sparse_csc = 3
+    sparse_bsr = 4
+    sparse_bsc = 5
 
 
 class Spec:
@@ -114,6 +118,7 @@ class Spec:
     )  # fmt: skip
     kind: str | None = None
     """Which handler takes the calls on tensors of this class of spec."""
+    layout = Layout.strided
     axes: tuple[Axis, ...] = ()
     """Those of the `vmap`s along which the tensor varies."""
 

@@ -144,7 +144,7 @@ class Tensor(TensorMethods):
     @property
     def layout(self) -> Layout:
         """How the elements are stored."""
-        return Layout.sparse_coo if self.is_sparse else Layout.strided
+        return self._spec.layout
 
     @property
     def itemsize(self) -> builtins.int:
@@ -173,8 +173,8 @@ class Tensor(TensorMethods):
 
     @property
     def is_sparse(self) -> builtins.bool:
-        """Whether only some rows are stored, as in an embedding's sparse gradient."""
-        return self._spec.kind == "sparse"
+        """Whether the layout is `sparse_coo`. The compressed layouts do not count."""
+        return self._spec.layout is Layout.sparse_coo
 
     @property
     def is_global(self) -> builtins.bool:

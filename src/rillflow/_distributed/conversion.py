@@ -26,6 +26,7 @@ from rillflow._distributed.reshard import reshard
 from rillflow._distributed.resharded_views import resharded_copy, resharded_view, shard_of
 from rillflow._distributed.shards import seen_sharding, shifted, spec_of, wrap_shard
 from rillflow._ops.creation.factories import empty
+from rillflow._ops.sparse.storage import is_sparse
 
 
 class _Conversion(Node):
@@ -177,7 +178,7 @@ def local_to_global(
         raise RuntimeError("the tensor must be local, but is global already")
     if placement is None or sbp is None:
         raise ValueError("a local tensor needs both placement and sbp")
-    if input.is_meta or input.is_sparse:
+    if input.is_meta or is_sparse(input):
         raise RuntimeError("a meta or sparse tensor cannot become global")
     if input.device._backend.has_device_memory:
         raise RuntimeError(f"global tensors are in main memory, but this one is on {input.device}")

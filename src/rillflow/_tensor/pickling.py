@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from rillflow._core.annotations import DType, Shape, Tensor
+from rillflow._core.annotations import DType, Layout, Shape, Tensor
 from rillflow._core.device import CPU, META
 from rillflow._core.dispatch.operator import METHOD, operator
 from rillflow._core.dispatch.overrides import has_override
@@ -17,6 +17,7 @@ from rillflow._core.storage import Storage
 from rillflow._core.tensor import adopt, assemble, make_leaf, shape_only
 from rillflow._ops.creation.data import elements
 from rillflow._tensor import shared_memory
+from rillflow._tensor.sparse import from_stored_form, stored_form
 
 
 def state_of(tensor: Tensor) -> Any:
@@ -73,6 +74,11 @@ def _rebuild_on(device: str, cls: type[Tensor], *arguments: Any) -> Tensor:
     return make_leaf(cls, plain.detach().to(device), plain.requires_grad)
 
 
+def _rebuild_sparse(cls: type[Tensor], layout: Layout, parts: Any, requires_grad: bool) -> Tensor:
+    """Unpickle a sparse tensor. Stored pickles name this function too."""
+    return make_leaf(cls, from_stored_form(layout, parts), requires_grad)
+
+
 _rebuild_tensor.__module__ = "rillflow"
 
 
@@ -82,6 +88,9 @@ def __reduce_ex__(input: Tensor, protocol: Any) -> tuple[Any, ...]:
 
     `multiprocessing` sends a shared tensor's memory instead.
     """
+    if input.layout is not Layout.strided:
+        form = type(input), *stored_form(input), input.requires_grad
+        return _rebuild_sparse, form, state_of(input)
     spec = input._spec.preserved() if input.numel() else input._spec.new()
     order = stride_order(spec.strides)
 

@@ -14,7 +14,6 @@ _PROPERTIES = {
     "is_xla": (False, "is on an XLA device"),
     "is_mkldnn": (False, "has oneDNN's opaque layout"),
     "is_nested": (False, "holds rows of different lengths"),
-    "is_sparse_csr": (False, "is stored as compressed sparse rows"),
     "is_quantized": (False, "has a quantized dtype"),
 }
 _METHODS = {

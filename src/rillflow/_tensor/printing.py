@@ -17,6 +17,7 @@ from rillflow._core.dtype import bool_, int64
 from rillflow._core.modes import settings
 from rillflow._core.spec import Layout
 from rillflow._ops.creation.data import elements
+from rillflow._ops.sparse.parts import named_parts
 
 
 class _Options(NamedTuple):
@@ -128,6 +129,16 @@ def _has_no_values(input: Tensor) -> bool:
     return input.is_meta or input.is_lazy
 
 
+def _sparse_body(input: Tensor, margin: int) -> str:
+    def field(name: str, part: Tensor) -> str:
+        shown = _body(elements(part), margin + len(f"{name}=tensor(")) if part.numel() else None
+        return f"{name}=tensor({shown or f'[], size={part._spec.shape}'})"
+
+    parts = named_parts(input).items()
+    fields = [f"{name}={x!r}" if x._spec.kind else field(name, x) for name, x in parts]
+    return f",\n{' ' * margin}".join([*fields, f"size={input._spec.shape}, nnz={input._nnz()}"])
+
+
 def _remarks(input: Tensor) -> list[str]:
     default, shown = settings.default_dtype, input.numel() and not _has_no_values(input)
     remarks = [] if input.is_cpu else [f"device='{input.device}'"]
@@ -136,6 +147,8 @@ def _remarks(input: Tensor) -> list[str]:
         remarks.append(f"size={input._spec.shape}")
     if input.dtype not in ((default, default.to_complex(), int64, bool_) if shown else (default,)):
         remarks.append(f"dtype={input.dtype}")
+    if input.layout is not Layout.strided:
+        remarks.append(f"layout={input.layout}")
     if input.requires_grad:
         remarks.append("requires_grad=True" if input.is_leaf else f"grad_fn={input.grad_fn}")
     return remarks
@@ -143,8 +156,6 @@ def _remarks(input: Tensor) -> list[str]:
 
 @operator(METHOD)
 def __repr__(input: Tensor) -> str:
-    if input.layout is not Layout.strided:  # Any other kind of storage prints itself.
-        return repr(input._storage)
     if axes := input._spec.axes:
         return f"batched({all_examples(input.detach())!r}, batch_dims={len(axes)})"
     is_plain = own_module(type(input)).partition(".")[0] == "rillflow"
@@ -152,6 +163,8 @@ def __repr__(input: Tensor) -> str:
     margin = len(text)
     if _has_no_values(input):
         text += "..."
+    elif input.layout is not Layout.strided:
+        text += _sparse_body(input, margin)
     else:
         text += _body(elements(input), margin) if input.numel() else "[]"
     for remark in _remarks(input):

@@ -1,76 +1,90 @@
-"""The methods that read a sparse gradient."""
+"""Sparse tensors outside the operators: SciPy's, pickled ones, and the older constructors."""
 
 from __future__ import annotations
 
-from rillflow._core.annotations import Tensor
-from rillflow._core.dispatch.operator import METHOD, operator
-from rillflow._core.sparse import payload_of, rows_of, sparse_rows
+from typing import Any
+
+from rillflow import _lazy
+from rillflow._core import dtype as dtypes
+from rillflow._core.annotations import DeviceLike, DType, Layout, Tensor
+from rillflow._core.checks import describe
+from rillflow._core.dispatch.operator import SPARSE, operator
+from rillflow._ops.creation.data import elements, tensor
+from rillflow._ops.shape.shaping import stack
+from rillflow._ops.sparse.construction import sparse_compressed_tensor, sparse_coo_tensor
+from rillflow._ops.sparse.parts import named_parts
+from rillflow._ops.sparse.pattern import COO, CSC, CSR
+from rillflow._ops.sparse.storage import pattern_of
+
+_MODULE = "rillflow.sparse"
+_FORMATS = {COO: "coo", CSR: "csr", CSC: "csc"}
 
 
-@operator(METHOD)
-def to_dense(input: Tensor) -> Tensor:
-    """A sparse gradient as an ordinary tensor. An ordinary one is returned as it is.
+@operator(SPARSE, planned=False)
+def from_scipy(matrix: Any) -> Tensor:
+    """A copy of one of SciPy's sparse arrays or matrices. Any format but CSR and CSC becomes COO.
 
-    >>> table = nn.Embedding(3, 1, sparse=True)
-    >>> table(flow.tensor([2, 0, 2])).sum().backward()
-    >>> table.weight.grad.to_dense().flatten()
-    tensor([1., 0., 2.])
+    >>> import scipy.sparse
+    >>> flow.sparse.from_scipy(scipy.sparse.csr_array([[0, 7]])).col_indices()
+    tensor([1], dtype=rillflow.int32)
     """
-    if not input.is_sparse:
-        return input
-    rows = rows_of(input)
-    return rows.new_zeros(input.shape).index_add_(0, payload_of(input).positions, rows)
+    if not _lazy.module("scipy.sparse").issparse(matrix):
+        raise TypeError(f"matrix must be one of SciPy's sparse ones, not {describe(matrix)}")
+    if matrix.format in ("csr", "csc") and matrix.ndim == 2:
+        parts = matrix.indptr, matrix.indices[: matrix.nnz], matrix.data[: matrix.nnz]
+        layout = CSR if matrix.format == "csr" else CSC
+        return sparse_compressed_tensor(*map(tensor, parts), matrix.shape, layout=layout)
+    matrix = matrix.tocoo()
+    indices = stack(list(map(tensor, matrix.coords)))
+    return sparse_coo_tensor(indices, tensor(matrix.data), matrix.shape)
 
 
-@operator(METHOD)
-def is_coalesced(input: Tensor) -> bool:
-    """Whether a sparse gradient is known to hold each row at most once, and in order."""
-    return payload_of(input).coalesced
+@operator(SPARSE, planned=False)
+def to_scipy(input: Tensor) -> Any:
+    """A copy of a sparse matrix, as SciPy's array of the same format.
+
+    >>> flow.sparse.to_scipy(flow.eye(2).to_sparse_csc()).format
+    'csc'
+    """
+    if len(pattern_of(input).sizes) != 2 or input.ndim != 2:
+        raise RuntimeError(f"input must be a matrix of single entries, got shape {input.shape}")
+    if input.dtype._is_half:
+        raise TypeError(f"SciPy cannot hold {input.dtype}; convert it with .float()")
+    *indices, values = (elements(x).copy() for x in named_parts(input).values())
+    parts = (values, tuple(indices[0])) if input.is_sparse else (values, *reversed(indices))
+    array = getattr(_lazy.module("scipy.sparse"), f"{_FORMATS[input.layout]}_array")
+    return array(parts, shape=tuple(input.shape))
 
 
-@operator(METHOD)
-def coalesce(input: Tensor) -> Tensor:
-    """A sparse gradient with its rows in order, and those of one position added up."""
-    if is_coalesced(input):
-        return input
-    positions, slots = payload_of(input).positions.unique(return_inverse=True)
-    rows = rows_of(input)
-    totals = rows.new_zeros(len(positions), input.shape[1]).index_add_(0, slots, rows)
-    return sparse_rows(positions, totals, len(input), coalesced=True)
+def stored_form(x: Tensor) -> tuple[Layout, tuple[Any, ...]]:
+    """A sparse tensor as PyTorch's files have it."""
+    flag = (x.is_coalesced(),) if x.is_sparse else ()
+    return x.layout, (*named_parts(x).values(), x.shape, *flag)
 
 
-def _check_coalesced(input: Tensor) -> None:
-    if not is_coalesced(input):
-        raise RuntimeError("positions may repeat in this sparse gradient; call coalesce() first")
+def from_stored_form(layout: Layout, parts: tuple[Any, ...]) -> Tensor:
+    if layout is not COO:
+        return sparse_compressed_tensor(*parts, layout=layout, check_invariants=False)
+    return sparse_coo_tensor(*parts[:3])._coalesced_(bool(parts[3:] and parts[3]))
 
 
-@operator(METHOD)
-def _indices(input: Tensor) -> Tensor:
-    """Like `indices`, but positions may repeat."""
-    return payload_of(input).positions.unsqueeze(0)
+class _LegacyType(type):
+    dtype: DType
+
+    def __instancecheck__(cls, instance: object) -> bool:
+        return isinstance(instance, Tensor) and instance.is_sparse and instance.dtype is cls.dtype
+
+    def __call__(cls, *args: Any, device: DeviceLike | None = None) -> Tensor:
+        """From `(indices, values)` and perhaps a size, or from sizes alone."""
+        parts = args if all(not isinstance(x, int) for x in args) and args else (args or (0,),)
+        return sparse_coo_tensor(*parts, dtype=cls.dtype, device=device)
 
 
-@operator(METHOD)
-def _values(input: Tensor) -> Tensor:
-    """The row for each of `_indices`, detached."""
-    return rows_of(input).detach()
-
-
-@operator(METHOD)
-def _nnz(input: Tensor) -> int:
-    """The number of stored rows."""
-    return len(payload_of(input).positions)
-
-
-@operator(METHOD)
-def indices(input: Tensor) -> Tensor:
-    """The positions of a coalesced sparse gradient's rows, in shape (1, count)."""
-    _check_coalesced(input)
-    return _indices(input)
-
-
-@operator(METHOD)
-def values(input: Tensor) -> Tensor:
-    """The stored rows of a coalesced sparse gradient."""
-    _check_coalesced(input)
-    return rows_of(input)
+LEGACY_TYPES = {
+    f"{name}Tensor": _LegacyType(f"{name}Tensor", (), {"dtype": dtype, "__module__": _MODULE})
+    for name, dtype in {
+        "Byte": dtypes.uint8, "Char": dtypes.int8, "Short": dtypes.int16, "Int": dtypes.int32,
+        "Long": dtypes.int64, "Half": dtypes.float16, "BFloat16": dtypes.bfloat16,
+        "Float": dtypes.float32, "Double": dtypes.float64,
+    }.items()
+}  # fmt: skip

@@ -1,116 +1,239 @@
-"""The handler of sparse gradients, which can be copied, scaled and added, and nothing else.
+"""The handler of sparse tensors. It works above autograd, and its rules compute on the values.
 
-It works above autograd. A rule computes on the stored rows, which are plain tensors, so autograd
-records those calls.
+A pointwise primitive needs no rule if it turns zero into zero.
 """
 
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from rillflow._core.annotations import DType, Number, Operand, Tensor
-from rillflow._core.autograd.graph import attach, edge_of
+from rillflow._core.annotations import Device, DType, Number, Operand, Tensor
+from rillflow._core.autograd.engine import current_edge
+from rillflow._core.autograd.graph import attach
+from rillflow._core.batching import writable_with
 from rillflow._core.checks import check_shape
-from rillflow._core.dispatch.call import Call, handler
+from rillflow._core.dispatch import mutation
+from rillflow._core.dispatch.call import Call, handler, spec_of
 from rillflow._core.dispatch.primitive import Primitive
-from rillflow._core.dtype import promote_types
-from rillflow._core.sparse import overwrite, payload_of, refuse, rows_of, sparse_rows
+from rillflow._core.dtype import Kind, can_cast
+from rillflow._core.duals import has_tangent
+from rillflow._core.modes import modes
+from rillflow._core.promotion import common_dtype
+from rillflow._core.spec import broadcast_shapes
+from rillflow._ops.creation.factories import zeros
+from rillflow._ops.pointwise.complex_numbers import view_as_real_p
 from rillflow._ops.shape.shaping import cat
+from rillflow._ops.sparse import products, rearranging, reductions
+from rillflow._ops.sparse.construction import sparse_zeros
+from rillflow._ops.sparse.pattern import Pattern
+from rillflow._ops.sparse.storage import (
+    coalesced,
+    entries,
+    found_in,
+    from_coordinates,
+    from_values,
+    is_recorded,
+    is_sparse,
+    pattern_of,
+    recorded,
+    refuse,
+    storage_of,
+    unchanged,
+    values_at,
+)
 
 
 @handler("sparse")
 class SparseCall(Call):
-    """Runs the primitive's rule in place of inference, autograd and the kernel."""
+    """Checks the arguments as for dense tensors, and then runs a rule."""
 
     def __init__(
         self, primitive: Primitive[Any], operands: Sequence[Any], attrs: dict[str, Any]
     ) -> None:
-        rule = functools.partial(_RULES.get(primitive.name) or refuse(), **attrs)
+        self.primitive, self.attrs = primitive, attrs
+        if (rule := _RULES.get(primitive.name)) is None and primitive.formula is None:
+            refuse()
+        primitive.infer(*map(spec_of, operands), **attrs)
+        self._rule = functools.partial(rule, **attrs) if rule else self._on_values
+        self.redispatch = self._apply_rule
 
-        def redispatch(operands: Sequence[Any], out: Any) -> Any:
-            result = rule(*operands, out=out)
-            return result if out is None else out
+    def _apply_rule(self, operands: Sequence[Any], out: Any) -> Any:
+        if out is None:
+            return self._rule(*operands)
+        if not isinstance(out, Tensor):
+            refuse()
+        if is_sparse(out):
+            out._check_write(is_recorded(*operands))
+            return _overwrite(out, self._rule(*operands))
+        if self.primitive.name not in _SUMS:
+            refuse()
+        # An optimizer adds a few rows to a large table.
+        is_direct = out is operands[0] and not is_recorded(*operands)
+        return self._rule(*operands, out=out) if is_direct else out.copy_(self._rule(*operands))
 
-        self.redispatch = redispatch
+    def _on_values(self, *operands: Any) -> Tensor:
+        tensors = [x for x in operands if isinstance(x, Tensor)]
+
+        def with_values(values: Tensor) -> Any:
+            given = (values if x is tensors[0] else x for x in operands)
+            return self.primitive(*given, **self.attrs)
+
+        at_zero = len(tensors) == 1 and with_values(zeros(1, dtype=tensors[0].dtype, device="cpu"))
+        if not isinstance(at_zero, Tensor) or at_zero.item() != 0:
+            raise NotImplementedError(
+                "a sparse tensor's zeros would not stay zeros; convert it with to_dense()"
+            )
+        pattern, values = entries(coalesced(tensors[0]))
+        return from_values(pattern, with_values(values))
 
 
-def _into(result: Tensor, out: Tensor | None) -> Tensor:
+def _overwrite(target: Tensor, result: Tensor) -> Tensor:
+    if not can_cast(result.dtype, target.dtype):
+        raise RuntimeError(f"a {result.dtype} result cannot be written into one of {target.dtype}")
+    if not is_sparse(result) or result.shape != target.shape:
+        raise RuntimeError(
+            f"a {result.layout} result of shape {result._spec.shape} cannot be written into a sparse"
+            f" tensor of shape {target._spec.shape}"
+        )
+    result = result.to(target.dtype).to_sparse(layout=target.layout)
+    old, new = storage_of(target), storage_of(result)
+    is_plain = not (result.requires_grad or has_tangent(new.values) or new.values._spec.axes)
+    if new.pattern is old.pattern and is_plain:
+        old.values.copy_(new.values)
+    else:
+        old.pattern, old.values = new.pattern, new.values
+    target._versions[0] += 1
+    return attach(target, current_edge(result)) if modes.grad else target
+
+
+def _linear(x: Tensor, function: Callable[[Tensor], Tensor], undo: Callable[..., Tensor]) -> Tensor:
+    return recorded(from_values(pattern_of(x), function(storage_of(x).values)), (x, undo))
+
+
+def _scaled(x: Tensor, factor: Operand, how: Callable[[Tensor, Any], Tensor]) -> Tensor:
+    if not isinstance(factor, Tensor):
+        return _linear(x, lambda v: how(v, factor), lambda g: how(g, factor.conjugate()))
+    pattern, values = entries(x)
+    return from_values(pattern, how(values, factor))
+
+
+def _as_real(x: Tensor) -> Tensor:
+    pattern, values = entries(x)
+    return from_values(pattern, view_as_real_p(values))
+
+
+def _is_scalar(x: Operand) -> bool:
+    return not isinstance(x, Tensor) or not (x.ndim or is_sparse(x))
+
+
+def _mul(a: Any, b: Any) -> Tensor:
+    x, other = (a, b) if is_sparse(a) else (b, a)
+    if _is_scalar(other):
+        return _scaled(x, other, Tensor.mul)
+    if not is_sparse(other):
+        pattern, values = entries(x := x.expand(broadcast_shapes(x._spec.shape, other._spec.shape)))
+        return from_values(pattern, values * values_at(other.expand(x.shape), pattern))
+    _check_alike(x, other)
+    (pattern, values), (second, factors) = entries(coalesced(x)), entries(coalesced(other))
+    if not second.count:
+        nowhere = Pattern(x.layout, pattern.sizes, second.indices, coalesced=True)
+        return from_values(nowhere, values[:0] * factors)
+    slots, is_shared = found_in(second, pattern)
+    shared = Pattern(x.layout, pattern.sizes, pattern.indices[:, is_shared], coalesced=True)
+    return from_values(shared, values[is_shared] * factors[slots[is_shared]])
+
+
+def _div(a: Any, b: Any) -> Tensor:
+    return _scaled(a, b, Tensor.div) if _is_scalar(b) else refuse()
+
+
+def _check_alike(a: Tensor, b: Tensor) -> None:
+    check_shape("other", b, a.shape)
+    if (ranks := [len(pattern_of(x).sizes) for x in (a, b)])[0] != ranks[1]:
+        raise RuntimeError(f"both must be sparse in equally many dimensions, got {ranks}")
+
+
+def _add_to_dense(a: Tensor, b: Tensor, out: Tensor | None) -> Tensor:
+    pattern, values = pattern_of(b), storage_of(b).values
+    dtype = common_dtype([a._spec, b._spec])
     if out is None:
-        return result
-    return overwrite(out, result) if out.is_sparse else refuse()
+        total = writable_with(a.expand(b.shape).to(dtype, copy=True), values)
+    else:
+        mutation.check_writable(total := out, b._spec.new(dtype=dtype), False)
+    if pattern.sizes:
+        total.index_put_(pattern.indices.unbind(), values.to(total.dtype), accumulate=True)
+    else:
+        total.add_(values.sum(0, dtype=values.dtype))
+    return recorded(total, (total, unchanged), (b, unchanged)) if is_recorded(b) else total
 
 
-def _map_rows(x: Tensor, function: Callable[[Tensor], Tensor], out: Tensor | None) -> Tensor:
-    """Apply a linear function to the rows."""
-    payload = payload_of(x)
-    rows = function(rows_of(x))
-    return _into(sparse_rows(payload.positions.clone(), rows, len(x), payload.coalesced), out)
-
-
-def _is_sparse(x: Operand) -> bool:
-    return isinstance(x, Tensor) and x.is_sparse
-
-
-def _scalar(x: Operand) -> Operand:
-    return refuse() if isinstance(x, Tensor) and x.ndim else x
-
-
-def _mul(a: Any, b: Any, *, out: Tensor | None) -> Tensor:
-    x, factor = (a, b) if _is_sparse(a) else (b, a)
-    return _map_rows(x, lambda rows: rows * _scalar(factor), out)
-
-
-def _div(a: Any, b: Any, *, out: Tensor | None) -> Tensor:
-    divisor = _scalar(b)
-    return _map_rows(a, lambda rows: rows / divisor, out)
-
-
-def _copy(x: Tensor, *, dtype: DType, out: Tensor | None, **layout: Any) -> Tensor:
-    return _map_rows(x, lambda rows: rows.to(dtype, copy=True), out)
-
-
-def _assign(target: Tensor, source: Operand, *, out: Tensor | None) -> Tensor:
-    if isinstance(source, Tensor) and source.is_sparse:
-        check_shape("src", source, target.shape)
-        return _copy(source, dtype=target.dtype, out=out)
-    if isinstance(source, Tensor) or source != 0:
-        refuse()
-    positions, rows = payload_of(target).positions[:0], rows_of(target).detach()[:0]
-    return _into(sparse_rows(positions.clone(), rows.clone(), len(target), True), out)
-
-
-def _add(a: Operand, b: Operand, alpha: Number = 1, *, out: Tensor | None) -> Tensor:
+def _add(a: Any, b: Any, alpha: Number = 1, out: Tensor | None = None) -> Tensor:
     if not (isinstance(a, Tensor) and isinstance(b, Tensor)):
         refuse()
-    check_shape("other", b, a.shape)
-    if not b.is_sparse:
-        total = a.to_dense().add(b, alpha=alpha)
-        if out is None:
-            return total
-        # A weight that is also used densely gets both kinds of gradient, and their sum is dense.
-        out._take_payload(total := total.to(out.dtype))
-        return attach(out, edge_of(total))
-    positions, rows = payload_of(b).positions, rows_of(b) if alpha == 1 else rows_of(b) * alpha
-    if a.is_sparse:
-        joined = cat([payload_of(a).positions, positions]), cat([rows_of(a), rows])
-        total = sparse_rows(*joined, len(a))
+    b = b if alpha == 1 else b * alpha
+    if not (is_sparse(a) and is_sparse(b)):
+        dense, sparse = (b, a) if is_sparse(a) else (a, b)
+        shape = broadcast_shapes(a._spec.shape, b._spec.shape)
+        return _add_to_dense(dense, sparse.expand(shape), out)
+    _check_alike(a, b)
+    first, second = storage_of(a), storage_of(b)
+    pattern, both = first.pattern, (first, second)
+    is_coalesced = pattern.is_coalesced and second.pattern.is_coalesced
+    if is_coalesced and pattern.lies_as(second.pattern):
+        total = from_values(pattern, first.values + second.values)
+    else:
+        indices, values = cat([x.pattern.indices for x in both], 1), cat([x.values for x in both])
+        total = from_coordinates(pattern.sizes, indices, values)
         # However often gradients accumulate, they stay within twice the dense size.
-        return _into(total.coalesce() if total._nnz() > 2 * len(a) else total, out)
-    if out is None:
-        out = a.to(promote_types(a.dtype, b.dtype), copy=True)
-    return out.index_add_(0, positions, rows.to(out.dtype))
+        if is_coalesced or not a.is_sparse or len(values) > 2 * math.prod(pattern.sizes):
+            total = coalesced(total, a.layout)
+    return recorded(total, (a, unchanged), (b, unchanged))
 
 
-_RULES: dict[str, Callable[..., Tensor]] = {
+def _copy(x: Tensor, *, dtype: DType, order: object = None, device: Device | None = None) -> Tensor:
+    if dtype is not x.dtype and min(dtype._kind, x.dtype._kind) < Kind.FLOAT:
+        x = coalesced(x)  # Rounding is not linear.
+    source, place = x.device, device or x.device
+    values = storage_of(x).values.to(place, dtype, copy=True)
+    result = from_values(pattern_of(x).moved(place), values)
+    return recorded(result, (x, lambda grad: grad.to(source)))
+
+
+def _assign(target: Tensor, source: Any) -> Tensor:
+    if is_sparse(source):
+        check_shape("src", source, target.shape)
+        return _copy(source, dtype=target.dtype)
+    if isinstance(source, Tensor) or source != 0:
+        refuse()
+    return sparse_zeros(target.shape, target, target.layout, len(pattern_of(target).sizes))
+
+
+_SUMS: dict[str, Callable[..., Tensor]] = {
     "add": _add,
     "add_scaled": _add,
-    "sub": lambda a, b, out: _add(a, b, -1, out=out),
-    "neg": lambda x, out: _map_rows(x, lambda rows: -rows, out),
+    "sub": functools.partial(_add, alpha=-1),
+}
+_RULES: dict[str, Callable[..., Tensor]] = {
+    **_SUMS,
+    "neg": lambda x: _linear(x, Tensor.neg, Tensor.neg),
+    "conj": lambda x: _linear(x, Tensor.conj, Tensor.conj),
+    "view_as_real": _as_real,
     "mul": _mul,
     "div": _div,
     "copy": _copy,
+    "transfer": lambda x, device: _copy(x, dtype=x.dtype, device=device),
     "assign": _assign,
+    "matmul": products.product,
+    "sum": reductions.summed,
+    "permute": rearranging.permuted,
+    "unsqueeze": rearranging.unsqueezed,
+    "expand": rearranging.expanded,
+    "index": rearranging.picked,
+    "slice": rearranging.sliced,
+    "select": rearranging.selected,
+    "cat": rearranging.joined,
 }
-"""By a primitive's name: `rule(*operands, out, **attrs)`."""
+"""By a primitive's name: `rule(*operands, **attrs)`."""

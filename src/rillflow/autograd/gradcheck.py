@@ -19,6 +19,7 @@ from rillflow._core.dtype import complex128, float64
 from rillflow._core.modes import enable_grad
 from rillflow._core.tensor import Tensor
 from rillflow._operators import stack, tensor, zeros_like
+from rillflow._ops.sparse.storage import coalesced, from_values, is_sparse, pattern_of, values_of
 from rillflow._tensor.gradients import grad
 from rillflow.autograd._linearization import forward_product
 
@@ -208,6 +209,22 @@ class _Check:
                 yield f"under vmap, forward mode from input {j} gives other tangents"
 
 
+def _of_values(func: Callable[..., Any], arguments: Sequence[Any]) -> tuple[Any, Sequence[Any]]:
+    """The same function with dense results, and with its sparse inputs' values in their place."""
+    merged = {
+        j: coalesced(x.detach()) for j, x in enumerate(arguments) if _is_tracked(x) and is_sparse(x)
+    }
+
+    def dense(*given: Any) -> list[Any]:
+        rebuilt = (
+            from_values(pattern_of(merged[j]), x) if j in merged else x for j, x in enumerate(given)
+        )
+        return [y.to_dense() if is_sparse(y) else y for y in _as_tuple(func(*rebuilt))]
+
+    leaves = {j: values_of(x).clone().requires_grad_() for j, x in merged.items()}
+    return dense, [leaves.get(j, x) for j, x in enumerate(arguments)]
+
+
 def gradcheck(
     func: Callable[..., Any],
     inputs: Any,
@@ -231,6 +248,7 @@ def gradcheck(
     The default tolerances suit float64. `fast_mode` compares along one random direction only.
     The `check_` switches choose the modes, and whether each is also tried under `vmap`. Undefined
     gradients are always tried, and dtypes cannot go wrong, so those two switches do nothing.
+    Only a sparse input's entries are varied, as with `masked=True`.
 
     >>> x = flow.tensor([0.5, 2.0], dtype=flow.float64, requires_grad=True)
     >>> flow.autograd.gradcheck(flow.log, x)
@@ -249,15 +267,15 @@ def gradcheck(
     tracked = list(filter(_is_tracked, arguments))
     if not tracked:
         raise ValueError("gradcheck: at least one input must require gradients")
-    if masked or any(x.is_sparse for x in tracked):
-        raise NotImplementedError("gradcheck: sparse inputs cannot be checked")
+    func, arguments = _of_values(func, arguments)
+    tracked = list(filter(_is_tracked, arguments))
     if any(x._spec.is_expanded for x in tracked):
         raise RuntimeError("gradcheck: an expanded input cannot be varied by element; clone it")
     if coarse := {str(x.dtype) for x in tracked if x.dtype not in (float64, complex128)}:
         warnings.warn(f"gradcheck: {min(coarse)} is too coarse for differences", stacklevel=2)
     rng = np.random.default_rng(0) if fast_mode else None
     with enable_grad(), np.errstate(all="ignore"):
-        check = _Check(lambda *x: _as_tuple(func(*x)), arguments, rng, eps, (rtol, atol))
+        check = _Check(func, arguments, rng, eps, (rtol, atol))
         faults = itertools.chain(
             check.reverse(nondet_tol, check_batched_grad) if check_backward_ad else (),
             check.forward(check_batched_forward_grad) if check_forward_ad else (),

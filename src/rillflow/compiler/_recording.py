@@ -25,6 +25,7 @@ from rillflow._graph import interpreter
 from rillflow._graph.ir import Value
 from rillflow._graph.optimization import optimize
 from rillflow._graph.passes.dead_code import needed_for
+from rillflow._ops.sparse.storage import is_sparse
 from rillflow._transforms.tracing import GraphTracer, graph_break
 from rillflow.compiler._signature import check_holds_no_tensors
 
@@ -41,7 +42,7 @@ class TensorTemplate(NamedTuple):
 
     @staticmethod
     def of(tensor: Tensor) -> TensorTemplate:
-        if tensor.device is META or tensor.is_sparse:
+        if tensor.device is META or is_sparse(tensor):
             graph_break("a meta or sparse tensor cannot enter or leave a graph")
         spec = tensor._spec
         if not isinstance(spec, GlobalSpec):

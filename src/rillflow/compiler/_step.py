@@ -8,11 +8,11 @@ from typing import Any
 
 from rillflow._core import dialect
 from rillflow._core.modes import switched
-from rillflow._core.sparse import payload_of, sparse_rows
 from rillflow._core.tensor import Tensor
 from rillflow._graph.executable import Workspace, executable_for
 from rillflow._graph.ir import Phase, Section
 from rillflow._graph.optimization import simplify
+from rillflow._ops.sparse.storage import from_coordinates, pattern_of
 from rillflow.compiler import _pipeline
 from rillflow.compiler._config import GraphConfig
 from rillflow.compiler._guards import guarding_modules
@@ -25,14 +25,14 @@ from rillflow.nn.modules.module import Module
 
 
 def _unpack_sparse(grad: Tensor | None) -> Any:
-    """A sparse gradient leaves the graph as its positions and rows."""
+    """A sparse gradient leaves the graph as its parts."""
     if grad is None or not grad.is_sparse:
         return grad
-    return payload_of(grad).positions, payload_of(grad).rows, len(grad)
+    return pattern_of(grad).sizes, grad._indices(), grad._values()
 
 
 def _pack_sparse(grad: Any) -> Tensor | None:
-    return sparse_rows(*grad) if isinstance(grad, tuple) else grad
+    return from_coordinates(*grad) if isinstance(grad, tuple) else grad
 
 
 class Step:

@@ -16,6 +16,7 @@ from rillflow._core.checks import INEXACT, check_kind, check_not_negative, check
 from rillflow._core.dispatch.errors import named
 from rillflow._core.dtype import Kind, float32, float64
 from rillflow._core.modes import enable_grad, modes, set_grad_enabled
+from rillflow._core.spec import Layout
 from rillflow._core.tensor import Tensor
 from rillflow._ops.creation.data import host_number
 from rillflow.optim.optimizer import Group, Optimizer, ParamsT
@@ -112,7 +113,7 @@ class PerParameter(Optimizer):
     def _check_grad(self, grad: Tensor, group: Group) -> None:
         if grad._spec.dtype._kind not in self._kinds:
             check_kind("a parameter", grad.dtype, self._kinds)
-        if not self._takes_sparse and grad.is_sparse:
+        if not self._takes_sparse and grad._spec.layout is not Layout.strided:
             raise RuntimeError("gradients must be dense; SparseAdam, Adagrad and SGD take sparse")
 
     def _update(self, parameter: Tensor, grad: Tensor, group: Group) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from rillflow._core import dialect
+from rillflow._core.spec import Layout
 from rillflow._core.tensor import Tensor
 from rillflow._ops.pointwise.optimizer_steps import sgd_momentum_p
 from rillflow.optim._per_parameter import (
@@ -57,15 +58,21 @@ class SGD(PerParameter):
 
     def _update(self, parameter: Tensor, grad: Tensor, group: Group) -> None:
         values, lr, decay = as_real(parameter), scalar(group["lr"]), scalar(group["weight_decay"])
+        is_dense, share = parameter._spec.layout is Layout.strided, 1.0
+        if is_dense and grad.is_sparse and (decay or group["momentum"]):  # These move all rows.
+            grad = grad.to_dense()
         if not group["momentum"]:
-            grad = grad.to_dense() if decay and grad.is_sparse else grad  # Decay moves all rows.
             descend(values, decayed(values, grad, group), lr)
             return
-        grad, share = grad.to_dense() if grad.is_sparse else grad, 1.0
         if dampening := group["dampening"]:
             is_first = self.state[parameter].get("momentum_buffer") is None
             share -= dampening if not is_first or dialect.current().sgd_dampens_first_step else 0
         (velocity,) = self._state(parameter, "momentum_buffer")
+        if not is_dense:
+            grad, momentum = decayed(values, grad, group), group["momentum"]
+            velocity.mul_(momentum).add_(grad, alpha=share)
+            descend(values, grad + momentum * velocity if group["nesterov"] else velocity, lr)
+            return
         sgd_momentum_p(
             values, grad, velocity, lr, group["momentum"], share, decay,
             decays=bool(decay), nesterov=bool(group["nesterov"]), out=(values, velocity),

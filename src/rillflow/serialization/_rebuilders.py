@@ -23,6 +23,7 @@ from rillflow._core.tensor import assemble, make_leaf, shape_only
 from rillflow._distributed.placement import Placement
 from rillflow._ops.shape.views import check_strides, checked_window
 from rillflow._tensor.pickling import set_state
+from rillflow._tensor.sparse import from_stored_form
 from rillflow._tensor.storage import TypedStorage
 from rillflow.nn.parameter import Parameter
 from rillflow.serialization._format import STORAGE_NAMES, Damaged, Unreadable, check_counts
@@ -103,7 +104,7 @@ TENSOR_GLOBALS: dict[str, Any] = {
     "torch._utils._rebuild_meta_tensor_no_storage": _meta_tensor,
     "torch._utils._rebuild_parameter": _parameter,
     "torch._utils._rebuild_parameter_with_state": _parameter,
-    "torch._utils._rebuild_sparse_tensor": _unsupported("sparse"),
+    "torch._utils._rebuild_sparse_tensor": from_stored_form,
     "torch._utils._rebuild_qtensor": _unsupported("quantized"),
     "torch._utils._rebuild_nested_tensor": _unsupported("nested"),
     "torch._tensor._rebuild_from_type_v2": _subclassed,

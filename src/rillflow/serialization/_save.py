@@ -17,6 +17,7 @@ from rillflow._core.dtype import uint8
 from rillflow._distributed.placement import Placement
 from rillflow._ops.random.generator import Generator
 from rillflow._tensor.pickling import state_of
+from rillflow._tensor.sparse import stored_form
 from rillflow._tensor.storage import TypedStorage, UntypedStorage
 from rillflow.nn.parameter import Parameter
 from rillflow.serialization import _archive, _format, _legacy
@@ -87,8 +88,10 @@ def _rebuilder(name: str) -> _Global:
 
 def _reduced_plain(tensor: Tensor) -> tuple[_Global, tuple[Any, ...]]:
     """The call that rebuilds a tensor, apart from its class and its attributes."""
-    if tensor.is_sparse:
-        raise RuntimeError("save: a sparse tensor cannot be saved; use to_dense() first")
+    if tensor.layout is not Layout.strided:
+        return _rebuilder("sparse_tensor"), stored_form(tensor)
+    if tensor._spec.kind in ("batched", "dual"):
+        return _reduced_plain(tensor._spec.to_plain(tensor))
     if tensor.is_global:
         raise RuntimeError(
             "save: global tensors need global_dst_rank, and must be in dicts, lists or tuples;"

@@ -28,6 +28,7 @@ from rillflow._ops.nn import (
 )
 from rillflow._ops.reduce import cumulative, extremes, norms, reduction
 from rillflow._ops.shape.conversion import copy_p
+from rillflow._ops.sparse import products
 
 _PRIMITIVES: tuple[Primitive[Any], ...] = (
     matmul.matmul_p, matmul.linear_p, matmul.linear_weight_grad_p, powers.matrix_exp_p,
@@ -41,6 +42,7 @@ _PRIMITIVES: tuple[Primitive[Any], ...] = (
     normalization.batch_norm_p, normalization.batch_norm_input_grad_p,
     reduction.extreme_p, extremes.arg_extreme_p, cumulative.running_arg_extreme_p,
     norms.sum_of_squares_p, ranking.nms_p, searching.searchsorted_p, unique.lexsort_p,
+    products.spmm_p, products.sddmm_p,
     sorting.argsort_p, sorting.topk_indices_p, sorting.kthvalue_index_p,
 )  # fmt: skip
 """Those whose array kernels need float32. The others move elements, or accumulate in float64."""

@@ -20,7 +20,7 @@ from rillflow._core.checks import describe
 from rillflow._core.dtype import float32
 from rillflow._core.hooks import Hooks, RemovableHandle, add_hook
 from rillflow._core.modes import modes, switched
-from rillflow._core.spec import Spec, make_spec
+from rillflow._core.spec import Layout, Spec, make_spec
 from rillflow._core.storage import Storage
 from rillflow._core.tensor import Tensor, assemble, shape_only
 
@@ -156,7 +156,7 @@ def accumulate(tensor: Tensor, box: Grads) -> None:
     with _accumulating:  # Other threads may run backward into the same tensor.
         if state.grad is None:
             state.grad = _owned(box, tensor._spec)
-        elif modes.grad:
+        elif modes.grad or state.grad._spec.layout is not Layout.strided:  # The sum may be dense.
             state.grad = state.grad + box.pop()
         else:
             state.grad.add_(box.pop())

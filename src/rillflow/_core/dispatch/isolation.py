@@ -52,7 +52,8 @@ def isolated(function: Callable[[], R]) -> R | None:
     """The result of a function that runs with no handler or collection in it, if that can be."""
     collects = gc.isenabled()
     try:
-        gc.disable()
+        if collects:  # If not, another thread may be about to turn it on again.
+            gc.disable()
         return _in_another_thread(function) if _may_run_a_handler() else function()
     finally:
         if collects:

@@ -28,17 +28,19 @@ class Form(Flag):
     LINALG = auto()
     FFT = auto()
     SPECIAL = auto()
+    SPARSE = auto()
     INPLACE = auto()
 
 
 FLOW, METHOD, PROPERTY, NN = Form.FLOW, Form.METHOD, Form.PROPERTY, Form.NN
 LINALG, FFT, SPECIAL, INPLACE = Form.LINALG, Form.FFT, Form.SPECIAL, Form.INPLACE
+SPARSE = Form.SPARSE
 EVERYWHERE = FLOW | METHOD | INPLACE
-_FUNCTIONS, _MEMBERS = FLOW | NN | LINALG | FFT | SPECIAL, METHOD | PROPERTY
+_FUNCTIONS, _MEMBERS = FLOW | NN | LINALG | FFT | SPECIAL | SPARSE, METHOD | PROPERTY
 
 PATHS = {
     FLOW: "", METHOD: "Tensor", PROPERTY: "Tensor", NN: "nn.functional", LINALG: "linalg",
-    FFT: "fft", SPECIAL: "special",
+    FFT: "fft", SPECIAL: "special", SPARSE: "sparse",
 }  # fmt: skip
 NAMESPACES: dict[Form, dict[str, Callable[..., Any]]] = {form: {} for form in PATHS}
 
@@ -108,7 +110,7 @@ def install(forms: Form, name: str, function: Callable[..., Any]) -> None:
 def name_publicly() -> None:
     """Give each operator its first public path, so that pickles outlast a move of its module."""
     named: set[FunctionType] = set()
-    for form in FLOW, NN, LINALG, FFT, SPECIAL, METHOD:
+    for form in FLOW, NN, LINALG, FFT, SPECIAL, SPARSE, METHOD:
         module, prefix = f"rillflow.{PATHS[form]}".rstrip("."), ""
         if form is METHOD:
             module, prefix = "rillflow", "Tensor."

@@ -7,7 +7,7 @@ sense.
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, TypedDict, Unpack
 
 from rillflow._core import sbp
@@ -147,19 +147,41 @@ def _filled(
     return request.finish(tensor)
 
 
+_sparse_zeros: Callable[..., Tensor]
+
+
+def register_sparse_zeros(function: Callable[..., Tensor]) -> None:
+    global _sparse_zeros
+    _sparse_zeros = function
+
+
+def _constant_in_layout(
+    value: int | None, shape: Shape, options: Options, model: Tensor | None, like: Tensor | None
+) -> Tensor:
+    layout = options.get("layout") or (Layout.strided if like is None else like._spec.layout)
+    if value or layout is Layout.strided:
+        return _filled(value, shape, Request(options, model), like)
+    request = Request(options | {"layout": None}, model)
+    sparse_dim = (
+        None if like is None or like.layout is not layout else len(shape) - like.dense_dim()
+    )
+    element = empty((), dtype=request.dtype, device=request.device)
+    return request.finish(_sparse_zeros(shape, element, layout, sparse_dim))
+
+
 def _constant(name: str, value: int | None, content: str) -> Any:
     """Publish `name`, `name_like` and `new_name`."""
 
     def make(*sizes: Ints, size: Ints | None = None, **options: Unpack[Options]) -> Tensor:
-        return _filled(value, requested_shape(sizes, size), Request(options))
+        return _constant_in_layout(value, requested_shape(sizes, size), options, None, None)
 
     def like(input: Tensor, **options: Unpack[Options]) -> Tensor:
-        return _filled(value, input._spec.shape, Request(options, input), input)
+        return _constant_in_layout(value, input._spec.shape, options, input, input)
 
     def new(
         input: Tensor, *sizes: Ints, size: Ints | None = None, **options: Unpack[Options]
     ) -> Tensor:
-        return _filled(value, requested_shape(sizes, size), Request(options, input))
+        return _constant_in_layout(value, requested_shape(sizes, size), options, input, None)
 
     make.__doc__ = f"A tensor of {content}, of the given size."
     like.__doc__ = f"A tensor of {content}, with another's shape, dtype, device and order."

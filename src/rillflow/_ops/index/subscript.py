@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from rillflow._core.annotations import Operand, Tensor
+from rillflow._core.annotations import Layout, Operand, Tensor
 from rillflow._core.batching import writable_with
 from rillflow._core.checks import as_number, describe
 from rillflow._core.dispatch import mutation
@@ -189,6 +189,8 @@ def _element(value: Any, input: Tensor) -> Tensor:
 
 @operator(METHOD)
 def __setitem__(input: Tensor, index: Any, value: Operand) -> None:
+    if input._spec.layout is not Layout.strided:
+        raise NotImplementedError("a sparse tensor's parts are copies; convert it with to_dense()")
     view, pickers = _parse(input, index)
     values = value if isinstance(value, Tensor) else _element(value, input)
     if pickers:

@@ -119,7 +119,7 @@ def _weight_grad_fold(call: folds.Examples) -> folds.Fold:
     grad=(lambda g, weight: matmul(g, weight), _linear_weight_grad, lambda g: g),
     sbp=_linear_signatures,
     decompose=_decomposed_linear,
-    decomposed_by=("traced",),
+    decomposed_by=("sparse", "traced"),
     holomorphic=True,
     batch=_linear_fold,
 )

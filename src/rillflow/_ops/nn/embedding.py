@@ -23,13 +23,13 @@ from rillflow._core.dispatch.operator import NN, operator
 from rillflow._core.dispatch.primitive import primitive
 from rillflow._core.dtype import int32, int64
 from rillflow._core.modes import switched
-from rillflow._core.sparse import sparse_rows
 from rillflow._ops.creation.factories import arange, zeros
 from rillflow._ops.index.indexing import index_fold, index_p, index_put_p
 from rillflow._ops.index.searching import searchsorted
 from rillflow._ops.pointwise.requirements import required
 from rillflow._ops.reduce.cumulative import shifted
 from rillflow._ops.shape.shaping import cat
+from rillflow._ops.sparse.storage import from_coordinates
 
 
 def _scatter_add(values: Tensor, positions: Tensor, shape: Shape) -> Tensor:
@@ -50,11 +50,11 @@ def _embedding_grad(
     by_frequency: bool,
     sparse: bool,
 ) -> Tensor:
-    if sparse and g._spec.kind not in ("batched", "dual"):
+    if sparse and not g._spec.axes:
         positions, rows = index.flatten(), g.reshape(index.numel(), weight_spec.shape[1])
         if padding is not None:
             positions, rows = positions[used := positions != padding], rows[used]
-        return sparse_rows(positions.to(int64), rows, weight_spec.shape[0])
+        return from_coordinates(weight_spec.shape[:1], positions.to(int64)[None], rows)
     if by_frequency:
         g = g / index_p(_counts(index, weight_spec.shape[0]), index, dim=0, wrap=False).unsqueeze(
             -1

@@ -44,6 +44,7 @@ safe_sqrt_p: Primitive[Tensor] = pointwise(
 @primitive(
     grad=(lambda g, x, dims: x * (2 * kept(g, x._spec, dims)),),
     decompose=lambda x, dims, keepdim: sum_p(x.square(), dims=dims, keepdim=keepdim),
+    decomposed_by=["sparse"],
     sbp=lambda x, dims, keepdim: sbp.signatures(
         [sbp.labels(x.ndim)], result_labels(x, dims, keepdim)
     ),

@@ -122,7 +122,7 @@ def _mean_grad(g: Tensor, x_spec: Spec, dims: Shape) -> Tensor:
     jvp=lambda t, dims, keepdim: mean_p(t[0], dims=dims, keepdim=keepdim),
     sbp=reduction_signatures,
     decompose=_decomposed_mean,
-    decomposed_by=("global", "traced"),
+    decomposed_by=("sparse", "global", "traced"),
 )
 def mean_p(x: Spec, *, dims: Shape, keepdim: bool) -> Spec:
     """A primitive, since a sum in half precision could overflow before its division."""
@@ -214,7 +214,10 @@ def extreme_p(x: Spec, *, dims: Shape, keepdim: bool, largest: bool) -> Spec:
 @primitive(
     sbp=reduction_signatures,
     decompose=lambda x, **attrs: sum_p(x, **attrs) > 0,
-    decomposed_by=["global"],  # Counts add up over ranks, so a split need not be gathered.
+    decomposed_by=[
+        "sparse",
+        "global",
+    ],  # Counts add up over ranks, so a split need not be gathered.
 )
 def any_p(x: Spec, *, dims: Shape, keepdim: bool) -> Spec:
     return x.new(reduced_shape(x.shape, dims, keepdim), bool_)

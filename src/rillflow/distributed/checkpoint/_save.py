@@ -19,6 +19,7 @@ from rillflow._core.dtype import uint8
 from rillflow._core.pytree import tree_map
 from rillflow._core.sbp import Split
 from rillflow._distributed.shards import spec_of
+from rillflow._ops.sparse.storage import is_sparse
 from rillflow.distributed.checkpoint._format import (
     FORMAT,
     INDEX,
@@ -64,7 +65,7 @@ class _Leaf:
         elif not isinstance(value, Tensor):
             self.value = pickled(value)
             digest = hashlib.sha256(self.value).digest()
-        elif value.is_meta or value.is_sparse:
+        elif value.is_meta or is_sparse(value):
             kind = "a meta tensor" if value.is_meta else "a sparse one"
             raise RuntimeError(f"{spelled(keys)} must be a tensor with dense values, got {kind}")
         else:

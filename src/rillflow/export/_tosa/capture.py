@@ -18,6 +18,7 @@ from rillflow._graph.ir import Origin, Program
 from rillflow._graph.optimization import simplify
 from rillflow._graph.passes.constants import fold_constants
 from rillflow._graph.passes.dead_code import drop_dead_code
+from rillflow._ops.sparse.storage import is_sparse
 from rillflow._transforms.tracing import current_tracer, graph_break
 from rillflow.compiler._guards import guarding_modules
 from rillflow.compiler._nn_graph import Graph
@@ -39,7 +40,7 @@ def outline_of(tree: Any) -> Any:
 
 def _check_local(what: str, tensors: Sequence[Tensor]) -> None:
     for x in tensors:
-        if x.is_global or x.device is not CPU or x.is_sparse:
+        if x.is_global or x.device is not CPU or is_sparse(x):
             raise ValueError(
                 f"export.tosa: {what} must be dense, local CPU tensors, got one on {x.device}"
             )

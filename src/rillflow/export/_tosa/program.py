@@ -17,6 +17,7 @@ from rillflow._core.pytree import tree_map
 from rillflow._core.spec import Spec
 from rillflow._core.tensor import Tensor, adopt
 from rillflow._graph.ir import type_of
+from rillflow._ops.sparse.storage import is_sparse
 from rillflow._transforms.tracing import GraphBreak
 from rillflow.compiler._signature import signature
 from rillflow.export._tosa import iree
@@ -134,7 +135,7 @@ def _check_apart(arrays: Sequence[np.ndarray], written: Sequence[int]) -> None:
 
 def _input_array(position: int, x: Tensor, spec: Spec, held: DType) -> np.ndarray:
     """`held` is the argument's dtype in TOSA."""
-    if x.is_sparse or (x.shape, x.dtype, x.device) != (spec.shape, spec.dtype, spec.device):
+    if is_sparse(x) or (x.shape, x.dtype, x.device) != (spec.shape, spec.dtype, spec.device):
         raise RuntimeError(
             f"main: input {position} must be a dense {type_of(spec)} on the CPU, as its example"
             f" was, got {type_of(x._spec)} on {x.device}"

@@ -23,6 +23,7 @@ _PRIMITIVES_BY_REASON = {
     "TOSA cannot read the bits of an element": "exponent ldexp nextafter view_dtype",
     "only a backward pass needs it, and export is for inference": """
         affine_grads channel_sums batch_norm_input_grad conv_weight_grad""",
+    "TOSA has no sparse tensors": "spmm sddmm",
     "a TOSA program runs on one device": "all_reduce exchange transfer",
 }
 

@@ -21,6 +21,7 @@ from rillflow._core.spec import make_spec, stride_order
 from rillflow._core.storage import Storage
 from rillflow._core.tensor import assemble
 from rillflow._ops.creation.data import elements
+from rillflow._ops.sparse.storage import is_sparse
 from rillflow.utils.data._shared_memory import SMALLEST, Segment, SegmentCache
 
 _MOST_HELD = 16
@@ -59,7 +60,7 @@ class _Pickler(pickle.Pickler):
     """Offers a tensor's memory as a buffer, as NumPy does for an array's."""
 
     def reducer_override(self, x: Any) -> Any:
-        if type(x) is not Tensor or x._spec.device is not CPU or x.is_sparse or not x.numel():
+        if type(x) is not Tensor or x._spec.device is not CPU or is_sparse(x) or not x.numel():
             return NotImplemented
         spec = x._spec.preserved()
         flat = np.ascontiguousarray(elements(x).transpose(stride_order(spec.strides))).reshape(-1)

@@ -20,6 +20,7 @@ from rillflow._core.dispatch import overrides
 from rillflow._core.tensor import adopt
 from rillflow._ops.creation.data import elements
 from rillflow._ops.shape.shaping import stack
+from rillflow._ops.sparse.storage import is_sparse
 from rillflow.utils.data._shared_memory import SMALLEST, SegmentCache
 
 
@@ -79,7 +80,7 @@ def stacked(samples: list[Tensor]) -> Tensor:
         return stack(samples)
     facts = spec.shape, spec.dtype, CPU, False, False
     if any(
-        (x._spec.shape, x.dtype, x._spec.device, x.requires_grad, x.is_sparse) != facts
+        (x._spec.shape, x.dtype, x._spec.device, x.requires_grad, is_sparse(x)) != facts
         for x in samples
     ):
         return stack(samples)
