@@ -137,3 +137,32 @@ def test_a_product_of_unchanged_tensors_is_computed_in_every_call():
     with flow.no_grad():
         report = compiler.explain(lambda: (a @ b) @ b)()
     assert report.graphs[0].program.count("matmul") == 2
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda _, function: _ - function,
+        lambda _, function=None: _ - function,
+        lambda _, *, function: _ - function,
+        lambda _, /, function: _ - function,
+        lambda _, **others: _ - others["function"],
+    ],
+)
+def test_arguments_arrive_whether_or_not_a_function_pauses(function):
+    compiled, x = flow.compile(function), flow.ones(2)
+    with compiler.watch() as report:
+        assert all(compiled(x, function=x * 3).tolist() == [-2, -2] for _ in range(30))
+    assert report.graph_count == _budget._TRIAL_CALLS
+    with pytest.raises(TypeError, match=r"<lambda>\(\) missing"):
+        compiled()
+
+
+def test_many_breaks_on_small_tensors_are_seldom_deferred():
+    def function(x):
+        for _ in range(20):
+            x = x * 0.5 + 1 if x.sum() > 0 else x - 1
+        return x
+
+    found = compiled_calls(flow.compile(function), [flow.ones(16)] * 3000)
+    assert found[0] and sum(found[_budget._TRIAL_CALLS :]) <= 1

@@ -5,6 +5,7 @@ Both follow from counts and sizes, never from a clock, so that a run repeats bit
 
 from __future__ import annotations
 
+import itertools
 import weakref
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -91,8 +92,8 @@ class Budget:
         self.resume()
 
     def resume(self) -> None:
-        self.skips = 0
-        """How many calls may run eagerly without asking `is_paused`."""
+        self.skips = itertools.repeat(True, 0)
+        """An item for each call that may run eagerly without asking `is_paused`."""
         self._pause = self._leg = self._size = self._losses = 0
         self._balance = 0.0
 
@@ -101,7 +102,7 @@ class Budget:
         if self._pause <= 0 or _size_of(arguments) > _GROWTH * self._size:
             self._pause = 0
             return False
-        self.skips = min(self._pause, self._leg) - 1
+        self.skips = itertools.repeat(True, min(self._pause, self._leg) - 1)
         self._pause -= self._leg
         return True
 

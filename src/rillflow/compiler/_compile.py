@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import builtins
 import functools
 import inspect
 import warnings
@@ -26,6 +27,15 @@ _BACKENDS = (
     "onnxrt", "openxla", "ts", "tvm",
 )  # fmt: skip
 
+_WRAPPER = """
+def make(__function, __budget, __run):
+    def compiled({names}):
+        for __ in __budget.skips:
+            return __function({names})
+        return __run(({names},), {{}})
+    return compiled
+"""
+
 
 def _wrapped(function: Callable[..., Any], fullgraph: bool, dynamic: bool | None) -> Any:
     forward, backward, is_first = Budget(dynamic), Budget(dynamic), True
@@ -44,12 +54,33 @@ def _wrapped(function: Callable[..., Any], fullgraph: bool, dynamic: bool | None
         return result
 
     def compiled(*args: Any, **kwargs: Any) -> Any:
-        if forward.skips > 0:
-            forward.skips -= 1
+        for _ in forward.skips:
             return function(*args, **kwargs) if kwargs else function(*args)
         return run(args, kwargs)
 
+    if names := _plain_parameters(function):
+        return marked(_wrapper_factory(names)(function, forward, run), True)
     return marked(compiled, True)
+
+
+def _plain_parameters(function: Any) -> tuple[str, ...]:
+    """The names of a function's parameters, if all are required and none is of a special kind."""
+    if not inspect.isfunction(function) or function.__defaults__:
+        return ()
+    code = function.__code__
+    is_variadic = code.co_flags & (inspect.CO_VARARGS | inspect.CO_VARKEYWORDS)
+    if is_variadic or code.co_posonlyargcount or code.co_kwonlyargcount:
+        return ()
+    names = code.co_varnames[: code.co_argcount]
+    return names if all(x.isidentifier() and not x.startswith("__") for x in names) else ()
+
+
+@functools.cache
+def _wrapper_factory(names: tuple[str, ...]) -> Callable[..., Any]:
+    """Spells out a wrapper's parameters. Packing them would cost a tiny function 4% of its time."""
+    source, namespace = _WRAPPER.format(names=", ".join(names)), dict[str, Any]()
+    exec(builtins.compile(source, f"{__file__} (wrapper)", "exec"), globals(), namespace)
+    return namespace["make"]
 
 
 class _Compiled(functools.partial[Any]):

@@ -170,12 +170,8 @@ def _budget_for(nodes: Iterable[Node]) -> Budget | None:
 
 def _run_backward(nodes: Iterable[Node], run: Callable[..., None], *arguments: Any) -> None:
     is_free = modes.backward is None and may_defer()
-    if not is_free or (budget := _budget_for(nodes)) is None:
-        run(*arguments)
-    elif budget.skips > 0:
-        budget.skips -= 1
-        run(*arguments)
-    elif budget.is_paused(()):
+    budget = _budget_for(nodes) if is_free else None
+    if budget is None or next(budget.skips, False) or budget.is_paused(()):
         run(*arguments)
     else:
         deferring(budget, run, arguments, {})
