@@ -166,3 +166,27 @@ def test_many_breaks_on_small_tensors_are_seldom_deferred():
 
     found = compiled_calls(flow.compile(function), [flow.ones(16)] * 3000)
     assert found[0] and sum(found[_budget._TRIAL_CALLS :]) <= 1
+
+
+def test_calls_that_raise_stop_compiling_too():
+    @flow.compile
+    def check(x):
+        if chain(x).sum() >= 0:
+            raise ValueError
+
+    with never_pausing(), counting_compilations() as compiled:
+        for size in range(1, 20):
+            with pytest.raises(ValueError):
+                check(flow.ones(size))
+    assert len(compiled) == _budget._FREE_ROUNDS
+
+
+def test_functions_whose_backward_never_runs_do_not_pile_up(monkeypatch):
+    monkeypatch.setattr(_session, "_MOST_RECORDED", 4)
+    monkeypatch.setattr(_session, "_recorded", {})
+    x = flow.ones(2, requires_grad=True)
+    losses = [flow.compile(chain)(x).sum() for _ in range(10)]
+    assert len(_session._recorded) == 4
+    with compiler.watch() as report:
+        losses[-1].backward()
+    assert report.graph_count

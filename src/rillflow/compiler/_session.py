@@ -26,7 +26,7 @@ from rillflow.compiler._stance import current_stance
 
 R = TypeVar("R")
 
-_MOST_MISSES = 8
+_MOST_MISSES, _MOST_RECORDED = 8, 1024
 _SPIN_NANOSECONDS = 25_000_000
 """A large model's Python takes about this long, during which no kernel runs."""
 
@@ -109,11 +109,12 @@ _system.around_fork(after_in_child=_after_fork)
 
 def deferring(budget: Budget, function: Callable[..., R], args: Any, kwargs: dict[str, Any]) -> R:
     """Call a function with its kernels deferred. All have run when it returns or raises."""
+    session = _Session(budget)
     if not (turn := _Turn.lock).acquire(blocking=False):
         return function(*args, **kwargs)
     outer = queue.compiler
     try:
-        session = queue.compiler = _Session(budget)
+        queue.compiler = session
         pool.spin_longer(_SPIN_NANOSECONDS)
         with switched(queue=queue):
             result = function(*args, **kwargs)
@@ -126,9 +127,9 @@ def deferring(budget: Budget, function: Callable[..., R], args: Any, kwargs: dic
             queue.compiler = outer
             pool.spin_longer(0)
             turn.release()
-    if current_stance() != "fail_on_recompile":
-        budget.settle(session, (*args, *kwargs.values()))
-    elif session.refused_at is not None:
+        if current_stance() != "fail_on_recompile":
+            budget.settle(session, (*args, *kwargs.values()))
+    if session.refused_at is not None:
         raise RuntimeError(
             f"compile: the graph that ends at {session.refused_at} is new, and the stance is"
             " 'fail_on_recompile'"
@@ -151,6 +152,8 @@ def compile_backward(budget: Budget, since: int) -> None:
     if (last := now()) > since + 1:
         span = _recorded.setdefault(budget, _Recorded(since))
         span.last, span.misses = last, 0
+        if len(_recorded) > _MOST_RECORDED:  # Only a backward pass drops them otherwise.
+            _recorded.pop(next(iter(_recorded.copy())), None)
         engine.register_runner(_run_backward)
 
 
