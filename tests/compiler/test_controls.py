@@ -191,3 +191,30 @@ def test_bad_options(options, error, message):
 def test_a_bad_stance():
     with pytest.raises(ValueError, match="set_stance: stance must be 'default'"):
         compiler.set_stance("lazy")
+
+
+@pytest.mark.parametrize(("base", "name"), [(nn.Module, "forward"), (object, "__call__")])
+def test_a_decorated_class_stays_a_class(base, name):
+    compiled, disabled = (
+        decorate(type("Doubling", (base,), {name: lambda self, x: x * 2}))
+        for decorate in (flow.compile, compiler.disable)
+    )
+    assert type(compiled()) is compiled and type(disabled()) is disabled
+    with compiler.watch() as report:
+        assert compiled()(flow.ones(1)).item() == 2
+    assert report.graph_count == 1
+    report = compiler.explain(disabled())(flow.ones(1))
+    assert (report.graph_count, report.graph_break_count, report.result.item()) == (0, 1, 2)
+
+
+def test_a_compiled_method_keeps_its_name():
+    layer = nn.ReLU()
+    for forward in flow.compile(layer).forward, flow.compile(layer.forward):
+        assert (forward.__name__, forward.__qualname__) == ("forward", layer.forward.__qualname__)
+
+
+def test_attributes_are_deleted_from_the_original():
+    compiled = flow.compile(layer := nn.Linear(2, 2))
+    compiled.tag = 1
+    del compiled.tag, compiled.bias
+    assert not hasattr(layer, "tag") and list(layer.state_dict()) == ["weight"]

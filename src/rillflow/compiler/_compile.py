@@ -93,6 +93,8 @@ class _Compiled(functools.partial[Any]):
     ) -> _Compiled:
         self = super().__new__(cls, _wrapped(function, fullgraph, dynamic))
         self._arguments = function, fullgraph, dynamic
+        for name in "__name__", "__qualname__", "__doc__":
+            setattr(self, name, getattr(_forward_of(function), name, "forward"))
         return self
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -101,8 +103,11 @@ class _Compiled(functools.partial[Any]):
     @property
     def __signature__(self) -> inspect.Signature:
         """Libraries choose a model's arguments by it."""
-        function = self._arguments[0]
-        return inspect.signature(function.forward if isinstance(function, Module) else function)
+        return inspect.signature(_forward_of(self._arguments[0]))
+
+
+def _forward_of(function: Callable[..., Any]) -> Callable[..., Any]:
+    return function.forward if isinstance(function, Module) else function
 
 
 class CompiledModule(Module):
@@ -139,6 +144,11 @@ class CompiledModule(Module):
             return super().__setattr__(name, value)
         return setattr(self._orig_mod, name, value)
 
+    def __delattr__(self, name: str) -> None:
+        if name in ("_orig_mod", "forward"):
+            return super().__delattr__(name)
+        return delattr(self._orig_mod, name)
+
 
 def _check_options(dynamic: Any, backend: Any, mode: Any, options: Any) -> None:
     if dynamic not in (None, True, False):
@@ -151,6 +161,14 @@ def _check_options(dynamic: Any, backend: Any, mode: Any, options: Any) -> None:
         warnings.warn("compile: rillflow compiles by itself, and never calls backend", stacklevel=3)
     elif backend is not None:
         check_choice("compile: backend", backend, _BACKENDS, RuntimeError)
+
+
+def _decorate_class(cls: type, decorator: Callable[[Any], Any]) -> type:
+    """Decorate the calls of its instances. It must stay a class, for `super` and `isinstance`."""
+    name = "forward" if issubclass(cls, Module) else "__call__"
+    if name in dir(cls):
+        setattr(cls, name, decorator(getattr(cls, name)))
+    return cls
 
 
 def compile(
@@ -184,6 +202,8 @@ def compile(
         return model
     if isinstance(model, Module):
         return CompiledModule(model, fullgraph, dynamic)
+    if isinstance(model, type):
+        return _decorate_class(model, lambda x: compile(x, fullgraph=fullgraph, dynamic=dynamic))
     if inspect.ismethod(model):  # `deepcopy` must rebind it, and would not copy a function.
         return _Compiled(model, fullgraph, dynamic)
     return functools.wraps(model)(_wrapped(model, fullgraph, dynamic))
@@ -236,9 +256,8 @@ def disable(
         module = CompiledModule(fn, False, None)
         vars(module)["forward"] = _Disabled(fn, reason)
         return module
-    if isinstance(fn, type) and issubclass(fn, Module):
-        fn.forward = disable(fn.forward, reason=reason)
-        return fn
+    if isinstance(fn, type):
+        return _decorate_class(fn, functools.partial(disable, reason=reason))
     disabled = _Disabled(fn, reason)
     return functools.wraps(fn)(lambda *args, **kwargs: disabled(*args, **kwargs))
 
