@@ -1,5 +1,6 @@
 """`compile` beside other threads, `fork`, Ctrl-C, finalizers and failures."""
 
+import gc
 import os
 import signal
 import threading
@@ -125,3 +126,28 @@ def test_a_result_that_could_not_be_computed_refuses_to_be_read(monkeypatch):
     with pytest.raises(RuntimeError, match="the tensor has no values"):
         kept[0] + 1
     assert x.add_(1).tolist() == [2, 2]
+
+
+@pytest.mark.parametrize("collects_midway", [False, True])
+def test_finalizers_in_cycles_read_deferred_results(collects_midway):
+    class Meter:
+        def __init__(self, value):
+            self.value, self.cycle = value, self
+
+        def __del__(self):
+            seen.append(self.value.sum().item())
+
+    def function(x):
+        for _ in range(10):
+            Meter(x := x * 2)
+        if collects_midway:
+            gc.collect()
+        return x + 1
+
+    seen, thresholds = [], gc.get_threshold()
+    compiler.reset()
+    gc.collect()
+    report = compiler.explain(function)(flow.ones(2))
+    gc.collect()
+    assert sorted(seen) == [2**i for i in range(2, 12)] and report.result.tolist() == [1025] * 2
+    assert report.graph_count and gc.get_threshold() == thresholds

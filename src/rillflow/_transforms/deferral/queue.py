@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import _signal  # type: ignore[import-not-found]
 import functools
+import gc
 import threading
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol
@@ -61,7 +62,9 @@ class Queue:
             stretch = self.stretch
             if self._is_flushing or not (stretch.calls or stretch.inputs):
                 return
+            thresholds = gc.get_threshold()
             try:
+                gc.set_threshold(0)  # A finalizer would find tensors with no values yet.
                 self._is_flushing = True
                 outputs, compiler = stretch.outputs(), self.compiler
                 code = compiler and stretch.calls and compiler.code_for(stretch, outputs, reason)
@@ -73,6 +76,7 @@ class Queue:
                 raise RuntimeError(f"compile: out of memory. {error}") from None
             finally:
                 self._is_flushing = False
+                gc.set_threshold(*thresholds)
 
 
 class _HoldingCtrlC:

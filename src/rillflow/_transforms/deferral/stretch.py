@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import ctypes
 import itertools
 import weakref
 from collections.abc import Callable, Iterator, Sequence
@@ -32,6 +33,8 @@ _RESULTS = 2**20
 """More than a stretch has. A window on a result is its number, plus this many times its offset."""
 
 _new_pending = allocator(Pending)
+_untrack = ctypes.PYFUNCTYPE(None, ctypes.py_object)(("PyObject_GC_UnTrack", ctypes.pythonapi))
+"""The collector would clear a result's weak reference before the finalizers that may read it."""
 
 
 class Refused(Exception):
@@ -103,7 +106,7 @@ class Stretch:
             words += map(self._target, targets)
         else:
             for spec in call.results:
-                result = _new_pending()
+                _untrack(result := _new_pending())
                 result.number, result.spec = len(self.results) + len(made), spec
                 result.layout, result.exported, result.writes = UNDECIDED, False, 0
                 made.append(result)
