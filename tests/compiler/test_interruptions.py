@@ -151,3 +151,27 @@ def test_finalizers_in_cycles_read_deferred_results(collects_midway):
     gc.collect()
     assert sorted(seen) == [2**i for i in range(2, 12)] and report.result.tolist() == [1025] * 2
     assert report.graph_count and gc.get_threshold() == thresholds
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("name", ["prepare", "_run"])
+def test_a_signals_handler_sees_all_values_and_may_raise(name, monkeypatch):
+    original, kept, seen = getattr(CpuExecutable, name), [], []
+
+    def interrupted(*arguments):
+        signal.raise_signal(signal.SIGTERM)
+        return original(*arguments)
+
+    def handler(number, frame):
+        seen.append(kept[0].tolist())
+        raise TimeoutError
+
+    compiler.reset()
+    monkeypatch.setattr(CpuExecutable, name, interrupted)
+    before = signal.signal(signal.SIGTERM, handler)
+    try:
+        with pytest.raises(TimeoutError):
+            flow.compile(lambda x: kept.append(x * 3))(flow.ones(2))
+    finally:
+        assert signal.signal(signal.SIGTERM, before) is handler
+    assert seen == [kept[0].tolist()] == [[3, 3]]

@@ -7,6 +7,7 @@ still run in the middle of a method; their calls are not deferred.
 from __future__ import annotations
 
 import _signal  # type: ignore[import-not-found]
+import contextlib
 import functools
 import gc
 import threading
@@ -21,6 +22,14 @@ from rillflow._transforms.deferral import storages
 from rillflow._transforms.deferral.stretch import Refused, Stretch, Window
 
 Run = Callable[[], Sequence[np.ndarray]]
+
+_CTRL_C = (_signal.SIGINT,)
+_NOTICES = [
+    getattr(_signal, name)
+    for name in ("SIGALRM", "SIGHUP", "SIGTERM", "SIGUSR1", "SIGUSR2")
+    if hasattr(_signal, name)
+]
+"""Their handlers save checkpoints or raise timeouts, so they wait for the compiler too."""
 
 
 class Compiler(Protocol):
@@ -66,39 +75,57 @@ class Queue:
             try:
                 gc.set_threshold(0)  # A finalizer would find tensors with no values yet.
                 self._is_flushing = True
-                outputs, compiler = stretch.outputs(), self.compiler
-                code = compiler and stretch.calls and compiler.code_for(stretch, outputs, reason)
-                run = code or functools.partial(stretch.run_stepwise, list(outputs))
-                with _HoldingCtrlC():
-                    self.stretch, stretch.is_closed = Stretch(), True
-                    stretch.finish(list(outputs.values()), run)
+                with _Holding(_NOTICES):
+                    self._run(stretch, reason)
             except MemoryError as error:
                 raise RuntimeError(f"compile: out of memory. {error}") from None
             finally:
                 self._is_flushing = False
                 gc.set_threshold(*thresholds)
 
+    def _run(self, stretch: Stretch, reason: str) -> None:
+        outputs, compiler = stretch.outputs(), self.compiler
+        code = compiler and stretch.calls and compiler.code_for(stretch, outputs, reason)
+        run = code or functools.partial(stretch.run_stepwise, list(outputs))
+        with _Holding(_CTRL_C):
+            self.stretch, stretch.is_closed = Stretch(), True
+            stretch.finish(list(outputs.values()), run)
 
-class _HoldingCtrlC:
-    """Keeps Ctrl-C for the end of a block, since half a stretch would leave tensors with no values.
+
+class _Holding:
+    """Keeps signals for the end of a block, since half a stretch leaves tensors with no values.
 
     It uses `_signal`, as `signal` would take longer than a small stretch.
     """
 
-    __slots__ = ("_caught", "_handler")
+    __slots__ = ("_caught", "_handlers", "_numbers")
+
+    def __init__(self, numbers: Sequence[int]) -> None:
+        self._numbers = numbers if threading.get_ident() == threading.main_thread().ident else ()
+        self._handlers: dict[int, Callable[..., Any]] = {}
+        self._caught: list[tuple[int, Any]] | None = None
 
     def __enter__(self) -> None:
-        self._caught: list[Any] = []
-        is_main = threading.get_ident() == threading.main_thread().ident
-        self._handler = _signal.getsignal(_signal.SIGINT) if is_main else None
-        if callable(self._handler):
-            _signal.signal(_signal.SIGINT, lambda *arguments: self._caught.append(arguments))
+        for number in self._numbers:
+            if callable(handler := _signal.getsignal(number)):
+                self._handlers[number] = handler
+                _signal.signal(number, self._catch)
+        self._caught = []
+
+    def _catch(self, number: int, frame: Any) -> None:
+        if self._caught is None:
+            self._handlers[number](number, frame)
+        else:
+            self._caught.append((number, frame))
 
     def __exit__(self, *exception: object) -> None:
-        if callable(self._handler):
-            _signal.signal(_signal.SIGINT, self._handler)
-            if self._caught:
-                self._handler(*self._caught[0])
+        caught, self._caught = self._caught, None
+        for number, handler in self._handlers.items():
+            _signal.signal(number, handler)
+        if caught:
+            with contextlib.ExitStack() as stack:  # Each runs, even if another raises.
+                for number, frame in reversed(caught):
+                    stack.callback(self._handlers[number], number, frame)
 
 
 queue = Queue()
