@@ -11,6 +11,8 @@ import pytest
 import rillflow as flow
 from rillflow import compiler, nn
 from rillflow._backends.cpu.graph.executor import CpuExecutable
+from rillflow._backends.cpu.runtime import pool
+from rillflow._core.modes import switched
 from rillflow._transforms.deferral.stretch import Stretch
 from rillflow.compiler import _code
 from rillflow.nn import functional as F
@@ -21,8 +23,8 @@ from tests.table.running import assert_close
 
 
 def in_another_thread(function, *arguments):
-    with ThreadPoolExecutor(1) as pool:
-        return pool.submit(function, *arguments).result()
+    with ThreadPoolExecutor(1) as workers:
+        return workers.submit(function, *arguments).result()
 
 
 def test_another_thread_sees_and_changes_tensors_in_order():
@@ -52,8 +54,8 @@ def test_threads_train_one_compiled_model():
     model(inputs).sum().backward()
     expected, function = [x.grad for x in model.parameters()], flow.compile(model)
     model.zero_grad()
-    with never_pausing(), compiler.watch() as report, ThreadPoolExecutor(4) as pool:
-        list(pool.map(lambda x: function(x).sum().backward(), inputs))
+    with never_pausing(), compiler.watch() as report, ThreadPoolExecutor(4) as workers:
+        list(workers.map(lambda x: function(x).sum().backward(), inputs))
     assert_close([x.grad for x in model.parameters()], expected, tolerance=1e-4)
     assert report.graph_count
 
@@ -175,3 +177,21 @@ def test_a_signals_handler_sees_all_values_and_may_raise(name, monkeypatch):
     finally:
         assert signal.signal(signal.SIGTERM, before) is handler
     assert seen == [kept[0].tolist()] == [[3, 3]]
+
+
+@pytest.mark.parametrize("name", ["__exit__", "spin_longer"])
+def test_ctrl_c_as_a_call_ends_leaves_compiling_as_it_was(name, monkeypatch):
+    def interrupted(argument, *others):
+        is_ours = argument == 0 if name == "spin_longer" else "queue" in argument._changes
+        if is_ours:
+            raise KeyboardInterrupt
+        original(argument, *others)
+
+    owner, function = pool if name == "spin_longer" else switched, flow.compile(lambda x: x * 2)
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        original = getattr(owner, name)
+        patch.setattr(owner, name, interrupted)
+        function(flow.ones(2))
+    with compiler.watch() as report:
+        function(flow.ones(2)), in_another_thread(function, flow.ones(2))
+    assert report.graph_count == 2

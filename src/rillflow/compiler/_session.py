@@ -122,11 +122,13 @@ def deferring(budget: Budget, function: Callable[..., R], args: Any, kwargs: dic
     finally:
         try:
             queue.compiler = None
+            if modes.queue is not None:  # Ctrl-C came as the mode was switched.
+                modes.queue = None
             queue.flush("the function raises")
         finally:
             queue.compiler = outer
-            pool.spin_longer(0)
             turn.release()
+            pool.spin_longer(0)
         if current_stance() != "fail_on_recompile":
             budget.settle(session, (*args, *kwargs.values()))
     if session.refused_at is not None:
