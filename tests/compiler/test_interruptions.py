@@ -14,7 +14,7 @@ from rillflow._backends.cpu.graph.executor import CpuExecutable
 from rillflow._backends.cpu.runtime import pool
 from rillflow._core.modes import switched
 from rillflow._transforms.deferral.stretch import Stretch
-from rillflow.compiler import _code
+from rillflow.compiler import _code, _session
 from rillflow.nn import functional as F
 from tests.compiler.compiling import never_pausing
 from tests.core.dispatch.plans import planning_at_once
@@ -195,3 +195,20 @@ def test_ctrl_c_as_a_call_ends_leaves_compiling_as_it_was(name, monkeypatch):
     with compiler.watch() as report:
         function(flow.ones(2)), in_another_thread(function, flow.ones(2))
     assert report.graph_count == 2
+
+
+def test_ctrl_c_as_a_call_begins_lets_other_threads_compile(monkeypatch):
+    class Interrupted:
+        release = (lock := _session._Turn.lock).release
+
+        def acquire(self, blocking):
+            self.lock.acquire(blocking)
+            raise KeyboardInterrupt
+
+    function = flow.compile(lambda x: x * 2)
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(_session._Turn, "lock", Interrupted())
+        function(flow.ones(2))
+    with compiler.watch() as report:
+        in_another_thread(function, flow.ones(2))
+    assert report.graph_count

@@ -109,10 +109,21 @@ _system.around_fork(after_in_child=_after_fork)
 
 def deferring(budget: Budget, function: Callable[..., R], args: Any, kwargs: dict[str, Any]) -> R:
     """Call a function with its kernels deferred. All have run when it returns or raises."""
-    session = _Session(budget)
-    if not (turn := _Turn.lock).acquire(blocking=False):
-        return function(*args, **kwargs)
-    outer = queue.compiler
+    turn, has_turn = _Turn.lock, True  # Ctrl-C can come between `acquire` and its assignment.
+    try:
+        if has_turn := turn.acquire(blocking=False):
+            return _deferred(budget, function, args, kwargs)
+    finally:
+        try:
+            if has_turn:
+                turn.release()
+        except RuntimeError:  # It came before the turn was ours.
+            pass
+    return function(*args, **kwargs)
+
+
+def _deferred(budget: Budget, function: Callable[..., R], args: Any, kwargs: dict[str, Any]) -> R:
+    session, outer = _Session(budget), queue.compiler
     try:
         queue.compiler = session
         pool.spin_longer(_SPIN_NANOSECONDS)
@@ -127,7 +138,6 @@ def deferring(budget: Budget, function: Callable[..., R], args: Any, kwargs: dic
             queue.flush("the function raises")
         finally:
             queue.compiler = outer
-            turn.release()
             pool.spin_longer(0)
         if current_stance() != "fail_on_recompile":
             budget.settle(session, (*args, *kwargs.values()))
