@@ -190,3 +190,9 @@ def test_functions_whose_backward_never_runs_do_not_pile_up(monkeypatch):
     with compiler.watch() as report:
         losses[-1].backward()
     assert report.graph_count
+
+
+def test_pauses_grow_while_a_function_keeps_losing():
+    found = compiled_calls(flow.compile(lambda x: x * 2), [flow.ones(4)] * 50_000)
+    tries = [i for i, is_compiled in enumerate(found) if is_compiled][_budget._TRIAL_CALLS - 1 :]
+    assert tries[2] - tries[1] > 1.5 * (tries[1] - tries[0])

@@ -23,7 +23,7 @@ _BYTES_PER_NANOSECOND = 50
 _TRIAL_CALLS = 8
 _TOLERATED = 1 / 400
 """The share of the eager time that trying again may cost."""
-_MOST_LOSS, _CHECK_EVERY, _GROWTH = 5e6, 1e6, 4
+_MOST_LOSS, _CHECK_EVERY, _GROWTH, _COLD = 5e6, 1e6, 4, 4
 
 _FREE_ROUNDS, _MOST_ROUNDS = 4, 32
 _MOST_PER_CALL, _MOST_SIGHTINGS = 128, 4096
@@ -128,6 +128,8 @@ class Budget:
             pause = -self._balance / (_TOLERATED * account.eager_time)
             if account.stepwise_calls:  # It may gain once it is compiled, so it soon tries again.
                 pause *= _NEW_SHAPES * 8.0 ** min(self._losses - 5, 0)
+            else:  # A rare try finds the caches cold, and costs several times its estimate.
+                pause *= min(max(self._losses - _TRIAL_CALLS + 1, 1), _COLD)
             self._pause, self._size = int(pause), _size_of(arguments)
             self._leg = 1 + int(_CHECK_EVERY / account.eager_time)
 
