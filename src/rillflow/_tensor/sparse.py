@@ -31,9 +31,10 @@ def from_scipy(matrix: Any) -> Tensor:
     if not _lazy.module("scipy.sparse").issparse(matrix):
         raise TypeError(f"matrix must be one of SciPy's sparse ones, not {describe(matrix)}")
     if matrix.format in ("csr", "csc") and matrix.ndim == 2:
-        parts = matrix.indptr, matrix.indices[: matrix.nnz], matrix.data[: matrix.nnz]
+        starts, count = tensor(matrix.indptr), matrix.nnz
+        plain, values = tensor(matrix.indices[:count]), tensor(matrix.data[:count])
         layout = CSR if matrix.format == "csr" else CSC
-        return sparse_compressed_tensor(*map(tensor, parts), matrix.shape, layout=layout)
+        return sparse_compressed_tensor(starts, plain, values, matrix.shape, layout=layout)
     matrix = matrix.tocoo()
     indices = stack(list(map(tensor, matrix.coords)))
     return sparse_coo_tensor(indices, tensor(matrix.data), matrix.shape)

@@ -215,8 +215,8 @@ class DualCall(Call):
         made = self.primitive(*(values if is_nested else primals), **self.attrs)
         results: list[Tensor] = [x._alias() if is_nested else x for x in self._listed(made)]
         values = [*values, *results]
-        for slot in self.needed if node is not None else ():
-            if (output := slot - len(operands)) in self.inexact:
+        for slot in self.needed:
+            if node is not None and (output := slot - len(operands)) in self.inexact:
                 values[slot] = attach(results[output]._alias(), (node, output))
         given = [operands[i]._storage.tangent for i in self.varying]
         given += [values[slot] for slot in self.needed]

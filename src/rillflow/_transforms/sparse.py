@@ -57,6 +57,7 @@ class SparseCall(Call):
         if (rule := _RULES.get(primitive.name)) is None and primitive.formula is None:
             refuse()
         primitive.infer(*map(spec_of, operands), **attrs)
+        self._rule: Callable[..., Tensor]
         self._rule = functools.partial(rule, **attrs) if rule else self._on_values
         self.redispatch = self._apply_rule
 
@@ -95,8 +96,8 @@ def _overwrite(target: Tensor, result: Tensor) -> Tensor:
         raise RuntimeError(f"a {result.dtype} result cannot be written into one of {target.dtype}")
     if not is_sparse(result) or result.shape != target.shape:
         raise RuntimeError(
-            f"a {result.layout} result of shape {result._spec.shape} cannot be written into a sparse"
-            f" tensor of shape {target._spec.shape}"
+            f"a {result.layout} result of shape {result._spec.shape} cannot be written into a"
+            f" sparse tensor of shape {target._spec.shape}"
         )
     result = result.to(target.dtype).to_sparse(layout=target.layout)
     old, new = storage_of(target), storage_of(result)

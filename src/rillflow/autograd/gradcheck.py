@@ -209,7 +209,7 @@ class _Check:
                 yield f"under vmap, forward mode from input {j} gives other tangents"
 
 
-def _of_values(func: Callable[..., Any], arguments: Sequence[Any]) -> tuple[Any, Sequence[Any]]:
+def _of_values(func: Callable[..., Any], arguments: Sequence[Any]) -> tuple[Any, Any]:
     """The same function with dense results, and with its sparse inputs' values in their place."""
     merged = {
         j: coalesced(x.detach()) for j, x in enumerate(arguments) if _is_tracked(x) and is_sparse(x)

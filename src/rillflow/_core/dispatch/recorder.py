@@ -365,7 +365,7 @@ class _RecordedCall(Call):
 
     def _link(self, view: Placeholder, parent: Placeholder) -> None:
         link = parent._link or Link(parent, (), True, parent._storage.histories)
-        steps = (*link.steps, (self.primitive, self.attrs))
+        steps: Any = (*link.steps, (self.primitive, self.attrs))
         _set(view, _link=link._replace(steps=steps, tracked=link.tracked and modes.grad))
 
     def overwrite(
