@@ -15,8 +15,8 @@ PAGE = Path(__file__).parents[1] / "docs" / "compatibility.md"
 START, END = "<!-- missing names: start -->", "<!-- missing names: end -->"
 
 NAMESPACES = [
-    "", "Tensor", "nn", "nn.functional", "nn.init", "nn.utils", "linalg", "fft", "special", "optim",
-    "optim.lr_scheduler", "autograd", "distributions", "utils.data",
+    "", "Tensor", "nn", "nn.functional", "nn.init", "nn.utils", "linalg", "fft", "special",
+    "sparse", "func", "optim", "optim.lr_scheduler", "autograd", "distributions", "utils.data",
 ]  # fmt: skip
 
 # PyTorch has no underscore on these, but they serve its compiler and back ends, not programs.

@@ -49,7 +49,7 @@ from rillflow._distributed.placement import Placement as placement
 from rillflow._operators import *
 from rillflow._ops.limits import finfo, iinfo
 from rillflow._ops.random.generator import Generator, default_generator
-from rillflow._tensor.pickling import _rebuild_tensor
+from rillflow._tensor.pickling import _rebuild_sparse, _rebuild_tensor
 from rillflow._tensor.storage import TypedStorage, UntypedStorage
 from rillflow.amp.autocast_mode import (
     autocast,

@@ -34,6 +34,14 @@ def test_tensor_pickle():
     assert parameter.tolist() == [0.5]
 
 
+@pytest.mark.parametrize("name", ["sparse-1.pickle", "sparse-1.pt"])
+def test_sparse_tensors(name):
+    path = STORED / name
+    tensors = flow.load(path) if path.suffix == ".pt" else pickle.loads(path.read_bytes())
+    assert [x.layout for x in tensors] == [flow.sparse_coo, flow.sparse_csr, flow.sparse_csc]
+    assert [x.to_dense().tolist() for x in tensors] == [[[0, 1, 2], [3, 0, 0]]] * 3
+
+
 def test_generator_state():
     state = flow.tensor(list((STORED / "generator-1.bin").read_bytes()), dtype=flow.uint8)
     generator = flow.Generator().set_state(state)

@@ -79,7 +79,7 @@ def _rebuild_sparse(cls: type[Tensor], layout: Layout, parts: Any, requires_grad
     return make_leaf(cls, from_stored_form(layout, parts), requires_grad)
 
 
-_rebuild_tensor.__module__ = "rillflow"
+_rebuild_tensor.__module__ = _rebuild_sparse.__module__ = "rillflow"
 
 
 @operator(METHOD)
