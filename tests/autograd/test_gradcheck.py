@@ -129,6 +129,14 @@ def test_the_checks_under_vmap_find_a_rule_that_mixes_examples():
             flow.autograd.gradcheck(Leaky.apply, x, **options)
 
 
+def test_a_rule_that_cannot_be_mapped_fails_the_check():
+    class Outside(flow.autograd.Function):
+        forward = backward = staticmethod(lambda ctx, x: flow.tensor(x.detach().numpy()))
+
+    options = {"check_batched_grad": True, "raise_exception": False}
+    assert not flow.autograd.gradcheck(Outside.apply, leaf(flow, 3), **options)
+
+
 def test_float32_is_warned_of():
     with pytest.warns(UserWarning, match="float32"):
         assert flow.autograd.gradcheck(flow.sin, leaf(flow, dtype="float32"), eps=1e-2)

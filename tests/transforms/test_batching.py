@@ -285,3 +285,59 @@ def test_a_mapped_tensor_prints_all_its_examples():
     seen = []
     flow.vmap(lambda x: seen.append(f"{x}") or x)(flow.arange(2))
     assert seen == ["batched(tensor([0, 1]), batch_dims=1)"]
+
+
+@pytest.mark.parametrize("name", ["Normal", "Gamma", "Beta", "Uniform"])
+def test_distributions_validate_every_example(name):
+    def density(x):
+        return getattr(flow.distributions, name)(x, x + 1).log_prob(x)
+
+    x = values(flow, 3, 2).sigmoid()
+    assert_close(flow.vmap(density)(x), density(x))
+    x[1, 0] = np.nan
+    with pytest.raises(ValueError, match="for each example of vmap"):
+        flow.vmap(density)(x)
+
+
+def test_an_embedding_counts_frequencies_within_an_example():
+    weight, index = leaf(flow, 4, 2), flow.tensor([[1, 2, 2], [2, 3, 3]])
+
+    def loss(row):
+        return flow.nn.functional.embedding(row, weight, scale_grad_by_freq=True).sin().sum()
+
+    mapped, looped = flow.vmap(loss)(index).sum(), sum(map(loss, index))
+    assert_close(*(flow.autograd.grad(y, weight) for y in (mapped, looped)))
+
+
+def test_a_functions_own_vmap_gets_its_keywords():
+    class Scale(flow.autograd.Function):
+        forward = staticmethod(lambda x, *, factor=2: x * factor)
+        setup_context = staticmethod(lambda ctx, inputs, output: None)
+        vmap = staticmethod(lambda info, dims, x, factor=2: (x * factor, dims[0]))
+
+    assert flow.vmap(lambda x: Scale.apply(x, factor=5))(flow.ones(2)).tolist() == [5, 5]
+
+
+def test_errors_name_a_tensor_that_was_kept_from_an_earlier_vmap():
+    kept = []
+    flow.vmap(lambda x: kept.append(x * 2) or x)(flow.ones(3))
+    with pytest.raises(RuntimeError, match="vmap that has ended"):
+        kept[0].item()
+    with pytest.raises(RuntimeError, match="vmap that has ended"):
+        flow.vmap(lambda x: x + kept[0])(flow.ones(4))
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: flow.vmap(3), "vmap: func must be callable"),
+        (lambda: flow.func.grad(3), "grad: func must be callable"),
+        (lambda: flow.func.vjp(3, flow.ones(1)), "vjp: func must be callable"),
+        (lambda: flow.func.stack_module_state([1]), "sequence of modules"),
+        (lambda: flow.func.stack_module_state(flow.nn.ReLU()), "sequence of modules"),
+        (lambda: flow.func.replace_all_batch_norm_modules_(3), "root must be a module"),
+    ],
+)
+def test_arguments_of_the_wrong_type(call, message):
+    with pytest.raises(TypeError, match=message):
+        call()

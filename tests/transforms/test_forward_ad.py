@@ -2,11 +2,14 @@
 
 import threading
 import weakref
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 import rillflow as flow
 from rillflow.autograd import forward_ad
+from rillflow.testing import assert_close
+from rillflow.utils.checkpoint import checkpoint
 from tests.scenarios import agrees, filled, leaf, no_collector, refusal, values
 
 
@@ -226,3 +229,58 @@ def test_threads_have_their_own_levels():
     for thread in threads:
         thread.join()
     assert found == {2: 4, 3: 12}
+
+
+def bump(x):
+    return (x.sin() * x).exp().sum()
+
+
+def test_saved_tensor_hooks_lose_no_tangent():
+    def hooked(x):
+        with flow.autograd.graph.saved_tensors_hooks(lambda t: t.detach().clone(), lambda t: t):
+            return bump(x)
+
+    x = values(flow, 3)
+    assert_close(flow.func.hessian(hooked)(x), flow.func.hessian(bump)(x))
+
+
+@pytest.mark.parametrize("reentrant", [False, True])
+def test_a_checkpoint_loses_no_tangent(reentrant):
+    weight, x = leaf(flow, 3), values(flow, 3, seed=1)
+
+    def derivatives(call):
+        y, tangent = flow.func.jvp(lambda x: call(lambda w: bump(w * x), weight), (x,), (x + 1,))
+        return tangent, flow.autograd.grad(y * tangent, weight)
+
+    assert_close(
+        derivatives(lambda f, w: checkpoint(f, w, use_reentrant=reentrant)),
+        derivatives(lambda f, w: f(w)),
+    )
+
+
+@agrees
+def test_a_jvp_may_use_a_dual_that_the_context_kept(fw):
+    class Cube(fw.autograd.Function):
+        @staticmethod
+        def forward(ctx, x):
+            ctx.x = x
+            return x**3
+
+        jvp = staticmethod(lambda ctx, t: 3 * ctx.x**2 * t)
+
+    ad = fw.autograd.forward_ad
+    with ad.dual_level():
+        y = Cube.apply(ad.make_dual(values(fw, 3), values(fw, 3, seed=1)))
+        return ad.unpack_dual(ad.unpack_dual(y.sin()).tangent)
+
+
+@pytest.mark.parametrize("inner", [lambda x, y: x * y, lambda x, y: x.sin()])
+def test_the_levels_of_two_threads_are_not_confused(inner):
+    one = flow.ones(())
+
+    def outer(x):
+        with ThreadPoolExecutor(1) as pool:
+            return pool.submit(flow.func.jvp, lambda y: inner(x, y), (one,), (one,)).result()
+
+    with pytest.raises(RuntimeError, match="different threads"):
+        flow.func.jvp(outer, (one,), (one,))

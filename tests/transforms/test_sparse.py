@@ -371,3 +371,116 @@ def test_gradcheck_varies_the_entries(layout):
 def test_printing(layout):
     ours, theirs = (matrix(fw, layout, values(fw, 6)) for fw in (flow, torch))
     assert repr(ours).replace("rillflow", "torch").split() == repr(theirs).split()
+
+
+MIXED = {
+    "dense + mapped": lambda x, shared, dense: dense + x,
+    "shared + mapped": lambda x, shared, dense: (shared + x).to_dense(),
+    "shared @ mapped": lambda x, shared, dense: shared @ x.to_dense().T,
+    "unmasked": lambda x, shared, dense: x.to_dense(masked_grad=False) * dense,
+    "in place": lambda x, shared, dense: flow.zeros_like(x).add_(shared).add_(x).to_dense(),
+}
+
+
+@in_each_layout
+@pytest.mark.parametrize("name", MIXED)
+def test_backward_after_vmap_keeps_the_examples_values_apart(layout, name):
+    batch, dense = leaf(flow, 3, 6), leaf(flow, 4, 5)
+    shared = matrix(flow, layout, values(flow, 6, seed=1)).requires_grad_()
+
+    def function(entries):
+        return MIXED[name](matrix(flow, layout, entries), shared, dense)
+
+    def gradients(y):
+        found = flow.autograd.grad(y.sin().sum(), (batch, shared, dense), allow_unused=True)
+        return [x.to_dense() for x in found if x is not None]
+
+    looped = flow.stack(list(map(function, batch)))
+    assert_close(gradients(flow.vmap(function)(batch)), gradients(looped))
+
+
+def test_mapped_values_cannot_leave_vmap_in_a_sparse_tensor():
+    batch, shared = values(flow, 3, 6), matrix(flow, "coo", values(flow, 6))
+    with pytest.raises(NotImplementedError, match="cannot be stacked"):
+        flow.vmap(lambda v: matrix(flow, "coo", v))(batch)
+    with pytest.raises(ValueError, match="needs an out_dims"):
+        flow.vmap(lambda v: matrix(flow, "coo", v), out_dims=None)(batch)
+    with pytest.raises(RuntimeError, match="sparse target is one for all"):
+        flow.vmap(lambda v: shared.mul_(v[0]).to_dense())(batch)
+
+
+@in_each_layout
+def test_a_sparse_result_has_a_tangent(layout):
+    x, direction = values(flow, 6), values(flow, 6, seed=1)
+    _, tangent = flow.func.jvp(lambda v: matrix(flow, layout, v), (x,), (direction,))
+    assert_same(parts(tangent), parts(matrix(flow, layout, direction)))
+
+
+def test_a_function_gets_a_sparse_arguments_tangent():
+    class RowSums(flow.autograd.Function):
+        forward = jvp = staticmethod(lambda ctx, x: x.to_dense().sum(1))
+
+    def jacobian(function):
+        return flow.func.jacfwd(lambda v: function(matrix(flow, "coo", v)))(values(flow, 6))
+
+    assert_close(jacobian(RowSums.apply), jacobian(lambda x: x.to_dense().sum(1)))
+
+
+@pytest.mark.parametrize(("layout", "part"), [("coalesced", "indices"), ("csr", "col_indices")])
+@pytest.mark.parametrize("derive", [lambda x: x * 2, flow.abs, lambda x: x.to_sparse_csr() * 1])
+def test_a_write_to_indices_changes_one_tensor(layout, part, derive):
+    x = matrix(flow, layout, values(flow, 6))
+    earlier, indices, later = derive(x), getattr(x, part)(), derive(x)
+    expected = earlier.to_dense()
+    indices.zero_()
+    assert not x.to_dense()[:, 1:].any()
+    assert_close([earlier.to_dense(), later.to_dense()], [expected] * 2)
+
+
+@agrees
+def test_more_writes(fw):
+    expanded = matrix(fw, "coo", values(fw, 1).expand(6)).mul_(3)
+    x = matrix(fw, "coalesced", values(fw, 6))
+    x.permute(0, 1).mul_(2)
+    return expanded.to_dense(), x.to_dense(), values(fw, 4, 5).mul_(x)
+
+
+@agrees
+def test_joining_along_a_dense_dimension(fw):
+    entries = leaf(fw, 6, 2)
+    a, b = matrix(fw, "coo", entries), matrix(fw, "coalesced", values(fw, 6, 3))
+    return fw.cat([a, b], 2).to_dense(), fw.stack([a, a * 2], 3).to_dense()
+
+
+@agrees
+def test_older_ways_to_name_the_type(fw):
+    x = matrix(fw, "coo", values(fw, 6))
+    return parts(x.new(x._indices(), x._values(), x.shape)), x.type().partition(".")[2]
+
+
+def test_type_takes_the_name_that_it_gives():
+    x = flow.eye(2).to_sparse()
+    for y in x.type(x.double().type()), flow.eye(2).type(flow.sparse.DoubleTensor):
+        assert_same(parts(y), parts(x.double()))
+
+
+@agrees
+def test_compressed_defaults(fw):
+    starts = fw.tensor([0, 0], dtype=fw.int32)
+    return fw.sparse_csr_tensor(starts, [], [], (1, 2), layout=None).to_dense()
+
+
+@pytest.mark.parametrize(
+    ("call", "error", "message"),
+    [
+        (lambda x: x.to_dense("cpu"), TypeError, "dtype must be"),
+        (lambda x: flow.sparse.sum(x, dtype=3), TypeError, "dtype must be"),
+        (lambda x: flow.sparse.softmax(x, 0, "cpu"), TypeError, "dtype must be"),
+        (lambda x: flow.hspmm(x, x), RuntimeError, "mat2 must be dense"),
+        (lambda x: flow.sparse_coo_tensor(x, [1.0]), RuntimeError, "indices must be dense"),
+        (lambda x: flow.sparse_coo_tensor([[0]], size=(2,)), TypeError, "indices and values"),
+    ],
+)
+def test_arguments_of_the_wrong_kind(call, error, message):
+    with pytest.raises(error, match=message):
+        call(flow.eye(2).to_sparse())

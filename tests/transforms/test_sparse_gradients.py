@@ -164,7 +164,7 @@ def test_modules_print_copy_convert_and_clear_them():
         lambda g: g / flow.ones(6, 2),
         lambda g: g.fill_(1),
         lambda g: flow.ones(6, 2).copy_(g),
-        lambda g: flow.ones(6, 2).mul_(g),
+        lambda g: flow.ones(6, 2).div_(g),
     ],
 )
 def test_all_else_refuses(function):

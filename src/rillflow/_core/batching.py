@@ -74,6 +74,10 @@ class Batch:
         self._release((self.axis.number, self.axis))
 
 
+def refuse_escaped() -> NoReturn:
+    raise RuntimeError("this tensor comes from inside a vmap that has ended; return it instead")
+
+
 class BatchedSpec(Spec):
     """Its shape and strides are those of one example."""
 
@@ -87,6 +91,8 @@ class BatchedSpec(Spec):
         self.physical, self.axes = physical, axes
 
     def to_plain(self, tensor: Tensor) -> NoReturn:
+        if not any(axis.is_open for axis in self.axes):
+            refuse_escaped()
         raise RuntimeError(
             "under vmap this tensor has a value for each example, so Python can neither read it nor"
             " take a branch or a shape from it; use where() or masked_fill()"
@@ -182,7 +188,7 @@ def _crossing(x: Tensor, result: Tensor, batch: Batch, step: Any, inverse: Any) 
 @linear_map
 def into_batch(x: Tensor, batch: Batch) -> Tensor:
     """A view in which the first dimension is the batch."""
-    if x._spec.physical.kind == "sparse":
+    if x._spec.kind == "sparse":
         raise NotImplementedError(
             "vmap: a sparse tensor cannot be mapped; its in_dims must be None"
         )
@@ -192,6 +198,10 @@ def into_batch(x: Tensor, batch: Batch) -> Tensor:
 @linear_map
 def out_of_batch(x: Tensor, batch: Batch) -> Tensor:
     """A view in which the batch is the first dimension."""
+    if x._spec.kind == "sparse":
+        raise NotImplementedError(
+            "vmap: a sparse tensor cannot be stacked as a result; return its values() or to_dense()"
+        )
     x = _repeated(x, {batch.axis: batch.size})
     return _crossing(x, show_axis(x, batch.axis), batch, out_of_batch, into_batch)
 
@@ -238,6 +248,8 @@ def gradient_for(grad: Tensor, owner: Spec) -> Tensor:
 
     So a gradient rule may write any operand's examples into zeros made from its gradient.
     """
+    if grad._spec.kind == "sparse":  # Its spec's `grad_for` comes back with the values.
+        return grad
     for axis in grad._spec.axes:
         if axis not in owner.axes and not axis.is_open:
             grad = out_of_batch(grad, batch_of(axis)).sum(0)
@@ -246,7 +258,7 @@ def gradient_for(grad: Tensor, owner: Spec) -> Tensor:
 
 def batch_of(axis: Axis) -> Batch:
     if (batch := axis.batch()) is None:
-        raise RuntimeError("this tensor comes from inside a vmap that has ended; return it instead")
+        refuse_escaped()
     return batch
 
 

@@ -10,9 +10,10 @@ Each derivative that is being taken has a *level*. Both parts of a dual may be d
 from __future__ import annotations
 
 import functools
+import threading
 import weakref
 from collections.abc import Callable, Iterator
-from typing import Any, Self, TypeVar, cast
+from typing import Any, NoReturn, Self, TypeVar, cast
 
 from rillflow._core.autograd.graph import attach, edge_of
 from rillflow._core.autograd.views import link_to
@@ -29,7 +30,7 @@ class Level:
     """One derivative, as a context manager. When it ends, its duals become their primals."""
 
     def __init__(self) -> None:
-        self.depth = len(modes.levels)
+        self.depth, self.thread = len(modes.levels), threading.get_ident()
         self.storages: weakref.WeakSet[DualStorage] = weakref.WeakSet()
 
     def __enter__(self) -> Self:
@@ -42,6 +43,11 @@ class Level:
             storage.tangent = None  # Its history may lead to a node that saved this storage.
             if (owner := storage.owner()) is not None and owner._storage is storage:
                 become(owner, storage.primal)
+
+
+def refuse_threads() -> NoReturn:
+    """Depths order the levels of one thread only."""
+    raise RuntimeError("tangents from forward modes that different threads started cannot be mixed")
 
 
 class DualStorage(Storage):
@@ -162,7 +168,8 @@ def parts(x: Tensor, level: Level) -> tuple[Tensor, Tensor | None]:
     x._refresh()
     primal, tangent = x, None
     while (depth := depth_of(primal)) >= level.depth:
-        storage = storage_of(primal)
+        if (storage := storage_of(primal)).level.thread != level.thread:
+            refuse_threads()
         primal, tangent = storage.primal, storage.tangent if depth == level.depth else None
     return x if primal is x else _with_history_of(x, primal._alias()), tangent
 

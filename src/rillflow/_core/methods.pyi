@@ -1236,7 +1236,7 @@ class TensorMethods:
     def negative_(self) -> Tensor:
         """Like `negative`, but writes the result into its first tensor."""
     def new(self, *args: Any, device: DeviceLike | None = None, **keyword: Any) -> Tensor:
-        """`Tensor(...)`, with this tensor's dtype and device."""
+        """`Tensor(...)`, with this tensor's dtype and device, and in COO if that is."""
     def new_empty(
         self, *sizes: Ints, size: Ints | None = None, **options: Unpack[Options]
     ) -> Tensor:

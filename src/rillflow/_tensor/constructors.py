@@ -20,13 +20,17 @@ from rillflow._core.tensor import make_leaf
 from rillflow._ops.creation.data import as_tensor
 from rillflow._ops.creation.factories import empty
 from rillflow._ops.shape.views import alias, detached_view
+from rillflow._tensor.sparse import LegacyType, from_legacy_arguments
 from rillflow._tensor.storage import StorageType, is_storage
 
 
 @operator(METHOD)
 def new(input: Tensor, *args: Any, device: DeviceLike | None = None, **keyword: Any) -> Tensor:
-    """`Tensor(...)`, with this tensor's dtype and device."""
-    return _construct(args, keyword, input.dtype, input.device if device is None else device)
+    """`Tensor(...)`, with this tensor's dtype and device, and in COO if that is."""
+    device = input.device if device is None else device
+    if input.is_sparse and not keyword:
+        return from_legacy_arguments(args, input.dtype, device)
+    return _construct(args, keyword, input.dtype, device)
 
 
 def _construct(
@@ -153,7 +157,12 @@ def _type(input: Tensor, dtype: Any = None, non_blocking: bool = False) -> Any:
     """The name of the tensor's type, or the tensor converted to one. `non_blocking` is a hint."""
     if dtype is None:
         name = TYPE_NAMES.get(input.dtype, input.dtype._name.title())
-        return dialect.qualified(f"{'cuda.' * input.is_cuda}{name}Tensor")
+        prefix = "cuda." * input.is_cuda + "sparse." * input.is_sparse
+        return dialect.qualified(f"{prefix}{name}Tensor")
+    if isinstance(dtype, LegacyType):
+        return input.to(dtype.dtype).to_sparse()
+    if isinstance(dtype, str) and ".sparse." in dtype:
+        return _type(input, dtype.replace(".sparse.", ".")).to_sparse()
     if isinstance(dtype, str | TensorType) and _is_gpu_type(dtype) != input.is_cuda:
         input = input.cpu() if input.is_cuda else input.cuda()
     return input.to(_dtype_of_type(dtype))

@@ -156,7 +156,7 @@ def _remarks(input: Tensor) -> list[str]:
 
 @operator(METHOD)
 def __repr__(input: Tensor) -> str:
-    if axes := input._spec.axes:
+    if (axes := input._spec.axes) and input.layout is Layout.strided:
         return f"batched({all_examples(input.detach())!r}, batch_dims={len(axes)})"
     is_plain = own_module(type(input)).partition(".")[0] == "rillflow"
     text = "tensor(" if is_plain else f"{type(input).__name__}("

@@ -69,20 +69,24 @@ def from_stored_form(layout: Layout, parts: tuple[Any, ...]) -> Tensor:
     return sparse_coo_tensor(*parts[:3])._coalesced_(bool(parts[3:] and parts[3]))
 
 
-class _LegacyType(type):
+def from_legacy_arguments(args: tuple[Any, ...], dtype: DType, device: DeviceLike | None) -> Tensor:
+    """From `(indices, values)` and perhaps a size, or from sizes alone."""
+    are_sizes = not args or any(isinstance(x, int) for x in args)
+    return sparse_coo_tensor(*([args or (0,)] if are_sizes else args), dtype=dtype, device=device)
+
+
+class LegacyType(type):
     dtype: DType
 
     def __instancecheck__(cls, instance: object) -> bool:
         return isinstance(instance, Tensor) and instance.is_sparse and instance.dtype is cls.dtype
 
     def __call__(cls, *args: Any, device: DeviceLike | None = None) -> Tensor:
-        """From `(indices, values)` and perhaps a size, or from sizes alone."""
-        parts = args if all(not isinstance(x, int) for x in args) and args else (args or (0,),)
-        return sparse_coo_tensor(*parts, dtype=cls.dtype, device=device)
+        return from_legacy_arguments(args, cls.dtype, device)
 
 
 LEGACY_TYPES = {
-    f"{name}Tensor": _LegacyType(f"{name}Tensor", (), {"dtype": dtype, "__module__": _MODULE})
+    f"{name}Tensor": LegacyType(f"{name}Tensor", (), {"dtype": dtype, "__module__": _MODULE})
     for name, dtype in {
         "Byte": dtypes.uint8, "Char": dtypes.int8, "Short": dtypes.int16, "Int": dtypes.int32,
         "Long": dtypes.int64, "Half": dtypes.float16, "BFloat16": dtypes.bfloat16,

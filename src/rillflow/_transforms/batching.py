@@ -21,6 +21,7 @@ from rillflow._core.batching import (
     hide_axis,
     into_batch,
     out_of_batch,
+    refuse_escaped,
     show_axis,
     sizes_of,
     with_axes,
@@ -81,6 +82,8 @@ class BatchedCall(Call):
 
     def _placed(self, results: Sequence[Spec]) -> tuple[Spec, ...]:
         self.sizes = sizes_of(self.operands)
+        if not all(sizes_of([x]).items() <= self.sizes.items() for x in self.operands):
+            refuse_escaped()  # A later batch has its axis now.
         return tuple(with_axes(x, self.sizes) for x in results)
 
     def _bind(self) -> None:

@@ -181,6 +181,9 @@ class DualCall(Call):
                 for x in operands:
                     depth_of(x)
                 return self.primitive(*operands, out=out, **self.attrs)
+        for i in self.varying[1:]:
+            if operands[i]._storage.level is not operands[self.varying[0]]._storage.level:
+                duals.refuse_threads()
         if out is not None or not self.inexact or not modes.forward_ad:
             return super().apply(operands, out)
         if self.rule is None:

@@ -69,6 +69,8 @@ class SparseCall(Call):
         if is_sparse(out):
             out._check_write(is_recorded(*operands))
             return _overwrite(out, self._rule(*operands))
+        if self.primitive.name == "mul":
+            return out.copy_(self._rule(*operands).to_dense())
         if self.primitive.name not in _SUMS:
             refuse()
         # An optimizer adds a few rows to a large table.
@@ -101,11 +103,15 @@ def _overwrite(target: Tensor, result: Tensor) -> Tensor:
         )
     result = result.to(target.dtype).to_sparse(layout=target.layout)
     old, new = storage_of(target), storage_of(result)
-    is_plain = not (result.requires_grad or has_tangent(new.values) or new.values._spec.axes)
-    if new.pattern is old.pattern and is_plain:
+    if set(result._spec.axes) - set(target._spec.axes):
+        raise RuntimeError(
+            "under vmap the values differ between examples, but the sparse target is one for all"
+        )
+    is_plain = not (result.requires_grad or has_tangent(new.values) or old.values._spec.is_expanded)
+    if is_plain and old.values.shape == new.values.shape and old.pattern.lies_as(new.pattern):
         old.values.copy_(new.values)
     else:
-        old.pattern, old.values = new.pattern, new.values
+        old.pattern, old.values = new.pattern, writable_with(new.values, old.values)
     target._versions[0] += 1
     return attach(target, current_edge(result)) if modes.grad else target
 

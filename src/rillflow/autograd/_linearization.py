@@ -16,6 +16,7 @@ from rillflow._core.modes import enable_grad, modes
 from rillflow._core.tensor import Tensor
 from rillflow._operators import cat, zeros, zeros_like
 from rillflow._ops.shape.views import alias
+from rillflow._ops.sparse.storage import dual_parts
 from rillflow._tensor.gradients import GradientEdge, grad, gradient_edge
 from rillflow.autograd.forward_ad import make_dual
 
@@ -180,7 +181,7 @@ def forward_product(
         check_kind(f"{caller}: an input", x.dtype, INEXACT)
     with duals.Level() as level:
         outputs = function([make_dual(x, t) for x, t in zip(inputs, tangents, strict=True)])
-        pairs = [duals.parts(y, level) for y in outputs]
+        pairs = [dual_parts(y, level) for y in outputs]
     if strict and any(tangent is None for _, tangent in pairs):
         raise RuntimeError(
             f"{caller}: an output does not depend on the inputs, which strict=True forbids"

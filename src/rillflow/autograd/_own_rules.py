@@ -17,7 +17,9 @@ from rillflow._core.pytree import (
     tree_unflatten,
 )
 from rillflow._core.tensor import Tensor
+from rillflow._operators import zeros_like
 from rillflow._ops.shape.views import alias
+from rillflow._ops.sparse.storage import dual_parts, is_sparse, stored_values
 
 
 class VmapInfo(NamedTuple):
@@ -36,12 +38,12 @@ def batch_among(args: Sequence[Any]) -> Batch | None:
     return next((batch_of(some[-1]) for some in axes if some), None)
 
 
-def by_own_vmap(function: Any, batch: Batch, args: Sequence[Any]) -> Any:
+def by_own_vmap(function: Any, batch: Batch, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     name = f"{function.__name__}.vmap"
     in_dims = tree_map(lambda x: 0 if _has_axis(x, batch) else None, args)
     whole = tree_map(lambda x: out_of_batch(x, batch) if _has_axis(x, batch) else x, args)
     with switched(batches=()):  # The rule sees to its own randomness.
-        returned = function.vmap(VmapInfo(batch.size, batch.randomness), in_dims, *whole)
+        returned = function.vmap(VmapInfo(batch.size, batch.randomness), in_dims, *whole, **kwargs)
     if not (isinstance(returned, tuple) and len(returned) == 2):
         raise RuntimeError(f"{name}: must return (results, out_dims), not {describe(returned)}")
 
@@ -75,6 +77,9 @@ def _checked_tangents(name: str, returned: Any, outputs: Sequence[Any]) -> Seque
 
 
 def _give_tangent(name: str, y: Tensor, tangent: Tensor, level: duals.Level, dirty: bool) -> None:
+    if is_sparse(y):
+        raise NotImplementedError(f"{name}: a sparse result cannot have a tangent")
+    tangent = duals.parts(tangent.to_dense(), level)[0]  # The context's attributes may be duals.
     if dirty and (own := duals.parts(y, level)[1]) is not None:
         if own is not tangent:
             own.copy_(tangent)
@@ -88,7 +93,8 @@ def _give_tangent(name: str, y: Tensor, tangent: Tensor, level: duals.Level, dir
 def by_own_jvp(function: Any, ctx: Any, args: Sequence[Any], outputs: Sequence[Any]) -> list[Any]:
     """The outputs, with a tangent for each level among the arguments."""
     name = f"{function.__name__}.jvp"
-    levels = sorted({level for x in args for level in duals.levels_of(x)}, key=lambda x: x.depth)
+    found = {level for x in args for level in duals.levels_of(stored_values(x))}
+    levels = sorted(found, key=lambda level: level.depth)
     given, dirty = set(map(id, args)), set(map(id, ctx._marked_dirty))
     constant = {id(x._storage) for x in ctx._marked_constant}
 
@@ -102,10 +108,10 @@ def by_own_jvp(function: Any, ctx: Any, args: Sequence[Any], outputs: Sequence[A
     for level in levels:
 
         def split(x: Any, level: duals.Level = level) -> tuple[Any, Tensor | None]:
-            return duals.parts(x, level) if isinstance(x, Tensor) else (x, None)
+            return dual_parts(x, level) if isinstance(x, Tensor) else (x, None)
 
         tangents = [
-            x.new_zeros(x.shape) if t is None and ctx._materialize_grads and _is_inexact(x) else t
+            zeros_like(x) if t is None and ctx._materialize_grads and _is_inexact(x) else t
             for x, t in map(split, args)
         ]
         ctx._in_jvp = tuple(split(x)[0] for x in ctx._for_forward)

@@ -17,6 +17,7 @@ from rillflow._core.checks import INEXACT, check_kind, check_shape, describe
 from rillflow._core.dispatch.errors import reporting
 from rillflow._core.modes import modes
 from rillflow._core.tensor import Tensor
+from rillflow._ops.sparse.storage import dual_parts
 
 __all__ = [
     "UnpackedDualTensor", "dual_level", "enter_dual_level", "exit_dual_level", "make_dual",
@@ -101,4 +102,4 @@ def unpack_dual(tensor: Tensor, *, level: int | None = None) -> UnpackedDualTens
     _check_tensor("tensor", tensor)
     if not modes.levels:
         return UnpackedDualTensor(tensor, None)
-    return UnpackedDualTensor(*duals.parts(tensor, _level(level)))
+    return UnpackedDualTensor(*dual_parts(tensor, _level(level)))

@@ -240,7 +240,7 @@ class Function:
         """Optionally compute all examples at once, and return `(results, out_dims)`.
 
         `in_dims` says where each argument has its batch, or None. `info` has `batch_size` and
-        `randomness`.
+        `randomness`. Keyword-only arguments of `forward` come as they are.
         """
         raise NotImplementedError("this Function has no vmap of its own")
 
@@ -259,7 +259,7 @@ class Function:
             args, kwargs = bound.args[takes_context:], bound.kwargs
         batch = None if cls.vmap is Function.vmap else batch_among(args)
         if batch is not None and not batch.reverse_modes:
-            return by_own_vmap(cls, batch, args)
+            return by_own_vmap(cls, batch, args, kwargs)
         ctx = FunctionCtx(tuple([isinstance(x, Tensor) and x.requires_grad for x in args]))
         recording = is_grad_enabled() and any(ctx.needs_input_grad)
         node = FunctionNode(cls, ctx, args) if recording else None
@@ -270,7 +270,7 @@ class Function:
             elif takes_context:
                 raise RuntimeError(f"{cls.__name__}: with a vmap, it needs a setup_context too")
             else:  # The examples' gradients must stay apart, so `backward` gets mapped tensors.
-                returned = by_own_vmap(cls, batch, args)
+                returned = by_own_vmap(cls, batch, args, kwargs)
             cls.setup_context(ctx, args, returned)
         for tensor in ctx._marked_dirty:  # Forward may have written through NumPy.
             mutation.mark_written(tensor)

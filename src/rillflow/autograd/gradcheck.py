@@ -134,20 +134,27 @@ def _by_forward(push: Callable[[Tensor], Any], input: _Probe, outputs: _Probes) 
     return matrices
 
 
-def _maps_as_it_loops(product: Callable[[Tensor], Sequence[Any]], like: Tensor) -> bool:
-    """Whether a product with a vector gives the same under `vmap`."""
+def _under_vmap(
+    name: str, product: Callable[[Tensor], Sequence[Any]], like: Tensor
+) -> Iterator[str]:
+    """The fault of a product with a vector, if it does not give the same under `vmap`."""
     size = _reals(like).size
     vectors = [
         _from_reals(row, like) for row in np.random.default_rng(0).standard_normal((2, size))
     ]
-    with Batch(len(vectors), "same") as batch:
-        results = product(into_batch(stack(vectors), batch))
-        mapped = [None if x is None else batch_result(x, batch) for x in results]
-    return all(
+    try:
+        with Batch(len(vectors), "same") as batch:
+            results = product(into_batch(stack(vectors), batch))
+            mapped = [None if x is None else batch_result(x, batch) for x in results]
+    except RuntimeError as error:
+        yield f"under vmap, {name} fails: {error}"
+        return
+    if not all(
         x is None or np.allclose(_reals(x[i]), _reals(y), equal_nan=True)
         for i, vector in enumerate(vectors)
         for x, y in zip(mapped, product(vector), strict=True)
-    )
+    ):
+        yield f"under vmap, {name} gives other results"
 
 
 class _Check:
@@ -197,16 +204,16 @@ class _Check:
             if any(components.any() for components in at_zero.values()):
                 yield f"backward gives a gradient although that of output {i} is zero"
             pull = functools.partial(_gradients, output, inputs)
-            if batched and not _maps_as_it_loops(pull, output.tensor):
-                yield f"under vmap, backward from output {i} gives other gradients"
+            if batched:
+                yield from _under_vmap(f"backward from output {i}", pull, output.tensor)
 
     def forward(self, batched: bool) -> Iterator[str]:
         for j, input in self.inputs.items():
             push = functools.partial(_pushed, self.function, self.arguments, j)
             for i, matrix in _by_forward(push, input, self.outputs).items():
                 yield from self._compared("forward", i, j, matrix)
-            if batched and not _maps_as_it_loops(push, input.tensor):
-                yield f"under vmap, forward mode from input {j} gives other tangents"
+            if batched:
+                yield from _under_vmap(f"forward mode from input {j}", push, input.tensor)
 
 
 def _of_values(func: Callable[..., Any], arguments: Sequence[Any]) -> tuple[Any, Any]:

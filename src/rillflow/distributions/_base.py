@@ -9,6 +9,7 @@ from typing import Any, ClassVar, Self, TypeAlias
 
 import rillflow as flow
 from rillflow._core.annotations import Operand, Size, Tensor
+from rillflow._core.batching import all_examples
 from rillflow._core.checks import as_ints, check_not_negative, describe
 from rillflow._core.dispatch.errors import named
 from rillflow._core.spec import broadcast_shapes
@@ -201,7 +202,9 @@ class Distribution:
         value = flow.as_tensor(value).detach()
         with flow.no_grad():
             valid = constraint.check(value)
-        if not (valid.is_meta or valid.is_lazy or valid.all()):
+        if not (valid.is_meta or valid.is_lazy or all_examples(valid).all()):
+            if valid._spec.axes:
+                raise self._refusal(f"{name} must be in {constraint} for each example of vmap")
             event = value.shape[value.ndim - constraint.event_dim :]
             fits = valid.ndim + len(event) >= value.ndim
             culprit = value.expand(valid.shape + event)[~valid][0] if fits else value

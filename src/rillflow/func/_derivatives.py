@@ -26,7 +26,7 @@ from rillflow.autograd._linearization import (
     forward_product,
     is_watched,
 )
-from rillflow.func._vmap import RANDOMNESS, check_chunk_size
+from rillflow.func._vmap import RANDOMNESS, check_callable, check_chunk_size
 
 _Function = Callable[..., Any]
 _Positions = int | tuple[int, ...]
@@ -36,6 +36,7 @@ class _Flat:
     """A function of pytrees, as one of tensors. It keeps what its latest call returned."""
 
     def __init__(self, caller: str, func: _Function, primals: Sequence[Any], has_aux: bool) -> None:
+        check_callable(caller, func)
         self.caller, self.func, self.primals, self.has_aux = caller, func, tuple(primals), has_aux
         self.inputs = tree_leaves(self.primals)
         self.aux: tuple[Any, ...] = ()
@@ -116,6 +117,7 @@ def _transformation(
 
     `select` turns a tuple with an entry for each of `argnums` into what the user expects.
     """
+    check_callable(caller, func)
     numbers = argnums if isinstance(argnums, tuple) else (argnums,)
     if not numbers or not all(isinstance(number, int) for number in numbers):
         raise RuntimeError(f"{caller}: argnums must be one or more integers, got {argnums!r}")

@@ -23,6 +23,11 @@ def check_chunk_size(caller: str, size: int | None) -> None:
         check_positive(f"{caller}: chunk_size", as_int(f"{caller}: chunk_size", size), ValueError)
 
 
+def check_callable(caller: str, func: Any) -> None:
+    if not callable(func):
+        raise TypeError(f"{caller}: func must be callable, not {describe(func)}")
+
+
 def _batch_in_front(value: Any, dim: int) -> Tensor:
     if not isinstance(value, Tensor):
         raise ValueError(f"vmap: {describe(value)} is no tensor, so its in_dims must be None")
@@ -63,6 +68,7 @@ def vmap(
     >>> flow.func.vmap(flow.dot, (0, None))(flow.eye(2), flow.tensor([3.0, 4.0]))
     tensor([3., 4.])
     """
+    check_callable("vmap", func)
     check_choice("vmap: randomness", randomness, RANDOMNESS, RuntimeError)
     check_chunk_size("vmap", chunk_size)
 
@@ -71,6 +77,8 @@ def vmap(
         leaves, structure = tree_leaves(args), tree_structure(args)
         dims = enumerate(broadcast_prefix("vmap: in_dims", in_dims, args))
         whole = {i: _batch_in_front(leaves[i], dim) for i, dim in dims if dim is not None}
+        if not whole:
+            raise ValueError("vmap: at least one positional argument must be a mapped tensor")
         if len(sizes := sorted({len(x) for x in whole.values()})) != 1:
             raise ValueError(f"vmap: the mapped dimensions must have one size, got {sizes}")
         is_cut = chunk_size is not None and chunk_size < sizes[0]

@@ -205,6 +205,7 @@ def checkpoint(
     """`function(*args, **kwargs)`, keeping only its arguments for backward, which runs it again.
 
     The second run has the same autocast and, with `preserve_rng_state`, the same random numbers.
+    In forward mode the activations are kept, since a later run would not have the tangents.
 
     Prefer `use_reentrant=False`. It allows keywords, nested arguments, `autograd.grad` and higher
     derivatives, and the options that follow: `context_fn` gives a context for each of the two
@@ -218,17 +219,20 @@ def checkpoint(
     tensor(1.)
     """
     check_choice("checkpoint: determinism_check", determinism_check, ("default", "none"))
+    has_tangents = bool(modes.levels) and modes.forward_ad
     if use_reentrant or use_reentrant is None:
         given = {"context_fn": context_fn is not noop_context_fn, "debug": debug}
         if refused := [*kwargs, *filter(given.get, given)]:
             raise ValueError(f"checkpoint: the keyword {refused[0]} needs use_reentrant=False")
+        if has_tangents:
+            return function(*args)
         if modes.grad and not any(isinstance(x, Tensor) and x.requires_grad for x in args):
             advice = "so nothing inside gets any; pass use_reentrant=False"
             warnings.warn(f"checkpoint: no argument requires gradients, {advice}", stacklevel=2)
         return _Reentrant.apply(function, preserve_rng_state, *args)
     first, again = context_fn()
     with first:
-        if not modes.grad:
+        if has_tangents or not modes.grad:
             return function(*args, **kwargs)
         region = _Region(
             functools.partial(function, **kwargs),

@@ -292,9 +292,14 @@ def kept(tensor: Tensor) -> Saved:
     return saved
 
 
+def is_packable(tensor: Tensor) -> bool:
+    """Hooks get no dual tensor, since what they restore would have lost its tangent."""
+    return tensor._spec.kind != "dual"
+
+
 def save(tensor: Tensor) -> Saved:
     """Keep a tensor for backward, through this thread's pack hook if there is one."""
-    return Packed(tensor) if modes.saved_hooks else kept(tensor)
+    return Packed(tensor) if modes.saved_hooks and is_packable(tensor) else kept(tensor)
 
 
 def already_released(node: object) -> RuntimeError:

@@ -30,6 +30,7 @@ from rillflow._core.autograd.graph import (
     already_released,
     attach,
     edge_of,
+    is_packable,
     overwritten,
 )
 from rillflow._core.dispatch.plans import Plans
@@ -187,7 +188,7 @@ class PrimitiveNode(Node):
             x = values[slot]
             if isinstance(x, Tensor):
                 parts = x._spec, x._storage, x._offset, x._versions, x._versions[0]
-                x = Packed(x) if modes.saved_hooks else parts
+                x = Packed(x) if modes.saved_hooks and is_packable(x) else parts
             saved[slot] = x
 
     def release(self) -> None:

@@ -165,8 +165,8 @@ def _constant_in_layout(
     sparse_dim = (
         None if like is None or like.layout is not layout else len(shape) - like.dense_dim()
     )
-    element = empty((), dtype=request.dtype, device=request.device)
-    return request.finish(_sparse_zeros(shape, element, layout, sparse_dim))
+    element = writable_with(empty((), dtype=request.dtype, device=request.device), model)
+    return request.finish(_sparse_zeros(shape, element, layout, sparse_dim), for_each_example=False)
 
 
 def _constant(name: str, value: int | None, content: str) -> Any:

@@ -71,9 +71,10 @@ def _signatures(weight: Spec, index: Spec, **attrs: Any) -> list[sbp.Signature]:
 
 
 def _fold(call: folds.Examples) -> folds.Fold:
-    index = call.operands[1]
     if not call.batched[0]:
-        return call.fold([None, folds.Place(index.shape)])
+        # Given a function, the gradient rule still sees one example, and counts within it.
+        function = embedding_p if call.attrs["by_frequency"] else None
+        return call.fold([None, folds.Place(call.operands[1].shape)], function=function)
     fold = index_fold(call._replace(attrs={"dim": 0, "wrap": False}))
     return fold._replace(function=fold.function or index_p)
 

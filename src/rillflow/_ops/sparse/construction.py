@@ -6,9 +6,10 @@ import contextlib
 from typing import Any
 
 from rillflow._core.annotations import DeviceLike, DType, Ints, Layout, Shape, Tensor
+from rillflow._core.batching import writable_with
 from rillflow._core.checks import as_int, as_ints, check_dtype, check_rank, check_shape, describe
 from rillflow._core.dispatch.operator import FLOW, METHOD, SPARSE, operator
-from rillflow._core.dtype import Kind, int32, int64
+from rillflow._core.dtype import Kind, as_dtype, int32, int64
 from rillflow._core.spec import make_spec
 from rillflow._ops.creation.data import as_tensor
 from rillflow._ops.creation.factories import arange, register_sparse_zeros, zeros
@@ -41,25 +42,26 @@ def check_layout(layout: Any, allowed: tuple[Layout, ...] = (COO, CSR, CSC)) -> 
 def sparse_zeros(
     shape: Shape, like: Tensor, layout: Layout, sparse_dim: int | None = None
 ) -> Tensor:
-    """A tensor with no entries, in the dtype and on the device of another."""
+    """A tensor with no entries, with the dtype, the device and the `vmap`s of another."""
     check_layout(layout)
     if layout is not COO and len(shape) < 2:
         raise RuntimeError(f"{layout} needs at least 2 dimensions, got shape {shape}")
     count = len(shape) if sparse_dim is None else sparse_dim
     indices = zeros(count, 0, dtype=int64, device=like.device)
-    values = zeros(0, *shape[count:], dtype=like.dtype, device=like.device)
+    values = writable_with(zeros(0, *shape[count:], dtype=like.dtype, device=like.device), like)
     return from_values(Pattern(layout, shape[:count], indices, coalesced=True), values)
 
 
 register_sparse_zeros(sparse_zeros)
 
 
-def _index_tensor(name: str, data: Any, values: Tensor) -> Tensor:
-    index = as_tensor(data, device=values.device)
+def _index_tensor(name: str, data: Any, values: Tensor, if_empty: DType = int64) -> Tensor:
+    if is_sparse(index := as_tensor(data, device=values.device)):
+        raise RuntimeError(f"{name} must be dense, got a sparse tensor")
     if index._spec.axes:
         raise NotImplementedError(f"under vmap only the values can be mapped, but {name} is")
     if not isinstance(data, Tensor) and not index.numel():
-        return index.to(int64)
+        return index.to(if_empty)
     return index
 
 
@@ -101,6 +103,8 @@ def sparse_coo_tensor(
             [9., 0., 0.]])
     """
     if values is None:
+        if (indices is None) == (size is None):
+            raise TypeError("expected indices and values, or only a size")
         shape = as_ints("size", indices if size is None else size)
         empty = sparse_zeros(shape, zeros((), dtype=dtype, device=device), COO)
         return empty.requires_grad_(requires_grad)
@@ -145,8 +149,9 @@ def sparse_compressed_tensor(
         raise RuntimeError(f"layout must be given, as {CSR} or {CSC}")
     check_layout(layout, (CSR, CSC))
     values, names = _values(values, dtype, device), INDEX_NAMES[layout]
-    starts, plain = map(_index_tensor, names, (compressed_indices, plain_indices), [values] * 2)
+    starts = _index_tensor(names[0], compressed_indices, values)
     check_dtype(names[0], starts, int64, int32)
+    plain = _index_tensor(names[1], plain_indices, values, starts.dtype)
     check_dtype(names[1], plain, starts.dtype)
     are_vectors = starts.ndim and plain.ndim and starts.shape[:-1] == plain.shape[:-1]
     if not (are_vectors and starts.shape[-1]):
@@ -185,8 +190,8 @@ def sparse_csr_tensor(
     tensor([[0., 3.],
             [4., 5.]])
     """
-    check_layout(options.setdefault("layout", CSR), (CSR,))
-    return sparse_compressed_tensor(crow_indices, col_indices, values, size, **options)
+    check_layout(options.pop("layout", None) or CSR, (CSR,))
+    return sparse_compressed_tensor(crow_indices, col_indices, values, size, layout=CSR, **options)
 
 
 @operator(FLOW, planned=False)
@@ -194,8 +199,8 @@ def sparse_csc_tensor(
     ccol_indices: Any, row_indices: Any, values: Any, size: Ints | None = None, **options: Any
 ) -> Tensor:
     """Like `sparse_csr_tensor`, by columns."""
-    check_layout(options.setdefault("layout", CSC), (CSC,))
-    return sparse_compressed_tensor(ccol_indices, row_indices, values, size, **options)
+    check_layout(options.pop("layout", None) or CSC, (CSC,))
+    return sparse_compressed_tensor(ccol_indices, row_indices, values, size, layout=CSC, **options)
 
 
 class check_sparse_tensor_invariants(contextlib.ContextDecorator):
@@ -296,7 +301,7 @@ def to_dense(
         dense = densified(*entries(input))
     else:
         dense = recorded(densified(pattern_of(input), storage_of(input).values), (input, unchanged))
-    return dense if dtype is None else dense.to(dtype)
+    return dense if dtype is None else dense.to(as_dtype(dtype))
 
 
 @operator(METHOD, planned=False)

@@ -12,6 +12,7 @@ from rillflow._ops.sparse.storage import (
     coalesced,
     is_recorded,
     is_sparse,
+    own_pattern,
     pattern_of,
     storage_of,
     values_of,
@@ -22,6 +23,11 @@ def _pattern_in(input: Tensor, layout: Layout) -> Pattern:
     if input.layout is not layout:
         raise RuntimeError(f"input must have the layout {layout}, got {input.layout}")
     return pattern_of(input)
+
+
+def _exposed(input: Tensor, layout: Layout) -> Pattern:
+    _pattern_in(input, layout)
+    return own_pattern(input)
 
 
 @operator(PROPERTY)
@@ -65,9 +71,8 @@ def coalesce(input: Tensor) -> Tensor:
 def _coalesced_(input: Tensor, coalesced: bool) -> Tensor:
     """Set what `is_coalesced` says. It says so only if that is true."""
     old = _pattern_in(input, COO)
-    storage_of(input).pattern = Pattern(
-        COO, old.sizes, old.indices, coalesced=None if coalesced else False
-    )
+    new = Pattern(COO, old.sizes, old.indices, coalesced=None if coalesced else False)
+    storage_of(input).pattern, new.is_exposed = new, old.is_exposed
     return input
 
 
@@ -79,7 +84,7 @@ def _check_coalesced(input: Tensor) -> None:
 @operator(METHOD, planned=False)
 def _indices(input: Tensor) -> Tensor:
     """Like `indices`, but entries may repeat."""
-    return _pattern_in(input, COO).indices._alias()
+    return _exposed(input, COO).indices._alias()
 
 
 @operator(METHOD, planned=False)
@@ -128,7 +133,7 @@ def _nnz(input: Tensor) -> int:
 
 def _compressed(layout: Layout, position: int, doc: str) -> None:
     def part(input: Tensor) -> Tensor:
-        return _pattern_in(input, layout).compressed()[position]._alias()
+        return _exposed(input, layout).compressed()[position]._alias()
 
     part.__doc__ = doc
     operator(METHOD, name=INDEX_NAMES[layout][position], planned=False)(part)
@@ -143,6 +148,6 @@ _compressed(Layout.sparse_csc, 1, "The row of each entry in a CSC tensor.")
 def named_parts(x: Tensor) -> dict[str, Any]:
     """The tensors that a sparse one is built from, by the names that its constructor has."""
     if x.is_sparse:
-        return {"indices": _indices(x), "values": _values(x)}
+        return {"indices": pattern_of(x).indices, "values": _values(x)}
     parts = dict(zip(INDEX_NAMES[x.layout], pattern_of(x).compressed(), strict=True))
     return parts | {"values": _values(x)}

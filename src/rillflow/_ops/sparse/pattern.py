@@ -61,6 +61,8 @@ class Pattern:
         self._coalesced, self._unique = coalesced, unique
         self._compressed: tuple[Tensor, Tensor] | None = None
         self._stamps: list[object] = []
+        self.is_exposed = False
+        """Whether a user may write to its indices. Only views may then share it."""
 
     @classmethod
     def of_compressed(cls, layout: Layout, sizes: Shape, starts: Tensor, plain: Tensor) -> Pattern:

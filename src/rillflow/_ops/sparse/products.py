@@ -36,6 +36,7 @@ from rillflow._ops.sparse.storage import (
     pattern_of,
     recorded,
     storage_of,
+    stored_values,
 )
 
 
@@ -144,8 +145,7 @@ def _unless_modified(x: Tensor) -> Callable[[], Tensor]:
 def product(a: Tensor, b: Tensor) -> Tensor:
     """For `matmul`. As in PyTorch, a sparse leaf times a dense matrix gets a dense gradient."""
     sparse, other = (a, b) if is_sparse(a) else (b, a)
-    parts = storage_of(sparse).values, other
-    is_plain = not (is_sparse(other) or any(has_tangent(x) or x._spec.axes for x in parts))
+    is_plain = not (is_sparse(other) or has_tangent(other) or has_tangent(stored_values(sparse)))
     if not (is_plain and needs_whole_gradient(sparse)):
         return masked_product(a, b)
     with no_grad():
@@ -235,8 +235,10 @@ def spmm(input: Tensor, mat2: Tensor) -> Tensor:
 @operator(FLOW, aliases=["hsmm"], planned=False)
 def hspmm(mat1: Tensor, mat2: Tensor) -> Tensor:
     """A sparse matrix times a dense one, as a COO tensor of dense rows."""
-    rows = pattern_of(mat1).indices[0].unique()
-    return from_coordinates((len(mat1),), rows[None], mm(mat1, mat2)[rows], coalesced=True)
+    if is_sparse(mat2):
+        raise RuntimeError("mat2 must be dense, got a sparse tensor")
+    dense, rows = mm(mat1, mat2), pattern_of(mat1).indices[0].unique()
+    return from_coordinates((len(mat1),), rows[None], dense[rows], coalesced=True)
 
 
 @operator(FLOW | METHOD, planned=False)

@@ -17,6 +17,7 @@ from rillflow._ops.sparse.storage import (
     from_coordinates,
     from_values,
     is_sparse,
+    own_pattern,
     pattern_of,
     recorded,
     refuse,
@@ -38,9 +39,10 @@ def permuted(x: Tensor, *, dims: Shape) -> Tensor:
         raise RuntimeError(f"sparse and dense dimensions cannot change places; {rank} are sparse")
     values = values.permute(0, *inner)
     if outer == tuple(range(rank)):
-        result = from_values(pattern, values)
+        result = from_values(pattern, values.clone())
     elif pattern.layout is not COO and outer == (*range(rank - 2), rank - 1, rank - 2):
-        result = from_values(pattern.transposed(), values)
+        result = from_values(own_pattern(x).transposed(), values)
+        pattern_of(result).is_exposed = True
     else:
         sizes, indices = tuple(pattern.sizes[dim] for dim in outer), pattern.indices[list(outer)]
         result = _like(
@@ -113,13 +115,21 @@ def selected(x: Tensor, *, dim: int, index: int) -> Tensor:
     )
 
 
+def _padded(x: Tensor, dim: int, start: int, size: int) -> Tensor:
+    margins = start, size - start - x.shape[dim]
+    before, after = (x.new_zeros(replaced(x._spec.shape, dim, n)) for n in margins)
+    return cat([before, x, after], dim)
+
+
 def joined(*pieces: Tensor, dim: int) -> Tensor:
     if not all(map(is_sparse, pieces)) or len({len(pattern_of(x).sizes) for x in pieces}) > 1:
         raise RuntimeError("the tensors must all be sparse, in equally many dimensions")
     patterns, values = zip(*map(entries, pieces), strict=True)
-    if dim >= len(patterns[0].sizes):
-        refuse()
     *starts, size = itertools.accumulate((x.shape[dim] for x in pieces), initial=0)
+    if (inner := dim - len(patterns[0].sizes) + 1) > 0:
+        wide = [_padded(x, inner, start, size) for x, start in zip(values, starts, strict=True)]
+        places = cat([pattern.indices for pattern in patterns], 1)
+        return _like(pieces[0], from_coordinates(patterns[0].sizes, places, cat(wide)))
     indices = [pattern.indices.clone() for pattern in patterns]
     for piece, start in zip(indices, starts, strict=True):
         piece[dim] += start

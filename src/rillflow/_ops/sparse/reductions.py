@@ -7,6 +7,7 @@ import math
 from rillflow._core.annotations import DType, Ints, Shape, Tensor
 from rillflow._core.checks import FLOATING, canonical_dim, check_kind
 from rillflow._core.dispatch.operator import SPARSE, operator
+from rillflow._core.dtype import as_dtype
 from rillflow._ops.reduce.reduction import reduced_dims, sum_p
 from rillflow._ops.sparse.pattern import COO, Pattern, flat_positions
 from rillflow._ops.sparse.storage import (
@@ -41,7 +42,7 @@ def sum(input: Tensor, dim: Ints | None = None, dtype: DType | None = None) -> T
     tensor([4, 2])
     """
     pattern_of(input)
-    x = input if dtype is None else input.to(dtype)
+    x = input if dtype is None else input.to(as_dtype(dtype))
     total = summed(x, dims=reduced_dims(x, dim), keepdim=False)
     return total if dtype is None else total.to(dtype)
 
@@ -60,7 +61,7 @@ def _pooled(pattern: Pattern, values: Tensor, dim: int, log: bool) -> Tensor:
 
 
 def _softmax(input: Tensor, dim: int, dtype: DType | None, log: bool) -> Tensor:
-    x = coalesced(input if dtype is None else input.to(dtype))
+    x = coalesced(input if dtype is None else input.to(as_dtype(dtype)))
     check_kind("input", x.dtype, FLOATING)
     (pattern, values), dim = entries(x), canonical_dim(dim, x.ndim)
     if (inner := dim - len(pattern.sizes) + 1) > 0 and x.ndim:

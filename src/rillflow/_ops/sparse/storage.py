@@ -11,9 +11,11 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
+from rillflow._core import duals
 from rillflow._core.annotations import Layout, Shape, Spec, Tensor
 from rillflow._core.autograd.engine import current_edge
 from rillflow._core.autograd.graph import Grads, Node, attach
+from rillflow._core.batching import gradient_for, sizes_of, with_axes
 from rillflow._core.dtype import Kind
 from rillflow._core.modes import modes
 from rillflow._core.storage import Storage
@@ -27,15 +29,17 @@ def refuse(*args: Any, **kwargs: Any) -> NoReturn:
 
 
 class SparseSpec(Spec):
-    """The spec of the dense tensor that it stands for, and a layout."""
+    """The spec of the dense tensor that it stands for, which is mapped as its values are."""
 
-    __slots__ = ("layout",)
+    __slots__ = ("axes", "layout", "physical")
     kind = "sparse"
+    physical: Spec
     to_plain = stored = addressable = refuse
 
     def __init__(self, dense: Spec, layout: Layout) -> None:
         super().__init__(dense.shape, dense.dtype, dense.device, dense.strides)
-        self.layout = layout
+        self.layout, self.axes = layout, dense.axes
+        self.physical = dense.physical if dense.axes else self
 
     def primal(self, tensor: Tensor) -> Tensor:
         storage = storage_of(tensor)
@@ -43,6 +47,9 @@ class SparseSpec(Spec):
         return tensor if values is storage.values else from_values(storage.pattern, values)
 
     def grad_for(self, tensor: Tensor, owner: Spec) -> Tensor:
+        if self.axes or owner.axes:
+            pattern, values = entries(tensor)
+            tensor = from_values(pattern, gradient_for(values, owner))
         is_alike = owner.layout in (self.layout, Layout.strided)
         return tensor if is_alike else coalesced(tensor, owner.layout)
 
@@ -80,6 +87,19 @@ def storage_of(x: Tensor) -> SparseStorage:
 
 def pattern_of(x: Tensor) -> Pattern:
     return storage_of(x).pattern
+
+
+def own_pattern(x: Tensor) -> Pattern:
+    """The pattern, after making sure that a write to its indices will change no other tensor."""
+    if not (pattern := pattern_of(x)).is_exposed:
+        storage_of(x).pattern = pattern = pattern.moved(x.device)
+        pattern.is_exposed = True
+    return pattern
+
+
+def stored_values(x: Any) -> Any:
+    """A sparse tensor's values, without their history. Anything else is returned as it is."""
+    return storage_of(x).values if is_sparse(x) else x
 
 
 def is_recorded(*operands: Any) -> bool:
@@ -133,8 +153,9 @@ def from_values(pattern: Pattern, values: Tensor) -> Tensor:
     if values.is_global or values.is_meta:
         raise NotImplementedError("a sparse tensor can be neither global nor on the meta device")
     dense = values._spec.new((*pattern.sizes, *values.shape[1:]))
-    storage = SparseStorage(dense, pattern, values._alias())
-    result: Tensor = assemble(_sparse_spec(dense, pattern.layout), storage, 0, [0])
+    pattern = pattern.moved(dense.device) if pattern.is_exposed else pattern
+    spec = _sparse_spec(with_axes(dense, sizes_of([values._spec])), pattern.layout)
+    result: Tensor = assemble(spec, SparseStorage(dense, pattern, values._alias()), 0, [0])
     return recorded(result, (values, lambda grad: values_at(grad, pattern)), is_masked=True)
 
 
@@ -155,6 +176,7 @@ def coalesced(x: Tensor, layout: Layout | None = None) -> Tensor:
     if layout is pattern.layout and pattern.is_coalesced:
         return x
     target = Pattern(layout, pattern.sizes, pattern.indices, coalesced=True)
+    target.is_exposed = pattern.is_exposed
     if pattern.is_coalesced and target.order == pattern.order:
         return recorded(from_values(target, values.clone()), (x, unchanged))
     target, slots = pattern.sorted_into(layout)
@@ -167,6 +189,17 @@ def entries(x: Tensor, unique: bool = False) -> tuple[Pattern, Tensor]:
     if (unique or is_recorded(x)) and not pattern_of(x).is_unique:
         x = coalesced(x)
     return pattern_of(x), values_of(x)
+
+
+def dual_parts(x: Tensor, level: duals.Level) -> tuple[Tensor, Tensor | None]:
+    """`duals.parts`, in any layout."""
+    if not is_sparse(x):
+        return duals.parts(x, level)
+    if not duals.has_tangent(storage_of(x).values):
+        return x, None
+    pattern, values = entries(x)
+    primal, tangent = duals.parts(values, level)
+    return from_values(pattern, primal), None if tangent is None else from_values(pattern, tangent)
 
 
 def densified(pattern: Pattern, values: Tensor) -> Tensor:
