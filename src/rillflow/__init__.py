@@ -9,7 +9,7 @@ tensor([2., 4.])
 
 from math import e, inf, nan, pi
 
-from rillflow import _lazy, autograd, backends, cuda, fft, linalg, nn, optim, sparse, special
+from rillflow import _C, _lazy, autograd, backends, cuda, fft, linalg, nn, optim, sparse, special
 from rillflow._core.device import Device as device
 from rillflow._core.dtype import DType as dtype
 from rillflow._core.dtype import (
@@ -60,6 +60,12 @@ from rillflow.amp.autocast_mode import (
     is_autocast_cache_enabled,
     is_autocast_cpu_enabled,
     is_autocast_enabled,
+    set_autocast_cache_enabled,
+    set_autocast_cpu_dtype,
+    set_autocast_cpu_enabled,
+    set_autocast_dtype,
+    set_autocast_enabled,
+    set_autocast_gpu_dtype,
 )
 from rillflow.amp.grad_scaler import GradScaler
 from rillflow.autograd.anomaly_mode import is_anomaly_check_nan_enabled, is_anomaly_enabled
@@ -68,11 +74,16 @@ from rillflow.func import vmap
 from rillflow.serialization import load, save
 
 __version__ = "0.1.0"
-__getattr__ = _lazy.submodules(__name__, compile="compiler")
+__getattr__ = _lazy.submodules(
+    __name__,
+    compile="compiler",
+    **dict.fromkeys(["convert_oneflow_dtype_to_numpy_dtype", "dtypes"], "framework.dtype"),
+    **dict.fromkeys(_C.TOP_LEVEL, "_C"),
+)
 nn.modules.module._register_compiler(_lazy.function("rillflow.compiler", "compile"))
 
 half, float, double = float16, float32, float64
-short, int, long = int16, int32, int64
+char, short, int, long = int8, int16, int32, int64
 cfloat, cdouble = complex64, complex128
 
 Storage = FloatStorage  # noqa: F405

@@ -42,6 +42,8 @@ class Dialect:
     """Whether `ImageFolder` has exactly torchvision's samples, on which seeded splits depend."""
     adds_stored_entries: bool
     """Whether loading a sharded checkpoint adds the entries that a dict lacks."""
+    has_oneflow_forms: bool
+    """Whether OneFlow's `_C` is there, and the top-level names that only OneFlow takes from it."""
 
 
 # fmt: off
@@ -50,6 +52,7 @@ _TABLE = {
     "prefixes_ddp_keys":      (False,      True,          False),
     "draws_as_pytorch":       (False,      True,          False),
     "pretrained_from":        ("timm",     "torchvision", "flowvision"),
+    "has_oneflow_forms":      (True,       False,         True),
     "tensor_copies_array":    (False,      False,         True),
     "rmsprop_eps_under_root": (False,      False,         True),
     "sgd_dampens_first_step": (False,      False,         True),

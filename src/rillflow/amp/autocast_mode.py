@@ -17,7 +17,9 @@ from rillflow._core.modes import modes
 __all__ = [
     "autocast", "clear_autocast_cache", "custom_bwd", "custom_fwd", "get_autocast_cpu_dtype",
     "get_autocast_dtype", "get_autocast_gpu_dtype", "is_autocast_cache_enabled",
-    "is_autocast_cpu_enabled", "is_autocast_enabled",
+    "is_autocast_cpu_enabled", "is_autocast_enabled", "set_autocast_cache_enabled",
+    "set_autocast_cpu_dtype", "set_autocast_cpu_enabled", "set_autocast_dtype",
+    "set_autocast_enabled", "set_autocast_gpu_dtype",
 ]  # fmt: skip
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -78,6 +80,45 @@ def get_autocast_gpu_dtype() -> DType:
 def is_autocast_cache_enabled() -> bool:
     """The `cache_enabled` hint that is in force."""
     return _choices.cache_enabled
+
+
+def set_autocast_enabled(device_type: str | bool, enabled: bool | None = None) -> None:
+    """Turn autocast on or off in this thread. With one argument, the device is a GPU."""
+    device, on = ("cuda", device_type) if enabled is None else (device_type, enabled)
+    if not isinstance(on, bool):
+        raise TypeError(f"set_autocast_enabled: enabled must be a bool, not {describe(on)}")
+    block = autocast(cast(str, device), enabled=on)
+    if block.device == "cpu":
+        modes.autocast = block.fast_dtype if block._enabled else None
+
+
+def set_autocast_dtype(device_type: str, dtype: DType) -> None:
+    """Choose the low precision that autocast uses in this thread, on a type of device."""
+    device = _device_type("set_autocast_dtype", device_type)
+    check_choice("set_autocast_dtype: dtype", dtype, (bfloat16, float16))
+    _choices.dtypes = _choices.dtypes | {device: dtype}
+    if is_autocast_enabled(device):
+        modes.autocast = dtype
+
+
+def set_autocast_cpu_enabled(enabled: bool) -> None:
+    """`set_autocast_enabled("cpu", enabled)`."""
+    set_autocast_enabled("cpu", enabled)
+
+
+def set_autocast_cpu_dtype(dtype: DType) -> None:
+    """`set_autocast_dtype("cpu", dtype)`."""
+    set_autocast_dtype("cpu", dtype)
+
+
+def set_autocast_gpu_dtype(dtype: DType) -> None:
+    """`set_autocast_dtype("cuda", dtype)`."""
+    set_autocast_dtype("cuda", dtype)
+
+
+def set_autocast_cache_enabled(enabled: bool) -> None:
+    """Set the `cache_enabled` hint, which does nothing."""
+    _choices.cache_enabled = bool(enabled)
 
 
 def clear_autocast_cache() -> None:

@@ -97,7 +97,7 @@ class Aliaser(importlib.abc.MetaPathFinder, importlib.abc.Loader):
     def find_spec(
         self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
-        if is_public(name) or name in YAML_WRITERS:
+        if _takes_additions(name) or name in YAML_WRITERS:
             spec = PathFinder.find_spec(name, path)
             if spec and isinstance(spec.loader, SourceFileLoader):
                 spec.loader = loader = _ExtendingLoader(name, spec.loader.path)

@@ -16,6 +16,7 @@ from rillflow._core.checks import (
     check_rank,
     check_same_dtype,
     check_shape,
+    describe,
 )
 from rillflow._core.dispatch.operator import EVERYWHERE, FLOW, LINALG, METHOD, operator
 from rillflow._core.dispatch.primitive import primitive
@@ -161,13 +162,36 @@ def _mismatch(a: Spec, b: Spec) -> str:
     return f"shapes {a.shape} and {b.shape} cannot be multiplied: their inner or batch sizes differ"
 
 
+def _transposed(name: str, wanted: bool, x: Tensor) -> Tensor:
+    if not isinstance(wanted, int):
+        raise TypeError(f"{name} must be a bool, not {describe(wanted)}")
+    return x.mT if wanted and x.ndim > 1 else x
+
+
 @operator(FLOW | METHOD | LINALG)
-def matmul(input: Tensor, other: Tensor) -> Tensor:
+def matmul(
+    input: Tensor,
+    other: Tensor,
+    transpose_a: bool = False,
+    transpose_b: bool = False,
+    alpha: Number = 1,
+) -> Tensor:
     """The matrix product. A vector counts as a row or a column, and batch dimensions broadcast.
+
+    As in OneFlow, either operand's matrices may be transposed first, and `alpha` scales the result.
 
     >>> flow.matmul(flow.ones(2, 3), flow.arange(3.0))
     tensor([3., 3.])
     """
+    if transpose_a is not False or transpose_b is not False or type(alpha) is not int or alpha != 1:
+        input = _transposed("transpose_a", transpose_a, input)
+        other = _transposed("transpose_b", transpose_b, other)
+        if as_number("alpha", alpha) != 1:  # The product alone may overflow half precision.
+            check_same_dtype(input=input, other=other)
+            if not (input.is_floating_point() or input.is_complex()) and alpha != int(alpha.real):
+                raise RuntimeError(f"alpha must be whole for {input.dtype} tensors, got {alpha}")
+            product = matmul(input._upcast(), other._upcast())
+            return _scaled("alpha", alpha, product).to(input.dtype)
     a, b = input._spec, other._spec
     if a.ndim == b.ndim >= 2 and a.shape[:-2] == b.shape[:-2]:
         return matmul_p(input, other)
@@ -195,11 +219,19 @@ def mm(input: Tensor, mat2: Tensor) -> Tensor:
 
 
 @operator(FLOW | METHOD)
-def bmm(input: Tensor, mat2: Tensor) -> Tensor:
-    """The products of two equally long batches of matrices."""
+def bmm(
+    input: Tensor,
+    mat2: Tensor,
+    transpose_a: bool = False,
+    transpose_b: bool = False,
+    alpha: Number = 1,
+) -> Tensor:
+    """The products of two equally long batches of matrices. `matmul` explains the rest."""
     check_rank("input", input, 3)
     check_rank("mat2", mat2, 3)
-    return matmul_p(input, mat2)
+    if input.shape[0] != mat2.shape[0]:
+        raise RuntimeError(_mismatch(input._spec, mat2._spec))
+    return matmul(input, mat2, transpose_a, transpose_b, alpha)
 
 
 @operator(FLOW | METHOD)

@@ -171,6 +171,14 @@ def upsample(
 
 
 @operator(NN)
+def interpolate_like(
+    input: Tensor, like: Tensor, mode: str = "nearest", align_corners: bool | None = None
+) -> Tensor:
+    """OneFlow's `interpolate` to the size of another batch."""
+    return interpolate(input, like.shape[2:], None, mode, align_corners)
+
+
+@operator(NN)
 def upsample_nearest(
     input: Tensor, size: Ints | None = None, scale_factor: Factors | None = None
 ) -> Tensor:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 from rillflow._core import dtype as dtypes
@@ -242,6 +243,15 @@ for _name, _dtype in SHORTHANDS.items():
 def cast(input: Tensor, dtype: DType) -> Tensor:
     """OneFlow's name for `input.to(dtype)`."""
     return to(input, as_dtype(dtype))
+
+
+@operator(NN, planned=False)
+def depend(input: Tensor, depend: Tensor | Sequence[Tensor]) -> Tensor:
+    """`input` itself. OneFlow's hint that a graph compute `depend` first does nothing here."""
+    others = depend if isinstance(depend, list | tuple) else [depend]
+    if not all(isinstance(x, Tensor) for x in (input, *others)):
+        raise TypeError("depend must be a tensor or a list of them")
+    return input
 
 
 @operator(METHOD)

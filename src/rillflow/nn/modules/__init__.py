@@ -12,6 +12,7 @@ from rillflow.nn.modules.distance import *
 from rillflow.nn.modules.dropout import *
 from rillflow.nn.modules.flatten import *
 from rillflow.nn.modules.fold import *
+from rillflow.nn.modules.fused_mlp import *
 from rillflow.nn.modules.instancenorm import *
 from rillflow.nn.modules.lazy import *
 from rillflow.nn.modules.linear import *

@@ -28,6 +28,8 @@ from rillflow.optim.lr_scheduler._factors import (
     StepLR,
 )
 from rillflow.optim.lr_scheduler._plateau import ReduceLROnPlateau
+from rillflow.optim.lr_scheduler._warmup import WarmupLR
 from rillflow.optim.optimizer import Optimizer
 
 _LRScheduler = LRScheduler  # Its older name, which libraries still subclass.
+WarmUpLR = WarmupLR
