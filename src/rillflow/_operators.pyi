@@ -509,8 +509,14 @@ def block_diag(*tensors: Tensor) -> Tensor:
             [0., 0., 2.],
             [0., 0., 2.]])"""
 
-def bmm(input: Tensor, mat2: Tensor) -> Tensor:
-    """The products of two equally long batches of matrices."""
+def bmm(
+    input: Tensor,
+    mat2: Tensor,
+    transpose_a: builtins.bool = False,
+    transpose_b: builtins.bool = False,
+    alpha: Number = 1,
+) -> Tensor:
+    """The products of two equally long batches of matrices. `matmul` explains the rest."""
 
 def broadcast_like(
     x: Tensor, like_tensor: Tensor, broadcast_axes: Sequence[builtins.int] | None = None
@@ -1809,8 +1815,16 @@ def masked_scatter(input: Tensor, mask: Tensor, source: Tensor) -> Tensor:
 def masked_select(input: Tensor, mask: Tensor) -> Tensor:
     """A vector of the elements where the mask is true."""
 
-def matmul(input: Tensor, other: Tensor) -> Tensor:
+def matmul(
+    input: Tensor,
+    other: Tensor,
+    transpose_a: builtins.bool = False,
+    transpose_b: builtins.bool = False,
+    alpha: Number = 1,
+) -> Tensor:
     """The matrix product. A vector counts as a row or a column, and batch dimensions broadcast.
+
+    As in OneFlow, either operand's matrices may be transposed first, and `alpha` scales the result.
 
     >>> flow.matmul(flow.ones(2, 3), flow.arange(3.0))
     tensor([3., 3.])"""

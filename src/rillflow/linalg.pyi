@@ -3,7 +3,7 @@
 import builtins
 from collections.abc import Sequence
 
-from rillflow._core.annotations import DType, Ints, Tensor
+from rillflow._core.annotations import DType, Ints, Number, Tensor
 from rillflow._ops.linalg.cholesky import CholeskyAndStatus
 from rillflow._ops.linalg.determinant import SignAndLogarithm
 from rillflow._ops.linalg.eigen import Eigen
@@ -143,8 +143,16 @@ def lu_solve(
 ) -> Tensor:
     """`solve` with the results of `lu_factor`, for their matrix or its adjoint."""
 
-def matmul(input: Tensor, other: Tensor) -> Tensor:
+def matmul(
+    input: Tensor,
+    other: Tensor,
+    transpose_a: builtins.bool = False,
+    transpose_b: builtins.bool = False,
+    alpha: Number = 1,
+) -> Tensor:
     """The matrix product. A vector counts as a row or a column, and batch dimensions broadcast.
+
+    As in OneFlow, either operand's matrices may be transposed first, and `alpha` scales the result.
 
     >>> flow.matmul(flow.ones(2, 3), flow.arange(3.0))
     tensor([3., 3.])"""

@@ -367,8 +367,14 @@ class TensorMethods:
         """The bits that exactly one element has."""
     def bitwise_xor_(self, other: Operand) -> Tensor:
         """Like `bitwise_xor`, but writes the result into its first tensor."""
-    def bmm(self, mat2: Tensor) -> Tensor:
-        """The products of two equally long batches of matrices."""
+    def bmm(
+        self,
+        mat2: Tensor,
+        transpose_a: builtins.bool = False,
+        transpose_b: builtins.bool = False,
+        alpha: Number = 1,
+    ) -> Tensor:
+        """The products of two equally long batches of matrices. `matmul` explains the rest."""
     def bool(self, memory_format: MemoryFormat | None = None) -> Tensor:
         """The tensor as bool."""
     def broadcast_to(
@@ -1088,8 +1094,16 @@ class TensorMethods:
         """Like `masked_scatter`, but writes the result into its first tensor."""
     def masked_select(self, mask: Tensor) -> Tensor:
         """A vector of the elements where the mask is true."""
-    def matmul(self, other: Tensor) -> Tensor:
+    def matmul(
+        self,
+        other: Tensor,
+        transpose_a: builtins.bool = False,
+        transpose_b: builtins.bool = False,
+        alpha: Number = 1,
+    ) -> Tensor:
         """The matrix product. A vector counts as a row or a column, and batch dimensions broadcast.
+
+        As in OneFlow, either operand's matrices may be transposed first, and `alpha` scales the result.
 
         >>> flow.matmul(flow.ones(2, 3), flow.arange(3.0))
         tensor([3., 3.])"""

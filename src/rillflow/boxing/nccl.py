@@ -1,5 +1,7 @@
 """OneFlow's hints on how to batch and schedule collectives. They do nothing here."""
 
+# ruff: noqa: F822
+
 from collections.abc import Callable
 from typing import Any
 

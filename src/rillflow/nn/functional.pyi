@@ -378,6 +378,9 @@ def deform_conv2d(
     >>> F.deform_conv2d(flow.tensor([[[[2.0, 4.0]]]]), half_right, flow.ones(1, 1, 1, 1))
     tensor([[[[3., 2.]]]])"""
 
+def depend(input: Tensor, depend: Tensor | Sequence[Tensor]) -> Tensor:
+    """`input` itself. OneFlow's hint that a graph compute `depend` first does nothing here."""
+
 def dropout(
     input: Tensor,
     p: builtins.float = 0.5,
@@ -679,6 +682,11 @@ def interpolate(
     >>> x = flow.tensor([[[0.0, 4.0]]])
     >>> F.interpolate(x, scale_factor=2), F.interpolate(x, 4, mode="linear")
     (tensor([[[0., 0., 4., 4.]]]), tensor([[[0., 1., 3., 4.]]]))"""
+
+def interpolate_like(
+    input: Tensor, like: Tensor, mode: str = "nearest", align_corners: builtins.bool | None = None
+) -> Tensor:
+    """OneFlow's `interpolate` to the size of another batch."""
 
 def kl_div(
     input: Tensor,

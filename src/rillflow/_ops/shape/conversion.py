@@ -21,7 +21,7 @@ from rillflow._core.annotations import (
 from rillflow._core.batching import writable_with
 from rillflow._core.checks import as_number, check_fits, check_rank, describe, spread_ints
 from rillflow._core.device import CPU, META, usable_device
-from rillflow._core.dispatch.operator import FLOW, METHOD, operator
+from rillflow._core.dispatch.operator import FLOW, METHOD, NN, operator
 from rillflow._core.dispatch.primitive import primitive
 from rillflow._core.dtype import Kind, as_dtype, computing_dtype
 from rillflow._core.duals import is_differentiated
