@@ -3,7 +3,10 @@
 from rillflow._comm import world
 from rillflow._distributed.placement import Placement
 
-__all__ = ["all_device_placement", "get_local_rank", "get_node_size", "get_rank", "get_world_size"]
+__all__ = [
+    "all_device_placement", "destory_rdma", "get_local_rank", "get_node_size", "get_rank",
+    "get_world_size", "init_rdma", "rdma_is_initialized",
+]  # fmt: skip
 
 
 def get_rank() -> int:
@@ -29,3 +32,16 @@ def get_node_size() -> int:
 def all_device_placement(type: str) -> Placement:
     """Every rank, on one axis."""
     return Placement.all(type)
+
+
+def init_rdma() -> None:
+    """A hint that does nothing, since MPI chooses its own transport."""
+
+
+def destory_rdma() -> None:
+    """Does nothing, as `init_rdma` does. The spelling is OneFlow's."""
+
+
+def rdma_is_initialized() -> bool:
+    """False, as `init_rdma` starts nothing."""
+    return False

@@ -5,7 +5,7 @@ from typing import NoReturn
 from rillflow import cuda
 
 __all__ = [
-    "get_compile_flags", "get_include", "get_lib", "get_link_flags", "has_rpc_backend_grpc",
+    "get_compile_flags", "get_cuda_version", "get_include", "get_lib", "get_link_flags", "has_rpc_backend_grpc",
     "has_rpc_backend_local", "with_cuda", "with_mlir", "with_rdma",
 ]  # fmt: skip
 
@@ -13,6 +13,11 @@ __all__ = [
 def with_cuda() -> bool:
     """Whether a GPU can be used."""
     return cuda.is_available()
+
+
+def get_cuda_version() -> int:
+    """0, since nothing here is built against CUDA. `version.cuda` tells what runs."""
+    return 0
 
 
 def with_mlir() -> bool:

@@ -167,11 +167,9 @@ def normalization(
     momentum: float = 0.9,
     is_training: bool = False,
 ) -> Tensor:
-    """`F.batch_norm` for channels at `axis`. `momentum` is the share that the statistics keep."""
+    """`F.batch_norm` for channels at `axis`."""
     statistics = moving_mean, moving_variance
-    y = F.batch_norm(
-        x.movedim(axis, 1), *statistics, gamma, beta, is_training, 1 - momentum, epsilon
-    )
+    y = F.batch_norm(x.movedim(axis, 1), *statistics, gamma, beta, is_training, momentum, epsilon)
     return y.movedim(1, axis)
 
 

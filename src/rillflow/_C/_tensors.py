@@ -257,7 +257,7 @@ def isclose(
     input: Tensor, other: Tensor, atol: float = 1e-8, rtol: float = 1e-5, equal_nan: bool = False
 ) -> Tensor:
     """The top level's `isclose`, with `atol` first."""
-    return flow.isclose(input, other, rtol, atol, equal_nan)
+    return flow.isclose(input, other, rtol=rtol, atol=atol, equal_nan=equal_nan)
 
 
 @low_level
@@ -265,7 +265,7 @@ def allclose(
     input: Tensor, other: Tensor, atol: float = 1e-8, rtol: float = 1e-5, equal_nan: bool = False
 ) -> bool:
     """The top level's `allclose`, with `atol` first."""
-    return flow.allclose(input, other, rtol, atol, equal_nan)
+    return flow.allclose(input, other, rtol=rtol, atol=atol, equal_nan=equal_nan)
 
 
 @low_level

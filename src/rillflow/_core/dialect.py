@@ -43,7 +43,15 @@ class Dialect:
     adds_stored_entries: bool
     """Whether loading a sharded checkpoint adds the entries that a dict lacks."""
     has_oneflow_forms: bool
-    """Whether OneFlow's `_C` is there, and the top-level names that only OneFlow takes from it."""
+    """Whether OneFlow's `_C` and its top-level names exist, and `ONEFLOW_ENABLE_NHWC` counts."""
+    has_oneflow_order: bool
+    """Whether arguments have OneFlow's order and defaults, and `real` and `imag` can be called."""
+    converts_operands: bool
+    """Whether arrays, narrow class numbers and masks of any dtype are taken where OneFlow does."""
+    has_oneflow_optimizers: bool
+    """Whether groups are `ParamGroup`s, and an optimizer may have no parameters."""
+    has_oneflow_autograd: bool
+    """Whether any tensor can be deep-copied, and a complex scalar implies its gradient."""
 
 
 # fmt: off
@@ -53,6 +61,10 @@ _TABLE = {
     "draws_as_pytorch":       (False,      True,          False),
     "pretrained_from":        ("timm",     "torchvision", "flowvision"),
     "has_oneflow_forms":      (True,       False,         True),
+    "has_oneflow_order":      (False,      False,         True),
+    "converts_operands":      (False,      False,         True),
+    "has_oneflow_optimizers": (False,      False,         True),
+    "has_oneflow_autograd":   (False,      False,         True),
     "tensor_copies_array":    (False,      False,         True),
     "rmsprop_eps_under_root": (False,      False,         True),
     "sgd_dampens_first_step": (False,      False,         True),

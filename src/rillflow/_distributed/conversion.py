@@ -244,6 +244,12 @@ def to_local(input: Tensor, *, copy: bool = False) -> Tensor:
     return _recorded("ToLocalBackward", input, result, undo, input.requires_grad)
 
 
+@operator(METHOD, planned=False)
+def to_consistent(input: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+    """Raises, as it does in OneFlow, where `to_global` took its place."""
+    raise RuntimeError("OneFlow removed this name; use to_global")
+
+
 @operator(PROPERTY)
 def placement(input: Tensor) -> Placement:
     """The ranks that hold a global tensor."""

@@ -6,6 +6,7 @@ import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
+from rillflow._core import dialect
 from rillflow._core.annotations import Spec, Tensor
 from rillflow._core.autograd import engine, graph
 from rillflow._core.autograd.graph import Edge, Grads, Node
@@ -66,7 +67,8 @@ def _spec_at(edge: Edge) -> Spec:
 
 def _seed(caller: str, output: Spec, given: Tensor | None) -> Tensor:
     if given is None:
-        if output.numel != 1 or output.dtype.is_complex:
+        is_implied = not output.dtype.is_complex or dialect.current().has_oneflow_autograd
+        if output.numel != 1 or not is_implied:
             raise RuntimeError(
                 f"{caller}: an output of shape {output.shape} and {output.dtype} needs its"
                 " gradient passed in; only a real scalar's is implied"

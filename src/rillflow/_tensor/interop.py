@@ -63,6 +63,12 @@ def map_(input: Tensor, tensor: Tensor, callable: Callable[[Any, Any], Any]) -> 
     return apply_(input, lambda value: callable(value, next(others)))
 
 
+@operator(METHOD)
+def is_view(input: Tensor) -> bool:
+    """OneFlow's test of whether the tensor is a view of another."""
+    return input._base is not None
+
+
 @operator(METHOD, aliases=["const_data_ptr"])
 def data_ptr(input: Tensor) -> int:
     """The address of the first element, or 0 if there is none."""

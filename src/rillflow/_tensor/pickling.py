@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from rillflow._core import dialect
 from rillflow._core.annotations import DType, Layout, Shape, Tensor
 from rillflow._core.device import CPU, META
 from rillflow._core.dispatch.operator import METHOD, operator
@@ -116,13 +117,14 @@ def __copy__(input: Tensor) -> Tensor:
 
 @operator(METHOD)
 def __deepcopy__(input: Tensor, memo: dict[Any, Any]) -> Tensor:
-    if not input.is_leaf:
+    if not (input.is_leaf or dialect.current().has_oneflow_autograd):
         raise RuntimeError("only leaves can be deep-copied; use .detach() or .clone()")
     old = input._storage
     if (key := (Storage, id(old))) not in memo:  # Tensors that shared a storage still will.
         memo[key] = old.copy(), old
     result = memo[id(input)] = assemble(input._spec, memo[key][0], input._offset, [0], type(input))
     result.requires_grad = input.requires_grad
-    if type(input) is Tensor or has_override(type(input)):  # A parameter's copy gets no gradient.
+    # A parameter's copy gets no gradient.
+    if input.is_leaf and (type(input) is Tensor or has_override(type(input))):
         result.grad = copy.deepcopy(input.grad, memo)
     return set_state(result, copy.deepcopy(state_of(input), memo))

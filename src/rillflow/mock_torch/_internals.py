@@ -6,7 +6,7 @@ import contextlib
 import functools
 import os
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import rillflow as flow
@@ -33,6 +33,18 @@ def assert_nonzero(tensor: Tensor, assert_msg: str = "a tensor that was checked 
 def softmax_backward(grad_output: Tensor, output: Tensor, dim: int, input_dtype: Any) -> Tensor:
     grad, shares = grad_output._upcast(), output._upcast()
     return (shares * (grad - (grad * shares).sum(dim, keepdim=True))).to(input_dtype)
+
+
+def flatten_all(tensors: Sequence[Tensor]) -> Tensor:
+    """The elements of all in one vector, which may be a view of a lone tensor."""
+    vectors = [x.contiguous().view(-1) for x in tensors]
+    return vectors[0] if len(vectors) == 1 else flow.cat(vectors)
+
+
+def unflatten_like(flat: Tensor, tensors: Sequence[Tensor]) -> tuple[Tensor, ...]:
+    sizes = [x.numel() for x in tensors]
+    parts = flat[: sum(sizes)].split(sizes)
+    return tuple(part.view(x.shape) for part, x in zip(parts, tensors, strict=True))
 
 
 def extreme(choose: Callable[..., Any], a: float, b: float) -> float:

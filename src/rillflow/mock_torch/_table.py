@@ -89,6 +89,10 @@ _TABLE: dict[str, dict[str, Any]] = {
         _get_tracing_state=ignored,
         _log_api_usage_once=ignored,
     ),
+    "torch._utils": _names(
+        _flatten_dense_tensors=_internals.flatten_all,
+        _unflatten_dense_tensors=_internals.unflatten_like,
+    ),
     "torch.types": _names(
         Device=flow.device | str | int | None, Number=int | float | bool, _dtype=flow.dtype
     ),

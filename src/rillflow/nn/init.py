@@ -12,10 +12,12 @@ from rillflow import linalg, special
 from rillflow._core.checks import check_choice, check_positive, check_probability, describe
 from rillflow._core.dispatch import overrides
 from rillflow._core.dispatch.errors import named
+from rillflow._core.dispatch.operator import METHOD, operator
 from rillflow._core.dtype import float64
 from rillflow._core.modes import no_grad
 from rillflow._core.tensor import Tensor
 from rillflow._operators import empty_like
+from rillflow._ops.nn.channel_order import default_format
 from rillflow._ops.random.draws import randperm
 from rillflow._ops.random.generator import Generator, twisting
 
@@ -42,6 +44,8 @@ def _initialiser(function: F) -> F:
         if function.__name__ in _OVERRIDABLE and overrides.is_overridden((tensor,)):
             call = inspect.signature(function).bind(tensor, *args, **kwargs)
             call.apply_defaults()
+            if call.arguments.get("data_format") == "NCHW":  # PyTorch's overrides do not know it.
+                del call.arguments["data_format"]
             return overrides.handle(initialise, overrides.overriding((tensor,)), (), call.arguments)
         try:
             if not isinstance(tensor, Tensor):
@@ -126,22 +130,41 @@ def _centred_uniform(tensor: Tensor, std: float, generator: Generator | None) ->
     return tensor.uniform_(-math.sqrt(3) * std, math.sqrt(3) * std, generator=generator)
 
 
+def _as_stored_first(weight: Tensor, data_format: str) -> Tensor:
+    """A weight with its input channels second, where the fans are read."""
+    check_choice("data_format", data_format, ("NCHW", "NHWC"))
+    is_last = data_format == "NHWC" or (weight.ndim == 4 and default_format() == "channels_last")
+    return weight.movedim(-1, 1) if is_last and weight.ndim > 2 else weight
+
+
 def _xavier_std(tensor: Tensor, gain: float) -> float:
     return gain * math.sqrt(2 / max(sum(_calculate_fan_in_and_fan_out(tensor)), 1))
 
 
 @_initialiser
 def xavier_uniform_(
-    tensor: Tensor, gain: float = 1.0, generator: Generator | None = None
+    tensor: Tensor,
+    gain: float = 1.0,
+    generator: Generator | None = None,
+    *,
+    data_format: str = "NCHW",
 ) -> Tensor:
     """Draw uniformly, with variance `2 gain² / (fan_in + fan_out)` (Glorot and Bengio, 2010)."""
-    return _centred_uniform(tensor, _xavier_std(tensor, gain), generator)
+    std = _xavier_std(_as_stored_first(tensor, data_format), gain)
+    return _centred_uniform(tensor, std, generator)
 
 
 @_initialiser
-def xavier_normal_(tensor: Tensor, gain: float = 1.0, generator: Generator | None = None) -> Tensor:
+def xavier_normal_(
+    tensor: Tensor,
+    gain: float = 1.0,
+    generator: Generator | None = None,
+    *,
+    data_format: str = "NCHW",
+) -> Tensor:
     """`xavier_uniform_`, from a normal distribution."""
-    return tensor.normal_(0.0, _xavier_std(tensor, gain), generator=generator)
+    std = _xavier_std(_as_stored_first(tensor, data_format), gain)
+    return tensor.normal_(0.0, std, generator=generator)
 
 
 def _kaiming_std(tensor: Tensor, a: float, mode: str, nonlinearity: str) -> float:
@@ -156,9 +179,12 @@ def kaiming_uniform_(
     mode: str = "fan_in",
     nonlinearity: str = "leaky_relu",
     generator: Generator | None = None,
+    *,
+    data_format: str = "NCHW",
 ) -> Tensor:
     """Draw uniformly, with variance `gain² / fan` (He et al., 2015). `a` is a leaky slope."""
-    return _centred_uniform(tensor, _kaiming_std(tensor, a, mode, nonlinearity), generator)
+    std = _kaiming_std(_as_stored_first(tensor, data_format), a, mode, nonlinearity)
+    return _centred_uniform(tensor, std, generator)
 
 
 @_initialiser
@@ -168,9 +194,12 @@ def kaiming_normal_(
     mode: str = "fan_in",
     nonlinearity: str = "leaky_relu",
     generator: Generator | None = None,
+    *,
+    data_format: str = "NCHW",
 ) -> Tensor:
     """`kaiming_uniform_`, from a normal distribution."""
-    return tensor.normal_(0.0, _kaiming_std(tensor, a, mode, nonlinearity), generator=generator)
+    std = _kaiming_std(_as_stored_first(tensor, data_format), a, mode, nonlinearity)
+    return tensor.normal_(0.0, std, generator=generator)
 
 
 def _proposals(
@@ -287,3 +316,14 @@ def sparse_(
 constant, dirac, eye, orthogonal, sparse = constant_, dirac_, eye_, orthogonal_, sparse_
 normal, kaiming_normal, xavier_normal = normal_, kaiming_normal_, xavier_normal_
 uniform, kaiming_uniform, xavier_uniform = uniform_, kaiming_uniform_, xavier_uniform_
+
+# OneFlow has these as methods too.
+for _method in (
+    kaiming_normal_,
+    kaiming_uniform_,
+    orthogonal_,
+    trunc_normal_,
+    xavier_normal_,
+    xavier_uniform_,
+):
+    operator(METHOD, planned=False)(_method)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from rillflow._core.checks import check_probability
+from rillflow._core.oneflow_forms import oneflow_form
 from rillflow._core.tensor import Tensor
 from rillflow.optim._per_parameter import (
     PerParameter,
@@ -20,6 +21,7 @@ __all__ = ["Adadelta"]
 class Adadelta(PerParameter):
     """Steps scaled by the ratio of recent steps to recent gradients (Zeiler, 2012)."""
 
+    @oneflow_form("weight_decay", "maximize contiguous_params")
     def __init__(
         self,
         params: ParamsT,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from rillflow._core.oneflow_forms import oneflow_form
 from rillflow._core.tensor import Tensor
 from rillflow.optim._per_parameter import (
     PerParameter,
@@ -22,6 +23,7 @@ class Adagrad(PerParameter):
 
     _takes_sparse = True
 
+    @oneflow_form("eps", "contiguous_params", lr=1e-3)
     def __init__(
         self,
         params: ParamsT,

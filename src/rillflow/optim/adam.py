@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from rillflow._core.oneflow_forms import oneflow_form
 from rillflow._core.tensor import Tensor
 from rillflow._ops.pointwise.optimizer_steps import adam_p, amsgrad_p
 from rillflow.optim._per_parameter import (
@@ -29,6 +30,7 @@ class Adam(PerParameter):
     tensor([0.9000, 1.1000])
     """
 
+    @oneflow_form("amsgrad", "do_bias_correction contiguous_params fused")
     def __init__(
         self,
         params: ParamsT,

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from rillflow._core.oneflow_forms import oneflow_form
 from rillflow.optim._per_parameter import Scalar
 from rillflow.optim.adam import Adam
 from rillflow.optim.optimizer import ParamsT
@@ -14,6 +15,7 @@ __all__ = ["AdamW"]
 class AdamW(Adam):
     """Adam with weight decay that shrinks the weights directly (Loshchilov and Hutter, 2019)."""
 
+    @oneflow_form("amsgrad", "do_bias_correction contiguous_params fused", weight_decay=0)
     def __init__(
         self,
         params: ParamsT,

@@ -9,6 +9,7 @@ from typing import Any
 from rillflow import _operators as flow
 from rillflow._core.checks import check_choice, check_not_negative, check_positive, describe
 from rillflow._core.modes import enable_grad, no_grad
+from rillflow._core.oneflow_forms import oneflow_form
 from rillflow._core.tensor import Tensor
 from rillflow.optim._line_search import Point, WolfeSearch
 from rillflow.optim._per_parameter import Scalar, as_real, check_number
@@ -90,6 +91,7 @@ class LBFGS(Optimizer):
     (9.0, 3.0)
     """
 
+    @oneflow_form(lr=1e-3)
     def __init__(
         self,
         params: ParamsT,
@@ -100,6 +102,8 @@ class LBFGS(Optimizer):
         tolerance_change: float = 1e-9,
         history_size: int = 100,
         line_search_fn: str | None = None,
+        *,
+        contiguous_params: bool = False,
     ) -> None:
         check_number("LBFGS: lr", lr)
         check_not_negative("LBFGS: lr", float(lr), ValueError)

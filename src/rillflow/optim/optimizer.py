@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable
 from enum import Enum
 from typing import Any, TypeAlias
 
+from rillflow._core import dialect
 from rillflow._core.checks import describe
 from rillflow._core.hooks import Hooks, RemovableHandle, add_hook
 from rillflow._core.tensor import Tensor
@@ -17,7 +18,7 @@ from rillflow._tensor.gradients import clear_gradients
 from rillflow.nn.utils import clip_grad_norm_
 
 __all__ = [
-    "Optimizer", "ParamsT", "StateDict", "register_optimizer_step_post_hook",
+    "Optimizer", "ParamGroup", "ParamsT", "StateDict", "register_optimizer_step_post_hook",
     "register_optimizer_step_pre_hook", "required",
 ]  # fmt: skip
 
@@ -70,6 +71,22 @@ def _with_step_hooks(step: Callable[..., Any]) -> Callable[..., Any]:
     return hooked
 
 
+class ParamGroup(dict[str, Any]):
+    """A group in OneFlow's dialect: the dict `parameters`, completed by `default_options`."""
+
+    def __init__(self, parameters: Group, default_options: Group | None = None) -> None:
+        super().__init__(default_options or {}, **parameters)
+
+    @property
+    def parameters(self) -> list[Tensor]:
+        """The entry "params"."""
+        return self["params"]
+
+
+def _in_dialect(group: Group) -> Group:
+    return ParamGroup(group) if dialect.current().has_oneflow_optimizers else group
+
+
 class Optimizer:
     """Groups of parameters, each with its hyperparameters, and some state for each parameter.
 
@@ -91,9 +108,9 @@ class Optimizer:
         self.state: dict[Tensor, Any] = defaultdict(dict)
         self.param_groups: list[Group] = []
         entries: list[Any] = list(params)
-        if not entries:
+        if not (entries or dialect.current().has_oneflow_optimizers):
             raise ValueError(f"{name}: params is empty")
-        for group in entries if isinstance(entries[0], dict) else [{"params": entries}]:
+        for group in entries if entries and isinstance(entries[0], dict) else [{"params": entries}]:
             self.add_param_group(group)
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
@@ -132,7 +149,7 @@ class Optimizer:
             if param_group.setdefault(key, default) is required:
                 raise ValueError(f"{name}: {key} has no default, so each group must set it")
         self._check_group(param_group)
-        self.param_groups.append(param_group)
+        self.param_groups.append(_in_dialect(param_group))
 
     def _check_newcomers(self, params: list[Any], have_names: bool) -> None:
         name, differentiable = type(self).__name__, self.defaults.get("differentiable")
@@ -169,7 +186,9 @@ class Optimizer:
         for group in self.param_groups:
             if (limit := group.get("clip_grad_max_norm")) is not None:
                 order = group.get("clip_grad_norm_type", 2.0)
-                clip_grad_norm_(group["params"], limit, order, error_if_nonfinite)
+                clip_grad_norm_(
+                    group["params"], limit, order, error_if_nonfinite=error_if_nonfinite
+                )
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         """Update the parameters. A `closure` recomputes the loss, which is then returned."""
@@ -257,7 +276,7 @@ class Optimizer:
         for old, new in zip(self.param_groups, saved, strict=True):
             names = {"param_names": old["param_names"]} if "param_names" in old else {}
             # An older checkpoint lacks the hyperparameters that were added since.
-            groups.append({**self.defaults, **names, **new, "params": old["params"]})
+            groups.append(_in_dialect({**self.defaults, **names, **new, "params": old["params"]}))
         self.__setstate__({"state": state, "param_groups": groups})
         self._call_hooks("load_state_dict_post")
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from rillflow._core import dialect
 from rillflow._core.checks import check_not_negative
+from rillflow._core.oneflow_forms import oneflow_form
 from rillflow._core.tensor import Tensor
 from rillflow.optim._per_parameter import (
     PerParameter,
@@ -21,6 +22,7 @@ __all__ = ["RMSprop"]
 class RMSprop(PerParameter):
     """Steps divided by the root of a running mean square of the gradient, or of its variance."""
 
+    @oneflow_form("centered", "contiguous_params", lr=1e-3)
     def __init__(
         self,
         params: ParamsT,

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from rillflow._core import dialect
+from rillflow._core.oneflow_forms import oneflow_form
 from rillflow._core.spec import Layout
 from rillflow._core.tensor import Tensor
 from rillflow._ops.pointwise.optimizer_steps import sgd_momentum_p
@@ -31,6 +32,7 @@ class SGD(PerParameter):
 
     _takes_sparse = True
 
+    @oneflow_form("nesterov", "maximize contiguous_params fused")
     def __init__(
         self,
         params: ParamsT,
@@ -46,7 +48,11 @@ class SGD(PerParameter):
         fused: bool | None = None,
         contiguous_params: bool = False,
     ) -> None:
-        if nesterov and (not momentum or dampening):
+        if (
+            nesterov
+            and (not momentum or dampening)
+            and not dialect.current().has_oneflow_optimizers
+        ):
             raise ValueError(
                 f"SGD: nesterov needs momentum and no dampening, got {momentum} and {dampening}"
             )

@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeVar, overload
 
 from rillflow._core.checks import describe
+from rillflow._core.oneflow_forms import own_arguments
 from rillflow._core.tensor import Tensor
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -81,6 +82,7 @@ def _find_misuse(
     signature = inspect.signature(function)
     kwargs = {parameter_for(function, key): value for key, value in kwargs.items() if key != "out"}
     try:
+        args, kwargs = own_arguments(function, args, kwargs)
         given = signature.bind(*args, **kwargs).arguments
     except TypeError as error:
         return f"{error}; the parameters are ({', '.join(signature.parameters)})"

@@ -22,6 +22,7 @@ from rillflow._core.dispatch.primitive import primitive
 from rillflow._core.dtype import int64, promote_types
 from rillflow._core.promotion import number_dtype
 from rillflow._core.spec import make_spec
+from rillflow._ops.oneflow_operands import as_classes
 from rillflow._ops.shape.shaping import cat, check_tensors, stack
 
 
@@ -118,7 +119,7 @@ def one_hot(
     tensor([[0, 0, 1],
             [1, 0, 0]])
     """
-    check_dtype("input", input, int64)
+    check_dtype("input", input := as_classes(input), int64)
     if as_int("num_classes", num_classes) == -1:
         if not input.numel():
             raise RuntimeError("num_classes must be given for an empty input")

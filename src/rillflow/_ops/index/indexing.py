@@ -24,8 +24,10 @@ from rillflow._core.dispatch.operator import FLOW, METHOD, operator
 from rillflow._core.dispatch.primitive import Primitive, primitive
 from rillflow._core.dtype import Kind, bool_, int32, int64
 from rillflow._core.modes import is_grad_enabled
+from rillflow._core.oneflow_forms import oneflow_form
 from rillflow._core.spec import broadcast_shapes
 from rillflow._ops.creation.factories import arange, zeros
+from rillflow._ops.oneflow_operands import as_mask
 from rillflow._ops.shape.shaping import broadcast_tensors
 from rillflow._ops.shape.views import detached_view, replaced
 
@@ -349,6 +351,7 @@ def nonzero_p(x: Spec, *, count: int) -> Spec:
 
 
 @operator(FLOW | METHOD)
+@oneflow_form("input", "as_tuple")
 def nonzero(input: Tensor, *, as_tuple: bool = False) -> Any:
     """The positions of the non-zero elements: one to a row, or a tensor for each dimension.
 
@@ -371,7 +374,7 @@ def argwhere(input: Tensor, dtype: DType = int64) -> Tensor:
 @operator(FLOW | METHOD)
 def masked_select(input: Tensor, mask: Tensor) -> Tensor:
     """A vector of the elements where the mask is true."""
-    check_dtype("mask", mask, bool_)
+    check_dtype("mask", mask := as_mask(mask), bool_)
     values, mask = broadcast_tensors(at_least_1d(input), mask)
     return index_p(values, *nonzero(mask, as_tuple=True), dim=0, wrap=False)
 

@@ -8,6 +8,7 @@ from rillflow._core.annotations import Tensor
 from rillflow._core.checks import FLOATING, REAL, check_kind, check_min_rank, check_same_dtype
 from rillflow._core.dispatch.operator import NN, operator
 from rillflow._core.dispatch.primitive import Primitive
+from rillflow._core.oneflow_forms import oneflow_form
 from rillflow._core.spec import broadcast_shapes
 from rillflow._ops.loss.common import chosen_reduction, dtype_of, reduced
 from rillflow._ops.nn.activation import log_of_sigmoid, logsigmoid_p
@@ -52,6 +53,7 @@ binary_cross_entropy_p: Primitive[Tensor] = pointwise(
 
 
 @operator(NN)
+@oneflow_form("weight", "reduction")
 def binary_cross_entropy(
     input: Tensor,
     target: Tensor,
@@ -91,6 +93,7 @@ logistic_loss_p: Primitive[Tensor] = pointwise(
 
 
 @operator(NN)
+@oneflow_form("weight", "pos_weight reduction")
 def binary_cross_entropy_with_logits(
     input: Tensor,
     target: Tensor,

@@ -18,8 +18,10 @@ from rillflow._core.checks import (
 from rillflow._core.dispatch.operator import NN, operator
 from rillflow._core.dispatch.primitive import primitive
 from rillflow._core.dtype import float32, int32, int64, uint8
+from rillflow._core.oneflow_forms import oneflow_form
 from rillflow._ops.creation.factories import arange
 from rillflow._ops.loss.common import chosen_reduction, class_indices_p, reduced
+from rillflow._ops.oneflow_operands import as_classes
 from rillflow._ops.pointwise.arithmetic import result_type
 from rillflow._ops.pointwise.definition import as_real
 from rillflow._ops.pointwise.selection import where_p
@@ -53,7 +55,7 @@ def _check_labels(input: Tensor, dim: int, target: Tensor, weight: Tensor | None
             f"target must have shape {expected} for an input of shape {shape},"
             f" got {target._spec.shape}"
         )
-    check_dtype("target", target, int64, uint8)
+    check_dtype("target", target := as_classes(target), int64, uint8)
     check_same_dtype(input=input, weight=weight)
     return target.to(int64)
 
@@ -174,6 +176,7 @@ def nll_loss(
 
 
 @operator(NN)
+@oneflow_form("weight", "ignore_index reduction label_smoothing")
 def cross_entropy(
     input: Tensor,
     target: Tensor,

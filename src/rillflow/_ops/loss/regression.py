@@ -15,6 +15,7 @@ from rillflow._core.checks import (
 )
 from rillflow._core.dispatch.operator import NN, operator
 from rillflow._core.dispatch.primitive import Primitive
+from rillflow._core.oneflow_forms import oneflow_form
 from rillflow._core.promotion import inexact
 from rillflow._ops.loss.common import REDUCTIONS, chosen_reduction, dtype_of, overridden, reduced
 from rillflow._ops.pointwise.arithmetic import result_type
@@ -48,6 +49,7 @@ def _weighted_mean(losses: Tensor, weight: Tensor | None, input: Tensor, reducti
 
 
 @operator(NN)
+@oneflow_form("target", "reduction")
 def mse_loss(
     input: Tensor,
     target: Tensor,
@@ -66,6 +68,7 @@ def mse_loss(
 
 
 @operator(NN)
+@oneflow_form("target", "reduction")
 def l1_loss(
     input: Tensor,
     target: Tensor,
@@ -108,6 +111,7 @@ def huber_loss(
 
 
 @operator(NN)
+@oneflow_form("target", "beta reduction", {"logits": "input", "label": "target"})
 def smooth_l1_loss(
     input: Tensor,
     target: Tensor,
@@ -125,6 +129,7 @@ def smooth_l1_loss(
 
 
 @operator(NN)
+@oneflow_form("target", "log_target reduction")
 def kl_div(
     input: Tensor,
     target: Tensor,

@@ -34,6 +34,7 @@ from rillflow._core.dispatch.operator import (
 from rillflow._core.dispatch.primitive import Primitive
 from rillflow._core.dtype import float64
 from rillflow._core.modes import modes
+from rillflow._core.oneflow_forms import oneflow_form
 from rillflow._ops.pointwise.definition import as_real, pointwise, zero_gradient
 from rillflow._ops.pointwise.elementary import smooth
 from rillflow._ops.pointwise.fused import fused, fused_backward
@@ -113,6 +114,7 @@ leaky_relu_backward_p = fused_backward(
 
 
 @operator(NN | INPLACE)
+@oneflow_form(renamed={"alpha": "negative_slope"})
 def leaky_relu(
     input: Tensor, negative_slope: float = 0.01, inplace: bool = False, *, out: Tensor | None = None
 ) -> Tensor:
@@ -263,6 +265,7 @@ def hardshrink(input: Tensor, lambd: float = 0.5) -> Tensor:
 
 
 @operator(NN)
+@oneflow_form(renamed={"alpha": "lambd"})
 def softshrink(input: Tensor, lambd: float = 0.5) -> Tensor:
     """Each element moved `lambd` towards zero, and no further.
 
@@ -284,7 +287,9 @@ def tanhshrink(input: Tensor) -> Tensor:
 @operator(FLOW | METHOD | NN)
 def softsign(input: Tensor) -> Tensor:
     """`x / (1 + |x|)`."""
-    return input / (input.abs() + 1)
+    wide = input._upcast()
+    result = wide / (wide.abs() + 1)
+    return result if wide is input else result.to(input.dtype)
 
 
 def _negative_part(m: Any, x: Any) -> Any:

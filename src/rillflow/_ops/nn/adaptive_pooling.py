@@ -26,6 +26,7 @@ from rillflow._core.checks import (
 from rillflow._core.dispatch.operator import FLOW, NN, operator
 from rillflow._core.dtype import computing_dtype, int64
 from rillflow._ops.creation.factories import arange
+from rillflow._ops.nn.channel_order import with_batch_first
 from rillflow._ops.nn.pooling import largest, pick_p, publish_max_pool
 from rillflow._ops.nn.resampling import Axis, resampled
 from rillflow._ops.nn.sliding import (
@@ -144,15 +145,20 @@ def _fractional_maximum(
 
 
 def _adaptive_poolings(rank: int) -> None:
-    def adaptive_avg_pool(input: Tensor, output_size: OutputSize) -> Tensor:
-        x, unbatch = with_batch(input, rank)
+    def adaptive_avg_pool(
+        input: Tensor, output_size: OutputSize, data_format: str | None = None
+    ) -> Tensor:
+        x, unbatch = with_batch_first(input, rank, data_format or "channels_first")
         return unbatch(_adaptive_average(x, _adaptive_size(x, output_size)))
 
     def adaptive_max_pool(
-        input: Tensor, output_size: OutputSize, return_indices: bool = False
+        input: Tensor,
+        output_size: OutputSize,
+        return_indices: bool = False,
+        data_format: str | None = None,
     ) -> Any:
-        x, unbatch = with_batch(input, rank)
-        check_planes(input)
+        x, unbatch = with_batch_first(input, rank, data_format or "channels_first")
+        check_planes(x if data_format == "channels_last" else input)
         values, positions = map(unbatch, _adaptive_maximum(x, _adaptive_size(x, output_size)))
         return (values, positions) if return_indices else values
 

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import functools
+import inspect
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from rillflow._core import sbp
+from rillflow._core import dialect, sbp
 from rillflow._core.annotations import Ints, Shape, Spec, Tensor
 from rillflow._core.autograd.vjp import piecewise_linear
 from rillflow._core.checks import (
@@ -25,8 +26,10 @@ from rillflow._core.checks import (
 from rillflow._core.dispatch.operator import FLOW, NN, Form, operator
 from rillflow._core.dispatch.primitive import primitive
 from rillflow._core.dtype import int64
+from rillflow._core.oneflow_forms import oneflow_form
 from rillflow._ops.creation.factories import arange, ones
 from rillflow._ops.index.indexing import scatter_p
+from rillflow._ops.nn.channel_order import with_batch_first
 from rillflow._ops.nn.convolution import conv_p
 from rillflow._ops.nn.sliding import (
     PLANES,
@@ -162,13 +165,14 @@ def _unpooled_size(x: Tensor, sliding: Sliding, output_size: Sequence[int] | Non
 
 def publish_max_pool(forms: Form, name: str, pool: Callable[..., Any]) -> None:
     """Publish a pooling that has `return_indices`, and its twin that always returns them."""
-    position = pool.__code__.co_varnames.index("return_indices")
+    position = list(inspect.signature(pool).parameters).index("return_indices")
+    own = inspect.unwrap(pool)  # The twin is PyTorch's alone, and so is its order.
 
-    @functools.wraps(pool)
+    @functools.wraps(own)
     def with_indices(*args: Any, **kwargs: Any) -> Any:
         if len(args) > position:
-            return pool(*replaced(args, position, True), **kwargs)
-        return pool(*args, **kwargs | {"return_indices": True})
+            return own(*replaced(args, position, True), **kwargs)
+        return own(*args, **kwargs | {"return_indices": True})
 
     with_indices.__doc__ = f"`{name}`, which returns the positions whatever `return_indices` is."
     operator(forms, name=name)(pool)
@@ -176,6 +180,7 @@ def publish_max_pool(forms: Form, name: str, pool: Callable[..., Any]) -> None:
 
 
 def _poolings(rank: int) -> None:
+    @oneflow_form("dilation", "return_indices ceil_mode data_format")
     def max_pool(
         input: Tensor,
         kernel_size: Ints,
@@ -184,8 +189,10 @@ def _poolings(rank: int) -> None:
         dilation: Ints = 1,
         ceil_mode: bool = False,
         return_indices: bool = False,
+        *,
+        data_format: str = "channels_first",
     ) -> Any:
-        x, unbatch = with_batch(input, rank)
+        x, unbatch = with_batch_first(input, rank, data_format)
         sliding = _pooling(x, kernel_size, stride, padding, dilation, ceil_mode)
         values, positions = map(unbatch, largest(x, sliding))
         return (values, positions) if return_indices else values
@@ -198,10 +205,13 @@ def _poolings(rank: int) -> None:
         ceil_mode: bool = False,
         count_include_pad: bool = True,
         divisor_override: int | None = None,
+        data_format: str = "channels_first",
     ) -> Tensor:
-        x, unbatch = with_batch(input, rank)
+        x, unbatch = with_batch_first(input, rank, data_format)
         sliding = _pooling(x, kernel_size, stride, padding, 1, ceil_mode)
-        if divisor_override is None:
+        if divisor_override is None or (
+            dialect.current().has_oneflow_order and not divisor_override
+        ):
             return unbatch(_average(x, sliding, _coverage(x, sliding, count_include_pad)))
         if not (divisor := as_int("divisor_override", divisor_override)):
             raise RuntimeError("divisor_override must not be zero")
@@ -243,7 +253,7 @@ def _poolings(rank: int) -> None:
     max_pool.__doc__ = f"""The largest value in each window of {rank}-d images.
 
     `return_indices` adds each one's flat position in its plane. With `ceil_mode`, a last window
-    may hang over the end.
+    may hang over the end. OneFlow's `data_format` may be "channels_last".
 
     >>> F.max_pool{rank}d({example}, 2).item()
     {2**rank - 1}.0

@@ -11,6 +11,7 @@ from rillflow._core.checks import FLOATING, as_int, canonical_dim, check_kind
 from rillflow._core.dispatch.operator import FLOW, METHOD, NN, SPECIAL, operator
 from rillflow._core.dispatch.primitive import primitive
 from rillflow._core.dtype import as_dtype
+from rillflow._core.oneflow_forms import oneflow_form
 from rillflow._ops.pointwise.definition import as_real
 from rillflow._ops.random.generator import twisting
 from rillflow._ops.reduce.cumulative import along_signatures
@@ -95,6 +96,7 @@ _functional("softmin", "`softmax` of the negated input.", negated=True)
 
 
 @operator(NN)
+@oneflow_form("tau", "dim hard", {"x": "logits"})
 def gumbel_softmax(
     logits: Tensor, tau: float = 1, hard: bool = False, eps: float = 1e-10, dim: int = -1
 ) -> Tensor:

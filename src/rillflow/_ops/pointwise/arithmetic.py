@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+from rillflow._core import dialect
 from rillflow._core.annotations import Number, Operand, Tensor
 from rillflow._core.checks import (
     INEXACT,
@@ -115,7 +116,8 @@ def sub(
     """`input - alpha * other`."""
     if _last is not None:
         alpha, other = _factor_first("alpha", other, _last)
-    if _is_bool(input) or _is_bool(other):
+    has_bool = _is_bool(input) or _is_bool(other)
+    if has_bool and (not dialect.current().converts_operands or result_type(input, other) is bool_):
         raise RuntimeError("booleans cannot be subtracted; use ^ or ~, or convert them first")
     if type(alpha) is int and alpha == 1:
         return sub_p(input, other, out=out)

@@ -10,7 +10,9 @@ from rillflow._core.checks import REAL, check_not_negative, check_same_dtype
 from rillflow._core.dispatch.operator import EVERYWHERE, FLOW, METHOD, operator
 from rillflow._core.dispatch.plans import Plans
 from rillflow._core.dtype import Kind, bool_
+from rillflow._core.oneflow_forms import oneflow_form
 from rillflow._ops.creation.data import elements
+from rillflow._ops.oneflow_operands import truth
 from rillflow._ops.pointwise.definition import TO_BOOL, as_real, binary, check_tensors, unary
 
 _comparison = functools.partial(binary, promotion=TO_BOOL, storage_dtypes=True)
@@ -72,22 +74,23 @@ def logical_not(input: Tensor) -> Tensor:
 @operator(EVERYWHERE)
 def logical_and(input: Tensor, other: Tensor) -> Tensor:
     """Whether both elements are non-zero."""
-    return input.to(bool_) & other.to(bool_)
+    return truth(input) & truth(other)
 
 
 @operator(EVERYWHERE)
 def logical_or(input: Tensor, other: Tensor) -> Tensor:
     """Whether either element is non-zero."""
-    return input.to(bool_) | other.to(bool_)
+    return truth(input) | truth(other)
 
 
 @operator(EVERYWHERE)
 def logical_xor(input: Tensor, other: Tensor) -> Tensor:
     """Whether exactly one of the elements is non-zero."""
-    return input.to(bool_) ^ other.to(bool_)
+    return truth(input) ^ truth(other)
 
 
 @operator(FLOW | METHOD)
+@oneflow_form("other", "atol rtol equal_nan")
 def isclose(
     input: Tensor, other: Tensor, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
 ) -> Tensor:
@@ -104,6 +107,7 @@ def isclose(
 
 
 @operator(FLOW | METHOD)
+@oneflow_form("other", "atol rtol equal_nan")
 def allclose(
     input: Tensor, other: Tensor, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
 ) -> bool:
@@ -112,7 +116,7 @@ def allclose(
     >>> flow.allclose(flow.tensor([1.0]), flow.tensor([1.000001]))
     True
     """
-    return bool(isclose(input, other, rtol, atol, equal_nan).all())
+    return bool(isclose(input, other, rtol=rtol, atol=atol, equal_nan=equal_nan).all())
 
 
 _differ = Plans("equal", lambda tensors, _: ne(*tensors).any())

@@ -2,12 +2,17 @@
 
 from __future__ import annotations
 
-from rillflow._core import folds, sbp
+import functools
+import inspect
+from collections.abc import Callable
+
+from rillflow._core import dialect, folds, sbp
 from rillflow._core.annotations import Spec, Tensor
 from rillflow._core.autograd.vjp import piecewise_linear
 from rillflow._core.checks import check_dtype, check_kind, check_same_dtype
 from rillflow._core.dispatch.call import Window
 from rillflow._core.dispatch.operator import EVERYWHERE, FLOW, METHOD, PROPERTY, operator
+from rillflow._core.dispatch.overrides import NO_OVERRIDE
 from rillflow._core.dispatch.primitive import Primitive, primitive
 from rillflow._core.dtype import Kind, float32, float64
 from rillflow._core.promotion import inexact
@@ -68,16 +73,39 @@ def view_as_complex(input: Tensor) -> Tensor:
     return view_as_complex_p(input)
 
 
-@operator(FLOW | PROPERTY)
+@operator(FLOW)
 def real(input: Tensor) -> Tensor:
     """A view of the real parts."""
     return view_as_real_p(input).select(-1, 0) if input.dtype.is_complex else input
 
 
-@operator(FLOW | PROPERTY)
+@operator(FLOW)
 def imag(input: Tensor) -> Tensor:
     """A view of a complex tensor's imaginary parts."""
     return view_as_real_p(input).select(-1, 1)
+
+
+class _CallablePart(Tensor):
+    """`x.real` or `x.imag` in OneFlow's dialect, whose programs write `x.real()`."""
+
+    __torch_function__ = NO_OVERRIDE
+
+    def __call__(self) -> Tensor:
+        return self.as_subclass(Tensor)
+
+
+def _part_property(part: Callable[[Tensor], Tensor]) -> None:
+    @functools.wraps(compute := inspect.unwrap(part))
+    def get(input: Tensor) -> Tensor:
+        result = compute(input)
+        is_called = dialect.current().has_oneflow_order and input.dtype.is_complex
+        return result.as_subclass(_CallablePart) if is_called else result
+
+    operator(PROPERTY)(get)
+
+
+_part_property(real)
+_part_property(imag)
 
 
 @operator(FLOW)

@@ -17,6 +17,8 @@ from rillflow._core.checks import (
 from rillflow._core.dispatch.operator import EVERYWHERE, FLOW, METHOD, operator
 from rillflow._core.dispatch.primitive import Primitive
 from rillflow._core.dtype import Kind, uint8
+from rillflow._core.oneflow_forms import oneflow_form
+from rillflow._ops.oneflow_operands import as_mask
 from rillflow._ops.pointwise.definition import binary, check_tensors, pointwise
 
 where_p: Primitive[Tensor] = pointwise(
@@ -29,6 +31,7 @@ where_p: Primitive[Tensor] = pointwise(
 
 
 @operator(FLOW)
+@oneflow_form(renamed={"x": "input", "y": "other"})
 def where(condition: Tensor, input: Operand | None = None, other: Operand | None = None) -> Any:
     """`input` where the condition holds, else `other`. Alone, the condition's true positions.
 
@@ -44,7 +47,9 @@ def where(condition: Tensor, input: Operand | None = None, other: Operand | None
             and partner.dtype._kind is Kind.INTEGER
         ):
             check_fits(name, value, partner.dtype)
-    return where_p(condition.bool() if condition.dtype is uint8 else condition, input, other)
+    return where_p(
+        condition.bool() if condition.dtype is uint8 else as_mask(condition), input, other
+    )
 
 
 @operator(METHOD, name="where")
@@ -71,7 +76,7 @@ def masked_fill(
     else:
         check_fits("value", as_number("value", value), input.dtype)
         value = input.new_full((), value)
-    result = where_p(mask, value, input, out=out)
+    result = where_p(as_mask(mask), value, input, out=out)
     return result if out is not None else result.contiguous()
 
 

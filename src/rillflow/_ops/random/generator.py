@@ -102,7 +102,8 @@ class Generator:
     __module__ = "rillflow"
 
     def __init__(self, device: DeviceLike = "cpu") -> None:
-        self.device = usable_device(device)
+        is_any = device == "auto" and dialect.current().has_oneflow_forms
+        self.device = CPU if is_any else usable_device(device)
         self._state = State(_PYTORCH_FIRST_SEED if dialect.current().draws_as_pytorch else 0)
         self._restore(self._state)  # Each run of a graph that makes a generator starts it anew.
 

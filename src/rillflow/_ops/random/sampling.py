@@ -24,7 +24,7 @@ from rillflow._core.checks import (
 )
 from rillflow._core.dispatch.operator import FLOW, METHOD, operator
 from rillflow._core.dispatch.primitive import Primitive, primitive
-from rillflow._core.dtype import bool_, computing_dtype, float32, float64, int64
+from rillflow._core.dtype import as_dtype, bool_, computing_dtype, float32, float64, int64
 from rillflow._core.spec import broadcast_shapes
 from rillflow._ops.creation.factories import Options, Request, empty
 from rillflow._ops.pointwise.complex_numbers import view_as_complex_p
@@ -273,7 +273,11 @@ def _coin_flips(
 
 @operator(FLOW | METHOD)
 def bernoulli(
-    input: Tensor, p: float | None = None, *, generator: Generator | None = None
+    input: Tensor,
+    p: float | None = None,
+    *,
+    generator: Generator | None = None,
+    dtype: DType | None = None,
 ) -> Tensor:
     """Ones with probability `p`, or with the input's own elements as probabilities; else zeros.
 
@@ -281,7 +285,8 @@ def bernoulli(
     tensor([0., 1.])
     """
     flips = _coin_flips(input, input if p is None else _real("p", p), generator)
-    return with_zero_gradient(flips.to(input.dtype), input)
+    result = with_zero_gradient(flips.to(input.dtype), input)
+    return result if dtype is None else result.to(as_dtype(dtype))
 
 
 @operator(METHOD)

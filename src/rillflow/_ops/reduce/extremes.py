@@ -9,7 +9,7 @@ from rillflow._core.annotations import Ints, Shape, Spec, Tensor
 from rillflow._core.checks import REAL, REAL_NUMERIC, canonical_dim, check_kind
 from rillflow._core.dispatch.operator import FLOW, METHOD, operator
 from rillflow._core.dispatch.primitive import primitive
-from rillflow._core.dtype import int64
+from rillflow._core.dtype import DType, as_dtype, int64
 from rillflow._ops.index.indexing import at_least_1d
 from rillflow._ops.pointwise.selection import maximum, minimum
 from rillflow._ops.reduce.reduction import (
@@ -45,7 +45,11 @@ def _extremes(name: str, word: str, largest: bool, pairwise: Callable[..., Tenso
         dims = reduced_dims(input, dim)
         return extreme_p(input, dims=dims, keepdim=bool(keepdim), largest=largest)
 
-    def positions(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Tensor:
+    def positions(
+        input: Tensor, dim: int | None = None, keepdim: bool = False, *, dtype: DType | None = None
+    ) -> Tensor:
+        if dtype is not None:
+            return positions(input, dim, keepdim).to(as_dtype(dtype))
         check_kind("input", input.dtype, REAL_NUMERIC)
         dims = () if dim is None else (canonical_dim(dim, input.ndim),)
         if dims and input.ndim:

@@ -27,6 +27,7 @@ from rillflow._core.dtype import Kind, as_dtype, computing_dtype
 from rillflow._core.duals import is_differentiated
 from rillflow._core.spec import format_order, stride_order
 from rillflow._core.tensor import shape_only
+from rillflow._ops.oneflow_operands import array_beside
 from rillflow._ops.pointwise.definition import zero_gradient
 
 _PRESERVE, _CONTIGUOUS = MemoryFormat.preserve_format, MemoryFormat.contiguous_format
@@ -92,6 +93,9 @@ def copy_(input: Tensor, src: Operand, non_blocking: bool = False) -> Tensor:
     """
     if src is None:
         raise TypeError("src must be a tensor or a number, not None")
+    if (converted := array_beside(input, src)) is not src:
+        (input.detach() if input.is_leaf else input).copy_(converted)  # OneFlow fills weights so.
+        return input
     if isinstance(src, Tensor) and src._spec.device is not input._spec.device:
         src = _moved(src, input.device)
     # If the write is recorded anyway, it zeroes the view's part of the base's gradient by itself.
@@ -141,6 +145,16 @@ def contiguous(input: Tensor, memory_format: MemoryFormat = _CONTIGUOUS) -> Tens
     if input.is_contiguous(memory_format):
         return input
     return copy_p(input, dtype=input._spec.dtype, order=format_order(memory_format, input.ndim))
+
+
+@operator(METHOD, planned=False)
+def contiguous_(input: Tensor) -> Tensor:
+    """OneFlow's `contiguous` in place: the tensor takes new memory, and its views keep the old."""
+    if not input.is_contiguous():
+        if input.requires_grad and not input.is_leaf:
+            raise RuntimeError("input has a history, which cannot move; use contiguous()")
+        input.data = input.detach().contiguous()
+    return input
 
 
 @operator(METHOD)

@@ -8,6 +8,9 @@ from collections import OrderedDict
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
+import numpy as np
+
+from rillflow._core import dialect
 from rillflow._core.hooks import Hooks, RemovableHandle, add_hook
 from rillflow._core.modes import no_grad
 from rillflow._core.tensor import Tensor
@@ -159,6 +162,8 @@ class Stateful(Convertible):
         self, name: str, tensor: Tensor, value: Any, metadata: dict[str, Any]
     ) -> str | None:
         """Load one tensor, or say what is wrong with it."""
+        if isinstance(value, np.ndarray) and dialect.current().converts_operands:
+            value = tensor.new_tensor(value, device="cpu" if tensor.is_meta else None)
         if not isinstance(value, Tensor):
             return f"must be a tensor, not {type(value).__name__}"
         if not tensor.ndim and value.shape == (1,):

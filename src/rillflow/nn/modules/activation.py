@@ -45,11 +45,26 @@ class _Exponential(Stateless):
         self.alpha, self.inplace = alpha, inplace
 
 
-class _Shrink(Stateless):
+class _WritesBack(Stateless):
+    """OneFlow gives these layers an `inplace`, which their functions lack."""
+
+    inplace = False  # PyTorch's pickles have none.
+
+    def __init__(self, inplace: bool = False) -> None:
+        super().__init__()
+        self.inplace = inplace
+
+    def forward(self, input: Tensor) -> Any:
+        if self.inplace:
+            return input.copy_(self._apply_function(input.clone()))
+        return self._apply_function(input)
+
+
+class _Shrink(_WritesBack):
     _arguments = ("lambd",)
 
-    def __init__(self, lambd: float = 0.5) -> None:
-        super().__init__()
+    def __init__(self, lambd: float = 0.5, inplace: bool = False) -> None:
+        super().__init__(inplace)
         self.lambd = lambd
 
 
@@ -247,7 +262,7 @@ class Tanhshrink(Stateless):
     _function = F.tanhshrink
 
 
-class Softsign(Stateless):
+class Softsign(_WritesBack):
     """`x / (1 + |x|)`."""
 
     _function = F.softsign

@@ -10,6 +10,7 @@ from rillflow._core.checks import either
 from rillflow._core.dtype import int64
 from rillflow._distributed.batch_norm import batch_norm_over
 from rillflow._ops.creation.factories import ones, zeros
+from rillflow._ops.nn.channel_order import default_format
 from rillflow.nn import functional as F
 from rillflow.nn import init
 from rillflow.nn.modules._layer import Layer, Member
@@ -44,6 +45,9 @@ class _NormBase(Layer):
         super().__init__()
         self.num_features, self.eps, self.momentum = num_features, eps, momentum
         self.affine, self.track_running_stats = affine, track_running_stats
+        is_2d = isinstance(self, _BatchNorm) and getattr(self, "_ranks", None) == (4,)
+        if is_2d and default_format() == "channels_last":
+            self.channel_axis = 3
         self._optional_parameter("weight", affine, (num_features,), device, dtype)
         self._optional_parameter("bias", affine and bias, (num_features,), device, dtype)
         statistics = {
@@ -92,6 +96,11 @@ class _NormBase(Layer):
 
 
 class _BatchNorm(_NormBase):
+    channel_axis = 1
+
+    def _channel_dim(self, input: Tensor) -> int:
+        return self.channel_axis
+
     def _normalize(self, *arguments: Any) -> Tensor:
         return F.batch_norm(*arguments)
 
@@ -109,9 +118,10 @@ class _BatchNorm(_NormBase):
         ):  # Counted first, since a checkpoint's second run may end inside the call.
             count.add_(1)
         try:
-            return self._normalize(
-                input, mean, variance, self.weight, self.bias, own, momentum, self.eps
-            )
+            settings = mean, variance, self.weight, self.bias, own, momentum, self.eps
+            if (axis := self.channel_axis) == 1:
+                return self._normalize(input, *settings)
+            return self._normalize(input.movedim(axis, 1), *settings).movedim(1, axis).contiguous()
         except (RuntimeError, ValueError, TypeError, IndexError):
             if count is not None:
                 count.sub_(1)
@@ -177,6 +187,8 @@ class SyncBatchNorm(_BatchNorm):
             settings = module.eps, module.momentum, module.affine, module.track_running_stats
             kind = _FusedSyncBatchNorm if isinstance(module, _FusedBatchNorm) else cls
             result = kind(module.num_features, *settings, process_group).train(module.training)
+            if module.channel_axis != 1:
+                result.channel_axis = module.channel_axis
             result._parameters.update(module._parameters)
             result._buffers.update(module._buffers)
         for name, child in list(module.named_children()):

@@ -7,6 +7,7 @@ from typing import ClassVar
 
 from rillflow._core.annotations import DeviceLike, DType, Ints, Shape, Tensor
 from rillflow._core.checks import as_int, as_ints, check_choice, check_positive, check_rank
+from rillflow._ops.nn.channel_order import default_format, with_batch_first
 from rillflow._ops.nn.convolution import padded_sliding
 from rillflow._ops.nn.sliding import Sliding, check_one_for_each, window_sizes
 from rillflow.nn import functional as F
@@ -18,6 +19,7 @@ __all__ = ["Conv1d", "Conv2d", "Conv3d", "ConvTranspose1d", "ConvTranspose2d", "
 class _ConvNd(Layer):
     weight, bias = Member(), Member()
     transposed = False
+    channel_pos = "channels_first"
     padding_mode = "zeros"  # Pickles from before PyTorch 1.1 have none.
     _rank: ClassVar[int]
     _function: ClassVar[Callable[..., Tensor]]
@@ -56,12 +58,16 @@ class _ConvNd(Layer):
         pairs = zip(sliding.before[::-1], sliding.after[::-1], strict=True)
         self._reversed_padding_repeated_twice = tuple(width for pair in pairs for width in pair)
 
+        if self._rank == 2 and not self.transposed and default_format() != self.channel_pos:
+            self.channel_pos = default_format()
         self.weight = self._parameter(*self._weight_shape(), device=device, dtype=dtype)
         self._optional_parameter("bias", bias, (out_channels,), device, dtype)
         self.reset_parameters()
 
     def _weight_shape(self) -> Shape:
         rows, columns = (self.out_channels, self.in_channels)[:: -1 if self.transposed else 1]
+        if self.channel_pos == "channels_last":
+            return rows, *self.kernel_size, columns // self.groups
         return rows, columns // self.groups, *self.kernel_size
 
     def _channels(self, name: str, count: int) -> int:
@@ -87,6 +93,12 @@ class _ConvNd(Layer):
         reset_by_fan_in(self.weight, self.bias)
 
     def _conv_forward(self, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        if self.channel_pos == "channels_first":
+            return self._convolve(input, weight, bias)
+        x, restore = with_batch_first(input, self._rank, self.channel_pos)
+        return restore(self._convolve(x, weight.movedim(-1, 1), bias))
+
+    def _convolve(self, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         padding: Ints | str = self.padding
         if self.padding_mode != "zeros":
             input = F.pad(input, self._reversed_padding_repeated_twice, self.padding_mode)

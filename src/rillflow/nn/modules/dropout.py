@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from rillflow._core.checks import as_number, check_probability
+from rillflow._core.tensor import Tensor
 from rillflow._ops.nn import dropout
 from rillflow._ops.random.generator import Generator
 from rillflow.nn.modules._layer import Stateless
@@ -20,6 +21,11 @@ class _DropoutNd(Stateless):
         name = f"{type(self).__name__}: p"
         check_probability(name, as_number(name, p), ValueError)
         self.p, self.inplace = p, inplace
+
+    def forward(self, input: Tensor, addend: Tensor | None = None) -> Any:
+        """As in OneFlow, `addend` is added to the result."""
+        dropped = self._apply_function(input)
+        return dropped if addend is None else dropped + addend
 
     def extra_repr(self) -> str:
         return f"p={self.p}, inplace={self.inplace}"

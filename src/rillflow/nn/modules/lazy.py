@@ -158,7 +158,8 @@ class _LazyConvNd(_LazyLayer, _ConvNd):
 
     def _size_of(self, input: Tensor) -> int:
         check_rank(f"{self._get_name()}: input", input, self._rank + 1, self._rank + 2)
-        return self._channels("in_channels", input.shape[-self._rank - 1])
+        dim = -1 if self.channel_pos == "channels_last" else -self._rank - 1
+        return self._channels("in_channels", input.shape[dim])
 
     def _shape_for(self, name: str) -> Shape:
         return (self.out_channels,) if name == "bias" else self._weight_shape()

@@ -9,6 +9,7 @@ from typing import Any, ClassVar
 
 from rillflow._core.annotations import DeviceLike, DType, Ints, Tensor
 from rillflow._core.checks import check_choice, check_positive, check_probability
+from rillflow._core.oneflow_forms import oneflow_form
 from rillflow._ops.loss.common import overridden
 from rillflow._ops.loss.margin import combined_margin
 from rillflow.nn import functional as F
@@ -27,6 +28,7 @@ __all__ = [
 class _Loss(Stateless):
     _arguments: ClassVar[tuple[str, ...]] = ("reduction",)
 
+    @oneflow_form("self", "reduction")
     def __init__(
         self, size_average: bool | None = None, reduce: bool | None = None, reduction: str = "mean"
     ) -> None:
@@ -40,6 +42,7 @@ class _Loss(Stateless):
 class _WeightedLoss(_Loss):
     _arguments: ClassVar[tuple[str, ...]] = ("weight", "reduction")
 
+    @oneflow_form("weight", "reduction")
     def __init__(
         self,
         weight: Tensor | None = None,
@@ -54,6 +57,7 @@ class _WeightedLoss(_Loss):
 class _PairLoss(_Loss):
     _arguments = ("margin", "reduction")
 
+    @oneflow_form("margin", "reduction")
     def __init__(
         self,
         margin: float = 0.0,
@@ -86,6 +90,7 @@ class SmoothL1Loss(_Loss):
     _function = F.smooth_l1_loss
     _arguments = ("reduction", "beta")
 
+    @oneflow_form("self", "reduction beta")
     def __init__(
         self,
         size_average: bool | None = None,
@@ -114,6 +119,7 @@ class KLDivLoss(_Loss):
     _function = F.kl_div
     _arguments = ("reduction", "log_target")
 
+    @oneflow_form("self", "reduction log_target")
     def __init__(
         self,
         size_average: bool | None = None,
@@ -164,6 +170,7 @@ class NLLLoss(_WeightedLoss):
     _function = F.nll_loss
     _arguments = ("weight", "ignore_index", "reduction")
 
+    @oneflow_form("weight", "ignore_index reduction")
     def __init__(
         self,
         weight: Tensor | None = None,
@@ -182,6 +189,7 @@ class CrossEntropyLoss(_WeightedLoss):
     _function = F.cross_entropy
     _arguments = ("weight", "ignore_index", "reduction", "label_smoothing")
 
+    @oneflow_form("weight", "ignore_index reduction label_smoothing")
     def __init__(
         self,
         weight: Tensor | None = None,
@@ -244,6 +252,7 @@ class BCEWithLogitsLoss(_WeightedLoss):
     _function = F.binary_cross_entropy_with_logits
     _arguments = ("weight", "reduction", "pos_weight")
 
+    @oneflow_form("weight", "reduction pos_weight")
     def __init__(
         self,
         weight: Tensor | None = None,

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from rillflow._core.annotations import Ints, Tensor
+from rillflow._core.checks import check_choice
 from rillflow._ops.nn.adaptive_pooling import OutputSize, fractional_ratios, wanted_size
+from rillflow._ops.nn.channel_order import FORMATS, default_format, with_batch_first
 from rillflow._ops.nn.sliding import window_sizes
 from rillflow.nn import functional as F
 from rillflow.nn.modules._layer import Stateless
@@ -33,7 +35,25 @@ class _PoolNd(Stateless):
         self.stride = kernel_size if stride is None else self._checked("stride", stride)
 
 
-class _MaxPoolNd(_PoolNd):
+class _PoolInFormat(_PoolNd):
+    channel_pos = "channels_first"
+
+    def __init__(self, data_format: str | None = None) -> None:
+        super().__init__()
+        chosen = data_format or (default_format() if self._rank == 2 else self.channel_pos)
+        check_choice(f"{self._get_name()}: data_format", chosen, FORMATS)
+        if chosen != self.channel_pos:
+            self.channel_pos = chosen
+
+    def forward(self, input: Tensor) -> Any:
+        if self.channel_pos == "channels_first":
+            return self._apply_function(input)
+        x, restore = with_batch_first(input, self._rank, self.channel_pos)
+        result = self._apply_function(x)
+        return tuple(map(restore, result)) if isinstance(result, tuple) else restore(result)
+
+
+class _MaxPoolNd(_PoolInFormat):
     _arguments = ("kernel_size", "stride", "padding", "dilation", "return_indices", "ceil_mode")
 
     def __init__(
@@ -52,7 +72,7 @@ class _MaxPoolNd(_PoolNd):
         self.return_indices, self.ceil_mode = return_indices, ceil_mode
 
 
-class _AvgPoolNd(_PoolNd):
+class _AvgPoolNd(_PoolInFormat):
     _arguments = (
         "kernel_size", "stride", "padding", "ceil_mode", "count_include_pad", "divisor_override",
     )  # fmt: skip
@@ -101,20 +121,22 @@ class _MaxUnpoolNd(_PoolNd):
         return unpool(input, indices, self.kernel_size, self.stride, self.padding, output_size)
 
 
-class _AdaptiveAvgPoolNd(_PoolNd):
+class _AdaptiveAvgPoolNd(_PoolInFormat):
     _arguments = ("output_size",)
 
-    def __init__(self, output_size: OutputSize) -> None:
-        super().__init__()
+    def __init__(self, output_size: OutputSize, data_format: str | None = None) -> None:
+        super().__init__(data_format)
         wanted_size(f"{self._get_name()}: output_size", output_size, (1,) * self._rank)
         self.output_size = output_size
 
 
-class _AdaptiveMaxPoolNd(_PoolNd):
+class _AdaptiveMaxPoolNd(_PoolInFormat):
     _arguments = ("output_size", "return_indices")
 
-    def __init__(self, output_size: OutputSize, return_indices: bool = False) -> None:
-        super().__init__()
+    def __init__(
+        self, output_size: OutputSize, return_indices: bool = False, data_format: str | None = None
+    ) -> None:
+        super().__init__(data_format)
         wanted_size(f"{self._get_name()}: output_size", output_size, (1,) * self._rank)
         self.output_size, self.return_indices = output_size, return_indices
 

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from rillflow import linalg
 from rillflow._core.checks import describe
 from rillflow._core.modes import no_grad
+from rillflow._core.oneflow_forms import oneflow_form
 from rillflow._core.tensor import Tensor
 from rillflow._ops.creation.factories import zeros
 from rillflow._ops.shape.shaping import stack
@@ -63,6 +64,7 @@ def clip_grads_with_norm_(
         grad.mul_(factor.to(grad.device) if factor.is_global else factor)
 
 
+@oneflow_form("norm_type", "fused error_if_nonfinite", {"fused": "foreach"})
 def clip_grad_norm_(
     parameters: Tensor | Iterable[Tensor],
     max_norm: float,

@@ -122,8 +122,17 @@ class PruningContainer(BasePruningMethod):
     def __init__(self, *methods: Any) -> None:
         self._methods: list[BasePruningMethod] = []
         for method in methods:
-            self._methods += method if isinstance(method, PruningContainer) else [method]
             self._tensor_name = method._tensor_name
+            for part in method if isinstance(method, PruningContainer) else [method]:
+                self.add_pruning_method(part)
+
+    def add_pruning_method(self, method: BasePruningMethod) -> None:
+        """Append a method, which must be for the same tensor."""
+        if not isinstance(method, BasePruningMethod):
+            raise TypeError(f"prune: method must be a BasePruningMethod, not {describe(method)}")
+        if method._tensor_name != (own := self._tensor_name):
+            raise ValueError(f"prune: method must be for {own!r}, got {method._tensor_name!r}")
+        self._methods.append(method)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
@@ -163,16 +172,30 @@ class CustomFromMask(BasePruningMethod):
         return default_mask * self.mask.to(default_mask.dtype)
 
 
+# Users' own methods call these three by name.
+def _validate_pruning_amount_init(amount: Any) -> None:
+    if not isinstance(amount, numbers.Real):
+        raise TypeError(f"prune: amount must be a number, not {describe(amount)}")
+    if amount < 0 or not isinstance(amount, numbers.Integral):
+        check_probability("prune: a fractional amount", float(amount), ValueError)
+
+
+def _validate_pruning_amount(amount: Any, tensor_size: int) -> None:
+    if isinstance(amount, numbers.Integral) and int(amount) > tensor_size:
+        raise ValueError(f"prune: amount must be at most {tensor_size}, got {amount}")
+
+
+def _compute_nparams_toprune(amount: Any, tensor_size: int) -> int:
+    return int(amount) if isinstance(amount, numbers.Integral) else round(amount * tensor_size)
+
+
 class _Lowest(BasePruningMethod):
     """Prunes the elements or slices that rank lowest."""
 
     PRUNING_TYPE = "unstructured"
 
     def __init__(self, amount: float) -> None:
-        if not isinstance(amount, numbers.Real):
-            raise TypeError(f"prune: amount must be a number, not {describe(amount)}")
-        if amount < 0 or not isinstance(amount, numbers.Integral):
-            check_probability("prune: a fractional amount", amount, ValueError)
+        _validate_pruning_amount_init(amount)
         self.amount: Any = amount
 
     def _ranks(self, t: Tensor) -> Tensor:
@@ -180,12 +203,10 @@ class _Lowest(BasePruningMethod):
         raise NotImplementedError
 
     def compute_mask(self, t: Tensor, default_mask: Tensor) -> Tensor:
-        ranks, count = self._ranks(t), self.amount
-        if not isinstance(count, numbers.Integral):
-            count = round(count * ranks.numel())
-        if count > ranks.numel():
-            raise ValueError(f"prune: amount must be at most {ranks.numel()}, got {count}")
-        lowest = ranks.flatten().topk(int(count), largest=False).indices
+        ranks = self._ranks(t)
+        _validate_pruning_amount(self.amount, ranks.numel())
+        count = _compute_nparams_toprune(self.amount, ranks.numel())
+        lowest = ranks.flatten().topk(count, largest=False).indices
         kept = default_mask.new_ones(ranks.numel()).index_fill(0, lowest, 0)
         return default_mask * kept.view(ranks.shape)
 

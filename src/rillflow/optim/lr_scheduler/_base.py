@@ -67,6 +67,12 @@ def restore(function: object, state: dict[str, Any] | None) -> None:
         vars(function).update(state)
 
 
+def _takes_step(get_lr: Any) -> bool:
+    """Whether it is OneFlow's `get_lr(base_lr, step)`."""
+    code = getattr(get_lr, "__code__", None)
+    return code is not None and code.co_argcount - len(get_lr.__defaults__ or ()) == 3
+
+
 class _LastStep:
     """OneFlow's name for `last_epoch`. Unlike a property, it lets a subclass reuse the name."""
 
@@ -76,6 +82,8 @@ class _LastStep:
 
 class LRScheduler:
     """The base class of schedules. A subclass defines `get_lr` from `last_epoch` and `base_lrs`.
+
+    As in OneFlow, it may instead define `get_lr(base_lr, step)`, which gives one group's rate.
 
     With `last_epoch`, a schedule resumes from the rates that a loaded optimizer has. With
     `last_step`, it replays the steps from the initial ones. `verbose` prints each new rate.
@@ -142,7 +150,11 @@ class LRScheduler:
     def _update_lr(self, epoch: int | None = None) -> None:
         self.last_epoch = self.last_epoch + 1 if epoch is None else epoch
         rates = self.get_lr if epoch is None else getattr(self, "_get_closed_form_lr", self.get_lr)
-        self._follow(rates)
+        self._follow(self._rates_by_step if _takes_step(self.get_lr) else rates)
+
+    def _rates_by_step(self) -> list[Any]:
+        get_lr: Any = self.get_lr
+        return [get_lr(lr, self.last_epoch) for lr in self.base_lrs]
 
     def _follow(self, rates: Callable[[], Iterable[Any]]) -> None:
         self._get_lr_called_within_step = True
@@ -150,7 +162,11 @@ class LRScheduler:
             values = rates()
         finally:
             self._get_lr_called_within_step = False
-        self._set_rates(values)
+        self.update_lrs(values)
+
+    def update_lrs(self, lrs: Iterable[Any]) -> None:
+        """Give each group its new rate. OneFlow's subclasses override this."""
+        self._set_rates(lrs)
 
     def _set_rates(self, rates: Iterable[Any] = ()) -> None:
         """Groups past the last rate, such as those added since the start, keep their own."""

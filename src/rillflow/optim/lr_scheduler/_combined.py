@@ -8,6 +8,7 @@ from typing import Any
 
 from rillflow._core import dialect
 from rillflow._core.checks import describe
+from rillflow._core.oneflow_forms import oneflow_form
 from rillflow.optim.lr_scheduler._base import LRScheduler, set_rate
 from rillflow.optim.lr_scheduler._plateau import ReduceLROnPlateau
 from rillflow.optim.optimizer import Optimizer
@@ -90,6 +91,7 @@ class SequentialLR(_Combined):
         usual = [True] * len(state["_milestones"])  # For PyTorch's pickles.
         vars(self).update({"interval_rescaling": usual} | state)
 
+    @oneflow_form("milestones", "interval_rescaling last_step verbose", interval_rescaling=False)
     def __init__(
         self,
         optimizer: Optimizer,

@@ -6,6 +6,7 @@ import math
 from typing import Any, Unpack
 
 from rillflow._core.checks import check_not_negative, check_positive
+from rillflow._core.oneflow_forms import oneflow_form
 from rillflow.optim.lr_scheduler._base import LRScheduler, Options
 from rillflow.optim.optimizer import Optimizer
 
@@ -17,6 +18,7 @@ def _height(done: float) -> float:
 class CosineAnnealingLR(LRScheduler):
     """Takes the rate down to `eta_min` in `T_max` epochs, and in as many more up again."""
 
+    @oneflow_form("eta_min", "last_step verbose")
     def __init__(
         self,
         optimizer: Optimizer,
@@ -72,6 +74,7 @@ class CosineAnnealingWarmRestarts(LRScheduler):
 
     decay_rate, restart_limit = 1.0, 0  # PyTorch's pickles have neither.
 
+    @oneflow_form("eta_min", "decay_rate restart_limit last_step verbose")
     def __init__(
         self,
         optimizer: Optimizer,

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Unpack
 
 from rillflow._core.checks import check_not_negative, check_positive, check_probability
+from rillflow._core.oneflow_forms import oneflow_form
 from rillflow.optim.lr_scheduler._base import (
     LRScheduler,
     Options,
@@ -44,6 +45,7 @@ class _Chainable(LRScheduler):
 class StepLR(_Chainable):
     """Multiplies the rate by `gamma` every `step_size` epochs."""
 
+    @oneflow_form("gamma", "last_step verbose")
     def __init__(
         self,
         optimizer: Optimizer,
@@ -66,6 +68,7 @@ class StepLR(_Chainable):
 class MultiStepLR(_Chainable):
     """Multiplies the rate by `gamma` at each of the epochs in `milestones`."""
 
+    @oneflow_form("gamma", "last_step verbose")
     def __init__(
         self,
         optimizer: Optimizer,
@@ -87,6 +90,7 @@ class MultiStepLR(_Chainable):
 class ExponentialLR(_Chainable):
     """Multiplies the rate by `gamma` every epoch."""
 
+    @oneflow_form("gamma", "last_step verbose")
     def __init__(
         self, optimizer: Optimizer, gamma: float, last_epoch: int = -1, **options: Unpack[Options]
     ) -> None:
@@ -103,6 +107,7 @@ class ExponentialLR(_Chainable):
 class ConstantLR(_Chainable):
     """Holds the rate at `factor` times its own for the first `total_iters` epochs."""
 
+    @oneflow_form("total_iters", "last_step verbose")
     def __init__(
         self,
         optimizer: Optimizer,
@@ -130,6 +135,7 @@ class ConstantLR(_Chainable):
 class LinearLR(_Chainable):
     """Takes the rate's factor from `start_factor` to `end_factor` in `total_iters` equal steps."""
 
+    @oneflow_form("total_iters", "last_step verbose")
     def __init__(
         self,
         optimizer: Optimizer,
@@ -159,6 +165,7 @@ class PolynomialLR(_Chainable):
 
     end_learning_rate, cycle = 0.0, False  # PyTorch's pickles have neither.
 
+    @oneflow_form("optimizer", "decay_batch end_learning_rate power cycle last_step verbose")
     def __init__(
         self,
         optimizer: Optimizer,
@@ -196,6 +203,7 @@ class PolynomialLR(_Chainable):
 
 
 class _ByFunctions(LRScheduler):
+    @oneflow_form("lr_lambda", "last_step verbose")
     def __init__(
         self,
         optimizer: Optimizer,
