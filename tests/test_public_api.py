@@ -92,4 +92,4 @@ def test_the_examples_of_methods(doctest_namespace):
 def test_an_in_place_form_is_a_function_only_where_pytorch_has_one():
     for ours, theirs in (flow, torch), (flow.nn.functional, torch.nn.functional):
         names = [x for x in public_api.names_in(ours) if x.endswith("_")]
-        assert {x for x in names if not hasattr(theirs, x)} <= {"lerp_"}  # OneFlow's.
+        assert {x for x in names if not hasattr(theirs, x)} <= {"lerp_", "normal_"}  # OneFlow's.

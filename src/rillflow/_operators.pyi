@@ -131,19 +131,25 @@ def acosh(input: Tensor, *, out: Tensor | None = None) -> Tensor:
 def acosh_(input: Tensor) -> Tensor:
     """Like `acosh`, but writes the result into its first tensor."""
 
-def adaptive_avg_pool1d(input: Tensor, output_size: OutputSize) -> Tensor:
+def adaptive_avg_pool1d(
+    input: Tensor, output_size: OutputSize, data_format: str | None = None
+) -> Tensor:
     """Average 1-d images to `output_size`; None keeps a size.
 
     >>> F.adaptive_avg_pool1d(flow.arange(5.0).view(1, 5), (2,)).flatten()
     tensor([1., 3.])"""
 
-def adaptive_avg_pool2d(input: Tensor, output_size: OutputSize) -> Tensor:
+def adaptive_avg_pool2d(
+    input: Tensor, output_size: OutputSize, data_format: str | None = None
+) -> Tensor:
     """Average 2-d images to `output_size`; None keeps a size.
 
     >>> F.adaptive_avg_pool2d(flow.arange(5.0).view(1, 1, 5), (None, 2,)).flatten()
     tensor([1., 3.])"""
 
-def adaptive_avg_pool3d(input: Tensor, output_size: OutputSize) -> Tensor:
+def adaptive_avg_pool3d(
+    input: Tensor, output_size: OutputSize, data_format: str | None = None
+) -> Tensor:
     """Average 3-d images to `output_size`; None keeps a size.
 
     >>> F.adaptive_avg_pool3d(flow.arange(5.0).view(1, 1, 1, 5), (None, None, 2,)).flatten()
@@ -313,12 +319,20 @@ def are_deterministic_algorithms_enabled() -> builtins.bool:
     """The `mode` that `use_deterministic_algorithms` was last given."""
 
 def argmax(
-    input: Tensor, dim: builtins.int | None = None, keepdim: builtins.bool = False
+    input: Tensor,
+    dim: builtins.int | None = None,
+    keepdim: builtins.bool = False,
+    *,
+    dtype: DType | None = None,
 ) -> Tensor:
     """The position of the first largest element, along a dimension or overall."""
 
 def argmin(
-    input: Tensor, dim: builtins.int | None = None, keepdim: builtins.bool = False
+    input: Tensor,
+    dim: builtins.int | None = None,
+    keepdim: builtins.bool = False,
+    *,
+    dtype: DType | None = None,
 ) -> Tensor:
     """The position of the first smallest element, along a dimension or overall."""
 
@@ -396,6 +410,7 @@ def avg_pool1d(
     ceil_mode: builtins.bool = False,
     count_include_pad: builtins.bool = True,
     divisor_override: builtins.int | None = None,
+    data_format: str = "channels_first",
 ) -> Tensor:
     """The average of each window of 1-d images.
 
@@ -436,7 +451,11 @@ def batch_norm(
     """`functional.batch_norm` in another order. `cudnn_enabled` is a hint, and does nothing."""
 
 def bernoulli(
-    input: Tensor, p: builtins.float | None = None, *, generator: Generator | None = None
+    input: Tensor,
+    p: builtins.float | None = None,
+    *,
+    generator: Generator | None = None,
+    dtype: DType | None = None,
 ) -> Tensor:
     """Ones with probability `p`, or with the input's own elements as probabilities; else zeros.
 
@@ -1860,11 +1879,13 @@ def max_pool1d(
     dilation: Ints = 1,
     ceil_mode: builtins.bool = False,
     return_indices: builtins.bool = False,
+    *,
+    data_format: str = "channels_first",
 ) -> Any:
     """The largest value in each window of 1-d images.
 
     `return_indices` adds each one's flat position in its plane. With `ceil_mode`, a last window
-    may hang over the end.
+    may hang over the end. OneFlow's `data_format` may be "channels_last".
 
     >>> F.max_pool1d(flow.arange(2.0).view(1, 2), 2).item()
     1.0"""
@@ -1877,6 +1898,8 @@ def max_pool1d_with_indices(
     dilation: Ints = 1,
     ceil_mode: builtins.bool = False,
     return_indices: builtins.bool = False,
+    *,
+    data_format: str = "channels_first",
 ) -> Any:
     """`max_pool1d`, which returns the positions whatever `return_indices` is."""
 
@@ -1888,11 +1911,13 @@ def max_pool2d(
     dilation: Ints = 1,
     ceil_mode: builtins.bool = False,
     return_indices: builtins.bool = False,
+    *,
+    data_format: str = "channels_first",
 ) -> Any:
     """The largest value in each window of 2-d images.
 
     `return_indices` adds each one's flat position in its plane. With `ceil_mode`, a last window
-    may hang over the end.
+    may hang over the end. OneFlow's `data_format` may be "channels_last".
 
     >>> F.max_pool2d(flow.arange(4.0).view(1, 2, 2), 2).item()
     3.0"""
@@ -1905,11 +1930,13 @@ def max_pool3d(
     dilation: Ints = 1,
     ceil_mode: builtins.bool = False,
     return_indices: builtins.bool = False,
+    *,
+    data_format: str = "channels_first",
 ) -> Any:
     """The largest value in each window of 3-d images.
 
     `return_indices` adds each one's flat position in its plane. With `ceil_mode`, a last window
-    may hang over the end.
+    may hang over the end. OneFlow's `data_format` may be "channels_last".
 
     >>> F.max_pool3d(flow.arange(8.0).view(1, 2, 2, 2), 2).item()
     7.0"""

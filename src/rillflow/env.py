@@ -3,10 +3,7 @@
 from rillflow._comm import world
 from rillflow._distributed.placement import Placement
 
-__all__ = [
-    "all_device_placement", "destory_rdma", "get_local_rank", "get_node_size", "get_rank",
-    "get_world_size", "init_rdma", "rdma_is_initialized",
-]  # fmt: skip
+__all__ = ["all_device_placement", "get_local_rank", "get_node_size", "get_rank", "get_world_size"]
 
 
 def get_rank() -> int:
@@ -32,16 +29,3 @@ def get_node_size() -> int:
 def all_device_placement(type: str) -> Placement:
     """Every rank, on one axis."""
     return Placement.all(type)
-
-
-def init_rdma() -> None:
-    """A hint that does nothing, since MPI chooses its own transport."""
-
-
-def destory_rdma() -> None:
-    """Does nothing, as `init_rdma` does. The spelling is OneFlow's."""
-
-
-def rdma_is_initialized() -> bool:
-    """False, as `init_rdma` starts nothing."""
-    return False

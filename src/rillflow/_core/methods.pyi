@@ -250,9 +250,21 @@ class TensorMethods:
         """The inverse hyperbolic tangent."""
     def arctanh_(self) -> Tensor:
         """Like `arctanh`, but writes the result into its first tensor."""
-    def argmax(self, dim: builtins.int | None = None, keepdim: builtins.bool = False) -> Tensor:
+    def argmax(
+        self,
+        dim: builtins.int | None = None,
+        keepdim: builtins.bool = False,
+        *,
+        dtype: DType | None = None,
+    ) -> Tensor:
         """The position of the first largest element, along a dimension or overall."""
-    def argmin(self, dim: builtins.int | None = None, keepdim: builtins.bool = False) -> Tensor:
+    def argmin(
+        self,
+        dim: builtins.int | None = None,
+        keepdim: builtins.bool = False,
+        *,
+        dtype: DType | None = None,
+    ) -> Tensor:
         """The position of the first smallest element, along a dimension or overall."""
     def argsort(
         self,
@@ -316,7 +328,11 @@ class TensorMethods:
     ) -> Tensor:
         """Like `baddbmm`, but writes the result into its first tensor."""
     def bernoulli(
-        self, p: builtins.float | None = None, *, generator: Generator | None = None
+        self,
+        p: builtins.float | None = None,
+        *,
+        generator: Generator | None = None,
+        dtype: DType | None = None,
     ) -> Tensor:
         """Ones with probability `p`, or with the input's own elements as probabilities; else zeros.
 
@@ -460,6 +476,8 @@ class TensorMethods:
         """The address of the first element, or 0 if there is none."""
     def contiguous(self, memory_format: MemoryFormat = ...) -> Tensor:
         """The tensor itself if it lies without gaps in the order asked for, else such a copy."""
+    def contiguous_(self) -> Tensor:
+        """OneFlow's `contiguous` in place: the tensor takes new memory, and its views keep the old."""
     def copy_(self, src: Operand, non_blocking: builtins.bool = False) -> Tensor:
         """Overwrite the tensor with `src`, broadcast and converted. `non_blocking` is only a hint.
 
@@ -910,6 +928,8 @@ class TensorMethods:
         """Whether `share_memory_` has moved the tensor's storage, or it is a file's shared mapping."""
     def is_signed(self) -> builtins.bool:
         """Whether the elements can be negative."""
+    def is_view(self) -> builtins.bool:
+        """OneFlow's test of whether the tensor is a view of another."""
     def isclose(
         self,
         other: Tensor,
@@ -951,6 +971,26 @@ class TensorMethods:
         tensor([1., 2., 3., 4., 5., 6.])"""
     def item(self) -> Any:
         """The only element, as a Python number."""
+    def kaiming_normal_(
+        self,
+        a: builtins.float = 0,
+        mode: str = "fan_in",
+        nonlinearity: str = "leaky_relu",
+        generator: Generator | None = None,
+        *,
+        data_format: str = "NCHW",
+    ) -> Tensor:
+        """`kaiming_uniform_`, from a normal distribution."""
+    def kaiming_uniform_(
+        self,
+        a: builtins.float = 0,
+        mode: str = "fan_in",
+        nonlinearity: str = "leaky_relu",
+        generator: Generator | None = None,
+        *,
+        data_format: str = "NCHW",
+    ) -> Tensor:
+        """Draw uniformly, with variance `gain² / fan` (He et al., 2015). `a` is a leaky slope."""
     def kron(self, other: Tensor) -> Tensor:
         """The Kronecker product: a block of `other` for each element of the input, scaled by it.
 
@@ -1333,6 +1373,10 @@ class TensorMethods:
         transpose: builtins.bool = False,
     ) -> Tensor:
         """`Q @ other` or, unless `left`, `other @ Q`, for the `Q` of `geqrf` or its adjoint."""
+    def orthogonal_(self, gain: builtins.float = 1, generator: Generator | None = None) -> Tensor:
+        """Draw a matrix with orthonormal rows or columns, times `gain` (Saxe et al., 2014).
+
+        Dimensions after the first count as one."""
     def outer(self, vec2: Tensor) -> Tensor:
         """The matrix of products of two vectors' elements."""
     def permute(self, *order: Ints, dims: Ints | None = None) -> Tensor:
@@ -1799,6 +1843,8 @@ class TensorMethods:
 
         >>> flow.tensor([1.7, -1.7]).to(flow.int32)
         tensor([ 1, -1], dtype=rillflow.int32)"""
+    def to_consistent(self, *args: Any, **kwargs: Any) -> Tensor:
+        """Raises, as it does in OneFlow, where `to_global` took its place."""
     def to_dense(
         self, dtype: DType | None = None, *, masked_grad: builtins.bool | None = None
     ) -> Tensor:
@@ -1899,6 +1945,15 @@ class TensorMethods:
         """Each element rounded towards zero."""
     def trunc_(self) -> Tensor:
         """Like `trunc`, but writes the result into its first tensor."""
+    def trunc_normal_(
+        self,
+        mean: builtins.float = 0.0,
+        std: builtins.float = 1.0,
+        a: builtins.float = -2.0,
+        b: builtins.float = 2.0,
+        generator: Generator | None = None,
+    ) -> Tensor:
+        """Draw from the part of a normal distribution that lies from `a` to `b`."""
     def type(self, dtype: Any = None, non_blocking: builtins.bool = False) -> Any:
         """The name of the tensor's type, or the tensor converted to one. `non_blocking` is a hint."""
     def type_as(self, other: Tensor) -> Tensor:
@@ -1993,6 +2048,22 @@ class TensorMethods:
         """`tensor_split` along dimension 0. A number of pieces must divide the size."""
     def where(self, condition: Tensor, other: Operand) -> Tensor:
         """This tensor where the condition holds, else `other`."""
+    def xavier_normal_(
+        self,
+        gain: builtins.float = 1.0,
+        generator: Generator | None = None,
+        *,
+        data_format: str = "NCHW",
+    ) -> Tensor:
+        """`xavier_uniform_`, from a normal distribution."""
+    def xavier_uniform_(
+        self,
+        gain: builtins.float = 1.0,
+        generator: Generator | None = None,
+        *,
+        data_format: str = "NCHW",
+    ) -> Tensor:
+        """Draw uniformly, with variance `2 gain² / (fan_in + fan_out)` (Glorot and Bengio, 2010)."""
     def xlogy(self, other: Operand) -> Tensor:
         """`input * log(other)`, taken to be 0 where `input` is 0.
 

@@ -36,11 +36,11 @@ def oneflow_form(
             args = args[:shared]
             return args, {k: v for k, v in defaults.items() if k not in own[: len(args)]} | named
 
-        @functools.wraps(function)
         def either(*args: Any, **kwargs: Any) -> Any:
             own_args, own_kwargs = translate(args, kwargs)
             return function(*own_args, **own_kwargs)
 
+        functools.update_wrapper(either, function)
         either.__kwdefaults__ = function.__kwdefaults__  # `operator` looks for `out` there.
         vars(either)["_translate"] = translate
         return cast(F, either)

@@ -9,26 +9,35 @@ from rillflow._ops.nn.adaptive_pooling import OutputSize
 from rillflow._ops.nn.dropout import Generator
 from rillflow._ops.nn.resampling import Factors
 
-def adaptive_avg_pool1d(input: Tensor, output_size: OutputSize) -> Tensor:
+def adaptive_avg_pool1d(
+    input: Tensor, output_size: OutputSize, data_format: str | None = None
+) -> Tensor:
     """Average 1-d images to `output_size`; None keeps a size.
 
     >>> F.adaptive_avg_pool1d(flow.arange(5.0).view(1, 5), (2,)).flatten()
     tensor([1., 3.])"""
 
-def adaptive_avg_pool2d(input: Tensor, output_size: OutputSize) -> Tensor:
+def adaptive_avg_pool2d(
+    input: Tensor, output_size: OutputSize, data_format: str | None = None
+) -> Tensor:
     """Average 2-d images to `output_size`; None keeps a size.
 
     >>> F.adaptive_avg_pool2d(flow.arange(5.0).view(1, 1, 5), (None, 2,)).flatten()
     tensor([1., 3.])"""
 
-def adaptive_avg_pool3d(input: Tensor, output_size: OutputSize) -> Tensor:
+def adaptive_avg_pool3d(
+    input: Tensor, output_size: OutputSize, data_format: str | None = None
+) -> Tensor:
     """Average 3-d images to `output_size`; None keeps a size.
 
     >>> F.adaptive_avg_pool3d(flow.arange(5.0).view(1, 1, 1, 5), (None, None, 2,)).flatten()
     tensor([1., 3.])"""
 
 def adaptive_max_pool1d(
-    input: Tensor, output_size: OutputSize, return_indices: builtins.bool = False
+    input: Tensor,
+    output_size: OutputSize,
+    return_indices: builtins.bool = False,
+    data_format: str | None = None,
 ) -> Any:
     """Max-pool 1-d images to `output_size`; None keeps a size.
 
@@ -36,12 +45,18 @@ def adaptive_max_pool1d(
     tensor([2., 4.])"""
 
 def adaptive_max_pool1d_with_indices(
-    input: Tensor, output_size: OutputSize, return_indices: builtins.bool = False
+    input: Tensor,
+    output_size: OutputSize,
+    return_indices: builtins.bool = False,
+    data_format: str | None = None,
 ) -> Any:
     """`adaptive_max_pool1d`, which returns the positions whatever `return_indices` is."""
 
 def adaptive_max_pool2d(
-    input: Tensor, output_size: OutputSize, return_indices: builtins.bool = False
+    input: Tensor,
+    output_size: OutputSize,
+    return_indices: builtins.bool = False,
+    data_format: str | None = None,
 ) -> Any:
     """Max-pool 2-d images to `output_size`; None keeps a size.
 
@@ -49,12 +64,18 @@ def adaptive_max_pool2d(
     tensor([2., 4.])"""
 
 def adaptive_max_pool2d_with_indices(
-    input: Tensor, output_size: OutputSize, return_indices: builtins.bool = False
+    input: Tensor,
+    output_size: OutputSize,
+    return_indices: builtins.bool = False,
+    data_format: str | None = None,
 ) -> Any:
     """`adaptive_max_pool2d`, which returns the positions whatever `return_indices` is."""
 
 def adaptive_max_pool3d(
-    input: Tensor, output_size: OutputSize, return_indices: builtins.bool = False
+    input: Tensor,
+    output_size: OutputSize,
+    return_indices: builtins.bool = False,
+    data_format: str | None = None,
 ) -> Any:
     """Max-pool 3-d images to `output_size`; None keeps a size.
 
@@ -62,7 +83,10 @@ def adaptive_max_pool3d(
     tensor([2., 4.])"""
 
 def adaptive_max_pool3d_with_indices(
-    input: Tensor, output_size: OutputSize, return_indices: builtins.bool = False
+    input: Tensor,
+    output_size: OutputSize,
+    return_indices: builtins.bool = False,
+    data_format: str | None = None,
 ) -> Any:
     """`adaptive_max_pool3d`, which returns the positions whatever `return_indices` is."""
 
@@ -94,6 +118,7 @@ def avg_pool1d(
     ceil_mode: builtins.bool = False,
     count_include_pad: builtins.bool = True,
     divisor_override: builtins.int | None = None,
+    data_format: str = "channels_first",
 ) -> Tensor:
     """The average of each window of 1-d images.
 
@@ -108,6 +133,7 @@ def avg_pool2d(
     ceil_mode: builtins.bool = False,
     count_include_pad: builtins.bool = True,
     divisor_override: builtins.int | None = None,
+    data_format: str = "channels_first",
 ) -> Tensor:
     """The average of each window of 2-d images.
 
@@ -122,6 +148,7 @@ def avg_pool3d(
     ceil_mode: builtins.bool = False,
     count_include_pad: builtins.bool = True,
     divisor_override: builtins.int | None = None,
+    data_format: str = "channels_first",
 ) -> Tensor:
     """The average of each window of 3-d images.
 
@@ -845,11 +872,13 @@ def max_pool1d(
     dilation: Ints = 1,
     ceil_mode: builtins.bool = False,
     return_indices: builtins.bool = False,
+    *,
+    data_format: str = "channels_first",
 ) -> Any:
     """The largest value in each window of 1-d images.
 
     `return_indices` adds each one's flat position in its plane. With `ceil_mode`, a last window
-    may hang over the end.
+    may hang over the end. OneFlow's `data_format` may be "channels_last".
 
     >>> F.max_pool1d(flow.arange(2.0).view(1, 2), 2).item()
     1.0"""
@@ -862,6 +891,8 @@ def max_pool1d_with_indices(
     dilation: Ints = 1,
     ceil_mode: builtins.bool = False,
     return_indices: builtins.bool = False,
+    *,
+    data_format: str = "channels_first",
 ) -> Any:
     """`max_pool1d`, which returns the positions whatever `return_indices` is."""
 
@@ -873,11 +904,13 @@ def max_pool2d(
     dilation: Ints = 1,
     ceil_mode: builtins.bool = False,
     return_indices: builtins.bool = False,
+    *,
+    data_format: str = "channels_first",
 ) -> Any:
     """The largest value in each window of 2-d images.
 
     `return_indices` adds each one's flat position in its plane. With `ceil_mode`, a last window
-    may hang over the end.
+    may hang over the end. OneFlow's `data_format` may be "channels_last".
 
     >>> F.max_pool2d(flow.arange(4.0).view(1, 2, 2), 2).item()
     3.0"""
@@ -890,6 +923,8 @@ def max_pool2d_with_indices(
     dilation: Ints = 1,
     ceil_mode: builtins.bool = False,
     return_indices: builtins.bool = False,
+    *,
+    data_format: str = "channels_first",
 ) -> Any:
     """`max_pool2d`, which returns the positions whatever `return_indices` is."""
 
@@ -901,11 +936,13 @@ def max_pool3d(
     dilation: Ints = 1,
     ceil_mode: builtins.bool = False,
     return_indices: builtins.bool = False,
+    *,
+    data_format: str = "channels_first",
 ) -> Any:
     """The largest value in each window of 3-d images.
 
     `return_indices` adds each one's flat position in its plane. With `ceil_mode`, a last window
-    may hang over the end.
+    may hang over the end. OneFlow's `data_format` may be "channels_last".
 
     >>> F.max_pool3d(flow.arange(8.0).view(1, 2, 2, 2), 2).item()
     7.0"""
@@ -918,6 +955,8 @@ def max_pool3d_with_indices(
     dilation: Ints = 1,
     ceil_mode: builtins.bool = False,
     return_indices: builtins.bool = False,
+    *,
+    data_format: str = "channels_first",
 ) -> Any:
     """`max_pool3d`, which returns the positions whatever `return_indices` is."""
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 from collections.abc import Callable
+from typing import Any
 
 from rillflow._core import dialect, folds, sbp
 from rillflow._core.annotations import Spec, Tensor
@@ -92,6 +93,12 @@ class _CallablePart(Tensor):
 
     def __call__(self) -> Tensor:
         return self.as_subclass(Tensor)
+
+    def __repr__(self) -> str:  # type: ignore[override]
+        return repr(self())
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return self().__reduce_ex__(protocol)
 
 
 def _part_property(part: Callable[[Tensor], Tensor]) -> None:

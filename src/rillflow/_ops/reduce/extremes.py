@@ -77,7 +77,8 @@ def _extremes(name: str, word: str, largest: bool, pairwise: Callable[..., Tenso
     either.__doc__ = (
         f"The {word} element; along `dim`, with its position; or of each pair with `other`."
     )
-    for prefix, function in {"a": values, "arg": positions, "": either}.items():
+    functions: dict[str, Callable[..., Any]] = {"a": values, "arg": positions, "": either}
+    for prefix, function in functions.items():
         operator(FLOW | METHOD, name=prefix + name)(function)
 
 

@@ -93,18 +93,17 @@ class _ConvNd(Layer):
         reset_by_fan_in(self.weight, self.bias)
 
     def _conv_forward(self, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-        if self.channel_pos == "channels_first":
-            return self._convolve(input, weight, bias)
-        x, restore = with_batch_first(input, self._rank, self.channel_pos)
-        return restore(self._convolve(x, weight.movedim(-1, 1), bias))
-
-    def _convolve(self, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        restore = None
+        if self.channel_pos == "channels_last":
+            input, restore = with_batch_first(input, self._rank, self.channel_pos)
+            weight = weight.movedim(-1, 1)
         padding: Ints | str = self.padding
         if self.padding_mode != "zeros":
             input = F.pad(input, self._reversed_padding_repeated_twice, self.padding_mode)
             padding = 0
         convolve = type(self)._function
-        return convolve(input, weight, bias, self.stride, padding, self.dilation, self.groups)
+        result = convolve(input, weight, bias, self.stride, padding, self.dilation, self.groups)
+        return restore(result) if restore else result
 
     def forward(self, input: Tensor) -> Tensor:
         return self._conv_forward(input, self.weight, self.bias)

@@ -150,11 +150,11 @@ class LRScheduler:
     def _update_lr(self, epoch: int | None = None) -> None:
         self.last_epoch = self.last_epoch + 1 if epoch is None else epoch
         rates = self.get_lr if epoch is None else getattr(self, "_get_closed_form_lr", self.get_lr)
-        self._follow(self._rates_by_step if _takes_step(self.get_lr) else rates)
-
-    def _rates_by_step(self) -> list[Any]:
         get_lr: Any = self.get_lr
-        return [get_lr(lr, self.last_epoch) for lr in self.base_lrs]
+        if _takes_step(get_lr):
+            self.update_lrs([get_lr(lr, self.last_epoch) for lr in self.base_lrs])
+        else:
+            self._follow(rates)
 
     def _follow(self, rates: Callable[[], Iterable[Any]]) -> None:
         self._get_lr_called_within_step = True
@@ -162,10 +162,10 @@ class LRScheduler:
             values = rates()
         finally:
             self._get_lr_called_within_step = False
-        self.update_lrs(values)
+        self._set_rates(values)
 
     def update_lrs(self, lrs: Iterable[Any]) -> None:
-        """Give each group its new rate. OneFlow's subclasses override this."""
+        """Set the rates that `get_lr(base_lr, step)` gave. OneFlow's subclasses override this."""
         self._set_rates(lrs)
 
     def _set_rates(self, rates: Iterable[Any] = ()) -> None:
