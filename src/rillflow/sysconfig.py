@@ -5,8 +5,8 @@ from typing import NoReturn
 from rillflow import cuda
 
 __all__ = [
-    "get_compile_flags", "get_cuda_version", "get_include", "get_lib", "get_link_flags", "has_rpc_backend_grpc",
-    "has_rpc_backend_local", "with_cuda", "with_mlir", "with_rdma",
+    "get_compile_flags", "get_cuda_version", "get_include", "get_lib", "get_link_flags",
+    "has_rpc_backend_grpc", "has_rpc_backend_local", "with_cuda", "with_mlir", "with_rdma",
 ]  # fmt: skip
 
 

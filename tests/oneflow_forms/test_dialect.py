@@ -13,12 +13,13 @@ from rillflow._core import dialect
 def evaluated(package, expression):
     x = flow.tensor([[1.0, -2.0, 4.0], [0.5, 3.0, -1.0]], requires_grad=True)
     names = globals() | {
+        "F": nn.functional,
+        "lr_scheduler": flow.optim.lr_scheduler,
         "x": x,
         "y": x.detach().flip(0),
         "labels": flow.tensor([2, 0]),
         "mask": flow.tensor([True, False, True]),
         "z": flow.complex(x, 2 * x),
-        "sgd": flow.optim.SGD([x], lr=1.0),
     }
     with dialect.selected(package):
         for _ in range(8):  # Far enough for a plan.
@@ -100,8 +101,8 @@ def test_oneflow_takes_what_pytorch_refuses(oneflow, same):
         ("flow.optim.LBFGS([x]).defaults['lr']", "1e-3"),
         ("rates(lr_scheduler.PolynomialLR(fresh(), 2, 0.5))", "[1, 0.75, 0.5, 0.5]"),
         (
-            "rates(lr_scheduler.SequentialLR("
-            "o := fresh(), [lr_scheduler.ConstantLR(o, 1), lr_scheduler.ExponentialLR(o, 0.5)], [2]))",
+            "rates(lr_scheduler.SequentialLR(o := fresh(),"
+            " [lr_scheduler.ConstantLR(o, 1), lr_scheduler.ExponentialLR(o, 0.5)], [2]))",
             "[1, 1, 0.25, 0.125]",
         ),
     ],

@@ -115,7 +115,7 @@ adaptive_max_pool1d(t, 2) ; G.adaptive_max_pool1d(t, 2, True)
 upsample_nearest_1d(t, 2.0) ; t.repeat_interleave(2, 2)
 upsample_bilinear_2d(im, 0, 0, True, (3, 5)) ; G.interpolate(im, (3, 5), None, "bilinear", True)
 upsample(im, 2, 1, False, "nearest", LAST) ; im.repeat_interleave(2, 1)
-grid_sample(im, im[..., :2], **sampling) ; G.grid_sample(im, im[..., :2], "bilinear", "border", True)
+grid_sample(im, im[..., :2], align_corners=True, **sampling) ; G.grid_sample(im, im[..., :2], "bilinear", "border", True)
 pixel_shuffle(im, 2, 2) ; G.pixel_shuffle(im, 2)
 deform_conv2d(im, first(k), offset.detach() * 0, None, b, 1, 1, 0, 0, 1, 1, 1, 1, False) ; G.conv2d(im, first(k), b)
 roi_align(im, boxes, 0.5, 2, 3, 2, True) ; roi_align(im, boxes, 0.5, 2, 3, 2, True)
@@ -144,7 +144,7 @@ fused_bias_add_scale_mask_softmax_dropout(t, v, keep + 1, training=False) ; ((t 
 fused_scale_tril_softmax_mask_scale(t, p=0, diagonal=0, tril_scale_value=2) ; ((2 * t).tril().softmax(2),) * 2
 fused_scale_mask_bias_softmax(t, m, v, 2) ; (2 * t + m + v).softmax(2)
 fused_multi_head_attention_inference_v2(query=qkv, query_layout="MB(H3K)", query_head_size=2, causal=True) ; attend(*{PACKED}, is_causal=True)
-fused_multi_head_attention_inference_v2(**past) ; attend(im[:, :, 3:], im, im)
+fused_multi_head_attention_inference_v2(**past, attn_mask_type="causal_from_bottom_right") ; attend(im[:, :, 3:], im, im)
 fused_multi_head_attention_inference(t, s, s, 1, attn_bias=m[:, :3]) ; attend(t[:, None], s[:, None], s[:, None], m[:, :3])
 """  # noqa: E501
 
@@ -173,6 +173,10 @@ def roi_align(images, boxes, scale, rows, columns, ratio, aligned):
     return torch.stack(bins).view(len(boxes), rows, columns, -1).movedim(3, 1)
 
 
+def attend(*args, **kwargs):
+    return G.scaled_dot_product_attention(*args, **kwargs).transpose(1, 2).flatten(2)
+
+
 def bce(logits, target, pos_weight=None):
     return G.binary_cross_entropy_with_logits(logits, target, None, None, None, "sum", pos_weight)
 
@@ -187,16 +191,15 @@ def evaluated(fw, expression):
         "LAST": "channels_last",
         "first": lambda x: x.movedim(-1, 1),
         "last": lambda x: x.movedim(1, -1),
-        "attend": lambda *x, **y: G.scaled_dot_product_attention(*x, **y).transpose(1, 2).flatten(2),
         "ctc": lambda t, ids, n: G.ctc_loss(t.log_softmax(2), ids[:1].T + 1, *n, reduction="sum"),
         "ids": fw.tensor([[0, 2, 1], [1, 3, 0]]),
         "labels": fw.tensor([3, 0, 1]),
         "keep": fw.tensor([1, 0, 1, 1]),
         "lengths": [fw.tensor([2, 2, 2]), fw.tensor([1, 1, 1])],
         "boxes": fw.tensor([[1, 0.5, 1, 5, 6.5], [0, -4, 0, 3, 3], [1, 2, 2, 2.25, 9]]).double(),
-        "sampling": {"interpolation_mode": "bilinear", "padding_mode": "border", "align_corners": True},
+        "sampling": {"interpolation_mode": "bilinear", "padding_mode": "border"},
         "past": dict.fromkeys(["query_layout", "key_layout", "value_layout"], "BHMK")
-        | {"query": im[:, :, 3:], "key": im, "value": im, "attn_mask_type": "causal_from_bottom_right"},
+        | {"query": im[:, :, 3:], "key": im, "value": im},
     }  # fmt: skip
     result = eval(expression, names)
     parts = [x for x in leaves(result) if getattr(x, "requires_grad", False)]

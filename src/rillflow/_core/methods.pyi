@@ -971,26 +971,10 @@ class TensorMethods:
         tensor([1., 2., 3., 4., 5., 6.])"""
     def item(self) -> Any:
         """The only element, as a Python number."""
-    def kaiming_normal_(
-        self,
-        a: builtins.float = 0,
-        mode: str = "fan_in",
-        nonlinearity: str = "leaky_relu",
-        generator: Generator | None = None,
-        *,
-        data_format: str = "NCHW",
-    ) -> Tensor:
-        """`kaiming_uniform_`, from a normal distribution."""
-    def kaiming_uniform_(
-        self,
-        a: builtins.float = 0,
-        mode: str = "fan_in",
-        nonlinearity: str = "leaky_relu",
-        generator: Generator | None = None,
-        *,
-        data_format: str = "NCHW",
-    ) -> Tensor:
-        """Draw uniformly, with variance `gain² / fan` (He et al., 2015). `a` is a leaky slope."""
+    def kaiming_normal_(self, *args: Any, **kwargs: Any) -> Tensor:
+        """`nn.init.kaiming_normal_` of this tensor."""
+    def kaiming_uniform_(self, *args: Any, **kwargs: Any) -> Tensor:
+        """`nn.init.kaiming_uniform_` of this tensor."""
     def kron(self, other: Tensor) -> Tensor:
         """The Kronecker product: a block of `other` for each element of the input, scaled by it.
 
@@ -1373,10 +1357,8 @@ class TensorMethods:
         transpose: builtins.bool = False,
     ) -> Tensor:
         """`Q @ other` or, unless `left`, `other @ Q`, for the `Q` of `geqrf` or its adjoint."""
-    def orthogonal_(self, gain: builtins.float = 1, generator: Generator | None = None) -> Tensor:
-        """Draw a matrix with orthonormal rows or columns, times `gain` (Saxe et al., 2014).
-
-        Dimensions after the first count as one."""
+    def orthogonal_(self, *args: Any, **kwargs: Any) -> Tensor:
+        """`nn.init.orthogonal_` of this tensor."""
     def outer(self, vec2: Tensor) -> Tensor:
         """The matrix of products of two vectors' elements."""
     def permute(self, *order: Ints, dims: Ints | None = None) -> Tensor:
@@ -1945,15 +1927,8 @@ class TensorMethods:
         """Each element rounded towards zero."""
     def trunc_(self) -> Tensor:
         """Like `trunc`, but writes the result into its first tensor."""
-    def trunc_normal_(
-        self,
-        mean: builtins.float = 0.0,
-        std: builtins.float = 1.0,
-        a: builtins.float = -2.0,
-        b: builtins.float = 2.0,
-        generator: Generator | None = None,
-    ) -> Tensor:
-        """Draw from the part of a normal distribution that lies from `a` to `b`."""
+    def trunc_normal_(self, *args: Any, **kwargs: Any) -> Tensor:
+        """`nn.init.trunc_normal_` of this tensor."""
     def type(self, dtype: Any = None, non_blocking: builtins.bool = False) -> Any:
         """The name of the tensor's type, or the tensor converted to one. `non_blocking` is a hint."""
     def type_as(self, other: Tensor) -> Tensor:
@@ -2048,22 +2023,10 @@ class TensorMethods:
         """`tensor_split` along dimension 0. A number of pieces must divide the size."""
     def where(self, condition: Tensor, other: Operand) -> Tensor:
         """This tensor where the condition holds, else `other`."""
-    def xavier_normal_(
-        self,
-        gain: builtins.float = 1.0,
-        generator: Generator | None = None,
-        *,
-        data_format: str = "NCHW",
-    ) -> Tensor:
-        """`xavier_uniform_`, from a normal distribution."""
-    def xavier_uniform_(
-        self,
-        gain: builtins.float = 1.0,
-        generator: Generator | None = None,
-        *,
-        data_format: str = "NCHW",
-    ) -> Tensor:
-        """Draw uniformly, with variance `2 gain² / (fan_in + fan_out)` (Glorot and Bengio, 2010)."""
+    def xavier_normal_(self, *args: Any, **kwargs: Any) -> Tensor:
+        """`nn.init.xavier_normal_` of this tensor."""
+    def xavier_uniform_(self, *args: Any, **kwargs: Any) -> Tensor:
+        """`nn.init.xavier_uniform_` of this tensor."""
     def xlogy(self, other: Operand) -> Tensor:
         """`input * log(other)`, taken to be 0 where `input` is 0.
 

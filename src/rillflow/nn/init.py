@@ -12,7 +12,6 @@ from rillflow import linalg, special
 from rillflow._core.checks import check_choice, check_positive, check_probability, describe
 from rillflow._core.dispatch import overrides
 from rillflow._core.dispatch.errors import named
-from rillflow._core.dispatch.operator import METHOD, operator
 from rillflow._core.dtype import float64
 from rillflow._core.modes import no_grad
 from rillflow._core.tensor import Tensor
@@ -316,14 +315,3 @@ def sparse_(
 constant, dirac, eye, orthogonal, sparse = constant_, dirac_, eye_, orthogonal_, sparse_
 normal, kaiming_normal, xavier_normal = normal_, kaiming_normal_, xavier_normal_
 uniform, kaiming_uniform, xavier_uniform = uniform_, kaiming_uniform_, xavier_uniform_
-
-# OneFlow has these as methods too.
-for _method in (
-    kaiming_normal_,
-    kaiming_uniform_,
-    orthogonal_,
-    trunc_normal_,
-    xavier_normal_,
-    xavier_uniform_,
-):
-    operator(METHOD, planned=False)(_method)

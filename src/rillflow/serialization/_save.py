@@ -15,6 +15,7 @@ from rillflow._core.dialect import ModuleName
 from rillflow._core.dispatch.overrides import DisableTorchFunction
 from rillflow._core.dtype import uint8
 from rillflow._distributed.placement import Placement
+from rillflow._ops.pointwise.complex_numbers import CallablePart
 from rillflow._ops.random.generator import Generator
 from rillflow._tensor.pickling import state_of
 from rillflow._tensor.sparse import stored_form
@@ -108,6 +109,7 @@ def _reduced_plain(tensor: Tensor) -> tuple[_Global, tuple[Any, ...]]:
 
 
 def _reduced(tensor: Tensor) -> tuple[_Global, tuple[Any, ...]]:
+    tensor = tensor() if type(tensor) is CallablePart else tensor
     state = state_of(tensor) or {}
     if type(tensor) is Parameter:
         parts: tuple[Any, ...] = tensor.data, tensor.requires_grad, OrderedDict()

@@ -86,7 +86,7 @@ def imag(input: Tensor) -> Tensor:
     return view_as_real_p(input).select(-1, 1)
 
 
-class _CallablePart(Tensor):
+class CallablePart(Tensor):
     """`x.real` or `x.imag` in OneFlow's dialect, whose programs write `x.real()`."""
 
     __torch_function__ = NO_OVERRIDE
@@ -106,7 +106,7 @@ def _part_property(part: Callable[[Tensor], Tensor]) -> None:
     def get(input: Tensor) -> Tensor:
         result = compute(input)
         is_called = dialect.current().has_oneflow_order and input.dtype.is_complex
-        return result.as_subclass(_CallablePart) if is_called else result
+        return result.as_subclass(CallablePart) if is_called else result
 
     operator(PROPERTY)(get)
 
