@@ -7,6 +7,12 @@ from typing import Any
 
 from rillflow import _lazy
 from rillflow._core import dialect
+from rillflow._core.dispatch import overrides as _overrides
+
+# A library may hold PyTorch's module past the aliases' end, and subclass tensors with these.
+DisableTorchFunction = _overrides.DisableTorchFunction
+DisableTorchFunctionSubclass = _overrides.DisableTorchFunctionSubclass
+_disabled_torch_function_impl = _overrides.NO_OVERRIDE
 
 TOP_LEVEL = """
     FunctionConfig as_strided_ contiguous deform_conv2d distributed_partial_fc_sample

@@ -89,10 +89,6 @@ _TABLE: dict[str, dict[str, Any]] = {
         _get_tracing_state=ignored,
         _log_api_usage_once=ignored,
     ),
-    "torch._utils": _names(
-        _flatten_dense_tensors=_internals.flatten_all,
-        _unflatten_dense_tensors=_internals.unflatten_like,
-    ),
     "torch.types": _names(
         Device=flow.device | str | int | None, Number=int | float | bool, _dtype=flow.dtype
     ),
@@ -206,6 +202,10 @@ _TABLE: dict[str, dict[str, Any]] = {
         _global_optimizer_pre_hooks=_BEFORE_ANY_STEP,
         _default_to_fused_or_foreach=lambda *args, **kwargs: (False, False),
         _use_grad_for_differentiable=_internals.with_grad_if_differentiable,
+    ),
+    "torch._utils": _names(
+        _flatten_dense_tensors=_internals.flatten_all,
+        _unflatten_dense_tensors=_internals.unflatten_like,
     ),
     "torch.utils.data.datapipes.iter.combinatorics": _names("ShufflerIterDataPipe"),
     "torchvision.datasets": _names("CIFAR10 CIFAR100 FashionMNIST KMNIST MNIST"),
