@@ -57,7 +57,7 @@ def fresh():
         ("x.copy_(y.numpy().astype('float64'))", "y"),
         ("loaded(y.numpy())", "y"),
         ("loaded(y.numpy(), assign=True)", "y"),
-        ("copy.deepcopy(x * 2)", "x * 2"),
+        ("copy.deepcopy(x * 2).add_(1)", "x * 2 + 1"),
         ("flow.autograd.grad((z * 1j).sum(), z)[0]", "flow.full_like(z, -1j)"),
         ("z.real() + z.imag() + z.imag", "5 * x"),
         ("mask.nonzero(True)[0]", "[0, 2]"),

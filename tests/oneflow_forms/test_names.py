@@ -4,6 +4,7 @@ import importlib
 
 import numpy as np
 import pytest
+import torch
 
 import rillflow as flow
 from rillflow import nn
@@ -155,3 +156,8 @@ def test_each_alias_has_its_own_private_names(package):
         flat = utils._flatten_dense_tensors(parts)
         assert [x.tolist() for x in utils._unflatten_dense_tensors(flat, parts)] == [[[1, 1]], [0]]
         assert importlib.import_module(f"{package}.framework.tensor").Tensor is flow.Tensor
+
+
+def test_a_tensor_of_the_real_pytorch_is_refused():
+    with pytest.raises(TypeError, match="pad: input must be a tensor, not one of PyTorch's own"):
+        F.pad(torch.ones(2), (1, 1))

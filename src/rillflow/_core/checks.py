@@ -46,6 +46,10 @@ def either(options: Iterable[object]) -> str:
 
 def describe(value: object) -> str:
     """A value for a message: itself if it is short, else its type."""
+    if any(
+        cls.__module__ == "torch._C" and "Tensor" in cls.__name__ for cls in type(value).__mro__
+    ):
+        return "one of PyTorch's own tensors"
     plain = value is None or isinstance(value, (*NUMBER_TYPES, str))
     return repr(value) if plain and len(repr(value)) < 40 else type(value).__name__
 

@@ -123,7 +123,7 @@ def __deepcopy__(input: Tensor, memo: dict[Any, Any]) -> Tensor:
     if (key := (Storage, id(old))) not in memo:  # Tensors that shared a storage still will.
         memo[key] = old.copy(), old
     result = memo[id(input)] = assemble(input._spec, memo[key][0], input._offset, [0], type(input))
-    result.requires_grad = input.requires_grad
+    result.requires_grad = input.requires_grad and input.is_leaf
     # A parameter's copy gets no gradient.
     if input.is_leaf and (type(input) is Tensor or has_override(type(input))):
         result.grad = copy.deepcopy(input.grad, memo)

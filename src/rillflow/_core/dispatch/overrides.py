@@ -109,7 +109,10 @@ NO_OVERRIDE: Any = _NoOverride()
 def has_override(cls: type) -> bool:
     if cls in PLAIN_TENSORS:
         return False
-    return getattr(cls, "__torch_function__", NO_OVERRIDE) is not NO_OVERRIDE
+    if getattr(cls, "__torch_function__", NO_OVERRIDE) is NO_OVERRIDE:
+        return False
+    # A real PyTorch's tensor would call the operator again, without end.
+    return cls.__mro__[-2].__module__ != "torch._C"
 
 
 def _unusual(values: Iterable[Any], depth: int = _DEPTH) -> list[Any]:
