@@ -57,6 +57,10 @@ _REFUSED = {
         one_embedding_fused_lookup_grad one_embedding_id_shuffle one_embedding_lookup
         one_embedding_sgd_update one_embedding_unique_key_value_pair
     """,
+    "is an inner form of a public operator; use that one": """
+        avg_pool2d_nhwc gen_tensor_buffer image_flip slice_view_1d_contiguous
+        tensor_buffer_to_tensor tensor_to_tensor_buffer
+    """,
     "belongs to OneFlow's runtime, which rillflow does not have": """
         FunctionConfig function_config select_top_n stateful_op stream_touch throw_error
     """,

@@ -94,7 +94,7 @@ class CallablePart(Tensor):
     def __call__(self) -> Tensor:
         return self.as_subclass(Tensor)
 
-    def __repr__(self) -> str:  # type: ignore[override]
+    def __repr__(self) -> str:
         return repr(self())
 
     def __reduce_ex__(self, protocol: Any) -> Any:
