@@ -109,3 +109,59 @@ def test_the_shell_switch_takes_its_defaults_from_the_environment(monkeypatch, c
     monkeypatch.setattr(sys, "argv", ["mock_torch"])
     imported("rillflow.mock_torch.__main__")._main()
     assert '"lazy": true, "verbose": false' in capsys.readouterr().out
+
+
+def test_oneflow_alone_leaves_pytorch_real():
+    with enable():
+        imported("torch")
+        with enable(oneflow_only=True):
+            assert imported("torch") is torch and imported("oneflow") is flow
+            assert imported("flowvision.models") is flow.vision.models
+            assert imported("torch.nn").Linear.__module__ == "torch.nn.modules.linear"
+            assert (str(flow.float32), flow.__version__) == ("oneflow.float32", "1.0.0")
+            assert metadata.version("torch") == torch.__version__
+            with pytest.raises(ImportError):
+                exec("from oneflow.fx import passes")  # PyTorch has this submodule.
+
+
+@pytest.fixture
+def real_flowvision(tmp_path):
+    (package := tmp_path / "flowvision").mkdir()
+    (package / "__init__.py").write_text("import oneflow\nfrom flowvision import models")
+    (package / "models.py").write_text("from oneflow.nn import Linear")
+    return package
+
+
+def test_an_installed_flowvision_runs_on_the_alias(real_flowvision, monkeypatch):
+    own = flow.vision.models
+    monkeypatch.syspath_prepend(real_flowvision.parent)
+    with enable(extra_dict={"pictures": "flowvision"}):
+        imported("oneflow")
+        models = imported("flowvision.models")
+        assert models is not own and models.Linear is flow.nn.Linear
+        assert imported("pictures.models") is models and imported("torchvision.models") is own
+        with pytest.raises(ModuleNotFoundError):
+            imported("flowvision.transforms")
+    assert "flowvision" not in sys.modules  # It holds rillflow's classes.
+
+
+def test_a_folder_named_flowvision_is_not_the_package(tmp_path, monkeypatch):
+    (tmp_path / "flowvision").mkdir()
+    monkeypatch.syspath_prepend(tmp_path)
+    with enable():
+        assert imported("flowvision") is flow.vision
+
+
+@pytest.mark.slow
+def test_children_inherit_oneflow_alone_and_the_real_flowvision(real_flowvision):
+    folder = real_flowvision.parent
+    (folder / "site").mkdir()
+    (folder / "site/torch.py").write_text("name = 'real'")
+    child = "import flowvision, torch; print(flowvision.models.Linear.__module__, torch.name)"
+    (folder / "main.py").write_text(
+        f"import subprocess, sys; subprocess.run([sys.executable, '-c', {child!r}])"
+    )
+    path = os.pathsep.join([str(folder / "site"), *sys.path])
+    command = [sys.executable, "-m", "rillflow", "run", "--oneflow-only", "main.py"]
+    output = subprocess.check_output(command, cwd=folder, env=os.environ | {"PYTHONPATH": path})
+    assert output == b"oneflow.nn.modules.linear real\n"

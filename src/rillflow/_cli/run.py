@@ -24,6 +24,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--lazy", action="store_true", help="give placeholders for the names that rillflow lacks"
     )
     parser.add_argument("--verbose", action="store_true", help="report those placeholders")
+    parser.add_argument("--oneflow-only", action="store_true", help="leave PyTorch the real one")
     parser.add_argument("--local-rank", type=int, help=argparse.SUPPRESS)  # From the launcher.
     parser.add_argument("script", help="the program to run; all that follows it is passed on")
 
@@ -61,7 +62,8 @@ def main(arguments: argparse.Namespace, argv: list[str]) -> int:
         return 2
     if is_disabled():
         complain("run", "ONEFLOW_DISABLE_MOCK_TORCH is set, so the script gets no aliases")
-    mock_torch.enable(arguments.lazy or None, arguments.verbose or None)
+    lazy, verbose = arguments.lazy or None, arguments.verbose or None
+    mock_torch.enable(lazy, verbose, oneflow_only=arguments.oneflow_only)
     serve_script()
     if arguments.local_rank is not None:
         local_rank.offer(arguments.local_rank)

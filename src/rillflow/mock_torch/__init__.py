@@ -35,7 +35,8 @@ class enable(_Undoable):
 
     It acts at once, even where the real packages are imported already, and `with` undoes it.
     Child processes inherit it. Versions and package metadata report PyTorch 2.13.0, or
-    `mock_version`.
+    `mock_version`. Only flowvision stays the real package, where it is installed. With
+    `oneflow_only`, torch and torchvision stay the real ones too.
 
     With `lazy`, a missing name gives a placeholder that fails only when it is called, and `verbose`
     reports each one. They default to `ONEFLOW_MOCK_TORCH_LAZY` and `ONEFLOW_MOCK_TORCH_VERBOSE`.
@@ -58,6 +59,7 @@ class enable(_Undoable):
         main_pkg: str | None = None,
         mock_version: str | None = None,
         required_dependencies: Sequence[str] = (),
+        oneflow_only: bool = False,
     ) -> None:
         if not isinstance(extra := {} if extra_dict is None else extra_dict, Mapping):
             raise TypeError(f"enable: extra_dict must be a dict, got {extra_dict!r}")
@@ -77,8 +79,11 @@ class enable(_Undoable):
         version = _settings.VERSIONS["torch"] if mock_version is None else mock_version
         if not isinstance(version, str) or not _VERSION.fullmatch(version):
             raise ValueError(f"enable: mock_version must be like '2.13.0', got {mock_version!r}")
-        known = _settings.Settings().own_name
-        aliases = _settings.ALIASES | {name: known(target) for name, target in extra.items()}
+        aliases = _settings.default_aliases(oneflow_only)
+        known = _settings.Settings(dict(aliases)).own_name
+        for name, target in extra.items():
+            is_real = target.partition(".")[0] == "flowvision" and _settings.has_flowvision()
+            aliases[name] = target if is_real else known(target)
         lazy, verbose = _settings.flag("lazy", lazy), _settings.flag("verbose", verbose)
         super().__init__()
         _switch.turn_on(_settings.Settings(aliases, lazy, verbose, version, afresh))

@@ -51,9 +51,15 @@ class Additions:
         for parent, _, name in (mirror.rpartition(".") for mirror in _table.MIRRORS):
             if parent == path:  # The module may hold the mirrored one under the same name.
                 self._replace(module, name, self.module(f"{path}.{name}"))
-        if path in VERSIONS:
-            version = self._settings.version if path == "torch" else VERSIONS[path]
+        if (package := self._shown(path)) in VERSIONS:
+            version = self._settings.version if package == "torch" else VERSIONS[package]
             self._replace(module, "__version__", Version(version))
+
+    def _shown(self, path: str) -> str:
+        """A path of the table, by OneFlow's name if PyTorch's leads to the real package."""
+        if "torch" in self._settings.aliases:
+            return path
+        return public_name(Settings().own_name(path), "oneflow")
 
     def retract(self) -> None:
         for (module, name), before in self._replaced.items():
@@ -78,8 +84,8 @@ class Additions:
     def module(self, path: str) -> StubModule:
         if not isinstance(self._made.get(path), StubModule):
             self._note(path, listed=path in _table.MODULES)
-            module = self._made[path] = StubModule(path)
-            module.__spec__ = ModuleSpec(path, None, is_package=True)
+            module = self._made[path] = StubModule(self._shown(path))
+            module.__spec__ = ModuleSpec(module.__name__, None, is_package=True)
             vars(module).update(__path__=[], __getattr__=partial(self._member, path))
             if path in _table.MIRRORS:
                 real = importlib.import_module(_table.MIRRORS[path])
@@ -106,10 +112,10 @@ class Additions:
         if listed.get(name, _table.LACKING) is not _table.LACKING:
             return listed[name]
         if name not in listed and (name.startswith("__") or not self._settings.lazy):
-            raise AttributeError(f"{parent!r} has no attribute {name!r} in rillflow")
+            raise AttributeError(f"{self._shown(parent)!r} has no attribute {name!r} in rillflow")
         if path not in self._made:
             self._note(path, listed=name in listed)
-            self._made[path] = placeholder(path, partial(self._member, path))
+            self._made[path] = placeholder(self._shown(path), partial(self._member, path))
         return self._made[path]
 
     def _note(self, path: str, listed: bool) -> None:

@@ -18,7 +18,9 @@ from rillflow.mock_torch import _table
 from rillflow.mock_torch._additions import Additions, find_own, is_public
 from rillflow.mock_torch._names import YAML_WRITERS, Names, register_with_yaml
 from rillflow.mock_torch._script import dialect_of_script
-from rillflow.mock_torch._settings import DIALECTS, VERSIONS, Settings, public_name
+from rillflow.mock_torch._settings import (
+    ALIASES, DIALECTS, VERSIONS, Settings, has_flowvision, public_name,
+)
 from rillflow.mock_torch._versions import Distribution
 from rillflow.nn.parameter import Parameter
 
@@ -48,7 +50,10 @@ class Aliaser(importlib.abc.MetaPathFinder, importlib.abc.Loader):
         self._names: Names | None = None
 
     def install(self) -> None:
-        self._hidden = self._take_imported(self.settings.aliases, self.settings.afresh)
+        packages = set(self.settings.aliases)
+        if "oneflow" not in sys.modules:  # A real flowvision may be in the act of importing it.
+            packages.discard("flowvision")
+        self._hidden = self._take_imported(packages, self.settings.afresh)
         sys.meta_path.insert(0, self)
         for name, module in list(sys.modules.items()):
             if _takes_additions(name) and getattr(module, "__name__", None) == name:
@@ -94,6 +99,13 @@ class Aliaser(importlib.abc.MetaPathFinder, importlib.abc.Loader):
         names = [name for name in list(sys.modules) if name.partition(".")[0] in packages]
         return {name: sys.modules.pop(name) for name in names}
 
+    def _stands_in_for(self, package: str) -> bool:
+        if package != "flowvision" or self.settings.aliases.get(package) != ALIASES[package]:
+            return package in self.settings.aliases
+        if imported := sys.modules.get(package):
+            return imported.__name__ != package
+        return not has_flowvision()
+
     def find_spec(
         self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
@@ -103,7 +115,7 @@ class Aliaser(importlib.abc.MetaPathFinder, importlib.abc.Loader):
                 spec.loader = loader = _ExtendingLoader(name, spec.loader.path)
                 loader.extend = register_with_yaml if name in YAML_WRITERS else self._extend
             return spec
-        if name.partition(".")[0] not in self.settings.aliases:
+        if not self._stands_in_for(name.partition(".")[0]):
             return None
         own = self.settings.own_name(name)
         if (real := find_own(own)) is not None:
@@ -118,8 +130,9 @@ class Aliaser(importlib.abc.MetaPathFinder, importlib.abc.Loader):
     def exec_module(self, module: ModuleType) -> None:
         """An import gives whatever is in `sys.modules` afterwards: the real module, not a copy."""
         if self.dialect is None and module.__name__ in DIALECTS:
-            own_choice = self.serves_script and dialect_of_script()
-            self.pick(own_choice or DIALECTS[module.__name__])
+            own_choice = dialect_of_script() if self.serves_script else None
+            is_aliased = own_choice in self.settings.aliases
+            self.pick(own_choice if is_aliased else DIALECTS[module.__name__])
         own = self.settings.own_name(module.__name__)
         sys.modules[module.__name__] = (
             importlib.import_module(own)
@@ -138,5 +151,5 @@ class Aliaser(importlib.abc.MetaPathFinder, importlib.abc.Loader):
     ) -> Iterator[Distribution]:
         wanted = context.name if context else None
         for name, version in (VERSIONS | {"torch": self.settings.version}).items():
-            if wanted is None or wanted.lower() == name:
+            if (wanted is None or wanted.lower() == name) and self._stands_in_for(name):
                 yield Distribution(name, version)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -15,6 +16,17 @@ ALIASES = {
 DIALECTS = {"torch": "torch", "torchvision": "torch", "oneflow": "oneflow", "flowvision": "oneflow"}
 _VISION = {"torch": "torchvision", "oneflow": "flowvision"}
 VERSIONS = {"torch": "2.13.0", "torchvision": "0.28.0", "oneflow": "1.0.0", "flowvision": "0.2.2"}
+
+
+def default_aliases(oneflow_only: bool) -> dict[str, str]:
+    return {x: own for x, own in ALIASES.items() if DIALECTS[x] == "oneflow" or not oneflow_only}
+
+
+def has_flowvision() -> bool:
+    """Whether the real flowvision is installed. It is plain Python, so it runs on the alias."""
+    finders = [x for x in sys.meta_path if not type(x).__module__.startswith("rillflow.")]
+    specs = (finder.find_spec("flowvision", None) for finder in finders)
+    return any(spec and spec.origin for spec in specs)  # A mere folder has no origin.
 
 
 @dataclass(frozen=True)

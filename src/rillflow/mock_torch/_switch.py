@@ -28,13 +28,13 @@ def current() -> Aliaser | None:
 def switch(aliaser: Aliaser | None) -> None:
     """Use these aliases from now on, in place of the present ones."""
     global _aliaser
+    sys.path[:] = [folder for folder in sys.path if folder != _SHIMS]
     if aliaser is not _aliaser:
         if _aliaser:
             _aliaser.uninstall()
         if aliaser:
             aliaser.install()
     _aliaser = aliaser
-    sys.path[:] = [folder for folder in sys.path if folder != _SHIMS]
     spawn.get_preparation_data = _prepare_aliased_child if aliaser else _prepare_child
     for name, value in environment(aliaser.settings if aliaser else None).items():
         if value:
@@ -49,7 +49,8 @@ def turn_on(settings: Settings) -> None:
         return
     aliaser = Aliaser(settings)
     if former := _aliaser or _of_script:
-        aliaser.dialect, aliaser.serves_script = former.dialect, former.serves_script
+        aliaser.dialect = former.dialect if former.dialect in settings.aliases else None
+        aliaser.serves_script = former.serves_script
     switch(aliaser)
 
 
