@@ -3,7 +3,10 @@
 from rillflow._comm import world
 from rillflow._distributed.placement import Placement
 
-__all__ = ["all_device_placement", "get_local_rank", "get_node_size", "get_rank", "get_world_size"]
+__all__ = [
+    "all_device_placement", "destory_rdma", "get_local_rank", "get_node_size", "get_rank",
+    "get_world_size", "init_rdma", "rdma_is_initialized",
+]  # fmt: skip
 
 
 def get_rank() -> int:
@@ -29,3 +32,16 @@ def get_node_size() -> int:
 def all_device_placement(type: str) -> Placement:
     """Every rank, on one axis."""
     return Placement.all(type)
+
+
+def init_rdma() -> None:
+    """A speed hint that does nothing: MPI chooses the transport between hosts."""
+
+
+def destory_rdma() -> None:
+    """Does nothing, like `init_rdma`. The spelling is OneFlow's."""
+
+
+def rdma_is_initialized() -> bool:
+    """False, since `init_rdma` sets nothing up."""
+    return False

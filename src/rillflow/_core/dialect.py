@@ -34,6 +34,14 @@ class Dialect:
     """Whether a combined schedule that opens a `SequentialLR` starts at its epoch 1, or at 0."""
     graph_writes_inputs: bool
     """Whether a write to an input of `nn.Graph` reaches the caller's tensor."""
+    graph_steps_schedule: bool
+    """Whether `nn.Graph` steps the schedule that it is given, or a copy of its own."""
+    graph_scales_rates: bool
+    """Whether `nn.Graph` multiplies a group's rate by its `lr_scale`, which timm's schedules do."""
+    zero_splits_parameters: bool
+    """Whether ZeRO leaves the parameters split at every stage, or only at stage 3."""
+    type_as_takes_sbp: bool
+    """Whether `type_as` gives the other tensor's sbp, taking a local tensor as a shard."""
     shares_sent_tensors: bool
     """Whether `multiprocessing` moves a tensor that it sends to shared memory, or copies it."""
     saves_through_links: bool
@@ -70,6 +78,10 @@ _TABLE = {
     "sgd_dampens_first_step": (False,      False,         True),
     "steps_nested_schedules": (False,      True,          False),
     "graph_writes_inputs":    (True,       True,          False),
+    "graph_steps_schedule":   (True,       True,          False),
+    "graph_scales_rates":     (True,       False,         True),
+    "zero_splits_parameters": (False,      False,         True),
+    "type_as_takes_sbp":      (False,      False,         True),
     "shares_sent_tensors":    (False,      True,          False),
     "saves_through_links":    (False,      True,          True),
     "lists_as_torchvision":   (False,      True,          False),

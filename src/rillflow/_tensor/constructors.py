@@ -17,7 +17,7 @@ from rillflow._core.dtype import as_dtype
 from rillflow._core.methods import TensorMethods
 from rillflow._core.modes import configure, settings
 from rillflow._core.tensor import make_leaf
-from rillflow._ops.creation.data import as_tensor
+from rillflow._ops.creation.data import as_tensor, tensor
 from rillflow._ops.creation.factories import empty
 from rillflow._ops.shape.views import alias, detached_view
 from rillflow._tensor.sparse import LegacyType, from_legacy_arguments
@@ -27,7 +27,8 @@ from rillflow._tensor.storage import StorageType, is_storage
 @operator(METHOD)
 def new(input: Tensor, *args: Any, device: DeviceLike | None = None, **keyword: Any) -> Tensor:
     """`Tensor(...)`, with this tensor's dtype and device, and in COO if that is."""
-    device = input.device if device is None else device
+    if device is None and keyword.get("placement") is None:
+        device = input.device
     if input.is_sparse and not keyword:
         return from_legacy_arguments(args, input.dtype, device)
     return _construct(args, keyword, input.dtype, device)
@@ -37,14 +38,22 @@ def _construct(
     args: tuple[Any, ...], keyword: dict[str, Any], dtype: DType, device: DeviceLike | None
 ) -> Tensor:
     """Integers, a `Size` and `size=` are a shape. Anything else is data, or memory to share."""
+    layout = {name: keyword[name] for name in ("placement", "sbp") if name in keyword}
+    keyword = {name: value for name, value in keyword.items() if name not in layout}
+    options: Any = {"dtype": dtype, "device": device, **layout}
+    is_global = any(value is not None for value in layout.values())
     if keyword:
         if args or keyword.keys() not in ({"size"}, {"data"}):
             raise TypeError(f"expected sizes, data or one such keyword, got {', '.join(keyword)}")
         args = (Size(as_ints("size", keyword["size"])) if "size" in keyword else keyword["data"],)
     if len(args) != 1 or isinstance(args[0], int | np.integer | Size):
-        return empty(*(args or [0]), dtype=dtype, device=device)
+        return empty(*(args or [0]), **options)
     (source,) = args
+    if is_global:
+        return tensor(source, **options)
     if isinstance(source, Tensor):
+        if source.is_global and device is not None and not usable_device(device)._kind:
+            source = source._spec.to_plain(source).to(device)
         if source.dtype is not dtype:
             raise TypeError(f"a tensor to share must be {dtype}, got {source.dtype}; use .to()")
         return detached_view(alias(source))

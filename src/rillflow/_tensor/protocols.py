@@ -15,7 +15,7 @@ from rillflow._core.dispatch.entry import entry
 from rillflow._core.dispatch.operator import FLOW, METHOD, NAMESPACES, install, operator
 from rillflow._core.dtype import Kind
 from rillflow._core.promotion import NUMBER_TYPES
-from rillflow._ops.creation.data import as_tensor, elements
+from rillflow._ops.creation.data import as_tensor, elements, tensor
 from rillflow._ops.pointwise import bitwise
 
 _ARITHMETIC = {
@@ -37,6 +37,11 @@ _SEEN_AS = {
 }  # fmt: skip
 
 
+def _beside(input: Tensor, array: np.ndarray) -> Tensor:
+    """An array as an operand. Beside a global tensor it is broadcast, and ranks must agree on it."""
+    return tensor(array, device=input.device) if input.device._kind else as_tensor(array)
+
+
 def _binary_method(name: str, public: Any, *, reflected: bool = False) -> None:
     function = public.__wrapped__
 
@@ -44,13 +49,13 @@ def _binary_method(name: str, public: Any, *, reflected: bool = False) -> None:
         if not isinstance(other, _OPERANDS):
             if not isinstance(other, np.ndarray):
                 return NotImplemented
-            other = as_tensor(other)
+            other = _beside(input, other)
         return function(other, input) if reflected else function(input, other)
 
     def route(input: Tensor, other: Any) -> Any:
         if isinstance(other, np.ndarray):
             with overrides.DisableTorchFunction():
-                other = as_tensor(other)
+                other = _beside(input, other)
         if not isinstance(other, _OPERANDS) and not overrides.has_override(type(other)):
             return NotImplemented
         return overrides.offer(seen, overrides.overriding((input, other)), (input, other), {})

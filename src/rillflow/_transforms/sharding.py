@@ -7,7 +7,7 @@ shardings the operands get is decided in `_distributed/propagation.py`.
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from rillflow._comm import world
@@ -90,6 +90,14 @@ class GlobalCall(Call):
             self.redispatch = lambda operands, out: _transfer(*operands, **attrs)
         else:
             super().__init__(primitive, operands, attrs)
+
+    def _conversions(self, operands: Sequence[Any]) -> Mapping[int, Any]:
+        """In a graph, a local tensor beside global ones is the first rank's, broadcast."""
+        place = next((x.device for x in self.operands if isinstance(x, GlobalSpec)), None)
+        local = [i for i, x in enumerate(self.operands) if x and x.ndim and x.device is CPU]
+        if place and local and modes.tracer is not None:
+            return dict.fromkeys(local, place)
+        return super()._conversions(operands)
 
     def _placed(self, results: Sequence[Spec]) -> tuple[Spec, ...]:
         placement = _placement_of(place := results[0].device)

@@ -9,6 +9,7 @@ from typing import Any, ClassVar
 from rillflow._core.annotations import DType
 from rillflow._core.checks import as_int, check_choice, check_not_negative, check_positive, describe
 from rillflow._core.dtype import bfloat16, float16
+from rillflow._core.tensor import Tensor
 from rillflow._distributed.placement import Placement
 from rillflow.nn.modules.module import Module
 
@@ -25,6 +26,9 @@ def _hint(what: str) -> Callable[..., None]:
 
 class GraphConfig:
     """A graph's `config`. A change takes effect at the next call, which compiles again."""
+
+    training = False
+    """Whether the graph has an optimizer."""
 
     def __init__(self) -> None:
         self._low_precision: DType | None = None
@@ -103,10 +107,25 @@ class GraphModule:
 
     def set_stage(self, stage_id: int | None = None, placement: Placement | None = None) -> None:
         """Make the module a pipeline's stage, counted from 0. Its inputs move to `placement`."""
-        if stage_id is not None:
-            name = "set_stage: stage_id"
-            check_not_negative(name, as_int(name, stage_id), ValueError)
-        if not isinstance(placement, Placement | None):
-            found = describe(placement)
-            raise TypeError(f"set_stage: placement must be a placement, not {found}")
+        _check_stage(stage_id, placement)
         self.stage_id, self.stage_placement = stage_id, placement
+
+
+class GraphTensor:
+    """How a parameter or a buffer is used inside graphs. `tensor.to(GraphTensor)` gives it."""
+
+    @classmethod
+    def _of_tensor(cls, tensor: Tensor) -> GraphTensor:
+        return cls()
+
+    def set_stage(self, stage_id: int | None = None, placement: Placement | None = None) -> None:
+        """A speed hint that does nothing: a tensor belongs to the stage on its own placement."""
+        _check_stage(stage_id, placement)
+
+
+def _check_stage(stage_id: int | None, placement: Placement | None) -> None:
+    if stage_id is not None:
+        name = "set_stage: stage_id"
+        check_not_negative(name, as_int(name, stage_id), ValueError)
+    if not isinstance(placement, Placement | None):
+        raise TypeError(f"set_stage: placement must be a placement, not {describe(placement)}")

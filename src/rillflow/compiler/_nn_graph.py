@@ -12,6 +12,7 @@ from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from typing import Any, ClassVar
 
 from rillflow._comm import world
+from rillflow._core import dialect
 from rillflow._core.checks import as_int, as_ints, check_positive, describe
 from rillflow._core.dispatch import overrides
 from rillflow._core.dispatch.errors import named
@@ -22,6 +23,7 @@ from rillflow._transforms.tracing import GraphBreak, current_tracer, graph_break
 from rillflow.amp.grad_scaler import GradScaler
 from rillflow.compiler._config import GraphConfig, GraphModule
 from rillflow.compiler._python_state import Snapshot
+from rillflow.compiler._schedules import OwnSchedule
 from rillflow.compiler._signature import signature
 from rillflow.compiler._step import Step
 from rillflow.compiler._training import Training
@@ -132,7 +134,10 @@ class Graph:
         if optim in self._optimizers:
             raise ValueError("add_optimizer: the graph has this optimizer already")
         self._optimizers.append(optim)
-        self._schedules += [] if lr_sch is None else [lr_sch]
+        self.config.training = True
+        if lr_sch is not None:
+            is_shared = dialect.current().graph_steps_schedule
+            self._schedules.append(lr_sch if is_shared else OwnSchedule(lr_sch))
         self._steps.clear()
 
     def set_grad_scaler(self, grad_scaler: GradScaler | None = None) -> None:
@@ -157,6 +162,18 @@ class Graph:
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         self._check_initialised()
+        if not self._schedules:
+            return self._run(args, kwargs)
+        with contextlib.ExitStack() as stack:
+            for schedule in self._schedules:
+                if isinstance(schedule, OwnSchedule):
+                    stack.enter_context(schedule.applied())
+            results = self._run(args, kwargs)
+        for schedule in self._schedules:
+            schedule.step()
+        return results
+
+    def _run(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if current_tracer() is not None:
             graph_break("a graph cannot be called inside another")
         tensors: list[Tensor] = []
@@ -174,8 +191,6 @@ class Graph:
                 results = step.run(tensors, numbers)
         except GraphBreak as error:
             raise error if hasattr(error, "_reason") else named(error, "nn.Graph") from None
-        for schedule in self._schedules:
-            schedule.step()
         return results
 
     @contextlib.contextmanager

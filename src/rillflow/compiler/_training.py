@@ -8,6 +8,7 @@ import numbers
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
+from rillflow._core import dialect
 from rillflow._core.dialect import own_module
 from rillflow._core.modes import no_grad
 from rillflow._core.pytree import tree_leaves
@@ -53,7 +54,22 @@ def _structure(optimizer: Optimizer) -> tuple[Any, ...]:
         (len(group["params"]), group.get("clip_grad_max_norm"), group.get("clip_grad_norm_type"))
         for group in optimizer.param_groups
     ]
-    return id(optimizer.state), len(optimizer.state), *groups
+    scaled = ["lr_scale" in group for group in optimizer.param_groups]
+    return id(optimizer.state), len(optimizer.state), *groups, *scaled
+
+
+@contextlib.contextmanager
+def _scaled_rates(optimizer: Optimizer) -> Iterator[None]:
+    """In the block, each group's rate is multiplied by its `lr_scale`."""
+    groups = optimizer.param_groups if dialect.current().graph_scales_rates else []
+    before = [(group, group["lr"]) for group in groups if "lr_scale" in group]
+    try:
+        for group, rate in before:
+            group["lr"] = rate * group["lr_scale"]
+        yield
+    finally:
+        for group, rate in before:
+            group["lr"] = rate
 
 
 class Training:
@@ -68,8 +84,9 @@ class Training:
         to_shard = self.parameters if config._zero_stage else []
         self._shards = _zero.shards_of(to_shard, config._smallest_shard)
         states = [optimizer.state for optimizer in optimizers]
-        _zero.shard_state(self._shards, states, parameters_too=config._zero_stage == 3)
-        if config._zero_stage == 3:
+        stay_split = config._zero_stage == 3 or dialect.current().zero_splits_parameters
+        _zero.shard_state(self._shards, states, parameters_too=stay_split)
+        if stay_split:
             self._shards = {}
 
     @property
@@ -127,7 +144,7 @@ class Training:
         tape, originals = recording.tracer.tape, list[tuple[dict[str, Any], dict[str, Any]]]()
         for optimizer in self._optimizers:
             for number, group in enumerate(optimizer.param_groups):
-                keys = [key for key in group if key in optimizer.defaults]
+                keys = [key for key in group if key in optimizer.defaults or key == "lr_scale"]
                 symbolic = {key: _symbolic_setting(tape, optimizer, number, key) for key in keys}
                 originals.append((group, {key: group[key] for key in keys}))
                 group.update(symbolic)
@@ -156,7 +173,8 @@ class Training:
                 for parameter, grad in zip(self.parameters, grads, strict=True):
                     parameter.grad = grad
                 for optimizer in self._optimizers:
-                    self._step(optimizer)
+                    with _scaled_rates(optimizer):
+                        self._step(optimizer)
             if self._scaler is not None:
                 self._scaler.update()
         finally:

@@ -22,6 +22,12 @@ def check_with(
         raise error(str(message()) if message else "a condition that was checked does not hold")
 
 
+def broadcast_bytes(data: bytes | None, src: int) -> bytes | None:
+    """What rank `src` passes, on every rank."""
+    flow.distributed.broadcast_object_list(box := [data], src)
+    return box[0]
+
+
 def assert_that(condition: Any, message: str) -> None:
     check_with(AssertionError, condition, lambda: message)
 

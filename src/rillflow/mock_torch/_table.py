@@ -89,6 +89,7 @@ _TABLE: dict[str, dict[str, Any]] = {
         _get_tracing_state=ignored,
         _log_api_usage_once=ignored,
     ),
+    "torch._oneflow_internal": _names(Tensor=flow.Tensor, cpu_broadcast=_internals.broadcast_bytes),
     "torch.types": _names(
         Device=flow.device | str | int | None, Number=int | float | bool, _dtype=flow.dtype
     ),
@@ -207,6 +208,7 @@ _TABLE: dict[str, dict[str, Any]] = {
         _flatten_dense_tensors=_internals.flatten_all,
         _unflatten_dense_tensors=_internals.unflatten_like,
     ),
+    "torch.utils.data._utils.worker": _names("ExceptionWrapper"),
     "torch.utils.data.datapipes.iter.combinatorics": _names("ShufflerIterDataPipe"),
     "torchvision.datasets": _names("CIFAR10 CIFAR100 FashionMNIST KMNIST MNIST"),
     "torchvision.io": _names("ImageReadMode decode_image read_image"),

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from rillflow._core import dialect, folds, sbp
 from rillflow._core import dtype as dtypes
-from rillflow._core import folds, sbp
 from rillflow._core.annotations import (
     Device,
     DeviceLike,
@@ -195,6 +195,8 @@ def parse_destination(
             device, dtype = argument.device, argument.dtype
         elif isinstance(argument, bool):
             flags.append(argument)
+        elif argument is Tensor:
+            continue
         elif isinstance(argument, DType | type):
             dtype = as_dtype(argument)
         elif isinstance(argument, Device | str | int):
@@ -217,7 +219,8 @@ def to(
 ) -> Tensor:
     """The tensor on a device, in a dtype, or like another tensor; itself if it already is.
 
-    `non_blocking` is only a hint.
+    `non_blocking` is only a hint. As in OneFlow's graphs, `to(Tensor)` is the tensor itself, and
+    `to(GraphTensor)` its settings.
 
     >>> flow.tensor([1.7, -1.7]).to(flow.int32)
     tensor([ 1, -1], dtype=rillflow.int32)
@@ -225,6 +228,8 @@ def to(
     spec = input._spec
     if len(args) == 1 and type(args[0]) is DType and device is None:
         place, dtype = None, args[0]
+    elif len(args) == 1 and hasattr(args[0], "_of_tensor"):
+        return args[0]._of_tensor(input)
     else:
         place, dtype, flags = parse_destination(args, device, dtype)
         copy = copy or flags[1:] == [True]
@@ -270,7 +275,15 @@ def depend(input: Tensor, depend: Tensor | Sequence[Tensor]) -> Tensor:
 
 @operator(METHOD)
 def type_as(input: Tensor, other: Tensor) -> Tensor:
-    """The tensor in another's dtype and on its device."""
+    """The tensor in another's dtype and on its device.
+
+    Under `oneflow` it takes the other's sbp too: a local tensor is then a shard of a global one.
+    """
+    if (input.is_global or other.is_global) and dialect.current().type_as_takes_sbp:
+        if not other.is_global:
+            input = input.to_local()
+        elif all(x.dim < input.ndim for x in other.sbp if isinstance(x, sbp.Split)):
+            return to(input, other._spec.dtype).to_global(other.placement, other.sbp)
     return to(input, other._spec.device, other._spec.dtype)
 
 

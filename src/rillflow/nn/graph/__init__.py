@@ -2,7 +2,7 @@
 
 from rillflow import _lazy
 
-__all__ = ["Graph", "GraphConfig", "GraphModule"]
+__all__ = ["Graph", "GraphConfig", "GraphModule", "GraphTensor"]
 
 # Graphs lie above the modules and optimizers that they run, so `compiler` defines them.
 __getattr__ = _lazy.names(
@@ -10,4 +10,5 @@ __getattr__ = _lazy.names(
     Graph="rillflow.compiler._nn_graph",
     GraphConfig="rillflow.compiler._config",
     GraphModule="rillflow.compiler._config",
+    GraphTensor="rillflow.compiler._config",
 )

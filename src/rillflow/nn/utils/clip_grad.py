@@ -43,6 +43,8 @@ def get_total_norm(
         if norms
         else zeros(())
     )
+    if total.is_global:  # Norms of order 0 and 1 come as partial sums.
+        total = total.to_global(sbp=total.placement._replicated.sbp)
     if error_if_nonfinite and not total.isfinite():
         raise RuntimeError(
             f"get_total_norm: the norm of order {order} is non-finite, {total.item()};"
