@@ -1,5 +1,6 @@
 """What all optimizers share: groups, hooks, checkpoints and refusals."""
 
+import collections
 import copy
 import inspect
 import pickle
@@ -240,3 +241,11 @@ def test_lbfgs_refusals():
         optim.LBFGS([leaf()]).step()
     with pytest.raises(TypeError, match="LBFGS: the closure must return the loss"):
         optim.LBFGS([leaf()]).step(lambda: None)
+
+
+def test_a_config_librarys_sequence_is_stored_as_plain_data(tmp_path):
+    betas = collections.UserList([0.5, 0.75])
+    groups = [{"params": [flow.ones(1)]}, {"params": [flow.ones(1)], "betas": betas[::-1]}]
+    flow.save(flow.optim.AdamW(groups, betas=betas).state_dict(), tmp_path / "state")
+    stored = flow.load(tmp_path / "state")["param_groups"]
+    assert [group["betas"] for group in stored] == [(0.5, 0.75), (0.75, 0.5)]

@@ -86,6 +86,15 @@ def check_pair(name: str, pair: Sequence[Any]) -> None:
         check_number(name, value)
 
 
+def _as_tuples(settings: Group) -> Group:
+    """Sequences of other classes, such as OmegaConf's, which `load` would refuse in a checkpoint."""
+    return {
+        key: tuple(value)
+        for key, value in settings.items()
+        if isinstance(value, Sequence) and not isinstance(value, tuple | list | str | bytes)
+    }
+
+
 class PerParameter(Optimizer):
     """An optimizer that updates each parameter from its own gradient and state.
 
@@ -97,7 +106,12 @@ class PerParameter(Optimizer):
 
     def __init__(self, params: ParamsT, **defaults: Any) -> None:
         self._check_settings(defaults)
-        super().__init__(params, defaults)
+        super().__init__(params, defaults | _as_tuples(defaults))
+
+    def add_param_group(self, param_group: Group) -> None:
+        """Add parameters. Hyperparameters that the group leaves out take the defaults."""
+        super().add_param_group(param_group)
+        param_group.update(_as_tuples(param_group))
 
     def _check_settings(self, settings: Group) -> None:
         name = type(self).__name__

@@ -6,6 +6,7 @@ import pytest
 
 import rillflow as flow
 from rillflow import nn
+from rillflow._core import dialect
 from rillflow._graph.ir import Phase
 from rillflow.nn.graph import GraphModule
 from tests.distributed.layouts import MESH, RANK, WORLD, B, S, check, distribute
@@ -116,6 +117,17 @@ def test_zero_splits_alike_on_ranks_with_smaller_shards_or_none(stage):
 
     graph = check_training(model := layers(), graph_of, whole, whole)
     assert B not in graph._optimizers[0].state[model[0].weight]["exp_avg"].sbp
+
+
+def test_under_oneflow_zero_leaves_the_parameters_split():
+    def graph_of(model):
+        graph = Train(model.to_global(MESH, [B] * AXES), adam(model))
+        graph.config.enable_zero(stage=1, shard_min_size=8)
+        return graph
+
+    with dialect.selected("oneflow"):
+        check_training(model := layers(), graph_of, by_rows, by_rows)
+    assert model[2].weight.sbp[0] == S(0)
 
 
 def test_zero_with_a_scaler():
