@@ -81,7 +81,8 @@ def test_a_parameter_answers_as_oneflows_proxy_does():
     weight = nn.Linear(1, 1).weight
     for _ in range(8):  # Enough for a plan.
         assert weight.to(flow.Tensor) is weight
-        assert isinstance(settings := weight.to(nn.graph.GraphTensor), nn.graph.GraphTensor)
+        settings = weight.to(nn.graph.GraphTensor)
+        assert isinstance(settings, nn.graph.GraphTensor)
     settings.set_stage(0, flow.placement.all("cpu"))
     with pytest.raises(ValueError, match="stage_id"):
         settings.set_stage(-1)
@@ -92,3 +93,12 @@ def test_what_libais_trainer_takes_from_inside():
         oneflow = importlib.import_module("oneflow")
         assert not isinstance({}, oneflow.utils.data._utils.worker.ExceptionWrapper)
         assert oneflow._oneflow_internal.cpu_broadcast(b"name", 0) == b"name"
+
+
+@pytest.mark.parametrize(("name", "expected"), [("rillflow", 1 + 0.5), ("oneflow", 1 + 1.5)])
+def test_only_oneflows_sgd_ascends_the_weight_decay(name, expected):
+    with dialect.selected(name):
+        graph = Descent(momentum=0.9, maximize=True, weight_decay=0.5)
+        nn.init.ones_(graph.model[0])
+        graph()
+    assert graph.model[0].item() == expected

@@ -30,6 +30,8 @@ class Dialect:
     """Whether RMSprop divides by `sqrt(v + eps)`, or by `sqrt(v) + eps`."""
     sgd_dampens_first_step: bool
     """Whether dampening applies to the gradient that starts the momentum."""
+    sgd_ascends_decay: bool
+    """Whether, with momentum, `maximize` turns the weight decay round along with the gradient."""
     steps_nested_schedules: bool
     """Whether a combined schedule that opens a `SequentialLR` starts at its epoch 1, or at 0."""
     graph_writes_inputs: bool
@@ -76,6 +78,7 @@ _TABLE = {
     "tensor_copies_array":    (False,      False,         True),
     "rmsprop_eps_under_root": (False,      False,         True),
     "sgd_dampens_first_step": (False,      False,         True),
+    "sgd_ascends_decay":      (False,      False,         True),
     "steps_nested_schedules": (False,      True,          False),
     "graph_writes_inputs":    (True,       True,          False),
     "graph_steps_schedule":   (True,       True,          False),

@@ -38,7 +38,7 @@ _SEEN_AS = {
 
 
 def _beside(input: Tensor, array: np.ndarray) -> Tensor:
-    """An array as an operand. Beside a global tensor it is broadcast, and ranks must agree on it."""
+    """An array as an operand. Beside a global tensor it is broadcast, so ranks must agree."""
     return tensor(array, device=input.device) if input.device._kind else as_tensor(array)
 
 

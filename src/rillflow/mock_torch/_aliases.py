@@ -19,7 +19,12 @@ from rillflow.mock_torch._additions import Additions, find_own, is_public
 from rillflow.mock_torch._names import YAML_WRITERS, Names, register_with_yaml
 from rillflow.mock_torch._script import dialect_of_script
 from rillflow.mock_torch._settings import (
-    ALIASES, DIALECTS, VERSIONS, Settings, has_flowvision, public_name,
+    ALIASES,
+    DIALECTS,
+    VERSIONS,
+    Settings,
+    has_flowvision,
+    public_name,
 )
 from rillflow.mock_torch._versions import Distribution
 from rillflow.nn.parameter import Parameter

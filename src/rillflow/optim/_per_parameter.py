@@ -87,7 +87,7 @@ def check_pair(name: str, pair: Sequence[Any]) -> None:
 
 
 def _as_tuples(settings: Group) -> Group:
-    """Sequences of other classes, such as OmegaConf's, which `load` would refuse in a checkpoint."""
+    """Sequences of other classes, such as OmegaConf's, which `load` refuses in a checkpoint."""
     return {
         key: tuple(value)
         for key, value in settings.items()

@@ -70,6 +70,8 @@ class SGD(PerParameter):
         if not group["momentum"]:
             descend(values, decayed(values, grad, group), lr)
             return
+        if group["maximize"] and dialect.current().sgd_ascends_decay:
+            decay = -decay
         if dampening := group["dampening"]:
             is_first = self.state[parameter].get("momentum_buffer") is None
             share -= dampening if not is_first or dialect.current().sgd_dampens_first_step else 0

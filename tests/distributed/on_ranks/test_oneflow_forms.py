@@ -28,7 +28,7 @@ def test_an_array_beside_a_global_tensor_is_broadcast():
     x = distribute(DATA, S(0), ROW)
     check(x * DATA, DATA**2)
     check(DATA[0] - x, DATA[0] - DATA)
-    check(x > DATA[1], DATA > DATA[1])
+    check(x > DATA[1], DATA[1] < DATA)
     with pytest.raises(RuntimeError, match="checksum"):
         x + np.full(3, RANK)
 
