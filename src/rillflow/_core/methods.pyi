@@ -1821,7 +1821,8 @@ class TensorMethods:
     ) -> Tensor:
         """The tensor on a device, in a dtype, or like another tensor; itself if it already is.
 
-        `non_blocking` is only a hint.
+        `non_blocking` is only a hint. As in OneFlow's graphs, `to(Tensor)` is the tensor itself, and
+        `to(GraphTensor)` its settings.
 
         >>> flow.tensor([1.7, -1.7]).to(flow.int32)
         tensor([ 1, -1], dtype=rillflow.int32)"""
@@ -1932,7 +1933,9 @@ class TensorMethods:
     def type(self, dtype: Any = None, non_blocking: builtins.bool = False) -> Any:
         """The name of the tensor's type, or the tensor converted to one. `non_blocking` is a hint."""
     def type_as(self, other: Tensor) -> Tensor:
-        """The tensor in another's dtype and on its device."""
+        """The tensor in another's dtype and on its device.
+
+        Under `oneflow` it takes the other's sbp too: a local tensor is then a shard of a global one."""
     def unbind(self, dim: builtins.int = 0) -> tuple[Tensor, ...]:
         """A view of each position along a dimension."""
     def unflatten(self, dim: builtins.int, sizes: Ints) -> Tensor:

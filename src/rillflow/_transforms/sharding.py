@@ -95,7 +95,7 @@ class GlobalCall(Call):
         """In a graph, a local tensor beside global ones is the first rank's, broadcast."""
         place = next((x.device for x in self.operands if isinstance(x, GlobalSpec)), None)
         local = [i for i, x in enumerate(self.operands) if x and x.ndim and x.device is CPU]
-        if place and local and modes.tracer is not None:
+        if place and local and modes.tracer is not None and modes.tracer.kind == "traced":
             return dict.fromkeys(local, place)
         return super()._conversions(operands)
 
