@@ -44,10 +44,14 @@ class Descent(nn.Graph):
 @pytest.mark.parametrize("steps_too", [False, True])
 @pytest.mark.parametrize("name", SCHEDULES)
 def test_under_oneflow_a_graph_follows_its_own_copy_of_the_schedule(name, steps_too):
-    shared = Descent(SCHEDULES[name])
-    expected = [shared.step_length() for _ in range(6)]
-    assert shared.schedule.last_epoch == 6
     with dialect.selected("oneflow"):
+        eager, expected = Descent(SCHEDULES[name]), []
+        (weight := eager.model[0]).grad = flow.ones(())
+        for _ in range(6):
+            before = weight.item()
+            eager.schedule.optimizer.step()
+            eager.schedule.step()
+            expected.append(before - weight.item())
         graph, lengths = Descent(SCHEDULES[name]), []
         for _ in range(3):
             rate = graph.group["lr"]

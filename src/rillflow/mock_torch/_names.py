@@ -19,7 +19,8 @@ from rillflow.mock_torch._settings import Settings, has_flowvision, public_name
 _STORED_NAMES: dict[tuple[str, str], tuple[str, str]] = _compat_pickle.REVERSE_NAME_MAPPING
 _STORED_MODULES: dict[str, str] = _compat_pickle.REVERSE_IMPORT_MAPPING
 YAML_WRITERS = ("yaml.representer", "ruamel.yaml.representer")
-_LAST = ("rillflow.linalg", "rillflow.special")  # They repeat functions of the top level.
+# They repeat what other modules offer.
+_LAST = ("rillflow.linalg", "rillflow.special", "rillflow.framework", "rillflow.nn.optimizer")
 
 
 def _exports(module: ModuleType) -> Iterator[Any]:
@@ -69,7 +70,9 @@ class Names:
             for value in members.values():
                 self._move(value, own, own_module(value))
         loaded = [name for name in list(sys.modules) if is_public(name)]
-        for name in sorted(loaded, key=lambda name: (name in _LAST, -name.count("."), name)):
+        for name in sorted(
+            loaded, key=lambda name: (name.startswith(_LAST), -name.count("."), name)
+        ):
             if getattr(module := sys.modules[name], "__name__", None) == name:
                 self.rename(module)
 
