@@ -79,6 +79,12 @@ __getattr__ = _lazy.submodules(
     compile="compiler",
     **dict.fromkeys(["convert_oneflow_dtype_to_numpy_dtype", "dtypes"], "framework.dtype"),
     **dict.fromkeys(_C.TOP_LEVEL, "_C"),
+    gen_tensor_buffer="ofrecord",
+    record="ofrecord",
+    tensor_buffer="ofrecord",
+    tensor_buffer_to_list_of_tensors="ofrecord",
+    tensor_buffer_to_tensor="ofrecord",
+    tensor_to_tensor_buffer="ofrecord",
 )
 nn.modules.module._register_compiler(_lazy.function("rillflow.compiler", "compile"))
 

@@ -9,6 +9,7 @@ _TRIALS = {
     "cuda": "import cupy; assert cupy.arange(3).sum() == 3",
     "digits": "import importlib.util; assert importlib.util.find_spec('mlxtend')",
     "distributed": "import mpi4py; mpi4py.rc.initialize = False; from mpi4py import MPI",
+    "ofrecord": "from google.protobuf.message_factory import GetMessageClass",
     "tosa": "import iree.compiler, iree.runtime",
 }
 NAMES = tuple(_TRIALS)

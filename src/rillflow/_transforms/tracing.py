@@ -26,6 +26,7 @@ from rillflow._core.symbolic import SymbolicScalar, Tape
 from rillflow._core.tensor import Tensor, assemble
 from rillflow._distributed.shards import GlobalSpec
 from rillflow._graph import interpreter
+from rillflow._graph.feed import Feed
 from rillflow._graph.ir import Node, Origin, Phase, Program, Section, Value
 from rillflow._graph.passes.dead_code import needed_for
 from rillflow._graph.passes.rewriting import register_trace
@@ -130,6 +131,8 @@ class GraphTracer:
         self._states: dict[Generator, SymbolicScalar] = {}
         """Each generator's state at this point. Only a run changes the generator itself."""
         self.failure: GraphBreak | None = None
+        self.feed: Feed | None = None
+        """Takes the Python calls that give the program inputs. None forbids them."""
         self.on_backward: Callable[[Tensor], Tensor] | None = None
         """Scales each gradient that `backward()` starts from. None forbids `backward()`."""
         self._contents: weakref.WeakKeyDictionary[Storage, _Content] = weakref.WeakKeyDictionary()

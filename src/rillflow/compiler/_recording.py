@@ -22,6 +22,7 @@ from rillflow._core.tensor import Tensor, adopt
 from rillflow._distributed.resharded_views import shard_of, write_back
 from rillflow._distributed.shards import GlobalSpec, dense_shard, wrap_shard
 from rillflow._graph import interpreter
+from rillflow._graph.feed import Feed, holds_pending
 from rillflow._graph.ir import Value
 from rillflow._graph.optimization import optimize
 from rillflow._graph.passes.dead_code import needed_for
@@ -67,7 +68,7 @@ class Recording:
 
     def __init__(self) -> None:
         self.tracer = GraphTracer()
-        self.program = self.tracer.program
+        self.program, self.feed = self.tracer.program, Feed()
         self._arguments: list[tuple[Storage, Value]] = []
         self._placeholders: list[tuple[Tensor, Storage, Spec]] = []
         self._guards: list[Callable[[], bool]] = []
@@ -114,6 +115,8 @@ class Recording:
         leaves, self._structure = tree_flatten(tree)
         for leaf in leaves:
             check_holds_no_tensors(leaf)
+            if holds_pending(leaf):
+                graph_break("records and tensor buffers cannot leave a graph; decode them in it")
         tensors = list(dict.fromkeys(x for x in leaves if isinstance(x, Tensor)))
         self.program.outputs = list(map(self.value_of, tensors))
         self._templates = list(map(TensorTemplate.of, tensors))
@@ -129,7 +132,8 @@ class Recording:
         """Find the inputs that the function wrote, and the tensors that escaped."""
         tracer, program = self.tracer, self.program
         pairs = [*self._arguments, *tracer.captured.items()]
-        program.inputs = [value for _, value in pairs]
+        self.feed.sources = [value for _, value in pairs]
+        program.inputs = [*self.feed.sources, *self.feed.inputs.values()]
         written = [i for i, pair in enumerate(pairs) if tracer.is_written(*pair)]
         program.updates = {pairs[i][1]: tracer.read_storage(pairs[i][0]) for i in written}
         self._written_arguments = [i for i in written if i < len(self._arguments)]
@@ -160,7 +164,7 @@ class Recording:
         """For a program that will not run: compute the escaped tensors, and nothing else."""
         if self._escaped:
             arrays = [*map(array_of, tensors), *(storage.array for storage in self.captured)]
-            known = dict(zip(self.program.inputs, arrays, strict=True))
+            known = dict(zip(self.feed.sources, arrays, strict=True))
             nodes = needed_for(self.program.nodes, self._escaped_values, with_effects=True)
             # Results of a backward pass, or of an operator that raises, stay without values.
             with contextlib.suppress(KeyError, RuntimeError, IndexError, ValueError):
@@ -235,12 +239,13 @@ class Recording:
         self._prepared = stamps, prepared
         return prepared
 
-    def inputs(self, tensors: Sequence[Tensor]) -> list[np.ndarray]:
+    def inputs(self, tensors: Sequence[Tensor], numbers: Sequence[Any]) -> list[np.ndarray]:
         for i in self._written_arguments:
             with switched(grad=False):
                 mutation.check_writable(tensors[i], tensors[i]._spec, recording=False)
         prepared = self._prepared_weights()
-        return [*map(array_of, tensors), *[x.array for x in self.captured], *prepared]
+        arrays = [*map(array_of, tensors), *[x.array for x in self.captured]]
+        return [*arrays, *self.feed.run(arrays, numbers), *prepared]
 
     def finish(self, tensors: Sequence[Tensor], outputs: Sequence[np.ndarray]) -> list[Tensor]:
         """Bump the versions of what a run wrote, and wrap its results as tensors."""

@@ -45,6 +45,7 @@ class Step:
     ) -> None:
         self._build, self._modules, self._config, self._training = build, modules, config, training
         self.recording = Recording()
+        self.recording.tracer.feed = self.recording.feed
 
     def trace(self, arguments: Any, tensors: Sequence[Tensor], snapshot: Snapshot) -> None:
         recording = self.recording
@@ -110,7 +111,7 @@ class Step:
                 "nn.Graph: memory that the graph writes must not come in twice; clone the input"
             )
         with recording.holding_layouts(tensors):
-            outputs = self._executable(recording.inputs(tensors), numbers)
+            outputs = self._executable(recording.inputs(tensors, numbers), numbers)
         results = recording.unflatten(recording.finish(tensors, outputs))
         if self._training is None or self._training.updates_inside:
             return results

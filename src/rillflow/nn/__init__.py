@@ -3,6 +3,9 @@
 from rillflow import _lazy
 from rillflow.nn import attention, functional, init, utils
 from rillflow.nn.modules import *
+from rillflow.nn.modules import dataset as _dataset
 from rillflow.nn.parameter import Buffer, Parameter
 
-__getattr__ = _lazy.submodules(__name__, Graph="graph")
+__getattr__ = _lazy.submodules(
+    __name__, Graph="graph", **dict.fromkeys(_dataset.__all__, "modules.dataset")
+)

@@ -194,3 +194,27 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[IO[bytes]]:
         if _drafts.is_draft(error.filename) or error.errno in _NO_ROOM:
             error.filename = path
         raise
+
+
+@contextlib.contextmanager
+def renaming(path: str) -> Iterator[IO[bytes]]:
+    """`replacing`, which never copies: for a format in which half a file looks like a whole one."""
+    target = os.path.realpath(path)
+    if exists := os.path.exists(target):
+        if not os.path.isfile(target):
+            raise OSError(errno.EINVAL, "Not an ordinary file", path)
+        if not os.access(target, os.W_OK):
+            raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), path)
+    try:
+        with _drafts.draft_in(os.path.dirname(target), private=exists) as draft:
+            if exists and not _inherit_access(draft.name, target, old := os.stat(target)):
+                os.chmod(draft.name, stat.S_IMODE(old.st_mode))
+            yield draft
+            draft.flush()
+            os.fsync(draft.fileno())
+            _drafts.rename(draft, target)
+    except OSError as error:
+        if _drafts.is_draft(error.filename) or error.errno in _NO_ROOM:
+            error.filename = path
+        raise
+    _sync_folder(os.path.dirname(target))

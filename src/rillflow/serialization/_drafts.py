@@ -70,6 +70,7 @@ def _sweep(folder: str) -> None:
 def draft_in(folder: str, private: bool) -> Iterator[IO[bytes]]:
     """A new file, which is removed after the block unless it was renamed."""
     _sweep(folder)
+    owner = os.getpid()
 
     def create(path: str, flags: int) -> int:
         return os.open(path, flags, 0o600 if private else 0o666)
@@ -88,8 +89,9 @@ def draft_in(folder: str, private: bool) -> Iterator[IO[bytes]]:
                     return
         finally:
             _open_drafts.pop(path, None)
-            with contextlib.suppress(OSError):
-                os.unlink(path)
+            if os.getpid() == owner:  # A forked child leaves its parent's draft alone.
+                with contextlib.suppress(OSError):
+                    os.unlink(path)
 
 
 def is_draft(path: object) -> bool:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import contextlib
+import io
 import os
 import re
 import sys
@@ -92,9 +93,11 @@ def _correct_tiff(picture: Any) -> None:
         picture.tile = _relaid(picture.tile, lambda channel: f"{channel[0]};16{order}")
 
 
-def _decoded(path: PathLike, *, draft: bool = False) -> tuple[Image.Image, np.ndarray | None]:
+def _decoded(
+    path: PathLike, *, draft: bool = False, data: bytes | None = None
+) -> tuple[Image.Image, np.ndarray | None]:
     """A picture as Pillow has it, and its grey or colour samples if they are not plain bytes."""
-    with open(path, "rb") as file:
+    with open(path, "rb") if data is None else io.BytesIO(data) as file:
         picture = _opened(file)
         if draft and picture.format == "JPEG":
             picture.draft(None, (1, 1))
@@ -157,14 +160,19 @@ def common_extremes(paths: Sequence[str]) -> dict[str, Range]:
 
 
 def read_picture(
-    path: PathLike, *, upright: bool, levels: Callable[..., Range] = _levels.likely_range
+    path: PathLike,
+    *,
+    upright: bool,
+    levels: Callable[..., Range] = _levels.likely_range,
+    data: bytes | None = None,
 ) -> Image.Image:
     """A picture in RGB. `upright` also applies its EXIF rotation, and puts it on white if clear.
 
     `levels` gives black and white from the dtype and the extremes of samples of more than 8 bits.
+    With the file's `data`, `path` only names it in errors.
     """
     with _naming_failures(path):
-        picture, samples = _decoded(path)
+        picture, samples = _decoded(path, data=data)
         correction = _correction(picture) if upright else None
         if samples is not None:
             stored, span = picture, levels(samples.dtype.name, *_levels.extremes(samples))
