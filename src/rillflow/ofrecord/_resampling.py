@@ -24,14 +24,19 @@ def _step(old: int, new: int) -> float:
     return 1 / (new / old)  # Rounded as in OpenCV, which decides ties.
 
 
-def _centres(old: int, new: int) -> tuple[np.ndarray, np.ndarray]:
-    centres = ((np.arange(new) + 0.5) * _step(old, new) - 0.5).astype(np.float32)
-    return np.floor(centres).astype(np.intp), centres - np.floor(centres)
+def _centres(old: int, new: int, precision: type = np.float64) -> tuple[np.ndarray, np.ndarray]:
+    """The pixel before each new pixel's centre, and the distance from it."""
+    centres: np.ndarray = ((np.arange(new) + 0.5) * _step(old, new) - 0.5).astype(precision)
+    return np.floor(centres).astype(np.intp), (centres - np.floor(centres)).astype(np.float32)
 
 
-def _linear(old: int, new: int) -> Taps:
-    left, t = _centres(old, new)
+def _linear(old: int, new: int, precision: type = np.float64) -> Taps:
+    left, t = _centres(old, new, precision)
     return np.stack([left, left + 1]), np.stack([1 - t, t])
+
+
+def _linear_for_bytes(old: int, new: int) -> Taps:
+    return _linear(old, new, np.float32)
 
 
 def _cubic(old: int, new: int, a: float = -0.75) -> Taps:
@@ -99,12 +104,17 @@ def resized(image: np.ndarray, width: int, height: int, interpolation: str) -> n
                 (np.arange(new) * _step(old, new)).astype(np.intp), axis, mode="clip"
             )
         return image
-    rule: Callable[[int, int], Taps] = _cubic if interpolation == "bicubic" else _linear
-    if interpolation == "area" or (interpolation == "auto" and width * height < rows * columns):
+    rule: Callable[[int, int], Taps] = _linear_for_bytes if image.dtype == np.uint8 else _linear
+    is_area = interpolation == "area" or (
+        interpolation == "auto" and width * height < rows * columns
+    )
+    if interpolation == "bicubic":
+        rule = _cubic
+    elif is_area and (rows, columns) != (2 * height, 2 * width):  # Halving is bilinear.
         rule = _area if height <= rows and width <= columns else _area_enlarged
     vertical, horizontal = rule(rows, height), rule(columns, width)
-    if image.dtype == np.uint8 and rule in (_linear, _area_enlarged):
+    if image.dtype == np.uint8 and rule in (_linear_for_bytes, _area_enlarged):
         return _fixed_point(image, vertical, horizontal)
     with np.errstate(all="ignore"):
-        first, *others = _rows(image, *vertical)
-        return converted(_columns(sum(others, first), *horizontal), image.dtype)
+        first, *others = _rows(_columns(image, *horizontal), *vertical)
+        return converted(sum(others, first), image.dtype)
