@@ -16,6 +16,7 @@ GUIDES = sorted(ROOT.glob("docs/guides/*.md"))
 LAUNCHERS = {
     "from_pytorch": ["-m", "rillflow", "run"],
     "global_tensors": ["-m", "rillflow.distributed.launch", "--nproc_per_node", "2"],
+    "ofrecord": ["-m", "rillflow.distributed.launch", "--nproc_per_node", "2"],
 }
 
 

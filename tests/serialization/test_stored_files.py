@@ -73,3 +73,15 @@ def test_sharded_version_1():
     for name in "rows", "columns", "whole":
         assert state[name].is_global and state[name].flatten().tolist() == list(range(15))
     assert state["local"].is_local and (state["local"].tolist(), state["step"]) == ([7], 3)
+
+
+def test_ofrecord():
+    first, second = flow.ofrecord.read(STORED / "ofrecord-1.bin")
+    assert first.pop("bytes") == [b"\x00\xff", "é".encode()]
+    assert {name: (x.dtype.name, x.tolist()) for name, x in first.items()} == {
+        "float": ("float32", [1.5]),
+        "double": ("float64", [0.1]),
+        "int32": ("int32", [-1, 2]),
+        "int64": ("int64", [2**40]),
+    }
+    assert {name: x.tolist() for name, x in second.items()} == {"int64": [7, 8]}

@@ -21,7 +21,14 @@ from rillflow.ofrecord import _host
 from rillflow.ofrecord._buffer import TensorBuffer
 from rillflow.ofrecord._parts import as_path
 from rillflow.ofrecord._pictures import Encoded
-from rillflow.ofrecord._sources import Shard, Source, check_not_traced, positive_int, reading
+from rillflow.ofrecord._sources import (
+    Shard,
+    Source,
+    check_not_traced,
+    next_items,
+    positive_int,
+    reading,
+)
 
 _LEAST_KEYPOINTS = 10
 
@@ -213,7 +220,7 @@ class COCOReader(Source):
 
     def forward(self) -> tuple[Any, ...]:
         name, size = "COCOReader", (self.batch_size,)
-        batch = TensorBuffer(_host.call(name, self._next_batch), size, self._sharding)
+        batch = TensorBuffer(next_items(name, self._next_batch), size, self._sharding)
 
         def ragged(key: str) -> TensorBuffer:
             items = _host.call(name, lambda samples: [x[key] for x in samples], batch._items)

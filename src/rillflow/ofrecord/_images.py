@@ -380,4 +380,4 @@ class CropMirrorNormalize(Layer):
         mean, std = (
             tensor(v, dtype=dtype, device=x.device).view(shape) for v in (self.mean, self.std)
         )
-        return ((x.to(dtype) - mean) / std).to(self.output_dtype).contiguous()
+        return ((x.to(dtype) - mean) * std.reciprocal()).to(self.output_dtype).contiguous()

@@ -107,6 +107,10 @@ def _numbers(name: str, value: Any) -> tuple[str, list[Any]]:
             f" an array of one of these, not {describe(value)}"
         )
     if dtype.kind == "f":
+        if isinstance(value, list | tuple) and float(array.max(initial=0)) >= 2**63:
+            exact = np.asarray(value, object).ravel()  # NumPy has rounded integers that clash.
+            if all(isinstance(x, int | np.integer) for x in exact):
+                raise ValueError(f"feature {name!r} must fit in int64, but has {max(exact)}")
         return "double" if dtype.itemsize == 8 else "float", array.ravel().tolist()
     if dtype == np.uint64 and array.max(initial=0) >= 2**63:
         raise ValueError(f"feature {name!r} must fit in int64, but has {array.max()}")

@@ -75,7 +75,7 @@ def decoded(
     reading = _lazy.module("rillflow.vision.datasets._reading")
     picture = reading.read_picture(origin, upright=False, data=data)
     if crop is not None:
-        picture = picture.crop(crop.box(*picture.size, seed))
+        picture = picture.crop(crop.box(picture.width, picture.height, seed))
     pixels = (
         picture.convert("L").tobytes()
         if color_space == "GRAY"

@@ -9,11 +9,17 @@ from rillflow._core.annotations import DeviceLike
 from rillflow._core.checks import as_int, describe
 from rillflow._core.dispatch.errors import reporting
 from rillflow._distributed.placement import Placement, SbpLike, _split_range
-from rillflow.ofrecord import _host
 from rillflow.ofrecord._buffer import TensorBuffer, record
 from rillflow.ofrecord._messages import Record, message_type
 from rillflow.ofrecord._parts import as_path, next_record, size_of
-from rillflow.ofrecord._sources import Shard, Source, check_not_traced, positive_int, reading
+from rillflow.ofrecord._sources import (
+    Shard,
+    Source,
+    check_not_traced,
+    next_items,
+    positive_int,
+    reading,
+)
 
 
 class _Stream:
@@ -138,7 +144,7 @@ class OFRecordReader(Source):
         self._stream = _Stream(paths, self._shard(), shuffle_after_epoch, capacity, seed)
 
     def forward(self) -> TensorBuffer:
-        items = _host.call("OFRecordReader", self._stream.next_batch)
+        items = next_items("OFRecordReader", self._stream.next_batch)
         return TensorBuffer(items, (self.batch_size,), self._sharding, record)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from rillflow import _system
@@ -9,12 +10,14 @@ from rillflow._comm import world
 from rillflow._core.annotations import DeviceLike
 from rillflow._core.checks import as_int, check_positive
 from rillflow._core.device import CPU
+from rillflow._core.modes import modes
 from rillflow._core.sbp import Split
 from rillflow._distributed.conversion import checked_placement
 from rillflow._distributed.placement import BROADCAST, Placement, SbpLike, Sharding
 from rillflow._ops.random.generator import Generator, default_generator
 from rillflow._transforms.tracing import current_tracer, graph_break
 from rillflow.nn.modules._layer import Layer
+from rillflow.ofrecord import _host
 from rillflow.ofrecord._buffer import check_cpu
 
 reading = _system.fork_safe_lock()
@@ -80,6 +83,14 @@ class Source(Layer):
     def _drawn_seed(self) -> str:
         """A seed from the default generator, which the placement's ranks have in common."""
         return str(default_generator._next_draw(self.placement or CPU))
+
+
+def next_items(name: str, read: Callable[[], list[Any]]) -> Any:
+    if modes.backward is not None:
+        raise RuntimeError(
+            f"{name}: a backward pass would read another batch; keep readers out of checkpoints"
+        )
+    return _host.call(name, read)
 
 
 def check_not_traced() -> None:
