@@ -9,6 +9,7 @@ IN_ORDER = {"shuffle": False, "group_by_aspect_ratio": False}
 
 def test_objects_stay_aligned(tmp_path):
     document = coco(1)  # Its picture is 9 high and 14 wide.
+    document["images"][0].update(id=0.0, height=9.0)
     document["annotations"] = [
         {"image_id": 0, "category_id": category, "bbox": box, **more}
         for category, box, more in [

@@ -72,6 +72,11 @@ def _object(entry: dict[str, Any], image: _Image, label: int) -> _Object | None:
     return _Object([left, top, right, bottom], label, [p.reshape(-1, 2) for p in polygons], marked)
 
 
+def _whole(name: str, value: Any) -> int:
+    """JSON has one type of number, and exporters write 480.0."""
+    return int(value) if isinstance(value, float) and value.is_integer() else as_int(name, value)
+
+
 def _load(path: str, folder: str) -> list[_Image]:
     """The images in the order of their ids. Labels number the categories in that order, from 1."""
     with open(path, "rb") as file:
@@ -80,14 +85,14 @@ def _load(path: str, folder: str) -> list[_Image]:
     place = "the file"
     try:
         document = json.loads(data)
-        categories = sorted({as_int("a category's id", x["id"]) for x in document["categories"]})
+        categories = sorted({_whole("a category's id", x["id"]) for x in document["categories"]})
         labels = {category: i for i, category in enumerate(categories, 1)}
         pictures, annotations = document["images"], document.get("annotations", [])
         for i, entry in enumerate(pictures):
             place = f"images[{i}]"
-            if (key := as_int("id", entry["id"])) in images:
+            if (key := _whole("id", entry["id"])) in images:
                 raise ValueError(f"id {key} is used twice")
-            height, width = (positive_int(name, entry[name]) for name in ("height", "width"))
+            height, width = (positive_int(x, _whole(x, entry[x])) for x in ("height", "width"))
             images[key] = _Image(key, os.path.join(folder, entry["file_name"]), height, width, [])
         for i, entry in enumerate(annotations):
             place = f"annotations[{i}]"
