@@ -45,6 +45,7 @@ def runs_on_tosa(formula):
 
 def test_each_primitive_is_lowered_or_refused():
     flow.distributions.Gamma  # noqa: B018 (it loads lazily, with primitives of its own)
+    flow.one_embedding.Embedding  # noqa: B018
     assert REFUSED.keys() | NEVER_IN_AN_EXPORT <= PRIMITIVES.keys()
     assert REFUSED.keys().isdisjoint(x.name for x in LOWERINGS)
     neither = [

@@ -128,5 +128,10 @@ class _Holding:
                     stack.callback(self._handlers[number], number, frame)
 
 
+def holding_signals() -> _Holding:
+    """A block for whose end Ctrl-C and the handlers that save checkpoints wait."""
+    return _Holding((*_CTRL_C, *_NOTICES))
+
+
 queue = Queue()
 storages.on_access(queue.flush)

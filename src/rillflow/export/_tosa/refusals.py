@@ -24,6 +24,7 @@ _PRIMITIVES_BY_REASON = {
     "only a backward pass needs it, and export is for inference": """
         affine_grads channel_sums batch_norm_input_grad conv_weight_grad""",
     "TOSA has no sparse tensors": "spmm sddmm",
+    "TOSA cannot reach the table of a one_embedding": "table_lookup table_gradient table_step",
     "a TOSA program runs on one device": "all_reduce exchange transfer",
 }
 

@@ -28,6 +28,14 @@ def _gradients(caller: str, parameters: Tensor | Iterable[Tensor]) -> list[Tenso
     return [x.grad for x in _listed(caller, parameters) if x.grad is not None]
 
 
+def _refuse_tables(caller: str, parameters: list[Tensor]) -> None:
+    """The gradient of a `one_embedding` table's shadow is the Euclidean norm of its rows' own."""
+    if any(x.grad is not None and hasattr(x, "_is_gradient_norm") for x in parameters):
+        raise NotImplementedError(
+            f"{caller}: a one_embedding's rows can be clipped only by the norm of order 2"
+        )
+
+
 @no_grad()
 def get_total_norm(
     tensors: Tensor | Iterable[Tensor],
@@ -82,6 +90,8 @@ def clip_grad_norm_(
     (tensor(5.), tensor([0.6000, 0.8000]))
     """
     parameters = _listed("clip_grad_norm_", parameters)
+    if float(norm_type) != 2:
+        _refuse_tables("clip_grad_norm_", parameters)
     total = get_total_norm(_gradients("clip_grad_norm_", parameters), norm_type, error_if_nonfinite)
     clip_grads_with_norm_(parameters, max_norm, total)
     return total
@@ -92,6 +102,7 @@ def clip_grad_value_(
     parameters: Tensor | Iterable[Tensor], clip_value: float, foreach: bool | None = None
 ) -> None:
     """Clamp each element of the gradients to within `clip_value` of zero."""
-    limit = float(clip_value)
+    limit, parameters = float(clip_value), _listed("clip_grad_value_", parameters)
+    _refuse_tables("clip_grad_value_", parameters)
     for grad in _gradients("clip_grad_value_", parameters):
         grad.clamp_(-limit, limit)
