@@ -6,6 +6,8 @@ import gc
 import itertools
 import os
 import re
+import struct
+import sys
 import weakref
 from collections.abc import Iterator
 from pathlib import Path
@@ -40,40 +42,32 @@ class Sizes(NamedTuple):
     physical_block: int
 
 
-def _close(files: dict[Path, int]) -> None:
-    while files:
-        os.close(files.popitem()[1])
+def _set_lock(file: int, is_held: bool) -> None:
+    """The lock belongs to the open file, so it keeps out a second writer in this process too.
+
+    On Linux it is of the kind that also conflicts with OneFlow's.
+    """
+    fcntl = _lazy.module("fcntl")
+    if hasattr(fcntl, "F_OFD_SETLK") and sys.platform == "linux":
+        whole_file = struct.pack("hhqqq", fcntl.F_WRLCK if is_held else fcntl.F_UNLCK, 0, 0, 0, 0)
+        fcntl.fcntl(file, fcntl.F_OFD_SETLK, whole_file)
+    else:
+        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB if is_held else fcntl.LOCK_UN)
 
 
 def _try_lock(file: int) -> bool:
-    """`flock` keeps out a second writer in this process too, and `lockf` is OneFlow's lock."""
-    fcntl = _lazy.module("fcntl")
     try:
-        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        if os.uname().sysname == "Linux":  # Elsewhere the two are one lock.
-            _lock_against_oneflow(file)
+        _set_lock(file, True)
     except (BlockingIOError, PermissionError):
         return False
     return True
 
 
-def _lock_against_oneflow(file: int) -> None:
-    """On a network file system `flock` is this lock already, which then blocks its own holder."""
-    fcntl = _lazy.module("fcntl")
-    try:
-        fcntl.lockf(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except (BlockingIOError, PermissionError):
-        fcntl.flock(file, fcntl.LOCK_UN)
-        fcntl.lockf(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        fcntl.lockf(file, fcntl.LOCK_UN)
-        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-
-
 def _unlock_and_close(files: dict[Path, int], lock: Path, process: int) -> None:
     if lock in files and os.getpid() == process:  # A forked child may still have the file open.
-        fcntl = _lazy.module("fcntl")
-        fcntl.flock(files[lock], fcntl.LOCK_UN)
-    _close(files)
+        _set_lock(files[lock], False)
+    while files:
+        os.close(files.popitem()[1])
 
 
 class Folder:
@@ -175,7 +169,10 @@ class Folder:
     def _lengths(self, last: int) -> dict[str, int]:
         """How long a chunk's files must be for one of its slots. They hold whole blocks."""
         blocks = last // self._rows_per_block + 1
-        return {"key": blocks * self._rows_per_block * self.sizes.key, "value": blocks * self._block}
+        return {
+            "key": blocks * self._rows_per_block * self.sizes.key,
+            "value": blocks * self._block,
+        }
 
     def check_holds(self, slot: int) -> None:
         chunk, place = divmod(slot, self.slots_per_chunk)

@@ -101,7 +101,9 @@ class _Pages:
     def entries(self) -> Iterator[np.ndarray]:
         """Pairs of rows: some keys, and their slots."""
         for start in range(0, self.count, _PAGES_AT_ONCE):
-            pages = self._read(np.arange(start, min(start + _PAGES_AT_ONCE, self.count)) * _PAGE_BYTES)
+            pages = self._read(
+                np.arange(start, min(start + _PAGES_AT_ONCE, self.count)) * _PAGE_BYTES
+            )
             pairs = pages[:, 2:].reshape(len(pages), _ENTRIES, 2)
             yield pairs[np.arange(_ENTRIES) < pages[:, :1]].T.copy()
 

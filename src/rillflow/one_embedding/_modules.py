@@ -21,7 +21,7 @@ from rillflow._core.sbp import Split
 from rillflow._core.tensor import Tensor
 from rillflow.nn.modules.module import Module
 from rillflow.nn.parameter import Parameter
-from rillflow.one_embedding import _operators
+from rillflow.one_embedding import _primitives
 from rillflow.one_embedding._hashing import as_keys
 from rillflow.one_embedding._initializers import (
     Initializer,
@@ -99,7 +99,7 @@ class Embedding(Module):
         facts |= {"kv_store": store_options["kv_store"], "parallel_num": world.size()}
         self.key_value_store_options = json.dumps(facts, default=str)
         self.shadow = Parameter(flow.zeros(1, dtype=float32, device=CPU))
-        self._number = _operators.register(self._table)
+        self._number = _primitives.register(self._table)
         follow_optimizers(self)
 
     def extra_repr(self) -> str:
@@ -127,7 +127,8 @@ class Embedding(Module):
         elif table_ids.dtype._kind is not Kind.INTEGER:
             raise RuntimeError(f"table_ids must be integers, got {table_ids.dtype}")
         elif table_ids.ndim > ids.ndim or any(
-            own not in (1, size) for own, size in zip(table_ids.shape[::-1], shape[::-1], strict=False)
+            own not in (1, size)
+            for own, size in zip(table_ids.shape[::-1], shape[::-1], strict=False)
         ):
             own = tuple(table_ids.shape)
             raise RuntimeError(f"table_ids must broadcast to the shape {shape}, got {own}")
@@ -155,7 +156,7 @@ class Embedding(Module):
                 table_ids = table_ids.expand(ids.shape).to_global(ids.placement, rows)
             ids = ids.to_global(sbp=rows)
         vars(self.shadow)["_is_gradient_norm"] = True  # For `nn.utils.clip_grad`.
-        return _operators.look_up(self.shadow, self._number, ids, table_ids)
+        return _primitives.look_up(self.shadow, self._number, ids, table_ids)
 
     def _outside_graphs(self, caller: str) -> None:
         if modes.tracer is not None:

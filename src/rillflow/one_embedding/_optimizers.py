@@ -13,7 +13,7 @@ from rillflow._core.checks import FLOATING, check_not_negative, describe
 from rillflow._core.modes import no_grad
 from rillflow._core.tensor import Tensor
 from rillflow._ops.creation.data import host_number
-from rillflow.one_embedding._operators import table_step_p, whole
+from rillflow.one_embedding._primitives import table_step_p, whole
 from rillflow.one_embedding._updates import RULES
 from rillflow.optim._per_parameter import PerParameter, Scalar, check_number, scalar
 from rillflow.optim.optimizer import (
@@ -175,7 +175,9 @@ def _embeddings_of(optimizer: optim.Optimizer) -> Iterator[tuple[Embedding, Grou
 
 def _before_step(optimizer: optim.Optimizer, *arguments: object) -> None:
     """Refuse before anything moves. Other classes of optimizer may wrap one that can do it."""
-    for embedding, group in _embeddings_of(optimizer) if isinstance(optimizer, PerParameter) else ():
+    for embedding, group in (
+        _embeddings_of(optimizer) if isinstance(optimizer, PerParameter) else ()
+    ):
         if embedding.shadow.requires_grad:
             rule = _check_supported(optimizer, group, embedding)
             count = optimizer.state.get(embedding.shadow, {}).get("step")

@@ -24,6 +24,7 @@ from rillflow.one_embedding._folder import Folder
 
 SLOTS_AT_ONCE = 65536
 _LONGEST_LIST = 2**20
+_RECORD = re.compile(r"([0-9a-f]{32})\r?\n(.*?)\r?\n([0-9]{1,19})\s*")
 
 
 def _is_name(name: str) -> bool:
@@ -38,20 +39,23 @@ def check_name(name: Any) -> None:
 
 
 class Label(NamedTuple):
-    """What the file `GENERATION` holds. OneFlow's snapshots have none."""
-
     generation: str
     name: str
 
 
-def _label_of(snapshot: Path) -> Label | None:
+def _record_of(snapshot: Path) -> tuple[Label | None, int | None]:
+    """A snapshot's label and its count of rows, from a file that OneFlow's snapshots lack."""
     if not (path := snapshot / "GENERATION").is_file():
-        return None
+        return None, None
     with open(path, "rb") as file:
-        found = re.fullmatch(r"([0-9a-f]{32})\r?\n(.*?)\r?\n", os.fsdecode(file.read(512)))
+        found = _RECORD.fullmatch(os.fsdecode(file.read(512)))
     if not found or not _is_name(found[2]):
-        raise damaged(path, "must hold a generation and a snapshot's name")
-    return Label(*found.groups())
+        raise damaged(path, "must hold a generation, a snapshot's name and a count of rows")
+    return Label(found[1], found[2]), int(found[3])
+
+
+def _label_of(snapshot: Path) -> Label | None:
+    return _record_of(snapshot)[0]
 
 
 class Snapshot:
@@ -63,7 +67,8 @@ class Snapshot:
         weakref.finalize(self, os.close, self._directory)
         self._list = self._open("LIST")
         weakref.finalize(self, self._list.close)
-        self.generation = label.generation if (label := _label_of(path)) else None
+        label, saved = _record_of(path)
+        self.generation = label.generation if label else None
         lines = self._list.read(_LONGEST_LIST).split()
         for line in lines:
             if not re.fullmatch(rb"index-[0-9]{12}", line):
@@ -71,10 +76,8 @@ class Snapshot:
         if len(set(lines)) < len(lines):
             raise damaged(path / "LIST", "names a file twice")
         self._counts = {name: self._count(name) for name in map(bytes.decode, lines)}
-        for name in os.listdir(self._directory) if label else ():  # OneFlow leaves old ones.
-            if re.fullmatch("index-[0-9]{12}", name) and name not in self._counts:
-                raise damaged(path / "LIST", f"lacks {name}")
-        self.count = sum(self._counts.values())
+        if saved not in (None, count := sum(self._counts.values())):
+            raise damaged(path, f"has {count} rows, but was saved with {saved}")
 
     def _open(self, name: str) -> Any:
         def opener(name: str, flags: int) -> int:
@@ -177,8 +180,9 @@ class Snapshots:
     def propose(self, label: Label, pieces: Iterable[np.ndarray]) -> None:
         """Write a pending snapshot, from sorted pieces of slots whose rows are synced."""
         self._draft.mkdir()
-        names: dict[str, None] = {}
+        names, count = dict[str, None](), 0
         for slots in pieces:
+            count += len(slots)
             for chunk in np.unique(chunks := slots // self._folder.slots_per_chunk).tolist():
                 names[name := f"index-{chunk:012}"] = None
                 with open(self._draft / name, "ab") as file:
@@ -187,7 +191,7 @@ class Snapshots:
             with open(self._draft / name, "ab") as file:
                 os.fsync(file.fileno())
         write_synced(self._draft / "LIST", "".join(f"{name}\n" for name in names))
-        write_synced(self._draft / "GENERATION", f"{label.generation}\n{label.name}\n")
+        write_synced(self._draft / "GENERATION", f"{label.generation}\n{label.name}\n{count}\n")
         sync_folder(self._draft)
         self._home.mkdir(exist_ok=True)
         os.rename(self._draft, self._pending)

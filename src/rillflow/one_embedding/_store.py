@@ -153,6 +153,8 @@ class Shares:
 
     def delete(self, name: str) -> None:
         with self._at_snapshot("delete_snapshot", name):
-            if not any(self._on_each("delete_snapshot", lambda x: name in x.disk.snapshots.names())):
+            if not any(
+                self._on_each("delete_snapshot", lambda x: name in x.disk.snapshots.names())
+            ):
                 self.stores[0].disk.snapshots.path_of(name)
             self._on_each("delete_snapshot", lambda store: store.disk.delete(name))

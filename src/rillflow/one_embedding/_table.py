@@ -138,7 +138,9 @@ class Table:
         rows = _rows.summed(terms, inverse, len(keys))
         if norm and (old := self.gradient):
             terms = np.concatenate([old.rows * FLOAT32.type(old.factor_at(norm) / factor), rows])
-            keys, tables, inverse = distinct(np.append(old.keys, keys), np.append(old.tables, tables))
+            keys, tables, inverse = distinct(
+                np.append(old.keys, keys), np.append(old.tables, tables)
+            )
             rows = _rows.summed(terms, inverse, len(keys))
         self._group.reduce(total := np.array([_rows.sum_of_squares(rows)]), name="one_embedding")
         norm = float(FLOAT32.type(factor * math.sqrt(total[0])))

@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from rillflow import _operators as flow
 from rillflow._backends.array.registry import Array, Namespace, array_kernel
 from rillflow._comm import world
 from rillflow._core.autograd import engine
@@ -23,7 +24,6 @@ from rillflow._core.spec import Spec, make_spec
 from rillflow._core.tensor import Tensor
 from rillflow._distributed.conversion import from_shards
 from rillflow._distributed.shards import spec_of, wrap_shard
-from rillflow._ops.creation.factories import zeros_like
 from rillflow.one_embedding._table import Table
 from rillflow.one_embedding._updates import RULES
 
@@ -123,7 +123,7 @@ class _LookupBackward(Node):
             norm = wrap_shard(norm, norm._spec, shadow.placement._replicated)
             norm = norm.to_global(sbp=spec_of(shadow).sharding.summed.sbp)
         shadow.grad = norm
-        return [zeros_like(shadow)]  # So that its hooks run.
+        return [flow.zeros_like(shadow)]  # So that its hooks run.
 
 
 def look_up(shadow: Tensor, table: int, ids: Tensor, table_ids: Tensor | None) -> Tensor:
