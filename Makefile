@@ -13,7 +13,7 @@ export TOSA_TOOLS ?= $(abspath $(VENV)-tosa)
 # The tests start hundreds of processes, which should not each compile what they import.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: train test test-quick test-full test-cuda test-ecosystem test-ecosystem-quick test-tools fuzz lint stubs api docs bench bench-calls bench-graphs bench-compile bench-transforms bench-chart bench-checkpoints bench-loader bench-operators
+.PHONY: train test test-quick test-full test-cuda test-ecosystem test-ecosystem-quick test-tools fuzz lint stubs api docs bench bench-calls bench-graphs bench-compile bench-transforms bench-embedding bench-chart bench-checkpoints bench-loader bench-operators
 
 train: $(VENV)/digits.installed
 	$(BIN)/rillflow train $(ARGS)
@@ -75,6 +75,9 @@ bench-compile: $(VENV)/dev.installed
 
 bench-transforms: $(VENV)/dev.installed
 	$(BIN)/python benchmarks/compare_transforms.py $(ARGS)
+
+bench-embedding: $(VENV)/dev.installed
+	$(BIN)/python benchmarks/compare_embedding.py $(ARGS)
 
 bench-chart: $(VENV)/peers.installed
 	$(BIN)/python benchmarks/chart.py build/training.json build/graphs.json --to docs/speed.svg

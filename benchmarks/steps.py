@@ -19,6 +19,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from dlrm import DLRM_STEPS
 from networks import NETWORKS, Network
 from torch import distributed, nn
 from torch.nn import functional as F
@@ -188,6 +189,15 @@ class Transformed(Workload):
         return torch.cat(self.run()).tolist()
 
 
+class Recommending(Workload):
+    """One of `dlrm.py`. Its result is what the first steps have learnt."""
+
+    repeats = 3
+
+    def __init__(self, network, batch, dtype, device, make):
+        self.run, self.result = make(batch)
+
+
 def training_graph(model, optimizer):
     class Train(nn.Graph):
         def __init__(self):
@@ -269,6 +279,7 @@ MODES = {
     "one-operator": OneOperator,
     **{name: functools.partial(Transformed, make=make) for name, make in STEPS.items()},
     **{name: functools.partial(Inference, engine=engine) for name, engine in ENGINES.items()},
+    **{name: functools.partial(Recommending, make=make) for name, make in DLRM_STEPS.items()},
     **{f"zero-{stage}": functools.partial(Sharded, stage=stage) for stage in range(4)},
 }
 
