@@ -84,10 +84,14 @@ def batches(rng, size):
     columns = []
     for start, count in zip(STARTS, SIZES, strict=True):
         shares = np.arange(1, count + 1) ** -SKEW
-        columns.append(rng.choice(start + rng.permutation(count), (BATCHES, size), p=shares / shares.sum()))
+        columns.append(
+            rng.choice(start + rng.permutation(count), (BATCHES, size), p=shares / shares.sum())
+        )
     dense = rng.random((BATCHES, size, DENSE_FEATURES), np.float32)
     labels = np.float32(rng.random((BATCHES, size, 1)) < 0.25)
-    return [list(map(torch.tensor, x)) for x in zip(dense, np.stack(columns, -1), labels, strict=True)]
+    return [
+        list(map(torch.tensor, x)) for x in zip(dense, np.stack(columns, -1), labels, strict=True)
+    ]
 
 
 def eager(model, optimizer):

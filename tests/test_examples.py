@@ -44,6 +44,7 @@ def test_guide_shows_what_happens(guide):
     ("guide", "sources"),
     [
         ("adding-an-operator", ["examples/new_operator.py", "tests/samples/activation.py"]),
+        ("large-embeddings", ["examples/large_embeddings.py"]),
         ("writing-a-kernel", ["examples/new_kernel.py"]),
     ],
 )

@@ -335,14 +335,11 @@ def test_rows_that_cannot_be_written_stay_in_memory(tmp_path, limit):
         train(layer, seed=1)
     limits, old = resource.getrlimit(resource.RLIMIT_FSIZE), stored([tmp_path / "a/0-1"], "s")
 
-    def child():
-        resource.setrlimit(resource.RLIMIT_FSIZE, (limit, limits[1]))
+    resource.setrlimit(resource.RLIMIT_FSIZE, (limit, limits[1]))
+    try:
         for call in (lambda: layers[0](flow.arange(70)), lambda: layers[0].save_snapshot("s")):
             with pytest.raises(OSError, match="File too large"):
                 call()
-
-    try:
-        child()
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     assert stored([tmp_path / "a/0-1"], "s") == old

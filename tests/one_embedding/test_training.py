@@ -201,6 +201,16 @@ def test_the_wrapper(tmp_path, mode):
     assert_trains_as_a_parameter(tmp_path, run)
 
 
+def test_a_graph_is_not_traced_again_as_rates_and_steps_change(tmp_path):
+    model, traces = Model(embedding(tmp_path)), []
+    model.register_forward_pre_hook(lambda *_: traces.append(1))
+    optimizer = optim.Adam(model.parameters())
+    graph = Training(model, optimizer, optim.lr_scheduler.ExponentialLR(optimizer, 0.9))
+    for batch in batches(5):
+        graph(*batch)
+    assert len(traces) == 2  # The first makes the optimizer's state.
+
+
 def test_an_inference_graph_sees_updates(tmp_path):
     layer = embedding(tmp_path)
     graph, ids = nn.Graph.trace(lambda: layer(flow.arange(3))), flow.arange(3)

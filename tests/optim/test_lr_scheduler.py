@@ -173,6 +173,17 @@ def test_a_state_dict_has_pytorchs_keys(name):
     assert theirs - ours <= {"_get_lr_called_within_step"}
 
 
+def test_oneflows_linear_schedule_may_start_at_zero():
+    optimizer, rates = flow.optim.SGD([flow.ones(1)], 8.0), []
+    with dialect.selected("oneflow"):
+        schedule = lr_scheduler.LinearLR(optimizer, start_factor=0, total_iters=4)
+    for _ in range(6):
+        rates += schedule.get_last_lr()
+        optimizer.step()
+        schedule.step()
+    assert rates == [0, 2, 4, 6, 8, 8]
+
+
 def test_a_callable_objects_state_is_saved():
     first, second = (lr_scheduler.LambdaLR(new_optimizer(flow), Fading(pace)) for pace in (1, 2))
     second.load_state_dict(first.state_dict())

@@ -32,6 +32,8 @@ class Dialect:
     """Whether dampening applies to the gradient that starts the momentum."""
     sgd_ascends_decay: bool
     """Whether, with momentum, `maximize` turns the weight decay round along with the gradient."""
+    warms_up_from_zero: bool
+    """Whether `LinearLR` takes a `start_factor` of 0."""
     steps_nested_schedules: bool
     """Whether a combined schedule that opens a `SequentialLR` starts at its epoch 1, or at 0."""
     graph_writes_inputs: bool
@@ -79,6 +81,7 @@ _TABLE = {
     "rmsprop_eps_under_root": (False,      False,         True),
     "sgd_dampens_first_step": (False,      False,         True),
     "sgd_ascends_decay":      (False,      False,         True),
+    "warms_up_from_zero":     (False,      False,         True),
     "steps_nested_schedules": (False,      True,          False),
     "graph_writes_inputs":    (True,       True,          False),
     "graph_steps_schedule":   (True,       True,          False),

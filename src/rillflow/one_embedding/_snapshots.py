@@ -158,8 +158,10 @@ class Snapshots:
         return sorted(entry.name for entry in entries if entry.is_dir())
 
     def progress(self) -> Progress:
-        pending = _label_of(self._pending)
-        labels = [pending, *(_label_of(self._home / name) for name in self.names())]
+        labels = [pending := _label_of(self._pending)]
+        for name in self.names():
+            with contextlib.suppress(RuntimeError):  # Its damage does not concern the others.
+                labels.append(_label_of(self._home / name))
         return Progress(pending, [label.generation for label in labels if label])
 
     def path_of(self, name: str) -> Path:

@@ -50,18 +50,18 @@ class Store:
                 self.disk.folder.close()
                 del self.cache, self.disk.index
 
-    def read(self, wanted: Distinct, width: int, into: np.ndarray | None = None) -> np.ndarray:
+    def read(self, wanted: Distinct, width: int) -> np.ndarray:
         """The first `width` values of a row for each entry of `wanted.inverse`."""
         with self.exclusive():
             cache, (keys, tables, inverse) = self.cache, wanted
             if len(parts := cache.parts(len(keys))) == 1:
                 lines = np.append(cache.fetch(keys, tables, to_change=False), -1)
-                return _rows.gather(cache.rows, lines[inverse], width, into)
+                return _rows.gather(cache.rows, lines[inverse], width)
             rows = np.empty((len(keys), width), FLOAT32)
             for part in parts:
                 lines = cache.fetch(keys[part], tables[part], to_change=False)
                 _rows.gather(cache.rows, lines, width, rows[part])
-            return _rows.gather(rows, inverse, width, into)
+            return _rows.gather(rows, inverse, width)
 
     def change(
         self,

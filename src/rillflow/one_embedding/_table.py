@@ -106,17 +106,15 @@ class Table:
         keys, tables = self._exchange(pairs, sent.tolist(), received).T.copy()
         return _Route(places[own.inverse], sent.tolist(), received, distinct(keys, tables))
 
-    def look_up(
-        self, ids: np.ndarray, table_ids: np.ndarray | None, into: np.ndarray | None = None
-    ) -> np.ndarray:
+    def look_up(self, ids: np.ndarray, table_ids: np.ndarray | None) -> np.ndarray:
         """One row of weights for each id."""
         if len(self._group.ranks) == 1:
-            return self._store.read(self._distinct(ids, table_ids), self.width, into)
+            return self._store.read(self._distinct(ids, table_ids), self.width)
         route = self._route(ids, table_ids)
         read = functools.partial(self._store.read, route.owned, self.width)
         rows = self._group.fail_together("one_embedding", read)
         rows = self._exchange(rows, route.received, route.sent)
-        return _rows.gather(rows, route.inverse, self.width, into)
+        return _rows.gather(rows, route.inverse, self.width)
 
     def add_gradient(
         self,

@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Unpack
 
+from rillflow._core import dialect
 from rillflow._core.checks import check_not_negative, check_positive, check_probability
 from rillflow._core.oneflow_forms import oneflow_form
 from rillflow.optim.lr_scheduler._base import (
@@ -145,11 +146,17 @@ class LinearLR(_Chainable):
         last_epoch: int = -1,
         **options: Unpack[Options],
     ) -> None:
-        check_positive("LinearLR: start_factor", start_factor, ValueError)
+        if not dialect.current().warms_up_from_zero:
+            check_positive("LinearLR: start_factor", start_factor, ValueError)
         check_probability("LinearLR: start_factor", start_factor, ValueError)
         check_probability("LinearLR: end_factor", end_factor, ValueError)
         self.start_factor, self.end_factor, self.total_iters = start_factor, end_factor, total_iters
         super().__init__(optimizer, last_epoch, **options)
+
+    def get_lr(self) -> list[Any]:
+        if self.last_epoch == 1 and not self.start_factor:  # No ratio leads back from 0.
+            return self._get_closed_form_lr()
+        return super().get_lr()
 
     def _factor(self, epoch: int) -> float:
         done = min(epoch / self.total_iters, 1) if self.total_iters > 0 else 0
