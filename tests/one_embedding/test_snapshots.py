@@ -36,7 +36,7 @@ def as_dict(keys, rows):
 
 
 def oneflows_table(folder, puts, width, block=512, blocks_per_chunk=2):
-    """As OneFlow writes it: each put starts a block, old versions stay, and indexes have no order."""
+    """As OneFlow writes it: each put starts a block, old rows stay, and indexes are unsorted."""
     logical = -(-4 * width // block) * block
     per_block = logical // (4 * width)
     keys, data, slots = [], b"", {}

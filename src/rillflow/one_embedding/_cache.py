@@ -80,7 +80,7 @@ class Cache:
         return [slice(start, start + size) for start in range(0, max(1, count), size)]
 
     def fetch(self, keys: np.ndarray, tables: np.ndarray, *, to_change: bool) -> np.ndarray:
-        """The lines in `rows` of one part's keys, until the next fetch. Unseen keys get new rows."""
+        """Where one part's keys are in `rows`, until the next fetch. Unseen ones get new rows."""
         self._clock += 1
         lines = self._table.find(keys)
         if len(missing := np.flatnonzero(lines < 0)):

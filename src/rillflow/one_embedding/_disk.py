@@ -20,7 +20,7 @@ from rillflow.one_embedding._snapshots import Label, Snapshot, Snapshots
 
 
 class Contents(NamedTuple):
-    index: Index
+    keys: Index
     live: SlotSet
     """The slots of the table's rows."""
 

@@ -1,7 +1,7 @@
 """The index from keys to the slots of their rows. It is on disk, since it too can outgrow memory.
 
 It is a hash table of pages, in a file without a name. A page is its count of entries, a spare word,
-and then pairs of a key and a slot. When one overflows, the table is copied to one of twice the size.
+and then pairs of a key and a slot. When one overflows, the table is copied to one twice as large.
 """
 
 from __future__ import annotations

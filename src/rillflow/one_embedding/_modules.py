@@ -138,7 +138,7 @@ class Embedding(Module):
     def forward(self, ids: Tensor, table_ids: Tensor | None = None) -> Tensor:
         """Each id's row, in a new last dimension. A global result is split along dimension 0.
 
-        `table_ids` broadcasts to `ids`, and gives each one's table. By default, column j has table j.
+        `table_ids` broadcasts to `ids`, and gives their tables. By default column j has table j.
         """
         try:
             self._check_ids(ids, table_ids)

@@ -23,7 +23,7 @@ from rillflow._core.modes import modes, no_grad
 from rillflow._core.spec import Spec, make_spec
 from rillflow._core.tensor import Tensor
 from rillflow._distributed.conversion import from_shards
-from rillflow._distributed.shards import spec_of, wrap_shard
+from rillflow._distributed.shards import GlobalSpec, spec_of, wrap_shard
 from rillflow.one_embedding._table import Table
 from rillflow.one_embedding._updates import RULES
 
@@ -70,7 +70,7 @@ def _look_up(xp: Namespace, out: Spec, ids: Array, table_ids: Array, *, table: i
 def _add_gradient(xp: Namespace, out: Spec, *operands: Array, table: int, factor: float) -> Array:
     ids, table_ids, grad, norm = operands
     before = 0.0 if norm is None else norm.item()
-    return np.float32([_table(table).add_gradient(ids, table_ids, grad, factor, before)])
+    return np.array([_table(table).add_gradient(ids, table_ids, grad, factor, before)], np.float32)
 
 
 @array_kernel(table_step_p)
@@ -111,14 +111,13 @@ class _LookupBackward(Node):
                 "one_embedding: the gradient of a table's rows is no tensor, so only backward()"
                 " can compute it; leave `shadow` out of the inputs"
             )
-        is_global = result.kind == "global"
-        if is_global:
-            grad = grad.to_global(sbp=result.sharding.sbp).to_local()  # type: ignore[attr-defined]
+        factor = 1 / world.size()
+        if isinstance(result, GlobalSpec):
+            grad, factor = grad.to_global(sbp=result.sharding.sbp).to_local(), 1.0
         before = None if shadow.grad is None else whole(shadow.grad)
         norm = table_gradient_p(
-            self._ids, self._table_ids, grad, before,
-            table=self._table[0], factor=1.0 if is_global else 1 / world.size(),
-        )  # fmt: skip
+            self._ids, self._table_ids, grad, before, table=self._table[0], factor=factor
+        )
         if shadow.is_global:
             norm = wrap_shard(norm, norm._spec, shadow.placement._replicated)
             norm = norm.to_global(sbp=spec_of(shadow).sharding.summed.sbp)
@@ -128,11 +127,13 @@ class _LookupBackward(Node):
 
 def look_up(shadow: Tensor, table: int, ids: Tensor, table_ids: Tensor | None) -> Tensor:
     """`ids` and `table_ids` are local, or are global and split alike along dimension 0."""
-    own = [x if x is None or x.is_local else x.to_local() for x in (ids, table_ids)]
-    result = table_lookup_p(*own, table=table)
+    own = ids.to_local() if ids.is_global else ids
+    if table_ids is not None and table_ids.is_global:
+        table_ids = table_ids.to_local()
+    result = table_lookup_p(own, table_ids, table=table)
     if ids.is_global:
         spec = make_spec((*ids.shape, result.shape[-1]), float32)
         result = from_shards(result, result, spec, spec_of(ids).sharding, grad=False)
     if modes.grad and shadow.requires_grad:
-        attach(result, (_LookupBackward(shadow, table, own[0], own[1], result), 0))  # type: ignore[arg-type]
+        attach(result, (_LookupBackward(shadow, table, own, table_ids, result), 0))
     return result

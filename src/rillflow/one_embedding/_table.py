@@ -124,7 +124,7 @@ class Table:
         factor: float,
         norm: float,
     ) -> float:
-        """Add `factor` times a lookup's gradient to that whose norm is now `norm`. Gives the new."""
+        """Add `factor * grad` to the gradient, whose norm is now `norm`, and give the new norm."""
         terms = in_order(grad, tuple(range(grad.ndim))).reshape(-1, self.width)
         if len(self._group.ranks) == 1:
             keys, tables, inverse = self._distinct(ids, table_ids)
