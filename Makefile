@@ -8,12 +8,13 @@ ONE_THREAD := OMP_NUM_THREADS=1
 ECOSYSTEM ?= $(VENV)/ecosystem
 LOADER_PEER ?= .venv-loader
 FUZZ_CALLS ?= 200
+PYTORCH_SUITE ?= ../shared/suites/pytorch_suite.py
 # TOSA's validator and reference model pin an older NumPy, so they live apart.
 export TOSA_TOOLS ?= $(abspath $(VENV)-tosa)
 # The tests start hundreds of processes, which should not each compile what they import.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: train test test-quick test-full test-cuda test-ecosystem test-ecosystem-quick test-tools fuzz lint stubs api docs bench bench-calls bench-graphs bench-compile bench-transforms bench-embedding bench-chart bench-checkpoints bench-loader bench-operators
+.PHONY: train test test-quick test-full test-cuda test-ecosystem test-ecosystem-quick test-pytorch-samples test-tools fuzz lint stubs api docs bench bench-calls bench-graphs bench-compile bench-transforms bench-embedding bench-chart bench-checkpoints bench-loader bench-operators
 
 train: $(VENV)/digits.installed
 	$(BIN)/rillflow train $(ARGS)
@@ -38,6 +39,11 @@ test-ecosystem: $(VENV)/dev.installed $(ECOSYSTEM)/ready
 
 test-ecosystem-quick:
 	$(MAKE) test-ecosystem ARGS='-m "not slow"'
+
+# The driver is no part of this repository, so CI does not run it.
+test-pytorch-samples: $(VENV)/dev.installed
+	$(BIN)/python -m pip install --quiet expecttest
+	$(BIN)/python scripts/pytorch_samples.py $(PYTORCH_SUITE) $(ARGS)
 
 test-tools: $(TOSA_TOOLS)/bin/tosa-opt $(ECOSYSTEM)/ready
 
