@@ -104,6 +104,38 @@ def test_refused_targets_are_left_unchanged(fw):
 
 
 @agrees
+def test_operators_that_pick_elements_do_not_convert_for_out(fw):
+    x, index, wide = values(fw, 4).float(), fw.tensor([1, 0]), fw.zeros(2, dtype=fw.float64)
+    errors = [
+        refusal(fw.gather, x, 0, index, out=wide),
+        refusal(fw.take, x, index, out=wide),
+        refusal(fw.multinomial, x.abs() + 1, 2, out=wide),
+        refusal(fw.aminmax, x.view(2, 2), dim=0, out=(fw.zeros(2), wide)),
+        refusal(fw.complex, wide, wide, out=fw.zeros(2, dtype=fw.complex64)),
+    ]
+    return errors, wide.clone(), fw.cat([x[:1], x[3:]], out=wide)
+
+
+@agrees
+def test_operators_that_pick_or_join_refuse_an_out_that_they_read(fw):
+    x, index, empty = values(fw, 4).float(), fw.tensor([1, 0]), fw.zeros(0)
+    for _ in range(20):  # A plan for separate tensors must not serve the others.
+        fw.gather(x, 0, index, out=fw.zeros(2))
+        fw.cat([x], out=fw.zeros(4))
+    errors = [
+        refusal(fw.gather, x, 0, index, out=x[2:]),
+        refusal(fw.take, index, index[1:], out=index[:1]),
+        refusal(fw.masked_select, x, x > -9, out=x),
+        refusal(fw.kthvalue, x, 2, out=(x, fw.tensor(0))),
+        refusal(fw.cat, [x], out=x),
+        refusal(fw.cat, [empty, x], out=empty),
+    ]
+    fw.cat([x[:2]], out=x[2:])
+    fw.cat([x[::2]], out=x[1::2])
+    return errors, x
+
+
+@agrees
 def test_an_operand_may_be_the_target_or_lie_between_its_elements(fw):
     x = values(fw, 6)
     x.mul_(x)

@@ -27,7 +27,7 @@ def entry(name: str, function: Callable[..., Any], planned: bool = True) -> Call
         if modes.autocast:
             return autocast.run(name, lambda *x, **named: composite(x, named), args, kwargs)
         if kwargs and not SPECIAL_KEYWORDS.isdisjoint(kwargs):
-            return call_with_special_keywords(function, args, kwargs)
+            return call_with_special_keywords(name, function, args, kwargs)
         return function(*args, **kwargs)
 
     plans = Plans(name, composite)

@@ -9,13 +9,36 @@ from rillflow._core.checks import describe
 from rillflow._core.dispatch import mutation
 from rillflow._core.dispatch.errors import SYNONYMS, parameter_for
 from rillflow._core.modes import modes
+from rillflow._core.pytree import tree_leaves
 from rillflow._core.tensor import Tensor
 
 SPECIAL_KEYWORDS = frozenset({"out", *SYNONYMS})
 
+_KEEP_DTYPE = """
+    amax amin aminmax argmax argmin bucketize complex cummax cummin gather histc histogram index_add
+    index_copy index_reduce index_select kthvalue masked_select mode msort multinomial nonzero polar
+    scatter scatter_add scatter_reduce searchsorted sort take take_along_dim topk tril triu
+"""
+"""The operators that pick, place or count elements. They do not convert their result for `out`."""
+_KEEP_APART = """
+    cat column_stack dstack gather hstack index_select kthvalue masked_select stack take
+    take_along_dim vstack
+"""
+"""Those whose `out` must not overlap an argument."""
+
+
+def _check_out(name: str, source: Tensor, target: Tensor, arguments: Any) -> None:
+    if target.dtype is not source.dtype and name in _KEEP_DTYPE.split():
+        raise RuntimeError(f"out must have the result's dtype, {source.dtype}, got {target.dtype}")
+    if name in _KEEP_APART.split():
+        for x in tree_leaves(arguments):
+            is_dense = isinstance(x, Tensor) and x._spec.is_dense and target._spec.is_dense
+            if x is target or (is_dense and mutation.shares_memory(x, target)):
+                raise RuntimeError("out must not share memory with an argument; clone that first")
+
 
 def call_with_special_keywords(
-    function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]
+    name: str, function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]
 ) -> Any:
     kwargs = {parameter_for(function, key): value for key, value in kwargs.items()}
     out = kwargs.pop("out", None)
@@ -34,6 +57,7 @@ def call_with_special_keywords(
         if modes.grad and (source.requires_grad or target.requires_grad):
             raise RuntimeError("out= cannot record gradients; drop it, or use no_grad()")
         mutation.check_writable(target, source._spec.new(target.shape), recording=False)
+        _check_out(name, source, target, (args, kwargs))
     for source, target in zip(sources, targets, strict=True):
         target.resize_(source.shape).copy_(source)
     return type(results)(*targets) if hasattr(results, "_fields") else out
