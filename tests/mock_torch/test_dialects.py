@@ -196,3 +196,13 @@ def test_children_and_libraries_follow_the_script(tmp_path):
         "('oneflow.int8', 'oneflow.nn.modules.activation')",
         *["oneflow.int8"] * 2,
     ]
+
+
+def test_only_oneflow_compares_a_number_with_a_tensor():
+    with program("oneflow") as fw:
+        assert fw.gt(2, fw.tensor([1, 3])).tolist() == [True, False]
+        with pytest.raises(TypeError, match="an operand must be a tensor"):
+            fw.gt(2, 3)
+    for name in "rillflow", "torch":
+        with program(name) as fw, pytest.raises(TypeError, match="input must be a tensor"):
+            fw.gt(2, fw.tensor([1, 3]))

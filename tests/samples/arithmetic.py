@@ -10,7 +10,9 @@ op(
 )
 op("add", call(T(3), 2, T(3)), refused("wider kind", T(3, dtype="int64"), 1, alpha=0.5))
 op("sub", call(T(3), 2, T(3)), refused("booleans", T(3), True))
-op("rsub", call(T(3, 4), T(4)), call(T(3), 2, alpha=3))
+NUMBER_FIRST = refused("input must be a tensor, not 2", 2, T(3))
+TWO_NUMBERS = refused("an operand must be a tensor, got 2 and 3", 2, 3)
+op("rsub", call(T(3, 4), T(4)), call(T(3), 2, alpha=3), NUMBER_FIRST)
 op(
     "mul",
     call(T(3, 4), T(4)),
@@ -36,8 +38,8 @@ op(
 )
 DIVISIONS = call(DIVIDEND, DIVISOR), call(*SIGNED), call(DIVIDEND, 3), BY_ZERO
 op("floor_divide", *DIVISIONS, differs={"derivatives": "PyTorch has none, where ours is zero"})
-op("remainder fmod", *DIVISIONS)
-op("remainder", call(7, DIVISOR))
+op("fmod", *DIVISIONS, NUMBER_FIRST)
+op("remainder", *DIVISIONS, call(7, DIVISOR), TWO_NUMBERS)
 
 BASE = T(3, 4, low=0.5, high=3)
 op(
@@ -47,7 +49,7 @@ op(
     call(2, T(4)),
     call(given([0.0, 0.0, -2.0], "float64", grad=False), given([0, 2, 3])),
 )
-op("pow", call(T(3), 4), refused("no negative powers", T(3, dtype="int64"), -1))
+op("pow", call(T(3), 4), refused("no negative powers", T(3, dtype="int64"), -1), TWO_NUMBERS)
 op(
     "addcmul addcdiv",
     call(T(3, 4), T(3, 1), DIVISOR),

@@ -12,6 +12,7 @@ op(
     call(integers(3, dtype="uint8"), 3),
     call(5, integers(3, low=0, high=8, dtype="int16")),
     refused("integer, got rillflow.float32", T(3), 1),
+    refused("an operand must be a tensor", 2, 3),
 )
 op(
     "gcd lcm",

@@ -12,6 +12,7 @@ op(
     call(FINITE, 0.1),
     call(FINITE, given(0.1, "float64")),
     refused("do not broadcast", T(3), T(4)),
+    refused("input must be a tensor, not 2", 2, T(3)),
 )
 op(
     "isnan isinf isfinite isposinf isneginf signbit isreal logical_not",

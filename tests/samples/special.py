@@ -24,13 +24,20 @@ op(
 op("Tensor.polygamma", call(POSITIVE, 2), differs=AT_INFINITY)
 op("mvlgamma", call(T(3, 4, low=2, high=6), 3), refused("p must be positive", T(3), 0))
 op("igamma igammac special.zeta", call(CONSTANT, POSITIVE))
-op("special.zeta", call(2, POSITIVE), call(CONSTANT, 1), differs=AT_INFINITY)
+op(
+    "special.zeta",
+    call(2, POSITIVE),
+    call(CONSTANT, 1),
+    refused("an operand must be a tensor", 2, 3),
+    differs=AT_INFINITY,
+)
 op(
     "xlogy special.xlog1py",
     call(T(4), POSITIVE),
     call(2, POSITIVE),
     call(T(3), 2.5),
     call(given([0.0, 0.0, 1.0], grad=False), given([0.0, -1.0, 0.0], grad=False)),
+    refused("an operand must be a tensor", 2, 3),
 )
 op("special.entr", call(POSITIVE), call(POLES))
 op(

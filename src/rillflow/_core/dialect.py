@@ -64,6 +64,8 @@ class Dialect:
     """Whether groups are `ParamGroup`s, and an optimizer may have no parameters."""
     has_oneflow_autograd: bool
     """Whether any tensor can be deep-copied, and a complex scalar implies its gradient."""
+    takes_number_first: bool
+    """Whether comparisons, `fmod` and `copysign` take a number as `input`."""
 
 
 # fmt: off
@@ -92,6 +94,7 @@ _TABLE = {
     "saves_through_links":    (False,      True,          True),
     "lists_as_torchvision":   (False,      True,          False),
     "adds_stored_entries":    (True,       False,         True),
+    "takes_number_first":     (False,      False,         True),
 }
 # fmt: on
 

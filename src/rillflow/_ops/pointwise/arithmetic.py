@@ -24,6 +24,7 @@ from rillflow._core.promotion import common_dtype, number_spec
 from rillflow._ops.pointwise.definition import (
     INT_TO_FLOAT,
     binary,
+    check_some_tensor,
     check_tensors,
     pointwise,
     unary,
@@ -127,6 +128,7 @@ def sub(
 @operator(FLOW)
 def rsub(input: Tensor, other: Operand, *, alpha: Number = 1) -> Tensor:
     """`other - alpha * input`."""
+    check_tensors(input=input)
     return sub(other, input, alpha=alpha)
 
 
@@ -136,6 +138,7 @@ mul = binary(
     lambda m, a, b: a * b,
     (lambda g, b: g * b, lambda g, a: g * a),
     aliases=["multiply"],
+    numbers="both",
     linear=[(0,), (1,)],
     storage_dtypes=True,
 )
@@ -223,6 +226,7 @@ fmod = binary(
     "What is left after dividing and rounding towards zero. It has the sign of `input`.",
     lambda m, a, b: m.fmod(a, b),
     (lambda g: g, lambda g, a, b: -g * trunc_divide_p(a, b)),
+    numbers="other",
     kinds=REAL_NUMERIC,
 )
 
@@ -278,6 +282,7 @@ def pow(input: Operand, exponent: Operand, *, out: Tensor | None = None) -> Tens
     >>> flow.pow(2, flow.arange(4))
     tensor([1, 2, 4, 8])
     """
+    check_some_tensor(input, exponent)
     return _power(input, exponent, out)
 
 

@@ -15,7 +15,7 @@ from rillflow._ops.creation.data import elements
 from rillflow._ops.oneflow_operands import truth
 from rillflow._ops.pointwise.definition import TO_BOOL, as_real, binary, check_tensors, unary
 
-_comparison = functools.partial(binary, promotion=TO_BOOL, storage_dtypes=True)
+_comparison = functools.partial(binary, numbers="other", promotion=TO_BOOL, storage_dtypes=True)
 _ordering = functools.partial(_comparison, kinds=REAL)
 _test = functools.partial(unary, promotion=TO_BOOL, forms=FLOW | METHOD, storage_dtypes=True)
 

@@ -9,9 +9,9 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable, Collection, Sequence
 from enum import Enum, auto
-from typing import Any, Protocol
+from typing import Any, Literal, Protocol
 
-from rillflow._core import sbp
+from rillflow._core import dialect, sbp
 from rillflow._core.annotations import DType, Operand, Spec, Tensor
 from rillflow._core.autograd.vjp import GradRules
 from rillflow._core.checks import ANY, as_number, check_dtype, check_kind, describe
@@ -130,6 +130,11 @@ def check_tensors(**operands: object) -> None:
             raise TypeError(f"{name} must be a tensor, not {describe(operand)}")
 
 
+def check_some_tensor(input: object, other: object) -> None:
+    if not isinstance(input, Tensor) and not isinstance(other, Tensor):
+        raise TypeError(f"an operand must be a tensor, got {describe(input)} and {describe(other)}")
+
+
 class Unary(Protocol):
     def __call__(self, input: Tensor, *, out: Tensor | None = None) -> Tensor: ...
 
@@ -168,13 +173,20 @@ def binary(
     *,
     forms: Form = EVERYWHERE,
     aliases: Sequence[str] = (),
-    numbers: bool = True,
+    numbers: Literal["both", "either", "other", False] = "either",
     **options: Any,
 ) -> Binary:
-    """A primitive of two operands, and its public operator. `numbers` may stand for tensors."""
+    """A primitive of two operands, and its public operator.
+
+    `numbers` says which operands may be numbers. Under OneFlow's dialect, "other" means "either".
+    """
     primitive = pointwise(name, formula, grad, **options)
 
     def of_operands(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
+        if not isinstance(input, Tensor) and numbers != "both":
+            if numbers == "other" and not dialect.current().takes_number_first:
+                check_tensors(input=input)
+            check_some_tensor(input, other)
         return primitive(input, other, out=out)
 
     def of_tensors(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:

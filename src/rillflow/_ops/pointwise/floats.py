@@ -61,6 +61,7 @@ copysign = binary(
     "The magnitudes of `input` with the signs of `other`.",
     lambda m, a, b: m.copysign(a, b),
     (lambda g, a, out: g * (a.sign() * out.sign()), zero_gradient),
+    numbers="other",
     promotion=INT_TO_FLOAT,
     kinds=REAL,
 )
