@@ -35,9 +35,11 @@ def test_scaling_by_frequency():
     (rows.sum(1) * torch.tensor([[1.0], [5.0]])).sum().backward()
     plain = flow.nn.Embedding(4, 2, scale_grad_by_freq=True)
     bags = flow.nn.EmbeddingBag(4, 2, mode="sum", scale_grad_by_freq=True)
-    sums = plain(flow.tensor(entries)).sum(1) + bags(flow.tensor(entries))
+    sparse = flow.nn.Embedding(4, 2, scale_grad_by_freq=True, sparse=True)
+    index = flow.tensor(entries)
+    sums = (plain(index) + sparse(index)).sum(1) + bags(index)
     (sums * flow.tensor([[1.0], [5.0]])).sum().backward()
-    assert_close([plain.weight.grad, bags.weight.grad], [weight.grad] * 2)
+    assert_close([plain.weight.grad, bags.weight.grad, sparse.weight.grad], [weight.grad] * 3)
 
 
 def test_first_maximum_takes_the_gradient():

@@ -63,6 +63,19 @@ def test_bad_settings(name, options):
     assert next(iter(options)) in str(caught.value)
 
 
+@pytest.mark.parametrize("name", ["Adam", "AdamW"])
+def test_adam_refuses_tensors_as_settings_where_pytorch_does(name):
+    for framework in torch, flow:
+        half, make = framework.tensor(0.5), getattr(framework.optim, name)
+        for options in {"betas": (0.5, half)}, {"betas": (half, 0.5)}:
+            with pytest.raises(ValueError, match="betas"):
+                make([leaf(framework)], **options)
+        for options in {"lr": half}, {"betas": (half, half)}:
+            make([leaf(framework)], foreach=True, capturable=True, **options)
+            with pytest.raises(ValueError, match="capturable"):
+                make([leaf(framework)], foreach=True, **options)
+
+
 BAD_PARAMETERS = [
     (TypeError, "iterable", lambda f: leaf(f)),
     (TypeError, "only tensors", lambda f: [1.0]),

@@ -29,6 +29,7 @@ op(
     "F.fractional_max_pool2d F.fractional_max_pool2d_with_indices",
     call(T(2, 3, 7, 9), 2, (4, 5), _random_samples=T(2, 3, 2, low=0, high=1, grad=False)),
     call(T(2, 8, 6), (3, 2), None, (0.5, 0.7), True, T(1, 2, 2, low=0, high=1, grad=False)),
+    call(T(3, 7, 9), 2, (4, 5), _random_samples=T(2, 3, 2, low=0, high=1, grad=False)),
     refused("no room", T(1, 1, 4, 4), 2, 4),
     refused("exactly one of", T(1, 1, 4, 4), 2),
 )

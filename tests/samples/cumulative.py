@@ -24,3 +24,4 @@ op(
     refused("floating-point", T(3, dtype="int64"), 0),
     differs={"forward mode": "PyTorch's underflows far below the largest element"},
 )
+op("logcumsumexp", call(T(3, 8, low=-0.3, high=0.3, make=lambda x: 9 * x), 1))  # Angles wrap.

@@ -7,6 +7,7 @@ op(
     call(indices(2, 3, below=5), T(5, 4)),
     call(ENTRIES, T(5, 3), padding_idx=-1),
     call(given([1, 4, 1], "int32"), T(5, 3), max_norm=2.0, norm_type=1.0),
+    call(ENTRIES, T(5, 3, grad=False), scale_grad_by_freq=True, sparse=True),
     refused("index 5 is out of range", given([5]), T(5, 3)),
     refused("index -1 is out of range", given([-1]), T(5, 3)),
     refused("input must be", T(2), T(5, 3)),

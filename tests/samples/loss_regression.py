@@ -58,7 +58,12 @@ op(
 
 layer("MSELoss L1Loss", call().on(X, X), call(size_average=False).on(X, X))
 layer("SmoothL1Loss", call().on(X, X), call(reduction="none", beta=2.0).on(X, X))
-layer("HuberLoss", call().on(X, X), call("sum", 2.0).on(X, X))
+layer(
+    "HuberLoss",
+    call().on(X, X),
+    call("sum", 2.0).on(X, X),
+    refused("delta must be a real number", delta=1j).on(X, X),
+)
 layer("KLDivLoss", call().on(X, POSITIVE), call(reduction="batchmean", log_target=True).on(X, X))
 layer("PoissonNLLLoss", call().on(X, POSITIVE), call(False, True, eps=0.1).on(POSITIVE, POSITIVE))
 layer(

@@ -14,6 +14,7 @@ op(
     call(SHORT, X, X, *PLAIN),
     call(SHORT, X, X, *PLAIN, static_k=T(4, 5, 2), static_v=T(4, 5, 2), key_padding_mask=T(2, 5)),
     call(X, X, X, 4, 2, T(12, 4), None, T(1, 1, 4), T(1, 1, 4), True, *OUT, need_weights=False),
+    call(X, X, X, 4, 2, T(12, 4), None, T(4), T(1, 4), False, *OUT),
     refused("given together", X, X, X, 4, 2, T(12, 4), None, T(1, 1, 4), None, False, *OUT),
     refused("in_proj_weight must have", X, X, X, 4, 2, T(12, 5), None, None, None, False, *OUT),
     refused("static_k must have shape", X, X, X, *PLAIN, static_k=T(3, 5, 2)),

@@ -13,6 +13,7 @@ op(
     call(T(2, 3, 4, 2), *statistics(3), T(3), T(3), eps=0.1),
     call(T(5, 3), None, None, training=True),
     call(T(5, 3), *statistics(3), bias=T(3)),
+    call(T(0), *statistics(0), training=True),
     refused("more than one value", T(1, 3), None, None, training=True),
     refused(r"weight must have shape \(3,\)", T(4, 3), *statistics(3), T(2)),
     refused("needed when not training", T(4, 3), None, None),

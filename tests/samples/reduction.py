@@ -21,6 +21,7 @@ op(
     call(T(2, 3, 4), 3, 1),
     call(T(2, 3), (1, 3)),
     call(T(2, 3), 2, 3),
+    call(T(), ()),
     refused("does not broadcast", T(2, 3), 2),
 )
 op("count_nonzero", call(T(3, 4), 1), call(given([0.0, 2.0, 0.0])), call(T(2, 3, 2), (0, 2)))

@@ -44,6 +44,7 @@ op(
     call(T(4, 3), 0, 1, 2),
     call(T(2, 5), -1, -3, 3),
     call(T(2, 5), 1, 5, 0),
+    refused("must be a 0-d integer", T(3), 0, T(dtype="bool"), 1),
     refused("start must be from -3 to 3", T(3), 0, 4, 0),
     refused("2 positions that remain", T(3), 0, 1, 3),
 )

@@ -58,6 +58,16 @@ class Adam(PerParameter):
             decoupled_weight_decay=decoupled_weight_decay, **unusual,
         )  # fmt: skip
 
+    def _check_settings(self, settings: Group) -> None:
+        super()._check_settings(settings)
+        name, (first, second) = type(self).__name__, settings["betas"]
+        if isinstance(first, Tensor) != isinstance(second, Tensor):
+            raise ValueError(f"{name}: betas must be two numbers or two tensors, got one of each")
+        if settings["foreach"] and not settings["capturable"]:  # PyTorch could not run these.
+            for key, value in {"lr": settings["lr"], "betas": first}.items():
+                if isinstance(value, Tensor):
+                    raise ValueError(f"{name}: with foreach, a tensor in {key} needs capturable")
+
     def _update(self, parameter: Tensor, grad: Tensor, group: Group) -> None:
         values, lr, correction, shrink = as_real(parameter), scalar(group["lr"]), 1.0, 1.0
         (beta1, beta2), step = map(scalar, group["betas"]), self._count_step(parameter)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -15,6 +16,7 @@ from rillflow._core.checks import (
     check_dtype,
     check_kind,
     check_min_rank,
+    check_not_negative,
     check_positive,
     check_rank,
     check_same_dtype,
@@ -25,7 +27,7 @@ from rillflow._core.dispatch.primitive import Primitive, primitive
 from rillflow._core.dtype import Kind, bool_, int32, int64
 from rillflow._core.modes import is_grad_enabled
 from rillflow._core.oneflow_forms import oneflow_form
-from rillflow._core.spec import broadcast_shapes
+from rillflow._core.spec import broadcast_shapes, dense_strides
 from rillflow._ops.creation.factories import arange, zeros
 from rillflow._ops.oneflow_operands import as_mask
 from rillflow._ops.shape.shaping import broadcast_tensors
@@ -387,8 +389,9 @@ def unravel_index(indices: Tensor, shape: Ints) -> tuple[Tensor, ...]:
     (tensor([0, 1]), tensor([1, 2]))
     """
     check_kind("indices", indices.dtype, {Kind.INTEGER})
-    layout = indices._spec.new(as_ints("shape", shape))
-    if indices.numel():
-        check_positive("shape", layout.shape)
-    flat = indices.to(int64)
-    return tuple(flat // step % n for n, step in zip(layout.shape, layout.strides, strict=True))
+    sizes = as_ints("shape", shape)
+    (check_positive if indices.numel() else check_not_negative)("shape", sizes)
+    if math.prod(n or 1 for n in sizes) >= 2**63:
+        raise RuntimeError(f"shape must have fewer than 2**63 elements, got {sizes}")
+    flat, steps = indices.to(int64), dense_strides(sizes, range(len(sizes)))
+    return tuple(flat // step % n for n, step in zip(sizes, steps, strict=True))

@@ -138,6 +138,7 @@ def _fractional_maximum(
         samples = draw_uniform(shape, computing_dtype(x.dtype), x.device, None)
     else:
         check_same_dtype(input=x, _random_samples=samples)
+        samples = samples[: len(x)] if samples.ndim == 3 else samples  # A larger batch's will do.
         check_shape("_random_samples", samples, shape)
     shifts = samples.detach()._upcast().split(1, 2)
     shifts = shifts[::-1] if len(kernel) == 2 else shifts  # Images have the width's first.

@@ -50,15 +50,14 @@ def _embedding_grad(
     by_frequency: bool,
     sparse: bool,
 ) -> Tensor:
+    if by_frequency:
+        counts = index_p(_counts(index, weight_spec.shape[0]), index, dim=0, wrap=False)
+        g = g / counts.unsqueeze(-1)
     if sparse and not g._spec.axes:
         positions, rows = index.flatten(), g.reshape(index.numel(), weight_spec.shape[1])
         if padding is not None:
             positions, rows = positions[used := positions != padding], rows[used]
         return from_coordinates(weight_spec.shape[:1], positions.to(int64)[None], rows)
-    if by_frequency:
-        g = g / index_p(_counts(index, weight_spec.shape[0]), index, dim=0, wrap=False).unsqueeze(
-            -1
-        )
     grad = _scatter_add(g, index, weight_spec.shape)
     if padding is not None:
         grad[padding] = 0
@@ -134,8 +133,6 @@ def embedding(
     check_rank("weight", weight, 2)
     check_dtype("input", input, int64, int32)
     padding = padding_row(padding_idx, len(weight))
-    if sparse and scale_grad_by_freq:
-        raise RuntimeError("scale_grad_by_freq needs a dense gradient, but sparse is true")
     if max_norm is not None:
         _limit_norms(weight, input, as_number("max_norm", max_norm), norm_type)
     # A computed weight's gradient goes on into other rules, which take only dense ones.

@@ -116,7 +116,7 @@ def _keys_or_values(
         _check_shape(f"static_{name}", static, (batch * heads, *static.shape[1:2], features))
         x = static.reshape(batch, heads, static.shape[1], features)
     if learned is not None:
-        _check_shape(f"bias_{name}", learned, (1, 1, heads * features))
+        _check_shape(f"bias_{name}", learned, (1, 1, heads * features)[-learned.ndim :])
         x = cat([x, learned.reshape(1, heads, 1, features).expand(batch, -1, -1, -1)], 2)
     return cat([x, x.new_zeros(batch, heads, 1, features)], 2) if add_zero else x
 

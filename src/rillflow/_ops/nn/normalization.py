@@ -227,8 +227,11 @@ def batch_norm(
     >>> F.batch_norm(flow.tensor([[1.0], [3.0]]), None, None, training=True).round().flatten()
     tensor([-1.,  1.])
     """
-    check_vectors(input, running_mean, running_var, weight, bias)
     (check_positive if training else check_not_negative)("eps", eps, ValueError)
+    if input._spec.shape == (0,):  # It stands for an empty batch of any shape.
+        check_kind("input", input.dtype, FLOATING)
+        return input.clone()
+    check_vectors(input, running_mean, running_var, weight, bias)
     x, count = input, input._spec.numel // (input._spec.shape[1] or 1)
     if not training:
         if running_mean is None or running_var is None:

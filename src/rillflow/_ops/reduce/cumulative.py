@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 from rillflow._core import sbp
@@ -168,6 +169,18 @@ def _exp_below(x: Tensor, peak: Tensor) -> Tensor:
     return where_p(peak.isinf() & (x == peak), False, x - peak).exp()
 
 
+def _on_running_branch(logs: Tensor, x: Tensor, dim: int) -> Tensor:
+    """Move complex running log-sums by whole turns, to where repeated `logaddexp` has them.
+
+    That keeps the angle near the one of its larger operand: the new term, or the sum before it.
+    """
+    sums, terms = logs.detach(), x.detach()
+    follows = terms.real < shifted(sums.real, dim, -math.inf)
+    angles = where_p(follows, shifted(sums.imag, dim, 0), terms.imag)
+    steps = ((angles - sums.imag) / math.tau).round().nan_to_num(0, 0, 0)
+    return logs + linear_scan_p(follows.to(steps.dtype), steps, dim=dim) * (math.tau * 1j)
+
+
 @operator(FLOW | METHOD)
 def logcumsumexp(input: Tensor, dim: int) -> Tensor:
     """`log(cumsum(exp(x)))`, without overflow: each sum is kept relative to its largest term."""
@@ -175,5 +188,7 @@ def logcumsumexp(input: Tensor, dim: int) -> Tensor:
     x, dim = at_least_1d(input._upcast()), canonical_dim(dim, input.ndim)
     peak = cummax(x.detach().real, dim).values
     decay = _exp_below(shifted(peak, dim, -float("inf")), peak).to(x.dtype)
-    totals = linear_scan_p(decay, _exp_below(x, peak), dim=dim)
-    return with_rank_of(input, (totals.log() + peak).to(input.dtype).contiguous())
+    logs = linear_scan_p(decay, _exp_below(x, peak), dim=dim).log() + peak
+    if x.dtype.is_complex:
+        logs = _on_running_branch(logs, x, dim)
+    return with_rank_of(input, logs.to(input.dtype).contiguous())

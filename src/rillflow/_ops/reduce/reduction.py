@@ -102,7 +102,7 @@ def sum_to_size(input: Tensor, *size: Ints) -> Tensor:
     if extra < 0 or builtins.any(n not in (1, m) for n, m in zip(shape, own[extra:], strict=True)):
         raise RuntimeError(f"size {shape} does not broadcast to the input's shape, {own}")
     dims = *range(extra), *(d for d, n in enumerate(shape, extra) if n != own[d])
-    if not dims:
+    if shape and not dims:  # No size at all means the sum, in which integers widen.
         return input
     total = sum_p(input, dims=dims, keepdim=len(dims) > extra)
     return total if total._spec.shape == shape else detached_view(total.view(shape))

@@ -23,7 +23,7 @@ from rillflow._core.checks import (
 from rillflow._core.dispatch.call import Window
 from rillflow._core.dispatch.operator import FLOW, METHOD, operator
 from rillflow._core.dispatch.primitive import Primitive, primitive
-from rillflow._core.dtype import as_dtype, int64
+from rillflow._core.dtype import Kind, as_dtype, int64
 from rillflow._core.spec import broadcast_strides, dense_strides, make_spec
 from rillflow._ops.creation.factories import arange, check_strides
 
@@ -250,7 +250,7 @@ def sliced(input: Tensor, dim: int, span: slice) -> Tensor:
 
 
 @operator(FLOW | METHOD)
-def narrow(input: Tensor, dim: int, start: int, length: int) -> Tensor:
+def narrow(input: Tensor, dim: int, start: int | Tensor, length: int) -> Tensor:
     """A view of `length` positions along a dimension, from `start`.
 
     >>> flow.arange(5).narrow(0, 1, 3)
@@ -258,6 +258,9 @@ def narrow(input: Tensor, dim: int, start: int, length: int) -> Tensor:
     """
     check_min_rank("input", input, 1)
     dim = canonical_dim(dim, input.ndim)
+    if isinstance(start, Tensor) and (start.ndim or start.dtype._kind is not Kind.INTEGER):
+        given = f"{start.dtype} of shape {start._spec.shape}"
+        raise RuntimeError(f"a tensor as start must be a 0-d integer, got {given}")
     start, length = as_int("start", start), as_int("length", length)
     size = input._spec.shape[dim]
     if not -size <= start <= size:

@@ -4,11 +4,12 @@
 from __future__ import annotations
 
 import math
+import numbers
 from collections.abc import Callable
 from typing import Any, ClassVar
 
 from rillflow._core.annotations import DeviceLike, DType, Ints, Tensor
-from rillflow._core.checks import check_choice, check_positive, check_probability
+from rillflow._core.checks import check_choice, check_positive, check_probability, describe
 from rillflow._core.oneflow_forms import oneflow_form
 from rillflow._ops.loss.common import overridden
 from rillflow._ops.loss.margin import combined_margin
@@ -110,6 +111,8 @@ class HuberLoss(_Loss):
 
     def __init__(self, reduction: str = "mean", delta: float = 1.0) -> None:
         super().__init__(reduction=reduction)
+        if not isinstance(delta, numbers.Real):
+            raise TypeError(f"HuberLoss: delta must be a real number, not {describe(delta)}")
         self.delta = delta
 
 
