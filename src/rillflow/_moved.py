@@ -51,6 +51,7 @@ MODULES: dict[tuple[str, ...], str] = {
     ("autograd", "autograd.graph", _TOP, _TENSOR): "_ops.gradients",
     ("distributed",): "_distributed.process_group",
     ("nn.graph", "compiler"): "nn.graph._compile nn.graph._config nn.graph._graph",
+    ("masked",): "mock_torch._masked",
     ("utils._pytree",): "mock_torch._pytree",
     ("vision.transforms",): "vision.transforms._chance vision.transforms._placing",
 }
@@ -83,8 +84,8 @@ NAMES: dict[str, str] = {
     "_ops.histograms:Histogram": "_ops.reduce.histograms:Histogram",
     "_ops.reduction:ValuesAndIndices": "_ops.reduce.reduction:ValuesAndIndices",
     "_ops.storage:_Memory": "_tensor.storage:_Memory",
-    "mock_torch._internals:masked_mean": "mock_torch._masked:mean",
-    "mock_torch._internals:masked_var": "mock_torch._masked:var",
+    "mock_torch._internals:masked_mean": "masked:mean",
+    "mock_torch._internals:masked_var": "masked:var",
     "nn.graph._compile:CompiledModule": "compiler._compile:CompiledModule",
     "nn.graph._compile:_Compiled": "compiler._compile:_Compiled",
     "nn.graph._graph:_missing_build": "nn:Graph.build",

@@ -28,7 +28,7 @@ from rillflow._ops.nn.adaptive_pooling import OutputSize
 from rillflow._ops.nn.dropout import Generator
 from rillflow._ops.pointwise.floats import MantissaAndExponent
 from rillflow._ops.reduce.extremes import MinAndMax
-from rillflow._ops.reduce.histograms import Histogram
+from rillflow._ops.reduce.histograms import Histogram, JointHistogram
 from rillflow._ops.reduce.reduction import ValuesAndIndices
 from rillflow._tensor.storage import TypedStorage, os
 
@@ -224,6 +224,9 @@ def addr(
 def adjoint(input: Tensor) -> Tensor:
     """The conjugate transpose of the last two dimensions: a view, if the input is real."""
 
+def alias_copy(input: Tensor) -> Tensor:
+    """A contiguous copy."""
+
 def all(input: Tensor, dim: Ints | None = None, keepdim: builtins.bool = False) -> Tensor:
     """Whether every element is non-zero. The answer for uint8 is uint8."""
 
@@ -352,6 +355,21 @@ def as_strided(
     input: Tensor, size: Ints, stride: Ints, storage_offset: builtins.int | None = None
 ) -> Tensor:
     """A view of the input's storage with any shape, strides and offset that stay inside it."""
+
+def as_strided_copy(
+    input: Tensor, size: Ints, stride: Ints, storage_offset: builtins.int | None = None
+) -> Tensor:
+    """Like `as_strided`, but gives contiguous copies instead of views."""
+
+def as_strided_scatter(
+    input: Tensor, src: Tensor, size: Ints, stride: Ints, storage_offset: builtins.int | None = None
+) -> Tensor:
+    """A copy of `input` with `src` in the place of `input.as_strided(size, stride, ...)`.
+
+    The parts of the window that lie outside `input` are dropped.
+
+    >>> flow.zeros(4).as_strided_scatter(flow.ones(2), [2], [2], 1)
+    tensor([0., 1., 0., 1.])"""
 
 def as_tensor(data: Any, dtype: DType | None = None, device: DeviceLike | None = None) -> Tensor:
     """`data` as a tensor, sharing its memory and history where that is possible."""
@@ -1060,6 +1078,12 @@ def empty(*sizes: Ints, size: Ints | None = None, **options: Unpack[Options]) ->
 def empty_like(input: Tensor, **options: Unpack[Options]) -> Tensor:
     """A tensor of uninitialised memory, with another's shape, dtype, device and order."""
 
+def empty_permuted(size: Ints, physical_layout: Ints, **options: Unpack[Options]) -> Tensor:
+    """A dense tensor of uninitialised memory. `physical_layout` lists dimensions, outermost first.
+
+    >>> flow.empty_permuted((2, 3, 4), (0, 2, 1)).stride()
+    (12, 1, 3)"""
+
 def empty_strided(size: Ints, stride: Ints, **options: Unpack[Options]) -> Tensor:
     """A tensor of uninitialised memory, with the given strides."""
 
@@ -1353,6 +1377,24 @@ def grid_sampler(
 ) -> Tensor:
     """`nn.functional.grid_sample`, with the modes by number, in the order that it lists them."""
 
+def grid_sampler_2d(
+    input: Tensor,
+    grid: Tensor,
+    interpolation_mode: builtins.int,
+    padding_mode: builtins.int,
+    align_corners: builtins.bool,
+) -> Tensor:
+    """`grid_sampler`, for 2-d images only."""
+
+def grid_sampler_3d(
+    input: Tensor,
+    grid: Tensor,
+    interpolation_mode: builtins.int,
+    padding_mode: builtins.int,
+    align_corners: builtins.bool,
+) -> Tensor:
+    """`grid_sampler`, for 3-d images only."""
+
 def group_norm(
     input: Tensor,
     num_groups: builtins.int,
@@ -1394,6 +1436,16 @@ def hann_window(
 def hardshrink(input: Tensor, lambd: builtins.float = 0.5) -> Tensor:
     """0 within `lambd` of zero, and `x` elsewhere."""
 
+def hash_tensor(
+    input: Tensor, dim: Ints = (), *, keepdim: builtins.bool = False, mode: builtins.int = 0
+) -> Tensor:
+    """The exclusive or of the elements' bits as int64 or float64, over some dimensions, or all.
+
+    That is `mode` 0, the only one. It does not see the elements' order, and equal pairs cancel.
+
+    >>> flow.tensor([1, 2, 4, 1]).hash_tensor().item()
+    6"""
+
 def heaviside(input: Tensor, values: Tensor) -> Tensor:
     """A step: 0 below zero, 1 above it, and `values` at zero."""
 
@@ -1422,6 +1474,20 @@ def histogram(
 
 def hsmm(mat1: Tensor, mat2: Tensor) -> Tensor:
     """A sparse matrix times a dense one, as a COO tensor of dense rows."""
+def histogramdd(
+    input: Tensor,
+    bins: builtins.int | Sequence[builtins.int] | Sequence[Tensor],
+    range: Sequence[builtins.float] | None = None,
+    weight: Tensor | None = None,
+    density: builtins.bool = False,
+) -> JointHistogram:
+    """`histogram` of points, whose coordinates are the last dimension of `input`.
+
+    `bins` gives each coordinate its number of bins or its edges, and `range` its two ends in turn.
+
+    >>> flow.histogramdd(flow.tensor([[0.0, 0.0], [1.0, 1.0], [0.9, 0.8]]), 2).hist
+    tensor([[1., 0.],
+            [0., 2.]])"""
 
 def hsplit(input: Tensor, indices_or_sections: Ints) -> tuple[Tensor, ...]:
     """`tensor_split` along dimension 1, or along a vector. A number of pieces must divide the size."""
@@ -2083,22 +2149,62 @@ def nansum(
     >>> flow.tensor([1.0, float("nan"), 2.0]).nansum()
     tensor(3.)"""
 
-def narrow(input: Tensor, dim: builtins.int, start: builtins.int, length: builtins.int) -> Tensor:
+def narrow(
+    input: Tensor, dim: builtins.int, start: builtins.int | Tensor, length: builtins.int
+) -> Tensor:
     """A view of `length` positions along a dimension, from `start`.
 
     >>> flow.arange(5).narrow(0, 1, 3)
     tensor([1, 2, 3])"""
 
 def narrow_copy(
-    input: Tensor, dim: builtins.int, start: builtins.int, length: builtins.int
+    input: Tensor, dim: builtins.int, start: builtins.int | Tensor, length: builtins.int
 ) -> Tensor:
     """Like `narrow`, but gives contiguous copies instead of views."""
+
+def native_batch_norm(
+    input: Tensor,
+    weight: Tensor | None,
+    bias: Tensor | None,
+    running_mean: Tensor | None,
+    running_var: Tensor | None,
+    training: builtins.bool,
+    momentum: builtins.float,
+    eps: builtins.float,
+) -> tuple[Tensor, Tensor, Tensor]:
+    """`batch_norm`, with the batch's mean and inverse deviation, or empty ones if not training."""
 
 def native_channel_shuffle(input: Tensor, groups: builtins.int) -> Tensor:
     """Interleave the groups of channels in (batch, channels, *size).
 
     >>> F.channel_shuffle(flow.arange(6).view(1, 6, 1), 2).flatten()
     tensor([0, 3, 1, 4, 2, 5])"""
+
+def native_group_norm(
+    input: Tensor,
+    weight: Tensor | None,
+    bias: Tensor | None,
+    N: builtins.int,
+    C: builtins.int,
+    HxW: builtins.int,
+    group: builtins.int,
+    eps: builtins.float,
+) -> tuple[Tensor, Tensor, Tensor]:
+    """`group_norm` of `N` samples with `C` channels of `HxW` positions, in `group` groups.
+
+    The mean and the inverse deviation follow, with the shape (N, group)."""
+
+def native_layer_norm(
+    input: Tensor,
+    normalized_shape: Ints,
+    weight: Tensor | None,
+    bias: Tensor | None,
+    eps: builtins.float,
+) -> tuple[Tensor, Tensor, Tensor]:
+    """`layer_norm`, with each row's mean and inverse deviation, shaped to broadcast.
+
+    >>> flow.native_layer_norm(flow.tensor([0.0, 4.0]), [2], None, None, 0.0)
+    (tensor([-1.,  1.]), tensor([2.]), tensor([0.5000]))"""
 
 def ne(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
     """Whether each pair of elements differs."""
@@ -2137,6 +2243,14 @@ def nonzero(input: Tensor, *, as_tuple: builtins.bool = False) -> Any:
     >>> flow.tensor([0, 3, 0, 1]).nonzero()
     tensor([[1],
             [3]])"""
+
+def nonzero_static(input: Tensor, *, size: builtins.int, fill_value: builtins.int = -1) -> Tensor:
+    """The first `size` rows of `nonzero`, with rows of `fill_value` if there are too few.
+
+    Its shape does not depend on the values, so a graph can hold it.
+
+    >>> flow.tensor([0, 3, 0, 1]).nonzero_static(size=3).flatten()
+    tensor([ 1,  3, -1])"""
 
 def norm(
     input: Tensor,
@@ -2696,6 +2810,15 @@ def slice(input: Tensor, slice_tup_list: Sequence[Sequence[builtins.int | None]]
     >>> flow.slice(flow.arange(5), [(1, None, 2)])
     tensor([1, 3])"""
 
+def slice_copy(
+    input: Tensor,
+    dim: builtins.int = 0,
+    start: builtins.int | None = None,
+    end: builtins.int | None = None,
+    step: builtins.int = 1,
+) -> Tensor:
+    """A contiguous copy of `start:end:step` along a dimension."""
+
 def slice_scatter(
     input: Tensor,
     src: Tensor,
@@ -2823,6 +2946,10 @@ def split_with_sizes(
 
 def spmm(input: Tensor, mat2: Tensor) -> Tensor:
     """`mm`, under an older name for sparse matrices."""
+def split_with_sizes_copy(
+    input: Tensor, split_sizes: Sequence[builtins.int], dim: builtins.int = 0
+) -> tuple[Tensor, ...]:
+    """Like `split_with_sizes`, but gives contiguous copies instead of views."""
 
 def sqrt(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The square root of each element."""
@@ -3224,8 +3351,22 @@ def vdot(input: Tensor, other: Tensor) -> Tensor:
 def view_as_complex(input: Tensor) -> Tensor:
     """A view of pairs of floats as complex numbers."""
 
+def view_as_complex_copy(input: Tensor) -> Tensor:
+    """Like `view_as_complex`, but gives contiguous copies instead of views."""
+
 def view_as_real(input: Tensor) -> Tensor:
     """A view of a complex tensor with a last dimension for the real and imaginary parts."""
+
+def view_as_real_copy(input: Tensor) -> Tensor:
+    """Like `view_as_real`, but gives contiguous copies instead of views."""
+
+def view_copy(
+    input: Tensor, size: Ints | DType | None = None, *, dtype: DType | None = None
+) -> Tensor:
+    """Like `view`, but gives a contiguous copy, and so takes an input with any strides.
+
+    >>> flow.view_copy(flow.eye(2).t(), [4])
+    tensor([1., 0., 0., 1.])"""
 
 def vsplit(input: Tensor, indices_or_sections: Ints) -> tuple[Tensor, ...]:
     """`tensor_split` along dimension 0. A number of pieces must divide the size."""

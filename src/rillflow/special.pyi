@@ -19,6 +19,26 @@ def bessel_y0(input: Tensor) -> Tensor:
 def bessel_y1(input: Tensor) -> Tensor:
     """The Bessel function of the second kind, of order 1."""
 
+def chebyshev_polynomial_t(x: Operand, n: Operand) -> Tensor:
+    """Chebyshev's polynomial of the first kind, of degree `n`, at `x`.
+
+    `n` is rounded towards zero. Where it is then negative, or no int64, the result is 0."""
+
+def chebyshev_polynomial_u(x: Operand, n: Operand) -> Tensor:
+    """Chebyshev's polynomial of the second kind, of degree `n`, at `x`.
+
+    `n` is rounded towards zero. Where it is then negative, or no int64, the result is 0."""
+
+def chebyshev_polynomial_v(x: Operand, n: Operand) -> Tensor:
+    """Chebyshev's polynomial of the third kind, of degree `n`, at `x`.
+
+    `n` is rounded towards zero. Where it is then negative, or no int64, the result is 0."""
+
+def chebyshev_polynomial_w(x: Operand, n: Operand) -> Tensor:
+    """Chebyshev's polynomial of the fourth kind, of degree `n`, at `x`.
+
+    `n` is rounded towards zero. Where it is then negative, or no int64, the result is 0."""
+
 def digamma(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The derivative of `lgamma`."""
 
@@ -55,6 +75,16 @@ def gammaincc(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Ten
 def gammaln(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The logarithm of the gamma function's magnitude."""
 
+def hermite_polynomial_h(x: Operand, n: Operand) -> Tensor:
+    """The physicists' Hermite polynomial, of degree `n`, at `x`.
+
+    `n` is rounded towards zero. Where it is then negative, or no int64, the result is 0."""
+
+def hermite_polynomial_he(x: Operand, n: Operand) -> Tensor:
+    """The probabilists' Hermite polynomial, of degree `n`, at `x`.
+
+    `n` is rounded towards zero. Where it is then negative, or no int64, the result is 0."""
+
 def i0(input: Tensor) -> Tensor:
     """The modified Bessel function of the first kind, of order 0."""
 
@@ -66,6 +96,16 @@ def i1(input: Tensor) -> Tensor:
 
 def i1e(input: Tensor) -> Tensor:
     """The modified Bessel function of the first kind, of order 1, times `exp(-|x|)`."""
+
+def laguerre_polynomial_l(x: Operand, n: Operand) -> Tensor:
+    """Laguerre's polynomial, of degree `n`, at `x`.
+
+    `n` is rounded towards zero. Where it is then negative, or no int64, the result is 0."""
+
+def legendre_polynomial_p(x: Operand, n: Operand) -> Tensor:
+    """Legendre's polynomial, of degree `n`, at `x`.
+
+    `n` is rounded towards zero. Where it is then negative, or no int64, the result is 0."""
 
 def log1p(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """`log(1 + x)`, accurate near zero."""
@@ -125,6 +165,26 @@ def scaled_modified_bessel_k0(input: Tensor) -> Tensor:
 
 def scaled_modified_bessel_k1(input: Tensor) -> Tensor:
     """The modified Bessel function of the second kind, of order 1, times `exp(x)`."""
+
+def shifted_chebyshev_polynomial_t(x: Operand, n: Operand) -> Tensor:
+    """Chebyshev's polynomial of the first kind, moved to [0, 1], of degree `n`, at `x`.
+
+    `n` is rounded towards zero. Where it is then negative, or no int64, the result is 0."""
+
+def shifted_chebyshev_polynomial_u(x: Operand, n: Operand) -> Tensor:
+    """Chebyshev's polynomial of the second kind, moved to [0, 1], of degree `n`, at `x`.
+
+    `n` is rounded towards zero. Where it is then negative, or no int64, the result is 0."""
+
+def shifted_chebyshev_polynomial_v(x: Operand, n: Operand) -> Tensor:
+    """Chebyshev's polynomial of the third kind, moved to [0, 1], of degree `n`, at `x`.
+
+    `n` is rounded towards zero. Where it is then negative, or no int64, the result is 0."""
+
+def shifted_chebyshev_polynomial_w(x: Operand, n: Operand) -> Tensor:
+    """Chebyshev's polynomial of the fourth kind, moved to [0, 1], of degree `n`, at `x`.
+
+    `n` is rounded towards zero. Where it is then negative, or no int64, the result is 0."""
 
 def sinc(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """`sin(pi * x) / (pi * x)`, and 1 at zero."""

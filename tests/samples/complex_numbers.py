@@ -2,10 +2,10 @@ from tests.table import T, call, given, op, refused
 
 Z = T(3, 4, dtype="complex128")
 
-op("view_as_real imag", call(Z), refused("complex", T(3)))
+op("view_as_real view_as_real_copy imag", call(Z), refused("complex", T(3)))
 op("Tensor.imag", call(Z))
 op(
-    "view_as_complex",
+    "view_as_complex view_as_complex_copy",
     call(T(3, 2)),
     refused("size 2 and stride 1", T(2, 3)),
     lacks=("float16",),

@@ -37,6 +37,14 @@ op(
     refused("equally long", (2, 3), (1,)),
     **UNSET,
 )
+op(
+    "empty_permuted",
+    call((2, 3, 4), (0, 2, 1)),
+    call((2, 0), (0, 1), dtype=flow.int8),
+    refused("each of the 2 dimensions once", (2, 3), (1, 1)),
+    refused("each of the 2 dimensions once", (2, 3), (0, -1)),
+    **UNSET,
+)
 op("Tensor.new_empty_strided", call(T(2), (2, 3), (1, 2)), **UNSET)
 op(
     "full",

@@ -35,6 +35,13 @@ op(
     differs={"strided": "Without dim, PyTorch fails on tensors that it cannot view as vectors"},
 )
 op("nonzero", call(SOME), call(SOME, as_tuple=True), reads_values=True)
+op(
+    "nonzero_static",
+    call(SOME, size=2),
+    call(SOME, size=20, fill_value=7),
+    call(T(3), size=0),
+    refused("size must not be negative", SOME, size=-1),
+)
 op("argwhere", call(SOME), reads_values=True)
 op(
     "masked_select",

@@ -55,3 +55,10 @@ for rank in (1, 2, 3):
     reference = fused(getattr(torch.nn, f"BatchNorm{rank}d"))
     layer(f"FusedBatchNorm{rank}d", call(3).on(x), call(3).on(x, x), reference=reference)
 layer("SyncBatchNorm", call(3).on(T(2, 3, 4)), call(3).eval().on(T(2, 3)))
+op(
+    "native_batch_norm",
+    call(T(4, 3, 5), T(3), T(3), *statistics(3), True, 0.3, 0.1),
+    call(T(2, 3), None, T(3), *statistics(3), False, 0.3, 0.1),
+    call(T(1, 3), None, None, None, None, True, 0.3, 0.1),
+    refused("size must be positive", T(0, 3), None, None, None, None, True, 0.3, 0.1),
+)

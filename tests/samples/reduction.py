@@ -38,3 +38,11 @@ op(
     call(T(2, 3, 2, low=80, high=120), (0, 2), True),
     call(given([[-inf, 1.0], [2.0, -inf]], "float64"), 1),
 )
+op(
+    "hash_tensor",
+    call(T(3, 7), 1),
+    call(T(2, 3, 2), (0, -1), keepdim=True),
+    call(T(2, 3)),
+    refused("mode must be 0", T(3), mode=1),
+    refused("must not be empty", T(0, 2), 0),
+)

@@ -1,3 +1,4 @@
+import rillflow as flow
 from tests.table import T, call, op, refused
 
 op(
@@ -45,3 +46,27 @@ op(
     refused(r"update must have shape \(2,\)", T(3), T(3), [(0, 2, 1)]),
     reference=_slice_update,
 )
+op(
+    "as_strided_scatter",
+    call(T(3, 4), T(2, 2), (2, 2), (1, 2)),
+    call(T(6), T(3, dtype="int64"), (3,), (2,), storage_offset=1),
+    call(T(4), T(), (), (), 3),
+    refused(r"src must have shape \(2,\)", T(4), T(1), (2,), (1,)),
+    refused("needs 20 bytes, but the storage has 16", T(4), T(3), (3,), (2,)),
+    refused("must not repeat an element", T(4), T(3), (3,), (0,)),
+    differs={
+        "derivatives": "PyTorch's for input is wrong; tests/ops/shape/test_regions.py has ours"
+    },
+)
+op("alias_copy", call(T(2, 3)))
+op(
+    "view_copy",
+    call(T(2, 3), (3, -1)),
+    refused("does not hold the input's 3 elements", T(3), (2, 2)),
+)
+op(
+    "view_copy",
+    call(T(2, 2, dtype="int32"), dtype=flow.int16),
+    differs={"strided": "PyTorch copies only after viewing, so it needs contiguous rows"},
+)
+op("slice_copy", call(T(4, 3)), call(T(2, 6), -1, 1, -1, 2))

@@ -35,6 +35,20 @@ op(
     refused("2 or more dimensions", T(6), 2),
     refused(r"weight must have shape \(6,\)", T(2, 6, 5), 3, T(3)),
 )
+op(
+    "native_layer_norm",
+    call(T(3, 5), (5,), T(5), T(5), 1e-5),
+    call(T(2, 2, 3, 4), [3, 4], None, None, 0.1),
+    refused("normalized_shape must be the last", T(3, 5), (3,), None, None, 0.1),
+)
+op(
+    "native_group_norm",
+    call(T(2, 6, 5), T(6), T(6), 2, 6, 5, 3, 1e-5),
+    call(T(2, 4, 3, 2), None, None, 2, 4, 6, 1, 0.1),
+    call(T(1, 2), None, None, 1, 2, 1, 2, 0.1),
+    refused("must hold the input's 12 elements", T(2, 2, 3), None, None, 2, 2, 2, 1, 0.1),
+    differs={"strided": "PyTorch takes only a contiguous input"},
+)
 
 layer(
     "LayerNorm",

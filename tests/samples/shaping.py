@@ -85,7 +85,11 @@ op(
     refused("must add up to dimension 0's 5", T(5), [2, 2]),
     refused("must be positive", T(5), 0),
 )
-op("split_with_sizes", call(T(5, 2), [2, 3]), refused("negative", T(5), [6, -1]))
+op(
+    "split_with_sizes split_with_sizes_copy",
+    call(T(5, 2), [2, 3]),
+    refused("negative", T(5), [6, -1]),
+)
 op("split_copy", call(T(5, 2), 2))
 op(
     "chunk",

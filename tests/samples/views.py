@@ -81,7 +81,7 @@ op(
     refused("step must be positive", T(3), 0, 1, 0),
 )
 op(
-    "as_strided",
+    "as_strided as_strided_copy",
     call(T(3, 3), (2, 2), (1, 2)),
     call(T(6), (3, 2), (1, 1), 2),
     call(T(4), (2, 3), (0, 1), storage_offset=1),

@@ -284,6 +284,15 @@ class TensorMethods:
         self, size: Ints, stride: Ints, storage_offset: builtins.int | None = None
     ) -> Tensor:
         """Like `as_strided`, but changes this tensor's own shape and strides."""
+    def as_strided_scatter(
+        self, src: Tensor, size: Ints, stride: Ints, storage_offset: builtins.int | None = None
+    ) -> Tensor:
+        """A copy of `input` with `src` in the place of `input.as_strided(size, stride, ...)`.
+
+        The parts of the window that lie outside `input` are dropped.
+
+        >>> flow.zeros(4).as_strided_scatter(flow.ones(2), [2], [2], 1)
+        tensor([0., 1., 0., 1.])"""
     def as_subclass(self, cls: builtins.type[Tensor]) -> Tensor:
         """A view of the whole tensor that is an instance of `cls`."""
     def asin(self) -> Tensor:
@@ -790,6 +799,15 @@ class TensorMethods:
         """The tensor as float16."""
     def hardshrink(self, lambd: builtins.float = 0.5) -> Tensor:
         """0 within `lambd` of zero, and `x` elsewhere."""
+    def hash_tensor(
+        self, dim: Ints = (), *, keepdim: builtins.bool = False, mode: builtins.int = 0
+    ) -> Tensor:
+        """The exclusive or of the elements' bits as int64 or float64, over some dimensions, or all.
+
+        That is `mode` 0, the only one. It does not see the elements' order, and equal pairs cancel.
+
+        >>> flow.tensor([1, 2, 4, 1]).hash_tensor().item()
+        6"""
     def heaviside(self, values: Tensor) -> Tensor:
         """A step: 0 below zero, 1 above it, and `values` at zero."""
     def heaviside_(self, values: Tensor) -> Tensor:
@@ -1254,12 +1272,16 @@ class TensorMethods:
 
         >>> flow.tensor([1.0, float("nan"), 2.0]).nansum()
         tensor(3.)"""
-    def narrow(self, dim: builtins.int, start: builtins.int, length: builtins.int) -> Tensor:
+    def narrow(
+        self, dim: builtins.int, start: builtins.int | Tensor, length: builtins.int
+    ) -> Tensor:
         """A view of `length` positions along a dimension, from `start`.
 
         >>> flow.arange(5).narrow(0, 1, 3)
         tensor([1, 2, 3])"""
-    def narrow_copy(self, dim: builtins.int, start: builtins.int, length: builtins.int) -> Tensor:
+    def narrow_copy(
+        self, dim: builtins.int, start: builtins.int | Tensor, length: builtins.int
+    ) -> Tensor:
         """Like `narrow`, but gives contiguous copies instead of views."""
     def ne(self, other: Operand) -> Tensor:
         """Whether each pair of elements differs."""
@@ -1312,6 +1334,13 @@ class TensorMethods:
         >>> flow.tensor([0, 3, 0, 1]).nonzero()
         tensor([[1],
                 [3]])"""
+    def nonzero_static(self, *, size: builtins.int, fill_value: builtins.int = -1) -> Tensor:
+        """The first `size` rows of `nonzero`, with rows of `fill_value` if there are too few.
+
+        Its shape does not depend on the values, so a graph can hold it.
+
+        >>> flow.tensor([0, 3, 0, 1]).nonzero_static(size=3).flatten()
+        tensor([ 1,  3, -1])"""
     def norm(
         self,
         p: builtins.float | str | None = "fro",

@@ -19,7 +19,7 @@ import rillflow as flow
 from rillflow import compiler
 from rillflow._core.dispatch import overrides
 from rillflow.compiler._compile import CompiledModule
-from rillflow.mock_torch import _foreach, _internals, _library, _masked, _transforms
+from rillflow.mock_torch import _foreach, _internals, _library, _transforms
 from rillflow.mock_torch._hints import annotate, ignored, never, unchanged
 from rillflow.mock_torch._layers import FrozenBatchNorm2d
 from rillflow.mock_torch._scripting import script
@@ -168,7 +168,6 @@ _TABLE: dict[str, dict[str, Any]] = {
         _get_torch_home=_internals.hub_home,
         urlparse=urllib.parse.urlparse,
     ),
-    "torch.masked": _from(_masked, "mean var"),
     "torch.multiprocessing": _names(
         "spawn start_processes",
         **_from(multiprocessing, "Pool Queue SimpleQueue"),

@@ -125,6 +125,7 @@ def test_operators_that_pick_or_join_refuse_an_out_that_they_read(fw):
     errors = [
         refusal(fw.gather, x, 0, index, out=x[2:]),
         refusal(fw.take, index, index[1:], out=index[:1]),
+        refusal(fw.gather, (both := fw.tensor([2, 1, 0])).clone(), 0, both[1:], out=both[:1]),
         refusal(fw.masked_select, x, x > -9, out=x),
         refusal(fw.kthvalue, x, 2, out=(x, fw.tensor(0))),
         refusal(fw.cat, [x], out=x),

@@ -58,3 +58,36 @@ def test_a_missing_derivative_is_an_error_and_not_zero(function):
     first = flow.tensor(2.0, requires_grad=True)
     with pytest.raises(NotImplementedError, match="no derivative for input"):
         function(first, flow.tensor(1.0)).backward()
+
+
+POLYNOMIALS = {
+    "chebyshev_polynomial_t": scipy.special.chebyt,
+    "chebyshev_polynomial_u": scipy.special.chebyu,
+    "chebyshev_polynomial_v": lambda n: np.poly1d(
+        scipy.special.chebyu(n) - scipy.special.chebyu(n - 1)
+    ),
+    "chebyshev_polynomial_w": lambda n: np.poly1d(
+        scipy.special.chebyu(n) + scipy.special.chebyu(n - 1)
+    ),
+    "shifted_chebyshev_polynomial_t": scipy.special.sh_chebyt,
+    "shifted_chebyshev_polynomial_u": scipy.special.sh_chebyu,
+    "hermite_polynomial_h": scipy.special.hermite,
+    "hermite_polynomial_he": scipy.special.hermitenorm,
+    "laguerre_polynomial_l": scipy.special.laguerre,
+    "legendre_polynomial_p": scipy.special.legendre,
+}
+
+
+@pytest.mark.parametrize("name", POLYNOMIALS)
+@pytest.mark.parametrize("degree", [1, 5])
+def test_polynomials_to_the_third_derivative(name, degree):
+    function, exact = getattr(flow.special, name), POLYNOMIALS[name](degree)
+    ours = value_and_derivatives(lambda x: function(x, degree), POINTS, 3)
+    np.testing.assert_allclose(ours, [exact.deriv(n)(POINTS) for n in range(4)], 1e-10, 1e-10)
+
+
+@pytest.mark.slow
+def test_a_huge_degree_overflows_or_is_refused():
+    assert flow.special.legendre_polynomial_p(flow.tensor(2.0), 10**15).isnan()
+    with pytest.raises(RuntimeError, match="n must be at most 65536"):
+        flow.special.legendre_polynomial_p(flow.tensor(0.5), 10**15)

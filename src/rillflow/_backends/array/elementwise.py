@@ -23,6 +23,8 @@ from rillflow._core.dtype import bool_, computing_dtype
 from rillflow._core.promotion import common_dtype
 from rillflow._ops.pointwise.definition import MASK
 
+_HIGHEST_DEGREE = 2**16  # Of a polynomial, each of whose degrees takes a pass over the array.
+
 
 def _is_integer(x: Array) -> bool:
     return x.dtype.kind in "iub"
@@ -72,6 +74,25 @@ class ArrayMath:
             tail = self.zeta(2.0, self._xp.where(left, 1.0 - x, x))
             return self._xp.where(left, (math.pi / self._xp.sin(math.pi * x)) ** 2 - tail, tail)
         return (-1.0) ** (order + 1) * self.gamma(order + 1.0) * self.zeta(order + 1.0, x)
+
+    def three_term_recurrence(
+        self, x: Array, n: Array, step: Callable[[int], Sequence[int]], derivative: int
+    ) -> Array:
+        """A derivative of the polynomials of degrees `n`, climbing until all are reached or NaN."""
+        xp = self._xp
+        x, n = xp.broadcast_arrays(xp.asarray(x), xp.trunc(xp.asarray(n)))
+        n, result = xp.where(n < 2.0**63, n, -1), xp.zeros_like(x)
+        # These list a polynomial and its derivatives.
+        before, now = [result] * (derivative + 1), [xp.ones_like(x), *[result] * derivative]
+        for k in range(_HIGHEST_DEGREE + 1):
+            result = xp.where(n >= k, now[-1], result)
+            if not ((n > k) & (result == result)).any():
+                return result
+            a, b, c, d = step(k)
+            factor, lower = a * x + b, [0, *now[:-1]]
+            terms = enumerate(zip(now, before, lower, strict=True))
+            before, now = now, [(factor * p - c * q + i * a * r) / d for i, (p, q, r) in terms]
+        raise RuntimeError(f"n must be at most {_HIGHEST_DEGREE}, got {int(n.max())}")
 
     def sign(self, x: Array) -> Array:
         return x if x.dtype.kind == "b" else (x > 0).astype(x.dtype) - (x < 0)

@@ -59,5 +59,6 @@ def call_with_special_keywords(
         mutation.check_writable(target, source._spec.new(target.shape), recording=False)
         _check_out(name, source, target, (args, kwargs))
     for source, target in zip(sources, targets, strict=True):
-        target.resize_(source.shape).copy_(source)
+        _check_out(name, source, target.resize_(source.shape), (args, kwargs))  # It may have grown.
+        target.copy_(source)
     return type(results)(*targets) if hasattr(results, "_fields") else out

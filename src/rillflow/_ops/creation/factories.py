@@ -254,6 +254,22 @@ def empty_strided(size: Ints, stride: Ints, **options: Unpack[Options]) -> Tenso
     return _empty_strided(size, stride, Request(options))
 
 
+@operator(FLOW)
+def empty_permuted(size: Ints, physical_layout: Ints, **options: Unpack[Options]) -> Tensor:
+    """A dense tensor of uninitialised memory. `physical_layout` lists dimensions, outermost first.
+
+    >>> flow.empty_permuted((2, 3, 4), (0, 2, 1)).stride()
+    (12, 1, 3)
+    """
+    shape, order = as_ints("size", size), as_ints("physical_layout", physical_layout)
+    if sorted(order) != list(range(len(shape))):
+        raise RuntimeError(
+            f"physical_layout must name each of the {len(shape)} dimensions once, got {order}"
+        )
+    check_not_negative("size", shape)
+    return _empty_strided(shape, dense_strides(shape, order), Request(options))
+
+
 @operator(METHOD)
 def new_empty_strided(
     input: Tensor, size: Ints, stride: Ints, **options: Unpack[Options]

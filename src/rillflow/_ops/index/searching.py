@@ -6,18 +6,24 @@ from rillflow._core import folds, sbp
 from rillflow._core.annotations import Operand, Spec, Tensor
 from rillflow._core.checks import (
     REAL_NUMERIC,
+    as_int,
     as_number,
     check_choice,
     check_dtype,
+    check_fits,
     check_kind,
     check_min_rank,
+    check_not_negative,
     check_rank,
     check_shape,
 )
-from rillflow._core.dispatch.operator import FLOW, operator
+from rillflow._core.dispatch.operator import FLOW, METHOD, operator
 from rillflow._core.dispatch.primitive import primitive
 from rillflow._core.dtype import bool_, int32, int64
+from rillflow._ops.creation.factories import arange
+from rillflow._ops.index.indexing import unravel_index
 from rillflow._ops.pointwise.arithmetic import result_type
+from rillflow._ops.shape.shaping import stack
 
 
 def _search_signatures(sequence: Spec, values: Spec, *, right: bool) -> list[sbp.Signature]:
@@ -121,3 +127,22 @@ def isin(
     pool = pool.flatten().sort().values
     nearest = pool.take(searchsorted_p(pool, values, right=False).clamp_max(len(pool) - 1))
     return nearest != values if invert else nearest == values
+
+
+@operator(FLOW | METHOD)
+def nonzero_static(input: Tensor, *, size: int, fill_value: int = -1) -> Tensor:
+    """The first `size` rows of `nonzero`, with rows of `fill_value` if there are too few.
+
+    Its shape does not depend on the values, so a graph can hold it.
+
+    >>> flow.tensor([0, 3, 0, 1]).nonzero_static(size=3).flatten()
+    tensor([ 1,  3, -1])
+    """
+    check_not_negative("size", size := as_int("size", size))
+    check_fits("fill_value", fill := as_int("fill_value", fill_value), int64)
+    if not (input.ndim and input.numel()):
+        return input.new_full((size, input.ndim), fill, dtype=int64)
+    so_far = input.to(bool_).flatten().cumsum(0)
+    flat = searchsorted_p(so_far, arange(size, device=input.device), right=True)
+    rows = stack(unravel_index(flat, input.shape), 1)
+    return rows.where((flat < input.numel()).unsqueeze(1), fill)

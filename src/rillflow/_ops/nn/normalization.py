@@ -6,6 +6,7 @@ sums. The sums are linear, so ranks that each hold part of a batch can add their
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -195,7 +196,22 @@ def _track(
         raise ValueError("running_mean and running_var must be given together")
     old = running[0].data, running[1].data  # Updating statistics must not spoil a recorded graph.
     momentum = float(as_number("momentum", momentum))
-    running_averages_p(*old, mean, variance, 1 - momentum, momentum, count / (count - 1), out=old)
+    correction = count / (count - 1) if count > 1 else math.nan
+    running_averages_p(*old, mean, variance, 1 - momentum, momentum, correction, out=old)
+
+
+def batch_moments(
+    x: Tensor, running: Sequence[Tensor | None], momentum: float
+) -> tuple[Tensor, Tensor]:
+    """Each channel's mean and biased variance, which the running ones are moved towards."""
+    count = x._spec.numel // x._spec.shape[1]
+    if x.dtype is not float64:
+        mean, variance = moments_p(channel_sums_p(x, x), count=count)
+    else:  # Float64 has no wider type to sum its squares in.
+        values, dims = x.detach(), all_but_channels(x.ndim)
+        mean, variance = values.mean(dims), values.var(dims, correction=0)
+    _track(running, mean, variance, momentum, count)
+    return mean, variance
 
 
 def _check_something_to_scale(channels: int, weight: Tensor | None, bias: Tensor | None) -> None:
@@ -229,7 +245,6 @@ def batch_norm(
     """
     (check_positive if training else check_not_negative)("eps", eps, ValueError)
     if input._spec.shape == (0,):  # It stands for an empty batch of any shape.
-        check_kind("input", input.dtype, FLOATING)
         return input.clone()
     check_vectors(input, running_mean, running_var, weight, bias)
     x, count = input, input._spec.numel // (input._spec.shape[1] or 1)
@@ -245,12 +260,7 @@ def batch_norm(
         _check_something_to_scale(input._spec.shape[1], weight, bias)
         return _scaled_and_shifted(x.clone(), weight, bias).to(input.dtype)
     if training:
-        if x.dtype is not float64:
-            mean, variance = moments_p(channel_sums_p(x, x), count=count)
-        else:  # Float64 has no wider type to sum its squares in.
-            values, dims = x.detach(), all_but_channels(x.ndim)
-            mean, variance = values.mean(dims), values.var(dims, correction=0)
-        _track((running_mean, running_var), mean, variance, momentum, count)
+        mean, variance = batch_moments(x, (running_mean, running_var), momentum)
     return batch_norm_p(x, mean, variance, weight, bias, eps=float(eps), own=bool(training))
 
 

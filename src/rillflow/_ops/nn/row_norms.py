@@ -157,7 +157,7 @@ def group_norm_p(
     return image_spec(x.shape, x)
 
 
-def _checked_affine(input: Tensor, shape: Shape, **affine: Tensor | None) -> list[Tensor | None]:
+def checked_affine(input: Tensor, shape: Shape, **affine: Tensor | None) -> list[Tensor | None]:
     """The weight and the bias as vectors. With an input in half precision, they may be float32."""
     check_kind("input", input.dtype, FLOATING)
     given = {name: x for name, x in affine.items() if x is not None}
@@ -209,7 +209,7 @@ def layer_norm(
             [-1.,  1.]])
     """
     shape = _checked_row_shape(input, normalized_shape)
-    affine = _checked_affine(input, shape, weight=weight, bias=bias)
+    affine = checked_affine(input, shape, weight=weight, bias=bias)
     return _over_rows(input, len(shape), affine, eps, centred=True)
 
 
@@ -257,7 +257,7 @@ def group_norm(
         raise RuntimeError(f"num_groups must divide the input's {shape[1]} channels, got {groups}")
     if input.numel() == groups:
         raise ValueError(f"each group needs more than one value, got {groups} groups of {shape}")
-    affine = _checked_affine(input, shape[1:2], weight=weight, bias=bias)
+    affine = checked_affine(input, shape[1:2], weight=weight, bias=bias)
     eps = float(as_number("eps", eps))
     if not input.numel():
         return _affine(input.clone(), *(_per_channel(x, input) for x in affine)).to(input.dtype)

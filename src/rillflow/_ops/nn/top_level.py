@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from rillflow._core.annotations import Tensor
-from rillflow._core.checks import as_int, check_choice
+from rillflow._core.checks import as_int, check_choice, check_rank
 from rillflow._core.dispatch.operator import FLOW, operator
 from rillflow._ops.nn import embedding, grid_sampling
 
@@ -35,3 +35,18 @@ def grid_sampler(
     check_choice("padding_mode", padding_mode, _PADDINGS, RuntimeError)
     modes = _INTERPOLATIONS[interpolation_mode], _PADDINGS[padding_mode]
     return grid_sampling.grid_sample(input, grid, *modes, align_corners)
+
+
+def _publish_grid_sampler(rank: int) -> None:
+    def function(
+        input: Tensor, grid: Tensor, interpolation_mode: int, padding_mode: int, align_corners: bool
+    ) -> Tensor:
+        check_rank("input", input, rank + 2)
+        return grid_sampler(input, grid, interpolation_mode, padding_mode, align_corners)
+
+    function.__doc__ = f"`grid_sampler`, for {rank}-d images only."
+    operator(FLOW, name=f"grid_sampler_{rank}d")(function)
+
+
+_publish_grid_sampler(2)
+_publish_grid_sampler(3)

@@ -7,10 +7,12 @@ import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from rillflow._core.annotations import MemoryFormat, Tensor
+from rillflow._core.annotations import DType, Ints, MemoryFormat, Tensor
 from rillflow._core.batching import writable_with
 from rillflow._core.checks import canonical_dim, check_min_rank, check_shape, describe
 from rillflow._core.dispatch.operator import FLOW, METHOD, Form, operator
+from rillflow._ops.creation.factories import arange
+from rillflow._ops.pointwise import complex_numbers
 from rillflow._ops.shape import shaping, views
 
 _CONTIGUOUS = MemoryFormat.contiguous_format
@@ -34,8 +36,39 @@ _copying(views.narrow, FLOW | METHOD)
 for _view in (
     views.diagonal, views.expand, views.permute, views.select, views.squeeze, views.unfold,
     views.unsqueeze, shaping.split, shaping.t, shaping.transpose, shaping.unbind,
+    views.as_strided, shaping.split_with_sizes, complex_numbers.view_as_complex,
+    complex_numbers.view_as_real,
 ):  # fmt: skip
     _copying(_view)
+
+
+@operator(FLOW)
+def alias_copy(input: Tensor) -> Tensor:
+    """A contiguous copy."""
+    return input.clone(memory_format=_CONTIGUOUS)
+
+
+@operator(FLOW)
+def view_copy(
+    input: Tensor, size: Ints | DType | None = None, *, dtype: DType | None = None
+) -> Tensor:
+    """Like `view`, but gives a contiguous copy, and so takes an input with any strides.
+
+    >>> flow.view_copy(flow.eye(2).t(), [4])
+    tensor([1., 0., 0., 1.])
+    """
+    if (size is None) == (dtype is None):
+        raise TypeError("exactly one of size and dtype must be given")
+    return views.detached_view(views.view(alias_copy(input), dtype if size is None else size))  # type: ignore[arg-type]
+
+
+@operator(FLOW)
+def slice_copy(
+    input: Tensor, dim: int = 0, start: int | None = None, end: int | None = None, step: int = 1
+) -> Tensor:
+    """A contiguous copy of `start:end:step` along a dimension."""
+    check_min_rank("input", input, 1)
+    return alias_copy(views.sliced(input, canonical_dim(dim, input.ndim), slice(start, end, step)))
 
 
 def _replacing(input: Tensor, src: Tensor, region_of: Callable[[Tensor], Tensor]) -> Tensor:
@@ -78,6 +111,36 @@ def diagonal_scatter(
 ) -> Tensor:
     """A copy of `input` with `src` in the place of `input.diagonal(offset, dim1, dim2)`."""
     return _replacing(input, src, lambda x: x.diagonal(offset, dim1, dim2))
+
+
+@operator(FLOW | METHOD)
+def as_strided_scatter(
+    input: Tensor, src: Tensor, size: Ints, stride: Ints, storage_offset: int | None = None
+) -> Tensor:
+    """A copy of `input` with `src` in the place of `input.as_strided(size, stride, ...)`.
+
+    The parts of the window that lie outside `input` are dropped.
+
+    >>> flow.zeros(4).as_strided_scatter(flow.ones(2), [2], [2], 1)
+    tensor([0., 1., 0., 1.])
+    """
+    x = input.contiguous() if input._spec.is_expanded else input._spec.addressable(input)
+    window = x.as_strided(size, stride, storage_offset)
+    check_shape("src", src, window.shape)
+    if not (window.numel() and x.numel()):
+        return input.clone()
+    if window._spec.is_expanded:
+        raise RuntimeError(f"stride must not repeat an element, got {window.stride()}")
+    # In a model of the storage, each place says which element of `src` goes there.
+    first = min(x.storage_offset(), window.storage_offset())
+    ends = [y.storage_offset() + y._spec.span // y.dtype.itemsize for y in (x, window)]
+    places = arange(max(ends) - first, device=x.device)
+    read, written = (
+        places.as_strided(y.shape, y.stride(), y.storage_offset() - first) for y in (x, window)
+    )
+    numbers = arange(src.numel(), device=x.device)
+    sources = places.new_full(places.shape, -1).scatter(0, written.flatten(), numbers).take(read)
+    return src.to(x.dtype).take(sources.clamp_min(0)).where(sources >= 0, input)
 
 
 def _slices(triples: Sequence[Sequence[int | None]]) -> tuple[slice, ...]:

@@ -19,7 +19,7 @@ _PRIMITIVES_BY_REASON = {
         matrix_exp pinv qr geqrf singular_values slogdet solve triangular_solve svd""",
     "TOSA lacks this special function": """
         airy_ai airy_slope bessel digamma erfcx erfinv igamma igammac lgamma log_ndtr ndtri
-        polygamma zeta""",
+        polygamma polynomial zeta""",
     "TOSA cannot read the bits of an element": "exponent ldexp nextafter view_dtype",
     "only a backward pass needs it, and export is for inference": """
         affine_grads channel_sums batch_norm_input_grad conv_weight_grad""",

@@ -16,6 +16,7 @@ from rillflow.nn.modules.fused_mlp import *
 from rillflow.nn.modules.instancenorm import *
 from rillflow.nn.modules.lazy import *
 from rillflow.nn.modules.linear import *
+from rillflow.nn.modules.linear_cross_entropy_options import *
 from rillflow.nn.modules.loss import *
 from rillflow.nn.modules.module import *
 from rillflow.nn.modules.multihead import *
