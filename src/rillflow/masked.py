@@ -17,6 +17,7 @@ from rillflow import _operators as flow
 from rillflow import linalg
 from rillflow._core.annotations import DType, Ints, Tensor
 from rillflow._core.checks import (
+    ANY,
     INEXACT,
     NUMERIC,
     REAL,
@@ -105,6 +106,7 @@ def _along(name: str, neutral: float, doc: str) -> Callable[..., Tensor]:
     def function(
         input: Tensor, dim: int, *, dtype: DType | None = None, mask: Tensor | None = None
     ) -> Tensor:
+        check_kind("input", input.dtype, REAL if math.isinf(neutral) else ANY)
         check_kind("input" if dtype is None else "dtype", dtype := _dtype(dtype, input), NUMERIC)
         return getattr(flow, name)(_filled(input, mask, neutral), dim, dtype=dtype)
 

@@ -69,13 +69,17 @@ op(
 CHEBYSHEV = " ".join(
     f"special.{shift}chebyshev_polynomial_{kind}" for shift in ("", "shifted_") for kind in "tuvw"
 )
-op(
+POLYNOMIALS = (
     f"{CHEBYSHEV} special.hermite_polynomial_h special.hermite_polynomial_he"
-    " special.laguerre_polynomial_l special.legendre_polynomial_p",
+    " special.laguerre_polynomial_l special.legendre_polynomial_p"
+)
+op(
+    POLYNOMIALS,
     call(T(3, 4), T(4, low=0, high=6, grad=False)),
-    call(UNIT, 9),
     call(0.5, given([-1.0, -0.5, 0.0, 1.0, 2.7], grad=False)),
     call(given([-1.0, 0.0, 1.0]), given([[3], [4]])),
     refused("an operand must be a tensor", 2, 3),
     differs=NO_DERIVATIVES,
 )
+UNSET_AT_NAN = {"non-finite": "At NaN, PyTorch repeats the result of the element before"}
+op(POLYNOMIALS, call(UNIT, 9), differs=NO_DERIVATIVES | UNSET_AT_NAN)

@@ -100,6 +100,7 @@ def native_batch_norm(
         mean, variance = batch_moments(input, running, momentum)
         result = batch_norm_p(input, mean, variance, weight, bias, eps=eps, own=True)
     else:
-        result = batch_norm(input, *running, weight, bias, eps=eps)
+        affine = (weight, bias) if input.shape[1] else (None, None)
+        result = batch_norm(input, *running, *affine, eps=eps)
         mean, variance = input.new_zeros(0), input.new_zeros(0)
     return result, *_statistics(mean, variance, eps, input, weight, bias, *running)

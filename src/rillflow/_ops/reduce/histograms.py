@@ -168,7 +168,7 @@ def histogramdd(
         raise RuntimeError(f"range must hold {2 * rank} numbers, got {range}")
     weight = _weights(weight, input, input.shape[:-1])
     if not rank:
-        return JointHistogram(input.new_zeros(()), ())
+        return JointHistogram(input.new_full((), math.nan if density else 0), ())
     columns = input.detach().flatten(0, -2).unbind(1)
     edges = tuple(
         _edges(x, each[i], None if range is None else range[2 * i : 2 * i + 2])
