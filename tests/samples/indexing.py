@@ -54,6 +54,6 @@ op(
     "unravel_index",
     call(indices(2, 3, below=24), (2, 3, 4)),
     call(given([7, -1], "int32"), 5),
-    call(given(5), (1, 2**63 - 1)),
+    call(given(5), (2**30, 2**31 - 1)),  # No tensor could have this shape.
     refused("positive", given([0]), (2, 0)),
 )

@@ -110,3 +110,30 @@ def test_adaptive_softmax_scores_and_predicts(rng):
     ]
     assert_close(*results)
     assert results[0][1].min() < 2 <= results[0][1].max()
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"batch_chunk_size": 0},
+        {"chunking_method": "aspect_ratio:0"},
+        {"acc_policy": "x"},
+        {"acc_dtype": 3},
+    ],
+    ids=str,
+)
+def test_options_of_linear_cross_entropy_are_checked(options):
+    for framework in torch, flow:
+        with pytest.raises(ValueError, match=next(iter(options))):
+            framework.nn.LinearCrossEntropyOptions(**options)
+
+
+def test_options_of_linear_cross_entropy_change_no_value():
+    def loss(fw):
+        options = fw.nn.LinearCrossEntropyOptions(batch_chunk_size=2, acc_dtype=fw.float32)
+        x, weight = fw.arange(6.0).view(3, 2).sin(), fw.arange(8.0).view(4, 2).cos()
+        return fw.nn.functional.linear_cross_entropy(
+            x, weight, fw.tensor([3, 0, 1]), options=options
+        )
+
+    assert_close(loss(flow), loss(torch))
