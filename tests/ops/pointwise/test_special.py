@@ -91,3 +91,9 @@ def test_a_huge_degree_overflows_or_is_refused():
     assert flow.special.legendre_polynomial_p(flow.tensor(2.0), 10**15).isnan()
     with pytest.raises(RuntimeError, match="n must be at most 65536"):
         flow.special.legendre_polynomial_p(flow.tensor(0.5), 10**15)
+
+
+def test_values_for_which_pytorch_gives_nan():
+    zero, infinity = flow.tensor([0j]), flow.tensor(float("inf"))
+    assert (zero**zero).tolist() == flow.float_power(zero, zero).tolist() == [1]
+    assert flow.polygamma(4, infinity) == flow.special.zeta(infinity, infinity) == 0
