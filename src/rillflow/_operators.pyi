@@ -1472,8 +1472,6 @@ def histogram(
     >>> flow.tensor([1.0, 2.0, 1.0]).histogram(2).hist
     tensor([2., 1.])"""
 
-def hsmm(mat1: Tensor, mat2: Tensor) -> Tensor:
-    """A sparse matrix times a dense one, as a COO tensor of dense rows."""
 def histogramdd(
     input: Tensor,
     bins: builtins.int | Sequence[builtins.int] | Sequence[Tensor],
@@ -1488,6 +1486,9 @@ def histogramdd(
     >>> flow.histogramdd(flow.tensor([[0.0, 0.0], [1.0, 1.0], [0.9, 0.8]]), 2).hist
     tensor([[1., 0.],
             [0., 2.]])"""
+
+def hsmm(mat1: Tensor, mat2: Tensor) -> Tensor:
+    """A sparse matrix times a dense one, as a COO tensor of dense rows."""
 
 def hsplit(input: Tensor, indices_or_sections: Ints) -> tuple[Tensor, ...]:
     """`tensor_split` along dimension 1, or along a vector. A number of pieces must divide the size."""
@@ -2944,12 +2945,13 @@ def split_with_sizes(
 ) -> tuple[Tensor, ...]:
     """Views of consecutive pieces of the sizes listed, which must cover the dimension."""
 
-def spmm(input: Tensor, mat2: Tensor) -> Tensor:
-    """`mm`, under an older name for sparse matrices."""
 def split_with_sizes_copy(
     input: Tensor, split_sizes: Sequence[builtins.int], dim: builtins.int = 0
 ) -> tuple[Tensor, ...]:
     """Like `split_with_sizes`, but gives contiguous copies instead of views."""
+
+def spmm(input: Tensor, mat2: Tensor) -> Tensor:
+    """`mm`, under an older name for sparse matrices."""
 
 def sqrt(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The square root of each element."""
