@@ -34,11 +34,11 @@ test-cuda: $(VENV)/dev.installed
 	$(MAKE) $(VENV)/cuda.installed
 	$(BIN)/python -m pytest -q tests/cuda --cuda --full $(ARGS)
 
-test-ecosystem: $(VENV)/dev.installed $(ECOSYSTEM)/ready
-	$(BIN)/python -m pytest -q tests/ecosystem --ecosystem=$(ECOSYSTEM)/bin/python $(ARGS)
+test-ecosystem: $(VENV)/dev.installed $(ECOSYSTEM)-full/ready
+	$(BIN)/python -m pytest -q tests/ecosystem --ecosystem=$(ECOSYSTEM)-full/bin/python $(ARGS)
 
-test-ecosystem-quick:
-	$(MAKE) test-ecosystem ARGS='-m "not slow"'
+test-ecosystem-quick: $(VENV)/dev.installed $(ECOSYSTEM)/ready
+	$(BIN)/python -m pytest -q tests/ecosystem --ecosystem=$(ECOSYSTEM)/bin/python -m "not slow" $(ARGS)
 
 # The driver is no part of this repository, so CI does not run it.
 test-pytorch-samples: $(VENV)/dev.installed
@@ -113,9 +113,11 @@ $(VENV)/%.installed: pyproject.toml
 	$(BIN)/python -m compileall -q src
 	touch $@
 
-# Other people's libraries, with no PyTorch beside them.
-$(ECOSYSTEM)/ready: pyproject.toml $(wildcard tests/ecosystem/requirements*.txt)
-	test -x $(ECOSYSTEM)/bin/python || $(PYTHON) -m venv $(ECOSYSTEM)
-	$(ECOSYSTEM)/bin/pip install -q --no-compile --editable . -r tests/ecosystem/requirements.txt
-	$(ECOSYSTEM)/bin/pip install -q --no-compile --no-deps -r tests/ecosystem/requirements-no-deps.txt
+# Other people's libraries, with no PyTorch beside them. CI installs only the quick ones.
+$(ECOSYSTEM)/ready: $(wildcard tests/ecosystem/requirements/quick*.txt)
+$(ECOSYSTEM)-full/ready: $(wildcard tests/ecosystem/requirements/*.txt)
+$(ECOSYSTEM)/ready $(ECOSYSTEM)-full/ready: pyproject.toml
+	test -x $(@D)/bin/python || $(PYTHON) -m venv $(@D)
+	$(@D)/bin/pip install -q --no-compile --editable . $(addprefix -r ,$(filter-out %-no-deps.txt %.toml,$^))
+	$(@D)/bin/pip install -q --no-compile --no-deps $(addprefix -r ,$(filter %-no-deps.txt,$^))
 	touch $@

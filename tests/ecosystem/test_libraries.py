@@ -1,41 +1,56 @@
-"""Runs `programs.py` on PyTorch, and on rillflow in an environment that has no PyTorch."""
+"""Runs `programs` on PyTorch, and on rillflow in an environment that has no PyTorch."""
 
+import functools
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 from tests.ecosystem import programs
 
+RUNNER = Path(__file__).with_name("run_programs.py")
+MARKS = {"QUICK": [], "SLOW": [pytest.mark.slow], "HUB": [pytest.mark.slow, pytest.mark.hub]}
 CASES = [
-    *programs.QUICK,
-    *(pytest.param(name, marks=pytest.mark.slow) for name in programs.SLOW),
-    *(pytest.param(name, marks=[pytest.mark.slow, pytest.mark.hub]) for name in programs.HUB),
+    pytest.param(field, name, marks=MARKS[part], id=f"{field}-{name}")
+    for field in programs.fields()
+    for part, names in programs.parts(field).items()
+    for name in names
 ]
 
 
 @pytest.fixture(scope="module")
 def folders(request, tmp_path_factory):
-    """Each side's results. The libraries take long to import, so one process runs every case."""
+    """Gives each side's results for a field. Imports are slow, so one process runs its cases."""
     python = request.config.option.ecosystem
-    names = [i.callspec.params["name"] for i in request.session.items if i.module is request.module]
+    chosen = [i.callspec.params for i in request.session.items if i.module is request.module]
     where = (
         "import importlib.util, sysconfig; assert not importlib.util.find_spec('torch');"
         "print(sysconfig.get_path('purelib'))"
     )
     libraries = subprocess.check_output([python, "-c", where], text=True).strip()
-    ours, theirs = map(tmp_path_factory.mktemp, ("rillflow", "torch"))
     environment = os.environ | {"OMP_NUM_THREADS": "1"}
-    with subprocess.Popen(
-        [sys.executable, programs.__file__, theirs, *names],
-        env=environment | {"PYTHONPATH": libraries},
-    ) as reference:
-        command = [python, "-m", "rillflow", "run", programs.__file__, ours, *names]
-        subprocess.run(command, env=environment, check=True)
-    assert reference.returncode == 0
-    return ours, theirs
+    path = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), libraries]))
+
+    @functools.cache
+    def run(field):
+        names = [case["name"] for case in chosen if case["field"] == field]
+        ours, theirs = map(tmp_path_factory.mktemp, ("rillflow", "torch"))
+        with subprocess.Popen(
+            [sys.executable, RUNNER, theirs, field, *names], env=environment | {"PYTHONPATH": path}
+        ) as reference:
+            command = [python, "-m", "rillflow", "run", RUNNER, ours, field, *names]
+            status = subprocess.run(command, env=environment).returncode
+        return (ours, theirs), (status, reference.returncode)
+
+    def checked(field):
+        both, statuses = run(field)
+        assert statuses == (0, 0), "the exit statuses on rillflow and on PyTorch"
+        return both
+
+    return checked
 
 
 def results(folder, name):
@@ -56,6 +71,6 @@ def assert_same_arrays(ours, theirs):
         )
 
 
-@pytest.mark.parametrize("name", CASES)
-def test_matches_pytorch(name, folders):
-    assert_same_arrays(*(results(folder, name) for folder in folders))
+@pytest.mark.parametrize(("field", "name"), CASES)
+def test_matches_pytorch(field, name, folders):
+    assert_same_arrays(*(results(folder, name) for folder in folders(field)))
