@@ -28,7 +28,8 @@ def test_it_is_the_whole_package_and_only_python(wheel):
     assert wheel.filename.endswith("-py3-none-any.whl")
     source = ROOT / "src"
     wanted = {x.relative_to(source).as_posix() for p in ("*.py", "*.pyi") for x in source.rglob(p)}
-    assert {x for x in wheel.namelist() if ".dist-info" not in x} == {*wanted, "rillflow/py.typed"}
+    wanted |= {"rillflow/py.typed", "rillflow/mock_torch/_index.txt.gz"}
+    assert {x for x in wheel.namelist() if ".dist-info" not in x} == wanted
     assert "rillflow = rillflow._cli:main" in information(wheel, "entry_points.txt")
 
 

@@ -12,7 +12,8 @@ from tests.scenarios import assert_same
 def test_every_listed_name_is_there_only_while_the_aliases_are_on():
     with enable():
         for path in sorted(_table.MODULES):
-            assert all(hasattr(imported(path), name) for name in _table.names_in(path))
+            for name, value in _table.names_in(path).items():
+                assert hasattr(imported(path), name) or value is _table.LACKING, name
     assert not hasattr(flow, "fx") and not hasattr(flow.distributed, "fsdp")
     assert not hasattr(flow.nn.attention, "__path__")
 

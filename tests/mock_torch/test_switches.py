@@ -120,8 +120,7 @@ def test_oneflow_alone_leaves_pytorch_real():
             assert imported("torch.nn").Linear.__module__ == "torch.nn.modules.linear"
             assert (str(flow.float32), flow.__version__) == ("oneflow.float32", "1.0.0")
             assert metadata.version("torch") == torch.__version__
-            with pytest.raises(ImportError):
-                exec("from oneflow.fx import passes")  # PyTorch has this submodule.
+            assert imported("oneflow.fx.passes").__name__ == "oneflow.fx.passes"  # Not PyTorch's.
 
 
 @pytest.fixture

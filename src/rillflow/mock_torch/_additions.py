@@ -1,20 +1,24 @@
-"""Adds the table's names to rillflow's modules, for as long as the aliases are on.
+"""Adds PyTorch's other names to rillflow's modules, for as long as the aliases are on.
 
 An alias is the module itself, so the names are answered by a module's `__getattr__`. That is asked
-last, and so whatever rillflow has of its own comes before the table.
+last, and so whatever rillflow has of its own comes first. Then comes the table, then what either
+has under another of PyTorch's names for the same object, and then a placeholder.
 """
 
 from __future__ import annotations
 
+import contextlib
 import importlib
 import importlib.util
 import sys
+from collections.abc import Callable
 from functools import partial
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
-from rillflow.mock_torch import _table
+from rillflow.mock_torch import _index, _probes, _table, _tensor_members
+from rillflow.mock_torch._index import Kind
 from rillflow.mock_torch._placeholders import placeholder
 from rillflow.mock_torch._settings import VERSIONS, Settings, public_name
 from rillflow.serialization._version import Version
@@ -23,7 +27,7 @@ _ABSENT = object()
 
 
 class StubModule(ModuleType):
-    """A module that only the table has."""
+    """A module that only the table or the index has."""
 
 
 def is_public(own: str) -> bool:
@@ -39,10 +43,28 @@ def find_own(own: str) -> ModuleSpec | None:
     return importlib.util.find_spec(own)
 
 
+def skip_binding(parent: ModuleType, name: str) -> None:
+    """Keep the running import from binding a stub module in its parent.
+
+    It would hide a function of the same name, and be found by `hasattr`.
+    """
+
+    class Guarded(type(parent)):  # type: ignore[misc]
+        def __setattr__(self, key: str, value: object) -> None:
+            if key == name and isinstance(value, StubModule):
+                super().__setattr__("__class__", Guarded.__base__)
+            else:
+                super().__setattr__(key, value)
+
+    parent.__class__ = Guarded
+
+
 class Additions:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._made: dict[str, Any] = {}  # By path, so that a name always gives the same object.
+        self._modules: dict[str, StubModule] = {}
+        self._presence: dict[str, bool] = {}
         self._replaced: dict[tuple[ModuleType, str], Any] = {}
 
     def extend(self, module: ModuleType) -> None:
@@ -55,6 +77,9 @@ class Additions:
             version = self._settings.version if package == "torch" else VERSIONS[package]
             self._replace(module, "__version__", Version(version))
 
+    def extend_tensor(self) -> None:
+        _tensor_members.add(partial(self._member, "torch.Tensor"))
+
     def _shown(self, path: str) -> str:
         """A path of the table, by OneFlow's name if PyTorch's leads to the real package."""
         if "torch" in self._settings.aliases:
@@ -62,13 +87,12 @@ class Additions:
         return public_name(Settings().own_name(path), "oneflow")
 
     def retract(self) -> None:
+        _tensor_members.remove()
         for (module, name), before in self._replaced.items():
             namespace = vars(module)
             namespace[name] = before
             for key, value in list(namespace.items()):
-                if value is _ABSENT or isinstance(
-                    value, StubModule
-                ):  # An import binds a submodule.
+                if value is _ABSENT or isinstance(value, StubModule):
                     del namespace[key]
 
     def _replace(self, module: ModuleType, name: str, value: object) -> None:
@@ -76,47 +100,138 @@ class Additions:
         setattr(module, name, value)
 
     def has_module(self, path: str) -> bool:
-        if path in _table.MODULES or not self._settings.lazy:
-            return path in _table.MODULES
+        """Whether an import of this path gives a stub module, if rillflow has no real one."""
+        if path in _table.MODULES:
+            return True
+        if _index.is_module(path):
+            return not self._hides(lambda: _probes.tests_import(path) and not self._has_any(path))
         parent, _, name = path.rpartition(".")
-        return not name.startswith("__") and name not in _table.names_in(parent)
+        is_name = name in _table.names_in(parent) or name in _index.names_in(parent)
+        return self._settings.lazy and not (name.startswith("__") or is_name)
 
     def module(self, path: str) -> StubModule:
-        if not isinstance(self._made.get(path), StubModule):
-            self._note(path, listed=path in _table.MODULES)
-            module = self._made[path] = StubModule(self._shown(path))
+        if path not in self._modules:
+            self._note(path, listed=path in _table.MODULES or _index.is_module(path))
+            module = self._modules[path] = StubModule(self._shown(path))
             module.__spec__ = ModuleSpec(module.__name__, None, is_package=True)
-            vars(module).update(__path__=[], __getattr__=partial(self._member, path))
+            vars(module).update(__path__=[], __getattr__=partial(self._stub_attribute, path))
             if path in _table.MIRRORS:
                 real = importlib.import_module(_table.MIRRORS[path])
                 names = set(real.__all__) - set(_table.names_in(path))
                 vars(module).update({name: getattr(real, name) for name in names})
-        return self._made[path]
+        return self._modules[path]
+
+    def _own(self, module: ModuleType, name: str) -> Any:
+        """What a real module has without the additions."""
+        if name in (namespace := vars(module)):
+            return namespace[name]
+        own = self._replaced.get((module, "__getattr__"), namespace.get("__getattr__", _ABSENT))
+        if own is not _ABSENT:
+            with contextlib.suppress(AttributeError):
+                return own(name)
+        return _ABSENT
 
     def _attribute(self, module: ModuleType, path: str, name: str) -> Any:
-        if (own := self._replaced[module, "__getattr__"]) is not _ABSENT:
-            try:
-                return own(name)
-            except AttributeError:
-                pass
-        if name == "__path__" and (self._settings.lazy or path in _table.PACKAGES):
+        if (own := self._own(module, name)) is not _ABSENT:
+            return own
+        if name == "__path__" and (
+            self._settings.lazy or path in _table.PACKAGES or _index.is_package(path)
+        ):
             return []  # Only a package can have submodules.
         if name.isidentifier() and find_own(f"{module.__name__}.{name}"):
             return importlib.import_module(f"{module.__name__}.{name}")
         return self._member(path, name)
 
+    def _stub_attribute(self, path: str, name: str) -> Any:
+        if name != "__all__" or not _index.is_module(path):
+            return self._member(path, name)
+        imported = Kind.FOREIGN.value, Kind.MODULE.value
+        entries = _index.names_in(path).items()
+        return [x for x, text in entries if not (x.startswith("_") or text.startswith(imported))]
+
     def _member(self, parent: str, name: str) -> Any:
         path, listed = f"{parent}.{name}", _table.names_in(parent)
-        if path in _table.MODULES:
-            return self.module(path)
         if listed.get(name, _table.LACKING) is not _table.LACKING:
             return listed[name]
-        if name not in listed and (name.startswith("__") or not self._settings.lazy):
-            raise AttributeError(f"{self._shown(parent)!r} has no attribute {name!r} in rillflow")
-        if path not in self._made:
-            self._note(path, listed=name in listed)
-            self._made[path] = placeholder(self._shown(path), partial(self._member, path))
-        return self._made[path]
+        entry = _index.find(path)
+        if entry and entry.kind is Kind.MODULE:
+            return self._module_at(entry.paths[0])
+        if not entry and (path in _table.MODULES or _index.is_module(path)):
+            return self._module_at(path)
+        if entry and (found := self._equivalent(entry)) is not _ABSENT:
+            return found
+        if entry or name in listed:
+            if self._hides(_probes.tests_attribute):
+                raise AttributeError(f"rillflow lacks {self._shown(path)}")
+            return self._placeholder(entry or _index.Entry(Kind.CLASS, path, (path,)))
+        if name.startswith("__") or not self._settings.lazy:
+            raise AttributeError(f"module {self._shown(parent)!r} has no attribute {name!r}")
+        self._note(path, listed=path in self._made)
+        return self._placeholder(_index.Entry(Kind.CLASS, path, (path,)))
+
+    def _hides(self, is_tested: Callable[[], bool]) -> bool:
+        return not self._settings.lazy and is_tested()
+
+    def _real_module(self, path: str) -> ModuleType | None:
+        own = Settings().own_name(path)
+        return importlib.import_module(own) if own != path and find_own(own) else None
+
+    def _module_at(self, path: str) -> ModuleType:
+        if real := self._real_module(path):
+            return real
+        if self._hides(lambda: _probes.tests_submodule() and not self._has_any(path)):
+            raise AttributeError(f"rillflow lacks {self._shown(path)}")
+        return self.module(path)
+
+    def _working(self, path: str) -> Any:
+        """What rillflow or the table has at just this path."""
+        parent, _, name = path.rpartition(".")
+        if (real := self._real_module(parent)) and (own := self._own(real, name)) is not _ABSENT:
+            return _ABSENT if isinstance(own, ModuleType) else own
+        listed = _table.names_in(parent).get(name, _table.LACKING)
+        return _ABSENT if listed is _table.LACKING else listed
+
+    def _equivalent(self, entry: _index.Entry) -> Any:
+        """The object of an entry, if it is there by any of its names."""
+        if entry.kind is Kind.FOREIGN:
+            module, _, name = entry.paths[0].partition(":")
+            with contextlib.suppress(ImportError, AttributeError):
+                found = importlib.import_module(module)
+                return getattr(found, name) if name else found
+            return _ABSENT
+        return next((x for x in map(self._working, entry.paths) if x is not _ABSENT), _ABSENT)
+
+    def _has_any(self, package: str) -> bool:
+        """Whether anything works that PyTorch defines in this module or below it."""
+        if package not in self._presence:
+            entries = (
+                entry
+                for module in _index.modules_under(package)
+                for name in _index.names_in(module)
+                if (entry := _index.find(path := f"{module}.{name}")) and entry.home == path
+            )
+            self._presence[package] = package in _table.MODULES or any(
+                entry.kind not in (Kind.FOREIGN, Kind.MODULE)
+                and self._equivalent(entry) is not _ABSENT
+                for entry in entries
+            )
+        return self._presence[package]
+
+    def _placeholder(self, entry: _index.Entry) -> Any:
+        if entry.home not in self._made:
+            path = entry.home if entry.kind is Kind.FOREIGN else entry.paths[0]
+            member = partial(self._member_of_placeholder, entry.home, path)
+            self._made[entry.home] = placeholder(self._shown(path), member, entry.kind)
+        return self._made[entry.home]
+
+    def _member_of_placeholder(self, home: str, path: str, name: str) -> Any:
+        """The index has the members of enumerations. Anything else may have any."""
+        members = _index.names_in(home)
+        is_absent = name.startswith("__") or (members and name not in members)
+        if is_absent or self._hides(partial(_probes.tests_attribute, name in members)):
+            raise AttributeError(f"{self._shown(path)}, which rillflow lacks, has no {name!r}")
+        kind = Kind.VALUE if members else Kind.CLASS
+        return self._placeholder(_index.Entry(kind, f"{home}.{name}", (f"{path}.{name}",)))
 
     def _note(self, path: str, listed: bool) -> None:
         if self._settings.verbose and not listed:

@@ -14,8 +14,8 @@ from types import CodeType, ModuleType
 from rillflow._core import dialect
 from rillflow._core.tensor import Tensor
 from rillflow._tensor.shared_memory import share_when_sent
-from rillflow.mock_torch import _table
-from rillflow.mock_torch._additions import Additions, find_own, is_public
+from rillflow.mock_torch import _index, _table
+from rillflow.mock_torch._additions import Additions, find_own, is_public, skip_binding
 from rillflow.mock_torch._names import YAML_WRITERS, Names, register_with_yaml
 from rillflow.mock_torch._script import dialect_of_script
 from rillflow.mock_torch._settings import (
@@ -32,7 +32,9 @@ from rillflow.nn.parameter import Parameter
 
 def _takes_additions(name: str) -> bool:
     """Public modules do, and a private one that has the name of one of PyTorch's: `_tensor`."""
-    return is_public(name) or (name.startswith("rillflow.") and public_name(name) in _table.MODULES)
+    if is_public(name) or not name.startswith("rillflow."):
+        return is_public(name)
+    return (path := public_name(name)) in _table.MODULES or _index.is_module(path)
 
 
 class _ExtendingLoader(SourceFileLoader):
@@ -60,6 +62,7 @@ class Aliaser(importlib.abc.MetaPathFinder, importlib.abc.Loader):
             packages.discard("flowvision")
         self._hidden = self._take_imported(packages, self.settings.afresh)
         sys.meta_path.insert(0, self)
+        self._additions.extend_tensor()
         for name, module in list(sys.modules.items()):
             if _takes_additions(name) and getattr(module, "__name__", None) == name:
                 self._additions.extend(module)
@@ -139,11 +142,12 @@ class Aliaser(importlib.abc.MetaPathFinder, importlib.abc.Loader):
             is_aliased = own_choice in self.settings.aliases
             self.pick(own_choice if is_aliased else DIALECTS[module.__name__])
         own = self.settings.own_name(module.__name__)
-        sys.modules[module.__name__] = (
-            importlib.import_module(own)
-            if find_own(own)
-            else self._additions.module(public_name(own))
-        )
+        if find_own(own):
+            sys.modules[module.__name__] = importlib.import_module(own)
+        else:
+            sys.modules[module.__name__] = self._additions.module(public_name(own))
+            parent, _, name = module.__name__.rpartition(".")
+            skip_binding(sys.modules[parent], name)
 
     def get_code(self, name: str) -> CodeType | None:
         """What `python -m` runs."""

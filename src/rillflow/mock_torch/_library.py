@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Sequence
-from types import SimpleNamespace
 from typing import Any
 
 from rillflow._core.modes import modes
@@ -12,8 +11,7 @@ from rillflow._core.pytree import tree_leaves
 from rillflow._core.tensor import Tensor
 from rillflow.autograd import Function
 from rillflow.mock_torch._hints import unchanged
-
-ops = SimpleNamespace()  # Holds each operator as `ops.<namespace>.<name>`.
+from rillflow.mock_torch._op_namespaces import ops, register
 
 
 def _check_no_lists(arguments: Sequence[Any], output: Any) -> None:
@@ -76,7 +74,7 @@ def custom_op(name: str, fn: Callable[..., Any] | None = None, /, **hints: objec
         raise ValueError(f"custom_op: name must be like 'namespace::name', got {name!r}")
     if fn is None:
         return lambda fn: custom_op(name, fn)
-    setattr(vars(ops).setdefault(namespace, SimpleNamespace()), short, op := CustomOp(fn))
+    register(namespace, short, op := CustomOp(fn))
     return op
 
 

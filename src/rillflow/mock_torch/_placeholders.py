@@ -1,10 +1,18 @@
-"""Placeholders for what rillflow lacks: they can be imported, but not called."""
+"""Placeholders for what rillflow lacks: they can be named, but not used."""
 
 from __future__ import annotations
 
+import re
 from abc import ABCMeta
 from collections.abc import Callable
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TypeVar
+
+from rillflow.mock_torch import _probes
+from rillflow.mock_torch._index import Kind
+
+_AVAILABILITY = re.compile(r"is_(\w+_)?(available|built|initialized|supported)")
+_USES = """iter len contains int float index complex fspath enter exit setitem delitem neg invert
+    lt le gt ge add radd sub rsub mul rmul truediv rtruediv floordiv rfloordiv mod pow and rand"""
 
 
 class Placeholder(ABCMeta):
@@ -13,8 +21,14 @@ class Placeholder(ABCMeta):
     _lacking: str
     _member: Callable[[str], Any]
 
-    def __call__(cls, *args: object, **kwargs: object) -> NoReturn:
-        raise NotImplementedError(f"rillflow lacks {cls._lacking}")
+    def _refuse(cls, *operands: object) -> NoReturn:
+        error = AttributeError if _probes.expects_attribute_error() else NotImplementedError
+        raise error(f"rillflow lacks {cls._lacking}")
+
+    def __call__(cls, *args: object, **kwargs: object) -> Placeholder:
+        if not _probes.is_decorating():
+            cls._refuse()
+        return cls  # The module goes on loading, and what was decorated fails when it is used.
 
     def __getattr__(cls, name: str) -> Any:
         return cls._member(name)
@@ -29,7 +43,29 @@ class Placeholder(ABCMeta):
         return f"<placeholder for {cls._lacking}>"
 
 
-def placeholder(path: str, member: Callable[[str], Any]) -> Placeholder:
-    """The placeholder for a dotted path. `member` answers for its attributes."""
+class _Value(Placeholder):
+    """For what is no type, whose subscript would be a result."""
+
+    __getitem__ = Placeholder._refuse
+
+
+for _use in _USES.split():
+    setattr(_Value, f"__{_use}__", Placeholder._refuse)
+Placeholder.__iter__ = Placeholder._refuse  # type: ignore[attr-defined]
+
+
+def placeholder(path: str, member: Callable[[str], Any], kind: Kind = Kind.CLASS) -> Any:
+    """What stands for a dotted path. `member` answers for its attributes."""
     module, _, name = path.rpartition(".")
-    return Placeholder(name, (), {"__module__": module, "_lacking": path, "_member": member})
+    if kind in (Kind.NONE, Kind.FALSE):  # As in `if torch.version.hip is not None`.
+        return None if kind is Kind.NONE else False
+    if kind is Kind.TYPE_VARIABLE:
+        return TypeVar(name)
+    if kind in (Kind.EXCEPTION, Kind.WARNING):  # It can be caught, and nothing raises it.
+        return type(name, (Warning if kind is Kind.WARNING else Exception,), {"__module__": module})
+    if kind is Kind.FUNCTION and _AVAILABILITY.fullmatch(name):
+        return lambda *args, **kwargs: False
+    if kind is Kind.FUNCTION and name == "device_count":
+        return lambda: 0
+    namespace = {"__module__": module, "_lacking": path, "_member": staticmethod(member)}
+    return (Placeholder if kind is Kind.CLASS else _Value)(name, (), namespace)

@@ -1,6 +1,7 @@
 """The PyTorch names that libraries use, and that are not part of rillflow's API.
 
-Each path lists its names. Those in the string are placeholders, and the others work.
+Each path lists those that work. The index has PyTorch's other names, but not torchvision's: a
+string of those gives placeholders.
 """
 
 from __future__ import annotations
@@ -8,7 +9,6 @@ from __future__ import annotations
 import multiprocessing
 import re
 import typing
-import urllib.parse
 from collections.abc import Mapping
 from dataclasses import make_dataclass
 from functools import partial
@@ -45,26 +45,15 @@ def _from(module: object, names: str) -> dict[str, Any]:
 
 # Libraries make these as they are imported. They only hold settings, for features that we lack.
 _PLACEMENTS = _names(
-    "Placement _StridedShard",
     Shard=make_dataclass("Shard", ["dim"], frozen=True),
     Replicate=make_dataclass("Replicate", [], frozen=True),
     Partial=make_dataclass("Partial", [("reduce_op", str, "sum")], frozen=True),
-)
-_DTENSOR = _PLACEMENTS | _names("DTensor DeviceMesh distribute_module distribute_tensor")
-_FSDP1 = _names(
-    "BackwardPrefetch CPUOffload FullOptimStateDictConfig FullStateDictConfig"
-    " FullyShardedDataParallel MixedPrecision ShardingStrategy StateDictType"
-)
-_FSDP2 = _names(
-    "CPUOffloadPolicy FSDPModule MixedPrecisionPolicy OffloadPolicy fully_shard"
-    " register_fsdp_forward_method"
 )
 _DISABLING = _from(overrides, "DisableTorchFunction DisableTorchFunctionSubclass")
 _COMPILER_HINTS = _all("allow_in_graph assume_constant_result", unchanged)
 
 _TABLE: dict[str, dict[str, Any]] = {
     "torch": _names(
-        "Event ScriptModule Stream SymBool SymFloat SymInt",
         **_foreach.FUNCTIONS,
         **_DISABLING,
         **_all("_check _check_tensor_all", partial(_internals.check_with, RuntimeError)),
@@ -79,10 +68,8 @@ _TABLE: dict[str, dict[str, Any]] = {
         sym_int=int,
         sym_max=partial(_internals.extreme, max),
         sym_min=partial(_internals.extreme, min),
-        torch=flow,
     ),
     "torch._C": _names(
-        "Graph Value",
         **_DISABLING,
         _disabled_torch_function_impl=overrides.NO_OVERRIDE,
         _get_accelerator=_internals.accelerator,
@@ -98,24 +85,18 @@ _TABLE: dict[str, dict[str, Any]] = {
         **_COMPILER_HINTS, cudagraph_mark_step_begin=ignored, is_exporting=never
     ),
     "torch._dynamo": _names(
-        "export optimize",
         **_COMPILER_HINTS,
         **_from(compiler, "disable explain graph_break is_compiling reset"),
         **_all("mark_dynamic mark_static mark_static_address", ignored),
         config=SimpleNamespace(cache_size_limit=8),
         OptimizedModule=CompiledModule,
     ),
-    "torch._dynamo._trace_wrapped_higher_order_op": _names("TransformGetItemToIndex"),
     "torch._dynamo.eval_frame": _names(OptimizedModule=CompiledModule),
-    "torch._higher_order_ops.associative_scan": _names("associative_scan"),
-    "torch._subclasses": _names("FakeTensor FakeTensorMode"),
-    "torch.export": _names("Dim ExportedProgram export load save"),
-    "torch.fx": _names("Graph GraphModule Node Proxy Tracer symbolic_trace", wrap=unchanged),
+    "torch.fx": _names(wrap=unchanged),
     "torch.fx.experimental.symbolic_shapes": _all(
         "guard_or_false guard_or_true guard_size_oblivious statically_known_true", bool
     ),
     "torch.jit": _names(
-        "RecursiveScriptModule ScriptFunction ScriptModule freeze load save trace trace_module",
         **_all("export ignore interface script_if_tracing unused", unchanged),
         **_all("_overload _overload_method _script_if_tracing", unchanged),
         **_all("is_scripting is_tracing", never),
@@ -123,59 +104,23 @@ _TABLE: dict[str, dict[str, Any]] = {
         annotate=annotate,
         script=script,
     ),
-    "torch.jit.annotations": _from(typing, "Dict List Optional Tuple"),
-    "torch.library": _names(
-        "Library define impl", **_from(_library, "custom_op register_autograd register_fake")
-    ),
-    "torch.onnx": _names("ONNXProgram export", is_in_onnx_export=never),
+    "torch.library": _names(**_from(_library, "custom_op register_autograd register_fake")),
+    "torch.onnx": _names(is_in_onnx_export=never),
     # Other ways to shard.
-    "torch.distributed": _names("DeviceMesh init_device_mesh"),
-    "torch.distributed._composable.fsdp": _FSDP2,
-    "torch.distributed._functional_collectives": _names("all_to_all_single_autograd wait_tensor"),
-    "torch.distributed.algorithms.ddp_comm_hooks.default_hooks": _names(
-        "bf16_compress_hook bf16_compress_wrapper fp16_compress_hook fp16_compress_wrapper"
-    ),
-    "torch.distributed.algorithms.ddp_comm_hooks.powerSGD_hook": _names(
-        "PowerSGDState batched_powerSGD_hook powerSGD_hook"
-    ),
-    "torch.distributed.algorithms.join": _names("Join Joinable JoinHook"),
-    "torch.distributed.checkpoint._consolidate_hf_safetensors": _names(
-        "consolidate_safetensors_files"
-    ),
-    "torch.distributed.checkpoint.default_planner": _names("DefaultLoadPlanner DefaultSavePlanner"),
-    "torch.distributed.checkpoint.hf_storage": _names(
-        "HuggingFaceStorageReader HuggingFaceStorageWriter"
-    ),
-    "torch.distributed.checkpoint.state_dict": _names(
-        "StateDictOptions get_model_state_dict get_optimizer_state_dict set_model_state_dict"
-        " set_optimizer_state_dict"
-    ),
-    "torch.distributed.distributed_c10d": _names(is_xccl_available=never),
-    "torch.distributed.device_mesh": _names("DeviceMesh init_device_mesh"),
-    "torch.distributed.fsdp": _FSDP1 | _FSDP2,
-    "torch.distributed.fsdp.fully_sharded_data_parallel": _FSDP1,
-    "torch.distributed.fsdp.sharded_grad_scaler": _names("ShardedGradScaler"),
-    "torch.distributed.fsdp.wrap": _names(
-        "size_based_auto_wrap_policy transformer_auto_wrap_policy"
-    ),
-    "torch.distributed.tensor": _DTENSOR,
-    "torch.distributed.tensor._utils": _names("compute_local_shape_and_global_offset"),
+    "torch.distributed.tensor": _PLACEMENTS,
     "torch.distributed.tensor.placement_types": _PLACEMENTS,
     # Layers, optimizers and tools.
-    "torch.cuda": _names("CUDAGraph Stream StreamContext graph", is_current_stream_capturing=never),
+    "torch.cuda": _names(is_current_stream_capturing=never),
     "torch.hub": _names(
         HASH_REGEX=re.compile(r"-([0-9a-f]*)\."),
         _get_torch_home=_internals.hub_home,
-        urlparse=urllib.parse.urlparse,
     ),
     "torch.multiprocessing": _names(
-        "spawn start_processes",
         **_from(multiprocessing, "Pool Queue SimpleQueue"),
         **_from(multiprocessing, "Process cpu_count current_process freeze_support get_context"),
         **_from(multiprocessing, "get_all_start_methods get_start_method set_start_method"),
         set_sharing_strategy=ignored,
     ),
-    "torch.nn": _names("DataParallel"),
     "torch.nn.modules.module": _names(
         _EXTRA_STATE_KEY_SUFFIX="_extra_state",
         _IncompatibleKeys=IncompatibleKeys,
@@ -187,9 +132,7 @@ _TABLE: dict[str, dict[str, Any]] = {
         _global_forward_pre_hooks=_every_module._forward_pre_hooks,
     ),
     "torch.nn.modules.transformer": _names(_get_activation_fn=partial(getattr, flow.nn.functional)),
-    "torch.nn.attention.flex_attention": _names(
-        "AuxRequest BlockMask create_block_mask flex_attention", _DEFAULT_SPARSE_BLOCK_SIZE=128
-    ),
+    "torch.nn.attention.flex_attention": _names(_DEFAULT_SPARSE_BLOCK_SIZE=128),
     "torch.optim.lr_scheduler": _names(
         EPOCH_DEPRECATION_WARNING="step: an epoch as the argument is deprecated",
         _enable_get_lr_call=_internals.within_step,
@@ -207,8 +150,6 @@ _TABLE: dict[str, dict[str, Any]] = {
         _flatten_dense_tensors=_internals.flatten_all,
         _unflatten_dense_tensors=_internals.unflatten_like,
     ),
-    "torch.utils.data._utils.worker": _names("ExceptionWrapper"),
-    "torch.utils.data.datapipes.iter.combinatorics": _names("ShufflerIterDataPipe"),
     "torchvision.datasets": _names("CIFAR10 CIFAR100 FashionMNIST KMNIST MNIST"),
     "torchvision.io": _names("ImageReadMode decode_image read_image"),
     "torchvision.ops": _names(

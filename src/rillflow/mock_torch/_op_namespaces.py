@@ -1,0 +1,53 @@
+"""`torch.ops`: the custom operators by their namespaces, and placeholders for PyTorch's own."""
+
+from __future__ import annotations
+
+from functools import cache, partial
+from typing import Any
+
+from rillflow.mock_torch import _index, _probes
+from rillflow.mock_torch._placeholders import placeholder
+
+_LOADERS = "import_module", "load_library"
+
+
+@cache
+def _lacking(path: str) -> Any:
+    return placeholder(path, partial(_overload, path), _index.Kind.FUNCTION)
+
+
+def _overload(path: str, name: str) -> Any:
+    if name.startswith("__") or _probes.tests_attribute(is_listed=False):
+        raise AttributeError(f"{path}, which rillflow lacks, has no {name!r}")
+    return _lacking(f"{path}.{name}")
+
+
+class Namespace:
+    """Its attributes are its operators."""
+
+    def __init__(self, path: str) -> None:
+        self._path = path
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("__") or name not in _index.names_in(self._path):
+            raise AttributeError(f"this namespace has no operator {name!r}")
+        if _probes.tests_attribute():
+            raise AttributeError(f"rillflow lacks {self._path}.{name}")
+        return _lacking(f"{self._path}.{name}")
+
+
+class Namespaces:
+    """As in PyTorch, any namespace can be named, and is empty until an operator is put in it."""
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("__") or _probes.tests_submodule():
+            raise AttributeError(f"torch.ops has no operators in {name!r}")
+        return _lacking(f"torch.ops.{name}") if name in _LOADERS else Namespace(f"torch.ops.{name}")
+
+
+def register(namespace: str, name: str, op: object) -> None:
+    """Make an operator `torch.ops.<namespace>.<name>`."""
+    setattr(vars(ops).setdefault(namespace, Namespace(f"torch.ops.{namespace}")), name, op)
+
+
+ops = Namespaces()
