@@ -67,13 +67,13 @@ class Additions:
         self._presence: dict[str, bool] = {}
         self._replaced: dict[tuple[ModuleType, str], Any] = {}
 
-    def extend(self, module: ModuleType) -> None:
-        path = public_name(module.__name__)
+    def extend(self, module: ModuleType, imported_as: str | None = None) -> None:
+        path = public_name(imported_as or module.__name__)
         self._replace(module, "__getattr__", partial(self._attribute, module, path))
-        for inner in list(vars(module).values()):
-            is_inner = type(inner) is ModuleType and "__file__" not in vars(inner)
-            if is_inner and inner.__name__.startswith(f"{module.__name__}."):
-                self.extend(inner)  # It was made without an import.
+        for key, inner in list(vars(module).items()):
+            is_inner = sys.modules.get(own := f"{module.__name__}.{key}", _ABSENT) is inner
+            if is_inner and (inner.__name__ != own or "__file__" not in vars(inner)):
+                self.extend(inner, own)  # It was put there without an import.
         for parent, _, name in (mirror.rpartition(".") for mirror in _table.MIRRORS):
             if parent == path:  # The module may hold the mirrored one under the same name.
                 self._replace(module, name, self.module(f"{path}.{name}"))
