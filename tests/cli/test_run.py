@@ -1,11 +1,14 @@
 """`rillflow run`, in an environment that also has the real PyTorch."""
 
+import os
 import subprocess
 import sys
 import textwrap
 from pathlib import Path
 
 import pytest
+
+from rillflow._cli import programs
 
 pytestmark = pytest.mark.slow
 
@@ -99,3 +102,47 @@ def test_spawned_workers_are_aliased_too(process):
 
 def test_a_missing_script_is_named(command):
     assert "absent.py does not exist" in command("run absent.py").complaint()
+
+
+def test_a_program_on_the_path_and_its_children_get_the_aliases(process):
+    write("bin/launcher", '#!/bin/sh\n"$@"\nexit 7')
+    Path("bin/launcher").chmod(0o755)
+    Path("launcher").mkdir()  # As a folder of logs may have a tool's name.
+    write("site/sitecustomize.py", "print('site')")
+    write(
+        "train.py",
+        """
+        import sys
+        from importlib import metadata
+        print("rillflow" in sys.modules, metadata.version("torch"))
+        import torch
+        print(torch.__name__, torch.int8, sys.argv[1:])
+        """,
+    )
+    variables = {
+        "PATH": os.pathsep.join([os.path.abspath("bin"), os.environ["PATH"]]),
+        "PYTHONPATH": os.pathsep.join([os.path.abspath("site"), *sys.path]),
+    }
+    status, out, err = process(f"run launcher {sys.executable} train.py $HOME;x -m", **variables)
+    assert (status, err) == (7, "")
+    assert out.splitlines()[-3:] == [
+        "site",
+        "False 2.13.0",
+        "rillflow torch.int8 ['$HOME;x', '-m']",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("content", "is_program"),
+    [
+        (b"#!/bin/sh\n", True),
+        (b"\x7fELF\x02\x01\x01\0", True),
+        (b"#!/usr/bin/env python3\n", False),
+        (b"import torch\n", False),
+    ],
+)
+def test_an_executable_file_is_a_program_unless_it_is_python(content, is_program):
+    (file := Path("train")).write_bytes(content)
+    assert programs.find("./train") is None
+    file.chmod(0o755)
+    assert programs.find("./train") == (str(file.absolute()) if is_program else None)

@@ -12,7 +12,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import rillflow
-from rillflow._cli import export, info, predict, run, train
+from rillflow._cli import export, info, install, predict, run, train
 from rillflow._cli.messages import complain
 
 _INTERRUPTED, _PIPE_CLOSED = 130, 141  # As a shell reports SIGINT and SIGPIPE.
@@ -23,8 +23,8 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser("rillflow", description="Run and train deep-learning models.")
     parser.add_argument("--version", action="version", version=f"rillflow {rillflow.__version__}")
     commands = parser.add_subparsers(dest="name", required=True, metavar="COMMAND")
-    modules = {"run": run, "train": train, "predict": predict, "export": export, "info": info}
-    for name, module in modules.items():
+    modules = run, install, train, predict, export, info
+    for name, module in ((x.__name__.rpartition(".")[2], x) for x in modules):
         command = commands.add_parser(
             name, help=module.__doc__, description=module.__doc__, allow_abbrev=False
         )
@@ -53,6 +53,8 @@ def _repeating_dropped_ctrl_c() -> Iterator[None]:
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a command, and return its exit status."""
     argv = list(sys.argv[1:] if argv is None else argv)
+    if argv[:1] == ["install"]:
+        return install.main(_parser().parse_args(install.own_arguments(argv)), argv)
     arguments = _parser().parse_args(run.own_arguments(argv))
     if arguments.name == "run":  # The script's failures are its own, and keep their tracebacks.
         return run.main(arguments, argv)

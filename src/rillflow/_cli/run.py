@@ -1,4 +1,4 @@
-"""Run an unchanged PyTorch or OneFlow script on rillflow."""
+"""Run an unchanged PyTorch or OneFlow script, or a program that starts some, on rillflow."""
 
 import argparse
 import io
@@ -10,7 +10,7 @@ import types
 from importlib.machinery import SourceFileLoader
 
 from rillflow import mock_torch
-from rillflow._cli import local_rank
+from rillflow._cli import local_rank, programs
 from rillflow._cli.messages import complain
 from rillflow.mock_torch._settings import is_disabled
 from rillflow.mock_torch._switch import serve_script
@@ -26,7 +26,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--verbose", action="store_true", help="report those placeholders")
     parser.add_argument("--oneflow-only", action="store_true", help="leave PyTorch the real one")
     parser.add_argument("--local-rank", type=int, help=argparse.SUPPRESS)  # From the launcher.
-    parser.add_argument("script", help="the program to run; all that follows it is passed on")
+    parser.add_argument(
+        "script", help="a script, or a program on PATH; all that follows it is passed on"
+    )
 
 
 def own_arguments(argv: list[str]) -> list[str]:
@@ -57,17 +59,27 @@ def _report(error: Exception) -> None:
 
 def main(arguments: argparse.Namespace, argv: list[str]) -> int:
     script, is_module = arguments.script, arguments.is_module
-    if not is_module and not os.path.exists(script):
-        complain("run", f"the script {script} does not exist")
+    if script == "torchrun" and not (is_module or os.path.isfile(script)):  # PyTorch installs it.
+        script, is_module = "torch.distributed.run", True
+    program = None if is_module else programs.find(script)
+    if not (is_module or program or os.path.exists(script)):
+        complain("run", f"the script {script} does not exist, and no program on PATH has its name")
         return 2
     if is_disabled():
         complain("run", "ONEFLOW_DISABLE_MOCK_TORCH is set, so the script gets no aliases")
     lazy, verbose = arguments.lazy or None, arguments.verbose or None
     mock_torch.enable(lazy, verbose, oneflow_only=arguments.oneflow_only)
+    passed_on = argv[len(own_arguments(argv)) :]
+    if program:
+        try:
+            return programs.start(program, passed_on)
+        except OSError as error:
+            complain("run", f"{program} cannot be started: {error.strerror}")
+            return 126  # As a shell reports it.
     serve_script()
     if arguments.local_rank is not None:
         local_rank.offer(arguments.local_rank)
-    sys.argv = [script, *argv[len(own_arguments(argv)) :]]
+    sys.argv = [script, *passed_on]
     is_file = not (is_module or script.endswith(".pyc") or pkgutil.get_importer(script))
     if not sys.flags.safe_path:  # As Python would have it, in place of this command's own entry.
         sys.path[0] = os.getcwd() if is_module else os.path.dirname(os.path.realpath(script))

@@ -71,15 +71,20 @@ def environment(settings: Settings | None) -> dict[str, str]:
     }
 
 
-def inherit(name: str) -> None:
-    """Turn the parent's aliases on, and put one in the place of the shim called `name`."""
-    del sys.modules[name]
+def follow_environment() -> None:
+    """Turn the parent's aliases on."""
     if is_disabled():
         switch(None)  # This takes the shims off the path, so the real package is found.
     else:
         fields = json.loads(os.environ.get(_VARIABLE, "{}"))
         turn_on(Settings(**fields | {"afresh": ()}))  # They may be half imported by now.
         serve_script()
+
+
+def inherit(name: str) -> None:
+    """Turn the parent's aliases on, and put one in the place of the shim called `name`."""
+    del sys.modules[name]
+    follow_environment()
     importlib.import_module(name)
 
 
