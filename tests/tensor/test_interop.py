@@ -127,13 +127,44 @@ def test_shared_memory_outlives_its_owner():
         lambda x: x.index_put_((flow.tensor([0]),), flow.ones(1)),
     ],
 )
-def test_read_only_memory_is_read_but_never_written(size, write):
-    data = bytes(4 * size)
-    x = flow.from_numpy(np.frombuffer(data, np.float32))
-    assert (x + 1).sum().item() == size
-    with pytest.raises(RuntimeError, match="read-only"):
+def test_read_only_memory_is_shared_until_a_write_copies_it(size, write):
+    array = np.frombuffer(data := bytes(4 * size), np.float32)
+    x = flow.from_numpy(array)
+    write(twin := flow.zeros(size))
+    earlier = x[-1:]
+    assert (x + 1).sum().item() == size and x.data_ptr() == array.ctypes.data
+    with pytest.warns(UserWarning, match="read-only"):
         write(x)
+    assert flow.equal(x, twin) and earlier.item() == twin[-1].item()
     assert not any(data)
+
+
+@pytest.mark.parametrize("view", [lambda a: a.T, lambda a: a[::2, 1:], lambda a: a[:, None]])
+@pytest.mark.parametrize("wrap", [lambda f: f, flow.vmap, flow.compile])
+def test_a_copied_read_only_array_keeps_its_strides(view, wrap):
+    (array := np.arange(12.0).reshape(3, 4)).flags.writeable = False
+    add = wrap(lambda x: x.add_(1))
+    for _ in range(7):  # The later calls have plans.
+        strides = (x := flow.from_numpy(view(array))).stride()
+        with pytest.warns(UserWarning, match="read-only"):
+            add(x)
+        assert (x.tolist(), x.stride()) == ((view(array) + 1).tolist(), strides)
+    assert array.sum() == 66
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        "ours + theirs", "theirs * ours", "ours == theirs", "theirs == ours", "theirs @ ours",
+        "torch.sin(ours)", "torch.cat([ours, theirs])", "theirs.copy_(ours)", "flow.sin(theirs)",
+        "torch.nn.functional.relu(ours)", "torch.ops.aten.sin(ours)",
+    ],
+)  # fmt: skip
+@pytest.mark.parametrize("cls", [flow.Tensor, type("Subclass", (flow.Tensor,), {})])
+def test_pytorchs_own_tensors_do_not_mix_with_ours(call, cls):
+    tensors = {"ours": flow.ones(2).as_subclass(cls), "theirs": torch.ones(2)}
+    with pytest.raises(TypeError, match="PyTorch's own"):
+        eval(call, {"torch": torch, "flow": flow, **tensors})
 
 
 def test_unaligned_memory_is_computed_on():
@@ -215,8 +246,9 @@ def test_a_bare_capsule_can_be_written(framework, dtype, view):
 
 
 def test_what_an_exporter_marks_read_only_stays_so():
-    with pytest.raises(RuntimeError, match="read-only"):
-        flow.from_dlpack(np.frombuffer(bytes(8))).add_(1)
+    with pytest.warns(UserWarning, match="read-only"):
+        assert flow.from_dlpack(np.frombuffer(data := bytes(8))).add_(1).item() == 1
+    assert not any(data)
 
 
 def test_a_capsule_serves_once():

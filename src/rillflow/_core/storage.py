@@ -154,6 +154,14 @@ class Storage:
             self.spec.device._backend.copy(array, self.array)
             self.hold(array)
 
+    def leave_read_only_memory(self) -> None:
+        """Move to a copy that can be written. Views follow, since they share this storage."""
+        with layout_lock:
+            if self.is_read_only:  # Another thread may have come first.
+                array = empty_array(self.spec)
+                self.spec.device._backend.copy(array, self.array)
+                self.hold(array)
+
     def copy(self) -> Storage:
         """The same elements, lying alike in memory of their own."""
         if self.array is None:

@@ -10,7 +10,7 @@ import numpy as np
 
 from rillflow import _system
 from rillflow._codegen.methods import allocator
-from rillflow._core import subclasses
+from rillflow._core import callers, subclasses
 from rillflow._core.checks import canonical_dim
 from rillflow._core.device import META, Device
 from rillflow._core.dispatch import overrides
@@ -72,6 +72,7 @@ class Tensor(TensorMethods):
         kwargs: dict[str, Any] | None = None,
     ) -> Any:
         """Make a call that has a subclass among its arguments, and give results of that class."""
+        overrides.refuse_pytorchs_function(func)
         if not all(issubclass(cls, other) for other in types):
             return NotImplemented
         with overrides.DisableTorchFunctionSubclass():
@@ -103,9 +104,13 @@ class Tensor(TensorMethods):
             self._view.refresh(self)
 
     def _check_write(self, recording: builtins.bool) -> None:
-        """Refuse a write that the memory or the history does not allow."""
+        """Make the memory writable, and refuse a write that the history does not allow."""
         if self._storage.exported and self._storage.is_read_only:
-            raise RuntimeError("the target shares read-only memory; clone it first")
+            callers.warn(
+                "a tensor of read-only memory is written, so it now has a copy of its own, and"
+                " what it was made from does not change"
+            )
+            self._storage.memory.leave_read_only_memory()
         if not modes.grad or self._spec.dtype._kind < Kind.FLOAT:
             return
         link = self._view

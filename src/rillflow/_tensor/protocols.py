@@ -47,6 +47,8 @@ def _binary_method(name: str, public: Any, *, reflected: bool = False) -> None:
 
     def method(input: Tensor, other: Operand) -> Tensor:
         if not isinstance(other, _OPERANDS):
+            if overrides.is_pytorchs_tensor(type(other)):  # `==` would end in a plain False.
+                raise TypeError(f"got {describe(other)}; convert it with from_dlpack")
             if not isinstance(other, np.ndarray):
                 return NotImplemented
             other = _beside(input, other)
@@ -57,7 +59,7 @@ def _binary_method(name: str, public: Any, *, reflected: bool = False) -> None:
             with overrides.DisableTorchFunction():
                 other = _beside(input, other)
         if not isinstance(other, _OPERANDS) and not overrides.has_override(type(other)):
-            return NotImplemented
+            return method(input, other)  # It declines, or refuses.
         return overrides.offer(seen, overrides.overriding((input, other)), (input, other), {})
 
     published = entry(public.__name__, method)

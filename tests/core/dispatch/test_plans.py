@@ -127,6 +127,7 @@ def test_a_plan_names_its_operator_in_a_kernels_error():
         F.embedding(flow.tensor([7]), table)
 
 
+@pytest.mark.filterwarnings("ignore:a tensor of read-only memory")
 def test_a_write_with_a_plan_refuses_what_one_without_does():
     def read_only():
         array = np.ones(4, np.float32)
@@ -149,7 +150,7 @@ def test_a_write_with_a_plan_refuses_what_one_without_does():
                 seen.append(facts(target.add_(other)))
             except RuntimeError as error:
                 seen.append(str(error))
-        assert sum(isinstance(x, str) for x in seen) == 4
+        assert sum(isinstance(x, str) for x in seen) == 3
         return seen
 
     assert_same_with_plans(attempts)

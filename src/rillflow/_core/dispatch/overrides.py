@@ -111,8 +111,25 @@ def has_override(cls: type) -> bool:
         return False
     if getattr(cls, "__torch_function__", NO_OVERRIDE) is NO_OVERRIDE:
         return False
-    # A real PyTorch's tensor would call the operator again, without end.
-    return cls.__mro__[-2].__module__ != "torch._C"
+    return not is_pytorchs_tensor(cls)  # It would call the operator again, without end.
+
+
+def is_pytorchs_tensor(cls: type) -> bool:
+    """Whether this is a class of the real PyTorch's tensors."""
+    return hasattr(cls, "__torch_function__") and cls.__mro__[-2].__module__ == "torch._C"
+
+
+def refuse_pytorchs_function(func: Any) -> None:
+    """The real PyTorch offers its calls to our tensors, and would do so again without end."""
+    if hasattr(func, "__globals__"):  # Under the aliases, our own `__module__` is like PyTorch's.
+        home = func.__globals__.get("__name__")
+    else:
+        home = getattr(getattr(func, "__objclass__", func), "__module__", None)
+    if type(home) is str and home.partition(".")[0] == "torch":
+        raise TypeError(
+            f"{func.__name__}: this function is PyTorch's own, and cannot take rillflow's tensors;"
+            " convert them with from_dlpack"
+        )
 
 
 def _unusual(values: Iterable[Any], depth: int = _DEPTH) -> list[Any]:

@@ -57,6 +57,8 @@ def _shared_specs(shape: Shape, strides: Shape, dtype: np.dtype) -> tuple[Spec, 
 def from_numpy(ndarray: np.ndarray) -> Tensor:
     """A tensor that shares an array's memory.
 
+    If the array is read-only, the tensor's first write moves it to a copy, with a warning.
+
     >>> array = np.zeros(2)
     >>> shared = flow.from_numpy(array)
     >>> array[0] = 5
