@@ -115,9 +115,11 @@ def _all_gather_spec(input: Tensor, sharding: Sharding) -> tuple[Spec, bool]:
     """The global spec, and whether any shard requires gradients. All ranks raise alike."""
     own = input._spec.shape, input.dtype, input.requires_grad
     members = sharding.placement._members
-    gathered = world_communicator().all_gather_object("to_global", own, f"to {sharding}")
-    shapes, dtypes, grads = zip(*gathered, strict=True)
-    shape, dtype = _global_shape(sharding, dict(enumerate(shapes))), dtypes[members[0]]
+    callers = tuple(sorted(sharding.placement._callers._members))
+    gathered = communicator_of(callers).all_gather_object("to_global", own, f"to {sharding}")
+    columns = zip(*gathered, strict=True)
+    shapes, dtypes, grads = (dict(zip(callers, column, strict=True)) for column in columns)
+    shape, dtype = _global_shape(sharding, shapes), dtypes[members[0]]
     for rank in members:
         if dtypes[rank] is not dtype:
             raise RuntimeError(

@@ -115,6 +115,18 @@ class Placement(Device):
     def _replicated(self) -> Sharding:
         return sharding_of(self, (BROADCAST,) * len(self._shape))
 
+    @property
+    def _callers(self) -> Placement:
+        """The ranks that run the operations on its tensors: all of the job's."""
+        return self if len(self._members) == world.size() else Placement.all(self.type)
+
+    def _box(self, shape: Shape, sbps: Sequence[Sbp], coordinates: Shape) -> Box:
+        box = [range(size) for size in shape]
+        for sbp, count, index in zip(sbps, self._shape, coordinates, strict=True):
+            if isinstance(sbp, Split):
+                box[sbp.dim] = _split_range(box[sbp.dim], count, index)
+        return tuple(box)
+
     def _along(self, axes: Sequence[int], rank: int) -> tuple[int, ...]:
         """The ranks whose coordinates differ from one's only on some axes."""
         index = [slice(None) if i in axes else at for i, at in enumerate(self._coordinates[rank])]
@@ -179,11 +191,7 @@ class Sharding(Device):
         """The box that a rank holds, or None outside the placement. Axes split in their order."""
         if (coordinates := self.placement._coordinates.get(rank)) is None:
             return None
-        box = [range(size) for size in shape]
-        for sbp, count, index in zip(self.sbp, self.placement._shape, coordinates, strict=True):
-            if isinstance(sbp, Split):
-                box[sbp.dim] = _split_range(box[sbp.dim], count, index)
-        return tuple(box)
+        return self.placement._box(shape, self.sbp, coordinates)
 
     def shard_shape(self, shape: Shape) -> Shape:
         """The shape of this rank's shard. Outside the placement it is empty."""

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 
-from rillflow._comm import world
 from rillflow._core.device import CPU, Device
 from rillflow._core.sbp import Split
 from rillflow._core.spec import Shape, Spec, dense_strides, make_spec, stride_order
@@ -37,9 +36,7 @@ class GlobalSpec(Spec):
 
     def to_plain(self, tensor: Tensor) -> Tensor:
         """An all-gather to every rank of the job, also those outside the placement."""
-        placement = self.sharding.placement
-        if len(placement._members) < world.size():
-            placement = Placement.all(placement.type)
+        placement = self.sharding.placement._callers
         return tensor.to_global(placement, placement._replicated.sbp).to_local()
 
     def stored(self, tensor: Tensor) -> Tensor:

@@ -163,7 +163,7 @@ class GlobalCall(Call):
 
     def run_into(self, targets: Sequence[Tensor], operands: Sequence[Any]) -> None:
         """Each target keeps its sharding."""
-        if any(target.device is not self.out.device for target in targets):
+        if any(target._spec.device is not self.out.device for target in targets):
             raise RuntimeError(
                 f"a result on {self.out.device} cannot be written into a tensor on"
                 f" {targets[0].device}; to_global() and to_local() convert between them"

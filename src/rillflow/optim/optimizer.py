@@ -293,6 +293,9 @@ def _copy_for(parameter: Tensor, value: Any, key: Any = None) -> Any:
         return value._spec.to_plain(value).detach().clone()
     follows = value.is_floating_point() and parameter.is_floating_point()
     dtype = parameter.dtype if follows else value.dtype
-    state = value.detach().to(device=parameter.device, dtype=dtype, copy=True)
-    is_sharded_alike = parameter.is_global and state.shape == parameter.shape
-    return state.to_global(sbp=parameter.sbp) if is_sharded_alike else state
+    if not parameter.is_global:
+        return value.detach().to(device=parameter.device, dtype=dtype, copy=True)
+    is_sharded_alike = value.shape == parameter.shape
+    state = parameter.new_empty(value.shape, dtype=dtype)
+    state = state.to_global(sbp=parameter.sbp) if is_sharded_alike else state
+    return state.copy_(value.detach().to(parameter._spec.device))

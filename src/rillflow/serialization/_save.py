@@ -76,6 +76,8 @@ class _Pickler(pickle._Pickler):
             return _Global("torch._C", "Generator"), (obj.device,), obj.__getstate__()
         if isinstance(obj, Layout):
             return _Global("torch.serialization", "_get_layout"), (f"torch.{obj.name}",)
+        if isinstance(obj, Tensor) and hasattr(obj, "device_mesh") and obj.is_global:
+            return NotImplemented  # A DTensor stores its shard and its layout.
         return _reduced(obj) if isinstance(obj, Tensor) else NotImplemented
 
 
