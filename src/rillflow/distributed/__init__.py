@@ -16,4 +16,4 @@ from rillflow.distributed._messages import *
 from rillflow.distributed._objects import *
 from rillflow.env import get_local_rank
 
-__getattr__ = _lazy.submodules(__name__)
+__getattr__ = _lazy.submodules(__name__, DeviceMesh="device_mesh", init_device_mesh="device_mesh")

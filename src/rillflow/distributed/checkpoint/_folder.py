@@ -37,6 +37,7 @@ from rillflow.distributed.checkpoint._format import (
 )
 from rillflow.distributed.checkpoint._ranks import is_whole_job
 from rillflow.distributed.checkpoint._values import unpickled
+from rillflow.distributed.tensor._layout import layout_of
 
 
 @dataclass
@@ -103,6 +104,8 @@ def _outline_of_version_1(index: dict[str, Any]) -> Any:
 
 class Folder:
     """A checkpoint as this rank sees it: what it stored itself comes before what others did."""
+
+    may_lack_keys = False
 
     def __init__(
         self, path: Path, target: Any, weights_only: bool | None, ranks: Communicator
@@ -177,7 +180,8 @@ class Folder:
             return unpickled(data, target, self._weights_only)
         sharding = self._stored_sharding(outline.entry)
         if isinstance(target, Tensor):
-            sharding = spec_of(target).sharding.summed if target.is_global else None
+            held = spec_of(target).sharding if target.is_global else layout_of(target._spec)
+            sharding = held and held.summed
         if sharding is None:
             return self._assembled(outline, tuple(map(range, outline.shape)))
         shard = self._assembled(outline, sharding.box(outline.shape, world.rank()))

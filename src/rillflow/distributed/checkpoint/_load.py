@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 from collections import Counter
 from collections.abc import Callable, Mapping, MutableMapping
-from pathlib import Path
 from typing import Any
 
 from rillflow._comm.process_group import ProcessGroup
@@ -23,6 +22,9 @@ from rillflow.distributed.checkpoint._format import (
     spelled,
 )
 from rillflow.distributed.checkpoint._ranks import taking_part
+from rillflow.distributed.checkpoint._storage import FileSystemReader, folder_of
+from rillflow.distributed.checkpoint.default_planner import DefaultLoadPlanner, check_planner
+from rillflow.distributed.tensor._api import as_dtensor
 
 Fill = Callable[[], Any]
 """Writes values that were read already, and gives what belongs at their place afterwards."""
@@ -33,6 +35,8 @@ def _prepare(folder: Folder, target: Any, keys: Keys, is_open: bool) -> Fill:
 
     If `is_open`, a container also gains the stored entries that it lacks.
     """
+    if folder.may_lack_keys and folder.at(keys) is None:
+        return lambda: target
     if is_stateful(target):
         if (state := target.state_dict()) and folder.branch_at(keys) is None:
             raise RuntimeError(f"{spelled(keys)} is an object whose state is not in {folder.path}")
@@ -61,7 +65,7 @@ def _prepare_tensor(folder: Folder, target: Tensor, keys: Keys) -> Fill:
     if (found := stored.shape if isinstance(stored, Leaf) else None) != shape:
         held = "no tensor" if found is None else f"shape {found}"
         raise RuntimeError(f"{spelled(keys)} has shape {shape}, but {folder.path} has {held} there")
-    value = folder.read(stored, target)
+    value = as_dtensor(folder.read(stored, target))
     return lambda: value.to(target.dtype) if target.is_meta else target.copy_(value)
 
 
@@ -97,7 +101,9 @@ def _prepare_branch(folder: Folder, target: Any, stored: Any, keys: Keys, is_ope
 def load(
     state_dict: Any = None,
     *,
-    checkpoint_id: str | os.PathLike[str],
+    checkpoint_id: str | os.PathLike[str] | None = None,
+    storage_reader: FileSystemReader | None = None,
+    planner: DefaultLoadPlanner | None = None,
     process_group: ProcessGroup | None = None,
     no_dist: bool = False,
     weights_only: bool | None = None,
@@ -115,12 +121,17 @@ def load(
     accepts any pickle, which can then run code.
 
     Only the ranks of `process_group` take part, or with `no_dist` only this one. If those are not
-    all, a global tensor that has none to fill is loaded in full, as a local one.
+    all, a global tensor that has none to fill is loaded in full, as a local one. So is a `DTensor`.
+
+    A `storage_reader` may name the folder instead, and a `planner` may allow missing keys.
     """
+    path = folder_of(checkpoint_id, storage_reader, FileSystemReader)
+    check_planner(planner, DefaultLoadPlanner)
     ranks = taking_part(process_group, no_dist)
 
     def prepare() -> Fill:
-        folder = Folder(Path(checkpoint_id), state_dict, weights_only, ranks)
+        folder = Folder(path, state_dict, weights_only, ranks)
+        folder.may_lack_keys = planner is not None and planner.allow_partial_load
         if isinstance(state_dict, dict) and not state_dict and not is_stateful(state_dict):
             return _prepare_branch(folder, state_dict, folder.everything(), (), is_open=True)
         if state_dict is not None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import concurrent.futures
 import contextlib
 import hashlib
 import os
@@ -30,7 +31,10 @@ from rillflow.distributed.checkpoint._format import (
     spelled,
 )
 from rillflow.distributed.checkpoint._ranks import is_whole_job, taking_part
+from rillflow.distributed.checkpoint._storage import FileSystemWriter, folder_of
 from rillflow.distributed.checkpoint._values import pickled
+from rillflow.distributed.checkpoint.default_planner import DefaultSavePlanner, check_planner
+from rillflow.distributed.tensor._api import is_on_mesh
 
 _LONGEST_IN_INDEX = 1000
 
@@ -99,7 +103,8 @@ class _Leaf:
             if (box := sharding.box(spec.shape, rank)) is not None and all(box):
                 owners.setdefault(box, []).extend([rank] * (rank in holders))
         is_partial = sharding.sbp != spec.sharding.sbp
-        if not all(owners.values()) or (is_partial and len(holders) < world.size()):
+        lacking = set(sharding.placement._callers._members) - set(holders)
+        if not all(owners.values()) or (is_partial and lacking):
             raise RuntimeError(
                 f"the ranks disagree: {spelled(self.keys)} is a global tensor, and only the ranks"
                 f" {holders} give it with this shape, dtype and layout"
@@ -110,7 +115,8 @@ class _Leaf:
         if world.rank() in writers:
             contents[number] = _compact(shard)
         return {
-            "mesh": sharding.placement.ranks.tolist(),
+            # A DTensor's mesh is the program's to make, so with none to fill it is read whole.
+            "mesh": None if is_on_mesh(self.value) else sharding.placement.ranks.tolist(),
             "splits": [sbp.dim if isinstance(sbp, Split) else None for sbp in sharding.sbp],
             "pieces": [(rank, [(x.start, x.stop) for x in box]) for rank, box in writers.items()],
         }
@@ -125,11 +131,18 @@ def _lock_folder(folder: Path, held: contextlib.ExitStack) -> None:
         held.enter_context(filelock.FileLock(folder / ".lock"))
 
 
+def _refuse_existing(folder: Path) -> None:
+    if (folder / INDEX).exists():
+        raise RuntimeError(f"{folder} holds a checkpoint already, and overwrite is false")
+
+
 @reporting
 def save(
     state_dict: Any,
     *,
-    checkpoint_id: str | os.PathLike[str],
+    checkpoint_id: str | os.PathLike[str] | None = None,
+    storage_writer: FileSystemWriter | None = None,
+    planner: DefaultSavePlanner | None = None,
     process_group: ProcessGroup | None = None,
     no_dist: bool = False,
 ) -> None:
@@ -137,9 +150,13 @@ def save(
 
     An object with `state_dict` and `load_state_dict` is stored as its state. A checkpoint that the
     folder holds already stays whole until the new one is. Only the ranks of `process_group` take
-    part, or with `no_dist` only this one.
+    part, or with `no_dist` only this one. A `storage_writer` may name the folder instead.
     """
-    folder, ranks = Path(checkpoint_id), taking_part(process_group, no_dist)
+    folder = folder_of(checkpoint_id, storage_writer, FileSystemWriter)
+    check_planner(planner, DefaultSavePlanner)
+    ranks = taking_part(process_group, no_dist)
+    if storage_writer is not None and not storage_writer.overwrite:
+        ranks.fail_together("save", lambda: _refuse_existing(folder))
     own = ranks.position
     leaves: dict[Hashable, _Leaf] = {}
 
@@ -192,3 +209,10 @@ def save(
             ranks.fail_together("save", lambda: None if own else _lock_folder(folder, held))
         ranks.fail_together("save", write_contents)
         ranks.fail_together("save", lambda: None if own else write_index())
+
+
+def async_save(state_dict: Any, **options: Any) -> concurrent.futures.Future[None]:
+    """`save`, which has finished by the time that its future is returned."""
+    save(state_dict, **options)
+    (done := concurrent.futures.Future[None]()).set_result(None)
+    return done
