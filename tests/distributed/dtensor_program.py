@@ -131,7 +131,10 @@ def train(name, model, seed, clips=True):
                 model.set_requires_gradient_sync(part == 1 or step == 0)
             (loss := loss_of(model, 10 * seed + 2 * step + part)).backward()
         if clips:
-            note(f"{name} norm {step}", nn.utils.clip_grad_norm_(model.parameters(), 0.5).full_tensor())
+            note(
+                f"{name} norm {step}",
+                nn.utils.clip_grad_norm_(model.parameters(), 0.5).full_tensor(),
+            )
         note(f"{name} step {step}", loss, [x.grad.full_tensor() for x in model.parameters()])
         optimizer.step()
     note(name, model.state_dict())
@@ -144,8 +147,8 @@ def tensor_parallel(mesh):
     target = indices(9, 12).index_fill(0, torch.tensor([2]), -100)
     with tp.loss_parallel():
         logits = model(indices(9, 3, 4)).flatten(0, 1)
-        (loss := F.cross_entropy(logits, target, noise(9).abs())).backward()
-    note("loss_parallel", logits, loss, model.head.weight.grad, model.embed.weight.grad)
+        (loss := F.cross_entropy(logits, target)).backward()
+    note("loss_parallel", logits, loss, [x.grad.full_tensor() for x in model.parameters()])
 
 
 def sharded(model, **options):

@@ -47,7 +47,9 @@ class Source:
         self.outline = dict(state)
         if is_broadcast and world.size() > 1:
             ranks = world_communicator()
-            own = ranks.fail_together("load", lambda: world.rank() or tree_map(self._note, {**state}))
+            own = ranks.fail_together(
+                "load", lambda: world.rank() or tree_map(self._note, {**state})
+            )
             self.outline = ranks.broadcast_object("load", own)
 
     def _note(self, value: Any) -> Any:

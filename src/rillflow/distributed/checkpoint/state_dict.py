@@ -15,7 +15,7 @@ from rillflow._core.annotations import Tensor
 from rillflow._core.dispatch.errors import reporting
 from rillflow._core.modes import no_grad
 from rillflow._core.pytree import tree_map
-from rillflow._ops.creation.factories import zeros_like
+from rillflow._operators import zeros_like
 from rillflow.compiler._compile import CompiledModule
 from rillflow.distributed.checkpoint._whole import Source, gathered
 from rillflow.distributed.fsdp import FSDPModule

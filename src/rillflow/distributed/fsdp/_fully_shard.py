@@ -62,7 +62,9 @@ class FSDPModule:
         """Free what `unshard` or a forward pass gathered, and show the shards again."""
         self._fsdp_group.reshard()
 
-    def set_requires_gradient_sync(self, requires_gradient_sync: bool, *, recurse: bool = True) -> None:
+    def set_requires_gradient_sync(
+        self, requires_gradient_sync: bool, *, recurse: bool = True
+    ) -> None:
         """While this is false, each rank adds up whole gradients of its own, and sends nothing."""
         for group in self._fsdp_groups(recurse):
             group.syncs = requires_gradient_sync
@@ -72,7 +74,9 @@ class FSDPModule:
         for group in self._fsdp_groups(recurse):
             group.reshards_after_forward = bool(reshard_after_forward)
 
-    def set_reshard_after_backward(self, reshard_after_backward: bool, *, recurse: bool = True) -> None:
+    def set_reshard_after_backward(
+        self, reshard_after_backward: bool, *, recurse: bool = True
+    ) -> None:
         """While this is false, parameters stay gathered after backward, for the next pass."""
         for group in self._fsdp_groups(recurse):
             group.reshards_after_backward = reshard_after_backward

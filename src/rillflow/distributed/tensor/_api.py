@@ -24,6 +24,7 @@ from rillflow._core.pytree import tree_map
 from rillflow._distributed.placement import BROADCAST, Sharding, sharding_of
 from rillflow._ops.creation.factories import empty
 from rillflow._ops.shape.conversion import parse_destination
+from rillflow._tensor.pickling import set_state
 from rillflow.distributed.device_mesh import DeviceMesh, _chosen, _rebuild_mesh
 from rillflow.distributed.tensor import _shards
 from rillflow.distributed.tensor._layout import (
@@ -249,7 +250,9 @@ class DTensor(Tensor):
         if grad is not None and not is_on_mesh(grad):
             raise RuntimeError(f"grad: a DTensor's must be a DTensor, not {describe(grad)}")
         with DisableTorchFunctionSubclass():
-            Tensor.grad.__set__(self, grad if grad is None else _operand("grad", grad, self._layout))
+            Tensor.grad.__set__(
+                self, grad if grad is None else _operand("grad", grad, self._layout)
+            )
 
     @grad.deleter
     def grad(self) -> None:
@@ -360,8 +363,8 @@ class DTensor(Tensor):
 
     def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
         layout = self.device_mesh, self.placements, tuple(self.shape), world.rank()
-        parts = self._local_tensor.clone(), *layout, self.requires_grad
-        return _rebuild_dtensor, parts, vars(self) or None
+        shard = self._local_tensor.clone()
+        return _rebuild_dtensor, (shard, *layout, self.requires_grad, vars(self))
 
 
 def _rebuild_dtensor(
@@ -371,6 +374,7 @@ def _rebuild_dtensor(
     shape: Sequence[int],
     rank: int,
     requires_grad: bool,
+    attributes: dict[str, Any],
 ) -> Tensor:
     """Stored pickles name this function, so its signature is fixed."""
     sharding = sharding_for(mesh, placements, len(shape))
@@ -380,7 +384,8 @@ def _rebuild_dtensor(
             f"this DTensor holds only rank {rank}'s shard, so rank {world.rank()} cannot load it;"
             " save its full_tensor(), or use distributed.checkpoint"
         )
-    return DTensor.from_local(local, mesh, placements, shape=shape).requires_grad_(requires_grad)
+    tensor = DTensor.from_local(local, mesh, placements, shape=shape)
+    return set_state(tensor.requires_grad_(requires_grad), attributes)
 
 
 def _read_metadata_directly() -> None:

@@ -65,7 +65,9 @@ def distribute_tensor(
         return tensor
     if not tensor.is_leaf:
         raise RuntimeError("the tensor must be a leaf; DTensor.from_local is differentiable")
-    if src_data_rank is not None and not 0 <= as_int("src_data_rank", src_data_rank) < min(mesh.shape):
+    if src_data_rank is not None and not 0 <= as_int("src_data_rank", src_data_rank) < min(
+        mesh.shape
+    ):
         raise ValueError(
             f"src_data_rank must be from 0 to {min(mesh.shape) - 1}, got {src_data_rank}"
         )
@@ -128,7 +130,9 @@ def distribute_module(
                     continue
                 if old not in replicas:
                     new = distribute_tensor(old, mesh)
-                    replicas[old] = new if table is part._buffers else Parameter(new, old.requires_grad)
+                    replicas[old] = (
+                        new if table is part._buffers else Parameter(new, old.requires_grad)
+                    )
                 table[name] = replicas[old]
     if before:
         module.register_forward_pre_hook(before)

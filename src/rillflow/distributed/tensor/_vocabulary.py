@@ -88,7 +88,9 @@ def _cross_entropy(
     replicated, classes = sharding.placement._replicated, _own_slice(input, 1)
     is_usual = size_average is reduce is None and not label_smoothing and target.dtype is int64
     fits = classes is not None and target.shape == (len(input), *input.shape[2:])
-    if classes is None or not (is_usual and fits and (weight is None or weight.shape == input.shape[1:2])):
+    if classes is None or not (
+        is_usual and fits and (weight is None or weight.shape == input.shape[1:2])
+    ):
         target, weight = (
             x if x is None or is_on_mesh(x) else _shards.joined(x, replicated)
             for x in (target, weight)

@@ -54,6 +54,9 @@ class _StridedShard(Placement):
     dim: int
     split_factor: int = field(kw_only=True)
 
+    def __repr__(self) -> str:
+        return f"_StridedShard(dim={self.dim}, sf={self.split_factor})"
+
     def __str__(self) -> str:
         return f"_S({self.dim}, {self.split_factor})"
 
