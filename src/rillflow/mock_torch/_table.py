@@ -10,7 +10,6 @@ import multiprocessing
 import re
 import typing
 from collections.abc import Mapping
-from dataclasses import make_dataclass
 from functools import partial
 from types import SimpleNamespace
 from typing import Any
@@ -43,12 +42,6 @@ def _from(module: object, names: str) -> dict[str, Any]:
     return {name: getattr(module, name) for name in names.split()}
 
 
-# Libraries make these as they are imported. They only hold settings, for features that we lack.
-_PLACEMENTS = _names(
-    Shard=make_dataclass("Shard", ["dim"], frozen=True),
-    Replicate=make_dataclass("Replicate", [], frozen=True),
-    Partial=make_dataclass("Partial", [("reduce_op", str, "sum")], frozen=True),
-)
 _DISABLING = _from(overrides, "DisableTorchFunction DisableTorchFunctionSubclass")
 _COMPILER_HINTS = _all("allow_in_graph assume_constant_result", unchanged)
 
@@ -106,9 +99,6 @@ _TABLE: dict[str, dict[str, Any]] = {
     ),
     "torch.library": _names(**_from(_library, "custom_op register_autograd register_fake")),
     "torch.onnx": _names(is_in_onnx_export=never),
-    # Other ways to shard.
-    "torch.distributed.tensor": _PLACEMENTS,
-    "torch.distributed.tensor.placement_types": _PLACEMENTS,
     # Layers, optimizers and tools.
     "torch.cuda": _names(is_current_stream_capturing=never),
     "torch.hub": _names(

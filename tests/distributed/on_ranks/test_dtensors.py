@@ -56,6 +56,7 @@ FUNCTIONS = {
 }
 
 
+@pytest.mark.repetition
 @pytest.mark.parametrize("name", FUNCTIONS)
 def test_operators_and_their_gradients(mesh, name):
     whole = noise(5, 6).requires_grad_()
@@ -68,6 +69,7 @@ def test_operators_and_their_gradients(mesh, name):
         assert x.grad.placements == (placement,)
 
 
+@pytest.mark.repetition
 def test_hooks_and_higher_derivatives_get_dtensors(mesh):
     x = distribute_tensor(noise(5).requires_grad_(), mesh, [Shard(0)])
     x.register_hook(lambda g: DTensor.from_local(g.to_local() * 2, mesh, g.placements))
@@ -77,6 +79,7 @@ def test_hooks_and_higher_derivatives_get_dtensors(mesh):
     assert_close(x.grad.full_tensor(), 24 * noise(5))
 
 
+@pytest.mark.repetition
 def test_a_gradient_travels_in_its_own_dtype(mesh):
     x = distribute_tensor(flow.ones(5, requires_grad=True), mesh, [Shard(0)])
     y = x.redistribute(mesh, [Replicate()], forward_dtype=flow.float64, backward_dtype=flow.half)
@@ -85,6 +88,7 @@ def test_a_gradient_travels_in_its_own_dtype(mesh):
     assert_close(x.grad.full_tensor(), flow.full((5,), 0.1).half().float(), rtol=0, atol=0)
 
 
+@pytest.mark.repetition
 def test_random_values_do_not_depend_on_the_placements(mesh):
     drawn = []
     for placement in Shard(0), Shard(1), Replicate():
@@ -109,6 +113,7 @@ def test_plain_tensors_do_not_mix(mesh):
         assert (x + plain).full_tensor().tolist() == [2] * 4
 
 
+@pytest.mark.repetition
 def test_bad_layouts_are_refused(mesh):
     for placements in [Shard(1)], [Shard(0), Shard(0)], Shard(0):
         with pytest.raises(ValueError, match="dimension"):
@@ -123,6 +128,7 @@ def test_bad_layouts_are_refused(mesh):
         dt.ones(2)
 
 
+@pytest.mark.repetition
 def test_copies_and_files_keep_the_layout(mesh):
     x = nn.Parameter(distribute_tensor(noise(5, 2), mesh, [Shard(0)]))
     flow.save({"x": x}, file := io.BytesIO())
@@ -152,6 +158,7 @@ def test_sub_meshes_work_side_by_side(mesh):
     ]
 
 
+@pytest.mark.repetition
 def test_a_rank_outside_the_mesh_holds_nothing(mesh):
     first = dist.DeviceMesh("cpu", [0])
     x = distribute_tensor(flow.ones(3), first, [Shard(0)]) * 2
@@ -159,6 +166,7 @@ def test_a_rank_outside_the_mesh_holds_nothing(mesh):
     assert first.get_coordinate() == (None if RANK else (0,))
 
 
+@pytest.mark.repetition
 def test_distribute_module_replicates_the_rest(mesh):
     flow.manual_seed(0)
     model = nn.Sequential(nn.Linear(3, 5), nn.BatchNorm1d(5))
@@ -198,6 +206,7 @@ def test_parallel_layers_move_only_activations(mesh, reentrant):
         twin(flow.tensor([[41]]))
 
 
+@pytest.mark.repetition
 def test_inputs_and_outputs_are_prepared(mesh):
     class Pair(nn.Module):
         def forward(self, x, factor, *, y):

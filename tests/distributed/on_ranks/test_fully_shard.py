@@ -103,6 +103,7 @@ WAYS = {
 }
 
 
+@pytest.mark.repetition
 @pytest.mark.parametrize("way", WAYS)
 def test_it_trains_as_one_process_does(way):
     for reshards in None, True, False:
@@ -110,12 +111,14 @@ def test_it_trains_as_one_process_does(way):
         check_training(Model(WAYS[way]), twin)
 
 
+@pytest.mark.repetition
 @pytest.mark.parametrize("reentrant", [False, True])
 def test_checkpoints_inside_a_sharded_module(reentrant, monkeypatch):
     monkeypatch.setattr(Block, "inside", reentrant)
     check_training(Model(), sharded(Model()))
 
 
+@pytest.mark.repetition
 @pytest.mark.parametrize("name", ["AdamW", "Adafactor", "RMSprop", "NAdam", "Adagrad"])
 def test_optimizers_keep_their_state_in_shards(name):
     twin = sharded(Model(), shard_placement_fn=lambda x: Shard(-1))
@@ -125,6 +128,7 @@ def test_optimizers_keep_their_state_in_shards(name):
         assert all(x.placements == (Shard(parameter.ndim - 1),) for x in alike)
 
 
+@pytest.mark.repetition
 def test_ties_and_frozen_parameters():
     def made():
         model = Model()
@@ -138,6 +142,7 @@ def test_ties_and_frozen_parameters():
     assert twin.blocks[2].up.weight is twin.blocks[0].up.weight
 
 
+@pytest.mark.repetition
 def test_ranks_may_use_different_parameters():
     twin = fully_shard(Model(lambda blocks, x: blocks[0](x) if RANK else x))
     twin(batch(0)).sum().backward()
@@ -167,6 +172,7 @@ def test_whole_parameters_live_only_while_their_module_computes():
             assert shard._storage.nbytes == shard.nbytes <= -(-len(x) // SIZE) * x[0].nbytes
 
 
+@pytest.mark.repetition
 def test_gradients_add_up_without_messages():
     model, twin = Model(), sharded(Model())
     twin.set_requires_gradient_sync(False)
@@ -185,6 +191,7 @@ def test_gradients_add_up_without_messages():
     )
 
 
+@pytest.mark.repetition
 def test_parameters_that_stay_gathered_follow_their_shards():
     twin = sharded(Model(), reshard_after_forward=False)
     shards = list(twin.parameters())
@@ -195,6 +202,7 @@ def test_parameters_that_stay_gathered_follow_their_shards():
         assert not twin(batch(0)).any()
 
 
+@pytest.mark.repetition
 def test_a_step_between_forward_and_backward_is_refused():
     twin = sharded(Model())
     loss = twin(batch(0)).sum()
@@ -207,6 +215,7 @@ def test_a_step_between_forward_and_backward_is_refused():
     check_training(Model(), twin)
 
 
+@pytest.mark.repetition
 def test_mixed_precision():
     @dataclasses.dataclass
     class Output:
@@ -265,6 +274,7 @@ def test_a_model_from_the_meta_device():
     check_training(Model(), twin)
 
 
+@pytest.mark.repetition
 @pytest.mark.parametrize("way", ["objects", "shards", "flat", "broadcast", "file"])
 def test_training_resumes(way, shared_path):
     optimizer = flow.optim.Adam((twin := sharded(Model())).parameters(), 0.01)
@@ -299,6 +309,7 @@ def test_training_resumes(way, shared_path):
     assert resumed.state[again.first.weight]["exp_avg"].placements == (Shard(0),)
 
 
+@pytest.mark.repetition
 def test_state_dicts_drop_the_wrappers_prefixes(shared_path):
     wrapped = flow.compile(nn.parallel.DistributedDataParallel(Model(seed=1)))
     optimizer = flow.optim.SGD(wrapped.parameters(), 0.1, momentum=0.9)
@@ -317,6 +328,7 @@ def test_state_dicts_drop_the_wrappers_prefixes(shared_path):
         dcp.save(state, storage_writer=dcp.FileSystemWriter(shared_path, overwrite=False))
 
 
+@pytest.mark.repetition
 def test_other_methods_and_misuse():
     twin = sharded(Model())
     with pytest.raises(RuntimeError, match="DTensor"):
