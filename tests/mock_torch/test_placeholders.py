@@ -48,7 +48,8 @@ def test_the_names_of_the_main_modules_can_be_imported():
 @pytest.mark.slow
 @pytest.mark.repetition
 def test_every_name_can_be_imported():
-    check_names(_index.modules_under("torch"))
+    optional = () if importlib.util.find_spec("tensorboard") else "torch.utils.tensorboard"
+    check_names(x for x in _index.modules_under("torch") if not x.startswith(optional))
 
 
 def test_a_name_that_pytorch_lacks_raises_as_it_does_there():

@@ -32,7 +32,7 @@ R = TypeVar("R")
 _keys: dict[tuple[Any, ...], int] = {(None, False, None, None): 0}
 _next_key = itertools.count(2, 2).__next__  # The lowest bit is for `grad`.
 _WATCHERS = frozenset(
-    ("anomaly", "function_modes", "observed", "on_record", "saved_hooks", "tracer")
+    ("anomaly", "function_modes", "observed", "observers", "on_record", "saved_hooks", "tracer")
 )
 
 
@@ -68,6 +68,8 @@ class _Modes(threading.local):
     """What is told before Python or another rank gets a tensor's values."""
     function_modes: tuple[Any, ...] = ()
     """The active `TorchFunctionMode`s, innermost last."""
+    observers: tuple[Callable[[str, Sequence[Any], Any], None], ...] = ()
+    """What is told the name, operands and result of each primitive that runs on plain tensors."""
     observed: list[Any] | None = None
     """While a plan is made, the calls that ran and their results' layouts."""
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 from rillflow._core.backend import Array, Backend
-from rillflow._core.modes import settings
+from rillflow._core.modes import modes, settings
 from rillflow._graph import interpreter
 from rillflow._graph.ir import Program
 
@@ -29,6 +29,10 @@ class Executable:
 
         `numbers` are the values of its symbolic scalars.
         """
+        if modes.observers:
+            raise NotImplementedError(
+                "the operators inside a graph cannot be counted or drawn; use its module instead"
+            )
         if (profiler := settings.profiler) is not None:
             return profiler.timed("graph", (), lambda: self._run(inputs, numbers), allocates=True)
         return self._run(inputs, numbers)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import importlib
 import importlib.abc
+import importlib.util
 import os
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -11,6 +12,7 @@ from importlib import metadata
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from types import CodeType, ModuleType
 
+from rillflow import _extras
 from rillflow._core import dialect
 from rillflow._core.tensor import Tensor
 from rillflow._tensor.shared_memory import share_when_sent
@@ -28,6 +30,9 @@ from rillflow.mock_torch._settings import (
 )
 from rillflow.mock_torch._versions import Distribution
 from rillflow.nn.parameter import Parameter
+
+# Programs try these imports to learn whether the library, which is also an extra, is installed.
+_NEEDED_TO_IMPORT = {"rillflow.utils.tensorboard": "tensorboard"}
 
 
 def _takes_additions(name: str) -> bool:
@@ -142,6 +147,9 @@ class Aliaser(importlib.abc.MetaPathFinder, importlib.abc.Loader):
             is_aliased = own_choice in self.settings.aliases
             self.pick(own_choice if is_aliased else DIALECTS[module.__name__])
         own = self.settings.own_name(module.__name__)
+        if (library := _NEEDED_TO_IMPORT.get(own)) and not importlib.util.find_spec(library):
+            message = f"{module.__name__} needs {library}; {_extras.advice(library)}"
+            raise ModuleNotFoundError(message, name=library)
         if find_own(own):
             sys.modules[module.__name__] = importlib.import_module(own)
         else:

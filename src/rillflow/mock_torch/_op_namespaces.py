@@ -6,14 +6,27 @@ from functools import cache, partial
 from typing import Any
 
 from rillflow.mock_torch import _index, _probes
-from rillflow.mock_torch._placeholders import placeholder
+from rillflow.mock_torch._placeholders import ValuePlaceholder
 
 _LOADERS = "import_module", "load_library"
 
 
+class _Operator(ValuePlaceholder):
+    """It equals its name, such as "aten.mm", by which `FlopCounterMode` keeps its counts."""
+
+    def __str__(cls) -> str:
+        return cls._lacking.removeprefix("torch.ops.")
+
+    def __eq__(cls, other: object) -> bool:
+        return cls is other or (isinstance(other, str) and other == str(cls))
+
+    def __hash__(cls) -> int:
+        return hash(str(cls))
+
+
 @cache
 def _lacking(path: str) -> Any:
-    return placeholder(path, partial(_overload, path), _index.Kind.FUNCTION)
+    return _Operator._at(path, partial(_overload, path))
 
 
 def _overload(path: str, name: str) -> Any:

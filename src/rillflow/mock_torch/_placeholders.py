@@ -21,6 +21,12 @@ class Placeholder(ABCMeta):
     _lacking: str
     _member: Callable[[str], Any]
 
+    @classmethod
+    def _at(mcs, path: str, member: Callable[[str], Any]) -> Placeholder:
+        module, _, name = path.rpartition(".")
+        own = {"__module__": module, "_lacking": path, "_member": staticmethod(member)}
+        return mcs(name, (), own)
+
     def _refuse(cls, *operands: object) -> NoReturn:
         error = AttributeError if _probes.expects_attribute_error() else NotImplementedError
         raise error(f"rillflow lacks {cls._lacking}")
@@ -43,14 +49,14 @@ class Placeholder(ABCMeta):
         return f"<placeholder for {cls._lacking}>"
 
 
-class _Value(Placeholder):
+class ValuePlaceholder(Placeholder):
     """For what is no type, whose subscript would be a result."""
 
     __getitem__ = Placeholder._refuse
 
 
 for _use in _USES.split():
-    setattr(_Value, f"__{_use}__", Placeholder._refuse)
+    setattr(ValuePlaceholder, f"__{_use}__", Placeholder._refuse)
 Placeholder.__iter__ = Placeholder._refuse  # type: ignore[attr-defined]
 
 
@@ -67,5 +73,4 @@ def placeholder(path: str, member: Callable[[str], Any], kind: Kind = Kind.CLASS
         return lambda *args, **kwargs: False
     if kind is Kind.FUNCTION and name == "device_count":
         return lambda: 0
-    namespace = {"__module__": module, "_lacking": path, "_member": staticmethod(member)}
-    return (Placeholder if kind is Kind.CLASS else _Value)(name, (), namespace)
+    return (Placeholder if kind is Kind.CLASS else ValuePlaceholder)._at(path, member)

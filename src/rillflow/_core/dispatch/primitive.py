@@ -13,7 +13,7 @@ from rillflow._core.dispatch.call import Binder, Call, Window, make_call
 from rillflow._core.dispatch.plans import Plans
 from rillflow._core.dtype import DType
 from rillflow._core.folds import BatchRule
-from rillflow._core.modes import caches, modes, settings
+from rillflow._core.modes import caches, modes, settings, switched
 from rillflow._core.sbp import Signature
 from rillflow._core.spec import Spec
 from rillflow._core.tensor import Tensor
@@ -97,6 +97,12 @@ class Primitive(Generic[R]):
         if modes.tracer is not None:
             return modes.tracer.dispatch(self, operands, out, attrs)
         call = self.call_for(operands, attrs)
+        if (observers := modes.observers) and type(call) is Call and call.redispatch is None:
+            with switched(observers=()):  # A kernel may be made of other primitives.
+                result = self._dispatch(operands, attrs if out is None else attrs | {"out": out})
+            for observe in observers:
+                observe(self.name, operands, result)
+            return result
         if (profiler := settings.profiler) and type(call) is Call and call.redispatch is None:
             allocates = out is None and call.kernel is not None
             return profiler.timed(self.name, operands, lambda: call.apply(operands, out), allocates)
