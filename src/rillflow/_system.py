@@ -256,3 +256,56 @@ def mapped_files(process: int, pattern: str) -> list[Path]:
     except OSError:
         return []
     return list(map(Path, re.findall(f"{pattern}$", maps, re.MULTILINE)))
+
+
+_NOBODY = 65534  # The owner that NFS shows for root's files.
+_INTERFACE_ADDRESS = 0x8915  # Linux's SIOCGIFADDR.
+
+
+def is_anothers(descriptor: int) -> bool:
+    """Whether an open file belongs to another user than this one and root."""
+    return hasattr(os, "geteuid") and os.fstat(descriptor).st_uid not in (os.geteuid(), 0, _NOBODY)
+
+
+def lock_until_closed(descriptor: int) -> None:
+    """Wait until no other descriptor has locked this file, and lock it."""
+    try:
+        import fcntl
+    except ImportError:
+        raise RuntimeError("this system cannot lock a file that processes share") from None
+    fcntl.flock(descriptor, fcntl.LOCK_EX)
+
+
+def has_local_sockets() -> bool:
+    """Whether there are sockets that need neither a port nor a file, and tell who is calling."""
+    return sys.platform == "linux"
+
+
+def is_anothers_socket(connection: socket.socket) -> bool:
+    """Whether another user is at the other end of a local socket. A TCP socket cannot tell."""
+    if not has_local_sockets() or connection.family != socket.AF_UNIX:
+        return False
+    credentials = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
+    return memoryview(credentials).cast("I")[1] != os.geteuid()
+
+
+def host_identity() -> str:
+    """A name that processes share if loopback and local sockets connect them."""
+    with contextlib.suppress(OSError):
+        boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+        return f"{boot} {os.readlink('/proc/self/ns/net')}"
+    return socket.gethostname()
+
+
+def interface_address(name: str) -> str:
+    """The IPv4 address of a network interface."""
+    if sys.platform != "linux":
+        raise OSError(f"this system cannot look up the interface {name!r}")
+    import fcntl
+
+    with socket.socket(type=socket.SOCK_DGRAM) as probe:
+        try:
+            answer = fcntl.ioctl(probe, _INTERFACE_ADDRESS, name.encode()[:15].ljust(256, b"\0"))
+        except OSError as error:
+            raise OSError(f"the interface {name!r} has no IPv4 address: {error.strerror}") from None
+    return socket.inet_ntoa(answer[20:24])

@@ -294,7 +294,7 @@ def test_an_exception_ends_a_job_of_mpiexec():
 def test_ranks_without_a_launcher_say_what_they_lack():
     program = "import rillflow; rillflow.comm.barrier()"
     with started(sys.executable, "-c", program, env={"WORLD_SIZE": "2", "RANK": "0"}) as process:
-        assert "no MPI launcher started it" in finished(process).stderr
+        assert "MASTER_ADDR is not set" in finished(process).stderr
 
 
 def test_one_process_needs_no_mpi():
@@ -445,7 +445,7 @@ def test_a_host_may_leave_and_come_again_before_the_start():
         with socket.create_connection(address) as early, early.makefile() as answers:
             early.sendall(b"cmd=node job=bash number=1 nodes=3 per_node=1\n")
             early.shutdown(socket.SHUT_WR)
-            assert answers.readlines()[0] == "cmd=welcome\n"
+            assert answers.readlines()[0] == "cmd=welcome number=1\n"
         with started(*LAUNCH, *flags, 2, *SHELL, "true") as last:
             assert run(*flags, 1, *SHELL, "true") == 0
             assert [finished(x).returncode for x in (first, last)] == [0, 0]

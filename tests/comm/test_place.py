@@ -5,7 +5,6 @@ import sys
 
 import pytest
 
-from rillflow import distributed as dist
 from rillflow._comm import environment
 from tests.distributed.jobs import finished, launch, started
 
@@ -13,6 +12,9 @@ PREFIXES = "PMI", "OMPI_", "SLURM_", "MPI_LOCAL", "LOCAL_", "RANK", "WORLD_SIZE"
 SBATCH = "SLURM_JOB_ID=7 SLURM_NTASKS=4 SLURM_PROCID=0 SLURM_LOCALID=0"
 SRUN = "SLURM_NTASKS=4 SLURM_STEP_ID=0 SLURM_STEP_NUM_TASKS=4 SLURM_PROCID=3"
 PMIX = "PMIX_NAMESPACE=slurm.pmix.7.0 PMIX_RANK=3"
+HOSTS = "SLURM_JOB_ID=7 SLURM_STEP_NUM_NODES=2 SLURM_STEP_NODELIST=gpu[03-04,09],other"
+MPIRUN = "OMPI_COMM_WORLD_RANK=1 OMPI_COMM_WORLD_SIZE=2 PMIX_NAMESPACE=job"
+AGENT = "RANK=1 WORLD_SIZE=2 MASTER_ADDR=first MASTER_PORT=7 TORCHELASTIC_USE_AGENT_STORE=True"
 
 
 def variables(text):
@@ -21,7 +23,7 @@ def variables(text):
 
 @pytest.fixture(autouse=True)
 def given(monkeypatch):
-    for name in [name for name in os.environ if name.startswith(PREFIXES)]:
+    for name in [name for name in os.environ if name.startswith((*PREFIXES, "MASTER_"))]:
         monkeypatch.delenv(name)
     return lambda text: [monkeypatch.setenv(*pair) for pair in variables(text).items()]
 
@@ -69,27 +71,55 @@ def test_environments_that_give_no_place(text, error, message, given):
         environment.place()
 
 
-def test_a_place_that_the_program_sets_too_late(given):
-    assert dist.get_world_size() == 1
-    given("RANK=1 WORLD_SIZE=2")
-    with pytest.raises(RuntimeError, match="cannot become rank 1 of 2"):
-        dist.init_process_group("gloo")
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("RANK=1 WORLD_SIZE=2 MASTER_ADDR=first MASTER_PORT=7", ("first", 7)),
+        (f"{SRUN} {HOSTS} MASTER_PORT=7", ("gpu03", 7)),
+        (f"{SRUN} {HOSTS} MASTER_ADDR=first MASTER_PORT=7", ("first", 7)),
+        (f"{AGENT} LOCAL_WORLD_SIZE=1", ("first", 8)),
+        (f"{AGENT} LOCAL_WORLD_SIZE=2", "a file"),
+        (f"{SRUN} SLURM_JOB_ID=7", "a file"),
+        (f"{MPIRUN} OMPI_COMM_WORLD_LOCAL_SIZE=2", "a file"),
+    ],
+)
+def test_where_ranks_meet(text, expected, given):
+    given(text)
+    point = environment.meeting_point(environment.place())
+    assert ("a file" if isinstance(point, str) else point) == expected
+
+
+def test_slurms_steps_meet_at_ports_of_their_own(given):
+    points = set()
+    for rank, step in (0, 0), (3, 0), (0, 1):
+        given(f"{SRUN} {HOSTS} SLURM_PROCID={rank} SLURM_STEP_ID={step}")
+        points.add(environment.meeting_point(environment.place()))
+    assert len(points) == 2
+
+
+def test_hosts_that_do_not_know_where_to_meet(given):
+    given(f"{MPIRUN} OMPI_COMM_WORLD_LOCAL_SIZE=1")
+    with pytest.raises(ValueError, match="rank 1 of 2, but MASTER_ADDR is not set"):
+        environment.meeting_point(environment.place())
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("text", "message"),
+    "text",
     [
-        (SRUN, "no MPI launcher started it"),
-        (f"{SRUN} {PMIX}", "its launcher speaks PMIx"),
-        ("OMPI_COMM_WORLD_RANK=3 OMPI_COMM_WORLD_SIZE=4", "MPI takes it for rank 0 of 1"),
+        "SLURM_JOB_ID={job} SLURM_STEP_ID=0 SLURM_STEP_NUM_TASKS=2 SLURM_PROCID={rank}",
+        "OMPI_COMM_WORLD_RANK={rank} OMPI_COMM_WORLD_SIZE=2 PMIX_RANK={rank} PMIX_NAMESPACE={job}",
     ],
+    ids=["srun", "mpirun"],
 )
-def test_a_rank_that_cannot_join_its_job_refuses(text, message):
-    program = "import rillflow; rillflow.distributed.init_process_group()"
-    with started(sys.executable, "-c", program, env=variables(text)) as process:
-        last_line = finished(process).stderr.splitlines()[-1]
-    assert last_line.startswith("RuntimeError") and f"rank 3 of 4, but {message}" in last_line
+def test_ranks_join_under_a_launcher_that_our_mpi_does_not_understand(text):
+    program = "import rillflow as f; f.comm.all_reduce(x := f.ones(1)); print(int(x))"
+    first, second = (variables(text.format(rank=rank, job=os.getpid())) for rank in range(2))
+    with (
+        started(sys.executable, "-c", program, env=first) as one,
+        started(sys.executable, "-c", program, env=second) as other,
+    ):
+        assert [(x.stdout, x.stderr) for x in map(finished, (one, other))] == [("2\n", "")] * 2
 
 
 PORTS = """

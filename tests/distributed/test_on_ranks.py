@@ -7,11 +7,11 @@ from tests.distributed.jobs import ROOT, launch
 FOLDER = ROOT / "tests/distributed/on_ranks"
 
 
-def run_pytest(ranks, logs, *arguments):
+def run_pytest(ranks, logs, *arguments, env=None):
     """What went wrong, or nothing. A rank that only missed a failed one is left out."""
     flags = f"--nproc_per_node {ranks} --timeout 120 --redirect_stdout_and_stderr --logdir".split()
     quiet = ["-x", "-q", "--tb=short", "-p", "no:cacheprovider"]
-    job = launch(*flags, logs, "-m", "pytest", *quiet, *arguments, cwd=ROOT, timeout=None)
+    job = launch(*flags, logs, "-m", "pytest", *quiet, *arguments, cwd=ROOT, timeout=None, env=env)
     if job.returncode == 0:
         return ""
     reports = [
@@ -28,6 +28,13 @@ def run_pytest(ranks, logs, *arguments):
 def test_on_ranks(ranks, full, pytestconfig, tmp_path):
     options = ["--full"] * full + [f"--family={name}" for name in pytestconfig.option.family]
     if failure := run_pytest(ranks, tmp_path, FOLDER, *options):
+        pytest.fail(failure, pytrace=False)
+
+
+@pytest.mark.slow
+@pytest.mark.repetition
+def test_on_ranks_without_mpi(tmp_path):
+    if failure := run_pytest(3, tmp_path, FOLDER, env={"MPI4PY_LIBMPI": str(tmp_path / "none")}):
         pytest.fail(failure, pytrace=False)
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import abc
+import datetime
 import functools
 import itertools
 from collections.abc import Callable, Sequence
@@ -11,6 +12,9 @@ from typing import Any, NamedTuple, Protocol, TypeVar
 import numpy as np
 
 from rillflow._comm import world
+from rillflow._comm.errors import DistBackendError
+from rillflow._comm.futures import Future
+from rillflow._comm.stores.store import attempts, seconds_in
 
 T = TypeVar("T")
 
@@ -20,20 +24,45 @@ def as_bytes(array: np.ndarray) -> np.ndarray:
     return array.reshape(-1).view(np.uint8)
 
 
+def describe_array(array: np.ndarray) -> str:
+    return f"{array.dtype} of shape {array.shape}"
+
+
 class Work:
     """A communication that was started, and may not have finished."""
 
-    def __init__(self, finish: Callable[[], Any], is_completed: Callable[[], bool]) -> None:
+    def __init__(
+        self,
+        finish: Callable[[], Any],
+        is_completed: Callable[[], bool],
+        future: Future[list[Any]] | None = None,
+    ) -> None:
         self._finish, self._is_completed = functools.cache(finish), is_completed
+        self._future = future
 
-    def wait(self) -> bool:
-        """Block until its tensors may be used. An error that it met is raised here."""
+    def wait(self, timeout: datetime.timedelta | None = None) -> bool:
+        """Block until its tensors may be used. An error that it met is raised here.
+
+        After a `timeout` this raises, and the work goes on. Zero is the group's own limit.
+        """
+        if timeout and not any(self._is_completed() for _ in attempts(seconds_in(timeout))):
+            raise DistBackendError(f"wait: timed out after {timeout.total_seconds():g} s")
         self._finish()
         return True
 
     def is_completed(self) -> bool:
         """Whether its tensors may be used. An error that it met is raised here too."""
         return self._is_completed() and self.wait()
+
+    def get_future(self) -> Future[list[Any]]:
+        """A future of the list of the tensors that a collective fills."""
+        if self._future is None:
+            raise RuntimeError("get_future: only a collective has a future, not a message")
+        return self._future
+
+    def result(self) -> list[Any]:
+        """The tensors that a collective has filled."""
+        return self.get_future().value()
 
 
 class Message(NamedTuple):
@@ -140,6 +169,12 @@ class Communicator(abc.ABC):
             if failure is not None:
                 raise RuntimeError(f"{name}: rank {rank} failed with {failure}")
         return result
+
+    def _disagreement(self, name: str, calls: Sequence[str]) -> RuntimeError:
+        firsts = {call: other for other, call in zip(self.ranks[::-1], calls[::-1], strict=True)}
+        ordered = sorted((other, call) for call, other in firsts.items())
+        listed = "; ".join(f"rank {other} calls {call}" for other, call in ordered)
+        return RuntimeError(f"{name}: the ranks disagree: {listed}")
 
     def _check_sizes(self, name: str, sizes: Sequence[Sequence[Sequence[int]]]) -> None:
         """`sizes` has, for each rank, the bytes that it sends to each and expects from each."""

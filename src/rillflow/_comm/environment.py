@@ -1,8 +1,12 @@
-"""A process's rank and world size, from the environment variables that launchers set."""
+"""A process's rank, its world size and where it meets the others, from launchers' variables."""
 
 from __future__ import annotations
 
+import hashlib
 import os
+import re
+import sys
+import tempfile
 from typing import NamedTuple
 
 from rillflow import _cores
@@ -41,10 +45,17 @@ def _slurm_tasks() -> int:
     return _int_variable(0, "SLURM_STEP_NUM_TASKS", *["SLURM_NTASKS"] * bool(is_task))
 
 
+def is_started_by_multiprocessing() -> bool:
+    """Such a process has the variables of its parent's launcher, but is none of its ranks."""
+    process = sys.modules.get("multiprocessing.process")
+    return process is not None and process.parent_process() is not None
+
+
 def _from_variables() -> Place:
     """Launchers nest, as `torchrun` does in `srun`. An outer one's variables are still set."""
     under_torchrun = "TORCHELASTIC_RUN_ID" in os.environ and "RILLFLOW_LAUNCHED" not in os.environ
-    for rank, size in () if under_torchrun else _MPI:
+    has_own_job = "WORLD_SIZE" in os.environ and is_started_by_multiprocessing()
+    for rank, size in () if under_torchrun or has_own_job else _MPI:
         if _int_variable(1, size) > 1:
             return Place(_int_variable(0, rank), _int_variable(1, size))
     if "WORLD_SIZE" in os.environ:
@@ -70,14 +81,30 @@ def place() -> Place:
     return stated
 
 
+def mentions_mpi() -> bool:
+    return any(name in os.environ for name in ("PMI_RANK", "PMIX_RANK", "OMPI_COMM_WORLD_SIZE"))
+
+
 def speaks_mpi(job: Place) -> bool:
     """Whether the launcher that made this job can introduce its ranks to MPI."""
     sizes = [_int_variable(1, size) for _, size in _MPI if size in os.environ]
     return job.size in sizes if sizes else "PMIX_RANK" in os.environ or "PMI_RANK" in os.environ
 
 
-def local_place(job: Place) -> Place:
-    """The same among the processes on this host. If nothing says otherwise, all are here."""
+def local_place(job: Place, found: Place | None = None) -> Place:
+    """The same among the processes on this host. If nothing says otherwise, all are here.
+
+    `found` is what the ranks saw when they met.
+    """
+    if found is not None:
+        return (
+            Place(
+                _int_variable(found.rank, "LOCAL_RANK"),
+                _int_variable(found.size, "LOCAL_WORLD_SIZE"),
+            )
+            if not is_started_by_multiprocessing()
+            else found
+        )
     if job.size > 1 and _slurm_tasks() == job.size:
         hosts = _int_variable(1, "SLURM_STEP_NUM_NODES", "SLURM_NNODES")
         job = Place(_int_variable(job.rank, "SLURM_LOCALID"), -(-job.size // hosts))
@@ -85,3 +112,45 @@ def local_place(job: Place) -> Place:
         _int_variable(job.rank, "MPI_LOCALRANKID", "OMPI_COMM_WORLD_LOCAL_RANK", "LOCAL_RANK"),
         _int_variable(job.size, *_cores.LOCAL_SIZE_VARIABLES),
     )
+
+
+def _first_slurm_host(hosts: str) -> str:
+    """The first of a list such as `node[03-07,09],other`."""
+    return re.sub(r"\[(\d+)[^]]*]", r"\1", hosts).partition(",")[0]
+
+
+def _launchers_job(job: Place) -> tuple[str, bool]:
+    """A name that the launcher of this job gave all its ranks, and whether it has `MASTER_PORT`."""
+    variable = os.environ.get
+    if is_started_by_multiprocessing():
+        return "", False
+    if "RILLFLOW_LAUNCHED" in os.environ and _int_variable(0, "PMI_SIZE") == job.size:
+        return os.environ["RILLFLOW_LAUNCHED"], True
+    if variable("TORCHELASTIC_USE_AGENT_STORE") == "True":
+        names = "TORCHELASTIC_RUN_ID", "TORCHELASTIC_RESTART_COUNT", "MASTER_PORT"
+        return " ".join(variable(name, "") for name in names), True
+    if _int_variable(0, "OMPI_COMM_WORLD_SIZE") == job.size:
+        return variable("PMIX_NAMESPACE") or variable("OMPI_MCA_ess_base_jobid", ""), False
+    if _slurm_tasks() == job.size and "SLURM_JOB_ID" in os.environ:
+        return f"{variable('SLURM_JOB_ID')}.{variable('SLURM_STEP_ID')}", False
+    return "", False
+
+
+def meeting_point(job: Place) -> str | tuple[str, int]:
+    """What `env://` means: a file for ranks on one host, or rank 0's host and port."""
+    name, port_is_taken = _launchers_job(job)
+    digest = hashlib.sha256(name.encode()).hexdigest()[:24]
+    host, port = os.environ.get("MASTER_ADDR"), _int_variable(-1, "MASTER_PORT")
+    is_stated = bool(host) and port >= 0
+    if name and local_place(job).size == job.size and (port_is_taken or not is_stated):
+        return os.path.join(tempfile.gettempdir(), f"rillflow-job-{digest}")
+    if name and not host and "SLURM_STEP_NODELIST" in os.environ:
+        host = _first_slurm_host(os.environ["SLURM_STEP_NODELIST"])
+    if name and port < 0:
+        port = 20000 + int(digest, 16) % 10000
+    if not host or port < 0:
+        raise ValueError(
+            f"this is rank {job.rank} of {job.size}, but MASTER_{'PORT' if host else 'ADDR'}"
+            f" is not set; set it, give init_process_group an init_method, or {ADVICE}"
+        )
+    return host, port + port_is_taken

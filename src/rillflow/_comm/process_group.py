@@ -4,22 +4,40 @@ from __future__ import annotations
 
 import collections
 import concurrent.futures
+import contextlib
 import functools
-from collections.abc import Callable, Sequence
+import threading
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
-from rillflow._comm import world
-from rillflow._comm.communicator import Communicator, LocalCommunicator, Work
-from rillflow._comm.mpi.communicator import MpiCommunicator
+from rillflow._comm import job, world
+from rillflow._comm.communicator import Communicator, Work
+from rillflow._comm.futures import Future
+from rillflow._comm.job import new_communicator
 from rillflow._core.checks import as_int, describe
 from rillflow._core.modes import flush
 
 
-def new_communicator(ranks: tuple[int, ...], name: str, timeout: float | None) -> Communicator:
-    """The one place that picks a transport. All members must give the same `name`."""
-    if len(ranks) == 1:
-        return LocalCommunicator(ranks, timeout)
-    return MpiCommunicator(ranks, name, timeout)
+class _Thread(threading.local):
+    serves: ProcessGroup | None = None
+    """The group whose background work this thread does."""
+    is_blocking = False
+
+
+_thread = _Thread()
+
+
+@contextlib.contextmanager
+def blocking() -> Iterator[None]:
+    """In the block, even a collective with `async_op` ends before its call returns.
+
+    So callbacks run in this thread, and the collectives in them come in one order on all ranks.
+    """
+    before, _thread.is_blocking = _thread.is_blocking, True
+    try:
+        yield
+    finally:
+        _thread.is_blocking = before
 
 
 @functools.cache
@@ -71,29 +89,56 @@ class ProcessGroup:
 
     @functools.cached_property
     def _executor(self) -> concurrent.futures.Executor:
-        """MPI moves data only inside its calls, so work in the background needs a thread."""
+        """A transport computes only inside its calls, so work in the background needs a thread."""
         return concurrent.futures.ThreadPoolExecutor(1, "rillflow-collectives")
 
-    def _run(self, job: Callable[[Communicator], None], async_op: bool = False) -> Work | None:
-        """Run a collective after those already queued. Ranks outside the group do nothing."""
+    def _run(
+        self,
+        job: Callable[[Communicator], None],
+        async_op: bool = False,
+        filled: Iterable[Any] = (),
+    ) -> Work | None:
+        """Run a collective after those already queued. Ranks outside the group do nothing.
+
+        `filled` has the tensors that it writes. A callback of its future may start another
+        collective and wait for it, so in the group's own thread that one runs at once.
+        """
         if self.rank() < 0:
             return None
         self._check_alive()
         flush("a collective runs")  # Here, since another thread would not use compiled code.
-        if async_op:
+        if not async_op:
+            self._drain()
+            job(self._communicator)
+            return None
+        future: Future[list[Any]] = Future()
+        tensors = [x for x in filled if x is not None]
+
+        def run() -> list[Any]:
+            job(self._communicator)
+            return tensors
+
+        if _thread.is_blocking or _thread.serves is self:
+            self._drain()
+            future._settle_by(run)
+        else:
             self._communicator.start()
-            future = self._last = self._executor.submit(job, self._communicator)
-            return Work(future.result, future.done)
-        self._drain()
-        job(self._communicator)
-        return None
+            self._last = self._executor.submit(self._serve, future, run)
+        return Work(future.wait, future.done, future)
+
+    def _serve(self, future: Future[list[Any]], run: Callable[[], list[Any]]) -> None:
+        _thread.serves = self
+        try:
+            future._settle_by(run)
+        finally:
+            _thread.serves = None
 
     def _check_alive(self) -> None:
         if self._is_destroyed:
             raise ValueError("group must be in use, but destroy_process_group() has ended it")
 
     def _drain(self) -> None:
-        if self._last is not None:
+        if self._last is not None and _thread.serves is not self:
             concurrent.futures.wait([self._last])
 
     def _destroy(self) -> None:
@@ -116,6 +161,16 @@ def make_group(ranks: Sequence[int], timeout: float | None, kind: str = "group")
     """A new group, named by a count. So its members must create their groups in one order."""
     _group_counts[key := (kind, tuple(ranks))] += 1
     return ProcessGroup(ranks, f"{kind} {_group_counts[key]}", timeout)
+
+
+def _forget_groups() -> None:
+    communicator_of.cache_clear()
+    world_group.cache_clear()
+    _group_counts.clear()
+
+
+job.on_leave.append(_forget_groups)
+world.on_move.append(_forget_groups)
 
 
 def resolved(group: ProcessGroup | None) -> ProcessGroup:

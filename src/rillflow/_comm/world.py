@@ -2,19 +2,40 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import os
+from collections.abc import Callable
 
 from rillflow._comm import environment
 
 DEFAULT_TIMEOUT = 1800.0
 
 _timeout: float | None = None
+_joined: environment.Place | None = None
+_joined_locally: environment.Place | None = None
+on_move: list[Callable[[], object]] = []
+"""Called when this process gets another rank, or its job another size."""
 
 
 @functools.cache
 def place() -> environment.Place:
-    return environment.place()
+    """What `init_process_group` said, or else what the environment says."""
+    return _joined or environment.place()
+
+
+def settle(joined: environment.Place | None, local: environment.Place | None) -> None:
+    """Take a place in the job and on this host. With None, read the environment again."""
+    global _joined, _joined_locally
+    before = place() if place.cache_info().currsize else None
+    _joined, _joined_locally = joined, local
+    for cached in place, rank, size:
+        cached.cache_clear()
+    with contextlib.suppress(RuntimeError, ValueError):  # The environment may give no place.
+        if before is None or before == place():
+            return
+    for listener in on_move:
+        listener()
 
 
 @functools.cache
@@ -31,21 +52,12 @@ def size() -> int:
 
 def local_rank() -> int:
     """This process's number among those on its host."""
-    return environment.local_place(place()).rank
+    return environment.local_place(place(), _joined_locally).rank
 
 
 def local_size() -> int:
     """The number of the job's processes on this host."""
-    return environment.local_place(place()).size
-
-
-def check_place() -> None:
-    """A program may set `RANK` and `WORLD_SIZE` itself, after they were read."""
-    if (now := environment.place()) != place():
-        raise RuntimeError(
-            f"this process was started as rank {rank()} of {size()}, and cannot become rank"
-            f" {now.rank} of {now.size}; {environment.ADVICE}"
-        )
+    return environment.local_place(place(), _joined_locally).size
 
 
 def default_timeout() -> float:

@@ -200,3 +200,4 @@ class Sharding(Device):
 
 
 sharding_of = functools.cache(Sharding)
+world.on_move.append(_interned.cache_clear)  # What is cached for a placement depends on the rank.

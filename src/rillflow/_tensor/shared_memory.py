@@ -5,6 +5,9 @@ however that process ends. A file travels as a descriptor, and a process has few
 storages of similar sizes are cut from one file, and the more of them are alive, the larger the next
 file is. No part is used twice, since another process may still have it; parts that were never used
 take no memory.
+
+Under the "file_system" strategy a file has a name instead. Each process that holds it has a hard
+link of its own, and so has each message on its way, so a sender need not outlive its message.
 """
 
 from __future__ import annotations
@@ -36,13 +39,42 @@ _SMALLEST_FILE = 2**24
 _Geometry = tuple[Shape, DType, Shape]
 
 _lock = _system.fork_safe_lock()
+_folder: str | None = None
+"""Where new files go, if they are to have names."""
 _files: weakref.WeakValueDictionary[bytes, _File] = weakref.WeakValueDictionary()
+
+
+def has_names() -> bool:
+    return _folder is not None
+
+
+def use_names(wanted: bool) -> None:
+    """Child processes inherit `multiprocessing`'s folder, and its creator removes it."""
+    from multiprocessing import util
+
+    global _folder
+    with _lock:
+        if wanted != has_names():
+            _folder = util.get_temp_dir() if wanted else None
+            _pools.clear()
+
+
+def _unlink(path: str, process: int) -> None:
+    if os.getpid() == process:
+        with contextlib.suppress(OSError):
+            os.unlink(path)
 
 
 class _File:
     """A mapped file, which owns its descriptor. Every process knows it by the same `key`."""
 
-    def __init__(self, descriptor: int, size: int, key: bytes | None = None) -> None:
+    def __init__(
+        self, descriptor: int, size: int, key: bytes | None = None, link: str | None = None
+    ) -> None:
+        self.link = link
+        if link is not None:
+            unlink: Any = weakref.finalize(self, _unlink, link, os.getpid())
+            unlink.atexit = False
         close: Any = weakref.finalize(self, os.close, descriptor)
         close.atexit = False  # Queues are flushed later than this would run.
         os.set_inheritable(descriptor, False)
@@ -68,8 +100,12 @@ def _array_in(file: _File, start: int, spec: Spec) -> np.ndarray:
 
 
 def _new_file(size: int) -> _File:
+    link = None
     try:
-        descriptor = os.memfd_create("rillflow")  # Unlike /dev/shm, this is not small in Docker.
+        if _folder is not None:
+            descriptor, link = tempfile.mkstemp(dir=_folder)
+        else:  # Unlike /dev/shm, this is not small in Docker.
+            descriptor = os.memfd_create("rillflow")
     except (AttributeError, OSError):
         with tempfile.TemporaryFile() as file:
             descriptor = os.dup(file.fileno())
@@ -78,7 +114,7 @@ def _new_file(size: int) -> _File:
     except OSError:
         os.close(descriptor)
         raise
-    return _File(descriptor, size)
+    return _File(descriptor, size, link=link)
 
 
 class _Pool:
@@ -164,9 +200,27 @@ def _tensor_in(file: _File, start: int, whole: _Geometry, view: _Geometry, offse
 def _reduce_file(file: _File) -> tuple[Any, ...]:
     from multiprocessing import reduction
 
+    if file.link is not None:
+        link = os.path.join(os.path.dirname(file.link), os.urandom(16).hex())
+        with contextlib.suppress(OSError):  # If the folder is gone, the descriptor still serves.
+            os.link(file.link, link)
+            return _linked_file, (link, file.size, file.key)
     if not _system.can_send_descriptors():
         raise RuntimeError("multiprocessing: this system cannot send a shared tensor; use .clone()")
     return _received_file, (reduction.DupFd(file.descriptor), file.size, file.key)
+
+
+def _linked_file(link: str, size: int, key: bytes) -> _File:
+    if (file := _files.get(key)) is not None:
+        _unlink(link, os.getpid())
+        return file
+    try:
+        return _File(os.open(link, os.O_RDWR), size, key, link)
+    except FileNotFoundError as error:
+        raise RuntimeError(
+            "multiprocessing: a shared tensor's file is gone; call set_sharing_strategy in the"
+            " process that starts the others"
+        ) from error
 
 
 def _received_file(duplicate: Any, size: int, key: bytes) -> _File:

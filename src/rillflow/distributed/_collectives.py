@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import datetime
 import enum
 from collections.abc import Sequence
 from typing import Any
@@ -10,14 +11,18 @@ import numpy as np
 
 from rillflow._comm.buffers import check_list, check_local, row_major, store
 from rillflow._comm.communicator import Communicator, Work
+from rillflow._comm.futures import Future
 from rillflow._comm.process_group import ProcessGroup, resolved
+from rillflow._comm.reduction import COMBINE
+from rillflow._comm.stores.store import seconds_in
 from rillflow._core.checks import INEXACT, INTEGRAL, REAL, as_ints, check_kind, describe
 from rillflow._core.dispatch.errors import reporting
 from rillflow._core.tensor import Tensor
 
 __all__ = [
-    "ReduceOp", "all_gather", "all_gather_into_tensor", "all_reduce", "all_to_all",
-    "all_to_all_single", "barrier", "broadcast", "gather", "reduce", "reduce_scatter",
+    "ReduceOp", "all_gather", "all_gather_into_tensor", "all_gather_single", "all_reduce",
+    "all_reduce_coalesced", "all_to_all", "all_to_all_single", "barrier", "broadcast", "gather",
+    "monitored_barrier", "reduce", "reduce_scatter", "reduce_scatter_single",
     "reduce_scatter_tensor", "scatter",
 ]  # fmt: skip
 
@@ -43,10 +48,6 @@ _KINDS = {
     "BOR": INTEGRAL,
     "BXOR": INTEGRAL,
 }
-_COMBINE = {
-    "SUM": np.add, "AVG": np.add, "PROD": np.multiply, "MIN": np.minimum, "MAX": np.maximum,
-    "BAND": np.bitwise_and, "BOR": np.bitwise_or, "BXOR": np.bitwise_xor,
-}  # fmt: skip
 
 
 def _checked_op(op: ReduceOp, tensor: Tensor) -> str:
@@ -78,7 +79,26 @@ def all_reduce(
 
     With `async_op`, here and in the other collectives, it returns a `Work` to wait for.
     """
-    return resolved(group)._run(_reduce_job(tensor, op, None, "all_reduce"), async_op)
+    return resolved(group)._run(_reduce_job(tensor, op, None, "all_reduce"), async_op, [tensor])
+
+
+@reporting
+def all_reduce_coalesced(
+    tensors: Sequence[Tensor],
+    op: ReduceOp = ReduceOp.SUM,
+    group: ProcessGroup | None = None,
+    async_op: bool = False,
+) -> Future[list[Any]] | None:
+    """`all_reduce` for each of some tensors. With `async_op`, it returns a future."""
+    tensors = [tensors] if isinstance(tensors, Tensor) else list(tensors)
+    jobs = [_reduce_job(tensor, op, None, "all_reduce_coalesced") for tensor in tensors]
+
+    def job(group: Communicator) -> None:
+        for each in jobs:
+            each(group)
+
+    work = resolved(group)._run(job, async_op, tensors)
+    return None if work is None else work.get_future()
 
 
 @reporting
@@ -92,7 +112,7 @@ def reduce(
 ) -> Work | None:
     """Combine the ranks' tensors, and leave the result in that of `dst`."""
     root = (group := resolved(group))._position("dst", dst, group_dst)
-    return group._run(_reduce_job(tensor, op, root, "reduce"), async_op)
+    return group._run(_reduce_job(tensor, op, root, "reduce"), async_op, [tensor])
 
 
 @reporting
@@ -112,13 +132,17 @@ def broadcast(
         if root != group.position:
             store(tensor, array)
 
-    return group._run(job, async_op)
+    return group._run(job, async_op, [tensor])
 
 
-def _all_to_all_job(
-    name: str, outgoing: Sequence[Tensor | None], incoming: Sequence[Tensor | None]
-) -> Any:
-    """The job that sends each rank a tensor, and fills one from each."""
+def _exchange(
+    name: str,
+    outgoing: Sequence[Tensor | None],
+    incoming: Sequence[Tensor | None],
+    group: ProcessGroup,
+    async_op: bool,
+) -> Work | None:
+    """Send each rank a tensor, and fill one from each."""
 
     def job(group: Communicator) -> None:
         arrays = {x: None if x is None else x._array() for x in outgoing}
@@ -129,7 +153,20 @@ def _all_to_all_job(
             if tensor is not None:
                 store(tensor, part)
 
-    return job
+    return group._run(job, async_op, incoming)
+
+
+def _filling(whole: Tensor, work: Work | None) -> Work | None:
+    """Have the work that fills the parts of a tensor give that tensor as its result."""
+
+    def result(parts: Future[list[Any]]) -> list[Any]:
+        parts.value()
+        return [whole]
+
+    if work is None:
+        return None
+    future = work.get_future().then(result)
+    return Work(future.wait, future.done, future)
 
 
 def _only(group: ProcessGroup, position: int, tensor: Tensor) -> list[Tensor | None]:
@@ -147,7 +184,7 @@ def all_gather(
     size = (group := resolved(group)).size()
     check_local("tensor", tensor)
     check_list("tensor_list", tensor_list, size, tensor, written=True)
-    return group._run(_all_to_all_job("all_gather", [tensor] * size, tensor_list), async_op)
+    return _exchange("all_gather", [tensor] * size, tensor_list, group, async_op)
 
 
 def _parts(name: str, tensor: Tensor, part: Tensor, count: int) -> Sequence[Tensor]:
@@ -173,7 +210,7 @@ def all_gather_into_tensor(
     """Fill a tensor with every rank's, joined or stacked along dimension 0."""
     check_local("input_tensor", input_tensor)
     parts = _parts("output_tensor", output_tensor, input_tensor, resolved(group).size())
-    return all_gather(parts, input_tensor, group, async_op)
+    return _filling(output_tensor, all_gather(parts, input_tensor, group, async_op))
 
 
 @reporting
@@ -192,7 +229,7 @@ def gather(
     if root == group.rank():
         check_list("gather_list", gather_list, group.size(), tensor, written=True)
     targets = gather_list if root == group.rank() and gather_list else incoming
-    return group._run(_all_to_all_job("gather", _only(group, root, tensor), targets), async_op)
+    return _exchange("gather", _only(group, root, tensor), targets, group, async_op)
 
 
 @reporting
@@ -211,7 +248,7 @@ def scatter(
     if root == group.rank():
         check_list("scatter_list", scatter_list, group.size(), tensor)
     sources = scatter_list if root == group.rank() and scatter_list else outgoing
-    return group._run(_all_to_all_job("scatter", sources, _only(group, root, tensor)), async_op)
+    return _exchange("scatter", sources, _only(group, root, tensor), group, async_op)
 
 
 @reporting
@@ -234,10 +271,10 @@ def reduce_scatter(
         terms = np.stack([part.view(output.dtype._numpy) for part in parts])
         working = np.float32 if output.dtype._is_half else terms.dtype
         with np.errstate(all="ignore"):
-            total = _COMBINE[operation].reduce(terms, dtype=working)
+            total = COMBINE[operation].reduce(terms, dtype=working)
             store(output, (total / size if op is ReduceOp.AVG else total).astype(terms.dtype))
 
-    return group._run(job, async_op)
+    return group._run(job, async_op, [output])
 
 
 @reporting
@@ -266,9 +303,7 @@ def all_to_all(
     like = next(iter(input_tensor_list), None) if isinstance(input_tensor_list, Sequence) else None
     check_list("input_tensor_list", input_tensor_list, size, like)
     check_list("output_tensor_list", output_tensor_list, size, like, written=True)
-    return group._run(
-        _all_to_all_job("all_to_all", input_tensor_list, output_tensor_list), async_op
-    )
+    return _exchange("all_to_all", input_tensor_list, output_tensor_list, group, async_op)
 
 
 def _rows(name: str, tensor: Tensor, sizes: Sequence[int] | None, count: int) -> Sequence[Tensor]:
@@ -292,7 +327,8 @@ def all_to_all_single(
     """`all_to_all`, with each list joined along dimension 0: evenly, unless sizes are given."""
     size = resolved(group).size()
     outputs = _rows("output", output, output_split_sizes, size)
-    return all_to_all(outputs, _rows("input", input, input_split_sizes, size), group, async_op)
+    inputs = _rows("input", input, input_split_sizes, size)
+    return _filling(output, all_to_all(outputs, inputs, group, async_op))
 
 
 @reporting
@@ -301,3 +337,25 @@ def barrier(
 ) -> Work | None:
     """Wait until every rank has come this far. `device_ids` is only a hint."""
     return resolved(group)._run(lambda group: group.barrier(), async_op)
+
+
+@reporting
+def monitored_barrier(
+    group: ProcessGroup | None = None,
+    timeout: datetime.timedelta | None = None,
+    wait_all_ranks: bool = False,
+) -> None:
+    """`barrier`, with a timeout of its own. Its error lists every rank that it still waited for."""
+    seconds = None if timeout is None else seconds_in(timeout)
+
+    def job(group: Communicator) -> None:
+        usual, group.timeout = group.timeout, seconds or group.timeout
+        try:
+            group.barrier("monitored_barrier")
+        finally:
+            group.timeout = usual
+
+    resolved(group)._run(job)
+
+
+all_gather_single, reduce_scatter_single = all_gather_into_tensor, reduce_scatter_tensor

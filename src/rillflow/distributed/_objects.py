@@ -2,14 +2,27 @@
 
 from __future__ import annotations
 
+import pickle
 from typing import Any
+
+import numpy as np
 
 from rillflow._comm.communicator import Communicator
 from rillflow._comm.process_group import ProcessGroup, resolved
 from rillflow._core.checks import describe
 from rillflow._core.dispatch.errors import reporting
+from rillflow._core.dtype import uint8
+from rillflow._ops.creation.data import from_numpy
+from rillflow.distributed._messages import post_receive, send, unpack
 
-__all__ = ["all_gather_object", "broadcast_object_list", "gather_object", "scatter_object_list"]
+__all__ = [
+    "all_gather_object",
+    "broadcast_object_list",
+    "gather_object",
+    "recv_object_list",
+    "scatter_object_list",
+    "send_object_list",
+]
 
 
 def _check_is_list(name: str, objects: Any) -> None:
@@ -93,3 +106,38 @@ def scatter_object_list(
         scatter_object_output_list[:1] = [own]
 
     group._run(job)
+
+
+@reporting
+def send_object_list(
+    object_list: list[Any],
+    dst: int | None = None,
+    group: ProcessGroup | None = None,
+    device: object = None,
+    group_dst: int | None = None,
+    use_batch: bool = False,
+) -> None:
+    """Send objects for `recv_object_list`. `device` and `use_batch` are only hints."""
+    _check_is_list("object_list", object_list)
+    data = np.frombuffer(bytearray(pickle.dumps(object_list)), np.uint8)
+    send(from_numpy(data), dst, group, group_dst=group_dst)
+
+
+@reporting
+def recv_object_list(
+    object_list: list[Any],
+    src: int | None = None,
+    group: ProcessGroup | None = None,
+    device: object = None,
+    group_src: int | None = None,
+    use_batch: bool = False,
+) -> int:
+    """Fill a list with the objects that `src`, or else any rank, sends. Returns the sender."""
+    _check_is_list("object_list", object_list)
+    message = post_receive(None, src, group, 0, group_src).wait(cancel_on_error=True)
+    if (data := unpack(message, None)).dtype is not uint8:
+        raise RuntimeError(f"rank {message.source} sent a tensor, not objects")
+    if len(objects := pickle.loads(data.numpy().tobytes())) != len(object_list):
+        raise ValueError(f"object_list must have {len(objects)} entries, got {len(object_list)}")
+    object_list[:] = objects
+    return message.source

@@ -7,16 +7,18 @@ import argparse
 import asyncio
 import sys
 from collections.abc import Callable, Sequence
+from pathlib import Path
 
 from rillflow import _cores
 from rillflow._comm import world
 from rillflow._comm.launcher.commands import Command
-from rillflow._comm.launcher.node import PROGRAM, Node
+from rillflow._comm.launcher.node import Node
+from rillflow._comm.launcher.settings import MOST_RANKS_ON_A_HOST, STDERR, STDOUT, Settings, Streams
 from rillflow._core import dialect
 
 __all__ = ["main"]
 
-_MOST_RANKS_ON_A_HOST = 1024
+_PROGRAM = "rillflow.distributed.launch"
 
 
 def _within(kind: type, low: float, high: float) -> Callable[[str], float]:
@@ -31,11 +33,11 @@ def _within(kind: type, low: float, high: float) -> Callable[[str], float]:
 def _ranks_on_a_host(text: str) -> float:
     if text in ("auto", "cpu"):
         return _cores.available()
-    return _within(int, 1, _MOST_RANKS_ON_A_HOST)(text)
+    return _within(int, 1, MOST_RANKS_ON_A_HOST)(text)
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(PROGRAM, description=__doc__)
+    parser = argparse.ArgumentParser(_PROGRAM, description=__doc__)
 
     def option(name: str, help: str, *short: str, **details: object) -> None:
         spellings = dict.fromkeys([*short, f"--{name}", f"--{name.replace('_', '-')}"])
@@ -77,10 +79,27 @@ def main(argv: Sequence[str] | None = None) -> int:
         parser.error("--no_python needs --use_env, since only a Python script gets --local-rank")
     if options.standalone and options.nnodes > 1:
         parser.error(f"--standalone needs --nnodes 1, got {options.nnodes}")
-    options.timeout = options.timeout or world.timeout()
+
+    def streams(local_rank: int) -> Streams:
+        if not options.redirect_stdout_and_stderr:
+            return Streams()
+        folder = Path(options.logdir, f"local_rank_{local_rank}")
+        return Streams((), {STDOUT: folder / "stdout", STDERR: folder / "stderr"})
+
     command = Command(options, _is_pytorchs())
-    node = Node(options, options.rdzv_id or command.name, command.for_rank)
-    return 0 if asyncio.run(node.run()) else 1
+    settings = Settings(
+        program=_PROGRAM,
+        job=options.rdzv_id or command.name,
+        command=command.for_rank,
+        streams=streams,
+        nnodes=options.nnodes,
+        node_rank=options.node_rank,
+        nproc_per_node=options.nproc_per_node,
+        master_addr=options.master_addr,
+        master_port=options.master_port,
+        timeout=options.timeout or world.timeout(),
+    )
+    return 0 if asyncio.run(Node(settings).run()) else 1
 
 
 if __name__ == "__main__":

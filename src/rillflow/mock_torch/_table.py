@@ -6,7 +6,6 @@ string of those gives placeholders.
 
 from __future__ import annotations
 
-import multiprocessing
 import re
 import typing
 from collections.abc import Mapping
@@ -104,12 +103,6 @@ _TABLE: dict[str, dict[str, Any]] = {
     "torch.hub": _names(
         HASH_REGEX=re.compile(r"-([0-9a-f]*)\."),
         _get_torch_home=_internals.hub_home,
-    ),
-    "torch.multiprocessing": _names(
-        **_from(multiprocessing, "Pool Queue SimpleQueue"),
-        **_from(multiprocessing, "Process cpu_count current_process freeze_support get_context"),
-        **_from(multiprocessing, "get_all_start_methods get_start_method set_start_method"),
-        set_sharing_strategy=ignored,
     ),
     "torch.nn.modules.module": _names(
         _EXTRA_STATE_KEY_SUFFIX="_extra_state",

@@ -7,5 +7,8 @@ from rillflow.nn.modules import dataset as _dataset
 from rillflow.nn.parameter import Buffer, Parameter
 
 __getattr__ = _lazy.submodules(
-    __name__, Graph="graph", **dict.fromkeys(_dataset.__all__, "modules.dataset")
+    __name__,
+    DataParallel="parallel",
+    Graph="graph",
+    **dict.fromkeys(_dataset.__all__, "modules.dataset"),
 )

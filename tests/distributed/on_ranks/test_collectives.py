@@ -10,7 +10,7 @@ import pytest
 
 import rillflow as flow
 from rillflow import distributed as dist
-from rillflow._comm import world
+from rillflow._comm import job, world
 from rillflow._comm.mpi import communicator as mpi
 from rillflow._comm.process_group import world_communicator
 from rillflow.distributed import ReduceOp
@@ -19,6 +19,7 @@ from tests.distributed.layouts import RANK, ROW, WORLD, B
 RANKS, LAST = range(WORLD), WORLD - 1
 NEXT, PREVIOUS = (RANK + 1) % WORLD, (RANK - 1) % WORLD
 SHORT = datetime.timedelta(seconds=0.05)
+on_mpi = pytest.mark.skipif(not job.has_mpi_job(), reason="it tests what only MPI has")
 COMBINE = {
     "SUM": flow.add, "AVG": flow.add, "PRODUCT": flow.mul, "MIN": flow.minimum, "MAX": flow.maximum,
     "BAND": flow.bitwise_and, "BOR": flow.bitwise_or, "BXOR": flow.bitwise_xor,
@@ -182,9 +183,13 @@ def test_groups(run):
     same([x, y], [sum(map(of, members)), of(LAST)])
 
 
-def test_init_process_group():
+@on_mpi
+def test_a_size_that_is_not_the_launchers():
     with pytest.raises(ValueError, match=f"started as rank {RANK} of {WORLD}"):
         dist.init_process_group("gloo", world_size=WORLD + 1)
+
+
+def test_init_process_group():
     dist.init_process_group("gloo", "env://", datetime.timedelta(minutes=1), WORLD, RANK)
     assert dist.is_initialized() and dist.get_backend() == dist.Backend.GLOO
     assert (dist.get_rank(dist.group.WORLD), dist.get_world_size()) == (RANK, WORLD)
@@ -209,6 +214,7 @@ def test_a_timeout_spoils_its_own_group_and_no_other(was_used):
     dist.barrier()
 
 
+@on_mpi
 def test_what_a_timeout_left_behind_reaches_no_later_group():
     dist.barrier(spoiled := dist.new_group())
     if RANK == 0:
@@ -249,6 +255,7 @@ def test_groups_may_be_first_used_in_any_order():
     assert [x.item() for _, x in pairs] == [0, WORLD, 2 * WORLD]
 
 
+@on_mpi
 def test_communicators_are_given_back():
     dist.barrier(destroyed := dist.new_group())
     dist.barrier(dropped := dist.new_group())
@@ -264,6 +271,7 @@ def test_communicators_are_given_back():
             call(destroyed)
 
 
+@on_mpi
 def test_groups_and_placements_work_when_one_rank_has_no_room_for_communicators(monkeypatch):
     dist.barrier()
     monkeypatch.setattr(mpi, "_MOST_HANDLES", 256 * RANK)
@@ -275,6 +283,7 @@ def test_groups_and_placements_work_when_one_rank_has_no_room_for_communicators(
     assert not connected and group._communicator._handle is None
 
 
+@on_mpi
 def test_an_error_of_mpis_keeps_its_text():
     with pytest.raises(RuntimeError, match=r"^broadcast: MPI failed: Invalid root[^\n]*$") as error:
         world_communicator().broadcast(np.ones(1), -1)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
-import ipaddress
 import socket
 from collections.abc import AsyncIterator
 from urllib.parse import quote, unquote
@@ -29,20 +28,6 @@ async def within(seconds: float, event: asyncio.Event) -> None:
     finally:
         for wait in waits:
             wait.cancel()
-
-
-def listening_host(name: str) -> str | None:
-    """Where to listen, for other hosts to get through by this name. None is every address.
-
-    Many systems resolve their own name to loopback, such as 127.0.1.1. That does not tell which of
-    their addresses the name has for others.
-    """
-    with contextlib.suppress(ValueError):
-        return str(ipaddress.ip_address(name))
-    if any("localhost" in label or "loopback" in label for label in name.lower().split(".")):
-        return name
-    found = (ipaddress.ip_address(row[4][0]) for row in socket.getaddrinfo(name, None))
-    return None if any(address.is_loopback for address in found) else name
 
 
 class Link:

@@ -5,39 +5,31 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import os
+import secrets
 import signal
 import socket
 import subprocess
-from argparse import Namespace
-from collections.abc import Callable, Coroutine
-from pathlib import Path
+from collections.abc import Coroutine
 from typing import Any
 
 from rillflow import _cores, _system
-from rillflow._comm.launcher.links import (
-    TICK_SECONDS,
-    Link,
-    Message,
-    elapse,
-    listening_host,
-    within,
-)
+from rillflow._comm.addresses import listening_host
+from rillflow._comm.launcher.links import TICK_SECONDS, Link, Message, elapse, within
 from rillflow._comm.launcher.processes import POLL_SECONDS, Output, Rank
 from rillflow._comm.launcher.rendezvous import Rendezvous
+from rillflow._comm.launcher.settings import STDERR, STDOUT, Settings
 from rillflow._comm.mpi.session import unlink_shared_memory
 
-PROGRAM = "rillflow.distributed.launch"
 _GRACE_SECONDS = 2.0
-_SAVING_SECONDS = 30.0
-"""The grace when the job is asked to end, as before a preemption: ranks may save their state."""
 _OTHER_LAUNCHERS = ("PMI_", "PMIX_", "MPI_LOCAL", "OMPI_COMM_WORLD_")
 """The variables through which a launcher that started this one would claim our ranks."""
 
 
 class Node:
-    def __init__(self, options: Namespace, job: str, command: Callable[[int], list[str]]) -> None:
-        """`command` gives the command line of a local rank."""
-        self._options, self._job, self._command = options, job, command
+    def __init__(self, options: Settings) -> None:
+        self._options = options
+        self._number = -1 if options.node_rank is None else options.node_rank
+        self._nonce = secrets.token_hex(16)  # Ranks without MPI name their store after it.
         self._ranks: list[Rank] = []
         self._channels: dict[int, asyncio.StreamWriter] = {}
         self._outputs: list[Output] = []
@@ -48,6 +40,17 @@ class Node:
         self._cleanup = contextlib.ExitStack()
         self._stop_signal, self._grace = signal.SIGTERM, _GRACE_SECONDS
         self._failure, self._ended, self._interrupted = "", asyncio.Event(), asyncio.Event()
+
+    @property
+    def failure(self) -> str:
+        return self._failure
+
+    @property
+    def was_stopped(self) -> bool:
+        """Whether a signal to this launcher or to another ended the job."""
+        return (
+            self._interrupted.is_set() or " was stopped by SIG" in self._failure.partition(";")[0]
+        )
 
     async def run(self) -> bool:
         """Whether the job succeeded."""
@@ -84,7 +87,7 @@ class Node:
         return output
 
     def _log(self, text: str) -> None:
-        self._stderr.write(f"{PROGRAM}: {text}\n".encode(errors="backslashreplace"))
+        self._stderr.write(f"{self._options.program}: {text}\n".encode(errors="backslashreplace"))
 
     def _end(self, failure: str) -> None:
         """The first outcome stands. An empty one is success."""
@@ -101,23 +104,27 @@ class Node:
     def _interrupt(self, stop: signal.Signals) -> None:
         self._stop_signal = signal.SIGINT if stop is signal.SIGINT else signal.SIGTERM
         is_first_request = stop is signal.SIGTERM and not self._interrupted.is_set()
-        self._grace = _SAVING_SECONDS if is_first_request else _GRACE_SECONDS
+        self._grace = self._options.saving_seconds if is_first_request else _GRACE_SECONDS
         self._interrupted.set()
-        self._report_failure(f"node {self._options.node_rank} was stopped by {stop.name}")
+        self._report_failure(f"node {self._number} was stopped by {stop.name}")
 
     async def _open_rendezvous(self) -> Link:
         """A job on one host opens no port."""
         options = self._options
         host, port = options.master_addr, options.master_port
         rendezvous = Rendezvous(
-            self._job, options.nnodes, options.nproc_per_node, options.timeout, self._log
+            options.job, options.nnodes, options.nproc_per_node, options.timeout, self._log
         )
         if options.nnodes > 1:
             try:
                 server = await asyncio.start_server(rendezvous.serve, listening_host(host), port)
             except OSError as error:
+                if options.node_rank is None:
+                    rendezvous.cancel()
+                    return await self._connect()
                 raise OSError(f"cannot listen at {host}:{port}: {error.strerror}") from None
             self._cleanup.callback(server.close)
+        self._number = 0
         ends = [Link(*await asyncio.open_connection(sock=end)) for end in socket.socketpair()]
         rendezvous.serve_own(ends[0])
         self._rendezvous = rendezvous
@@ -127,7 +134,7 @@ class Node:
     async def _greet(self, link: Link) -> Message:
         options = self._options
         shape = {"nodes": options.nnodes, "per_node": options.nproc_per_node}
-        link.send("node", job=self._job, number=options.node_rank, **shape)
+        link.send("node", job=options.job, number=self._number, **shape)
         return await anext(link.messages(), {})
 
     async def _connect(self) -> Link:
@@ -147,6 +154,7 @@ class Node:
                 answer = await self._greet(link)
                 if answer.get("cmd") == "welcome":
                     attempt.pop_all()
+                    self._number = int(answer.get("number", self._number))
                     link.keep_alive(self._options.timeout)
                     return link
                 if answer.get("cmd") == "end" and answer.get("failure"):
@@ -172,7 +180,7 @@ class Node:
 
     async def _watch(self, link: Link, local_rank: int) -> None:
         """Start a rank, relay its PMI socket to the rendezvous, and report how it exits."""
-        number = self._options.node_rank * self._options.nproc_per_node + local_rank
+        number = self._number * self._options.nproc_per_node + local_rank
         try:
             ours, theirs = socket.socketpair()
             with theirs:
@@ -180,9 +188,7 @@ class Node:
                 self._cleanup.callback(self._channels[number].close)
                 rank = await self._start(number, local_rank, theirs)
         except OSError as error:
-            return self._report_failure(
-                f"node {self._options.node_rank} cannot start a rank: {error}"
-            )
+            return self._report_failure(f"node {self._number} cannot start a rank: {error}")
 
         async def relay() -> None:
             with contextlib.suppress(OSError):
@@ -204,24 +210,31 @@ class Node:
             "MASTER_ADDR": options.master_addr, "MASTER_PORT": options.master_port,
             "WORLD_SIZE": size, "RANK": rank,
             "LOCAL_WORLD_SIZE": per_node, "LOCAL_RANK": local_rank,
-            "GROUP_WORLD_SIZE": options.nnodes, "GROUP_RANK": options.node_rank,
+            "GROUP_WORLD_SIZE": options.nnodes, "GROUP_RANK": self._number,
             "PMI_SIZE": size, "PMI_RANK": rank, "PMI_FD": channel,
-            "RILLFLOW_LAUNCHED": 1, "RILLFLOW_TIMEOUT": options.timeout,
+            "RILLFLOW_LAUNCHED": self._nonce, "RILLFLOW_TIMEOUT": options.timeout,
+            **options.variables(rank),
         }  # fmt: skip
         shared_cores = {"OMP_NUM_THREADS": str(max(1, _cores.available() // per_node))}
         return shared_cores | inherited | {name: str(value) for name, value in settings.items()}
 
     async def _start(self, number: int, local_rank: int, channel: socket.socket) -> Rank:
-        stdout, stderr = None, self._stderr
-        if self._options.redirect_stdout_and_stderr:
-            folder = Path(self._options.logdir, f"local_rank_{local_rank}")
-            folder.mkdir(parents=True, exist_ok=True)
-            stdout = self._cleanup.enter_context((folder / "stdout").open("wb"))
-            with (folder / "stderr").open("wb") as file:
-                stderr = self._output(file.fileno())
+        shown, files = self._options.streams(local_rank)
+        outputs: dict[int, list[Output]] = {STDERR: [self._stderr] * (STDERR in shown)}
+        stdout: Any = None if STDOUT in shown else subprocess.DEVNULL
+        for descriptor, path in files.items():
+            path.parent.mkdir(parents=True, exist_ok=True)
+            file = self._cleanup.enter_context(path.open("wb"))
+            if descriptor == STDERR:
+                outputs[STDERR].append(self._output(file.fileno()))
+            elif STDOUT in shown:
+                stdout = subprocess.PIPE
+                outputs[STDOUT] = [self._output(STDOUT), self._output(file.fileno())]
+            else:
+                stdout = file
         _, rank = await asyncio.get_running_loop().subprocess_exec(
-            lambda: Rank(number, stderr),
-            *self._command(local_rank),
+            lambda: Rank(number, outputs),
+            *self._options.command(local_rank),
             stdin=subprocess.DEVNULL,
             stdout=stdout,
             env=self._environment(number, local_rank, channel.fileno()),

@@ -52,8 +52,10 @@ class Output:
 class Rank(asyncio.SubprocessProtocol):
     """A rank's process. The tail of its stderr is kept, to say why it failed."""
 
-    def __init__(self, number: int, stderr: Output) -> None:
-        self.number, self._stderr, self._tail = number, stderr, b""
+    def __init__(self, number: int, outputs: dict[int, list[Output]]) -> None:
+        """`outputs` says where each of its piped descriptors goes."""
+        self.number, self._outputs, self._tail = number, outputs, b""
+        self._open = set(outputs)
         self.exited, self.drained = asyncio.Event(), asyncio.Event()
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
@@ -61,22 +63,27 @@ class Rank(asyncio.SubprocessProtocol):
         self.process = transport
 
     def pipe_data_received(self, fd: int, data: bytes) -> None:
-        self._tail = (self._tail + data)[-_TAIL_BYTES:]
-        self._stderr.write(data)
-        self._throttle()
+        if fd == 2:
+            self._tail = (self._tail + data)[-_TAIL_BYTES:]
+        for output in self._outputs[fd]:
+            output.write(data)
+        self._throttle(fd)
 
-    def _throttle(self) -> None:
+    def _throttle(self, fd: int) -> None:
         """Pause reading while the backlog is large. A rank that has exited gets a higher limit."""
-        pipe = self.process.get_pipe_transport(2)
+        pipe = self.process.get_pipe_transport(fd)
         assert isinstance(pipe, asyncio.ReadTransport)
-        if self._stderr.backlog > _BACKLOG_BYTES * (16 if self.exited.is_set() else 1):
+        backlog = max((output.backlog for output in self._outputs[fd]), default=0)
+        if backlog > _BACKLOG_BYTES * (16 if self.exited.is_set() else 1):
             pipe.pause_reading()
-            asyncio.get_running_loop().call_later(POLL_SECONDS, self._throttle)
+            asyncio.get_running_loop().call_later(POLL_SECONDS, self._throttle, fd)
         else:
             pipe.resume_reading()
 
     def pipe_connection_lost(self, fd: int, exc: Exception | None) -> None:
-        self.drained.set()
+        self._open.discard(fd)
+        if not self._open:
+            self.drained.set()
 
     def process_exited(self) -> None:
         self.exited.set()

@@ -39,6 +39,11 @@ class Rendezvous:
         self.all_disconnected = asyncio.Event()
         """Set once the job has ended, and every launcher has hung up."""
 
+    def cancel(self) -> None:
+        """Another launcher has turned out to be node 0."""
+        for task in self._tasks:
+            task.cancel()
+
     def _end(self, failure: str, grace: float = 0) -> None:
         """The first outcome stands. An empty one is success. Ranks get `grace` seconds to end."""
         if not self._ended:
@@ -83,6 +88,9 @@ class Rendezvous:
                 self._unidentified.remove(link)
             if hello["cmd"] != "node" or self._ended:
                 return
+            if hello["number"] == "-1":  # It takes any number that is free.
+                free = set(range(1, self._nodes)) - self._launchers.keys()
+                hello["number"] = str(min(free, default=self._nodes))
             if refusal := self._refusal(hello, is_own):
                 self._log(f"turned a launcher away: {refusal}")
                 return link.send("end", failure=refusal)
@@ -106,7 +114,7 @@ class Rendezvous:
 
     async def _serve_launcher(self, node: int, link: Link) -> None:
         self._launchers[node] = link
-        link.send("welcome")
+        link.send("welcome", number=node)
         if len(self._launchers) == self._nodes:
             self._started = True
             for launcher in self._launchers.values():

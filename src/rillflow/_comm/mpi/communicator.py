@@ -20,8 +20,8 @@ from typing import Any
 import numpy as np
 
 from rillflow._backends.cpu.runtime import allocator
-from rillflow._comm import world
-from rillflow._comm.communicator import Communicator, Receive, Work, as_bytes
+from rillflow._comm import reduction, world
+from rillflow._comm.communicator import Communicator, Receive, Work, as_bytes, describe_array
 from rillflow._comm.mpi import messages
 from rillflow._comm.mpi.session import current_session
 
@@ -33,34 +33,6 @@ _MOST_HANDLES = 256
 _connected: weakref.WeakSet[MpiCommunicator] = weakref.WeakSet()
 _unfinished: dict[int, np.ndarray] = {}
 """The buffers of comparisons under way. MPI may still write to one that timed out."""
-
-
-def _describe(array: np.ndarray) -> str:
-    return f"{array.dtype} of shape {array.shape}"
-
-
-def _flip_negatives(bits: np.ndarray) -> None:
-    """Make the bits of floats sort, as integers, like the floats. It is its own inverse."""
-    bits ^= (bits >> 8 * bits.itemsize - 1) & np.iinfo(bits.dtype).max
-
-
-@contextlib.contextmanager
-def _as_sort_keys(values: np.ndarray, op: str) -> Iterator[np.ndarray]:
-    """Yield the array to give MPI for some values, and restore them afterwards.
-
-    MPI's MAX and MIN keep a NaN, or the sign of a zero, depending on which operand comes first.
-    So floats are reduced as integers, with NaN as the extreme that wins.
-    """
-    if op not in ("MAX", "MIN") or values.dtype.kind != "f":
-        yield values
-        return
-    nans, keys = np.isnan(values), values.view(f"i{values.itemsize}")
-    _flip_negatives(keys)
-    keys[nans] = np.iinfo(keys.dtype).max if op == "MAX" else np.iinfo(keys.dtype).min
-    try:
-        yield keys
-    finally:
-        _flip_negatives(keys)
 
 
 class MpiCommunicator(Communicator):
@@ -138,12 +110,6 @@ class MpiCommunicator(Communicator):
                 if is_crowded:
                     self.close()
 
-    def _disagreement(self, name: str, calls: Sequence[str]) -> RuntimeError:
-        firsts = {call: other for other, call in zip(self.ranks[::-1], calls[::-1], strict=True)}
-        ordered = sorted((other, call) for call, other in firsts.items())
-        listed = "; ".join(f"rank {other} calls {call}" for other, call in ordered)
-        return RuntimeError(f"{name}: the ranks disagree: {listed}")
-
     def barrier(self, name: str = "barrier", details: object = "") -> None:
         with self._collective(name, details):
             pass
@@ -165,14 +131,16 @@ class MpiCommunicator(Communicator):
             return handle.scatter(values, root)
 
     def broadcast(self, array: np.ndarray, root: int, name: str = "broadcast") -> None:
-        with self._collective(name, f"of {_describe(array)} from {self.ranks[root]}") as handle:
+        with self._collective(
+            name, f"of {describe_array(array)} from {self.ranks[root]}"
+        ) as handle:
             handle.Bcast(as_bytes(array), root)
 
     def reduce(
         self, *arrays: np.ndarray, op: str = "SUM", root: int | None = None, name: str
     ) -> None:
         where = "" if root is None else f" to {self.ranks[root]}"
-        details = f"{op} of {', '.join(map(_describe, arrays))}{where}"
+        details = f"{op} of {', '.join(map(describe_array, arrays))}{where}"
         with self._collective(name, details) as handle, np.errstate(all="ignore"):
             for array in arrays:
                 flat, step = array.reshape(-1), _CHUNK_BYTES // array.itemsize
@@ -183,9 +151,9 @@ class MpiCommunicator(Communicator):
         mpi, receives = current_session().mpi, root in (None, self.position)
         averages, op = op == "AVG", op.replace("AVG", "SUM")
         operation = getattr(mpi, _BOOLEAN.get(op, "LAND") if chunk.dtype == bool else op)
-        is_half = chunk.dtype.kind not in "biu" and chunk.itemsize < 4
+        is_half = reduction.is_half(chunk.dtype)
         values = chunk.astype(np.float32) if is_half else chunk
-        with _as_sort_keys(values, op) as terms:
+        with reduction.as_sort_keys(values, op) as terms:
             if root is None:
                 handle.Allreduce(mpi.IN_PLACE, terms, operation)
             elif receives:

@@ -23,8 +23,9 @@ import zlib
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from typing import Any
 
-from rillflow import _extras, _system
+from rillflow import _system
 from rillflow._comm import environment, world
+from rillflow._comm.errors import DistBackendError, PeerEndedError
 
 _EXIT_NOTICE, _ABANDONED, _FIRST_FREE_TAG = range(3)  # Tags on the control communicator.
 _SPIN_SECONDS, _LONGEST_SLEEP, _EXIT_SECONDS = 0.002, 0.002, 1.5
@@ -37,32 +38,43 @@ def _cannot_join(reason: str) -> RuntimeError:
     )
 
 
-def _load_mpi() -> Any:
-    if not environment.speaks_mpi(world.place()):
-        raise _cannot_join("no MPI launcher started it")
+def _import_mpi() -> Any:
+    """This loads the library, and does not start it."""
+    import mpi4py
+
+    mpi4py.rc.initialize = mpi4py.rc.finalize = False
+    from mpi4py import MPI
+
+    return MPI
+
+
+def _speaks_pmi() -> bool:
+    return "PMI_FD" in os.environ or "PMI_PORT" in os.environ
+
+
+@functools.cache
+def can_start() -> bool:
+    """Whether an MPI is installed that understands the launcher. Another would end the process."""
     if world.local_size() == world.size():
         os.environ.setdefault("UCX_TLS", "self,sm")  # Shared memory opens no network port.
         for name in ("FI_TCP_IFACE", "FI_SOCKETS_IFACE", "UCX_NET_DEVICES"):
             os.environ.setdefault(name, "lo")  # Any other transport stays on loopback.
     try:
-        import mpi4py
+        mpi = _import_mpi()
+    except (ImportError, RuntimeError):
+        return False
+    if mpi.Is_initialized():
+        return mpi.COMM_WORLD.Get_size() > 1
+    build = mpi.Get_library_version().lower()
+    if _speaks_pmi():
+        return "open mpi" not in build
+    return "mpich configure" not in build or ("pmix" in build and "PMIX_RANK" in os.environ)
 
-        mpi4py.rc.initialize = mpi4py.rc.finalize = False
-        from mpi4py import MPI
-    except (ImportError, RuntimeError) as error:
-        raise RuntimeError(
-            f"several ranks need the `distributed` extra: {_extras.advice('distributed')}"
-        ) from error
-    if "PMI_FD" in os.environ or "PMI_PORT" in os.environ:
-        if "PMIX_RANK" in os.environ:  # That is from an outer launcher, and would mislead MPICH.
-            os.environ.setdefault("MPIR_CVAR_PMI_VERSION", "1")
-    elif "PMIX_RANK" in os.environ and not MPI.Is_initialized():
-        build = MPI.Get_library_version().lower()
-        if "mpich configure" in build and "pmix" not in build:  # Its start would end the process.
-            raise _cannot_join(
-                "its launcher speaks PMIx, and this MPICH does not (`srun` needs `--mpi=pmi2`)"
-            )
-    return MPI
+
+def _load_mpi() -> Any:
+    if _speaks_pmi() and "PMIX_RANK" in os.environ:  # An outer launcher's would mislead MPICH.
+        os.environ.setdefault("MPIR_CVAR_PMI_VERSION", "1")
+    return _import_mpi()
 
 
 def unlink_shared_memory(process: int) -> None:
@@ -152,11 +164,11 @@ class Session:
             self._read_exit_notices()
             for other, activity, times in needs:
                 if other in self._exited and self._exited[other][activity] < times and not done():
-                    raise RuntimeError(f"{name}: rank {other} ended without taking part")
+                    raise PeerEndedError(f"{name}: rank {other} ended without taking part")
             if waited > (seconds := limit or world.timeout()):
                 others = sorted({other for other, _, _ in needs} - {world.rank()})
                 whom = f"the ranks {others}" if others else "any rank"
-                raise RuntimeError(
+                raise DistBackendError(
                     f"{name}: waited {seconds:g} s for {whom}; the group's timeout or"
                     " RILLFLOW_TIMEOUT sets that limit"
                 )

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -11,15 +12,81 @@ from rillflow import _cores
 from rillflow._backends.cpu.runtime import pool
 from rillflow._comm import world
 from rillflow._comm.communicator import Communicator, Work
-from rillflow._comm.process_group import ProcessGroup
+from rillflow._comm.futures import Future
+from rillflow._comm.process_group import ProcessGroup, blocking
 from rillflow._core.annotations import DType, Tensor
 from rillflow._core.autograd.graph import AccumulateGrad, now
-from rillflow._core.modes import modes, no_grad
+from rillflow._core.checks import describe
+from rillflow._core.modes import flush, modes, no_grad
 from rillflow._core.spec import stride_order
 from rillflow._ops.creation.factories import zeros
 
 _ALIGNMENT = 16  # In elements. Vector kernels like each gradient to start on a cache line.
 _LARGE_BYTES = 2**17  # From here on, a call to MPI of its own costs less than two copies.
+
+
+_NAME = "DistributedDataParallel"
+
+
+class GradBucket:
+    """The gradients of some parameters, as a communication hook gets them."""
+
+    def __init__(
+        self, index: int, is_last: bool, buffer: Tensor, parameters: Sequence[Tensor]
+    ) -> None:
+        self._index, self._is_last, self._parameters = index, is_last, parameters
+        self._buffer = self._whole = buffer
+
+    def index(self) -> int:
+        """The bucket's number, in the order in which buckets go out."""
+        return self._index
+
+    def is_last(self) -> bool:
+        """Whether it is the last of its backward pass."""
+        return self._is_last
+
+    def buffer(self) -> Tensor:
+        """A vector of the gradients, one after another. They are this rank's, and not divided."""
+        return self._buffer
+
+    def set_buffer(self, buffer: Tensor) -> None:
+        """Replace what `buffer` gives, as before passing the bucket on to another hook."""
+        self._buffer = buffer
+
+    def parameters(self) -> list[Tensor]:
+        """The parameters, in the order of their gradients."""
+        return list(self._parameters)
+
+    def gradients(self) -> list[Tensor]:
+        """Views of the buffer, in the shapes of the parameters."""
+        specs = [x._spec.preserved() for x in self._parameters]
+        fits = self._buffer.shape == self._whole.shape and self._buffer.is_contiguous()
+        parts = (self._buffer if fits else self._whole).split([x.numel for x in specs])
+        return [part.as_strided(x.shape, x.strides) for part, x in zip(parts, specs, strict=True)]
+
+
+Hook = Callable[[GradBucket], Future[Any]]
+
+
+def _call_hook(hook: Hook, bucket: GradBucket) -> Work:
+    """The work of putting the hook's result in the bucket's memory."""
+    with blocking():
+        future = hook(bucket)
+    if not isinstance(future, Future):
+        raise TypeError(f"{_NAME}: a hook must return a Future, not {describe(future)}")
+
+    def finish() -> None:
+        result, whole = future.wait(), bucket._whole
+        result = result[0] if isinstance(result, list) and len(result) == 1 else result
+        if not isinstance(result, Tensor) or result.numel() != whole.numel():
+            got = f"shape {result._spec.shape}" if isinstance(result, Tensor) else describe(result)
+            raise RuntimeError(
+                f"{_NAME}: a hook's future must give a tensor of {len(whole)} elements, got {got}"
+            )
+        if result is not whole:
+            whole.copy_(result.reshape(-1))
+
+    return Work(finish, future.done)
 
 
 class Bucket:
@@ -28,14 +95,15 @@ class Bucket:
     Each is copied to a slot in one block of memory, which ends in a flag for each: whether it was
     used. With `as_views` the slots then become the gradients. Without, the averages are copied
     back, so that no later pass writes to a gradient that the user kept; and a large gradient gets
-    no slot, but is averaged where it lies.
+    no slot, but is averaged where it lies. For a hook, all have slots, with no gaps between them.
     """
 
-    def __init__(self, parameters: Sequence[Tensor], as_views: bool) -> None:
+    def __init__(self, parameters: Sequence[Tensor], as_views: bool, for_hook: bool) -> None:
         self.parameters, self._as_views = parameters, as_views
         self._specs = [x._spec.preserved() for x in parameters]
-        packed = [i for i, x in enumerate(parameters) if as_views or x.nbytes < _LARGE_BYTES]
-        sizes = [-(-self._specs[i].numel // _ALIGNMENT) * _ALIGNMENT for i in packed]
+        packs_all, step = as_views or for_hook, 1 if for_hook else _ALIGNMENT
+        packed = [i for i, x in enumerate(parameters) if packs_all or x.nbytes < _LARGE_BYTES]
+        sizes = [-(-self._specs[i].numel // step) * step for i in packed]
         self.memory = zeros(sum(sizes) + len(parameters), dtype=parameters[0].dtype, device="cpu")
         *parts, self._used = self.memory.split([*sizes, len(parameters)])
         self._slots = {
@@ -79,11 +147,25 @@ class Bucket:
             if grad._storage.is_private:
                 grad._storage.rewrite()
 
-    def average(self, group: Communicator) -> None:
+    def average(self, group: Communicator, divisor: int | None = None) -> None:
+        """`divisor` is by default the number of ranks."""
         tensors = [self.memory, *(x for _, x in sorted(self._large.items()))]
-        group.reduce(*map(_flat, tensors), op="AVG", name="DistributedDataParallel")
-        for tensor in tensors:
+        group.reduce(*(arrays := list(map(_flat, tensors))), op="AVG", name=_NAME)
+        for tensor, array in zip(tensors, arrays, strict=True):
+            if divisor not in (None, len(group.ranks)):
+                array *= array.dtype.type(len(group.ranks) / divisor)
             tensor._storage.writes += 1
+
+    def share_flags(self, group: Communicator) -> None:
+        """All of `average` that is left to do after a hook."""
+        group.reduce(self._used._array(), name=_NAME)
+        self.memory._storage.writes += 1
+
+    def close_with_zeros(self) -> None:
+        """What a rank sends that has no more data. The parameters' gradients stay as they are."""
+        for index in set(range(len(self.parameters))) - self._slots.keys():
+            self._large[index] = self._in_bucket_layout(index, None)
+        flush("a collective runs")
 
     def copy_back(self) -> None:
         """A parameter that no rank used keeps having no gradient."""
@@ -140,11 +222,17 @@ class Reducer:
         *,
         as_views: bool,
         overlaps: bool,
+        hook: Hook | None = None,
     ) -> None:
         trained = [x for x in parameters if x.requires_grad]
         self._frozen = [x for x in parameters if not x.requires_grad]
-        self.buckets = [Bucket(batch, as_views) for batch in _batches(trained, most_bytes, most)]
-        self._group, self._overlaps = group, overlaps
+        self.buckets = [
+            Bucket(batch, as_views, hook is not None)
+            for batch in _batches(trained, most_bytes, most)
+        ]
+        self._group, self._overlaps, self._as_views, self._hook = group, overlaps, as_views, hook
+        self.divisor: int | None = None
+        """What the sums are divided by, if not by the number of ranks."""
         self._armed_at: int | None = None  # When a forward pass ended, until its backward pass.
         self._sent: list[Work | None] | None = None  # A list during a synchronised pass.
         self._in_background = _has_a_spare_core()
@@ -219,7 +307,35 @@ class Reducer:
             if not all_of_them and len(bucket.filled) < len(bucket.parameters):
                 break
             bucket.close()
-            self._sent.append(self._group._run(bucket.average, self._in_background))
+            self._sent.append(self._reduce(len(self._sent), bucket))
+
+    def _reduce(self, number: int, bucket: Bucket) -> Work | None:
+        if self._hook is None:
+            job = functools.partial(bucket.average, divisor=self.divisor)
+            return self._group._run(job, self._in_background)
+        self._group._run(bucket.share_flags)
+        buffer = bucket.memory[: -len(bucket.parameters)].detach()
+        is_last = number == len(self.buckets) - 1
+        return _call_hook(self._hook, GradBucket(number, is_last, buffer, bucket.parameters))
+
+    @no_grad()
+    def match_pass(self) -> None:
+        """Take part with zeros in the backward pass of the other ranks."""
+        works = []
+        for number, bucket in enumerate(self.buckets):
+            blank = Bucket(bucket.parameters, self._as_views, self._hook is not None)
+            blank.close_with_zeros()
+            works.append(self._reduce(number, blank))
+        for work in filter(None, works):
+            work.wait()
+
+    def prepare_for_backward(self, outputs: Sequence[Tensor]) -> None:
+        """Synchronise the next backward pass. Libraries call this to run one inside `forward`."""
+        self.arm(outputs, syncs=True)
+
+    def _rebuild_buckets(self) -> bool:
+        """Libraries call this with `prepare_for_backward`. The buckets keep their order."""
+        return False
 
     @no_grad()
     def _finish(self) -> None:

@@ -4,26 +4,30 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import functools
 import math
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from rillflow._comm import world
 from rillflow._comm.buffers import check_local, row_major, store
 from rillflow._comm.communicator import Communicator, as_bytes
+from rillflow._comm.futures import Future
+from rillflow._comm.join import Join, Joinable, JoinHook
 from rillflow._comm.process_group import ProcessGroup, make_group, resolved
 from rillflow._core import dialect
 from rillflow._core.checks import as_number, check_positive, describe
+from rillflow._core.device import CPU, Device
 from rillflow._core.dispatch.errors import reporting
 from rillflow._core.modes import is_grad_enabled, modes
 from rillflow._core.pytree import tree_leaves
 from rillflow._core.spec import stride_order
 from rillflow._core.tensor import Tensor
 from rillflow.nn.modules.module import Module
-from rillflow.nn.parallel._reducer import Reducer
+from rillflow.nn.parallel._reducer import GradBucket, Hook, Reducer
 from rillflow.nn.parameter import is_lazy
 
 __all__ = ["DistributedDataParallel"]
@@ -38,14 +42,14 @@ def _tensors_in(output: Any) -> list[Tensor]:
     return [leaf for leaf in tree_leaves(output) if isinstance(leaf, Tensor)]
 
 
-def _broadcast_from_first(tensors: Sequence[Tensor], group: Communicator) -> None:
+def broadcast_tensors(tensors: Sequence[Tensor], group: Communicator, root: int = 0) -> None:
     """Small tensors are coalesced. Versions do not change, since backward may have saved them."""
     small = [x for x in tensors if x.nbytes < 2**16]
     for batch in [small, *([x] for x in tensors if x.nbytes >= 2**16)] if tensors else ():
         data = np.concatenate([np.empty(0, np.uint8), *(as_bytes(row_major(x)) for x in batch)])
-        group.broadcast(data, 0, _NAME)
+        group.broadcast(data, root, _NAME)
         ends = np.cumsum([x.nbytes for x in batch])
-        for tensor, end in zip(batch, ends, strict=True) if group.position else ():
+        for tensor, end in zip(batch, ends, strict=True) if group.position != root else ():
             store(tensor, data[end - tensor.nbytes : end])
 
 
@@ -59,7 +63,51 @@ def _describe(parameter: Tensor) -> str:
     )
 
 
-class DistributedDataParallel(Module):
+def check_alike(parameters: Sequence[Tensor], group: Communicator) -> None:
+    first, *others = group.all_gather_object(_NAME, list(map(_describe, parameters)))
+    for rank, other in zip(group.ranks[1:], others, strict=True):
+        pairs = enumerate(zip([*first, "missing"], [*other, "missing"], strict=False))
+        for number, (wanted, got) in (pair for pair in pairs if pair[1][0] != pair[1][1]):
+            raise RuntimeError(
+                f"the ranks' models must be alike, but parameter {number} is {wanted} on rank"
+                f" {group.ranks[0]} and {got} on rank {rank}"
+            )
+
+
+class _Step(NamedTuple):
+    """Inside `join`, what a rank's forward pass asks of those that have no more data."""
+
+    takes_buffers: bool
+    rebuilds: bool
+    averages: bool
+
+
+class _Joining(JoinHook):
+    def __init__(self, model: DistributedDataParallel) -> None:
+        self._model = model
+
+    def main_hook(self) -> None:
+        model = self._model
+        step, source = model._agree_on_step(None)
+        reducer = model._prepare(step, source)
+        if step.averages and reducer is not None:
+            reducer.match_pass()
+
+    def post_hook(self, is_last_joiner: bool) -> None:
+        """All take the model of the rank that trained longest."""
+        model = self._model
+        tensors = model._replicated(model.module.named_parameters())
+        tensors += model._replicated(model.module.named_buffers()) * model.broadcast_buffers
+
+        def job(group: Communicator) -> None:
+            finishers = group.all_gather_object(_NAME, is_last_joiner)
+            broadcast_tensors(tensors, group, max(i for i, x in enumerate(finishers) if x))
+
+        model.process_group._run(job)
+        model._buffers_are_due = True
+
+
+class DistributedDataParallel(Module, Joinable):
     """A module whose gradients are averaged over the ranks, each of which has its own data.
 
     Every rank starts from the first one's parameters and, with `broadcast_buffers`, takes its
@@ -67,7 +115,8 @@ class DistributedDataParallel(Module):
     `bucket_size` parameters. With `gradient_as_bucket_view` they are views of those, which the next
     pass overwrites. With `static_graph` the buckets wait for the end of backward, so reentrant
     checkpoints may share parameters. Unused parameters are always allowed, so
-    `find_unused_parameters` is only a hint.
+    `find_unused_parameters` is only a hint, as are `check_reduction`,
+    `skip_all_reduce_unused_params` and `batched_grad_copy`.
 
     The module's attributes show through. State dicts are the module's own, but in a program that
     imports `torch` their keys start with "module.". Loading accepts either form.
@@ -80,6 +129,10 @@ class DistributedDataParallel(Module):
 
     module: Module
     gradient_as_bucket_view = static_graph = False  # For pickles that have neither.
+    find_unused_parameters, require_forward_param_sync = False, True
+    device_ids = output_device = None
+    _divides_by_all = True
+    _hook: Hook | None = None
     _timeout: float | None = None
     _group: ProcessGroup | None = None  # A copy gets these when it first needs the other ranks.
     _reducer: Reducer | None = None
@@ -100,6 +153,9 @@ class DistributedDataParallel(Module):
         gradient_as_bucket_view: bool = False,
         static_graph: bool = False,
         *,
+        check_reduction: bool = False,
+        skip_all_reduce_unused_params: bool = False,
+        batched_grad_copy: bool = False,
         broadcast_parameters: bool = True,
         bucket_size: int | None = None,
         use_bucket: bool = True,
@@ -112,10 +168,11 @@ class DistributedDataParallel(Module):
         for name, limit in ("bucket_cap_mb", bucket_cap_mb), ("bucket_size", bucket_size):
             check_positive(name, 1 if limit is None else as_number(name, limit), ValueError)
         megabytes, count = bucket_cap_mb or _DEFAULT_BUCKET_MB, bucket_size or math.inf
-        self.module, self.broadcast_buffers = module, broadcast_buffers
+        self.module, self.broadcast_buffers = module, broadcast_buffers in (None, True)
         self.require_backward_grad_sync = True
         self._limits = megabytes * 2**20, count if use_bucket else 1
         self.gradient_as_bucket_view, self.static_graph = gradient_as_bucket_view, static_graph
+        self.find_unused_parameters = find_unused_parameters
         members = resolved(process_group)._communicator
         self._ranks, self._timeout, self._buffers_are_due = members.ranks, members.timeout, True
         self._start(init_sync and broadcast_parameters)
@@ -136,27 +193,19 @@ class DistributedDataParallel(Module):
             raise RuntimeError("the module has no parameter that requires gradients")
         if (group := self.process_group).rank() < 0:
             raise ValueError("process_group must include this rank")
-        group._run(lambda members: self._check_alike(parameters, members))
+        group._run(lambda members: check_alike(parameters, members))
         if from_first_rank:
-            _broadcast_from_first(
-                parameters + buffers * self.broadcast_buffers, group._communicator
-            )
+            broadcast_tensors(parameters + buffers * self.broadcast_buffers, group._communicator)
+        return self._new_reducer()
+
+    def _new_reducer(self) -> Reducer:
+        parameters, group = self._replicated(self.module.named_parameters()), self.process_group
         if self._reducer is not None:
             self._detach()
         options = {"as_views": self.gradient_as_bucket_view, "overlaps": not self.static_graph}
-        self._reducer = Reducer(parameters, group, *self._limits, **options)
+        self._reducer = Reducer(parameters, group, *self._limits, **options, hook=self._hook)
         self._detach = weakref.finalize(self, self._reducer.detach)
         return self._reducer
-
-    def _check_alike(self, parameters: Sequence[Tensor], group: Communicator) -> None:
-        first, *others = group.all_gather_object(_NAME, list(map(_describe, parameters)))
-        for rank, other in zip(self._ranks[1:], others, strict=True):
-            pairs = enumerate(zip([*first, "missing"], [*other, "missing"], strict=False))
-            for number, (wanted, got) in (pair for pair in pairs if pair[1][0] != pair[1][1]):
-                raise RuntimeError(
-                    f"the ranks' models must be alike, but parameter {number} is {wanted} on rank"
-                    f" {self._ranks[0]} and {got} on rank {rank}"
-                )
 
     @property
     def process_group(self) -> ProcessGroup:
@@ -174,7 +223,7 @@ class DistributedDataParallel(Module):
         return getattr(self.module, name)
 
     def __getstate__(self) -> dict[str, Any]:
-        transient = "_group", "_reducer", "_detach"
+        transient = "_group", "_reducer", "_detach", "_hook", "_join"
         return {key: value for key, value in vars(self).items() if key not in transient}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -183,26 +232,109 @@ class DistributedDataParallel(Module):
         if max(self._ranks) >= world.size():  # It was saved by a larger job.
             self._ranks = tuple(range(world.size()))
 
-    def _current_reducer(self) -> Reducer | None:
+    @property
+    def reducer(self) -> Reducer:
+        """What averages the gradients."""
+        return self._reducer or self._start(from_first_rank=False)
+
+    def _next_step(self) -> _Step:
         """A copy gets its reducer at its first training pass, since one rank alone may make one."""
-        if self._reducer is None:
-            is_due = any(x.requires_grad for x in self.module.parameters())
+        if not is_grad_enabled():
+            rebuilds = False
+        elif self._reducer is None:
+            rebuilds = any(x.requires_grad for x in self.module.parameters())
         else:
-            is_due = self._reducer.is_outdated()
-        return self._start(from_first_rank=False) if is_due else self._reducer
+            rebuilds = self._reducer.is_outdated()
+        takes_buffers = self.broadcast_buffers and self._buffers_are_due and len(self._ranks) > 1
+        return _Step(takes_buffers, rebuilds, is_grad_enabled() and self.require_backward_grad_sync)
+
+    def _agree_on_step(self, own: _Step | None) -> tuple[_Step, int]:
+        """The step of the ranks that still have data, and the position of the last of them."""
+        steps: list[_Step | None] = []
+        self.process_group._run(lambda group: steps.extend(group.all_gather_object(_NAME, own)))
+        active = {position: step for position, step in enumerate(steps) if step is not None}
+        self._active = len(active)
+        return own or active[max(active)], max(active)
+
+    def _prepare(self, step: _Step, source: int) -> Reducer | None:
+        """The collectives before a forward pass. Buffers come from the position `source`."""
+        reducer = self._start(from_first_rank=False) if step.rebuilds else self._reducer
+        if step.takes_buffers and (buffers := self._replicated(self.module.named_buffers())):
+            self.process_group._run(lambda group: broadcast_tensors(buffers, group, source))
+        if reducer is not None:
+            reducer.divisor = None if self._join is None or self._divides_by_all else self._active
+        return reducer
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         if modes.tracer is not None:
             modes.tracer.refuse(f"{_NAME} cannot be traced; give it a compiled module")
-        reducer = self._current_reducer() if is_grad_enabled() else None
-        is_due = self.broadcast_buffers and self._buffers_are_due and len(self._ranks) > 1
-        if is_due and (buffers := self._replicated(self.module.named_buffers())):
-            self.process_group._run(lambda group: _broadcast_from_first(buffers, group))
+        step, source = self._next_step(), 0
+        if self._join is not None:
+            Join.notify_join_context(self)
+            step, source = self._agree_on_step(step)
+        reducer = self._prepare(step, source)
         output = self.module(*args, **kwargs)
         self._buffers_are_due = is_grad_enabled() and self.require_backward_grad_sync
-        if reducer is not None:
+        if reducer is not None and is_grad_enabled():
             reducer.arm(_tensors_in(output), self.require_backward_grad_sync)
         return output
+
+    @reporting
+    def register_comm_hook(
+        self, state: object, hook: Callable[[Any, GradBucket], Future[Any]]
+    ) -> None:
+        """Have `hook(state, bucket)` combine each bucket's gradients, in place of their average.
+
+        It returns a future of the new values of `bucket.buffer()`. Its collectives end before
+        their calls return, so they do not overlap with the backward pass. A copy has no hook.
+        """
+        if not callable(hook):
+            raise TypeError(f"hook must be a function, not {describe(hook)}")
+        if self._hook is not None:
+            raise RuntimeError("a model takes one hook, and this one has it")
+        self._hook = functools.partial(hook, state)
+        if self._reducer is not None:
+            self._new_reducer()
+
+    def _set_static_graph(self) -> None:
+        self.static_graph = True
+        if self._reducer is not None:
+            self._new_reducer()
+
+    @staticmethod
+    def _set_params_and_buffers_to_ignore_for_model(module: Module, names: Iterable[str]) -> None:
+        module._ddp_params_and_buffers_to_ignore = list(names)
+
+    def join(
+        self,
+        divide_by_initial_world_size: bool = True,
+        enable: bool = True,
+        throw_on_early_termination: bool = False,
+    ) -> Join:
+        """A block in which ranks may take different numbers of steps.
+
+        A rank that has left it sends zeros until all have. Then all take the model of the rank that
+        trained longest. Sums of gradients are divided by the number of all ranks or, without
+        `divide_by_initial_world_size`, of those that still have data.
+        """
+        return Join(
+            [self],
+            enable,
+            throw_on_early_termination,
+            divide_by_initial_world_size=divide_by_initial_world_size,
+        )
+
+    def join_hook(self, **kwargs: Any) -> JoinHook:
+        self._divides_by_all = kwargs.get("divide_by_initial_world_size", True)
+        return _Joining(self)
+
+    @property
+    def join_device(self) -> Device:
+        return CPU
+
+    @property
+    def join_process_group(self) -> ProcessGroup:
+        return self.process_group
 
     @contextlib.contextmanager
     def no_sync(self) -> Iterator[None]:

@@ -1,0 +1,5 @@
+"""What scripts for `torchrun` import."""
+
+from rillflow import _lazy
+
+__getattr__ = _lazy.submodules(__name__)
