@@ -9,6 +9,7 @@ from __future__ import annotations
 import atexit
 import contextlib
 import datetime
+import functools
 import threading
 import time
 import urllib.parse
@@ -27,6 +28,8 @@ from rillflow._comm.sockets.rendezvous import Meeting
 from rillflow._comm.stores.file import FileStore
 from rillflow._comm.stores.store import HashStore, Store, attempts
 from rillflow._comm.stores.tcp import TCPStore
+
+_HANDOVER_SECONDS = 3.0  # The last job's rank 0 may be about to give the port back.
 
 
 class _Job(NamedTuple):
@@ -107,7 +110,11 @@ def _tcp_store(host: str, port: int, place: Place, timeout: datetime.timedelta) 
         return HashStore()
     if not port:
         raise ValueError("the port must be one that all ranks know, not 0")
-    return TCPStore(host, port, None, place.rank == 0, timeout, False, multi_tenant=True)
+    make = functools.partial(TCPStore, host, port, None, place.rank == 0, timeout, False, True)
+    for _ in attempts(_HANDOVER_SECONDS) if place.rank == 0 else ():
+        with contextlib.suppress(DistNetworkError):
+            return make()
+    return make()
 
 
 def _close(store: Store) -> None:
