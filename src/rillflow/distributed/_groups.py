@@ -38,7 +38,7 @@ class Backend(str):
 
     UNDEFINED, GLOO, MPI, NCCL, UCC, XCCL = "undefined", "gloo", "mpi", "nccl", "ucc", "xccl"
 
-    def __new__(cls, name: str) -> Backend:
+    def __new__(cls, name: str = UNDEFINED) -> Backend:
         _check_backend(name)
         return super().__new__(cls, name.lower())
 
