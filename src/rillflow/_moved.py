@@ -53,6 +53,8 @@ MODULES: dict[tuple[str, ...], str] = {
     ("nn.graph", "compiler"): "nn.graph._compile nn.graph._config nn.graph._graph",
     ("masked",): "mock_torch._masked",
     ("utils._pytree",): "mock_torch._pytree",
+    ("vision.ops",): "mock_torch._layers",
+    ("vision.transforms.v2.functional",): "mock_torch._transforms",
     ("vision.transforms",): "vision.transforms._chance vision.transforms._placing",
 }
 """The places to look in, in order, and the modules, now gone, whose names are there."""

@@ -78,7 +78,7 @@ def test_weights_that_do_not_exist_or_fit_are_refused(chosen, package, options, 
 
 def test_every_model_has_weights_that_can_be_named_and_pickled():
     names = models.list_models()
-    assert len(names) == 15
+    assert len(names) == 49
     for weights in (x for name in names for x in models.get_model_weights(name)):
         assert models.get_weight(str(weights)) is weights is pickle.loads(pickle.dumps(weights))
 

@@ -74,9 +74,6 @@ class Additions:
             is_inner = sys.modules.get(own := f"{module.__name__}.{key}", _ABSENT) is inner
             if is_inner and (inner.__name__ != own or "__file__" not in vars(inner)):
                 self.extend(inner, own)  # It was put there without an import.
-        for parent, _, name in (mirror.rpartition(".") for mirror in _table.MIRRORS):
-            if parent == path:  # The module may hold the mirrored one under the same name.
-                self._replace(module, name, self.module(f"{path}.{name}"))
         if (package := self._shown(path)) in VERSIONS:
             version = self._settings.version if package == "torch" else VERSIONS[package]
             self._replace(module, "__version__", Version(version))
@@ -119,10 +116,6 @@ class Additions:
             module = self._modules[path] = StubModule(self._shown(path))
             module.__spec__ = ModuleSpec(module.__name__, None, is_package=True)
             vars(module).update(__path__=[], __getattr__=partial(self._stub_attribute, path))
-            if path in _table.MIRRORS:
-                real = importlib.import_module(_table.MIRRORS[path])
-                names = set(real.__all__) - set(_table.names_in(path))
-                vars(module).update({name: getattr(real, name) for name in names})
         return self._modules[path]
 
     def _own(self, module: ModuleType, name: str) -> Any:

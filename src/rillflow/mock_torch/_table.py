@@ -17,9 +17,8 @@ import rillflow as flow
 from rillflow import compiler
 from rillflow._core.dispatch import overrides
 from rillflow.compiler._compile import CompiledModule
-from rillflow.mock_torch import _foreach, _internals, _library, _transforms
+from rillflow.mock_torch import _foreach, _internals, _library
 from rillflow.mock_torch._hints import annotate, ignored, never, unchanged
-from rillflow.mock_torch._layers import FrozenBatchNorm2d
 from rillflow.mock_torch._scripting import script
 from rillflow.nn.modules._state import IncompatibleKeys
 from rillflow.nn.modules.module import _every_module, _missing_forward
@@ -133,19 +132,9 @@ _TABLE: dict[str, dict[str, Any]] = {
         _flatten_dense_tensors=_internals.flatten_all,
         _unflatten_dense_tensors=_internals.unflatten_like,
     ),
-    "torchvision.datasets": _names("CIFAR10 CIFAR100 FashionMNIST KMNIST MNIST"),
-    "torchvision.io": _names("ImageReadMode decode_image read_image"),
-    "torchvision.ops": _names(
-        "batched_nms masks_to_boxes nms roi_align", FrozenBatchNorm2d=FrozenBatchNorm2d
-    ),
-    "torchvision.ops.boxes": _names("batched_nms nms"),
-    "torchvision.ops.misc": _names(FrozenBatchNorm2d=FrozenBatchNorm2d),
-    "torchvision.transforms.v2.functional": _names(
-        grayscale_to_rgb=_transforms.grayscale_to_rgb,
-        resize=_transforms.resize,
-        to_image=lambda inpt: flow.vision.transforms.v2.ToImage()(inpt),
-        **_all("to_dtype to_dtype_image", _transforms.to_dtype),
-    ),
+    "torch._dynamo.utils": _names(is_compile_supported=lambda device_type: False),
+    "torch.jit.annotations": {f"BroadcastingList{n}": list for n in (1, 2, 3)},
+    "torchvision.datasets": _names("KMNIST"),
 }
 
 # Where PyTorch defines the classes that rillflow defines elsewhere.
@@ -169,9 +158,6 @@ _TABLE |= {
     path: _TABLE.get(path, {}) | HOMES.get(path, {}) | PICKLED.get(path, {})
     for path in HOMES | PICKLED
 }
-
-# Modules of the table that also have all the names of a real one.
-MIRRORS = {"torchvision.transforms.v2.functional": "rillflow.vision.transforms.functional"}
 
 
 def _parents(path: str) -> list[str]:

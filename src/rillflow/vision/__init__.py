@@ -1,5 +1,5 @@
 """Pictures: datasets, transforms and models, under torchvision's names."""
 
-from rillflow.vision import datasets, models, transforms
+from rillflow.vision import datasets, io, models, ops, transforms, tv_tensors, utils
 
-__all__ = ["datasets", "models", "transforms"]
+__all__ = ["datasets", "io", "models", "ops", "transforms", "tv_tensors", "utils"]

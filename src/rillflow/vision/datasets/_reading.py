@@ -48,6 +48,15 @@ def _correction(picture: Image.Image) -> Transpose | None:
         return None
 
 
+def upright_samples(samples: np.ndarray, picture: Image.Image) -> np.ndarray:
+    """A picture's samples, of any dtype, turned as its EXIF orientation asks."""
+    if (correction := _correction(picture)) is None:
+        return samples
+    positions = np.arange(picture.height * picture.width, dtype=np.int32)
+    turned = Image.fromarray(positions.reshape(samples.shape[:2])).transpose(correction)
+    return samples.reshape(len(positions), -1)[np.asarray(turned)]
+
+
 def _opened(file: IO[bytes]) -> Any:
     try:
         picture = Image.open(file)
@@ -61,7 +70,7 @@ def _opened(file: IO[bytes]) -> Any:
     return picture
 
 
-def _relaid(tiles: list[Any], change: Callable[[str], str]) -> list[Any]:
+def relaid(tiles: list[Any], change: Callable[[str], str]) -> list[Any]:
     """Pillow's decoding tiles, with their raw modes (the samples' layouts) replaced."""
     result = []
     for tile in tiles:
@@ -71,7 +80,7 @@ def _relaid(tiles: list[Any], change: Callable[[str], str]) -> list[Any]:
     return result
 
 
-def _low_bytes(layout: str) -> str:
+def low_bytes(layout: str) -> str:
     """The byte-swapped raw mode, in which Pillow keeps the low bytes of 16-bit colour."""
     deep = _DEEP_COLOUR.fullmatch(layout)
     return deep[1] + _OTHER_BYTE[deep[2]] if deep else layout
@@ -87,10 +96,10 @@ def _has_deep_planes(picture: Any) -> bool:
 def _correct_tiff(picture: Any) -> None:
     """Correct the TIFF layouts that Pillow would decode wrongly."""
     if picture.use_load_libtiff:  # That has put the bytes in this machine's order already.
-        picture.tile = _relaid(picture.tile, lambda x: re.sub("B(?=[FS]$)", "N", x))
+        picture.tile = relaid(picture.tile, lambda x: re.sub("B(?=[FS]$)", "N", x))
     elif _has_deep_planes(picture):
         order = "L" if picture.tag_v2.prefix == b"II" else "B"
-        picture.tile = _relaid(picture.tile, lambda channel: f"{channel[0]};16{order}")
+        picture.tile = relaid(picture.tile, lambda channel: f"{channel[0]};16{order}")
 
 
 def _decoded(
@@ -104,8 +113,8 @@ def _decoded(
         if is_tiff := picture.format == "TIFF":
             _correct_tiff(picture)
         tiles = picture.tile if is_tiff or picture.format == "PNG" else []
-        lows = _relaid(tiles, _low_bytes)
-        is_deep_colour = lows != _relaid(tiles, str)
+        lows = relaid(tiles, low_bytes)
+        is_deep_colour = lows != relaid(tiles, str)
         picture.load()
         if is_tiff and picture.use_load_libtiff and _has_deep_planes(picture):
             if np.asarray(picture)[..., :3].max() < 16:  # Pillow gives only the high bytes.

@@ -8,6 +8,7 @@ from typing import Any
 from rillflow import nn
 from rillflow._core.tensor import Tensor
 from rillflow.vision.models._builders import builder
+from rillflow.vision.models._common import rounded_channels
 from rillflow.vision.models._weights import Weights, WeightsEnum
 
 __all__ = [
@@ -71,8 +72,7 @@ class MobileNetV2(nn.Module):
             )
 
         def rounded(count: float) -> int:
-            nearest = max(int(count / round_nearest + 0.5), 1) * round_nearest
-            return nearest + round_nearest * (nearest < 0.9 * count)
+            return rounded_channels(count, round_nearest)
 
         channels, make = rounded(32 * width_mult), block or InvertedResidual
         self.features = nn.Sequential(_unit(3, channels, 3, norm_layer, stride=2))

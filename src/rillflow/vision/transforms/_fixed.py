@@ -47,22 +47,28 @@ class Compose(Transform):
         return img
 
 
+def _kind(step: Any) -> type:
+    """A step's class, or the one that this declares itself the same as, on one Pillow picture."""
+    kind: type = vars(type(step)).get("_same_as", type(step))
+    return kind
+
+
 def _is_plain(step: Any, kind: type[Transform]) -> bool:
     """Whether calling a step would run that class's `forward`, and nothing else."""
-    if type(step) is not kind or "forward" in vars(step):
+    if _kind(step) is not kind or "forward" in vars(step):
         return False
     return not (step._forward_hooks or step._forward_pre_hooks or _global_hooks)
 
 
 def _takes_packed(step: Any) -> bool:
-    kind = type(step)  # A subclass, which may have changed anything, does not inherit this.
+    kind = _kind(step)  # A subclass, which may have changed anything, does not inherit this.
     return (kind is ToTensor or "_on_packed" in vars(kind)) and _is_plain(step, kind)
 
 
 def _through_packed(picture: Image.Image, steps: list[Any]) -> Any:
     """Apply and remove one or more of the last steps, with no picture made between them."""
     pixels = first = packed_pixels(picture)
-    while steps and _takes_packed(steps[-1]) and type(steps[-1]) is not ToTensor:
+    while steps and _takes_packed(steps[-1]) and _kind(steps[-1]) is not ToTensor:
         pixels = steps.pop()._on_packed(pixels)
     if not (steps and _is_plain(steps[-1], ToTensor)):
         return picture if pixels is first else picture_of(pixels, picture)

@@ -42,16 +42,18 @@ Interpolation = InterpolationMode | int
 """A mode, or Pillow's number for one."""
 
 
-def _mode(name: str, interpolation: Any) -> InterpolationMode:
+def mode_of(name: str, interpolation: Any) -> InterpolationMode:
     if isinstance(interpolation, InterpolationMode):
         return interpolation
+    if interpolation in [mode.value for mode in InterpolationMode]:
+        return InterpolationMode(interpolation)
     if isinstance(interpolation, int) and interpolation in list(Image.Resampling):
         return InterpolationMode[Image.Resampling(interpolation).name]
     raise TypeError(f"{name}: interpolation must be an InterpolationMode, got {interpolation!r}")
 
 
 def pillow_filter(name: str, interpolation: Interpolation) -> Image.Resampling:
-    return Image.Resampling[_mode(name, interpolation).name.removesuffix("_EXACT")]
+    return Image.Resampling[mode_of(name, interpolation).name.removesuffix("_EXACT")]
 
 
 def _sizes(name: str, size: Ints) -> tuple[int, ...]:
@@ -102,7 +104,7 @@ def _scaled(height: int, width: int, shorter: int, limit: int | None) -> tuple[i
     return (longer, shorter) if width <= height else (shorter, longer)
 
 
-def _new_size(img: Any, size: Ints, max_size: int | None) -> tuple[int, ...]:
+def new_size(img: Any, size: Ints, max_size: int | None) -> tuple[int, ...]:
     old, new = dimensions("resize", img)[1:], _sizes("resize", size)
     check_positive("resize: the picture's size", old, ValueError)
     if len(new) == 2 and max_size is not None:
@@ -124,25 +126,13 @@ def resize(
     >>> resize(Image.new("RGB", (500, 375)), 224).size
     (298, 224)
     """
-    new, mode = _new_size(img, size, max_size), _mode("resize", interpolation).value
+    new, mode = new_size(img, size, max_size), mode_of("resize", interpolation).value
     if new == dimensions("resize", img)[1:]:
         return img
     if isinstance(img, Image.Image):
         return _pillow.resize(img, new[0], new[1], pillow_filter("resize", interpolation))
     smooth = bool(antialias) and not mode.startswith("nearest")
     return on_float_batch(lambda x: F.interpolate(x, new, mode=mode, antialias=smooth), img)
-
-
-def resize_keeping_bytes(
-    img: Any, size: Ints, interpolation: Interpolation, max_size: int | None, antialias: bool | None
-) -> Any:
-    """`resize`, but a tensor of bytes is rounded and clipped after each axis."""
-    mode = _mode("resize", interpolation).value
-    if not (isinstance(img, Tensor) and img.dtype is uint8 and mode in ("bilinear", "bicubic")):
-        return resize(img, size, interpolation, max_size, antialias)
-    new, batch = _new_size(img, size, max_size), img.reshape(-1, *dimensions("resize", img))
-    result = F.interpolate(batch, new, mode=mode, antialias=bool(antialias))
-    return result.reshape(*img.shape[:-2], *new)
 
 
 def crop(img: Picture, top: int, left: int, height: int, width: int) -> Picture:
@@ -152,18 +142,22 @@ def crop(img: Picture, top: int, left: int, height: int, width: int) -> Picture:
         raise ValueError(f"crop: height and width must not be negative, got {height} and {width}")
     if isinstance(img, Image.Image):
         return img.crop((left, top, left + width, top + height))
-    margins = [max(0, n) for n in (-left, left + width - columns, -top, top + height - rows)]
-    if any(margins):
-        img, left, top = F.pad(img, margins), max(left, 0), max(top, 0)
+    beyond = [max(0, n) for n in (-left, left + width - columns, -top, top + height - rows)]
+    if any(beyond):
+        img, left, top = F.pad(img, beyond), max(left, 0), max(top, 0)
     return img[..., top : top + height, left : left + width]
+
+
+def central_part(img: Any, output_size: Ints) -> tuple[int, int, int, int]:
+    height, width = height_and_width("center_crop", output_size)
+    _, rows, columns = dimensions("center_crop", img)
+    top, left = (round(n / 2) if n >= 0 else -(-n // 2) for n in (rows - height, columns - width))
+    return top, left, height, width
 
 
 def center_crop(img: Picture, output_size: Ints) -> Picture:
     """Cut out the middle. A picture that is too small is padded with black."""
-    height, width = height_and_width("center_crop", output_size)
-    _, rows, columns = dimensions("center_crop", img)
-    top, left = (round(n / 2) if n >= 0 else -(-n // 2) for n in (rows - height, columns - width))
-    return crop(img, top, left, height, width)
+    return crop(img, *central_part(img, output_size))
 
 
 def resized_crop(
@@ -215,6 +209,13 @@ def vflip(img: Picture) -> Picture:
     return ImageOps.flip(img) if isinstance(img, Image.Image) else img.flip(-2)
 
 
+def margins(padding: Ints) -> tuple[int, ...]:
+    """Left, top, right and bottom."""
+    if len(amounts := as_ints("pad: padding", padding)) not in (1, 2, 4):
+        raise ValueError(f"pad: padding must have 1, 2 or 4 numbers, got {padding}")
+    return amounts * (4 // len(amounts))
+
+
 def pad(img: Picture, padding: Ints, fill: Fill = 0, padding_mode: str = "constant") -> Picture:
     """Pad all sides alike, by (sideways, up and down), or by (left, top, right, bottom).
 
@@ -222,9 +223,7 @@ def pad(img: Picture, padding: Ints, fill: Fill = 0, padding_mode: str = "consta
     """
     channels, rows, columns = dimensions("pad", img)
     check_choice("pad: padding_mode", padding_mode, _PADDING_MODES)
-    if len(amounts := as_ints("pad: padding", padding)) not in (1, 2, 4):
-        raise ValueError(f"pad: padding must have 1, 2 or 4 numbers, got {padding}")
-    left, top, right, bottom = amounts * (4 // len(amounts))
+    left, top, right, bottom = margins(padding)
     if padding_mode != "constant":
         down = _padded_positions(rows, top, bottom, padding_mode)
         across = _padded_positions(columns, left, right, padding_mode)
@@ -236,11 +235,11 @@ def pad(img: Picture, padding: Ints, fill: Fill = 0, padding_mode: str = "consta
         return result
     if isinstance(img, Image.Image):
         return ImageOps.expand(img, (left, top, right, bottom), colour("pad", fill, img))
-    margins, levels = (left, right, top, bottom), _levels("pad", fill, channels)
+    sides, levels = (left, right, top, bottom), _levels("pad", fill, channels)
     if len(set(levels)) == 1:
-        return F.pad(img, margins, value=levels[0])
+        return F.pad(img, sides, value=levels[0])
     planes = zip(img.unbind(-3), levels, strict=True)
-    return flow.stack([F.pad(plane, margins, value=level) for plane, level in planes], -3)
+    return flow.stack([F.pad(plane, sides, value=level) for plane, level in planes], -3)
 
 
 def _padded_positions(size: int, before: int, after: int, mode: Any) -> np.ndarray:
@@ -272,7 +271,7 @@ def warp(
     Only tensors take a `size` of their own.
     """
     channels, rows, columns = dimensions(name, img)
-    mode = _mode(name, interpolation).value
+    mode = mode_of(name, interpolation).value
     modes = ("nearest", "bilinear", "bicubic")
     check_choice(f"{name}: interpolation", mode, modes[:2] if isinstance(img, Tensor) else modes)
     if isinstance(img, Image.Image):
@@ -329,6 +328,15 @@ def _centre(name: str, img: Any, center: Sequence[float] | None) -> Sequence[flo
     return (columns / 2, rows / 2) if center is None else _pair(f"{name}: center", center)
 
 
+def affine_map(
+    img: Any, angle: float, translate: Any, scale: float, shear: Any, center: Sequence[float] | None
+) -> list[float]:
+    check_positive("affine: scale", scale, ValueError)
+    leans = (shear, 0) if isinstance(shear, int | float) else tuple(shear) * (1 + (len(shear) == 1))
+    shift, centre = _pair("affine: translate", translate), _centre("affine", img, center)
+    return inverse_map(centre, angle, shift, scale, _pair("affine: shear", leans))
+
+
 def affine(
     img: Picture,
     angle: float,
@@ -340,11 +348,24 @@ def affine(
     center: Sequence[float] | None = None,
 ) -> Picture:
     """Shear, scale and turn clockwise about `center`, and shift. Angles are in degrees."""
-    check_positive("affine: scale", scale, ValueError)
-    leans = (shear, 0) if isinstance(shear, int | float) else tuple(shear) * (1 + (len(shear) == 1))
-    shift, centre = _pair("affine: translate", translate), _centre("affine", img, center)
-    matrix = inverse_map(centre, angle, shift, scale, _pair("affine: shear", leans))
+    matrix = affine_map(img, angle, translate, scale, shear, center)
     return warp("affine", img, matrix, interpolation, fill)
+
+
+def rotation_map(
+    img: Any, angle: float, expand: bool, center: Sequence[float] | None
+) -> tuple[list[float], tuple[int, int] | None]:
+    """The inverse map, and with `expand` the result's size."""
+    matrix, size = inverse_map(_centre("rotate", img, center), -angle), None
+    if expand:
+        old, inverse = np.array(dimensions("rotate", img)[:0:-1]), np.reshape(matrix, (2, 3))
+        corners = (old * [(0, 0), (0, 1), (1, 0), (1, 1)] @ inverse[:, :2].T + inverse[:, 2]).round(
+            4
+        )
+        new = (np.ceil(corners.max(0)) - np.floor(corners.min(0))).astype(int)
+        inverse[:, 2] -= inverse[:, :2] @ (new - old) / 2
+        matrix, size = inverse.ravel().tolist(), (int(new[1]), int(new[0]))
+    return matrix, size
 
 
 def rotate(
@@ -358,20 +379,22 @@ def rotate(
     """Turn anticlockwise by degrees. `expand` enlarges the result, to hold all of the picture."""
     if not isinstance(angle, numbers.Real):
         raise TypeError(f"rotate: angle must be a number, got {describe(angle)}")
-    matrix, size = inverse_map(_centre("rotate", img, center), -angle), None
-    if isinstance(img, Image.Image) and (expand or _mode("rotate", interpolation) is NEAREST):
+    matrix, size = rotation_map(img, angle, expand, center)
+    if isinstance(img, Image.Image) and (expand or mode_of("rotate", interpolation) is NEAREST):
         middle: Any = center and tuple(center)
         filter, paint = pillow_filter("rotate", interpolation), colour("rotate", fill, img)
         return img.rotate(angle, filter, expand, middle, fillcolor=paint)
-    if expand:
-        old, inverse = np.array(dimensions("rotate", img)[:0:-1]), np.reshape(matrix, (2, 3))
-        corners = (old * [(0, 0), (0, 1), (1, 0), (1, 1)] @ inverse[:, :2].T + inverse[:, 2]).round(
-            4
-        )
-        new = (np.ceil(corners.max(0)) - np.floor(corners.min(0))).astype(int)
-        inverse[:, 2] -= inverse[:, :2] @ (new - old) / 2
-        matrix, size = inverse.ravel().tolist(), (new[1], new[0])
     return warp("rotate", img, matrix, interpolation, fill, size)
+
+
+def perspective_map(startpoints: Points, endpoints: Points) -> list[float]:
+    if np.shape(startpoints) != (4, 2) or np.shape(endpoints) != (4, 2):
+        raise ValueError(f"perspective: expected four points twice, got {startpoints}, {endpoints}")
+    equations = []
+    for (u, v), (x, y) in zip(startpoints, endpoints, strict=True):
+        equations += [[x, y, 1, 0, 0, 0, -u * x, -u * y], [0, 0, 0, x, y, 1, -v * x, -v * y]]
+    solution = np.linalg.lstsq(np.array(equations, float), np.ravel(startpoints).astype(float))[0]
+    return [float(x) for x in solution.astype(np.float32)]
 
 
 def perspective(
@@ -382,10 +405,4 @@ def perspective(
     fill: Fill = None,
 ) -> Picture:
     """Warp so that four (x, y) points move to four others."""
-    if np.shape(startpoints) != (4, 2) or np.shape(endpoints) != (4, 2):
-        raise ValueError(f"perspective: expected four points twice, got {startpoints}, {endpoints}")
-    equations = []
-    for (u, v), (x, y) in zip(startpoints, endpoints, strict=True):
-        equations += [[x, y, 1, 0, 0, 0, -u * x, -u * y], [0, 0, 0, x, y, 1, -v * x, -v * y]]
-    solution = np.linalg.lstsq(np.array(equations, float), np.ravel(startpoints).astype(float))[0]
-    return warp("perspective", img, solution.astype(np.float32).tolist(), interpolation, fill)
+    return warp("perspective", img, perspective_map(startpoints, endpoints), interpolation, fill)

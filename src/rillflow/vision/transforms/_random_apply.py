@@ -220,7 +220,11 @@ class ColorJitter(Transform):
         return rng.sample(range(4), 4), *amounts
 
     def forward(self, img: Any) -> Any:
-        order, *amounts = self.get_params(self.brightness, self.contrast, self.saturation, self.hue)
+        params = self.get_params(self.brightness, self.contrast, self.saturation, self.hue)
+        return self._jitter(img, *params)
+
+    @staticmethod
+    def _jitter(img: Any, order: Sequence[int], *amounts: Any) -> Any:
         changes = F.adjust_brightness, F.adjust_contrast, F.adjust_saturation, F.adjust_hue
         for i in order:
             img = img if amounts[i] is None else changes[i](img, amounts[i])

@@ -1,0 +1,3 @@
+"""Reading and writing pictures as tensors of (channels, height, width), by Pillow."""
+
+from rillflow.vision.io.image import *

@@ -1,0 +1,3 @@
+"""Object detection."""
+
+from rillflow.vision.models.detection.faster_rcnn import *
