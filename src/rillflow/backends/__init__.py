@@ -1,5 +1,5 @@
 """Switches that programs set for PyTorch's accelerator libraries, and questions about those."""
 
-from rillflow.backends import cuda, cudnn, mkldnn, mps
+from rillflow.backends import cpu, cuda, cudnn, mkldnn, mps
 
-__all__ = ["cuda", "cudnn", "mkldnn", "mps"]
+__all__ = ["cpu", "cuda", "cudnn", "mkldnn", "mps"]

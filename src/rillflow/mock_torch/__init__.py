@@ -35,8 +35,8 @@ class enable(_Undoable):
 
     It acts at once, even where the real packages are imported already, and `with` undoes it.
     Child processes inherit it. Versions and package metadata report PyTorch 2.13.0, or
-    `mock_version`. Only flowvision stays the real package, where it is installed. With
-    `oneflow_only`, torch and torchvision stay the real ones too.
+    `mock_version`. An installed torchvision or flowvision stays the real package, and runs on
+    rillflow. With `oneflow_only`, torch stays the real one too, and torchvision runs on that.
 
     With `lazy`, a missing name gives a placeholder that fails only when it is called, and `verbose`
     reports each one. They default to `ONEFLOW_MOCK_TORCH_LAZY` and `ONEFLOW_MOCK_TORCH_VERBOSE`.
@@ -82,7 +82,7 @@ class enable(_Undoable):
         aliases = _settings.default_aliases(oneflow_only)
         known = _settings.Settings(dict(aliases)).own_name
         for name, target in extra.items():
-            is_real = target.partition(".")[0] == "flowvision" and _settings.has_flowvision()
+            is_real = _settings.runs_itself(target.partition(".")[0])
             aliases[name] = target if is_real else known(target)
         lazy, verbose = _settings.flag("lazy", lazy), _settings.flag("verbose", verbose)
         super().__init__()

@@ -16,7 +16,7 @@ from rillflow import _extras
 from rillflow._core import dialect
 from rillflow._core.tensor import Tensor
 from rillflow._tensor.shared_memory import share_when_sent
-from rillflow.mock_torch import _index, _table
+from rillflow.mock_torch import _index, _table, _torchvision
 from rillflow.mock_torch._additions import Additions, find_own, is_public, skip_binding
 from rillflow.mock_torch._names import YAML_WRITERS, Names, register_with_yaml
 from rillflow.mock_torch._script import dialect_of_script
@@ -24,9 +24,10 @@ from rillflow.mock_torch._settings import (
     ALIASES,
     DIALECTS,
     VERSIONS,
+    VISION,
     Settings,
-    has_flowvision,
     public_name,
+    runs_itself,
 )
 from rillflow.mock_torch._versions import Distribution
 from rillflow.nn.parameter import Parameter
@@ -63,8 +64,8 @@ class Aliaser(importlib.abc.MetaPathFinder, importlib.abc.Loader):
 
     def install(self) -> None:
         packages = set(self.settings.aliases)
-        if "oneflow" not in sys.modules:  # A real flowvision may be in the act of importing it.
-            packages.discard("flowvision")
+        # A real vision package may be in the act of importing its framework.
+        packages -= {vision for framework, vision in VISION.items() if framework not in sys.modules}
         self._hidden = self._take_imported(packages, self.settings.afresh)
         sys.meta_path.insert(0, self)
         self._additions.extend_tensor()
@@ -113,11 +114,11 @@ class Aliaser(importlib.abc.MetaPathFinder, importlib.abc.Loader):
         return {name: sys.modules.pop(name) for name in names}
 
     def _stands_in_for(self, package: str) -> bool:
-        if package != "flowvision" or self.settings.aliases.get(package) != ALIASES[package]:
+        if package not in VISION.values() or self.settings.aliases.get(package) != ALIASES[package]:
             return package in self.settings.aliases
         if imported := sys.modules.get(package):
             return imported.__name__ != package
-        return not has_flowvision()
+        return not runs_itself(package)
 
     def find_spec(
         self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
@@ -128,8 +129,9 @@ class Aliaser(importlib.abc.MetaPathFinder, importlib.abc.Loader):
                 spec.loader = loader = _ExtendingLoader(name, spec.loader.path)
                 loader.extend = register_with_yaml if name in YAML_WRITERS else self._extend
             return spec
-        if not self._stands_in_for(name.partition(".")[0]):
-            return None
+        if not self._stands_in_for(package := name.partition(".")[0]):
+            is_ours = package == "torchvision" and package in self.settings.aliases
+            return _torchvision.find_spec(name, path) if is_ours else None
         own = self.settings.own_name(name)
         if (real := find_own(own)) is not None:
             is_package = real.submodule_search_locations is not None

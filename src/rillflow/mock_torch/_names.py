@@ -13,7 +13,7 @@ from typing import Any
 from rillflow._core.dialect import ModuleName, own_module
 from rillflow.mock_torch import _table
 from rillflow.mock_torch._additions import Additions, find_own, is_public
-from rillflow.mock_torch._settings import Settings, has_flowvision, public_name
+from rillflow.mock_torch._settings import Settings, public_name, runs_itself
 
 # What pickle's protocols 0 to 2 write in place of a name. The later ones ask `ModuleName`.
 _STORED_NAMES: dict[tuple[str, str], tuple[str, str]] = _compat_pickle.REVERSE_NAME_MAPPING
@@ -90,7 +90,7 @@ class Names:
         if value in self._renamed:
             return
         shown = public_name(home, self._package)
-        if shown.partition(".")[0] == "flowvision" and has_flowvision():
+        if runs_itself(shown.partition(".")[0]):
             return
         self._renamed[value] = own_module(value), shown
         _set_module(value, ModuleName(shown, stored))

@@ -14,7 +14,7 @@ ALIASES = {
     "flowvision": "rillflow.vision",
 }
 DIALECTS = {"torch": "torch", "torchvision": "torch", "oneflow": "oneflow", "flowvision": "oneflow"}
-_VISION = {"torch": "torchvision", "oneflow": "flowvision"}
+VISION = {"torch": "torchvision", "oneflow": "flowvision"}
 VERSIONS = {"torch": "2.13.0", "torchvision": "0.28.0", "oneflow": "1.0.0", "flowvision": "0.2.2"}
 
 
@@ -22,10 +22,12 @@ def default_aliases(oneflow_only: bool) -> dict[str, str]:
     return {x: own for x, own in ALIASES.items() if DIALECTS[x] == "oneflow" or not oneflow_only}
 
 
-def has_flowvision() -> bool:
-    """Whether the real flowvision is installed. It is plain Python, so it runs on the alias."""
+def runs_itself(package: str) -> bool:
+    """Whether this is torchvision or flowvision, and installed: it then runs on the aliases."""
+    if package not in VISION.values():
+        return False
     finders = [x for x in sys.meta_path if not type(x).__module__.startswith("rillflow.")]
-    specs = (finder.find_spec("flowvision", None) for finder in finders)
+    specs = (finder.find_spec(package, None) for finder in finders)
     return any(spec and spec.origin for spec in specs)  # A mere folder has no origin.
 
 
@@ -59,5 +61,5 @@ def is_disabled() -> bool:
 
 def public_name(own: str, package: str = "torch") -> str:
     """PyTorch's or OneFlow's name for a path in rillflow."""
-    top = _VISION[package] if f"{own}.".startswith("rillflow.vision.") else package
+    top = VISION[package] if f"{own}.".startswith("rillflow.vision.") else package
     return top + own.removeprefix(ALIASES[top])

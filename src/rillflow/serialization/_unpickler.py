@@ -29,6 +29,7 @@ _OWN_PACKAGES = {
     "torch": "rillflow", "torchvision": "rillflow.vision",
     "oneflow": "rillflow", "flowvision": "rillflow.vision",
 }  # fmt: skip
+_FRAMEWORKS = {"torchvision": "torch", "flowvision": "oneflow"}
 _PLACEMENT_AS_DEVICE = r"\w+\.placement\(type=\"(\w+)\", ranks=(.*)\)"
 """Release 0.1.0 saved a placement as a device with this name."""
 _UNALTERABLE = (Tensor, TypedStorage, DType, Device, MemoryFormat, Layout)
@@ -37,6 +38,13 @@ _UNALTERABLE = (Tensor, TypedStorage, DType, Device, MemoryFormat, Layout)
 def _own_path(path: str) -> str:
     top, dot, rest = path.partition(".")
     return _OWN_PACKAGES.get(top, top) + dot + rest
+
+
+def _importable_path(path: str) -> str:
+    """The aliases know best what a vision package's name means: an installed one runs itself."""
+    framework = _FRAMEWORKS.get(path.partition(".")[0], "")
+    is_aliased = getattr(sys.modules.get(framework), "__name__", None) == "rillflow"
+    return path if is_aliased else _own_path(path)
 
 
 def _is_at(value: Any, path: str) -> bool:
@@ -147,7 +155,7 @@ class GuardedUnpickler(BoundedUnpickler):
                     return value
             allow = ", or allow that name with rillflow.serialization.add_safe_globals"
             raise refusal(f"run {path}", allow)
-        return super().find_class(_own_path(module), name) if found is None else found
+        return super().find_class(_importable_path(module), name) if found is None else found
 
     def load_build(self) -> None:
         target = self.stack[-2]

@@ -7,8 +7,28 @@ from unittest import mock
 
 
 def prepare(field):
-    if field == "timm_models" and not importlib.util.find_spec("torchvision"):
+    if importlib.util.find_spec("torchvision"):
+        import_torchvision_without_its_libraries()
+    elif field == "timm_models":
         import_timm_without_torchvision()
+
+
+def import_torchvision_without_its_libraries():
+    """They do not load beside PyTorch's CPU build. Of their operators, libraries call `nms`."""
+    with mock.patch("torch.library.register_fake"):
+        import torchvision
+
+    def nms(boxes, scores, iou_threshold):
+        kept, rest = [], scores.argsort(descending=True, stable=True)
+        while len(rest):
+            kept.append(best := rest[:1])
+            rest = rest[1:][
+                ~(torchvision.ops.box_iou(boxes[best], boxes[rest[1:]])[0] > iou_threshold)
+            ]
+        return rest.new_tensor([int(x) for x in kept])
+
+    if not torchvision.extension._has_ops():
+        torchvision.ops.nms = torchvision.ops.boxes.nms = nms
 
 
 def import_timm_without_torchvision():
