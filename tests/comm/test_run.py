@@ -1,12 +1,18 @@
 """The command line of `torchrun`."""
 
+import os
+import signal
 import sys
 from pathlib import Path
 
 import pytest
 
+import rillflow as flow
+from rillflow import distributed as dist
 from rillflow.distributed import run
+from rillflow.distributed.elastic.multiprocessing.api import SignalException
 from rillflow.distributed.elastic.multiprocessing.errors import ChildFailedError
+from rillflow.distributed.launcher import LaunchConfig, elastic_launch
 from tests.comm.test_launch import SHELL, free_port, in_empty_folder, script  # noqa: F401
 from tests.distributed.jobs import finished, started
 
@@ -76,3 +82,23 @@ def test_a_job_without_mpi():
     """)
     run.main(["--nproc-per-node=2", name])
     assert Path("0").read_text() == Path("1").read_text() == "2.0"
+
+
+def test_a_signal_ends_the_job_without_a_restart():
+    with pytest.raises(SignalException) as caught:
+        torchrun("--max-restarts 3", "echo once >> tries; kill -TERM $PPID; sleep 600")
+    assert caught.value.sigval == signal.SIGTERM and Path("tries").read_text() == "once\n"
+
+
+def test_elastic_launch_of_a_function():
+    def total(amount):
+        dist.init_process_group()
+        assert os.environ["TORCHELASTIC_RESTART_COUNT"] == "1"
+        dist.all_reduce(x := flow.tensor(amount + dist.get_rank()))
+        return x.item() + int(os.environ["LOCAL_RANK"])
+
+    config = LaunchConfig(1, 1, 2, rdzv_backend="c10d", start_method="fork", max_restarts=1)
+    assert elastic_launch(config, total)(10) == {0: 21, 1: 22}
+    config.max_restarts = 0
+    with pytest.raises(ChildFailedError, match="AssertionError"):
+        elastic_launch(config, total)(10)

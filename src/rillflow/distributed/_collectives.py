@@ -40,6 +40,8 @@ class ReduceOp(enum.Enum):
     BXOR = "BXOR"
 
 
+ReduceOp.RedOpType = ReduceOp  # type: ignore[attr-defined]  # PyTorch has two classes for it.
+
 _KINDS = {
     "AVG": INEXACT,
     "MIN": REAL,

@@ -20,6 +20,7 @@ from rillflow._comm import world
 from rillflow._comm.launcher.commands import Command
 from rillflow._comm.launcher.node import Node
 from rillflow._comm.launcher.settings import MOST_RANKS_ON_A_HOST, STDERR, STDOUT, Settings, Streams
+from rillflow.distributed.elastic.multiprocessing.api import SignalException
 from rillflow.distributed.elastic.multiprocessing.errors import ChildFailedError
 
 __all__ = ["get_args_parser", "main", "parse_args", "run"]
@@ -160,7 +161,7 @@ def _rendezvous(args: argparse.Namespace) -> dict[str, Any]:
     }
 
 
-def _attempts(args: argparse.Namespace) -> Iterator[Node]:
+def _attempts(args: argparse.Namespace) -> Iterator[Settings]:
     if sum(map(bool, (args.module, args.no_python, args.run_path))) > 1:
         raise ValueError("only one of --module, --no-python and --run-path may be given")
     per_node = _cores.available() if args.nproc_per_node in ("auto", "cpu") else args.nproc_per_node
@@ -172,13 +173,13 @@ def _attempts(args: argparse.Namespace) -> Iterator[Node]:
     command = Command(argparse.Namespace(**vars(args) | words | {"use_env": True}), True)
     meeting, streams = _rendezvous(args), _streams(args)
 
-    def node(attempt: int) -> Node:
+    def settings(attempt: int) -> Settings:
         variables = {
             "ROLE_NAME": args.role, "ROLE_WORLD_SIZE": meeting["nnodes"] * per_node,
             "TORCHELASTIC_RUN_ID": args.rdzv_id, "TORCHELASTIC_MAX_RESTARTS": restarts,
             "TORCHELASTIC_RESTART_COUNT": attempt, "TORCHELASTIC_USE_AGENT_STORE": False,
         }  # fmt: skip
-        settings = Settings(
+        return Settings(
             program=_PROGRAM,
             job=command.name if args.rdzv_id == "none" else str(args.rdzv_id),
             command=command.for_rank,
@@ -188,22 +189,21 @@ def _attempts(args: argparse.Namespace) -> Iterator[Node]:
             saving_seconds=saving,
             **meeting,
         )
-        return Node(settings)
 
-    return map(node, range(restarts + 1))
+    return map(settings, range(restarts + 1))
 
 
-def _first_success(attempts: Iterator[Node]) -> None:
-    for node in attempts:
+def _first_success(attempts: Iterator[Settings]) -> None:
+    for node in map(Node, attempts):
         if asyncio.run(node.run()):
             return
-        if node.was_stopped:
-            break
+        if node.stopped_by:
+            raise SignalException(node.failure, node.stopped_by)
     raise ChildFailedError(node.failure)
 
 
 def run(args: argparse.Namespace) -> None:
-    """Run a job. If its last attempt fails, this raises a `ChildFailedError`."""
+    """Run a job. It raises a `ChildFailedError` if that fails, or a `SignalException`."""
     _first_success(_attempts(args))
 
 
@@ -216,7 +216,7 @@ def main(args: Sequence[str] | None = None) -> None:
         parser.error(str(error))
     try:
         _first_success(attempts)
-    except ChildFailedError:
+    except (ChildFailedError, SignalException):
         sys.exit(1)  # The launcher has said why.
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import os
+import re
 import secrets
 import signal
 import socket
@@ -46,11 +47,12 @@ class Node:
         return self._failure
 
     @property
-    def was_stopped(self) -> bool:
-        """Whether a signal to this launcher or to another ended the job."""
-        return (
-            self._interrupted.is_set() or " was stopped by SIG" in self._failure.partition(";")[0]
-        )
+    def stopped_by(self) -> signal.Signals | None:
+        """The signal that ended the job, whichever of its launchers got it."""
+        found = re.fullmatch(r"node -?\d+ was stopped by (SIGINT|SIGTERM|SIGHUP)", self._failure)
+        if found:
+            return signal.Signals[found[1]]
+        return self._stop_signal if self._interrupted.is_set() else None
 
     async def run(self) -> bool:
         """Whether the job succeeded."""
@@ -207,13 +209,8 @@ class Node:
         per_node, size = options.nproc_per_node, options.nnodes * options.nproc_per_node
         inherited = {k: v for k, v in os.environ.items() if not k.startswith(_OTHER_LAUNCHERS)}
         settings = {
-            "MASTER_ADDR": options.master_addr, "MASTER_PORT": options.master_port,
-            "WORLD_SIZE": size, "RANK": rank,
-            "LOCAL_WORLD_SIZE": per_node, "LOCAL_RANK": local_rank,
-            "GROUP_WORLD_SIZE": options.nnodes, "GROUP_RANK": self._number,
-            "PMI_SIZE": size, "PMI_RANK": rank, "PMI_FD": channel,
-            "RILLFLOW_LAUNCHED": self._nonce, "RILLFLOW_TIMEOUT": options.timeout,
-            **options.variables(rank),
+            "PMI_SIZE": size, "PMI_RANK": rank, "PMI_FD": channel, "RILLFLOW_LAUNCHED": self._nonce,
+            **options.environment(self._number, local_rank),
         }  # fmt: skip
         shared_cores = {"OMP_NUM_THREADS": str(max(1, _cores.available() // per_node))}
         return shared_cores | inherited | {name: str(value) for name, value in settings.items()}

@@ -38,3 +38,15 @@ class Settings:
     """More of a rank's environment."""
     saving_seconds: float = 30.0
     """The grace when the job is asked to end, as before a preemption: ranks may save state."""
+
+    def environment(self, node: int, local_rank: int) -> dict[str, str]:
+        """The variables that tell a rank its place."""
+        rank = node * self.nproc_per_node + local_rank
+        variables = {
+            "MASTER_ADDR": self.master_addr, "MASTER_PORT": self.master_port,
+            "WORLD_SIZE": self.nnodes * self.nproc_per_node, "RANK": rank,
+            "LOCAL_WORLD_SIZE": self.nproc_per_node, "LOCAL_RANK": local_rank,
+            "GROUP_WORLD_SIZE": self.nnodes, "GROUP_RANK": node,
+            "RILLFLOW_TIMEOUT": self.timeout, **self.variables(rank),
+        }  # fmt: skip
+        return {name: str(value) for name, value in variables.items()}
