@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
+import dataclasses
 import math
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator
+from typing import Any
 
 import numpy as np
 
@@ -20,7 +22,8 @@ from rillflow._ops.creation.data import elements
 from rillflow._ops.sparse.parts import named_parts
 
 
-class _Options(NamedTuple):
+@dataclasses.dataclass
+class _Options:
     precision: int = 4
     threshold: float = 1000
     edgeitems: int = 3
@@ -49,7 +52,6 @@ def set_printoptions(
 
     A `profile` ("default", "short" or "full") resets the options first.
     """
-    global _options
     if profile is not None:
         check_choice("profile", profile, _PROFILES)
     given = {
@@ -62,7 +64,23 @@ def set_printoptions(
     for name, value in changes.items():
         changes[name] = (as_number if name == "threshold" else as_int)(name, value)
         check_not_negative(name, changes[name], ValueError)
-    _options = (_PROFILES[profile] if profile else _options)._replace(sci_mode=sci_mode, **changes)
+    vars(_options).update(vars(_PROFILES[profile]) if profile else {}, sci_mode=sci_mode, **changes)
+
+
+def get_printoptions() -> dict[str, Any]:
+    """The options, as keywords for `set_printoptions`."""
+    return dataclasses.asdict(_options)
+
+
+@contextlib.contextmanager
+def printoptions(**options: Any) -> Iterator[None]:
+    """`set_printoptions`, for the length of a block."""
+    before = get_printoptions()
+    set_printoptions(**options)
+    try:
+        yield
+    finally:
+        set_printoptions(**before)
 
 
 def _formatter(values: np.ndarray) -> tuple[Callable[[float], str], int]:
@@ -139,6 +157,11 @@ def _sparse_body(input: Tensor, margin: int) -> str:
     return f",\n{' ' * margin}".join([*fields, f"size={input._spec.shape}, nnz={input._nnz()}"])
 
 
+def values_text(input: Tensor, indent: int) -> str:
+    """The elements as `repr` shows them, if they start in the column `indent`."""
+    return _body(elements(input), indent) if input.numel() else "[]"
+
+
 def _remarks(input: Tensor) -> list[str]:
     default, shown = settings.default_dtype, input.numel() and not _has_no_values(input)
     remarks = [] if input.is_cpu else [f"device='{input.device}'"]
@@ -166,7 +189,7 @@ def __repr__(input: Tensor) -> str:
     elif input.layout is not Layout.strided:
         text += _sparse_body(input, margin)
     else:
-        text += _body(elements(input), margin) if input.numel() else "[]"
+        text += values_text(input, margin)
     for remark in _remarks(input):
         fits = len(text.rpartition("\n")[2]) + len(remark) + 4 <= _options.linewidth
         text += (", " if fits else ",\n" + " " * margin) + remark

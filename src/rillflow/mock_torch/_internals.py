@@ -12,6 +12,7 @@ from typing import Any
 import rillflow as flow
 from rillflow import _moved
 from rillflow._core.tensor import Tensor
+from rillflow._ops.shape.conversion import parse_destination
 
 
 def check_with(
@@ -56,6 +57,31 @@ def unflatten_like(flat: Tensor, tensors: Sequence[Tensor]) -> tuple[Tensor, ...
 def extreme(choose: Callable[..., Any], a: float, b: float) -> float:
     """`max` or `min`, whose result is a float if either number is."""
     return float(choose(a, b)) if isinstance(a, float) or isinstance(b, float) else choose(a, b)
+
+
+def parse_to(
+    *args: Any, device: Any = None, dtype: Any = None, non_blocking: bool = False, **rest: Any
+) -> tuple[Any, Any, bool, Any]:
+    """The device, dtype, `non_blocking` and memory format that a call of `to` asks for."""
+    args += (rest.pop("tensor"),) if "tensor" in rest else ()
+    if unknown := rest.keys() - {"memory_format"}:
+        raise TypeError(f"to: there is no argument {min(unknown)!r}")
+    device, dtype, flags = parse_destination(args, device, dtype, flow.device)
+    return device, dtype, flags[0] if flags else non_blocking, rest.get("memory_format")
+
+
+def compressed_indices(input: Tensor, size: int, *, out_int32: bool = False) -> Tensor:
+    """Where each of `size` rows starts among sorted row indices, and where the last one ends."""
+    rows = flow.arange(size + 1, dtype=input.dtype, device=input.device)
+    return flow.searchsorted(input, rows, out_int32=out_int32)
+
+
+def coordinates(
+    crow_indices: Tensor, col_indices: Tensor, *, out_int32: bool = False, transpose: bool = False
+) -> Tensor:
+    """The rows and the columns of a compressed pattern's elements."""
+    pair = [flow.repeat_interleave(crow_indices.diff()), col_indices]
+    return flow.stack(pair[::-1] if transpose else pair).to(flow.int32 if out_int32 else flow.int64)
 
 
 def accelerator(check_available: bool = False) -> flow.device:

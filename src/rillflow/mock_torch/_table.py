@@ -16,6 +16,7 @@ from typing import Any
 import rillflow as flow
 from rillflow import compiler
 from rillflow._core.dispatch import overrides
+from rillflow._tensor import printing
 from rillflow.compiler._compile import CompiledModule
 from rillflow.mock_torch import _foreach, _internals, _library
 from rillflow.mock_torch._hints import annotate, ignored, never, unchanged
@@ -23,6 +24,7 @@ from rillflow.mock_torch._scripting import script
 from rillflow.nn.modules._state import IncompatibleKeys
 from rillflow.nn.modules.module import _every_module, _missing_forward
 from rillflow.optim.optimizer import _AFTER_ANY_STEP, _BEFORE_ANY_STEP
+from rillflow.profiler import _recorder
 from rillflow.serialization._counterparts import PICKLED
 
 LACKING = object()
@@ -51,6 +53,8 @@ _TABLE: dict[str, dict[str, Any]] = {
         **_all("_check_with _check_tensor_all_with", _internals.check_with),
         _assert=_internals.assert_that,
         _assert_async=_internals.assert_nonzero,
+        _convert_indices_from_coo_to_csr=_internals.compressed_indices,
+        _convert_indices_from_csr_to_coo=_internals.coordinates,
         _softmax_backward_data=_internals.softmax_backward,
         get_device_module=_internals.device_module,
         legacy_contiguous_format=flow.contiguous_format,
@@ -66,6 +70,12 @@ _TABLE: dict[str, dict[str, Any]] = {
         _get_accelerator=_internals.accelerator,
         _get_tracing_state=ignored,
         _log_api_usage_once=ignored,
+    ),
+    "torch._C._nn": _names(_parse_to=_internals.parse_to),
+    "torch._tensor_str": _names(
+        **_from(printing, "get_printoptions printoptions"),
+        PRINT_OPTS=printing._options,
+        _tensor_str=printing.values_text,
     ),
     "torch._oneflow_internal": _names(Tensor=flow.Tensor, cpu_broadcast=_internals.broadcast_bytes),
     "torch.types": _names(
@@ -128,7 +138,22 @@ _TABLE: dict[str, dict[str, Any]] = {
         _default_to_fused_or_foreach=lambda *args, **kwargs: (False, False),
         _use_grad_for_differentiable=_internals.with_grad_if_differentiable,
     ),
+    "torch.autograd": _names(
+        _disable_profiler=_recorder.stop_recording, _profiler_enabled=_recorder.is_recording
+    ),
+    "torch.profiler": _names(kineto_available=lambda: True),  # It tells of `profiler.profile`.
+    "torch.profiler.profiler": _names(
+        _default_schedule_fn=lambda step: flow.profiler.ProfilerAction.RECORD
+    ),
+    "torch.nn.init": _names(
+        _no_grad_fill_=flow.nn.init.constant_,
+        _no_grad_normal_=flow.nn.init.normal_,
+        _no_grad_trunc_normal_=flow.nn.init.trunc_normal_,
+        _no_grad_uniform_=flow.nn.init.uniform_,
+        _no_grad_zero_=flow.nn.init.zeros_,
+    ),
     "torch._utils": _names(
+        _element_size=lambda dtype: dtype.itemsize,
         _flatten_dense_tensors=_internals.flatten_all,
         _unflatten_dense_tensors=_internals.unflatten_like,
     ),

@@ -85,12 +85,20 @@ class Recorder:
             self.end(event)
 
 
+def is_recording() -> bool:
+    return _active is not None
+
+
+def stop_recording() -> None:
+    if _active is not None:
+        _active.stop()
+
+
 def _stop_in_child() -> None:
     """Nobody could read a forked worker's events, which would only pile up."""
     global _switching
     _switching = threading.Lock()
-    if _active is not None:
-        _active.stop()
+    stop_recording()
 
 
 _system.around_fork(after_in_child=_stop_in_child)

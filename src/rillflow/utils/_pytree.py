@@ -14,7 +14,7 @@ from __future__ import annotations
 import dataclasses
 import importlib
 import json
-from collections import OrderedDict, defaultdict, deque
+from collections import OrderedDict, defaultdict, deque, namedtuple
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple, TypeAlias
 
@@ -157,6 +157,31 @@ def is_namedtuple_instance(obj: object) -> bool:
 def is_namedtuple(obj: object) -> bool:
     """Whether a value is a named tuple, or a class of them."""
     return is_namedtuple_class(obj) or is_namedtuple_instance(obj)
+
+
+# Libraries that flatten trees themselves look every named tuple up under this one key.
+_NAMED_TUPLE: Any = namedtuple
+SUPPORTED_NODES[_NAMED_TUPLE] = NodeDef(
+    _NAMED_TUPLE, lambda node: (list(node), type(node)), lambda items, cls: cls(*items)
+)
+
+
+def _get_node_type(tree: PyTree) -> Any:
+    """A container's key in `SUPPORTED_NODES`."""
+    is_derived = type(tree) not in SUPPORTED_NODES and is_namedtuple_instance(tree)
+    return _NAMED_TUPLE if is_derived else type(tree)
+
+
+class _LeafSpecType(type):
+    def __call__(cls) -> TreeSpec:
+        return TreeSpec()
+
+    def __instancecheck__(cls, instance: object) -> bool:
+        return isinstance(instance, TreeSpec) and instance.is_leaf()
+
+
+class LeafSpec(metaclass=_LeafSpecType):
+    """Makes the structure of a leaf, and recognises one in `isinstance`."""
 
 
 def tree_is_leaf(tree: PyTree, is_leaf: IsLeaf = None) -> bool:

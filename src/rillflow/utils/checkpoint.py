@@ -10,17 +10,26 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, TypeAlias
 
+from rillflow import cuda
 from rillflow._core.autograd import graph
 from rillflow._core.checks import as_int, check_choice
 from rillflow._core.compiling import as_called_here
 from rillflow._core.modes import flush, modes, switched
+from rillflow._core.pytree import tree_leaves
 from rillflow._core.tensor import Tensor
 from rillflow._ops.random.generator import saved_defaults
 from rillflow.amp.autocast_mode import as_now
 from rillflow.autograd import Function, backward
 from rillflow.autograd.function import as_tuple
 
-__all__ = ["CheckpointError", "checkpoint", "checkpoint_sequential", "noop_context_fn"]
+__all__ = [
+    "CheckpointError",
+    "checkpoint",
+    "checkpoint_sequential",
+    "get_device_states",
+    "noop_context_fn",
+    "set_device_states",
+]
 
 _Contexts: TypeAlias = tuple[AbstractContextManager[Any], AbstractContextManager[Any]]
 
@@ -184,6 +193,20 @@ class _Region:
 
 def _kind_of(tensor: Tensor) -> str:
     return f"{tensor.dtype} of shape {tuple(tensor.shape)} on {tensor.device}"
+
+
+def get_device_states(*args: Any) -> tuple[list[int], list[Tensor]]:
+    """The GPUs that the tensors in `args` are on, and the states of their generators."""
+    devices = [x.device.index for x in tree_leaves(args) if isinstance(x, Tensor) and x.is_cuda]
+    return devices, [cuda.get_rng_state(device) for device in devices]
+
+
+def set_device_states(
+    devices: Iterable[int], states: Iterable[Tensor], *, device_type: str | None = None
+) -> None:
+    """Take the generators back to what `get_device_states` gave."""
+    for device, state in zip(devices, states, strict=True):
+        cuda.set_rng_state(state, f"{device_type or 'cuda'}:{device}")
 
 
 def noop_context_fn() -> _Contexts:

@@ -7,14 +7,26 @@ import math
 from rillflow._core import sbp
 from rillflow._core.annotations import Spec, Tensor
 from rillflow._core.autograd.vjp import piecewise_linear
-from rillflow._core.checks import ANY, NUMERIC, REAL, check_choice, check_kind
-from rillflow._core.dispatch.operator import EVERYWHERE, operator
+from rillflow._core.checks import (
+    ANY,
+    FLOATING,
+    INTEGRAL,
+    NUMERIC,
+    REAL,
+    canonical_dim,
+    check_choice,
+    check_kind,
+)
+from rillflow._core.dispatch.operator import EVERYWHERE, FLOW, operator
 from rillflow._core.dispatch.primitive import primitive
 from rillflow._core.dtype import Kind, bool_
+from rillflow._ops.creation.factories import arange
 from rillflow._ops.index.indexing import check_gather, gather_labels, with_rank_of
 from rillflow._ops.index.scattering import scatter_operands, slice_operands
+from rillflow._ops.index.searching import searchsorted
 from rillflow._ops.limits import iinfo
 from rillflow._ops.reduce.cumulative import linear_scan_p, shifted
+from rillflow._ops.shape.shaping import cat
 
 _KINDS = {"sum": ANY, "prod": ANY, "mean": NUMERIC, "amax": REAL, "amin": REAL}
 
@@ -119,3 +131,65 @@ def index_reduce(
     x, dim, positions, values = slice_operands(input, dim, index, source)
     places = positions.view(len(positions), *[1] * (x.ndim - dim - 1)).expand(values.shape)
     return with_rank_of(input, _reduce(x, dim, places, values, reduce, bool(include_self)))
+
+
+def _segment_bounds(
+    data: Tensor, axis: int, lengths: Tensor | None, offsets: Tensor | None
+) -> Tensor:
+    name, given = ("lengths", lengths) if offsets is None else ("offsets", offsets)
+    if given is None:
+        raise RuntimeError("needs lengths or offsets")
+    check_kind(name, given.dtype, INTEGRAL)
+    if given.ndim != axis + 1 or given.shape[:axis] != data.shape[:axis]:
+        raise RuntimeError(
+            f"{name} must have the sizes of data before axis {axis}, and one more, got"
+            f" {tuple(given.shape)} for {tuple(data.shape)}"
+        )
+    if offsets is None:
+        return cat([given.new_zeros((*given.shape[:-1], 1)), given], -1).cumsum(-1)
+    if not given.shape[-1]:
+        raise RuntimeError("offsets must not be empty")
+    return given.long()
+
+
+@operator(FLOW)
+def segment_reduce(
+    data: Tensor,
+    reduce: str,
+    *,
+    lengths: Tensor | None = None,
+    indices: None = None,
+    offsets: Tensor | None = None,
+    axis: int = 0,
+    unsafe: bool = False,
+    initial: float | None = None,
+) -> Tensor:
+    """The `"sum"`, `"prod"`, `"mean"`, `"max"` or `"min"` of consecutive runs along `axis`.
+
+    Runs have `lengths`, which must cover the axis unless `unsafe`, or lie between `offsets`. Each
+    reduction starts from `initial`, which a mean does not count.
+
+    >>> flow.segment_reduce(flow.arange(4.0), "sum", lengths=flow.tensor([3, 0, 1]))
+    tensor([3., 0., 3.])
+    """
+    reduce = {"max": "amax", "min": "amin"}.get(reduce, reduce)
+    check_choice("reduce", reduce, _KINDS, RuntimeError)
+    check_kind("data", data.dtype, FLOATING)
+    if indices is not None:
+        raise RuntimeError("indices are not supported; give lengths or offsets")
+    axis = canonical_dim(axis, data.ndim, "axis")
+    bounds = _segment_bounds(data, axis, lengths, offsets)
+    counts, size, x = bounds.diff(), data.shape[axis], data._upcast()
+    if offsets is None and not unsafe and ((counts < 0).any() | (bounds[..., -1] != size).any()):
+        raise RuntimeError(f"lengths must not be negative, and must add up to {size}")
+    trailing = (..., *[None] * (x.ndim - axis - 1))
+    positions = arange(size, device=x.device).expand(x.shape[: axis + 1])
+    # Two more runs take what lies before the first bound and after the last.
+    runs = searchsorted(bounds, positions, right=True)[trailing].expand(x.shape)
+    shape = (*x.shape[:axis], counts.shape[-1] + 2, *x.shape[axis + 1 :])
+    start = x.new_full(shape, _neutral(reduce, x) if initial is None else initial)
+    result = _reduce(start, axis, runs, x, "sum" if reduce == "mean" else reduce, True)
+    result = result.narrow(axis, 1, counts.shape[-1])
+    if reduce == "mean":
+        result = result / (counts if initial is None else counts.clamp_min(1))[trailing]
+    return result.to(data.dtype)

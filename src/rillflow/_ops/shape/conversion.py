@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from rillflow._core import dialect, folds, sbp
@@ -186,7 +186,10 @@ def _moved(input: Tensor, device: Device) -> Tensor:
 
 
 def parse_destination(
-    args: tuple[Any, ...], device: DeviceLike | None, dtype: DType | None
+    args: tuple[Any, ...],
+    device: DeviceLike | None,
+    dtype: DType | None,
+    as_device: Callable[[Any], Device] = usable_device,
 ) -> tuple[Device | None, DType | None, list[bool]]:
     """The device, dtype and trailing flags in the arguments of `to`."""
     flags = []
@@ -203,7 +206,7 @@ def parse_destination(
             device = argument
         elif argument is not None:
             raise TypeError(f"expected a device, a dtype or a tensor, got {describe(argument)}")
-    place = None if device is None else usable_device(device)
+    place = None if device is None else as_device(device)
     return place, None if dtype is None else as_dtype(dtype), flags
 
 
