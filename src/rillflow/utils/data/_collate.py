@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Callable, Mapping, MutableMapping, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -12,6 +12,8 @@ from rillflow._core.dtype import float64
 from rillflow._core.tensor import Tensor
 from rillflow._ops.creation.data import as_tensor, tensor
 from rillflow.utils.data._stacking import stacked
+
+Rules: TypeAlias = dict[type | tuple[type, ...], Callable[..., Any]]
 
 
 def _is_numeric(value: Any) -> bool:
@@ -48,27 +50,69 @@ def default_convert(data: Any) -> Any:
     return data
 
 
+def collate_tensor_fn(batch: Sequence[Tensor], *, collate_fn_map: Rules | None = None) -> Tensor:
+    return stacked([as_tensor(x) if isinstance(x, np.ndarray) else x for x in batch])
+
+
+def collate_numpy_array_fn(batch: Sequence[Any], *, collate_fn_map: Rules | None = None) -> Tensor:
+    if not _is_numeric(batch[0]):
+        raise _refusal(f"arrays of {batch[0].dtype}")
+    return collate([as_tensor(x) for x in batch], collate_fn_map=collate_fn_map)
+
+
+def collate_int_fn(batch: Sequence[Any], *, collate_fn_map: Rules | None = None) -> Tensor:
+    return tensor(batch)
+
+
+def collate_float_fn(batch: Sequence[float], *, collate_fn_map: Rules | None = None) -> Tensor:
+    return tensor(batch, dtype=float64)
+
+
+def collate_str_fn(batch: Sequence[str], *, collate_fn_map: Rules | None = None) -> Sequence[str]:
+    return batch
+
+
+default_collate_fn_map: Rules = {
+    Tensor: collate_tensor_fn,
+    np.ndarray: collate_numpy_array_fn,
+    (np.bool_, np.number): collate_int_fn,
+    float: collate_float_fn,
+    int: collate_int_fn,
+    str: collate_str_fn,
+    bytes: collate_str_fn,
+}
+"""What `default_collate` does with each type. Libraries add their own."""
+
+
+def _refusal(what: str) -> TypeError:
+    return TypeError(
+        "default_collate: samples must be tensors, numeric arrays, numbers, strings or"
+        f" containers of them, not {what}; pass a collate_fn"
+    )
+
+
+def collate(batch: Sequence[Any], *, collate_fn_map: Rules | None = None) -> Any:
+    """Combine samples by the rule for their type, or else the first that fits, or by fields."""
+    first, rules = batch[0], collate_fn_map or {}
+    fitting = (rule for kind, rule in rules.items() if isinstance(first, kind))
+    if rule := rules.get(type(first)) or next(fitting, None):
+        return rule(batch, collate_fn_map=rules)
+    if isinstance(first, str) or not isinstance(first, Mapping | Sequence):
+        raise _refusal(type(first).__name__)
+    if isinstance(first, Sequence) and len(lengths := set(map(len, batch))) > 1:
+        raise RuntimeError(
+            f"default_collate: samples must be equally long, got lengths {sorted(lengths)}"
+        )
+    column = tuple if isinstance(first, Sequence) else list
+    return _rebuilt(
+        first, lambda key: collate(column(sample[key] for sample in batch), collate_fn_map=rules)
+    )
+
+
 def default_collate(batch: Sequence[Any]) -> Any:
     """Stack samples of one structure, field by field. Strings stay as they are.
 
     >>> flow.utils.data.default_collate([{"x": 1}, {"x": 2}])
     {'x': tensor([1, 2])}
     """
-    first = batch[0]
-    if isinstance(first, Tensor) or (_is_numeric(first) and isinstance(first, np.ndarray)):
-        return stacked([x if isinstance(x, Tensor) else as_tensor(x) for x in batch])
-    if _is_numeric(first) or isinstance(first, int | float):
-        return tensor(batch, dtype=float64 if isinstance(first, float) else None)
-    if isinstance(first, str | bytes):
-        return batch
-    if not isinstance(first, Mapping | Sequence):
-        raise TypeError(
-            "default_collate: samples must be tensors, numeric arrays, numbers, strings or"
-            f" containers of them, not {type(first).__name__}; pass a collate_fn"
-        )
-    if isinstance(first, Sequence) and len(lengths := set(map(len, batch))) > 1:
-        raise RuntimeError(
-            f"default_collate: samples must be equally long, got lengths {sorted(lengths)}"
-        )
-    column = tuple if isinstance(first, Sequence) else list
-    return _rebuilt(first, lambda key: default_collate(column(sample[key] for sample in batch)))
+    return collate(batch, collate_fn_map=default_collate_fn_map)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Sized
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Generic, TypeVar
 
 from rillflow import _system
@@ -42,20 +42,57 @@ def _is_same(a: Any, b: Any) -> bool:
     return a is b or (isinstance(a, int) and isinstance(b, int) and a == b)
 
 
-class _LoaderIterator(Iterator[Any]):
-    """A loader's iterator for one epoch. It supports `len`."""
+class _DatasetKind:
+    """The values of a loader's `_dataset_kind`."""
 
-    def __init__(self, loader: Sized, batches: Iterator[Any]) -> None:
-        self._loader, self._batches = loader, batches
+    Map, Iterable = 0, 1
+
+
+class _BaseDataLoaderIter(Iterator[Any]):
+    """A loader's iterator for one epoch. It supports `len`.
+
+    Libraries resume an epoch by reading `_num_yielded`, and by wrapping this constructor to advance
+    `_sampler_iter`. So no request is taken before it returns.
+    """
+
+    _batches: Iterator[Any]
+
+    def __init__(self, loader: DataLoader[Any]) -> None:
+        self._loader, self._dataset, self._num_yielded = loader, loader.dataset, 0
+        self._index_sampler, self._num_workers = loader._index_sampler, loader.num_workers
+        self._base_seed, self._sampler_iter = loader._start()
+        self._fetcher = Fetcher(
+            loader.dataset, loader.collate_fn, loader._auto_collation, loader.drop_last
+        )
 
     def __next__(self) -> Any:
         try:
-            return next(self._batches)
+            batch = next(self._batches)
         except EndOfStream:
             raise StopIteration from None
+        self._num_yielded += 1
+        return batch
 
     def __len__(self) -> int:
         return len(self._loader)
+
+
+class _SingleProcessDataLoaderIter(_BaseDataLoaderIter):
+    def __init__(self, loader: DataLoader[Any]) -> None:
+        super().__init__(loader)
+        self._batches = map(self._fetcher, self._sampler_iter)
+
+
+class _MultiProcessingDataLoaderIter(_BaseDataLoaderIter):
+    def __init__(self, loader: DataLoader[Any]) -> None:
+        super().__init__(loader)
+        pool, persistent = loader._pool, loader.persistent_workers
+        if pool is None or not pool.stop.alive:
+            options = loader.worker_init_fn, loader.multiprocessing_context, persistent
+            pool = WorkerPool(self._fetcher, loader.num_workers, self._base_seed, *options)
+        loader._pool = pool if persistent else None
+        prefetch = loader.prefetch_factor or 1
+        self._batches = pool.batches(self._sampler_iter, prefetch, loader.timeout, loader.in_order)
 
 
 class DataLoader(Generic[T]):
@@ -138,43 +175,46 @@ class DataLoader(Generic[T]):
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_pool": None}  # A copy starts workers of its own.
 
+    # Libraries that rebuild or resume a loader read the next three.
+
     @property
-    def _requests(self) -> Any:
+    def _dataset_kind(self) -> int:
+        is_stream = isinstance(self.dataset, IterableDataset)
+        return _DatasetKind.Iterable if is_stream else _DatasetKind.Map
+
+    @property
+    def _auto_collation(self) -> bool:
+        return self.batch_sampler is not None
+
+    @property
+    def _index_sampler(self) -> Any:
         return self.sampler if self.batch_sampler is None else self.batch_sampler
 
     def __len__(self) -> int:
         if not isinstance(self.dataset, IterableDataset):
-            return len(self._requests)
+            return len(self._index_sampler)
         return len(BatchSampler(self.dataset, self.batch_size or 1, self.drop_last))
 
     def _start(self) -> tuple[int, Iterator[Any]]:
         """The workers' seed and a pass's requests. The shuffling depends on the order of draws."""
         if not twisting(self.generator):
-            return drawn_seed(self.generator), iter(self._requests)
-        requests = iter(self._requests)
+            return drawn_seed(self.generator), iter(self._index_sampler)
+        requests = iter(self._index_sampler)
         if self._pool is not None and self._pool.stop.alive:
             return 0, requests
         seed = drawn_seed(self.generator)
-        return seed, iter(self._requests) if self.num_workers else requests
+        return seed, iter(self._index_sampler) if self.num_workers else requests
 
-    def __iter__(self) -> Iterator[Any]:
-        batched = self.batch_sampler is not None
-        fetcher = Fetcher(self.dataset, self.collate_fn, batched, self.drop_last)
-        seed, requests = self._start()
-        if self.num_workers and not _system.can_send_descriptors():
+    def _get_iterator(self) -> _BaseDataLoaderIter:
+        if self.num_workers and _system.can_send_descriptors():
+            return _MultiProcessingDataLoaderIter(self)
+        if self.num_workers:
             warnings.warn(
                 "DataLoader: this system cannot share memory with workers, so batches are made in"
                 " this process, as with num_workers=0",
-                stacklevel=2,
+                stacklevel=3,
             )
-        if not (self.num_workers and _system.can_send_descriptors()):
-            return _LoaderIterator(self, map(fetcher, requests))
-        pool, context = self._pool, self.multiprocessing_context
-        persistent = self.persistent_workers
-        if pool is None or not pool.stop.alive:
-            pool = WorkerPool(
-                fetcher, self.num_workers, seed, self.worker_init_fn, context, persistent
-            )
-        self._pool = pool if persistent else None
-        prefetch = self.prefetch_factor or 1
-        return _LoaderIterator(self, pool.batches(requests, prefetch, self.timeout, self.in_order))
+        return _SingleProcessDataLoaderIter(self)
+
+    def __iter__(self) -> Iterator[Any]:
+        return self._get_iterator()
