@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import os
 from functools import cache, partial
 from typing import Any
 
-from rillflow.mock_torch import _index, _probes
+from rillflow.mock_torch import _index, _probes, _torchaudio
 from rillflow.mock_torch._placeholders import ValuePlaceholder
 
-_LOADERS = "import_module", "load_library"
+_LOADERS = ("import_module",)
 
 
 class _Operator(ValuePlaceholder):
@@ -51,6 +52,13 @@ class Namespace:
 
 class Namespaces:
     """As in PyTorch, any namespace can be named, and is empty until an operator is put in it."""
+
+    def load_library(self, path: str | os.PathLike[str]) -> None:
+        """Publish what stands for one of torchaudio's libraries. No other can be loaded."""
+        if not _torchaudio.is_its_library(path):
+            raise NotImplementedError(f"rillflow lacks torch.ops.load_library, for {path}")
+        for (namespace, name), function in _torchaudio.OPERATORS.items():
+            register(namespace, name, function)
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("__") or _probes.tests_submodule():
