@@ -298,6 +298,13 @@ class Tensor(TensorMethods):
         return None if self._view is None else self._view.base
 
     @property
+    def _cdata(self) -> builtins.int:
+        return id(self)  # Libraries compare this to tell whether two tensors are one.
+
+    def _is_view(self) -> builtins.bool:
+        return self._view is not None
+
+    @property
     def _version(self) -> builtins.int:
         return self._versions[0]
 

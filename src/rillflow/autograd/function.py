@@ -20,7 +20,7 @@ from rillflow._ops.creation.factories import zeros
 from rillflow._ops.shape.views import alias
 from rillflow.autograd._own_rules import batch_among, by_own_jvp, by_own_vmap
 
-__all__ = ["Function", "FunctionCtx", "once_differentiable"]
+__all__ = ["Function", "FunctionCtx", "InplaceFunction", "once_differentiable"]
 
 
 def as_tuple(value: Any) -> tuple[Any, ...]:
@@ -284,6 +284,10 @@ class Function:
             node.save(outputs)
         ctx._to_save = ctx._for_forward = ctx._marked_dirty = ctx._marked_constant = ()
         return tuple(outputs) if isinstance(returned, tuple) else outputs[0]
+
+
+class InplaceFunction(Function):
+    """A `Function` by an older name. It too must call `mark_dirty` for what it overwrites."""
 
 
 def _unrecorded(result: Any, ctx: FunctionCtx) -> Any:

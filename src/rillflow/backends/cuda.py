@@ -1,5 +1,7 @@
 """Switches for cuBLAS and attention kernels. They are hints, and change nothing on the CPU."""
 
+import contextlib as _contextlib
+from collections.abc import Iterator as _Iterator
 from types import SimpleNamespace as _Namespace
 
 matmul = _Namespace(
@@ -28,6 +30,23 @@ enable_flash_sdp, flash_sdp_enabled = _flash.set, _flash.get
 enable_mem_efficient_sdp, mem_efficient_sdp_enabled = _efficient.set, _efficient.get
 enable_math_sdp, math_sdp_enabled = _math.set, _math.get
 enable_cudnn_sdp, cudnn_sdp_enabled = _cudnn.set, _cudnn.get
+
+
+@_contextlib.contextmanager
+def sdp_kernel(
+    enable_flash: bool = True,
+    enable_math: bool = True,
+    enable_mem_efficient: bool = True,
+    enable_cudnn: bool = True,
+) -> _Iterator[None]:
+    """Set the four switches for the length of a block."""
+    switches = _flash, _math, _efficient, _cudnn
+    wanted = enable_flash, enable_math, enable_mem_efficient, enable_cudnn
+    with _contextlib.ExitStack() as stack:
+        for switch, enabled in zip(switches, wanted, strict=True):
+            stack.callback(switch.set, switch.get())
+            switch.set(enabled)
+        yield
 
 
 def is_built() -> bool:

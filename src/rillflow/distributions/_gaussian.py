@@ -148,7 +148,11 @@ class MultivariateNormal(Gaussian):
             # Reversed, the factor is an upper triangle U with U @ U.mT the precision.
             upper = flow.linalg.cholesky(matrix.flip(-2, -1)).flip(-2, -1)
             matrix = _solved(upper.mT, _identity(upper))
-        self._factor = self._unbroadcasted_scale_tril = matrix
+        self._unbroadcasted_scale_tril = matrix
+
+    @property
+    def _factor(self) -> Tensor:  # type: ignore[override]
+        return self._unbroadcasted_scale_tril  # Subclasses compute this one lazily.
 
     @lazy_property
     def scale_tril(self) -> Tensor:

@@ -23,7 +23,7 @@ def register_kl(type_p: type, type_q: type) -> Callable[[F], F]:
     The most specific pair wins. Where two tie, that which is more specific for `p` does.
     """
     for cls in type_p, type_q:
-        if not (isinstance(cls, type) and issubclass(cls, Distribution)):
+        if not isinstance(cls, type):  # Libraries have bases of their own.
             raise TypeError(f"register_kl: expected classes of distributions, got {cls!r}")
 
     def register(function: F) -> F:

@@ -28,6 +28,7 @@ from rillflow.distributions._transform import (
     IndependentTransform,
     StackTransform,
     Transform,
+    _InverseTransform,  # noqa: F401 - Libraries import it from here.
     widened,
 )
 

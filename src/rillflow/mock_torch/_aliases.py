@@ -18,6 +18,7 @@ from rillflow._core.tensor import Tensor
 from rillflow._tensor.shared_memory import share_when_sent
 from rillflow.mock_torch import _index, _table, _torchvision
 from rillflow.mock_torch._additions import Additions, find_own, is_public, skip_binding
+from rillflow.mock_torch._name_checks import NAME_CHECKERS, NameCheckerLoader
 from rillflow.mock_torch._names import YAML_WRITERS, Names, register_with_yaml
 from rillflow.mock_torch._script import dialect_of_script
 from rillflow.mock_torch._settings import (
@@ -128,6 +129,11 @@ class Aliaser(importlib.abc.MetaPathFinder, importlib.abc.Loader):
             if spec and isinstance(spec.loader, SourceFileLoader):
                 spec.loader = loader = _ExtendingLoader(name, spec.loader.path)
                 loader.extend = register_with_yaml if name in YAML_WRITERS else self._extend
+            return spec
+        if name in NAME_CHECKERS:
+            spec = PathFinder.find_spec(name, path)
+            if spec and isinstance(spec.loader, SourceFileLoader):
+                spec.loader = NameCheckerLoader(name, spec.loader.path)
             return spec
         if not self._stands_in_for(package := name.partition(".")[0]):
             is_ours = package == "torchvision" and package in self.settings.aliases

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -9,8 +10,9 @@ import rillflow as flow
 from rillflow._core.checks import describe
 from rillflow._core.tensor import Tensor
 
-_METHODS = """abs add addcdiv addcmul clamp_max clamp_min copy div exp lerp log maximum minimum mul
-    neg norm pow reciprocal rsqrt sign sqrt sub zero"""
+_METHODS = """abs acos add addcdiv addcmul asin atan ceil clamp_max clamp_min clone copy cos cosh
+    div erf erfc exp expm1 floor frac lerp lgamma log log10 log1p log2 max maximum minimum mm mul
+    neg norm pow reciprocal round rsqrt sigmoid sign sin sinh sqrt sub tan tanh trunc zero"""
 _OPERANDS = "tensor1 tensor2 tensors1 other exponent src scalar scalars weight weights"
 
 
@@ -41,8 +43,26 @@ def _foreach(method: str, tensors: Any, *args: Any, **kwargs: Any) -> Any:
     return tensors if method.endswith("_") else results
 
 
+def grouped(
+    tensorlistlist: Sequence[Sequence[Tensor | None]], with_indices: bool = False
+) -> dict[tuple[flow.device, flow.dtype], tuple[list[list[Tensor | None]], list[int]]]:
+    """Parallel lists, split by the device and dtype in the first. An empty list stays empty."""
+    groups: dict[Any, tuple[list[list[Tensor | None]], list[int]]] = {}
+    for index, first in enumerate(tensorlistlist[0]):
+        if first is None:
+            raise RuntimeError("_group_tensors_by_device_and_dtype: the first list has a None")
+        lists, indices = groups.setdefault(
+            (first.device, first.dtype), ([[] for _ in tensorlistlist], [])
+        )
+        for chosen, given in zip(lists, tensorlistlist, strict=True):
+            chosen.extend([given[index]] if given else [])
+        indices.extend([index] * with_indices)
+    return groups
+
+
 FUNCTIONS = {
     f"_foreach_{name}{suffix}": partial(_foreach, name + suffix)
     for name in _METHODS.split()
     for suffix in ("", "_")
+    if name + suffix not in ("clone_", "max_", "mm_")
 }

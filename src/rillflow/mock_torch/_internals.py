@@ -42,6 +42,22 @@ def softmax_backward(grad_output: Tensor, output: Tensor, dim: int, input_dtype:
     return (shares * (grad - (grad * shares).sum(dim, keepdim=True))).to(input_dtype)
 
 
+def additive_mask(
+    mask: Tensor | None,
+    mask_name: str,
+    other_type: flow.dtype | None,
+    other_name: str,
+    target_type: flow.dtype,
+    check_other: bool = True,
+) -> Tensor | None:
+    """An attention mask as numbers to add. The other mask's type may differ, so it is not read."""
+    if mask is None or mask.is_floating_point():
+        return mask
+    if mask.dtype is not flow.bool:
+        raise AssertionError(f"{mask_name} must be boolean or floating-point, got {mask.dtype}")
+    return flow.zeros_like(mask, dtype=target_type).masked_fill(mask, -flow.inf)
+
+
 def flatten_all(tensors: Sequence[Tensor]) -> Tensor:
     """The elements of all in one vector, which may be a view of a lone tensor."""
     vectors = [x.contiguous().view(-1) for x in tensors]

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections import OrderedDict
-from types import MethodType
-from typing import Any
+from types import MethodType, UnionType
+from typing import Any, Union, get_args, get_origin
 
 from rillflow.nn import Module
 
@@ -32,3 +32,17 @@ def script(obj: Any, *hints: object, **options: object) -> Any:
     scripted = _snapshot(obj, {})
     vars(scripted)["_is_scripted"] = True
     return scripted
+
+
+def has_type(obj: Any, target_type: Any) -> bool:
+    """`isinstance`, which also looks into containers, for a type such as `list[Tensor]`."""
+    origin, parts = get_origin(target_type), get_args(target_type)
+    if isinstance(target_type, tuple) or origin in (Union, UnionType):
+        return any(has_type(obj, option) for option in parts or target_type)
+    if not isinstance(obj, origin or target_type):
+        return False
+    if origin is dict and parts:
+        return all(has_type(pair, tuple[parts]) for pair in obj.items())  # type: ignore[valid-type]
+    if origin is tuple and parts and parts[-1] is not ...:
+        return len(obj) == len(parts) and all(map(has_type, obj, parts))
+    return not parts or all(has_type(item, parts[0]) for item in obj)

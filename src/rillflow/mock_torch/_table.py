@@ -20,6 +20,7 @@ from rillflow._tensor import printing
 from rillflow.compiler._compile import CompiledModule
 from rillflow.mock_torch import _foreach, _internals, _library
 from rillflow.mock_torch._hints import annotate, ignored, never, unchanged
+from rillflow.mock_torch._private_paths import PRIVATE
 from rillflow.mock_torch._scripting import script
 from rillflow.nn.modules._state import IncompatibleKeys
 from rillflow.nn.modules.module import _every_module, _missing_forward
@@ -180,8 +181,8 @@ HOMES = {
     "torch.storage": _from(flow, "TypedStorage UntypedStorage"),
 }
 _TABLE |= {
-    path: _TABLE.get(path, {}) | HOMES.get(path, {}) | PICKLED.get(path, {})
-    for path in HOMES | PICKLED
+    path: _TABLE.get(path, {}) | HOMES.get(path, {}) | PICKLED.get(path, {}) | PRIVATE.get(path, {})
+    for path in HOMES | PICKLED | PRIVATE
 }
 
 

@@ -118,6 +118,9 @@ class Optimizer:
         if "step" in vars(cls):
             cls.step = _with_step_hooks(cls.step)  # type: ignore[method-assign]
 
+    def _patch_step_function(self) -> None:
+        """Wrappers call this to get step hooks, which every subclass here has already."""
+
     def __getstate__(self) -> dict[str, Any]:
         return {"defaults": self.defaults, "state": self.state, "param_groups": self.param_groups}
 

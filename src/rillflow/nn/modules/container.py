@@ -42,7 +42,7 @@ def _pairs(container: Module, source: Any) -> list[tuple[str, Any]]:
 class _Ordered(Module):
     """Submodules that are reached by position."""
 
-    def _key(self, index: int) -> str:
+    def _get_abs_string_index(self, index: int) -> str:
         return list(self._modules)[_position(self, index)]
 
     def _renumber(self, modules: Iterable[Module]) -> None:
@@ -57,10 +57,14 @@ class _Ordered(Module):
         return iter(self._modules.values())
 
     def __setitem__(self, index: int, module: Module) -> None:
-        self.add_module(self._key(index), module)
+        self.add_module(self._get_abs_string_index(index), module)
 
     def __delitem__(self, index: int | slice) -> None:
-        for key in list(self._modules)[index] if isinstance(index, slice) else [self._key(index)]:
+        for key in (
+            list(self._modules)[index]
+            if isinstance(index, slice)
+            else [self._get_abs_string_index(index)]
+        ):
             del self._modules[key]
         self._renumber(self)
 
@@ -112,7 +116,7 @@ class Sequential(_Ordered):
     def __getitem__(self, index: int | slice) -> Any:
         if isinstance(index, slice):
             return type(self)(OrderedDict(list(self._modules.items())[index]))
-        return self._modules[self._key(index)]
+        return self._modules[self._get_abs_string_index(index)]
 
     def __add__(self, other: Sequential) -> Sequential:
         if not isinstance(other, Sequential):

@@ -68,6 +68,29 @@ def _replaced(module: Module, state: dict[str, Any]) -> Iterator[None]:
                 del table[name]
 
 
+@contextlib.contextmanager
+def _reparametrize_module(
+    module: Module,
+    parameters_and_buffers: Mapping[str, Tensor] | Sequence[Mapping[str, Tensor]],
+    tie_weights: bool = False,
+    strict: bool = False,
+) -> Iterator[None]:
+    """`functional_call` for the length of a block. Libraries call it by this name."""
+    given = _merged(parameters_and_buffers)
+    own: dict[str, Tensor] = dict(module.named_parameters(remove_duplicate=False))
+    own.update(module.named_buffers(remove_duplicate=False))
+    state = _with_ties(own, given) if tie_weights else dict(given)
+    if strict and state.keys() != own.keys():
+        raise RuntimeError(
+            f"functional_call: missing keys {sorted(own.keys() - state)}, unexpected keys"
+            f" {sorted(state.keys() - own)}"
+        )
+    with _replaced(module, state):
+        yield
+    if isinstance(parameters_and_buffers, dict):
+        parameters_and_buffers.update({path: state[path] for path in given})
+
+
 def functional_call(
     module: Module,
     parameter_and_buffer_dicts: Mapping[str, Tensor] | Sequence[Mapping[str, Tensor]],
@@ -89,18 +112,6 @@ def functional_call(
     """
     if not isinstance(module, Module):
         raise TypeError(f"functional_call: module must be a Module, not {describe(module)}")
-    given = _merged(parameter_and_buffer_dicts)
-    own: dict[str, Tensor] = dict(module.named_parameters(remove_duplicate=False))
-    own.update(module.named_buffers(remove_duplicate=False))
-    state = _with_ties(own, given) if tie_weights else dict(given)
-    if strict and state.keys() != own.keys():
-        raise RuntimeError(
-            f"functional_call: missing keys {sorted(own.keys() - state)}, unexpected keys"
-            f" {sorted(state.keys() - own)}"
-        )
     positional = args if isinstance(args, tuple) else () if args is None else (args,)
-    with _replaced(module, state):
-        result = module(*positional, **kwargs or {})
-    if isinstance(parameter_and_buffer_dicts, dict):
-        parameter_and_buffer_dicts.update({path: state[path] for path in given})
-    return result
+    with _reparametrize_module(module, parameter_and_buffer_dicts, tie_weights, strict):
+        return module(*positional, **kwargs or {})
