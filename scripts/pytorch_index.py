@@ -51,8 +51,13 @@ def read_names(statements):
 
 
 def members(owner):
-    names = {*dir(owner), *vars(owner).get("_deprecated_attrs", ())} if is_module(owner) else None
-    for name in sorted(names or dir(owner)):
+    names = set(dir(owner))
+    if is_module(owner):  # `dir` misses what a module makes on demand, such as its settings.
+        names.update(dir(type(owner)))
+        for listing in "__all__", "_deprecated_attrs", "_config":
+            if isinstance(listed := vars(owner).get(listing), list | tuple | dict):
+                names.update(name.partition(".")[0] for name in listed if isinstance(name, str))
+    for name in sorted(names):
         if name.isidentifier() and (not name.startswith("__") or name == "__version__"):
             with contextlib.suppress(Exception):
                 yield name, getattr(owner, name)

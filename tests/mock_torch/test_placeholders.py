@@ -67,7 +67,7 @@ def test_a_placeholder_serves_as_a_type():
     from torch.package import PackageExporter
     from torch.utils.data.dataset import _T_co
 
-    class Mine(flow.nn.Module, PackageExporter, typing.Generic[_T_co]):
+    class Mine(flow.nn.Module, PackageExporter, typing.Generic[_T_co], option=1):
         pass
 
     @dataclasses.dataclass
@@ -118,6 +118,7 @@ def test_a_decorator_lets_its_module_load():
 def test_tests_for_features_find_none():
     assert importlib.util.find_spec("torch.mtia.memory") is None
     assert importlib.util.find_spec("torch.package") is None
+    assert importlib.util.find_spec("torch.nn.attention.flex_attention") is None
     for _ in "before an import", "after one":
         assert not hasattr(flow, "mtia") and getattr(flow, "quint4x2", 1) == 1
         assert not hasattr(flow.Tensor, "to_mkldnn") and not hasattr(flow.ones(1), "to_mkldnn")
@@ -189,3 +190,26 @@ def test_a_stub_module_does_not_hide_a_function_of_its_name(monkeypatch):
     monkeypatch.setitem(vars(flow), "package", len)
     imported("torch.package")
     assert flow.package is len and type(flow) is type(sys)
+
+
+@pytest.mark.parametrize("call", ["x.to(q)", "x * q", "x.copy_(q)", "flow.sin(q)", "x.view(q)"])
+def test_an_operator_names_a_placeholder_that_it_is_given(call):
+    with pytest.raises((TypeError, NotImplementedError), match=r"torch\.quint4x2"):
+        eval(call, {"flow": flow, "x": flow.ones(2), "q": flow.quint4x2})
+
+
+def test_the_compilers_settings_can_be_read_set_and_patched():
+    from torch._dynamo import config
+
+    assert config is imported("torch._dynamo.config") and config.suppress_errors is False
+    flow._dynamo.config.suppress_errors = True
+    with flow._inductor.config.patch(max_autotune=True):
+        assert config.patch(verbose=True)(len)([1]) == 1 and config.suppress_errors
+
+
+def test_functorch_is_an_alias_too():
+    from functorch import grad, make_functional
+
+    assert grad is flow.func.grad and not make_functional
+    with pytest.raises(ModuleNotFoundError):
+        imported("functorch.absent")

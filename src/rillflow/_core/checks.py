@@ -50,6 +50,8 @@ def describe(value: object) -> str:
         cls.__module__ == "torch._C" and "Tensor" in cls.__name__ for cls in type(value).__mro__
     ):
         return "one of PyTorch's own tensors"
+    if isinstance(value, type) and (lacking := getattr(value, "_lacking", None)):
+        return f"{lacking}, which rillflow lacks"  # It is a placeholder of the aliases.
     plain = value is None or isinstance(value, (*NUMBER_TYPES, str))
     return repr(value) if plain and len(repr(value)) < 40 else type(value).__name__
 

@@ -17,6 +17,7 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
+from rillflow import _system
 from rillflow.mock_torch import _index, _probes, _table, _tensor_members
 from rillflow.mock_torch._index import Kind
 from rillflow.mock_torch._placeholders import placeholder
@@ -24,10 +25,16 @@ from rillflow.mock_torch._settings import VERSIONS, Settings, public_name
 from rillflow.serialization._version import Version
 
 _ABSENT = object()
+_importing: set[tuple[ModuleType, str]] = set()
+_importing_lock = _system.fork_safe_lock()
 
 
 class StubModule(ModuleType):
     """A module that only the table or the index has."""
+
+    def __setattr__(self, name: str, value: object) -> None:
+        if not isinstance(value, StubModule):  # See `skip_binding`.
+            super().__setattr__(name, value)
 
 
 def is_public(own: str) -> bool:
@@ -43,20 +50,27 @@ def find_own(own: str) -> ModuleSpec | None:
     return importlib.util.find_spec(own)
 
 
+class _Importing(ModuleType):
+    """A module's class while a stub module is imported below it. Other classes are slower."""
+
+    def __setattr__(self, name: str, value: object) -> None:
+        if not isinstance(value, StubModule):
+            return super().__setattr__(name, value)
+        with _importing_lock:
+            _importing.discard((self, name))
+            if all(parent is not self for parent, _ in _importing):
+                super().__setattr__("__class__", ModuleType)
+
+
 def skip_binding(parent: ModuleType, name: str) -> None:
     """Keep the running import from binding a stub module in its parent.
 
     It would hide a function of the same name, and be found by `hasattr`.
     """
-
-    class Guarded(type(parent)):  # type: ignore[misc]
-        def __setattr__(self, key: str, value: object) -> None:
-            if key == name and isinstance(value, StubModule):
-                super().__setattr__("__class__", Guarded.__base__)
-            else:
-                super().__setattr__(key, value)
-
-    parent.__class__ = Guarded
+    if type(parent) in (ModuleType, _Importing):
+        with _importing_lock:
+            _importing.add((parent, name))
+            parent.__class__ = _Importing
 
 
 class Additions:
@@ -102,13 +116,12 @@ class Additions:
 
     def has_module(self, path: str) -> bool:
         """Whether an import of this path gives a stub module, if rillflow has no real one."""
-        if path in _table.MODULES:
-            return True
         if _index.is_module(path):
             return not self._hides(lambda: _probes.tests_import(path) and not self._has_any(path))
         parent, _, name = path.rpartition(".")
         is_name = name in _table.names_in(parent) or name in _index.names_in(parent)
-        return self._settings.lazy and not (name.startswith("__") or is_name)
+        is_made_up = self._settings.lazy and not (name.startswith("__") or is_name)
+        return path in _table.MODULES or is_made_up
 
     def module(self, path: str) -> StubModule:
         if path not in self._modules:
@@ -199,7 +212,7 @@ class Additions:
         return next((x for x in map(self._working, entry.paths) if x is not _ABSENT), _ABSENT)
 
     def _has_any(self, package: str) -> bool:
-        """Whether anything works that PyTorch defines in this module or below it."""
+        """Whether any function or class works that PyTorch defines in this module or below it."""
         if package not in self._presence:
             entries = (
                 entry
@@ -207,10 +220,11 @@ class Additions:
                 for name in _index.names_in(module)
                 if (entry := _index.find(path := f"{module}.{name}")) and entry.home == path
             )
-            self._presence[package] = package in _table.MODULES or any(
-                entry.kind not in (Kind.FOREIGN, Kind.MODULE)
-                and self._equivalent(entry) is not _ABSENT
-                for entry in entries
+            defined = (x for x in entries if x.kind in (Kind.CLASS, Kind.FUNCTION))
+            self._presence[package] = (
+                not _index.is_module(package)
+                or any(map(callable, _table.names_in(package).values()))
+                or any(self._equivalent(entry) is not _ABSENT for entry in defined)
             )
         return self._presence[package]
 

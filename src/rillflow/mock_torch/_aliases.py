@@ -33,6 +33,7 @@ from rillflow.mock_torch._settings import (
 from rillflow.mock_torch._versions import Distribution
 from rillflow.nn.parameter import Parameter
 
+_FUNCTORCH = "functorch"  # PyTorch's other package, which only the table and the index have.
 # Programs try these imports to learn whether the library, which is also an extra, is installed.
 _NEEDED_TO_IMPORT = {"rillflow.utils.tensorboard": "tensorboard"}
 
@@ -111,6 +112,7 @@ class Aliaser(importlib.abc.MetaPathFinder, importlib.abc.Loader):
 
     def _take_imported(self, *groups: Iterable[str]) -> dict[str, ModuleType]:
         packages = {package for group in groups for package in group}
+        packages |= {_FUNCTORCH} if "torch" in packages else set()
         names = [name for name in list(sys.modules) if name.partition(".")[0] in packages]
         return {name: sys.modules.pop(name) for name in names}
 
@@ -120,6 +122,14 @@ class Aliaser(importlib.abc.MetaPathFinder, importlib.abc.Loader):
         if imported := sys.modules.get(package):
             return imported.__name__ != package
         return not runs_itself(package)
+
+    def _is_functorch(self, name: str) -> bool:
+        aliases = self.settings.aliases
+        return (
+            name.partition(".")[0] == _FUNCTORCH
+            and "torch" in aliases
+            and _FUNCTORCH not in aliases
+        )
 
     def find_spec(
         self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
@@ -135,6 +145,10 @@ class Aliaser(importlib.abc.MetaPathFinder, importlib.abc.Loader):
             if spec and isinstance(spec.loader, SourceFileLoader):
                 spec.loader = NameCheckerLoader(name, spec.loader.path)
             return spec
+        if self._is_functorch(name):
+            importlib.import_module("torch")
+            is_found = self._additions.has_module(name)
+            return ModuleSpec(name, self, is_package=True) if is_found else None
         if not self._stands_in_for(package := name.partition(".")[0]):
             is_ours = package == "torchvision" and package in self.settings.aliases
             return _torchvision.find_spec(name, path) if is_ours else None
@@ -158,7 +172,9 @@ class Aliaser(importlib.abc.MetaPathFinder, importlib.abc.Loader):
         if (library := _NEEDED_TO_IMPORT.get(own)) and not importlib.util.find_spec(library):
             message = f"{module.__name__} needs {library}; {_extras.advice(library)}"
             raise ModuleNotFoundError(message, name=library)
-        if find_own(own):
+        if self._is_functorch(module.__name__):
+            sys.modules[module.__name__] = self._additions.module(module.__name__)
+        elif find_own(own):
             sys.modules[module.__name__] = importlib.import_module(own)
         else:
             sys.modules[module.__name__] = self._additions.module(public_name(own))

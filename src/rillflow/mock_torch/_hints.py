@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+from collections.abc import Iterator
 from typing import Any
 
 
@@ -13,6 +15,12 @@ def unchanged(target: Any = None, *details: object, **options: object) -> Any:
 
 def ignored(*details: object, **options: object) -> None:
     """A hint that does nothing and returns None."""
+
+
+@contextlib.contextmanager
+def ignored_within(*details: object, **options: object) -> Iterator[None]:
+    """A hint for a block or a function, which changes nothing in it."""
+    yield
 
 
 def never() -> bool:

@@ -25,7 +25,7 @@ class Placeholder(ABCMeta):
     def _at(mcs, path: str, member: Callable[[str], Any]) -> Placeholder:
         module, _, name = path.rpartition(".")
         own = {"__module__": module, "_lacking": path, "_member": staticmethod(member)}
-        return mcs(name, (), own)
+        return mcs(name, (), own | {"__init_subclass__": lambda cls, **options: None})
 
     def _refuse(cls, *operands: object) -> NoReturn:
         error = AttributeError if _probes.expects_attribute_error() else NotImplementedError

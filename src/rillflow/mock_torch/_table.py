@@ -10,7 +10,6 @@ import re
 import typing
 from collections.abc import Mapping
 from functools import partial
-from types import SimpleNamespace
 from typing import Any
 
 import rillflow as flow
@@ -19,7 +18,7 @@ from rillflow._core.dispatch import overrides
 from rillflow._tensor import printing
 from rillflow.compiler._compile import CompiledModule
 from rillflow.mock_torch import _foreach, _internals, _library
-from rillflow.mock_torch._hints import annotate, ignored, never, unchanged
+from rillflow.mock_torch._hints import annotate, ignored, ignored_within, never, unchanged
 from rillflow.mock_torch._private_paths import PRIVATE
 from rillflow.mock_torch._scripting import script
 from rillflow.nn.modules._state import IncompatibleKeys
@@ -67,6 +66,7 @@ _TABLE: dict[str, dict[str, Any]] = {
     ),
     "torch._C": _names(
         **_DISABLING,
+        _TensorMeta=type(flow.Tensor),
         _disabled_torch_function_impl=overrides.NO_OVERRIDE,
         _get_accelerator=_internals.accelerator,
         _get_tracing_state=ignored,
@@ -82,6 +82,7 @@ _TABLE: dict[str, dict[str, Any]] = {
     "torch.types": _names(
         Device=flow.device | str | int | None, Number=int | float | bool, _dtype=flow.dtype
     ),
+    "functorch": _from(flow.func, "grad grad_and_value hessian jacfwd jacrev jvp vjp vmap"),
     # Compilers and exporters.
     "torch.compiler": _names(
         **_COMPILER_HINTS, cudagraph_mark_step_begin=ignored, is_exporting=never
@@ -90,9 +91,10 @@ _TABLE: dict[str, dict[str, Any]] = {
         **_COMPILER_HINTS,
         **_from(compiler, "disable explain graph_break is_compiling reset"),
         **_all("mark_dynamic mark_static mark_static_address", ignored),
-        config=SimpleNamespace(cache_size_limit=8),
         OptimizedModule=CompiledModule,
     ),
+    "torch._dynamo.config": _names(cache_size_limit=8, recompile_limit=8, patch=ignored_within),
+    "torch._inductor.config": _names(patch=ignored_within),
     "torch._dynamo.eval_frame": _names(OptimizedModule=CompiledModule),
     "torch.fx": _names(wrap=unchanged),
     "torch.fx.experimental.symbolic_shapes": _all(
@@ -124,6 +126,7 @@ _TABLE: dict[str, dict[str, Any]] = {
         _global_forward_hooks=_every_module._forward_hooks,
         _global_forward_pre_hooks=_every_module._forward_pre_hooks,
     ),
+    "torch.nn.parameter": _names(_ParameterMeta=type(flow.nn.Parameter)),
     "torch.nn.modules.transformer": _names(_get_activation_fn=partial(getattr, flow.nn.functional)),
     "torch.nn.attention.flex_attention": _names(_DEFAULT_SPARSE_BLOCK_SIZE=128),
     "torch.optim.lr_scheduler": _names(
