@@ -28,11 +28,10 @@ def _canonical(name: str) -> str:
 
 
 def _real_pytorchs_needs() -> list[str] | None:
-    """What an installed PyTorch requires, or None if there is none."""
-    try:
-        return metadata.requires("torch") or []
-    except metadata.PackageNotFoundError:
-        return None
+    """What an installed PyTorch requires, or None if there is none. An alias does not count."""
+    context = metadata.DistributionFinder.Context(name="torch")
+    found = metadata.MetadataPathFinder().find_distributions(context)
+    return next((x.requires or [] for x in found), None)
 
 
 def _constraints(needs: list[str]) -> str:

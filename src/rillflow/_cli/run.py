@@ -21,7 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "-m", dest="is_module", action="store_true", help="the script is a module's name"
     )
     parser.add_argument(
-        "--lazy", action="store_true", help="give placeholders for the names that rillflow lacks"
+        "--lazy", action="store_true", help="give placeholders even for names PyTorch lacks"
     )
     parser.add_argument("--verbose", action="store_true", help="report those placeholders")
     parser.add_argument("--oneflow-only", action="store_true", help="leave PyTorch the real one")

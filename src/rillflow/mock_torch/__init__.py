@@ -38,8 +38,9 @@ class enable(_Undoable):
     `mock_version`. An installed torchvision or flowvision stays the real package, and runs on
     rillflow. With `oneflow_only`, torch stays the real one too, and torchvision runs on that.
 
-    With `lazy`, a missing name gives a placeholder that fails only when it is called, and `verbose`
-    reports each one. They default to `ONEFLOW_MOCK_TORCH_LAZY` and `ONEFLOW_MOCK_TORCH_VERBOSE`.
+    A name of PyTorch's that rillflow lacks gives a placeholder, which fails when it is used, and
+    which `hasattr` does not find. With `lazy`, any missing name gives one, `hasattr` finds it, and
+    `verbose` reports it. They default to `ONEFLOW_MOCK_TORCH_LAZY` and `ONEFLOW_MOCK_TORCH_VERBOSE`.
     `extra_dict` maps more top-level packages to the modules that replace them. `main_pkg` and
     `required_dependencies` name packages that may hold the real PyTorch already: they are imported
     afresh while the aliases are on. While `ONEFLOW_DISABLE_MOCK_TORCH` is set, it does nothing.
