@@ -21,6 +21,7 @@ WHEELS = {
     "symbols-1.0": [],
     "symbols-2.0": [],
     "torchvision-0.28.0": ["torch==2.13.0"],
+    "torchvision-0.29.0": ["torch==2.14.0"],
     "metrics-1.0": ["Torch<2.5", "symbols", "nvidia-ml-py"],
     "trainer-1.0": ["torch[more]>=2.1", "metrics", "torchvision", "logs; extra == 'logs'"],
     "logs-1.0": [],

@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 
 from rillflow._cli.messages import complain
+from rillflow.mock_torch._settings import VERSIONS
 
 _PIP = Path(__file__).with_name("pip_without_pytorch.py")
 
@@ -31,7 +32,7 @@ def main(arguments: argparse.Namespace, argv: list[str]) -> int:
         complain("install", "this environment has no pip; `python -m ensurepip` adds it")
         return 1
     # In another process, since pip may replace libraries that this one has loaded.
-    pip = subprocess.Popen([sys.executable, "-P", _PIP, *argv[1:]])
+    pip = subprocess.Popen([sys.executable, "-P", _PIP, VERSIONS["torchvision"], *argv[1:]])
     while pip.returncode is None:
         with contextlib.suppress(KeyboardInterrupt):  # pip gets it too, and must tidy up.
             pip.wait()

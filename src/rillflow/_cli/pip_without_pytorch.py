@@ -2,6 +2,8 @@
 
 pip has no option for that. Here such a requirement fails pip's test of markers, as one for another
 platform does. Should one get past that, a constraint that no release meets stops the installation.
+
+Its first argument is the release of torchvision that goes with the aliases' PyTorch.
 """
 
 import importlib
@@ -61,12 +63,13 @@ def _pass_over(also: tuple[str, ...]) -> set[str]:
     return passed
 
 
-def main(arguments: list[str]) -> None:
+def main(torchvision: str, *arguments: str) -> None:
     importlib.import_module("pip._internal.commands.install")  # Its modules load in this order.
     needs = _real_pytorchs_needs()
     passed = _pass_over(() if needs is None else _COMPANIONS)
+    limits = [f"torchvision<={torchvision}"] if needs is None else needs
     with tempfile.TemporaryDirectory() as folder:
-        (file := Path(folder, "constraints.txt")).write_text(_constraints(needs or []), "utf-8")
+        (file := Path(folder, "constraints.txt")).write_text(_constraints(limits), "utf-8")
         sys.argv = ["pip", "install", "--no-warn-conflicts", "--constraint", str(file), *arguments]
         try:
             runpy.run_module("pip", run_name="__main__", alter_sys=True)
@@ -76,4 +79,4 @@ def main(arguments: list[str]) -> None:
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:])
+    main(*sys.argv[1:])

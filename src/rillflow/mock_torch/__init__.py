@@ -38,12 +38,13 @@ class enable(_Undoable):
     `mock_version`. An installed torchvision or flowvision stays the real package, and runs on
     rillflow. With `oneflow_only`, torch stays the real one too, and torchvision runs on that.
 
-    A name of PyTorch's that rillflow lacks gives a placeholder, which fails when it is used, and
-    which `hasattr` does not find. With `lazy`, any missing name gives one, `hasattr` finds it, and
-    `verbose` reports it. They default to `ONEFLOW_MOCK_TORCH_LAZY` and `ONEFLOW_MOCK_TORCH_VERBOSE`.
-    `extra_dict` maps more top-level packages to the modules that replace them. `main_pkg` and
-    `required_dependencies` name packages that may hold the real PyTorch already: they are imported
-    afresh while the aliases are on. While `ONEFLOW_DISABLE_MOCK_TORCH` is set, it does nothing.
+    A name of PyTorch's that rillflow lacks gives a placeholder, which fails when used, and which
+    `hasattr` does not find. With `lazy`, any missing name gives one, `hasattr` finds it, and
+    `verbose` reports it. They default to `ONEFLOW_MOCK_TORCH_LAZY` and
+    `ONEFLOW_MOCK_TORCH_VERBOSE`. `extra_dict` maps more top-level packages to the modules that
+    replace them. `main_pkg` and `required_dependencies` name packages that may hold the real
+    PyTorch already: they are imported afresh while the aliases are on. While
+    `ONEFLOW_DISABLE_MOCK_TORCH` is set, it does nothing.
 
     >>> with flow.mock_torch.enable():
     ...     import torch.nn
