@@ -98,3 +98,15 @@ def test_parameter_dict(fw):
     shared = table.copy()["b"] is table.b
     errors = refusal(operator.getitem, table, "a"), refusal(operator.setitem, table, 1, 1)
     return dict(merged.items()), merged.state_dict(), list(merged), taken, errors, shared
+
+
+@agrees
+def test_containers_leave_a_subclasss_own_methods_alone(fw):
+    """torchmetrics' collections are `ModuleDict`s whose `update` takes a batch."""
+    calls, layers = [], [fw.nn.ReLU(), fw.nn.Tanh()]
+    own = {name: lambda *args, name=name: calls.append(name) for name in ("update", "extend")}
+    for kind in fw.nn.ModuleDict, fw.nn.ModuleList, fw.nn.ParameterDict, fw.nn.ParameterList:
+        type("Mine", (kind,), own)()
+    mine = type("Mine", (fw.nn.ModuleList,), {"append": own["extend"]})(layers)
+    del mine[0]
+    return calls, list(mine._modules), mine[0] is layers[1]

@@ -48,7 +48,7 @@ class _Ordered(Module):
     def _renumber(self, modules: Iterable[Module]) -> None:
         modules = list(modules)
         self._modules.clear()
-        self.extend(modules)
+        self._modules.update((str(number), module) for number, module in enumerate(modules))
 
     def __len__(self) -> int:
         return len(self._modules)
@@ -143,12 +143,19 @@ class ModuleList(_Ordered):
 
     def __init__(self, modules: Iterable[Module] | None = None) -> None:
         super().__init__()
-        self.extend(() if modules is None else modules)
+        if modules is not None:
+            self.extend(modules)
 
     def __getitem__(self, index: int | slice) -> Any:
         if isinstance(index, slice):
             return type(self)(list(self)[index])
         return self._modules[str(_position(self, index))]
+
+    def extend(self, modules: Iterable[Module]) -> Self:
+        """Add modules at the end. As in PyTorch, a subclass's `append` is not called."""
+        for module in _entries(self, modules):
+            _Ordered.append(self, module)
+        return self
 
     def __add__(self, other: Iterable[Module]) -> ModuleList:
         return ModuleList([*self, *other])
@@ -171,7 +178,8 @@ class ModuleDict(Module):
         self, modules: Mapping[str, Module] | Iterable[tuple[str, Module]] | None = None
     ) -> None:
         super().__init__()
-        self.update(() if modules is None else modules)
+        if modules is not None:
+            self.update(modules)
 
     def __getitem__(self, key: str) -> Any:
         return self._modules[key]
@@ -250,7 +258,8 @@ class ParameterList(_Parameters):
 
     def __init__(self, values: Iterable[Any] | None = None) -> None:
         super().__init__()
-        self.extend(() if values is None else values)
+        if values is not None:
+            self.extend(values)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
@@ -288,7 +297,8 @@ class ParameterDict(_Parameters):
 
     def __init__(self, parameters: Any = None) -> None:
         super().__init__()
-        self.update(() if parameters is None else parameters)
+        if parameters is not None:
+            self.update(parameters)
 
     def _checked(self, key: str) -> str:
         if not isinstance(key, str):
