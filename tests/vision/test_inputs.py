@@ -88,6 +88,30 @@ def test_one_picture_takes_the_same_kernels_in_both_versions():
     assert flow.equal(result(v2), result(vision.transforms))
 
 
+STEPS = """
+    CenterCrop(9) ColorJitter(.4,.4,.4,.1) Compose([ToTensor(),RandomErasing(1)]) FiveCrop(9)
+    Compose([PILToTensor(),ConvertImageDtype(flow.float32),Normalize(1,2),ToPILImage()]) Pad(2)
+    GaussianBlur(3) Grayscale() Lambda(copy.copy) RandAugment() RandomAdjustSharpness(2,1) Resize(9)
+    RandomAffine(30) RandomApply([Pad(1)],1) RandomAutocontrast(1) RandomChoice([Pad(1),Pad(2)])
+    RandomCrop(25,1,True) RandomEqualize(1) RandomGrayscale(1) RandomHorizontalFlip(1) TenCrop(9)
+    RandomInvert(1) RandomOrder([Pad(1),Resize(9)]) RandomPerspective(p=1) RandomPosterize(2,1)
+    RandomResizedCrop(9) RandomRotation(30) RandomSolarize(99,1) RandomVerticalFlip(1)
+    TrivialAugmentWide()
+"""
+
+
+@pytest.mark.parametrize("step", STEPS.split())
+def test_a_picture_in_a_sample_changes_as_under_the_older_class(step):
+    def result(names, *inputs):
+        flow.manual_seed(0)
+        return eval(step, globals() | vars(names))(*inputs)
+
+    picture = Image.fromarray(PIXELS[..., :3])
+    changed, label = result(v2, picture, 3)
+    assert label == 3
+    np.testing.assert_array_equal(changed, result(vision.transforms, picture))
+
+
 def test_densenet_takes_the_names_of_the_published_files():
     model, other = (models.DenseNet(2, (1, 1), 4) for _ in range(2))
     state = model.state_dict()

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import enum
 from collections.abc import Callable
-from typing import Any, Self, TypeVar
+from typing import Any, Self, TypeVar, cast
 
 import PIL.Image
 
@@ -34,7 +34,7 @@ class TVTensor(Tensor):
         tensor = as_tensor(data, dtype=dtype, device=device)
         if requires_grad is not None:
             tensor.requires_grad_(requires_grad)
-        return cls._checked(tensor).as_subclass(cls)
+        return cast(Self, cls._checked(tensor).as_subclass(cls))
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         pass
@@ -129,6 +129,6 @@ def wrap(wrappee: Tensor, *, like: T, **kwargs: Any) -> T:
         raise TypeError(f"wrap: a {type(like).__name__} has no {', '.join(sorted(unknown))}")
     if isinstance(format := kwargs.get("format"), str):
         kwargs["format"] = BoundingBoxFormat[format.upper()]
-    result: T = wrappee.as_subclass(type(like))
+    result = cast(T, wrappee.as_subclass(type(like)))
     vars(result).update(vars(like) | kwargs)
     return result

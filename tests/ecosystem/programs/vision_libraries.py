@@ -38,6 +38,9 @@ def augmentation():
         "points": tv_tensors.KeyPoints([[20.0, 9], [31, 30]], **size),
         "labels": torch.tensor([1]),
     }
+    mixed = v2.AugMix()(
+        sample["picture"]
+    )  # Bytes would truncate a sum's last bit to a whole level.
     steps = [
         v2.RandomPhotometricDistort(p=1),
         v2.RandomZoomOut(p=1, side_range=(1, 1.5)),
@@ -46,9 +49,10 @@ def augmentation():
         v2.RandomHorizontalFlip(1),
         v2.ConvertBoundingBoxFormat("CXCYWH"),
     ]
-    policies = v2.AutoAugment(), v2.AugMix(), v2.RandAugment()
+    policies = v2.AutoAugment(), v2.RandAugment()
     picture = Image.fromarray(PIXELS)
-    return v2.Compose(steps)(sample) | {type(x).__name__: np.array(x(picture)) for x in policies}
+    augmented = {type(x).__name__: np.array(x(picture)) for x in policies}
+    return v2.Compose(steps)(sample) | augmented | {"AugMix": mixed}
 
 
 def folder():

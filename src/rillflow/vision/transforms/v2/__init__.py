@@ -11,4 +11,4 @@ from rillflow.vision.transforms import *
 from rillflow.vision.transforms.v2._transforms import *  # type: ignore[assignment]
 
 # The first import has bound the older module to this name.
-functional = _import_module(f"{__name__}.functional")  # type: ignore[assignment]
+functional = _import_module(f"{__name__}.functional")

@@ -55,7 +55,7 @@ class OfSample(Transform):
     _refused: ClassVar[tuple[type, ...]] = ()
     _needs_one_size: ClassVar[bool] = False
 
-    def _draw(self, parts: list[Any]) -> Change:
+    def _change_for(self, parts: list[Any]) -> Change:
         """By default the older class's `forward`, which must then draw nothing."""
         return keeping_kind(super().forward)
 
@@ -73,7 +73,7 @@ class OfSample(Transform):
         if self._needs_one_size and len(sizes := {_size(part) for part in parts}) > 1:
             raise ValueError(f"{self._name}: a sample's parts must have one size, got {sizes}")
         if parts:
-            change = self._draw(parts)
+            change = self._change_for(parts)
             leaves = [change(x) if i in chosen else x for i, x in enumerate(leaves)]
         return tree_unflatten(leaves, tree)
 

@@ -114,7 +114,7 @@ class Lambda(OfSample):
 class _Converting(OfSample):
     """Gives another kind than it takes."""
 
-    def _draw(self, parts: list[Any]) -> Change:
+    def _change_for(self, parts: list[Any]) -> Change:
         convert = super(OfSample, self).forward
         return lambda part: convert(as_picture(part)) if isinstance(part, self._kinds) else part
 
@@ -137,7 +137,7 @@ class ToPILImage(OfSample, older.ToPILImage):
 
     _kinds = *PICTURES[1:], np.ndarray
 
-    def _draw(self, parts: list[Any]) -> Change:
+    def _change_for(self, parts: list[Any]) -> Change:
         return lambda part: older.functional.to_pil_image(as_picture(part), self.mode)
 
 
@@ -147,7 +147,7 @@ class ToImage(OfSample):
 
     _kinds = Image.Image, np.ndarray
 
-    def _draw(self, parts: list[Any]) -> Change:
+    def _change_for(self, parts: list[Any]) -> Change:
         return to_image
 
 
@@ -157,7 +157,7 @@ class ToPureTensor(OfSample):
 
     _kinds = (TVTensor,)
 
-    def _draw(self, parts: list[Any]) -> Change:
+    def _change_for(self, parts: list[Any]) -> Change:
         return lambda part: part.as_subclass(Tensor)
 
 
@@ -173,7 +173,7 @@ class ToDtype(OfSample):
 
     _kinds = (TVTensor,)
 
-    def _draw(self, parts: list[Any]) -> Change:
+    def _change_for(self, parts: list[Any]) -> Change:
         return self._convert
 
     def _convert(self, part: Tensor) -> Tensor:
@@ -227,7 +227,7 @@ class Resize(_Geometric, older.Resize):
 
     _needs_one_size = False
 
-    def _draw(self, parts: list[Any]) -> Change:
+    def _change_for(self, parts: list[Any]) -> Change:
         return lambda x: resize(x, self.size, self.interpolation, self.max_size, self.antialias)
 
 
@@ -236,7 +236,7 @@ class CenterCrop(_Geometric, older.CenterCrop):
 
     _needs_one_size = False
 
-    def _draw(self, parts: list[Any]) -> Change:
+    def _change_for(self, parts: list[Any]) -> Change:
         return partial(center_crop, output_size=self.size)
 
 
@@ -245,7 +245,7 @@ class Pad(_Geometric, older.Pad):
 
     _needs_one_size = False
 
-    def _draw(self, parts: list[Any]) -> Change:
+    def _change_for(self, parts: list[Any]) -> Change:
         return lambda x: pad(x, self.padding, self._fill(x), self.padding_mode)
 
 
@@ -254,7 +254,7 @@ class RandomHorizontalFlip(_Geometric, older.RandomHorizontalFlip):
 
     _same_as, _needs_one_size = older.RandomHorizontalFlip, False
 
-    def _draw(self, parts: list[Any]) -> Change:
+    def _change_for(self, parts: list[Any]) -> Change:
         return hflip if self._happens() else _unchanged
 
 
@@ -263,14 +263,14 @@ class RandomVerticalFlip(_Geometric, older.RandomVerticalFlip):
 
     _same_as, _needs_one_size = older.RandomVerticalFlip, False
 
-    def _draw(self, parts: list[Any]) -> Change:
+    def _change_for(self, parts: list[Any]) -> Change:
         return vflip if self._happens() else _unchanged
 
 
 class RandomCrop(_Geometric, older.RandomCrop):
     """Cuts out a random part, after any `padding`."""
 
-    def _draw(self, parts: list[Any]) -> Change:
+    def _change_for(self, parts: list[Any]) -> Change:
         left, top, right, bottom = margins(self.padding or 0)
         _, rows, columns = dimensions(self._name, as_picture(parts[0]))
         size = np.array([top + rows + bottom, left + columns + right])
@@ -287,7 +287,7 @@ class RandomResizedCrop(_Geometric, older.RandomResizedCrop):
 
     _same_as = older.RandomResizedCrop
 
-    def _draw(self, parts: list[Any]) -> Change:
+    def _change_for(self, parts: list[Any]) -> Change:
         box = self.get_params(as_picture(parts[0]), self.scale, self.ratio)
         return lambda x: resized_crop(x, *box, self.size, self.interpolation, self.antialias)
 
@@ -295,7 +295,7 @@ class RandomResizedCrop(_Geometric, older.RandomResizedCrop):
 class RandomRotation(_Geometric, older.RandomRotation):
     """Turns by an angle from `degrees`, which is (low, high) or the most in either direction."""
 
-    def _draw(self, parts: list[Any]) -> Change:
+    def _change_for(self, parts: list[Any]) -> Change:
         angle = self.get_params(self.degrees)
         return lambda x: rotate(
             x, angle, self.interpolation, self.expand, self.center, self._fill(x)
@@ -305,7 +305,7 @@ class RandomRotation(_Geometric, older.RandomRotation):
 class RandomAffine(_Geometric, older.RandomAffine):
     """Turns, shifts, scales and shears by random amounts, as the older class does."""
 
-    def _draw(self, parts: list[Any]) -> Change:
+    def _change_for(self, parts: list[Any]) -> Change:
         size = older.functional.get_image_size(as_picture(parts[0]))
         amounts = self.get_params(self.degrees, self.translate, self.scale, self.shear, size)
         return lambda x: affine(x, *amounts, self.interpolation, self._fill(x), self.center)
@@ -314,7 +314,7 @@ class RandomAffine(_Geometric, older.RandomAffine):
 class RandomPerspective(_Geometric, older.RandomPerspective):
     """Pulls each corner inwards by up to a share of the way to the middle, with probability `p`."""
 
-    def _draw(self, parts: list[Any]) -> Change:
+    def _change_for(self, parts: list[Any]) -> Change:
         if not self._happens():
             return _unchanged
         width, height = older.functional.get_image_size(as_picture(parts[0]))
@@ -323,7 +323,7 @@ class RandomPerspective(_Geometric, older.RandomPerspective):
 
 
 class _Sometimes(OfSample):
-    def _draw(self, parts: list[Any]) -> Change:
+    def _change_for(self, parts: list[Any]) -> Change:
         return keeping_kind(self._change) if self._happens() else _unchanged
 
 
@@ -358,7 +358,7 @@ class RandomAdjustSharpness(_Sometimes, older.RandomAdjustSharpness):
 class ColorJitter(OfSample, older.ColorJitter):
     """Changes brightness, contrast, saturation and hue by random amounts, in a random order."""
 
-    def _draw(self, parts: list[Any]) -> Change:
+    def _change_for(self, parts: list[Any]) -> Change:
         params = self.get_params(self.brightness, self.contrast, self.saturation, self.hue)
         return keeping_kind(lambda x: self._jitter(x, *params))
 
@@ -366,7 +366,7 @@ class ColorJitter(OfSample, older.ColorJitter):
 class GaussianBlur(OfSample, older.GaussianBlur):
     """Blurs with a deviation that is drawn from `sigma`, if that is (low, high)."""
 
-    def _draw(self, parts: list[Any]) -> Change:
+    def _change_for(self, parts: list[Any]) -> Change:
         sigma = self.get_params(*self.sigma)
         return keeping_kind(lambda x: older.functional.gaussian_blur(x, self.kernel_size, sigma))
 
@@ -374,10 +374,10 @@ class GaussianBlur(OfSample, older.GaussianBlur):
 class _OfOnePicture(OfSample):
     """The older class draws as it works, so a sample may have only one picture."""
 
-    def _draw(self, parts: list[Any]) -> Change:
+    def _change_for(self, parts: list[Any]) -> Change:
         if len(parts) > 1:
             raise TypeError(f"{self._name}: a sample must have one picture, got {len(parts)}")
-        return super()._draw(parts)
+        return super()._change_for(parts)
 
 
 class RandomErasing(_OfOnePicture, older.RandomErasing):
