@@ -7,6 +7,7 @@ import os
 import urllib.parse
 import weakref
 from collections.abc import Sequence
+from typing import ClassVar
 
 from rillflow._comm import environment, job, world
 from rillflow._comm.environment import Place
@@ -37,6 +38,8 @@ class Backend(str):
     """The names that programs give. How the ranks met picks the transport, whatever the name."""
 
     UNDEFINED, GLOO, MPI, NCCL, UCC, XCCL = "undefined", "gloo", "mpi", "nccl", "ucc", "xccl"
+    backend_list: ClassVar[list[str]] = list(_BACKENDS)
+    default_device_backend_map: ClassVar[dict[str, str]] = {"cpu": GLOO}
 
     def __new__(cls, name: str = UNDEFINED) -> Backend:
         _check_backend(name)
