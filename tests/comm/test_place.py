@@ -80,6 +80,7 @@ def test_environments_that_give_no_place(text, error, message, given):
         (f"{AGENT} LOCAL_WORLD_SIZE=1", ("first", 8)),
         (f"{AGENT} LOCAL_WORLD_SIZE=2", "a file"),
         (f"{SRUN} SLURM_JOB_ID=7", "a file"),
+        (f"{SRUN} SLURM_JOB_ID=7 MASTER_ADDR=first MASTER_PORT=7", ("127.0.0.1", 7)),
         (f"{MPIRUN} OMPI_COMM_WORLD_LOCAL_SIZE=2", "a file"),
     ],
 )
@@ -108,7 +109,10 @@ def test_hosts_that_do_not_know_where_to_meet(given):
     "text",
     [
         "SLURM_JOB_ID={job} SLURM_STEP_ID=0 SLURM_STEP_NUM_TASKS=2 SLURM_PROCID={rank}",
-        "OMPI_COMM_WORLD_RANK={rank} OMPI_COMM_WORLD_SIZE=2 PMIX_RANK={rank} PMIX_NAMESPACE={job}",
+        pytest.param(
+            "OMPI_COMM_WORLD_RANK={rank} OMPI_COMM_WORLD_SIZE=2 PMIX_NAMESPACE={job}",
+            marks=pytest.mark.repetition,
+        ),
     ],
     ids=["srun", "mpirun"],
 )

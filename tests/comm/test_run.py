@@ -71,6 +71,7 @@ def test_hosts_are_numbered_as_they_arrive():
     assert [Path(rank).read_text() for rank in "01"] == ["0\n", "1\n"]
 
 
+@pytest.mark.repetition
 def test_a_job_without_mpi():
     name = script("""
         import pathlib, sys

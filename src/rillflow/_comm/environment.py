@@ -141,9 +141,10 @@ def meeting_point(job: Place) -> str | tuple[str, int]:
     name, port_is_taken = _launchers_job(job)
     digest = hashlib.sha256(name.encode()).hexdigest()[:24]
     host, port = os.environ.get("MASTER_ADDR"), _int_variable(-1, "MASTER_PORT")
-    is_stated = bool(host) and port >= 0
-    if name and local_place(job).size == job.size and (port_is_taken or not is_stated):
-        return os.path.join(tempfile.gettempdir(), f"rillflow-job-{digest}")
+    if name and local_place(job).size == job.size:
+        if port_is_taken or port < 0:
+            return os.path.join(tempfile.gettempdir(), f"rillflow-job-{digest}")
+        return "127.0.0.1", port
     if name and not host and "SLURM_STEP_NODELIST" in os.environ:
         host = _first_slurm_host(os.environ["SLURM_STEP_NODELIST"])
     if name and port < 0:

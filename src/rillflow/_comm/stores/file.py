@@ -26,14 +26,17 @@ class _Log:
         self._table: dict[bytes, bytes] = {}
         self._lock = _system.fork_safe_lock()
 
+    def _open(self) -> BinaryIO:
+        try:
+            return open(os.open(self._path, os.O_RDWR | os.O_CREAT, 0o600), "r+b")
+        except OSError as error:
+            raise DistStoreError(f"FileStore: cannot open {self._path}: {error}") from None
+
     @contextlib.contextmanager
     def _opened(self) -> Iterator[BinaryIO]:
         while True:
-            try:
-                descriptor = os.open(self._path, os.O_RDWR | os.O_CREAT, 0o600)
-            except OSError as error:
-                raise DistStoreError(f"FileStore: cannot open {self._path}: {error}") from None
-            with self._lock, open(descriptor, "r+b") as file:
+            with self._lock, self._open() as file:  # A forked copy would keep the file locked.
+                descriptor = file.fileno()
                 if _system.is_anothers(descriptor):  # Its owner could pass for a rank.
                     raise DistStoreError(f"FileStore: {self._path} belongs to another user")
                 _system.lock_until_closed(descriptor)
