@@ -192,6 +192,19 @@ def test_gradients_add_up_without_messages():
 
 
 @pytest.mark.repetition
+def test_the_last_pass_reduces_the_modules_that_it_misses():
+    model, twin = Model(), sharded(Model(), reshard_after_forward=False)
+    twin.set_requires_gradient_sync(False)
+    twin(batch(0)).sum().backward()
+    twin.set_requires_gradient_sync(True)
+    twin.way = lambda blocks, x: (blocks[0](x), x)[1]
+    twin(batch(0)).sum().backward()
+    model(batch(0)).sum().backward()
+    grads = [x.grad.full_tensor() for x in twin.blocks.parameters()]
+    assert_close(grads, [x.grad for x in model.blocks.parameters()])
+
+
+@pytest.mark.repetition
 def test_parameters_that_stay_gathered_follow_their_shards():
     twin = sharded(Model(), reshard_after_forward=False)
     shards = list(twin.parameters())

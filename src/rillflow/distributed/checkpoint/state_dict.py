@@ -241,7 +241,8 @@ def set_optimizer_state_dict(
             elif names[i] in settings:
                 own["state"].pop(i, None)
         for group in own["param_groups"]:
-            stored = next((settings[names[i]] for i in group["params"] if names[i] in settings), {})
+            found = (settings[names[i]] for i in group["params"] if names[i] in settings)
+            stored: State = next(found, {})
             kept = {key: x for key, x in stored.items() if key not in ("params", "param_names")}
             group.update(source.value_for(kept, None))
         optimizer.load_state_dict(own)

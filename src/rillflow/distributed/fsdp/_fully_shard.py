@@ -108,20 +108,18 @@ class FSDPModule:
 
 
 @functools.cache
-def _sharded_class(cls: type[Module]) -> type:
+def _sharded_class(cls: type) -> type:
     members = {"_unsharded_class": cls, "__module__": cls.__module__}
     return type(f"FSDP{cls.__name__}", (FSDPModule, cls), members)
 
 
-def _own_modules(module: Module, seen: set[Module]) -> Iterator[Module]:
-    """Those at and below a module that no earlier call has taken."""
-    if isinstance(module, FSDPModule):
-        module._fsdp_group.is_root = False
-    elif module not in seen:
+def _parts(module: Module, seen: set[Module]) -> Iterator[Module]:
+    """The modules at and below one, but for those inside a sharded one."""
+    if module not in seen:
         seen.add(module)
         yield module
-        for child in module.children():
-            yield from _own_modules(child, seen)
+        for child in () if isinstance(module, FSDPModule) else module.children():
+            yield from _parts(child, seen)
 
 
 def _shards_for(parameter: Tensor, make: Callable[[Tensor], Tensor]) -> Tensor:
@@ -188,21 +186,28 @@ def fully_shard(
             return sharded(parameter, chosen, placement)
 
     for one in modules:
+        parts = list(_parts(one, set()))
         made = {
             (part, name): _shards_for(parameter, make)
-            for part in _own_modules(one, set())
+            for part in parts
+            if not isinstance(part, FSDPModule)
             for name, parameter in part._parameters.items()
             if parameter is not None and parameter not in ignored
         }
         for (part, name), shards in made.items():
-            part._parameters[name] = shards  # type: ignore[assignment]
-        _install(one, Group(list(made), chosen, mp_policy, reshards))
+            part._parameters[name] = shards
+        group = Group(list(made), chosen, mp_policy, reshards)
+        group.inner = [part._fsdp_group for part in parts if isinstance(part, FSDPModule)]
+        for inner in group.inner:
+            inner.is_root = False
+        _install(one, group)
     return module
 
 
 def _install(module: Module, group: Group) -> None:
     vars(module)["_fsdp_group"] = group
-    module.__class__ = _sharded_class(type(module))
+    unsharded: type = type(module)
+    module.__class__ = _sharded_class(unsharded)
     module.register_forward_pre_hook(group.before_forward, prepend=True, with_kwargs=True)
     module.register_forward_hook(group.after_forward, always_call=True)
     for part in dict.fromkeys(part for part, _ in group.slots):

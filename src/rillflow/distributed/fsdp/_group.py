@@ -82,8 +82,10 @@ class Group:
         self.is_root = self.syncs = self.reshards_after_backward = True
         self.divisor: float = mesh.size()
         self._parameters: dict[Tensor, Gathered] = {}  # By their shards.
+        self.inner: list[Group] = []
+        """Those of the sharded modules inside this one."""
         self._starts: list[int] = []
-        self._is_in_backward = False
+        self._is_in_backward = self._is_unfinished = False
 
     def __reduce__(self) -> Any:
         raise TypeError("a sharded module cannot be copied or pickled; use its state dict")
@@ -98,7 +100,7 @@ class Group:
 
         The shards are read from there each time, since loading or tying may have replaced them.
         """
-        known, self._parameters = self._parameters, {}
+        known, self._parameters, self._is_unfinished = self._parameters, {}, True
         shards_of = {one.leaf: shards for shards, one in known.items()}
         with DisableTorchFunctionSubclass(), switched(grad=False, autocast=None):
             try:
@@ -107,7 +109,7 @@ class Group:
                     self._check(module, name, shards)
                     one = known.get(shards) or Gathered(shards, self.mesh, self.policy, self._enter)
                     known[shards] = self._parameters[shards] = one
-                    module._parameters[name] = one.gather()  # type: ignore[assignment]
+                    module._parameters[name] = one.gather()
             except BaseException:
                 self._parameters = known
                 self.reshard()
@@ -130,7 +132,7 @@ class Group:
         """Put the shards back in their modules, and free the whole parameters."""
         shards_of = {one.leaf: shards for shards, one in self._parameters.items()}
         for module, name, held in self._held():
-            module._parameters[name] = shards_of.get(held, held)  # type: ignore[assignment]
+            module._parameters[name] = shards_of.get(held, held)
         for one in self._parameters.values():
             one.free()
 
@@ -182,8 +184,18 @@ class Group:
         self._enter(start)
         self.unshard()
 
+    def _finish_inner(self) -> None:
+        """A module that this pass missed may be gathered, or have gradients of earlier passes."""
+        for group in self.inner:
+            if group._is_unfinished and not group._is_in_backward:
+                group.after_backward()
+            group._finish_inner()
+
     def after_backward(self) -> None:
+        if self.is_root:
+            self._finish_inner()
         self._is_in_backward = False
+        self._is_unfinished = not (self.syncs and self.reshards_after_backward)
         if self.reshards_after_backward:
             self.reshard()
         parameters = [one for one in self._parameters.values() if one.shards.requires_grad]

@@ -41,6 +41,10 @@ def sharded(parameter: Tensor, mesh: DeviceMesh, placement: Shard | None) -> DTe
     return as_dtensor(shards)
 
 
+def _lines(mesh: DeviceMesh) -> list[list[int]]:
+    return [mesh._along(dim)._ranks.tolist() for dim in range(mesh.ndim)]
+
+
 class Gathered:
     """A sharded parameter's stand-in while its module computes."""
 
@@ -56,6 +60,11 @@ class Gathered:
         self._inner: Sharding | None = None
         """The layout that tensor parallelism gave it."""
         layout = spec_of(shards).sharding
+        if _lines(mesh_of(layout))[: mesh.ndim] != _lines(mesh):
+            raise RuntimeError(
+                f"fully_shard: a parameter of a module that is sharded over {mesh} must lie on that"
+                f" mesh, but lies on {mesh_of(layout)}"
+            )
         if inner_axes := range(mesh.ndim, len(layout.sbp)):
             inner = DeviceMesh._concatenate([mesh_of(layout)._along(x) for x in inner_axes])
             self._inner = sharding_of(ranks_of(inner), layout.sbp[mesh.ndim :])

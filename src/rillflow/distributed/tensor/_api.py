@@ -238,7 +238,7 @@ class DTensor(Tensor):
     def data(self, source: Tensor) -> None:
         if not is_on_mesh(source):
             raise RuntimeError(f"data: a DTensor needs a DTensor's, not that of {describe(source)}")
-        Tensor.data.__set__(self, source)
+        vars(Tensor)["data"].__set__(self, source)
 
     @property
     def grad(self) -> Any:
@@ -250,7 +250,7 @@ class DTensor(Tensor):
         if grad is not None and not is_on_mesh(grad):
             raise RuntimeError(f"grad: a DTensor's must be a DTensor, not {describe(grad)}")
         with DisableTorchFunctionSubclass():
-            Tensor.grad.__set__(
+            vars(Tensor)["grad"].__set__(
                 self, grad if grad is None else _operand("grad", grad, self._layout)
             )
 

@@ -89,7 +89,8 @@ def distribute_parameter(
     """Replace one of a module's own parameters by a `DTensor`."""
     if (old := module._parameters[name]) is not None:
         new = distribute_tensor(old, mesh, placements, src_data_rank=source)
-        module.register_parameter(name, old if new is old else Parameter(new, old.requires_grad))
+        if not isinstance(old, DTensor):
+            module.register_parameter(name, Parameter(new, old.requires_grad))
 
 
 def _with_mesh(function: Callable[..., Any], name: str, mesh: DeviceMesh) -> Callable[..., Any]:

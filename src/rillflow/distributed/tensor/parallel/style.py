@@ -257,7 +257,7 @@ class PrepareModuleOutput(ParallelStyle):
             outputs = output if isinstance(output, tuple) else (output,)
             _check_count("output_layouts", self.output_layouts, outputs, "outputs")
             triples = zip(outputs, self.output_layouts, self.desired_output_layouts, strict=True)
-            made = [_converted(x, device_mesh, *at, self.use_local_output) for x, *at in triples]
+            made = [_converted(x, device_mesh, a, b, self.use_local_output) for x, a, b in triples]
             return made[0] if len(made) == 1 else tuple(made)
 
         module.register_forward_hook(prepare)
