@@ -142,7 +142,12 @@ def train(name, model, seed, clips=True):
 
 
 def tensor_parallel(mesh):
-    train("tp", parallelize(Model(words=10, hidden=8), mesh, output_layouts=Replicate()), 0, clips=False)
+    train(
+        "tp",
+        parallelize(Model(words=10, hidden=8), mesh, output_layouts=Replicate()),
+        0,
+        clips=False,
+    )
     model = parallelize(Model(words=10, hidden=8), mesh, use_local_output=False)
     target = indices(9, 12).index_fill(0, torch.tensor([2]), -100)
     with tp.loss_parallel():
