@@ -188,3 +188,15 @@ def test_autocast_lets_precisions_mix(kind, dtype):
         return results, gradients(framework, results, layer.parameters())
 
     assert_close(program(flow), program(torch), tolerance=0.05)
+
+
+@pytest.mark.parametrize("lacking", ["_weight_names", "_all_weights"])
+def test_a_pickle_needs_only_one_list_of_the_weights_names(lacking):
+    options = {"num_layers": 2, "bidirectional": True, "proj_size": 2}
+    layer, theirs = nn.LSTM(3, 4, **options), torch.nn.LSTM(3, 4, **options)
+    expected = layer(x := flow.ones(2, 3))[0]
+    del vars(layer)[lacking]
+    loaded = pickle.loads(pickle.dumps(layer))
+    assert flow.equal(loaded(x)[0], expected)
+    assert loaded._all_weights == theirs._all_weights
+    assert loaded._flat_weights_names == theirs._flat_weights_names

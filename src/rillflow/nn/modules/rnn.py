@@ -155,7 +155,13 @@ class RNNBase(_Recurrent):
                 self._add_weights(f"_l{layer}{way}", gates, inputs, proj_size, **placement)
                 for way in directions
             ]
+        self._list_weights()
         self.reset_parameters()
+
+    def _list_weights(self) -> None:
+        """PyTorch's lists of the parameters' names, which libraries and its pickles go by."""
+        self._all_weights = [list(names.values()) for names in self._weight_names]
+        self._flat_weights_names = [name for names in self._all_weights for name in names]
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
@@ -166,6 +172,7 @@ class RNNBase(_Recurrent):
             vars(self).setdefault("proj_size", 0)
             for cache in "_flat_weights", "_flat_weight_refs":  # They would go stale.
                 vars(self).pop(cache, None)
+        self._list_weights()
 
     def _check_settings(self) -> None:
         name, p = self._get_name(), self.dropout
