@@ -7,6 +7,8 @@ from unittest import mock
 
 
 def prepare(field):
+    if field == "audio_libraries":
+        import_torchaudio_without_its_libraries()
     if importlib.util.find_spec("torchvision"):
         import_torchvision_without_its_libraries()
     elif field == "timm_models":
@@ -41,3 +43,11 @@ def import_timm_without_torchvision():
     importlib.import_module("timm")
     for name in modules:
         del sys.modules[name]
+
+
+def import_torchaudio_without_its_libraries():
+    """They need PyTorch's CUDA build. If it finds none, it filters with loops in Python."""
+    with mock.patch("pathlib.Path.glob", return_value=[]):
+        filtering = importlib.import_module("torchaudio").functional.filtering
+    loop = filtering._lfilter_core_loop  # It overwrites its input, which the compiled one does not.
+    filtering._lfilter_core_loop = lambda signal, *rest: loop(signal.clone(), *rest)
