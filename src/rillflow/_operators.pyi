@@ -1253,6 +1253,10 @@ def from_file(
     size: builtins.int = 0,
     *,
     dtype: DType | None = None,
+    layout: Layout | None = None,
+    device: DeviceLike | None = None,
+    requires_grad: builtins.bool = False,
+    pin_memory: builtins.bool | None = False,
 ) -> Tensor:
     """A vector of `size` elements mapped from a file, which sees its writes if it is `shared`."""
 
@@ -2709,6 +2713,25 @@ def searchsorted(
 
 def seed() -> builtins.int:
     """Seed the default generators unpredictably, and return the seed."""
+
+def segment_reduce(
+    data: Tensor,
+    reduce: str,
+    *,
+    lengths: Tensor | None = None,
+    indices: None = None,
+    offsets: Tensor | None = None,
+    axis: builtins.int = 0,
+    unsafe: builtins.bool = False,
+    initial: builtins.float | None = None,
+) -> Tensor:
+    """The `"sum"`, `"prod"`, `"mean"`, `"max"` or `"min"` of consecutive runs along `axis`.
+
+    Runs have `lengths`, which must cover the axis unless `unsafe`, or lie between `offsets`. Each
+    reduction starts from `initial`, which a mean does not count.
+
+    >>> flow.segment_reduce(flow.arange(4.0), "sum", lengths=flow.tensor([3, 0, 1]))
+    tensor([3., 0., 3.])"""
 
 def select(input: Tensor, dim: builtins.int, index: builtins.int) -> Tensor:
     """A view of one position along a dimension, without that dimension."""

@@ -13,13 +13,14 @@ from rillflow._core.dtype import DType, complex128, float64, promote_types
 from rillflow._core.tensor import Tensor
 from rillflow._operators import tensor
 
-__all__ = ["assert_close"]
+__all__ = ["assert_allclose", "assert_close"]
 
 _SINGLE, _DOUBLE = (1.3e-6, 1e-5), (1e-7, 1e-7)
 _TOLERANCES = {
     "float16": (1e-3, 1e-5), "bfloat16": (1.6e-2, 1e-5), "float32": _SINGLE, "float64": _DOUBLE,
     "complex64": _SINGLE, "complex128": _DOUBLE,
 }  # fmt: skip
+_OLDER_TOLERANCES = {"float16": (1e-3, 1e-3), "float32": (1e-4, 1e-5), "float64": (1e-5, 1e-8)}
 _SCALARS = (numbers.Number, np.bool_)
 
 
@@ -134,3 +135,21 @@ def assert_close(
     except AssertionError as error:
         text = f"assert_close: {error}"
         raise AssertionError(msg(text) if callable(msg) else msg or text) from None
+
+
+def assert_allclose(
+    actual: Any,
+    expected: Any,
+    rtol: float | None = None,
+    atol: float | None = None,
+    equal_nan: bool = True,
+    msg: str = "",
+) -> None:
+    """The older `assert_close`: dtypes may differ, and single precision gets wider tolerances."""
+    actual = actual if isinstance(actual, Tensor) else tensor(actual)
+    expected = expected if isinstance(expected, Tensor) else tensor(expected, dtype=actual.dtype)
+    if rtol is None and atol is None:
+        pairs = (_OLDER_TOLERANCES.get(x.dtype._name, (0, 0)) for x in (actual, expected))
+        rtol, atol = map(max, zip(*pairs, strict=True))
+    options: dict[str, Any] = {"equal_nan": equal_nan, "check_dtype": False, "msg": msg or None}
+    assert_close(actual, expected, rtol=rtol, atol=atol, **options)

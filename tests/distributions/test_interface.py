@@ -158,6 +158,27 @@ def test_an_exponential_family_of_ones_own():
         ours(-a)
 
 
+def test_a_normals_subclass_may_report_other_shapes_and_factor_lazily():
+    class Tasks(D.MultivariateNormal):
+        event_shape = flow.Size([2, 2])
+        _unbroadcasted_scale_tril = property(lambda self: 2 * flow.eye(4))
+
+        def __init__(self):
+            self.loc = flow.zeros(4)
+            super(D.MultivariateNormal, self).__init__((), (4,), validate_args=False)
+
+    plain, x = D.MultivariateNormal(flow.zeros(4), 4 * flow.eye(4)), flow.arange(4.0)
+    assert flow.equal(Tasks().covariance_matrix, plain.covariance_matrix)
+    assert Tasks().log_prob(x) == plain.log_prob(x) and Tasks().entropy() == plain.entropy()
+
+
+def test_a_divergence_may_name_a_base_that_is_no_distribution():
+    mixin = type("Mixin", (), {})
+    mixed = type("Mixed", (D.Poisson, mixin), {})
+    D.register_kl(D.Normal, mixin)(lambda p, q: "mixed")
+    assert D.kl_divergence(D.Normal(0, 1), mixed(1.0)) == "mixed"
+
+
 def test_the_most_specific_divergence_wins():
     class Special(D.Normal):
         pass

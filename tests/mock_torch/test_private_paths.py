@@ -124,6 +124,50 @@ def attention_settings(fw):
     return mask.tolist(), mask.dtype is fw.float64, inside, cuda.flash_sdp_enabled()
 
 
+@scenario
+def swapped_tensors(fw):
+    swap = imported("torch.nn.utils._named_member_accessor").swap_tensor
+    layer, x = fw.nn.BatchNorm1d(1), fw.full((2,), 5.0)
+    before = [swap(layer, name, x[:1]).item() for name in ("weight", "running_mean")]
+    aliases = [fw._C._is_alias_of(layer.weight, other) for other in (x[1:], x.clone())]
+    lazy = isinstance(fw.nn.LazyLinear(1).weight, fw.nn.parameter.UninitializedTensorMixin)
+    return before, {key: x.item() for key, x in layer.state_dict().items()}, aliases, lazy
+
+
+@scenario
+def contexts_that_decorate(fw):
+    seen = []
+
+    class Noting(imported("torch.utils._contextlib")._DecoratorContextManager):
+        def __enter__(self):
+            seen.append("in")
+
+        def __exit__(self, *exception):
+            seen.append("out")
+
+    @Noting()
+    def levels():
+        yield fw.autograd.forward_ad._current_level
+
+    with fw.autograd.forward_ad.dual_level():
+        seen.extend(levels())
+    return seen, list(levels())
+
+
+@scenario
+def older_names(fw):
+    def passes(*arguments):
+        try:
+            fw.testing.assert_allclose(*arguments)
+        except AssertionError:
+            return False
+        return True
+
+    x = fw.tensor([1.0, fw.nan])
+    close = [passes(x, y) for y in (x + 5e-5, x + 5e-4, x.double(), [1, fw.nan])]
+    return close, passes(x, x + 1, 0, 2), isinstance(fw.futures.Future(), fw.Future)
+
+
 @pytest.mark.parametrize("function", SCENARIOS, ids=lambda function: function.__name__)
 def test_gives_pytorchs_result(function):
     expected = under_pytorch(function)

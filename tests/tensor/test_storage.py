@@ -112,6 +112,13 @@ def test_asarray_copies_only_where_it_must(source, dtype, copy):
     agree(converted)
 
 
+def test_from_file_takes_a_factorys_options(tmp_path):
+    options = {"shared": True, "size": 2, "layout": flow.strided, "requires_grad": True}
+    assert flow.from_file(tmp_path / "a", device="cpu", **options).requires_grad
+    with pytest.raises(RuntimeError, match="on the CPU"):
+        flow.from_file(tmp_path / "a", device="meta", **options)
+
+
 def test_from_file_writes_back_only_if_shared(tmp_path):
     path = tmp_path / "values"
     flow.from_file(path, shared=True, size=3, dtype=flow.int16).copy_(flow.arange(3))

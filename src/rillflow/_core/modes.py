@@ -205,6 +205,31 @@ def default_modes() -> Iterator[None]:
         state.update(before)
 
 
+def within(context: Callable[[], Any], function: F) -> F:
+    """The function, with each call or each step of its generator in a new context."""
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        with context():
+            return function(*args, **kwargs)
+
+    def generate(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
+        inner = function(*args, **kwargs)
+        resume, message = inner.send, None
+        while True:
+            try:
+                with context():
+                    item = resume(message)
+            except StopIteration as stop:
+                return stop.value
+            try:
+                resume, message = inner.send, (yield item)
+            except BaseException as error:
+                resume, message = inner.throw, error
+
+    wrapper = generate if inspect.isgeneratorfunction(function) else call
+    return cast(F, functools.wraps(function)(wrapper))
+
+
 class _GradMode:
     """A context manager that also decorates functions and generators."""
 
@@ -233,26 +258,7 @@ class _GradMode:
         return copy
 
     def __call__(self, function: F) -> F:
-        def call(*args: Any, **kwargs: Any) -> Any:
-            with self._fresh():
-                return function(*args, **kwargs)
-
-        def generate(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
-            inner = function(*args, **kwargs)
-            resume, message = inner.send, None
-            while True:
-                try:
-                    with self._fresh():
-                        item = resume(message)
-                except StopIteration as stop:
-                    return stop.value
-                try:
-                    resume, message = inner.send, (yield item)
-                except BaseException as error:
-                    resume, message = inner.throw, error
-
-        wrapper = generate if inspect.isgeneratorfunction(function) else call
-        return cast(F, functools.wraps(function)(wrapper))
+        return within(self._fresh, function)
 
 
 class no_grad(_GradMode):

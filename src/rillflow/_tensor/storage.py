@@ -8,7 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from rillflow._core.annotations import Device, DeviceLike, DType, Ints, Number, Tensor
+from rillflow._core.annotations import Device, DeviceLike, DType, Ints, Layout, Number, Tensor
 from rillflow._core.checks import as_int, as_ints, check_choice, describe
 from rillflow._core.dialect import qualified
 from rillflow._core.dispatch.operator import FLOW, METHOD, operator
@@ -325,11 +325,18 @@ def from_file(
     size: int = 0,
     *,
     dtype: DType | None = None,
+    layout: Layout | None = None,
+    device: DeviceLike | None = None,
+    requires_grad: bool = False,
+    pin_memory: bool | None = False,
 ) -> Tensor:
     """A vector of `size` elements mapped from a file, which sees its writes if it is `shared`."""
-    vector = empty(0, dtype=dtype, device="cpu")
+    vector = empty(0, dtype=dtype, layout=layout, device=device or "cpu")
+    if pin_memory or vector.device.type != "cpu" or vector.layout is not Layout.strided:
+        raise RuntimeError("a file can only be mapped as a dense, unpinned tensor on the CPU")
     nbytes = as_int("size", size) * vector.itemsize
-    return set_(vector, UntypedStorage.from_file(filename, bool(shared), nbytes))
+    mapped = set_(vector, UntypedStorage.from_file(filename, bool(shared), nbytes))
+    return mapped.requires_grad_(requires_grad)
 
 
 @operator(FLOW)

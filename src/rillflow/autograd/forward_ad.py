@@ -55,6 +55,12 @@ class dual_level(contextlib.ContextDecorator):
         exit_dual_level()
 
 
+def __getattr__(name: str) -> int:
+    if name == "_current_level":  # Libraries read this to tell whether forward mode is on.
+        return len(modes.levels) - 1
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
 def _level(level: int | None) -> duals.Level:
     if not modes.levels:
         raise RuntimeError("forward mode is off; turn it on with dual_level()")

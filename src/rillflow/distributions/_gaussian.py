@@ -70,7 +70,7 @@ class Gaussian(Parametric):
         return self._squared_lengths(columns).movedim(-1, 0).reshape(offsets.shape[:-1])
 
     def _matrices(self, matrix: Tensor) -> Tensor:
-        return matrix.expand(self.batch_shape + self.event_shape * 2)
+        return matrix.expand(self._batch_shape + self._event_shape * 2)
 
     def _noise(self, shape: Size) -> Tensor:
         return _standard_normal(shape, self.loc.dtype, self.loc.device)
@@ -98,11 +98,11 @@ class Gaussian(Parametric):
 
     def log_prob(self, value: Tensor) -> Tensor:
         distance = self._squared_distance(self._checked(value))
-        return -0.5 * (distance + self.event_shape[0] * LOG_TAU) - self._half_log_det()
+        return -0.5 * (distance + self._event_shape[0] * LOG_TAU) - self._half_log_det()
 
     def entropy(self) -> Tensor:
-        entropies = self._half_log_det() + self.event_shape[0] * (1 + LOG_TAU) / 2
-        return entropies.expand(self.batch_shape)
+        entropies = self._half_log_det() + self._event_shape[0] * (1 + LOG_TAU) / 2
+        return entropies.expand(self._batch_shape)
 
 
 class MultivariateNormal(Gaussian):

@@ -8,20 +8,38 @@ from collections.abc import Callable
 from typing import Any
 
 import rillflow as flow
+from rillflow._comm.futures import Future
 from rillflow.func import _introspection
 from rillflow.mock_torch._foreach import grouped
 from rillflow.mock_torch._hints import ignored, never, unchanged
-from rillflow.mock_torch._internals import additive_mask
+from rillflow.mock_torch._internals import additive_mask, device_module
 from rillflow.mock_torch._scripting import has_type
+from rillflow.nn.modules._tree import registration_hooks
+from rillflow.nn.parameter import _Uninitialized
+from rillflow.nn.utils.stateless import swap_tensor
 from rillflow.utils.data import _collate
 
 _COLLATION = """collate collate_float_fn collate_int_fn collate_numpy_array_fn collate_str_fn
     collate_tensor_fn default_collate_fn_map"""
 
+
+def _is_structseq(obj: object) -> bool:
+    return isinstance(obj, tuple) and hasattr(type(obj), "n_sequence_fields")
+
+
 PRIVATE: dict[str, dict[str, Any]] = {
-    "torch": {"_shape_as_tensor": lambda x: flow.tensor(x.shape, dtype=flow.int64, device="cpu")},
+    "torch": {
+        "Future": Future,
+        "_has_compatible_shallow_copy_type": lambda a, b: a.layout is b.layout,
+        "_shape_as_tensor": lambda x: flow.tensor(x.shape, dtype=flow.int64, device="cpu"),
+    },
+    "torch.__future__": {
+        "get_overwrite_module_params_on_conversion": never,
+        "get_swap_module_params_on_conversion": never,
+    },
     "torch._C": {
         "_are_functorch_transforms_active": _introspection.are_transforms_active,
+        "_is_alias_of": lambda a, b: a._storage.memory is b._storage.memory,
         "_is_tracing": never,
         "_jit_set_profiling_executor": ignored,
         "_jit_set_profiling_mode": ignored,
@@ -36,18 +54,30 @@ PRIVATE: dict[str, dict[str, Any]] = {
         "is_legacy_batchedtensor": lambda tensor: False,
     },
     "torch._dynamo": {"list_backends": lambda exclude_tags=(): ["inductor"]},
+    "torch._guards": {"active_fake_mode": ignored},
     "torch._jit_internal": {"_copy_to_script_wrapper": unchanged},
+    "torch._utils": {
+        "_get_available_device_type": lambda: "cuda" if flow.cuda.is_available() else None,
+        "_get_device_module": device_module,
+    },
     "torch.backends": {"__allow_nonbracketed_mutation": contextlib.nullcontext},
     "torch.jit": {"isinstance": has_type},
     "torch.nn.functional": {
         "_canonical_mask": additive_mask,
         "_none_or_dtype": lambda x: x if x is None else x.dtype,
     },
+    "torch.nn.modules.module": {
+        f"_global_{kind}_registration_hooks": registration_hooks[f"_{kind}s"]
+        for kind in ("buffer", "module", "parameter")
+    },
+    "torch.nn.parameter": {"UninitializedTensorMixin": _Uninitialized},
+    "torch.nn.utils._named_member_accessor": {"swap_tensor": swap_tensor},
     "torch.serialization": {
         "DEFAULT_PROTOCOL": 2,
         "MAP_LOCATION": Callable[..., Any] | flow.device | str | dict[str, str] | None,
     },
     "torch.utils._foreach_utils": {"_group_tensors_by_device_and_dtype": grouped},
+    "torch.utils._pytree": {"is_structseq_instance": _is_structseq},
     "torch.utils.data._utils.collate": {
         "np_str_obj_array_pattern": re.compile("[OSUa]"),
         **{name: getattr(_collate, name) for name in _COLLATION.split()},

@@ -51,6 +51,15 @@ def _place_of(module: Module, path: str) -> tuple[dict[str, Any], str]:
     return next(tables, vars(owner)), name
 
 
+def swap_tensor(module: Module, name: str, tensor: Tensor | None) -> Any:
+    """Put a tensor in the place of one of a module's own, with no hooks, and give the old one."""
+    table, key = _place_of(module, name)
+    if key not in table:
+        raise AttributeError(f"swap_tensor: {type(module).__name__} has no tensor {name!r}")
+    before, table[key] = table[key], tensor
+    return before
+
+
 @contextlib.contextmanager
 def _replaced(module: Module, state: dict[str, Any]) -> Iterator[None]:
     places = [_place_of(module, path) for path in state]
