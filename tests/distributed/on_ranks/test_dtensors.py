@@ -233,6 +233,7 @@ def test_inputs_and_outputs_are_prepared(mesh):
     "options",
     [{}, {"reduction": "none"}, {"reduction": "sum", "ignore_index": 0}, {"label_smoothing": 0.1}],
 )
+@pytest.mark.repetition
 def test_loss_parallel(mesh, options):
     whole, weight = (50 * noise(3, 11, 2)).requires_grad_(), noise(11).abs()
     target = flow.tensor([[10, 0], [options.get("ignore_index", -100), 5], [3, 3]])

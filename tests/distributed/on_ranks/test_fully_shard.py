@@ -274,6 +274,7 @@ def test_meshes_of_two_dimensions(shared_path):
     assert_close([whole(again), whole(plain)], [whole(model)] * 2)
 
 
+@pytest.mark.repetition
 def test_a_model_from_the_meta_device():
     with flow.device("meta"):
         twin = sharded(Model())
