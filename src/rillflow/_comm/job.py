@@ -128,8 +128,9 @@ def _meet(source: str | Store, place: Place, seconds: float) -> tuple[_Job, list
     for _ in attempts(float("inf")):
         left = max(round(deadline - time.monotonic(), 1), min(seconds, 0.1))
         with contextlib.ExitStack() as attempt:
-            if isinstance(store := source, str):
-                attempt.callback(_close, store := open_store(store, place, left))
+            store = open_store(source, place, left) if isinstance(source, str) else source
+            if store is not source:
+                attempt.callback(_close, store)
             mesh, hosts = None, [""]
             if place.size > 1:
                 meeting = Meeting(store, place, left)
@@ -141,7 +142,6 @@ def _meet(source: str | Store, place: Place, seconds: float) -> tuple[_Job, list
                     continue
             attempt.pop_all()
             break
-    assert isinstance(store, Store)
     return _Job(store, mesh, store is not source), hosts
 
 

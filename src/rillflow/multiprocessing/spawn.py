@@ -121,10 +121,11 @@ class ProcessContext:
         # A process's own children hold its sentinel open, so exits are also polled for.
         connection.wait([*self.sentinels, *self._pipes], min(seconds, _WATCH_SECONDS))
         ended = [x for x, i in self.sentinels.items() if self.processes[i].exitcode is not None]
-        for pipe in connection.wait(list(self._pipes), 0):
-            with pipe, contextlib.suppress(EOFError, OSError):  # type: ignore[union-attr]
+        ready: list[Any] = connection.wait(list(self._pipes), 0)
+        for pipe in ready:
+            with pipe, contextlib.suppress(EOFError, OSError):
                 index = self._pipes.pop(pipe)
-                self._reports[index] = pipe.recv()  # type: ignore[union-attr]
+                self._reports[index] = pipe.recv()
         for index in map(self.sentinels.pop, ended):
             if self.processes[index].exitcode:
                 self._reports.setdefault(index, _Report())

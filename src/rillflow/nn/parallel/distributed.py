@@ -296,6 +296,17 @@ class DistributedDataParallel(Module, Joinable):
         if self._reducer is not None:
             self._new_reducer()
 
+    def _get_ddp_logging_data(self) -> dict[str, Any]:
+        """The settings that libraries ask for. No timings are kept."""
+        return {
+            "module_name": type(self.module).__name__,
+            "world_size": len(self._ranks),
+            "bucket_cap_bytes": int(self._limits[0]),
+            "broadcast_buffers": self.broadcast_buffers,
+            "gradient_as_bucket_view": self.gradient_as_bucket_view,
+            "static_graph": self.static_graph,
+        }
+
     def _set_static_graph(self) -> None:
         self.static_graph = True
         if self._reducer is not None:
