@@ -81,3 +81,10 @@ def test_refusals(fw):
         refusal(prune.remove, layer, "weight"),
         sorted(layer.state_dict()),
     ]
+
+
+@agrees
+def test_a_hook_removes_its_own_pruning(fw):
+    layer = fw.nn.utils.prune.l1_unstructured(convolution(fw), "weight", 0.5)
+    layer._forward_pre_hooks.popitem()[1].remove(layer)
+    return dict(layer.named_parameters()), list(layer.state_dict())

@@ -159,3 +159,15 @@ def nested():
 def test_refusals(call, error, words):
     with pytest.raises(error, match=words):
         call()
+
+
+def test_metadata_and_the_event_lists_own_keyword(tmp_path):
+    with flow.profiler.profile(record_shapes=True) as prof:
+        prof.add_metadata("name", 'a "run"')
+        prof.add_metadata_json("sizes", "[1, 2]")
+        flow.ones(1).exp(), flow.ones(2).exp()
+    prof.export_chrome_trace(path := tmp_path / "trace.json")
+    trace = json.loads(path.read_text())
+    assert (trace["name"], trace["sizes"]) == ('a "run"', [1, 2]) and trace["traceEvents"]
+    rows = prof.events().key_averages(group_by_input_shapes=True)
+    assert [row.input_shapes for row in rows if row.key == "exp"] == [[[1]], [[2]]]

@@ -80,11 +80,14 @@ class EventList(list[FunctionEvent]):
         """The time in all the events, with none counted twice."""
         return sum(event.self_cpu_time_total for event in self)
 
-    def key_averages(self, group_by_input_shape: bool = False) -> EventList:
-        """One event for each name, or for each name and set of shapes."""
+    def key_averages(
+        self, group_by_input_shape: bool = False, *, group_by_input_shapes: bool = False
+    ) -> EventList:
+        """One event for each name, or with either flag for each name and set of shapes."""
+        by_shape = group_by_input_shape or group_by_input_shapes
         groups: dict[tuple[str, str], list[FunctionEvent]] = {}
         for event in self:
-            shapes = str(event.input_shapes) if group_by_input_shape else ""
+            shapes = str(event.input_shapes) if by_shape else ""
             groups.setdefault((event.key, shapes), []).append(event)
         return EventList(
             _total(FunctionEvent(name, group[0].input_shapes if shapes else []), group)
@@ -141,6 +144,9 @@ class EventList(list[FunctionEvent]):
 
     def export_chrome_trace(self, path: str | os.PathLike[str]) -> None:
         """Write JSON for Perfetto or `chrome://tracing`; compressed, if `path` ends in `.gz`."""
+        self._write_trace(path, {})
+
+    def _write_trace(self, path: str | os.PathLike[str], metadata: dict[str, object]) -> None:
         spans = [
             {
                 "name": x.name, "ph": "X", "ts": x._start, "dur": x.cpu_time_total,
@@ -149,6 +155,6 @@ class EventList(list[FunctionEvent]):
             }
             for x in self
         ]  # fmt: skip
-        data = json.dumps({"traceEvents": spans}).encode()
+        data = json.dumps(metadata | {"traceEvents": spans}).encode()
         with (gzip.open if os.fspath(path).endswith(".gz") else open)(path, "wb") as file:
             file.write(data)

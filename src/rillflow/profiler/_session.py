@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import json
 import os
 import time
 from collections.abc import Callable, Iterable
@@ -135,6 +136,7 @@ class profile:
         self._recorder: Recorder | None = None
         self._step_label: FunctionEvent | None = None
         self._events: EventList | None = None
+        self._metadata: dict[str, object] = {}
 
     def __enter__(self) -> Self:
         self.start()
@@ -205,4 +207,12 @@ class profile:
 
     def export_chrome_trace(self, path: str | os.PathLike[str]) -> None:
         """Write JSON for Perfetto or `chrome://tracing`; compressed, if `path` ends in `.gz`."""
-        self.events().export_chrome_trace(path)
+        self.events()._write_trace(path, self._metadata)
+
+    def add_metadata(self, key: str, value: str) -> None:
+        """Put a text under `key` in the traces that are written from now on."""
+        self._metadata[key] = value
+
+    def add_metadata_json(self, key: str, value: str) -> None:
+        """Like `add_metadata`, for a value that is given as JSON."""
+        self._metadata[key] = json.loads(value)

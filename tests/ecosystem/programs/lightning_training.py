@@ -84,6 +84,12 @@ def rate_finder():
     return found.results
 
 
+def profiled():
+    model, run = classifier()(), trainer(2, profiler="pytorch")
+    run.fit(model, loader(), loader())
+    return model.state_dict() | {"reported": "training_step" in run.profiler.summary()}
+
+
 def fabric():
     import lightning
 
@@ -136,6 +142,7 @@ SLOW = {
     "moving-average": partial(with_callback, "EMAWeightAveraging", decay=0.5),
     "pruning": partial(with_callback, "ModelPruning", "l1_unstructured", amount=0.2),
     "rate-finder": rate_finder,
+    "profiler": profiled,
     "fabric": fabric,
     "regression": partial(
         accumulated, "regression",

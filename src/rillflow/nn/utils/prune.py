@@ -112,6 +112,15 @@ class BasePruningMethod:
         original = getattr(module, f"{self._tensor_name}_orig")
         return original * getattr(module, f"{self._tensor_name}_mask").to(original.dtype)
 
+    def remove(self, module: Module) -> None:
+        """Make the pruned tensor a plain parameter. The caller takes this hook off the module."""
+        name = self._tensor_name
+        original = module._parameters[f"{name}_orig"]
+        original.data = self.apply_mask(module)
+        setattr(module, name, original)
+        for part in "orig", "mask":
+            delattr(module, f"{name}_{part}")
+
     def __call__(self, module: Module, inputs: Any) -> None:
         setattr(module, self._tensor_name, self.apply_mask(module))
 
@@ -322,12 +331,8 @@ def remove(module: M, name: str) -> M:
     if not (hooks := _hooks(module, name)):
         raise ValueError(f"prune: {name!r} of {type(module).__name__} is not pruned")
     for key, hook in hooks.items():
-        original = module._parameters[f"{name}_orig"]
-        original.data = hook.apply_mask(module)
+        hook.remove(module)
         del module._forward_pre_hooks[key]
-        setattr(module, name, original)
-    for part in "orig", "mask":
-        delattr(module, f"{name}_{part}")
     return module
 
 
