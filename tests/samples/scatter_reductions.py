@@ -18,11 +18,11 @@ op(
     refused("reduce must be", T(3), 0, ROWS, T(4), "sum"),
     differs={"bool": "PyTorch has a kernel for it only with include_self"},
 )
+# PyTorch does not check offsets, and crashes on spoiled ones. `test_segments.py` has those.
 op(
     "segment_reduce",
-    *(call(T(5, 2), way, offsets=given([0, 2, 3, 5])) for way in (*WAYS, "sum")),
-    *(call(T(5), way, offsets=given([1, 3, 3, 4]), initial=0.5) for way in ("max", "mean", "sum")),
-    call(T(2, 4, 2), "min", lengths=given([[1, 3], [2, 2]]), axis=1, unsafe=True),
+    *(call(T(5, 2), way, lengths=given([2, 1, 2])) for way in (*WAYS, "sum")),
     refused("needs lengths or offsets", T(3), "sum"),
     refused("must add up to 3", T(3), "sum", lengths=given([1, 1])),
+    reads_values=True,
 )
