@@ -58,6 +58,13 @@ def usable_cores() -> int:
     return cores or 1
 
 
+def physical_memory() -> float:
+    """The machine's bytes, or infinity where the system does not say."""
+    if not hasattr(os, "sysconf"):
+        return float("inf")
+    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+
+
 def yield_core() -> None:
     """Let another process have this core."""
     if hasattr(os, "sched_yield"):

@@ -62,6 +62,8 @@ class _Modes(threading.local):
     """Whether results get tangents."""
     tracer: Tracer | None = None
     """What records this thread's primitive calls, while their kernels are not to run."""
+    planner: Any = None
+    """What chooses the shardings of global tensors, under automatic parallelism."""
     queue: Queue | None = None
     """Where this thread's kernels wait to run together, while `compile` defers them."""
     on_graph_break: Callable[..., None] | None = None

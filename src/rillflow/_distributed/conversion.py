@@ -67,13 +67,19 @@ def _to_sharding(input: Tensor, target: Sharding, grad_sharding: Sharding | None
         return grad if grad_sharding is None else _ensure_sharding(grad, grad_sharding)
 
     target.check_fits(input._spec.shape)
-    whole = resharded_copy(all_examples(input), shifted(target, len(input._spec.axes)))
+    source, target = all_examples(input), shifted(target, len(input._spec.axes))
+    if (planner := modes.planner) is None:
+        whole = resharded_copy(source, target)
+    else:  # In a backward pass, only the placement was asked for.
+        whole = resharded_copy(*planner.destination(source, target))
+        planner.note_conversion(source, whole, binds=modes.backward is None)
     result = mapped_like(input, whole)
     return _recorded("ToGlobalBackward", input, result, undo, input.requires_grad)
 
 
 def _ensure_sharding(input: Tensor, sharding: Sharding) -> Tensor:
-    return input if seen_sharding(input._spec) is sharding else _to_sharding(input, sharding)
+    is_there = seen_sharding(input._spec) is sharding and modes.planner is None
+    return input if is_there else _to_sharding(input, sharding)
 
 
 @operator(METHOD)
@@ -94,7 +100,7 @@ def global_to_global(
     if check_meta:
         details = f"of {input.dtype} of shape {input._spec.shape} from {source} to {target}"
         world_communicator().barrier("to_global", details)
-    if target is source and grad_sharding is None and not copy:
+    if target is source and grad_sharding is None and not copy and modes.planner is None:
         return input
     return _to_sharding(input, target, grad_sharding)
 
@@ -231,6 +237,8 @@ def to_global(
 def to_local(input: Tensor, *, copy: bool = False) -> Tensor:
     """This rank's shard of a global tensor. Outside the placement it is empty."""
     spec, seen, sizes = input._spec, seen_sharding(input._spec), sizes_of([input._spec]).values()
+    if modes.planner is not None:
+        modes.planner.note_local(all_examples(input))
     shard = shard_of(all_examples(input), shifted(seen, len(sizes)))
     if sizes and world.rank() not in seen.placement._coordinates:
         shard = shard.view(*sizes, 0)

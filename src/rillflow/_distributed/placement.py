@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
@@ -142,6 +142,11 @@ def _interned(type: str, shape: Shape, members: tuple[int, ...]) -> Placement:
     return placement
 
 
+def imagined_placement(shape: Shape, ranks: Iterable[int]) -> Placement:
+    """A mesh of ranks that the job need not have, to plan for."""
+    return _interned("cpu", shape, tuple(ranks))
+
+
 def _split_range(positions: range, count: int, index: int) -> range:
     """One of `count` parts. The first ones take the remainder."""
     size, extra = divmod(len(positions), count)
@@ -159,10 +164,14 @@ class Sharding(Device):
     def __init__(self, placement: Placement, sbp: tuple[Sbp, ...]) -> None:
         self.type, self.index, self.placement, self.sbp = placement.type, None, placement, sbp
 
-    def __repr__(self) -> str:
+    @property
+    def letters(self) -> str:
         letters: dict[Sbp, str] = {BROADCAST: "B", PARTIAL_SUM: "P"}
         short = (f"S({x.dim})" if isinstance(x, Split) else letters[x] for x in self.sbp)
-        return f"{', '.join(short)} on {self.placement.ranks.tolist()}"
+        return ", ".join(short)
+
+    def __repr__(self) -> str:
+        return f"{self.letters} on {self.placement.ranks.tolist()}"
 
     __str__ = __repr__
     __eq__, __hash__ = object.__eq__, object.__hash__

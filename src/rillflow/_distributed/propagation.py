@@ -21,6 +21,26 @@ class Strategy(NamedTuple):
     results: list[Sharding]
 
 
+def strategies(
+    placement: Placement, by_axis: Sequence[Sequence[Signature]], operands: int, results: int
+) -> Iterable[Strategy]:
+    """Each way to take, for every axis, one of its signatures or broadcasts throughout."""
+
+    def shardings(by_axis: Iterable[Sequence[Sbp]]) -> list[Sharding]:
+        return [sharding_of(placement, sbp) for sbp in zip(*by_axis, strict=True)]
+
+    replicated = Signature((BROADCAST,) * operands, (BROADCAST,) * results)
+    for signatures in itertools.product(*([replicated, *some] for some in by_axis)):
+        parts = collections.defaultdict[Signature, int](lambda: 1)
+        for signature, count in zip(signatures, placement._shape, strict=True):
+            parts[signature] *= count
+        if all(signature.divides % count == 0 for signature, count in parts.items()):
+            yield Strategy(
+                shardings(signature.operands for signature in signatures),
+                shardings(signature.results for signature in signatures),
+            )
+
+
 class Strategies:
     """The strategies of one call. `held` has the shardings that its operands come with."""
 
@@ -34,12 +54,8 @@ class Strategies:
     ) -> None:
         self._placement, self._operands, self._results = placement, operands, results
         self._held = held
-        replicated = Signature((BROADCAST,) * len(operands), (BROADCAST,) * len(results))
         self._by_axis = [
-            [
-                replicated,
-                *(s for s in signatures if self._is_allowed(s, [x.sbp[axis] for x in held])),
-            ]
+            [s for s in signatures if self._is_allowed(s, [x.sbp[axis] for x in held])]
             for axis in range(len(placement._shape))
         ]
 
@@ -63,18 +79,7 @@ class Strategies:
         )
 
     def _all(self) -> Iterable[Strategy]:
-        for signatures in itertools.product(*self._by_axis):
-            parts = collections.defaultdict[Signature, int](lambda: 1)
-            for signature, count in zip(signatures, self._placement._shape, strict=True):
-                parts[signature] *= count
-            if all(signature.divides % count == 0 for signature, count in parts.items()):
-                yield Strategy(
-                    self._shardings(signature.operands for signature in signatures),
-                    self._shardings(signature.results for signature in signatures),
-                )
-
-    def _shardings(self, by_axis: Iterable[Sequence[Sbp]]) -> list[Sharding]:
-        return [sharding_of(self._placement, sbp) for sbp in zip(*by_axis, strict=True)]
+        return strategies(self._placement, self._by_axis, len(self._operands), len(self._results))
 
     def cheapest(self, targets: Sequence[Sharding] | None = None) -> Strategy:
         """`targets` are the shardings that the results must end up with, if those are known."""
@@ -92,10 +97,8 @@ class Strategies:
                 moved += _bytes(self._results, strategy.results, reduced) // 2
             return moved, sum(changes(strategy)), changes(strategy)
 
-        strategies = list(self._all())
-        return next((x for x in strategies if not any(changes(x))), None) or min(
-            strategies, key=cost
-        )
+        options = list(self._all())
+        return next((x for x in options if not any(changes(x))), None) or min(options, key=cost)
 
     def nearest(self, wanted: Sharding) -> Strategy:
         """For a factory: the wanted sbp on each axis that has a signature for it."""

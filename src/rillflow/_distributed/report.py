@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from rillflow._core.callers import running_operator, user_line
@@ -31,9 +31,13 @@ class Redistributions(list[Redistribution]):
         return sum(entry.bytes for entry in self)
 
     def __str__(self) -> str:
-        rows = [Redistribution._fields, *(tuple(map(str, entry)) for entry in self)]
-        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+        return table([Redistribution._fields, *self])
+
+
+def table(entries: Sequence[Sequence[object]]) -> str:
+    rows = [list(map(str, entry)) for entry in entries]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
 
 
 _open: dict[int, Redistributions] = {}

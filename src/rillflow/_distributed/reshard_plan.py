@@ -15,6 +15,9 @@ import math
 from collections.abc import Collection, Iterable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
+import numpy as np
+
+from rillflow import _lazy
 from rillflow._core.sbp import Split
 from rillflow._core.spec import Shape, Spec
 from rillflow._distributed.placement import BROADCAST, PARTIAL_SUM, Box, Sharding
@@ -68,36 +71,72 @@ def _moves(box: Box, holders: list[int], replicas: list[list[int]]) -> list[Move
     return [Move(r if r in holders else holders[r % len(holders)], r, box) for r in receivers]
 
 
+@functools.lru_cache(maxsize=4096)
+def _bounds(shape: Shape, sharding: Sharding) -> tuple[np.ndarray, np.ndarray]:
+    """`Sharding.box` for all ranks at once: the starts and the stops, with a row for each."""
+    counts = sharding.placement._shape
+    coordinates = np.indices(counts).reshape(len(counts), -1)
+    sizes = np.tile(np.array(shape, np.int64), (coordinates.shape[1], 1))
+    starts = np.zeros_like(sizes)
+    for sbp, count, index in zip(sharding.sbp, counts, coordinates, strict=True):
+        if isinstance(sbp, Split):
+            size, extra = np.divmod(sizes[:, sbp.dim], count)
+            starts[:, sbp.dim] += index * size + np.minimum(index, extra)
+            sizes[:, sbp.dim] = size + (index < extra)
+    return starts, starts + sizes
+
+
+def _total_volume(starts: np.ndarray, stops: np.ndarray) -> int:
+    return int(np.maximum(stops - starts, 0).prod(1).sum())
+
+
 class Exchange:
     def __init__(self, shape: Shape, source: Sharding, target: Sharding) -> None:
         self.shape, self.source, self.target = shape, source, target
         same_mesh = source.placement is target.placement
         terms, new_terms = source.axes(PARTIAL_SUM), target.axes(PARTIAL_SUM)
-        kept = [axis for axis in terms if axis in new_terms and same_mesh]
+        self._kept = kept = [axis for axis in terms if axis in new_terms and same_mesh]
+        self._fresh = set(new_terms) - set(kept)
         self.adds = terms != kept or new_terms != kept
         """Whether a shard is a sum of what arrives, rather than tiled by it."""
+        if self._fresh or not same_mesh:
+            self.elements = sum(_volume(move.box) for move in self._messages())
+            return
+        # Each rank needs every term of its box, and has a part of one. A plan for many ranks asks
+        # this of thousands of exchanges, and never for their moves.
+        (starts, stops), (firsts, lasts) = _bounds(shape, source), _bounds(shape, target)
+        count = math.prod(source.placement._shape[axis] for axis in terms if axis not in kept)
+        own = _total_volume(np.maximum(starts, firsts), np.minimum(stops, lasts))
+        self.elements = count * _total_volume(firsts, lasts) - own
 
-        self.moves: list[Move] = []
-        sources = _rank_groups(shape, source, source.axes(BROADCAST))
-        fresh = set(new_terms) - set(kept)
-        for wanted, receivers in _rank_groups(shape, target, [*fresh, *target.axes(BROADCAST)]):
-            replicas = _grouped(target, receivers, fresh)
+    @_lazy.attribute
+    def moves(self) -> list[Move]:
+        shape, source, target, kept = self.shape, self.source, self.target, self._kept
+        sources, moves = _rank_groups(shape, source, source.axes(BROADCAST)), list[Move]()
+        alike = [*self._fresh, *target.axes(BROADCAST)]
+        for wanted, receivers in _rank_groups(shape, target, alike):
+            replicas = _grouped(target, receivers, self._fresh)
             term = _coordinates(target, receivers[0], kept)
             for held, holders in sources:
                 box = intersection(wanted, held)
                 if _volume(box) and _coordinates(source, holders[0], kept) == term:
-                    self.moves += _moves(box, holders, replicas)
-        messages = [move for move in self.moves if move.sender != move.receiver]
-        self.ranks = tuple(sorted({rank for move in messages for rank in move[:2]}))
-        self.elements = sum(_volume(move.box) for move in messages)
+                    moves += _moves(box, holders, replicas)
+        return moves
+
+    def _messages(self) -> list[Move]:
+        return [move for move in self.moves if move.sender != move.receiver]
+
+    @_lazy.attribute
+    def ranks(self) -> tuple[int, ...]:
+        return tuple(sorted({rank for move in self._messages() for rank in move[:2]}))
 
 
 class AllReduce:
     def __init__(self, shape: Shape, source: Sharding, axes: Sequence[int]) -> None:
         self.shape, self.source, self.axes = shape, source, axes
         self.target = source.with_sbp(axes, BROADCAST)
-        groups = _rank_groups(shape, source, axes)
-        self.elements = sum(2 * (len(ranks) - 1) * _volume(box) for box, ranks in groups)
+        count = math.prod(source.placement._shape[axis] for axis in axes)
+        self.elements = 2 * (count - 1) * _total_volume(*_bounds(shape, source)) // count
 
 
 Step: TypeAlias = Exchange | AllReduce

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 
 from rillflow._core.device import CPU, Device
+from rillflow._core.modes import modes
 from rillflow._core.sbp import Split
 from rillflow._core.spec import Shape, Spec, dense_strides, make_spec, stride_order
 from rillflow._core.tensor import Tensor, assemble
@@ -60,6 +61,8 @@ class GlobalSpec(Spec):
         source, target = seen_sharding(tensor._spec), seen_sharding(owner)
         if source.placement is not target.placement:
             return tensor.to_global(target.placement, target.summed.sbp)
+        if modes.planner is not None:  # Its plan says where a gradient is converted.
+            return tensor
         pairs = zip(source.sbp, target.sbp, strict=True)
         sbp = tuple(wanted if isinstance(wanted, Split) else held for held, wanted in pairs)
         return tensor if sbp == source.sbp else tensor.to_global(sbp=sbp)

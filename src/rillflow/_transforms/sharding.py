@@ -15,12 +15,12 @@ from rillflow._core.autograd.views import link_to
 from rillflow._core.device import CPU, Device
 from rillflow._core.dispatch.call import Call, handler
 from rillflow._core.dispatch.primitive import Primitive
-from rillflow._core.modes import modes
+from rillflow._core.modes import modes, switched
 from rillflow._core.sbp import Split
 from rillflow._core.spec import Spec
 from rillflow._core.tensor import Tensor
 from rillflow._distributed.placement import PARTIAL_SUM, Placement, Sharding
-from rillflow._distributed.propagation import Strategies, Strategy
+from rillflow._distributed.propagation import Strategies, Strategy, strategies
 from rillflow._distributed.reshard import reshard
 from rillflow._distributed.resharded_views import overwrite, resharded_view, shard_of, write_back
 from rillflow._distributed.shards import (
@@ -105,7 +105,7 @@ class GlobalCall(Call):
         given = [
             x.sharding if isinstance(x, GlobalSpec) else self._replicated for x in self.operands
         ]
-        signatures = self.primitive.sbp(*self.operands, **self.attrs)
+        signatures = self.signatures = self.primitive.sbp(*self.operands, **self.attrs)
         self._strategies = Strategies(placement, signatures, self.operands, given, results)
         if isinstance(place, Sharding):  # A factory was asked for this sharding.
             place.check_fits(results[0].shape)
@@ -137,29 +137,43 @@ class GlobalCall(Call):
             results = [results] if self.single else results
         return list(map(_with_strides, results, local.results))
 
+    def allows(self, strategy: Strategy) -> bool:
+        placement = _placement_of(self.out.device)
+        axes = [self.signatures] * len(placement._shape)
+        return strategy in strategies(placement, axes, len(self.operands), len(self.results))
+
+    def _planned(self, operands: Sequence[Any]) -> tuple[_LocalCall | None, Sequence[Any]]:
+        """What automatic parallelism has chosen, and the operands to take the shards from."""
+        if modes.planner is None:
+            return None, operands
+        strategy, sources = modes.planner.choose(self, operands)
+        return strategy and _LocalCall(self, strategy, self._specs), sources
+
     def run(self, operands: Sequence[Any]) -> Any:
-        local = self._local
-        if self.window is not None:
-            return self._global_view(operands[0], local)
-        shards = self._results(local, self._shards(operands, local.strategy))
-        results = tuple(map(wrap_shard, shards, self._specs, local.strategy.results))
+        planned, sources = self._planned(operands)
+        local = planned or self._local
+        if self.window is None:
+            shards = self._results(local, self._shards(sources, local.strategy))
+            results = tuple(map(wrap_shard, shards, self._specs, local.strategy.results))
+        else:
+            results = (self._global_view(sources[0], local),)
+            if self.primitive.grad is not None:
+                results[0]._view = link_to(operands[0], ((self.primitive, self.attrs),), modes.grad)
+        if modes.planner is not None:
+            modes.planner.note(self, operands, results, writes=False)
         return results[0] if self.single else results
 
     def _global_view(self, parent: Tensor, local: _LocalCall) -> Tensor:
-        view: Tensor
         if (sharding := local.strategy.operands[0]) is not spec_of(parent).sharding:
-            view = self.primitive(resharded_view(parent, sharding), **self.attrs)
+            with switched(planner=None):
+                return self.primitive(resharded_view(parent, sharding), **self.attrs)
+        shard = stored_shard(parent)
+        if local.is_idle:
+            nothing, wanted = shard.as_strided((0,), (1,), 0), local.results[0]
+            shard = nothing.view(wanted.dtype).as_strided(wanted.shape, wanted.strides)
         else:
-            shard = stored_shard(parent)
-            if local.is_idle:
-                nothing, wanted = shard.as_strided((0,), (1,), 0), local.results[0]
-                shard = nothing.view(wanted.dtype).as_strided(wanted.shape, wanted.strides)
-            else:
-                shard = self.primitive(shard, **local.attrs)
-            view = wrap_shard(shard, self._specs[0], local.strategy.results[0], parent._versions)
-        if self.primitive.grad is not None:
-            view._view = link_to(parent, ((self.primitive, self.attrs),), modes.grad)
-        return view
+            shard = self.primitive(shard, **local.attrs)
+        return wrap_shard(shard, self._specs[0], local.strategy.results[0], parent._versions)
 
     def run_into(self, targets: Sequence[Tensor], operands: Sequence[Any]) -> None:
         """Each target keeps its sharding."""
@@ -169,10 +183,13 @@ class GlobalCall(Call):
                 f" {targets[0].device}; to_global() and to_local() convert between them"
             )
         shardings = tuple([spec_of(target).sharding for target in targets])
-        if (local := self._writes.get(shardings)) is None:
+        planned, sources = self._planned(operands)
+        if modes.planner is not None:
+            modes.planner.note(self, operands, targets, writes=True)
+        if (local := planned or self._writes.get(shardings)) is None:
             strategy = self._strategies.cheapest(shardings)
             local = self._writes[shardings] = _LocalCall(self, strategy, self._specs)
-        shards = self._shards(operands, local.strategy)
+        shards = self._shards(sources, local.strategy)
         if shardings != tuple(local.strategy.results) or local.is_idle:
             results = self._results(local, shards)
             moved = map(reshard, results, self._specs, local.strategy.results, shardings)

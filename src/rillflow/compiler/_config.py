@@ -2,18 +2,37 @@
 
 from __future__ import annotations
 
+import math
 import weakref
 from collections.abc import Callable
 from typing import Any, ClassVar
 
 from rillflow._core.annotations import DType
-from rillflow._core.checks import as_int, check_choice, check_not_negative, check_positive, describe
+from rillflow._core.checks import (
+    as_int,
+    as_number,
+    check_choice,
+    check_not_negative,
+    check_positive,
+    describe,
+)
 from rillflow._core.dtype import bfloat16, float16
 from rillflow._core.tensor import Tensor
 from rillflow._distributed.placement import Placement
 from rillflow.nn.modules.module import Module
 
 _ORDERS = ("MemoryFirst", "SpeedFirst", "OverlapCpuGpu", "DelayShortGpu", "Disable")
+MEMORY_PRICES = {
+    "AdaptiveMemory": 0.0, "Disable": 0.0, "SlightMemoryDown": 0.4, "ModerateMemoryDown": 4.3,
+    "HeavyMemoryDown": 11.0,
+}  # fmt: skip
+"""How many bytes of transfer a byte of a rank's memory is worth."""
+
+
+def _amount(name: str, value: Any) -> float:
+    if isinstance(number := as_number(name, value), complex) or not 0 <= number < math.inf:
+        raise ValueError(f"{name} must be finite and not negative, got {value}")
+    return float(number)
 
 
 def _hint(what: str) -> Callable[..., None]:
@@ -29,6 +48,11 @@ class GraphConfig:
 
     training = False
     """Whether the graph has an optimizer."""
+
+    _is_auto_parallel, _obeys_user_sbp = False, True
+    _work_price, _wait_price, _search_seconds = 0.05, 16500.0, 20.0
+    _memory_mode = "AdaptiveMemory"
+    _memory_budget: float | None = None
 
     def __init__(self) -> None:
         self._low_precision: DType | None = None
@@ -76,18 +100,48 @@ class GraphConfig:
     allow_fuse_add_to_output = allow_fuse_cast_scale = _hint("fusion is always on")
     allow_fuse_model_update_ops = enable_fused_model_update_cast = allow_fuse_add_to_output
     enable_multi_tensor_update = allow_fuse_add_to_output
-    enable_compress_memory = enable_auto_memory = _hint("memory is always planned")
+    enable_compress_memory = _hint("memory is always planned")
     enable_choose_best_memory_allocation = enable_compress_memory
     enable_cudnn_conv_heuristic_search_algo = _hint("no convolution algorithm is searched for")
-    enable_auto_parallel = _hint("each operator always moves as few bytes as it can")
-    enable_auto_parallel_ignore_user_sbp_config = enable_auto_parallel
-    enable_auto_parallel_trunk_algo = enable_auto_parallel_sbp_collector = enable_auto_parallel
+    enable_auto_parallel_trunk_algo = _hint("ranks wait for every transfer, so none is discounted")
+    enable_auto_parallel_sbp_collector = _hint("a tensor's uses always share its conversion")
+
+    def enable_auto_parallel(self, mode: bool = True) -> None:
+        """Choose the sbp of every operator and parameter together, for the least cost.
+
+        The first call moves the parameters. Placements, and the arguments' sbp, stay as they are.
+        """
+        self._is_auto_parallel = bool(mode)
+
+    def enable_auto_parallel_ignore_user_sbp_config(self, mode: bool = True) -> None:
+        """Let automatic parallelism overrule the sbp that `build` passes to `to_global`."""
+        self._obeys_user_sbp = not mode
 
     def set_auto_parallel_computation_cost_ratio(self, ratio: float) -> None:
-        """A speed hint that does nothing: only the bytes that move count."""
+        """How many bytes of transfer one arithmetic operation is worth. At first 0.05."""
+        self._work_price = _amount("set_auto_parallel_computation_cost_ratio: ratio", ratio)
 
     def set_auto_parallel_wait_time(self, cost: float) -> None:
-        """A speed hint that does nothing: only the bytes that move count."""
+        """How many bytes the wait for one transfer is worth. At first 16,500."""
+        self._wait_price = _amount("set_auto_parallel_wait_time: cost", cost)
+
+    def set_auto_parallel_memory_budget(self, size: float | None) -> None:
+        """The most bytes that a plan may keep on one rank. None leaves it to `enable_auto_memory`."""
+        name = "set_auto_parallel_memory_budget: size"
+        self._memory_budget = None if size is None else _amount(name, size)
+
+    def set_auto_parallel_time_limit(self, seconds: float) -> None:
+        """How long the search may take, before it settles for its best plan so far. At first 20."""
+        self._search_seconds = _amount("set_auto_parallel_time_limit: seconds", seconds)
+
+    def enable_auto_memory(self, mode: str = "AdaptiveMemory") -> None:
+        """How automatic parallelism weighs memory.
+
+        "AdaptiveMemory" keeps within a rank's share of the machine's. "SlightMemoryDown",
+        "ModerateMemoryDown" and "HeavyMemoryDown" put a rising price on it, and "Disable" none.
+        """
+        check_choice("enable_auto_memory: mode", mode, tuple(MEMORY_PRICES))
+        self._memory_mode = mode
 
 
 class GraphModule:

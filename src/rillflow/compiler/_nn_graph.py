@@ -6,6 +6,7 @@ import collections
 import contextlib
 import functools
 import itertools
+import math
 import textwrap
 import time
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
@@ -18,9 +19,11 @@ from rillflow._core.dispatch import overrides
 from rillflow._core.dispatch.errors import named
 from rillflow._core.modes import settings
 from rillflow._core.tensor import Tensor
+from rillflow._distributed.planning.survey import Choices
 from rillflow._graph.executable import Workspace
 from rillflow._transforms.tracing import GraphBreak, current_tracer, graph_break
 from rillflow.amp.grad_scaler import GradScaler
+from rillflow.compiler._auto_parallel import AutoParallel, ShardingPlan
 from rillflow.compiler._config import GraphConfig, GraphModule
 from rillflow.compiler._python_state import Snapshot
 from rillflow.compiler._schedules import OwnSchedule
@@ -32,6 +35,9 @@ from rillflow.optim.lr_scheduler import ReduceLROnPlateau
 from rillflow.optim.optimizer import Optimizer
 
 _STACK_OPTIONS = {"max_py_stack_depth", "only_user_py_stack", "op_repr_with_py_stack"}
+
+_NOT_COPIED = ("_steps", "_arena", "sharding_plan")
+_MOST_AXES, _MOST_RANKS = 3, 2**16
 
 _counts: dict[str, Iterator[int]] = collections.defaultdict(itertools.count)
 
@@ -62,6 +68,8 @@ class Graph:
     """
 
     _most_steps: ClassVar[int] = 16
+    sharding_plan: ShardingPlan | None = None
+    """What automatic parallelism chose at the latest compilation."""
 
     def __init__(self) -> None:
         kind = type(self).__name__
@@ -88,7 +96,7 @@ class Graph:
         """A copy has its own modules and optimizers, and is compiled again at its first call."""
         modules = [x for root in self._modules.values() for x in root.modules()]
         known = {x: GraphModule._known[x] for x in modules if x in GraphModule._known}
-        return vars(self) | {"_steps": None, "_arena": None, "_module_settings": known}
+        return vars(self) | {"_module_settings": known} | dict.fromkeys(_NOT_COPIED)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         GraphModule._known.update(state.pop("_module_settings"))
@@ -180,7 +188,7 @@ class Graph:
         try:
             if overrides.has_mode():
                 graph_break("a TorchFunctionMode would not see a graph's operators; leave it first")
-            options = settings.deterministic, *vars(self.config).values()
+            options = settings.deterministic, *vars(self.config).items()
             key = signature((args, kwargs), tensors), options
             step = self._steps.get(key)
             if step is None or (numbers := step.recording.numbers()) is None:
@@ -230,8 +238,10 @@ class Graph:
 
     def _compile(self, arguments: Any, tensors: Sequence[Tensor], snapshot: Snapshot) -> Step:
         start = time.perf_counter()
+        choices = self._place(arguments, tensors) if self.config._is_auto_parallel else None
         training = Training(self._optimizers, self._scaler, self.config) if self.training else None
         step = Step(self.build, list(self._modules.values()), self.config, training)
+        step.choices = choices
         step.trace(arguments, tensors, snapshot)
         self._log(3, f"{self.name} as traced:\n", step.recording.program)
         step.compile(self._arena)
@@ -240,6 +250,40 @@ class Graph:
         nodes, seconds = len(step.recording.program.nodes), time.perf_counter() - start
         self._log(0, f"{self.name}: traced and optimised to {nodes} nodes in {seconds:.2f} s")
         return step
+
+    def _planner(self) -> AutoParallel:
+        return AutoParallel(self.build, self._modules, self.config, self._optimizers)
+
+    def _place(self, arguments: Any, tensors: Sequence[Tensor]) -> Choices | None:
+        if not (planner := self._planner()).applies(tensors):
+            return None
+        self.sharding_plan = planner.place(arguments, tensors, self.sharding_plan is None)
+        self._log(
+            0, f"{self.name}, planned in {self.sharding_plan.seconds:.2f} s:\n", self.sharding_plan
+        )
+        return self.sharding_plan._choices
+
+    def plan(self, mesh: int | Sequence[int], /, *args: Any, **kwargs: Any) -> ShardingPlan:
+        """What automatic parallelism would choose for these arguments, on a mesh of any shape.
+
+        It needs no ranks and no values: the modules and the arguments may be on `meta`. It chooses
+        the arguments' sbp too, and changes nothing.
+
+        >>> graph = nn.Graph.trace(lambda x: x @ x)
+        >>> graph.plan((8, 8), flow.empty(4096, 4096, device="meta")).bytes
+        0
+        """
+        self._check_initialised()
+        check_positive("plan: mesh", shape := as_ints("plan: mesh", mesh), ValueError)
+        if not 1 <= len(shape) <= _MOST_AXES or math.prod(shape) > _MOST_RANKS:
+            raise ValueError(
+                f"plan: mesh must have 1 to {_MOST_AXES} axes and at most {_MOST_RANKS} ranks, got"
+                f" {shape}"
+            )
+        tensors: list[Tensor] = []
+        signature((args, kwargs), tensors)
+        with self._in_first_modes() if self._modes else contextlib.nullcontext():
+            return self._planner().imagine((args, kwargs), tensors, shape)
 
     def _log(self, level: int, *parts: object) -> None:
         if self._verbosity >= level:

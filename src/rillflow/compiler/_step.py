@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import contextlib
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from rillflow._core import dialect
 from rillflow._core.modes import switched
 from rillflow._core.tensor import Tensor
+from rillflow._distributed.planning.survey import Choices, Guide, Planner, Survey
 from rillflow._graph.executable import Workspace, executable_for
 from rillflow._graph.ir import Phase, Section
 from rillflow._graph.optimization import simplify
@@ -46,6 +48,19 @@ class Step:
         self._build, self._modules, self._config, self._training = build, modules, config, training
         self.recording = Recording()
         self.recording.tracer.feed = self.recording.feed
+        self.choices: Choices | None = None
+        """The strategies that automatic parallelism chose."""
+
+    def survey(
+        self, arguments: Any, tensors: Sequence[Tensor], snapshot: Snapshot, survey: Survey
+    ) -> None:
+        """Trace one micro-batch for a survey. The step cannot be used afterwards."""
+        recording, training = self.recording, self._training
+        guarding = guarding_modules(recording, self._modules, snapshot=snapshot)
+        collecting = training.collecting(recording, self._parameters(), True) if training else None
+        with recording.tracer.active(), guarding, collecting or contextlib.nullcontext():
+            given = recording.arguments(arguments, tensors) if tensors else arguments
+            self._micro_batches(given, [survey])
 
     def trace(self, arguments: Any, tensors: Sequence[Tensor], snapshot: Snapshot) -> None:
         recording = self.recording
@@ -62,11 +77,12 @@ class Step:
 
     def _whole_step(self, arguments: Any) -> Any:
         recording, training = self.recording, self._training
+        count, is_planned = self._config._micro_batches, self.choices is not None
+        planners = (Guide(self.choices) if self.choices is not None else None for _ in range(count))
         if training is None:
-            return self._micro_batches(arguments)
-        others = [x for module in self._modules for x in module.parameters()]
-        with training.collecting(recording, others) as found:
-            results = self._micro_batches(arguments)
+            return self._micro_batches(arguments, planners)
+        with training.collecting(recording, self._parameters(), is_planned) as found:
+            results = self._micro_batches(arguments, planners)
         if not found:
             raise RuntimeError(
                 "nn.Graph: with an optimizer, build must call backward() on its parameters' loss"
@@ -79,15 +95,19 @@ class Step:
             training.update(grads)
         return results
 
-    def _micro_batches(self, arguments: Any) -> Any:
+    def _parameters(self) -> list[Tensor]:
+        return [x for module in self._modules for x in module.parameters()]
+
+    def _micro_batches(self, arguments: Any, planners: Iterable[Planner | None]) -> Any:
         tracer, config, results = self.recording.tracer, self._config, []
         batches = MicroBatches(arguments, config._micro_batches)
         modes = switched(grad=True, autocast=config._low_precision)
         with modes, module_settings(tracer, self._modules):
-            for index in range(config._micro_batches):
+            for index, planner in enumerate(planners):
                 tracer.section = Section(index)
                 args, kwargs = batches.micro_batch(index)
-                results.append(self._build(*args, **kwargs))
+                with switched(planner=planner):
+                    results.append(self._build(*args, **kwargs))
         tracer.enter(Phase.UPDATE)
         with switched(grad=False):
             return batches.joined(results)

@@ -10,7 +10,7 @@ from typing import Any
 
 from rillflow._core import dialect
 from rillflow._core.dialect import own_module
-from rillflow._core.modes import no_grad
+from rillflow._core.modes import modes, no_grad, switched
 from rillflow._core.pytree import tree_leaves
 from rillflow._core.symbolic import Tape
 from rillflow._core.tensor import Tensor
@@ -96,7 +96,7 @@ class Training:
 
     @contextlib.contextmanager
     def collecting(
-        self, recording: Recording, others: Iterable[Tensor]
+        self, recording: Recording, others: Iterable[Tensor], is_planned: bool
     ) -> Iterator[dict[Tensor, Tensor]]:
         """Collect a block's gradients into a dict, and then restore each parameter's `grad`."""
         tracer, count, scaler = recording.tracer, self._config._micro_batches, self._scaler
@@ -108,7 +108,7 @@ class Training:
             for x in before:
                 x.grad = None
             for x in self.parameters:
-                if x.is_global and (count > 1 or x in self._shards):
+                if x.is_global and (count > 1 or x in self._shards or is_planned):
                     x._leaf_state().collector = functools.partial(self._collect, tracer, grads, x)
             yield grads
             grads.update({x: x.grad for x in self.parameters if x.grad is not None})
@@ -120,6 +120,10 @@ class Training:
         self, tracer: GraphTracer, grads: dict[Tensor, Tensor], parameter: Tensor, grad: Tensor
     ) -> None:
         """Accumulate. Ranks reduce after the last micro-batch, or after each at ZeRO stage 2."""
+        if (planner := modes.planner) is not None:
+            planner.note_gradient(parameter, grad)
+            with switched(planner=None):
+                return self._collect(tracer, grads, parameter, grad)
         config, shard = self._config, self._shards.get(parameter)
         if shard and config._zero_stage >= 2:
             grad = grad.to_global(sbp=shard)
