@@ -14,6 +14,7 @@ ROOT = Path(__file__).parents[1]
 EXAMPLES = sorted(ROOT.glob("examples/*.py"))
 GUIDES = sorted(ROOT.glob("docs/guides/*.md"))
 LAUNCHERS = {
+    "auto_parallel": ["-m", "rillflow.distributed.launch", "--nproc_per_node", "2"],
     "from_pytorch": ["-m", "rillflow", "run"],
     "global_tensors": ["-m", "rillflow.distributed.launch", "--nproc_per_node", "2"],
     "ofrecord": ["-m", "rillflow.distributed.launch", "--nproc_per_node", "2"],
@@ -44,6 +45,7 @@ def test_guide_shows_what_happens(guide):
     ("guide", "sources"),
     [
         ("adding-an-operator", ["examples/new_operator.py", "tests/samples/activation.py"]),
+        ("automatic-parallelism", ["examples/auto_parallel.py"]),
         ("large-embeddings", ["examples/large_embeddings.py"]),
         ("writing-a-kernel", ["examples/new_kernel.py"]),
     ],

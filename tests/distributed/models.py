@@ -15,13 +15,13 @@ class Block(nn.Module):
         super().__init__()
         self.heads, self.norms = heads, nn.ModuleList(nn.LayerNorm(width) for _ in range(2))
         self.qkv, self.out = nn.Linear(width, 3 * width), nn.Linear(width, width)
-        self.mlp, self.settle = perceptron(width, 4 * width, 1), lambda x: x
+        self.mlp = perceptron(width, 4 * width, 1)
 
     def forward(self, x):
         qkv = self.qkv(self.norms[0](x)).unflatten(-1, (self.heads, 3, -1))
         mixed = F.scaled_dot_product_attention(*qkv.permute(3, 0, 2, 1, 4), is_causal=True)
-        x = x + self.settle(self.out(mixed.transpose(1, 2).flatten(2)))
-        return x + self.settle(self.mlp(self.norms[1](x)))
+        x = x + self.out(mixed.transpose(1, 2).flatten(2))
+        return x + self.mlp(self.norms[1](x))
 
 
 class GPT(nn.Module):

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from rillflow._core.callers import running_operator, user_line
+from rillflow._core.modes import modes
 from rillflow._core.spec import Shape, Spec
 from rillflow._distributed.placement import Sharding
 
@@ -62,7 +63,7 @@ def record_redistributions() -> Iterator[Redistributions]:
 
 
 def is_recording() -> bool:
-    return bool(_open)
+    return bool(_open) and not (modes.planner and modes.planner.is_trial)
 
 
 def record(spec: Spec, source: Sharding, target: Sharding, count: int) -> None:

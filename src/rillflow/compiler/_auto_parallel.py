@@ -20,8 +20,9 @@ from rillflow._core.modes import modes, no_grad, switched
 from rillflow._core.pytree import tree_leaves, tree_map
 from rillflow._core.sbp import Sbp
 from rillflow._distributed.placement import Placement, Sharding, imagined_placement
-from rillflow._distributed.planning.assignment import Assignment, Solution
+from rillflow._distributed.planning.assignment import Solution
 from rillflow._distributed.planning.model import Model, Prices
+from rillflow._distributed.planning.search import Search
 from rillflow._distributed.planning.survey import Choices, Survey
 from rillflow._distributed.report import Redistributions, table
 from rillflow._distributed.shards import spec_of, wrap_shard
@@ -49,7 +50,7 @@ class ShardingPlan:
     seconds: float
     """How long planning took."""
     is_optimal: bool
-    """False if the search ran out of time."""
+    """Whether the search proved that no plan is cheaper."""
     _rows: list[tuple[str, Shape, str]] = field(repr=False)
     _choices: Choices = field(repr=False)
 
@@ -61,7 +62,7 @@ class ShardingPlan:
     def __str__(self) -> str:
         counts = collections.Counter(x[:5] for x in self.transfers)
         transfers = [(*x[:4], count, x[4] * count) for x, count in counts.items()]
-        quality = "the cheapest plan" if self.is_optimal else "the best plan found in time"
+        quality = "the cheapest plan" if self.is_optimal else "the best plan found"
         return "\n\n".join(
             [
                 table([("parameter", "shape", "sbp"), *self._rows]),
@@ -87,20 +88,9 @@ def _is_like(x: Any, parameter: Tensor) -> bool:
     return isinstance(x, Tensor) and x.shape == parameter.shape and x.device is parameter.device
 
 
-def _solved(problem: Assignment, config: GraphConfig, budget: float | None) -> Solution | str:
-    """A solution, or why there is none. The budget makes the search harder, so it comes second."""
-    price, seconds = MEMORY_PRICES[config._memory_mode], config._search_seconds
-    deadline, found = time.perf_counter() + seconds, problem.solve(price, None, seconds)
-    if found is None:
-        return f"no plan was found in {seconds} s; raise set_auto_parallel_time_limit()"
-    if budget is None or problem.size_of(found.choices) <= budget:
-        return found
-    if fitting := problem.solve(price, budget, max(deadline - time.perf_counter(), seconds / 4)):
-        return fitting
-    least = problem.solve(1e6, None, seconds) or found
-    if (needed := int(problem.size_of(least.choices))) <= budget:
-        return least._replace(is_optimal=False)
-    return f"a rank needs at least {needed:,} bytes, but the memory budget is {int(budget):,}"
+def _solved(model: Model, config: GraphConfig, budget: float | None) -> Solution:
+    search = Search(model.problem, model.labels, config._search_seconds)
+    return search.cheapest(MEMORY_PRICES[config._memory_mode], budget)
 
 
 class AutoParallel:
@@ -143,16 +133,20 @@ class AutoParallel:
         return Model(survey, prices, mesh_of, config._micro_batches, copies)
 
     def _plan(
-        self, survey: Survey, model: Model, found: Solution | str, start: float
+        self, survey: Survey, model: Model, found: Solution, start: float
     ) -> tuple[ShardingPlan, dict[Tensor, Sharding]]:
-        if isinstance(found, str):
-            raise RuntimeError(f"nn.Graph: automatic parallelism failed: {found}")
+        memory, budget = int(model.problem.size_of(found.choices)), self._config._memory_budget
+        if budget is not None and memory > budget:
+            raise RuntimeError(
+                f"automatic parallelism: the smallest plan found keeps {memory:,} bytes on a rank,"
+                f" but the memory budget is {int(budget):,}"
+            )
         own = (x for x in self._parameters if x.is_global)
         placed = {x: model.sharding_of(survey.value_of(x), found.choices) for x in own}
         plan = ShardingPlan(
             {self._names[x]: sharding.sbp for x, sharding in placed.items()},
             model.transfers(found.choices),
-            int(model.problem.size_of(found.choices)),
+            memory,
             time.perf_counter() - start,
             found.is_optimal,
             [(self._names[x], x._spec.shape, sharding.letters) for x, sharding in placed.items()],
@@ -172,7 +166,7 @@ class AutoParallel:
             budget = config._memory_budget
             if budget is None and config._memory_mode == "AdaptiveMemory":
                 budget = _system.physical_memory() / world.local_size()
-            found = _solved(model.problem, config, budget)
+            found = _solved(model, config, budget)
         found = world_communicator().broadcast_object("automatic parallelism", found)
         plan, placed = self._plan(survey, model, found, start)
         for parameter, sharding in placed.items():
@@ -212,7 +206,7 @@ class AutoParallel:
         with _replaced(state, placeholder), switched(devices=(*modes.devices, alone)):
             survey = self._survey(step, arguments, (), [*self._parameters, *given.values()])
             model = self._model(survey, mesh_of)
-            found = _solved(model.problem, self._config, self._config._memory_budget)
+            found = _solved(model, self._config, self._config._memory_budget)
             return self._plan(survey, model, found, start)[0]
 
 

@@ -126,7 +126,7 @@ class GraphConfig:
         self._wait_price = _amount("set_auto_parallel_wait_time: cost", cost)
 
     def set_auto_parallel_memory_budget(self, size: float | None) -> None:
-        """The most bytes that a plan may keep on one rank. None leaves it to `enable_auto_memory`."""
+        """The most bytes that a plan may keep on a rank. With None, see `enable_auto_memory`."""
         name = "set_auto_parallel_memory_budget: size"
         self._memory_budget = None if size is None else _amount(name, size)
 

@@ -1,17 +1,21 @@
 """The cheapest choice for each of many variables, where costs depend on one or two of them.
 
 Variables with up to two neighbours are eliminated exactly, which removes chains. The rest is an
-integer program. It has a 0-1 variable for each option, and a continuous one for each pair of options
-along an edge, which must add up to those.
+integer program. It has a 0-1 variable for each option, and a continuous one for each pair of
+options along an edge, which must add up to those.
 """
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from rillflow import _lazy
+
+_MOST_PAIRS = 400_000
+"""On a larger program the solver finds no good solution in a minute, and overruns its limit."""
 
 
 class Solution(NamedTuple):
@@ -48,8 +52,27 @@ class Assignment:
     def size_of(self, choices: list[int]) -> float:
         return sum(sizes[choice] for sizes, choice in zip(self.sizes, choices, strict=True))
 
+    def cost_of(self, choices: list[int], price: float) -> float:
+        own = sum(costs[choice] for costs, choice in zip(self.costs, choices, strict=True))
+        shared = sum(x[choices[a], choices[b]] for a, b, x in self._each_edge(range(len(choices))))
+        return own + shared + price * self.size_of(choices)
+
+    def _each_edge(self, variables: Iterable[int]) -> list[tuple[int, int, np.ndarray]]:
+        return [(a, b, costs) for a in variables for b, costs in self.edges[a].items() if a < b]
+
+    def restricted(self, options: Sequence[Sequence[int]]) -> Assignment:
+        """The same problem, with only these options of each variable."""
+        part = Assignment()
+        for costs, sizes, kept in zip(self.costs, self.sizes, map(list, options), strict=True):
+            part.costs.append(costs[kept])
+            part.sizes.append(sizes[kept])
+            part.edges.append({})
+        for a, b, costs in self._each_edge(range(len(options))):
+            part.connect(a, b, costs[np.ix_(options[a], options[b])])
+        return part
+
     def solve(self, price: float, budget: float | None, seconds: float) -> Solution | None:
-        """With the resource at a price for each unit. None if nothing that fits was found in time."""
+        """With a price on each unit of the resource. None if no solution was found in time."""
         rest = Assignment()
         rest.costs = [
             cost + price * size for cost, size in zip(self.costs, self.sizes, strict=True)
@@ -90,13 +113,16 @@ class Assignment:
     def _program(self, left: list[int], budget: float | None, seconds: float) -> Solution | None:
         if not left:
             return Solution([], True) if budget is None or budget >= 0 else None
+        edges = self._each_edge(left)
+        if sum(costs.size for _, _, costs in edges) > _MOST_PAIRS:
+            return None
         optimize, sparse = _lazy.module("scipy.optimize"), _lazy.module("scipy.sparse")
         counts = [len(self.costs[i]) for i in left]
         starts = dict(zip(left, np.cumsum([0, *counts]), strict=False))
         options = width = sum(counts)
         costs, height = [self.costs[i] for i in left], len(left)
         terms = [(np.repeat(np.arange(height), counts), np.arange(options), 1)]  # One option each.
-        for a, b, table in ((a, b, x) for a in left for b, x in self.edges[a].items() if a < b):
+        for a, b, table in edges:
             pairs = np.nonzero(np.isfinite(table))
             for i, side in zip((a, b), pairs, strict=True):
                 own = np.arange(len(self.costs[i]))

@@ -12,7 +12,7 @@ from __future__ import annotations
 import functools
 import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -99,15 +99,14 @@ def _shardings(placement: Placement, spec: Spec, *others: Sbp) -> tuple[Sharding
 
 
 @functools.lru_cache(maxsize=2**16)
-def _bytes(spec: Spec, source: Sharding, target: Sharding) -> float:
-    """Only a broadcast becomes a partial sum, and stays where it is."""
-    if source is target:
-        return 0
+def _bytes(spec: Spec, source: Sharding, target: Sharding) -> int:
+    return 0 if source is target else bytes_moved(spec, source, target)
+
+
+def _grows_to_terms(source: Sharding, target: Sharding) -> bool:
+    """Whether a split would become a partial sum, which moves nothing but wastes memory."""
     held = source.sbp if source.placement is target.placement else (None,) * len(target.sbp)
-    new = [axis for axis in target.axes(PARTIAL_SUM) if held[axis] is not PARTIAL_SUM]
-    if any(held[axis] is not BROADCAST for axis in new):
-        return math.inf
-    return bytes_moved(spec, source, target.with_sbp(new, BROADCAST))
+    return any(held[axis] not in (BROADCAST, PARTIAL_SUM) for axis in target.axes(PARTIAL_SUM))
 
 
 @functools.lru_cache(maxsize=4096)
@@ -115,6 +114,8 @@ def _costs(
     spec: Spec, sources: tuple[Sharding, ...], targets: tuple[Sharding, ...], wait: float
 ) -> np.ndarray:
     def cost(source: Sharding, target: Sharding) -> float:
+        if len(targets) > 1 and _grows_to_terms(source, target):
+            return math.inf
         moved = _bytes(spec, source, target)
         return moved + wait if moved else _NUDGE * (source is not target)
 
@@ -137,6 +138,7 @@ class Model:
         copies: dict[Value, int],
     ) -> None:
         self.problem, self._survey, self._prices = Assignment(), survey, prices
+        self.labels: list[list[tuple[Hashable, ...]]] = []
         self._mesh_of, self._repeats = mesh_of, repeats
         self._strategies: dict[Operation, tuple[int, list[Strategy]]] = {}
         self._held: dict[Value, _End] = {}
@@ -160,7 +162,11 @@ class Model:
         return sharding_of(self._mesh_of(sharding.placement), sharding.sbp)
 
     def _end(self, shardings: tuple[Sharding, ...]) -> _End:
-        return _End(self.problem.variable(len(shardings)), shardings)
+        return _End(self._variable([x.sbp for x in shardings]), shardings)
+
+    def _variable(self, labels: list[tuple[Hashable, ...]]) -> int:
+        self.labels.append(labels)
+        return self.problem.variable(len(labels))
 
     def _options(self, operation: Operation) -> list[Strategy]:
         mesh, specs = self._mesh_of(operation.placement), operation.specs
@@ -180,7 +186,8 @@ class Model:
 
     def _add_operation(self, operation: Operation) -> None:
         options = self._options(operation)
-        variable = self.problem.variable(len(options))
+        by_axis = (zip(*(x.sbp for x in (*a, *b)), strict=True) for a, b in options)
+        variable = self._variable(list(map(tuple, by_axis)))
         self._strategies[operation] = variable, options
         specs = *operation.specs, *(value.spec for value in operation.results)
         if work := self._prices.work * self._repeats * _work(operation):
@@ -259,7 +266,7 @@ class Model:
         entries = Redistributions()
         for x in self._transfers:
             source, target = _chosen(x.source, choices), _chosen(x.target, choices)
-            if moved := int(_bytes(x.spec, source, target)):
+            if moved := _bytes(x.spec, source, target):
                 ends = source.letters, target.letters
                 entries += [
                     Redistribution(x.operator, *ends, x.spec.shape, moved, x.line)

@@ -78,6 +78,9 @@ def _conversion_key(x: Tensor, target: Sharding) -> Hashable:
 class Planner:
     """What the handler of global tensors and the conversions ask of `modes.planner`."""
 
+    is_trial = False
+    """Whether the trace will be thrown away."""
+
     def choose(self, call: Any, operands: Sequence[Any]) -> tuple[Strategy | None, Sequence[Any]]:
         """A call's strategy, if not the usual one, and the operands to take the shards from."""
         return None, operands
@@ -103,6 +106,8 @@ class Planner:
 
 class Survey(Planner):
     """Each result gets a spec of its own, by which aliases and saved tensors are known again."""
+
+    is_trial = True
 
     def __init__(self, obeys_user: bool) -> None:
         self.operations: list[Operation] = []

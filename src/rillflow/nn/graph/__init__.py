@@ -2,7 +2,7 @@
 
 from rillflow import _lazy
 
-__all__ = ["Graph", "GraphConfig", "GraphModule", "GraphTensor"]
+__all__ = ["Graph", "GraphConfig", "GraphModule", "GraphTensor", "ShardingPlan"]
 
 # Graphs lie above the modules and optimizers that they run, so `compiler` defines them.
 __getattr__ = _lazy.names(
@@ -11,4 +11,5 @@ __getattr__ = _lazy.names(
     GraphConfig="rillflow.compiler._config",
     GraphModule="rillflow.compiler._config",
     GraphTensor="rillflow.compiler._config",
+    ShardingPlan="rillflow.compiler._auto_parallel",
 )
