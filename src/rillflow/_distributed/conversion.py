@@ -62,7 +62,9 @@ def checked_placement(placement: Any) -> Placement:
 
 
 @linear_map
-def _to_sharding(input: Tensor, target: Sharding, grad_sharding: Sharding | None = None) -> Tensor:
+def _to_sharding(
+    input: Tensor, target: Sharding, grad_sharding: Sharding | None = None, names_sbp: bool = True
+) -> Tensor:
     def undo(grad: Tensor) -> Tensor:  # `grad_for` moves it to the input's placement.
         return grad if grad_sharding is None else _ensure_sharding(grad, grad_sharding)
 
@@ -70,9 +72,9 @@ def _to_sharding(input: Tensor, target: Sharding, grad_sharding: Sharding | None
     source, target = all_examples(input), shifted(target, len(input._spec.axes))
     if (planner := modes.planner) is None:
         whole = resharded_copy(source, target)
-    else:  # In a backward pass, only the placement was asked for.
+    else:
         whole = resharded_copy(*planner.destination(source, target))
-        planner.note_conversion(source, whole, binds=modes.backward is None)
+        planner.note_conversion(source, whole, names_sbp)
     result = mapped_like(input, whole)
     return _recorded("ToGlobalBackward", input, result, undo, input.requires_grad)
 
@@ -102,7 +104,7 @@ def global_to_global(
         world_communicator().barrier("to_global", details)
     if target is source and grad_sharding is None and not copy and modes.planner is None:
         return input
-    return _to_sharding(input, target, grad_sharding)
+    return _to_sharding(input, target, grad_sharding, names_sbp=sbp is not None)
 
 
 def _global_shape(sharding: Sharding, shapes: dict[int, Shape]) -> Shape:

@@ -28,6 +28,8 @@ def schedule(program: Program, stages: dict[Placement, int]) -> bool:
             step = node.attrs["step"]
             if step.ranks and step.source.placement is not step.target.placement:
                 stage, delay = stages.get(step.source.placement, -1), 0.5
+            elif world.rank() not in step.source.placement._members:  # It only stands by.
+                stage = stages.get(step.source.placement, stage)
         turn = stage if phase is Phase.FORWARD else 2 * len(stages) - 1 - stage
         return 2 * micro_batch + turn + delay
 

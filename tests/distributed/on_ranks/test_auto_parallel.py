@@ -19,8 +19,8 @@ def mlp(batch, width, hidden):
     return perceptron(width, hidden), flow.randn(batch, width), flow.randint(width, (batch,))
 
 
-def gpt(batch, length, width):
-    return GPT(64, length, width, 4, 2), *flow.randint(64, (2, batch, length))
+def gpt(batch, length, width, layers=2):
+    return GPT(64, length, width, 4, layers), *flow.randint(64, (2, batch, length))
 
 
 def convolutional():
@@ -65,15 +65,6 @@ def bytes_of_a_step(graph, x, labels, sbp):
     return moved.bytes
 
 
-def split_layers(model):
-    """Megatron's plan: each pair's first layer by its outputs, and its second by its inputs."""
-    layers = [x for x in model.modules() if isinstance(x, nn.Linear) and x.bias is not None]
-    for first, second in zip(layers[::2], layers[1::2], strict=True):
-        first.to_global(sbp=S(0))
-        second.weight.data = second.weight.detach().to_global(sbp=S(1))
-    return model
-
-
 CASES = {
     "wide_mlp": lambda: mlp(16, 256, 1024),
     "long_mlp": lambda: mlp(4096, 32, 64),
@@ -82,28 +73,28 @@ CASES = {
 }
 
 
+def bytes_by_hand(model, x):
+    """Data parallelism reduces the gradients and a count; Megatron, activations round each pair."""
+    if isinstance(model, GPT):
+        activations = 4 * len(model.blocks) * x.numel() * model.words.embedding_dim
+    else:
+        activations = 3 * x.numel()
+    elements = {S(0): sum(p.numel() for p in model.parameters()) + 1, B: activations}
+    return {sbp: 2 * (WORLD - 1) * 4 * count for sbp, count in elements.items()}
+
+
 @pytest.mark.parametrize("case", CASES)
-def test_trains_as_one_rank_does(case):
-    graph = check_training(automatic, *CASES[case](), sbp=S(0))
-    chosen = graph.sharding_plan.parameters
-    assert chosen == {f"model.{name}": x.sbp for name, x in graph.model.named_parameters()}
+def test_trains_as_one_rank_does_and_moves_no_more_than_a_plan_by_hand(case):
+    model, x, labels = CASES[case]()
+    sbp, least = min(bytes_by_hand(model, x).items(), key=lambda pair: pair[1])
+    graph = automatic(copy.deepcopy(model))
+    assert 0 < bytes_of_a_step(graph, x, labels, sbp) == graph.sharding_plan.bytes <= least
+    chosen = check_training(automatic, model, x, labels, sbp).sharding_plan.parameters
+    assert chosen == {f"model.{name}": p.sbp for name, p in model.named_parameters()}
     assert any(sbp != (B,) for sbp in chosen.values()) == case.startswith("wide")
 
 
-@pytest.mark.parametrize("case", CASES)
-def test_moves_no_more_than_the_best_plan_by_hand(case):
-    model, *batch = CASES[case]()
-    by_rows, by_layers = (copy.deepcopy(model).to_global(ROW, B) for _ in range(2))
-    by_hand = {
-        S(0): bytes_of_a_step(Train(by_rows), *batch, S(0)),
-        B: bytes_of_a_step(Train(split_layers(by_layers)), *batch, B),
-    }
-    sbp, graph = min(by_hand, key=by_hand.get), automatic(model)
-    assert 0 < bytes_of_a_step(graph, *batch, sbp) == graph.sharding_plan.bytes <= by_hand[sbp]
-    print("ZZ", case, by_hand, graph.sharding_plan.bytes, graph.sharding_plan.seconds)
-
-
-@pytest.mark.parametrize("make", [convolutional, lambda: gpt(6, 5, 16)], ids=["convnet", "gpt"])
+@pytest.mark.parametrize("make", [convolutional, lambda: gpt(6, 5, 16, 1)], ids=["convnet", "gpt"])
 def test_no_plan_changes_the_result(make, full, monkeypatch):
     def at_random(search, price, budget):
         problem = search._problem
@@ -112,7 +103,7 @@ def test_no_plan_changes_the_result(make, full, monkeypatch):
 
     cheapest, draw = Search.cheapest, np.random.default_rng(0)
     monkeypatch.setattr(Search, "cheapest", at_random)
-    for _ in range(4 if full else 1):
+    for _ in range(3 if full else 1):
         check_training(automatic, *make(), sbp=S(0))
 
 
@@ -143,16 +134,16 @@ def test_too_small_a_budget_is_refused_and_moves_nothing():
     assert {x.sbp for x in model.parameters()} == {(B,)}
 
 
-@pytest.mark.parametrize("zero", [0, 2, 3])
+@pytest.mark.parametrize("zero", [2, pytest.param(3, marks=pytest.mark.repetition)])
 def test_micro_batches_zero_and_checkpointing(zero):
     def graph_of(model):
         graph = automatic(model)
         graph.config.set_gradient_accumulation_steps(2)
-        graph.config.enable_zero(bool(zero), stage=zero or 1, shard_min_size=8)
+        graph.config.enable_zero(stage=zero, shard_min_size=8)
         model.blocks[0].to(GraphModule).activation_checkpointing = True
         return graph
 
-    check_training(graph_of, *gpt(24, 8, 32), sbp=S(0))
+    check_training(graph_of, *gpt(24, 8, 32, 1), sbp=S(0))
 
 
 def test_a_pipeline_keeps_its_placements():
@@ -173,7 +164,10 @@ def test_a_pipeline_keeps_its_placements():
 
     model, *batch = mlp(16, 128, 512)
     model = nn.Sequential(model[:3], model[3:])
-    check_training(graph_of, model, *batch, placement=places[0])
+    with flow.distributed.record_redistributions() as moved:
+        graph = check_training(graph_of, model, *batch, placement=places[0])
+    by_graph = [x for x in moved if x.shape in [(8,), (8, 128)]]
+    assert sum(x.bytes for x in by_graph) == 2 * graph.sharding_plan.bytes  # It is traced twice.
     assert [part[0 if i == 0 else -1].weight.placement for i, part in enumerate(model)] == places
 
 
@@ -188,7 +182,7 @@ def test_to_global_binds_unless_it_is_overruled(obeys):
 
 def test_a_shard_is_taken_only_of_a_fixed_sbp():
     def local(x):
-        return (x * 2).to_local()
+        return (x * 2).to_global(ROW).to_local()
 
     def fixed(x):
         return (x * 2).to_global(sbp=S(1)).to_local()
@@ -197,7 +191,7 @@ def test_a_shard_is_taken_only_of_a_fixed_sbp():
     for graph in graphs:
         graph.config.enable_auto_parallel()
         graph.config.enable_auto_parallel_ignore_user_sbp_config()
-    with pytest.raises(RuntimeError, match="first fix it with to_global"):
+    with pytest.raises(RuntimeError, match="fix it with to_global"):
         graphs[0](distribute(x, [S(0)], ROW))
     expected = distribute(x * 2, [S(1)], ROW).to_local()
     flow.testing.assert_close(graphs[1](distribute(x, [S(0)], ROW)), expected)

@@ -35,6 +35,7 @@ def pairwise(*names):
 # fmt: off
 CASES = each(
     SEQUENCES,
+    unpacked=lambda x: sum(x.transpose(0, 1)),
     arithmetic=lambda x: (2 * x + 1) / (x * x + 1) - x.abs() ** 1.5,
     selection=lambda x: flow.where(x > 0, x.clamp(max=1), x.exp()).masked_fill(x > 1, 0),
     in_place=lambda x: x.clone().mul_(2).add_(x).relu_(),

@@ -18,6 +18,7 @@ class Region:
 
     def __init__(self, shape: Shape, view: Callable[..., Tensor], **attrs: Any) -> None:
         self.shape, self.of = shape, functools.partial(view, **attrs)
+        self.dim: int | None = attrs.get("dim")
 
 
 region = functools.lru_cache(maxsize=4096)(Region)
@@ -26,7 +27,10 @@ ATOMS.add(Region)
 
 def _embed(args: Sequence[Any], keywords: object) -> Tensor:
     place, values = args
-    grad = values.new_zeros(place.shape)
+    like = values
+    if place.dim is not None and values.ndim < len(place.shape):
+        like = values.unsqueeze(place.dim)  # New zeros are split where the dimensions line up.
+    grad = like.new_zeros(place.shape)
     place.of(grad).copy_(values)
     return grad
 

@@ -46,6 +46,7 @@ class Operation:
     writes: bool = False
     """Whether its results are existing tensors, which keep their shardings."""
     requested: Sharding | None = None
+    names_sbp: bool = False
     binds: bool = False
     """Whether a conversion must give the sharding that was requested."""
 
@@ -94,8 +95,8 @@ class Planner:
         """What a conversion should take its shards from, and what it should give."""
         return x, target
 
-    def note_conversion(self, x: Tensor, result: Tensor, binds: bool) -> None:
-        """Told after each conversion."""
+    def note_conversion(self, x: Tensor, result: Tensor, names_sbp: bool) -> None:
+        """Told after each conversion. One that names no sbp asks only for a placement."""
 
     def note_local(self, x: Tensor) -> None:
         """Told when a rank's shard is taken, whose meaning depends on the sharding."""
@@ -142,22 +143,23 @@ class Survey(Planner):
         ]
         self.operations.append(operation)
 
-    def note_conversion(self, x: Tensor, result: Tensor, binds: bool) -> None:
+    def note_conversion(self, x: Tensor, result: Tensor, names_sbp: bool) -> None:
         target = spec_of(result).sharding
         operation = Operation(
             _conversion_key(x, target), target.placement, [x._spec], [self.value_of(x)]
         )
-        operation.requested, operation.binds = target, binds and self._obeys_user
+        operation.requested, operation.names_sbp = target, names_sbp
+        operation.binds = names_sbp and self._obeys_user and not operation.is_backward
         operation.results = [self._result(result, operation)]
         self.operations.append(operation)
 
     def note_local(self, x: Tensor) -> None:
         value = self.value_of(x)
-        if value.maker is not None and value.maker.requested is not None:
+        if value.maker is not None and value.maker.names_sbp:
             value.maker.binds = True
         elif value.maker is not None or value.is_free:
             raise RuntimeError(
-                "automatic parallelism chooses this tensor's sbp; first fix it with to_global()"
+                "automatic parallelism chooses this tensor's sbp; fix it with to_global(sbp=...)"
             )
 
     def note_gradient(self, parameter: Tensor, grad: Tensor) -> None:
