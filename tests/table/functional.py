@@ -45,9 +45,11 @@ class Functional:
         return tuple(filter(is_inexact, self(*tensors)))
 
     def loss(self, *values, others=None):
-        """A real number that depends on every element of the results."""
+        """A real number that depends on every finite element of the results."""
         total = 0
         for y in self.of_varying(*values, others=others):
+            if y.is_floating_point():  # One infinity would leave no derivative to compare.
+                y = y.masked_fill(y.isinf(), 0)
             weights = self.run.framework.arange(y.numel()).view(y.shape).add(1).sin()
             term = ((y + y * y / 8) * weights).sum()
             total = total + (term.real + term.imag / 2 if term.is_complex() else term)
