@@ -86,6 +86,14 @@ def applies(signature, operands):
     )
 
 
+def calls_of_a_sparse_product():
+    """The table's samples are dense."""
+    matrix = flow.randn(4, 5).relu().to_sparse().requires_grad_()
+    with recording() as calls:
+        flow.sparse.mm(matrix, flow.randn(5, 6, requires_grad=True)).square().sum().backward()
+    return calls
+
+
 def check_signatures(primitive, operands, attrs, checked):
     call = make_call(primitive, operands, attrs)
     if call.redispatch or (key := (primitive, repr(call.operands), repr(attrs))) in checked:
@@ -121,6 +129,9 @@ def test_every_primitive_has_samples_on_which_its_signatures_hold(table, full, p
                     if full or i < 2 or primitive.name not in reached:
                         check_signatures(primitive, operands, attrs, checked)
                     reached.add(primitive.name)
+    for primitive, operands, attrs in calls_of_a_sparse_product():
+        check_signatures(primitive, operands, attrs, checked)
+        reached.add(primitive.name)
     if not pytestconfig.option.family:
         own = [one for one in PRIMITIVES.values() if "._ops." in one.infer.__module__]
         assert [one.name for one in own if one.name not in reached] == []

@@ -150,9 +150,10 @@ def test_the_default_device_does_not_move_what_is_loaded():
         assert flow.load(io.BytesIO(data)).tolist() == [1, 1]
 
 
-def test_a_sparse_tensor_is_named():
-    with pytest.raises(RuntimeError, match="holds a sparse tensor"):
-        carried(torch.eye(2).to_sparse(), torch)
+@pytest.mark.filterwarnings("ignore:Sparse BSR")
+def test_a_block_sparse_tensor_is_named():
+    with pytest.raises(RuntimeError, match="holds a block-sparse tensor"):
+        carried(torch.eye(2).to_sparse_bsr((1, 1)), torch)
 
 
 def test_map_location():

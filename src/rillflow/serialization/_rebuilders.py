@@ -72,7 +72,7 @@ def _untyped_tensor(
 
 def _unsupported(kind: str) -> Callable[..., NoReturn]:
     def refuse(*arguments: Any) -> NoReturn:
-        raise Unreadable(f"it holds a {kind} tensor, and rillflow loads only plain ones")
+        raise Unreadable(f"it holds a {kind} tensor, which rillflow does not have")
 
     return refuse
 
@@ -82,6 +82,11 @@ def _meta_tensor(dtype: DType, size: Any, stride: Any, requires_grad: bool) -> T
     check_strides(shape, strides)
     spec = make_spec(shape, dtypes.as_dtype(dtype), META, strides)
     return shape_only(spec).requires_grad_(requires_grad)
+
+
+def _sparse_tensor(layout: Layout, parts: tuple[Any, ...]) -> Tensor:
+    is_blocked = layout in (Layout.sparse_bsr, Layout.sparse_bsc)
+    return (_unsupported("block-sparse") if is_blocked else from_stored_form)(layout, parts)
 
 
 def _parameter(data: Tensor, requires_grad: bool, hooks: Any, state: Any = None) -> Tensor:
@@ -104,7 +109,7 @@ TENSOR_GLOBALS: dict[str, Any] = {
     "torch._utils._rebuild_meta_tensor_no_storage": _meta_tensor,
     "torch._utils._rebuild_parameter": _parameter,
     "torch._utils._rebuild_parameter_with_state": _parameter,
-    "torch._utils._rebuild_sparse_tensor": from_stored_form,
+    "torch._utils._rebuild_sparse_tensor": _sparse_tensor,
     "torch._utils._rebuild_qtensor": _unsupported("quantized"),
     "torch._utils._rebuild_nested_tensor": _unsupported("nested"),
     "torch._tensor._rebuild_from_type_v2": _subclassed,

@@ -214,14 +214,17 @@ class check_sparse_tensor_invariants(contextlib.ContextDecorator):
 
     @classmethod
     def is_enabled(cls) -> bool:
+        """Whether the checks are on."""
         return cls._is_on
 
     @classmethod
     def enable(cls) -> None:
+        """Turn the checks on."""
         cls._is_on = True
 
     @classmethod
     def disable(cls) -> None:
+        """Turn them off. Indices are still held to the shape."""
         cls._is_on = False
 
     def __enter__(self) -> None:
