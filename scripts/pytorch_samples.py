@@ -1,5 +1,6 @@
 """Run the driver of PyTorch's own samples: `pytorch_samples.py DRIVER [its arguments]`."""
 
+import dataclasses
 import importlib
 import sys
 from pathlib import Path
@@ -29,6 +30,19 @@ def carry_sparse_tensors(driver):
     driver.carry_tensor = carry_tensor
 
 
+def carry_options(driver):
+    """The driver copies options by `vars`, which fails on a dataclass with slots."""
+    carry_other = driver.carry
+
+    def carry(library, value, memo):
+        if library is driver.torch or not dataclasses.is_dataclass(value):
+            return carry_other(library, value, memo)
+        kind = driver.find(library.nn, type(value).__name__)
+        return kind(**carry_other(library, dataclasses.asdict(value), memo))
+
+    driver.carry = carry
+
+
 if __name__ == "__main__":
     # The driver looks for `configure` in a module that it has left.
     sys.modules["rillflow._core.primitive"] = modes
@@ -36,4 +50,5 @@ if __name__ == "__main__":
     sys.path.append(str(Path(sys.argv[0]).parent))
     driver = importlib.import_module(Path(sys.argv[0]).stem)
     carry_sparse_tensors(driver)
+    carry_options(driver)
     sys.exit(driver.main())

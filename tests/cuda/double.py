@@ -58,9 +58,9 @@ def _wrapped(value, gpu=None):
 
 @functools.cache
 def _signature(function):
-    if not inspect.ismethoddescriptor(function):
+    if not (inspect.ismethoddescriptor(function) or inspect.isbuiltin(function)):
         return inspect.signature(function)
-    # Cython puts a method's parameters, with their C types, at the head of its docstring.
+    # Cython puts a function's parameters, with their C types, at the head of its docstring.
     listed = function.__doc__.partition("(")[2].partition(")")[0]
     names = (parameter.split()[-1] for parameter in listed.split(","))
     return inspect.signature(eval(f"lambda {', '.join(names)}: None"))
