@@ -1,5 +1,8 @@
 """The rows' optimizers, against formulas in float64 and against ordinary parameters."""
 
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 
@@ -39,11 +42,11 @@ def adagrad(w, g, state, t, lr):
     return w - lr / (1 + (t - 1) * 0.5) * (g / (np.sqrt(state["n"]) + 1e-10) + 0.1 * w)
 
 
-def ftrl(w, g, state, t, lr):
+def ftrl(w, g, state, t, lr, decay=0.1):
     old = state.get("n", 0.3)
     n = state["n"] = old + g * g
     z = state["z"] = state.get("z", 0) + g - w * (n**-0.5 - old**-0.5) / lr
-    solved = (np.sign(z) * 0.4 - z) / ((2 + n**-0.5) / lr + 0.7) - lr * 0.1 * w
+    solved = (np.sign(z) * 0.4 - z) / ((2 + n**-0.5) / lr + 0.7) - lr * decay * w
     return np.where(abs(z) < 0.4, 0, solved)
 
 
@@ -112,7 +115,7 @@ def test_ftrl_on_an_ordinary_parameter(in_graph):
     )
     for grad in np.random.default_rng(1).standard_normal((4, 60, 5), np.float32):
         step(all_ids(), flow.tensor(grad))
-        w = ftrl(w, grad.astype(float), state, 0, 0.5)
+        w = ftrl(w, grad.astype(float) + 0.1 * w, state, 0, 0.5, decay=0)
     np.testing.assert_allclose(model.lookup.weight.detach().numpy(), w, rtol=2e-5, atol=2e-6)
 
 
@@ -171,6 +174,51 @@ def test_zero_grad_drops_the_rows_gradient(tmp_path, set_to_none):
                 optimizer.step()
 
     assert_trains_as_a_parameter(tmp_path, run)
+
+
+@pytest.mark.parametrize("steps_at_once", [False, True])
+@pytest.mark.parametrize("spoil", [1.0, np.nan, np.inf])
+@pytest.mark.parametrize("clear", ["zero_", "nan_to_num_"])
+def test_a_cleared_gradient_moves_no_row(tmp_path, clear, spoil, steps_at_once):
+    layer, ids = embedding(tmp_path), all_ids()
+    before, optimizer = values(layer), optim.SGD(layer.parameters(), 1.0, weight_decay=0.1)
+    (layer(ids[1:]) * spoil).sum().backward()
+    getattr(layer.shadow.grad.mul_(spoil != 1), clear)()
+    if not steps_at_once:
+        layer(ids[:1]).sum().backward()
+        before[0] = np.float32(0.9) * before[0] - 1
+    optimizer.step()
+    np.testing.assert_allclose(values(layer), before, rtol=1e-6)
+
+
+@pytest.mark.parametrize("mode", [eager, Training])
+def test_a_penalty_on_all_parameters_leaves_the_rows_alone(tmp_path, mode):
+    losses = []
+
+    def run(model, optimizer):
+        penalised = [x for name, x in model.named_parameters() if name != "lookup.weight"]
+        model.register_forward_hook(
+            lambda _, batch, loss: loss + 0.02 * sum((x.square() + x).sum() for x in penalised)
+        )
+        step = mode(model, optimizer)
+        losses.append([step(*batch).item() for batch in batches(4)])
+
+    assert_trains_as_a_parameter(tmp_path, run)
+    np.testing.assert_allclose(*losses, rtol=1e-5)
+
+
+def test_threads_lose_none_of_the_gradient(tmp_path):
+    def run(model, optimizer):
+        with ThreadPoolExecutor(4) as pool:
+            list(pool.map(lambda batch: (model(*batch) / 40).backward(), batches(40)))
+        optimizer.step()
+
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(1e-5)
+    try:
+        assert_trains_as_a_parameter(tmp_path, run)
+    finally:
+        sys.setswitchinterval(interval)
 
 
 @pytest.mark.parametrize("wrap", ["compile", "checkpoint"])

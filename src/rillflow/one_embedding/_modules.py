@@ -155,7 +155,6 @@ class Embedding(Module):
             if table_ids is not None:
                 table_ids = table_ids.expand(ids.shape).to_global(ids.placement, rows)
             ids = ids.to_global(sbp=rows)
-        vars(self.shadow)["_is_gradient_norm"] = True  # For `nn.utils.clip_grad`.
         return _primitives.look_up(self.shadow, self._number, ids, table_ids)
 
     def _outside_graphs(self, caller: str) -> None:

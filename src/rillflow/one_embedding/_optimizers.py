@@ -33,6 +33,7 @@ class Ftrl(PerParameter):
 
     With n the sum of squared gradients, each weight's rate is `lr / (beta + n ** lr_power)`. The
     paper's rate has `lr_power=0.5`. `lambda1` and `lambda2` weigh the L1 and L2 penalties.
+    `weight_decay` adds to an ordinary parameter's gradient, but shrinks a table's rows directly.
 
     >>> x = flow.zeros(2, requires_grad=True)
     >>> x.grad = flow.tensor([3.0, 0.5])
@@ -75,12 +76,13 @@ class Ftrl(PerParameter):
         total, z = self._state(parameter, "accumulator_value", "z")
         if is_first:
             total.add_(group["initial_accumulator_value"])
+        if group["weight_decay"]:
+            grad = grad + parameter * group["weight_decay"]
         old = total ** group["lr_power"]
         new = total.addcmul_(grad, grad) ** group["lr_power"]
         z.add_(grad - (new - old) / lr * parameter)
         penalty = group["lambda1"]
         solved = (z.sign() * penalty - z) / ((new + group["beta"]) / lr + group["lambda2"])
-        solved -= parameter * (lr * group["weight_decay"])
         parameter.copy_(flow.where(z.abs() <= penalty, 0.0, solved))
 
 
@@ -196,6 +198,7 @@ def _after_step(optimizer: optim.Optimizer, *arguments: object) -> None:
                 _check_was_skipped(optimizer, embedding)
             continue
         rule, settings = prepared[embedding._number]
+        embedding.shadow.zero_()  # The step moved it, which a penalty on all parameters would see.
         if rule != "ftrl" or settings["lr"]:
             numbers = [settings[name] for name in RULES[rule].settings]
             sign = -1.0 if group.get("maximize") else 1.0

@@ -19,6 +19,7 @@ from rillflow._core.autograd import engine
 from rillflow._core.autograd.graph import Grads, Node, attach
 from rillflow._core.dispatch.primitive import primitive
 from rillflow._core.dtype import float32
+from rillflow._core.hooks import add_hook
 from rillflow._core.modes import modes, no_grad
 from rillflow._core.spec import Spec, make_spec
 from rillflow._core.tensor import Tensor
@@ -114,15 +115,31 @@ class _LookupBackward(Node):
         factor = 1 / world.size()
         if isinstance(result, GlobalSpec):
             grad, factor = grad.to_global(sbp=result.sharding.sbp).to_local(), 1.0
-        before = None if shadow.grad is None else whole(shadow.grad)
-        norm = table_gradient_p(
-            self._ids, self._table_ids, grad, before, table=self._table[0], factor=factor
-        )
-        if shadow.is_global:
-            norm = wrap_shard(norm, norm._spec, shadow.placement._replicated)
-            norm = norm.to_global(sbp=spec_of(shadow).sharding.summed.sbp)
-        shadow.grad = norm
+        number, table = self._table
+        with table.accumulating:
+            before = None if shadow.grad is None else whole(shadow.grad)
+            norm = table_gradient_p(
+                self._ids, self._table_ids, grad, before, table=number, factor=factor
+            )
+            if shadow.is_global:
+                norm = wrap_shard(norm, norm._spec, shadow.placement._replicated)
+                norm = norm.to_global(sbp=spec_of(shadow).sharding.summed.sbp)
+            shadow.grad = norm
         return [flow.zeros_like(shadow)]  # So that its hooks run.
+
+
+def _no_gradient(grad: Tensor) -> Tensor:
+    return flow.zeros_like(grad)
+
+
+def _reserve_gradient(shadow: Tensor) -> None:
+    """Drop the gradient from the shadow's other uses, such as a penalty on all parameters.
+
+    Added to the norm, it would scale the rows' gradient.
+    """
+    vars(shadow)["_is_gradient_norm"] = True  # For `nn.utils.clip_grad`.
+    if _no_gradient not in (hooks := shadow._leaf_state().hooks).values():
+        add_hook(hooks, _no_gradient)
 
 
 def look_up(shadow: Tensor, table: int, ids: Tensor, table_ids: Tensor | None) -> Tensor:
@@ -135,5 +152,6 @@ def look_up(shadow: Tensor, table: int, ids: Tensor, table_ids: Tensor | None) -
         spec = make_spec((*ids.shape, result.shape[-1]), float32)
         result = from_shards(result, result, spec, spec_of(ids).sharding, grad=False)
     if modes.grad and shadow.requires_grad:
+        _reserve_gradient(shadow)
         attach(result, (_LookupBackward(shadow, table, own, table_ids, result), 0))
     return result

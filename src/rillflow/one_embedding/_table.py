@@ -16,6 +16,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from rillflow import _system
 from rillflow._backends.cpu.elementwise import in_order
 from rillflow._backends.cpu.registry import FLOAT32
 from rillflow._comm.communicator import Communicator
@@ -50,11 +51,12 @@ class _Gradient(NamedTuple):
     """What the shadow's gradient was set to."""
 
     def factor_at(self, norm: float) -> float:
-        """The factor, now that the shadow's gradient is `norm`."""
+        """The factor, now that the shadow's gradient is `norm`. It is 0 if that was cleared."""
         if norm == self.norm or not self.norm:
             return self.factor
-        is_overflow = not math.isfinite(self.norm) and not math.isfinite(norm)
-        return self.factor * (1.0 if is_overflow else norm / self.norm)
+        if not math.isfinite(self.norm):  # No factor makes these rows finite.
+            return 0.0 if math.isfinite(norm) else self.factor
+        return self.factor * norm / self.norm
 
 
 class Table:
@@ -75,6 +77,8 @@ class Table:
         )
         (self._store,) = self.shares.stores
         self.gradient: _Gradient | None = None
+        self.accumulating = _system.fork_safe_lock()
+        """Held while a thread changes both `gradient` and the shadow's."""
 
     def _distinct(self, ids: np.ndarray, table_ids: np.ndarray | None) -> Distinct:
         if table_ids is None:
@@ -134,8 +138,8 @@ class Table:
             terms = self._exchange(terms, route.sent, route.received)
             keys, tables, inverse = route.owned
         rows = _rows.summed(terms, inverse, len(keys))
-        if norm and (old := self.gradient):
-            terms = np.concatenate([old.rows * FLOAT32.type(old.factor_at(norm) / factor), rows])
+        if norm and (old := self.gradient) and (kept := old.factor_at(norm)):
+            terms = np.concatenate([old.rows * FLOAT32.type(kept / factor), rows])
             keys, tables, inverse = distinct(
                 np.append(old.keys, keys), np.append(old.tables, tables)
             )
@@ -150,6 +154,8 @@ class Table:
         if (gradient := self.gradient) is None:
             return
         self.gradient = None
-        update = functools.partial(update_rows, rule, [sign * gradient.factor_at(norm), *settings])
+        if not (factor := gradient.factor_at(norm)):
+            return
+        update = functools.partial(update_rows, rule, [sign * factor, *settings])
         change = functools.partial(self._store.change, *gradient[:3], update)
         self._group.fail_together("one_embedding", change)
