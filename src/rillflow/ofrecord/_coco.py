@@ -224,6 +224,7 @@ class COCOReader(Source):
         return [_arrays(*pair) for pair in self._sampler.next_batch()]
 
     def forward(self) -> tuple[Any, ...]:
+        self._check_shard(self._sampler._shard)
         name, size = "COCOReader", (self.batch_size,)
         batch = TensorBuffer(next_items(name, self._next_batch), size, self._sharding)
 

@@ -144,6 +144,7 @@ class OFRecordReader(Source):
         self._stream = _Stream(paths, self._shard(), shuffle_after_epoch, capacity, seed)
 
     def forward(self) -> TensorBuffer:
+        self._check_shard(self._stream._shard)
         items = next_items("OFRecordReader", self._stream.next_batch)
         return TensorBuffer(items, (self.batch_size,), self._sharding, record)
 

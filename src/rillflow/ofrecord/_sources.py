@@ -78,7 +78,21 @@ class Source(Layer):
         for sbp, count, index in zip(sharding.sbp, mesh._shape, coordinates, strict=True):
             if sbp is not BROADCAST:
                 position, total = position * count + index, total * count
+        if self.batch_size < total:
+            raise ValueError(
+                f"batch_size must be at least the {total} ranks that split it, or some would never"
+                f" read their share; got {self.batch_size}"
+            )
         return Shard(position, total, sharding.shard_shape((self.batch_size,))[0])
+
+    def _check_shard(self, made_for: Shard) -> None:
+        """A reader that was unpickled on another rank would repeat one share, and miss others."""
+        if made_for[:2] != (own := self._shard())[:2]:
+            raise RuntimeError(
+                f"{type(self).__name__}: it was made to read share {made_for.position} of"
+                f" {made_for.total}, but this rank has share {own.position} of {own.total}; let"
+                " each rank make its own reader"
+            )
 
     def _drawn_seed(self) -> str:
         """A seed from the default generator, which the placement's ranks have in common."""

@@ -33,13 +33,30 @@ def test_each_epoch_has_each_record_once(folder):
 
 @pytest.mark.parametrize(("placement", "sbp"), [*LAYOUTS, (flow.placement("cpu", [1]), (S(0),))])
 def test_a_graph_gives_eager_modes_batches(folder, placement, sbp):
-    """Of 3 records, some ranks get fewer than others, or none."""
-    eager, other = (Pipeline(folder, 3, placement=placement, sbp=sbp) for _ in range(2))
+    """Of 5 records, some ranks get fewer than others."""
+    eager, other = (Pipeline(folder, 5, placement=placement, sbp=sbp) for _ in range(2))
     graph = nn.Graph.trace(other)
     for _ in range(2):
         for actual, expected in zip(graph(), eager(), strict=True):
             assert (actual.placement, actual.sbp) == (placement, sbp) == (placement, expected.sbp)
             check(actual, expected.numpy())
+
+
+@pytest.mark.parametrize("kind", ["records", "coco"])
+def test_no_share_goes_unread(folder, tmp_path, kind):
+    def reader(batch_size, **layout):
+        if kind == "coco":
+            return nn.COCOReader(*paths, batch_size, **layout)
+        return nn.OFRecordReader(folder, batch_size, 12, **layout)
+
+    paths = write_coco(tmp_path, coco(12))
+    with pytest.raises(ValueError, match=f"batch_size must be at least the {WORLD} ranks"):
+        reader(WORLD - 1, placement=ROW, sbp=S(0))
+    readers = [None] * WORLD
+    flow.distributed.all_gather_object(readers, reader(2))
+    readers[RANK]()
+    with pytest.raises(RuntimeError, match=f"but this rank has share {RANK} of {WORLD}"):
+        readers[RANK - 1]()
 
 
 def test_replicas_agree_though_their_seeds_differ(folder):
