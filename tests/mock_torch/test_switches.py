@@ -152,6 +152,13 @@ def test_a_folder_named_flowvision_is_not_the_package(tmp_path, monkeypatch):
 
 
 @pytest.mark.slow
+def test_a_child_runs_oneflows_doctor():
+    with enable():
+        output = subprocess.check_output([sys.executable, "-m", "oneflow", "--doctor"], text=True)
+    assert "version: rillflow " in output
+
+
+@pytest.mark.slow
 def test_children_inherit_oneflow_alone_and_the_real_flowvision(real_flowvision):
     folder = real_flowvision.parent
     (folder / "site").mkdir()

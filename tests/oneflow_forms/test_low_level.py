@@ -227,7 +227,17 @@ def test_every_function_has_a_case_but_for_other_ranks_and_names_of_one():
 
     tested = {family(line.partition("(")[0]) for line in CASES.split("\n")}
     others = {"multi_tensor_yolov5_weight_update", "tensor_setitem", "upsample_linear"}
+    others |= {name for name in FUNCTIONS if "tensor_buffer" in name} | {"image_flip"}
     assert set(map(family, FUNCTIONS)) - tested == others
+
+
+def test_tensor_buffers():
+    low, pictures = flow._C, flow.arange(12.0).view(2, 2, 3, 1)
+    flipped = low.image_flip(low.tensor_to_tensor_buffer(pictures, 3), flow.tensor([1, 2]))
+    expected = flow.stack([pictures[0].flip(1), pictures[1].flip(0)])
+    assert flow.equal(low.tensor_buffer_to_tensor(flipped, [2, 3, 1], flow.float32), expected)
+    made = low.gen_tensor_buffer([2], [[1], [2]], [5, 7], flow.int32, False)
+    assert [x.tolist() for x in made.numpy()] == [[5], [7, 7]]
 
 
 def test_functions_that_only_write():

@@ -112,6 +112,20 @@ def test_arguments_of_layers():
         nn.FusedMLP(2, [3], 2, [0.5, 0.5])
 
 
+@pytest.mark.parametrize("is_global", [False, True])
+def test_hardsigmoid_has_a_second_derivative_of_zeros(is_global):
+    place = {"placement": flow.placement("cpu", [0]), "sbp": flow.sbp.split(0)} if is_global else {}
+    x, seed = (flow.tensor([-4.0, 1.0], requires_grad=True, **place) for _ in range(2))
+    (slope,) = flow.autograd.grad(F.hardsigmoid(x), x, seed, create_graph=True)
+    by_x, by_seed = flow.autograd.grad(6 * slope.sum(), [x, seed])
+    assert (by_x.tolist(), by_seed.tolist()) == ([0, 0], [0, 1])
+
+
+def test_the_collective_layer_says_what_to_use():
+    with pytest.raises(NotImplementedError, match=r"AllReduce .* use comm"):
+        nn.AllReduce('device_tag: "cpu"')
+
+
 def test_softsign_rounds_once():
     x = flow.linspace(0, 1, 200).bfloat16()
     assert flow.equal(F.softsign(x), F.softsign(x.float()).bfloat16())
@@ -149,6 +163,9 @@ def test_each_alias_has_its_own_private_names(package):
         low = importlib.import_module(f"{package}._C")
         assert hasattr(low, "fused_mlp") == (package == "oneflow")
         assert low._get_tracing_state() is None
+        for name in "vjp", "jvp", "jacobian", "hessian", "hvp", "vhp", "is_grad_enabled":
+            own = getattr(flow.autograd.functional, name, flow.is_grad_enabled)
+            assert getattr(flow.autograd, name, None) is (own if package == "oneflow" else None)
         utils, parts = (
             importlib.import_module(f"{package}._utils"),
             [flow.ones(1, 2), flow.zeros(1)],

@@ -6,7 +6,15 @@ import functools
 from collections.abc import Callable
 from typing import Any, NoReturn
 
-from rillflow._C import _attention, _fused, _images, _layers, _losses, _tensors  # noqa: F401
+from rillflow._C import (  # noqa: F401
+    _attention,
+    _buffers,
+    _fused,
+    _images,
+    _layers,
+    _losses,
+    _tensors,
+)
 from rillflow._C._registry import FUNCTIONS
 from rillflow._core.dispatch.operator import FFT, FLOW, LINALG, METHOD, NAMESPACES, NN, SPECIAL
 
@@ -58,8 +66,7 @@ _REFUSED = {
         one_embedding_sgd_update one_embedding_unique_key_value_pair
     """,
     "is an inner form of a public operator; use that one": """
-        avg_pool2d_nhwc gen_tensor_buffer image_flip slice_view_1d_contiguous
-        tensor_buffer_to_tensor tensor_to_tensor_buffer
+        avg_pool2d_nhwc slice_view_1d_contiguous
     """,
     "belongs to OneFlow's runtime, which rillflow does not have": """
         FunctionConfig function_config select_top_n stateful_op stream_touch throw_error

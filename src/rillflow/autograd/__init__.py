@@ -1,5 +1,9 @@
 """Automatic differentiation, to any order."""
 
+from typing import Any as _Any
+
+from rillflow._core import dialect as _dialect
+from rillflow._core import modes as _modes
 from rillflow._tensor.gradients import backward, grad
 from rillflow.autograd import forward_ad, functional, graph, profiler
 from rillflow.autograd.anomaly_mode import detect_anomaly, set_detect_anomaly
@@ -13,3 +17,13 @@ __all__ = [
     "grad", "gradcheck", "gradgradcheck", "graph", "inference_mode", "no_grad", "profiler",
     "set_detect_anomaly", "set_grad_enabled",
 ]  # fmt: skip
+
+
+def __getattr__(name: str) -> _Any:
+    """The names that OneFlow has here too, and PyTorch does not."""
+    if _dialect.current().has_oneflow_forms:
+        if name in ("hessian", "hvp", "jacobian", "jvp", "vhp", "vjp"):
+            return getattr(functional, name)
+        if name == "is_grad_enabled":
+            return _modes.is_grad_enabled
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

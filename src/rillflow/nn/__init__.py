@@ -8,6 +8,7 @@ from rillflow.nn.parameter import Buffer, Parameter
 
 __getattr__ = _lazy.submodules(
     __name__,
+    AllReduce="modules.all_reduce",
     DataParallel="parallel",
     Graph="graph",
     **dict.fromkeys(_dataset.__all__, "modules.dataset"),

@@ -239,7 +239,7 @@ hardswish_p = fused(
 @operator(NN)
 def hardsigmoid(input: Tensor, inplace: bool = False) -> Tensor:
     """`relu6(x + 3) / 6`, a sigmoid made of straight lines."""
-    return hardsigmoid_p(input, out=_destination(input, inplace, None))
+    return piecewise_linear(hardsigmoid_p(input, out=_destination(input, inplace, None)))
 
 
 @operator(NN)
