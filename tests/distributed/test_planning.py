@@ -114,3 +114,26 @@ def test_a_bad_mesh_is_refused(mesh):
 def test_a_bad_amount_is_refused(name, value):
     with pytest.raises(ValueError, match=f"{name}: .* must be finite and not negative"):
         getattr(nn.graph.GraphConfig(), f"set_auto_parallel_{name}")(value)
+
+
+def test_planning_after_an_eager_step_counts_the_state_and_keeps_the_gradients():
+    model, x, labels = perceptron(8, 8, 1), flow.randn(4, 8), flow.randint(8, (4,))
+    graph = Train(model, optimizer := flow.optim.Adam(model.parameters()))
+    before = graph.plan(2, x, labels)
+    model(x).sum().backward()
+    optimizer.step()
+    grad = model[0].weight.grad.clone()
+    assert graph.plan(2, x, labels).memory == before.memory
+    assert flow.equal(model[0].weight.grad, grad)
+
+
+def test_a_plain_attribute_may_be_on_meta():
+    class Masked(nn.Linear):
+        def forward(self, x):
+            return super().forward(x) * self.mask
+
+    with flow.device("meta"):
+        model = Masked(4096, 4096)
+        model.mask = flow.ones(4096)
+        plan = nn.Graph.trace(model).plan(4, flow.empty(2, 4096))
+    assert plan.parameters.keys() == {"build.weight", "build.bias"} and model.mask.is_meta

@@ -11,6 +11,7 @@ from rillflow._comm.process_group import communicator_of, world_communicator
 from rillflow._core.annotations import Device, Shape, Spec, Tensor
 from rillflow._core.autograd import engine
 from rillflow._core.autograd.graph import Grads, Node, attach
+from rillflow._core.autograd.views import link_to
 from rillflow._core.batching import all_examples, mapped_like, sizes_of
 from rillflow._core.checks import describe
 from rillflow._core.device import CPU
@@ -22,6 +23,7 @@ from rillflow._core.sbp import Sbp, Split
 from rillflow._core.spec import make_spec
 from rillflow._core.tensor import assemble
 from rillflow._distributed.placement import BROADCAST, Placement, SbpLike, Sharding
+from rillflow._distributed.planning.survey import Request
 from rillflow._distributed.reshard import reshard
 from rillflow._distributed.resharded_views import resharded_copy, resharded_view, shard_of
 from rillflow._distributed.shards import seen_sharding, shifted, spec_of, wrap_shard
@@ -58,30 +60,32 @@ def _recorded(
 def checked_placement(placement: Any) -> Placement:
     if not isinstance(placement, Placement):
         raise TypeError(f"placement must be a placement, not {describe(placement)}")
+    if modes.planner is not None and modes.planner.imagined not in (None, placement):
+        raise RuntimeError(f"plan: with a mesh, build must not name {placement}")
     return placement
 
 
 @linear_map
-def _to_sharding(
-    input: Tensor, target: Sharding, grad_sharding: Sharding | None = None, names_sbp: bool = True
-) -> Tensor:
+def _to_sharding(input: Tensor, request: Request, grad_sharding: Sharding | None = None) -> Tensor:
     def undo(grad: Tensor) -> Tensor:  # `grad_for` moves it to the input's placement.
-        return grad if grad_sharding is None else _ensure_sharding(grad, grad_sharding)
+        return grad if grad_sharding is None else _ensure_sharding(grad, grad_sharding, True)
 
-    target.check_fits(input._spec.shape)
-    source, target = all_examples(input), shifted(target, len(input._spec.axes))
-    if (planner := modes.planner) is None:
-        whole = resharded_copy(source, target)
+    request.target.check_fits(input._spec.shape)
+    source, target = all_examples(input), shifted(request.target, len(input._spec.axes))
+    if modes.planner is None:
+        whole, is_alias = resharded_copy(source, target), False
     else:
-        whole = resharded_copy(*planner.destination(source, target))
-        planner.note_conversion(source, whole, names_sbp)
+        whole, is_alias = modes.planner.convert(source, request._replace(target=target))
     result = mapped_like(input, whole)
-    return _recorded("ToGlobalBackward", input, result, undo, input.requires_grad)
+    result = _recorded("ToGlobalBackward", input, result, undo, input.requires_grad)
+    if is_alias and source is input:
+        result._view = link_to(input, (), modes.grad)
+    return result
 
 
-def _ensure_sharding(input: Tensor, sharding: Sharding) -> Tensor:
+def _ensure_sharding(input: Tensor, sharding: Sharding, is_grad_sbp: bool = False) -> Tensor:
     is_there = seen_sharding(input._spec) is sharding and modes.planner is None
-    return input if is_there else _to_sharding(input, sharding)
+    return input if is_there else _to_sharding(input, Request(sharding, is_grad_sbp=is_grad_sbp))
 
 
 @operator(METHOD)
@@ -102,9 +106,10 @@ def global_to_global(
     if check_meta:
         details = f"of {input.dtype} of shape {input._spec.shape} from {source} to {target}"
         world_communicator().barrier("to_global", details)
-    if target is source and grad_sharding is None and not copy and modes.planner is None:
+    may_alias = grad_sharding is None and not copy
+    if target is source and may_alias and (modes.planner is None or sbp is None):
         return input
-    return _to_sharding(input, target, grad_sharding, names_sbp=sbp is not None)
+    return _to_sharding(input, Request(target, sbp is not None, may_alias), grad_sharding)
 
 
 def _global_shape(sharding: Sharding, shapes: dict[int, Shape]) -> Shape:
@@ -193,7 +198,7 @@ def local_to_global(
     if input.device._backend.has_device_memory:
         raise RuntimeError(f"global tensors are in main memory, but this one is on {input.device}")
     sharding = checked_placement(placement)._sharding(sbp)
-    if check_meta:
+    if check_meta and not (modes.planner and modes.planner.imagined):
         spec, grad = _all_gather_spec(input, sharding)
     else:
         shapes = dict.fromkeys(sharding.placement._members, input._spec.shape)
@@ -240,7 +245,7 @@ def to_local(input: Tensor, *, copy: bool = False) -> Tensor:
     """This rank's shard of a global tensor. Outside the placement it is empty."""
     spec, seen, sizes = input._spec, seen_sharding(input._spec), sizes_of([input._spec]).values()
     if modes.planner is not None:
-        modes.planner.note_local(all_examples(input))
+        seen = shifted(modes.planner.local_sharding(all_examples(input)), -len(sizes))
     shard = shard_of(all_examples(input), shifted(seen, len(sizes)))
     if sizes and world.rank() not in seen.placement._coordinates:
         shard = shard.view(*sizes, 0)
@@ -271,7 +276,8 @@ def placement(input: Tensor) -> Placement:
 @operator(PROPERTY)
 def sbp(input: Tensor) -> tuple[Sbp, ...]:
     """How a global tensor lies along each axis of its placement."""
-    return seen_sharding(input._spec).sbp
+    held = seen_sharding(input._spec)
+    return (modes.planner.visible_sharding(input, held) if modes.planner else held).sbp
 
 
 @operator(METHOD)

@@ -176,6 +176,9 @@ class Sharding(Device):
     __str__ = __repr__
     __eq__, __hash__ = object.__eq__, object.__hash__
 
+    def __reduce__(self) -> tuple[object, ...]:
+        return Placement._sharding, (self.placement, self.sbp)
+
     def _broadcast_object(self, value: T) -> T:
         return self.placement._broadcast_object(value)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import contextlib
+import copy
 import math
 import time
 import weakref
@@ -19,13 +20,15 @@ from rillflow._core.device import CPU
 from rillflow._core.modes import modes, no_grad, switched
 from rillflow._core.pytree import tree_leaves, tree_map
 from rillflow._core.sbp import Sbp
+from rillflow._core.storage import Storage
 from rillflow._distributed.placement import Placement, Sharding, imagined_placement
 from rillflow._distributed.planning.assignment import Solution
 from rillflow._distributed.planning.model import Model, Prices
 from rillflow._distributed.planning.search import Search
-from rillflow._distributed.planning.survey import Choices, Survey
+from rillflow._distributed.planning.survey import Choices, Survey, Value
 from rillflow._distributed.report import Redistributions, table
-from rillflow._distributed.shards import spec_of, wrap_shard
+from rillflow._distributed.shards import dense_shard, spec_of, wrap_shard
+from rillflow.amp.grad_scaler import GradScaler
 from rillflow.compiler._config import MEMORY_PRICES, GraphConfig
 from rillflow.compiler._python_state import Snapshot
 from rillflow.compiler._step import Step
@@ -35,6 +38,9 @@ from rillflow.optim.optimizer import Optimizer
 
 _trained: weakref.WeakValueDictionary[int, Tensor] = weakref.WeakValueDictionary()
 """The parameters that a training graph has placed. Other graphs leave them where they are."""
+
+_origins: weakref.WeakKeyDictionary[Storage, Sharding] = weakref.WeakKeyDictionary()
+"""By a moved parameter's memory, the sharding that the program gave it. Surveys see that one."""
 
 
 @dataclass
@@ -52,7 +58,6 @@ class ShardingPlan:
     is_optimal: bool
     """Whether the search proved that no plan is cheaper."""
     _rows: list[tuple[str, Shape, str]] = field(repr=False)
-    _choices: Choices = field(repr=False)
 
     @property
     def bytes(self) -> int:
@@ -85,12 +90,18 @@ def _copies(parameter: Tensor, optimizers: Sequence[Optimizer]) -> int:
 
 
 def _is_like(x: Any, parameter: Tensor) -> bool:
-    return isinstance(x, Tensor) and x.shape == parameter.shape and x.device is parameter.device
+    return isinstance(x, Tensor) and x.shape == parameter.shape
 
 
 def _solved(model: Model, config: GraphConfig, budget: float | None) -> Solution:
     search = Search(model.problem, model.labels, config._search_seconds)
     return search.cheapest(MEMORY_PRICES[config._memory_mode], budget)
+
+
+def _placeholder(step: Step, x: Tensor, sharding: Sharding) -> Tensor:
+    spec, tracer = x._spec.preserved().on(CPU), step.recording.tracer
+    shard = tracer.tensor_for(tracer.input(dense_shard(spec, sharding)))
+    return wrap_shard(shard, spec, sharding).requires_grad_(x.requires_grad)
 
 
 class AutoParallel:
@@ -102,84 +113,123 @@ class AutoParallel:
         modules: Mapping[str, Module],
         config: GraphConfig,
         optimizers: Sequence[Optimizer],
+        scaler: GradScaler | None,
     ) -> None:
         self._build, self._modules = build, list(modules.values())
-        self._config, self._optimizers = config, optimizers
-        named = (pair for name, x in modules.items() for pair in x.named_parameters(name))
-        self._names = {x: name for name, x in reversed(list(named))}
-        self._parameters = list(reversed(self._names))
+        self._config, self._optimizers, self._scaler = config, optimizers, scaler
+        named: list[tuple[str, Tensor]] = [
+            pair for name, x in modules.items() for pair in x.named_parameters(name)
+        ]
+        for i, optimizer in enumerate(optimizers):
+            named += [(f"optimizer.{i}.{j}", x) for j, x in enumerate(optimizer._parameters())]
+        self._names = {x: name for name, x in reversed(named)}
+        self._parameters = list(dict.fromkeys(x for _, x in named))
+        members = [x for root in self._modules for x in root.modules()]
+        self._buffers = [x for root in self._modules for x in root.buffers()]
+        self._attributes = [x for m in members for x in vars(m).values() if isinstance(x, Tensor)]
 
     def applies(self, tensors: Sequence[Tensor]) -> bool:
         return any(x.is_global for x in (*self._parameters, *tensors))
 
     def _step(self) -> Step:
-        training = Training(self._optimizers, None, self._config) if self._optimizers else None
-        return Step(self._build, self._modules, self._config, training)
+        (config := copy.copy(self._config)).enable_zero(False)  # It would move tensors at once.
+        training = Training(self._optimizers, self._scaler, config) if self._optimizers else None
+        return Step(self._build, self._modules, config, training)
 
-    def _survey(self, step: Step, arguments: Any, tensors: Sequence[Tensor], free: Any) -> Survey:
-        survey, snapshot = Survey(self._config._obeys_user_sbp), Snapshot()
-        for x in filter(lambda x: x.is_global, free):
-            survey.value_of(x).is_free = True
+    def _survey(
+        self, step: Step, arguments: Any, tensors: Sequence[Tensor], survey: Survey
+    ) -> None:
+        snapshot = Snapshot()
+        snapshot.take(getattr(getattr(self._build, "__self__", None), "__dict__", {}), 1)
         try:
             step.survey(arguments, tensors, snapshot, survey)
         finally:
             snapshot.restore()
-        return survey
 
-    def _model(self, survey: Survey, mesh_of: Callable[[Placement], Placement]) -> Model:
-        config, own = self._config, (x for x in self._parameters if x.is_global)
-        copies = {survey.value_of(x): _copies(x, self._optimizers) for x in own}
+    def _model(
+        self, survey: Survey, values: Mapping[Tensor, Value], mesh_of: Callable[..., Placement]
+    ) -> Model:
+        config = self._config
+        copies = {value: _copies(x, self._optimizers) for x, value in values.items()}
         prices = Prices(config._work_price, config._wait_price)
         return Model(survey, prices, mesh_of, config._micro_batches, copies)
 
     def _plan(
-        self, survey: Survey, model: Model, found: Solution, start: float
-    ) -> tuple[ShardingPlan, dict[Tensor, Sharding]]:
-        memory, budget = int(model.problem.size_of(found.choices)), self._config._memory_budget
-        if budget is not None and memory > budget:
-            raise RuntimeError(
-                f"automatic parallelism: the smallest plan found keeps {memory:,} bytes on a rank,"
-                f" but the memory budget is {int(budget):,}"
-            )
-        own = (x for x in self._parameters if x.is_global)
-        placed = {x: model.sharding_of(survey.value_of(x), found.choices) for x in own}
-        plan = ShardingPlan(
+        self, values: Mapping[Tensor, Value], model: Model, found: Solution, start: float
+    ) -> ShardingPlan:
+        placed = {x: model.sharding_of(value, found.choices) for x, value in values.items()}
+        return ShardingPlan(
             {self._names[x]: sharding.sbp for x, sharding in placed.items()},
             model.transfers(found.choices),
-            memory,
+            int(model.problem.size_of(found.choices)),
             time.perf_counter() - start,
             found.is_optimal,
             [(self._names[x], x._spec.shape, sharding.letters) for x, sharding in placed.items()],
-            model.choices(found.choices),
         )
-        return plan, placed
 
-    def place(self, arguments: Any, tensors: Sequence[Tensor], is_first: bool) -> ShardingPlan:
+    def _checked(self, plan: ShardingPlan) -> ShardingPlan:
+        if (budget := self._config._memory_budget) is not None and plan.memory > budget:
+            raise RuntimeError(
+                f"automatic parallelism: the smallest plan found keeps {plan.memory:,} bytes on a"
+                f" rank, but the memory budget is {int(budget):,}"
+            )
+        return plan
+
+    def _movable(self, tensors: Sequence[Tensor]) -> set[Tensor]:
+        """Not a parameter that shares its memory, or one that another graph trains."""
+        state = {*self._parameters, *self._buffers, *self._attributes}
+        holders = collections.Counter(x._storage for x in (*state, *tensors))
+        own = {x for optimizer in self._optimizers for x in optimizer._parameters()}
+        alone = (x for x in self._parameters if holders[x._storage] == 1)
+        return {x for x in alone if x in own or id(x) not in _trained}
+
+    def place(
+        self, arguments: Any, tensors: Sequence[Tensor], is_first: bool
+    ) -> tuple[ShardingPlan, Choices]:
         """Plan for this job. A graph's first plan also moves the parameters and their state."""
-        start, config = time.perf_counter(), self._config
-        free = [
-            x for x in self._parameters if is_first and (self._optimizers or id(x) not in _trained)
-        ]
-        survey = self._survey(self._step(), arguments, tensors, free)
-        model, found = self._model(survey, lambda placement: placement), None
+        start, config, step = time.perf_counter(), self._config, self._step()
+        survey, free = Survey(config._obeys_user_sbp), self._movable(tensors) if is_first else ()
+        held = {x: spec_of(x).sharding for x in self._parameters if x.is_global}
+        moved = {x: _origins[x._storage] for x in held if x._storage in _origins}
+        with _replaced(list(moved), lambda x: _placeholder(step, x, moved[x])):
+            values = {x: survey.value_of(x) for x in held}
+            for x, value in values.items():
+                value.is_free, value.moved_to = x in free, held[x] if x in moved else None
+            self._survey(step, arguments, tensors, survey)
+        self._check_ranks_agree(survey, [self._names[x] for x in held])
+        answer = None
         if world.rank() == 0:  # Under a time limit, ranks could find different plans.
             budget = config._memory_budget
             if budget is None and config._memory_mode == "AdaptiveMemory":
                 budget = _system.physical_memory() / world.local_size()
+            model = self._model(survey, values, lambda placement: placement)
             found = _solved(model, config, budget)
-        found = world_communicator().broadcast_object("automatic parallelism", found)
-        plan, placed = self._plan(survey, model, found, start)
-        for parameter, sharding in placed.items():
-            self._move(parameter, sharding)
-        return plan
+            answer = self._plan(values, model, found, start), model.choices(found.choices)
+        plan, choices = world_communicator().broadcast_object("automatic parallelism", answer)
+        for parameter, sbp in zip(held, self._checked(plan).parameters.values(), strict=True):
+            self._move(parameter, held[parameter].placement._sharding(sbp))
+        return plan, survey.choices(choices)
+
+    def _check_ranks_agree(self, survey: Survey, names: Sequence[str]) -> None:
+        own = len(survey.operations), survey.checksum(), names
+        every = world_communicator().all_gather_object("automatic parallelism", own)
+        for rank in (rank for rank, theirs in enumerate(every) if theirs != every[0]):
+            raise RuntimeError(
+                "automatic parallelism: all ranks must have the same global parameters and make the"
+                f" same calls on global tensors, but the {every[rank][0]} calls of rank {rank}"
+                f" differ from the {every[0][0]} of rank 0"
+            )
 
     @no_grad()
     def _move(self, parameter: Tensor, sharding: Sharding) -> None:
         states = [optimizer.state.get(parameter, {}) for optimizer in self._optimizers]
-        if spec_of(parameter).sharding is not sharding:
+        if (held := spec_of(parameter).sharding) is not sharding:
+            origin = _origins.get(parameter._storage, held)
             for x in (*tree_leaves(states), parameter.grad, parameter):
-                if _is_like(x, parameter):
+                if _is_like(x, parameter) and x.device is parameter.device:
                     x.data = x.to_global(sbp=sharding.sbp)
+            if origin is not sharding:
+                _origins[parameter._storage] = origin
         if self._optimizers:
             _trained[id(parameter)] = parameter
 
@@ -187,36 +237,39 @@ class AutoParallel:
         """Plan for a mesh of any shape, by a trace on this rank alone."""
         start, mesh = time.perf_counter(), imagined_placement(shape, range(math.prod(shape)))
         alone = imagined_placement((1,) * len(shape), [world.rank()])
+        step, survey = self._step(), Survey(self._config._obeys_user_sbp, alone)
 
         def mesh_of(placement: Placement) -> Placement:
             if placement is not alone:
                 raise RuntimeError(f"plan: with a mesh, build must not name {placement}")
             return mesh
 
-        step = self._step()
-        state = [x for module in self._modules for x in (*module.parameters(), *module.buffers())]
-
         def placeholder(x: Tensor) -> Tensor:
-            spec = x._spec.preserved().on(CPU)
-            shard = step.recording.tracer.tensor_for(step.recording.tracer.input(spec))
-            return wrap_shard(shard, spec, alone._replicated).requires_grad_(x.requires_grad)
+            return _placeholder(step, x, alone._replicated)
 
         given = {x: placeholder(x) for x in tensors}
         arguments = tree_map(lambda x: given[x] if isinstance(x, Tensor) else x, arguments)
+        state = [*self._parameters, *self._buffers]
+        state += [x.grad for x in self._parameters if x.grad is not None]
+        state += [x for x in self._attributes if x.is_meta or x.is_global]
         with _replaced(state, placeholder), switched(devices=(*modes.devices, alone)):
-            survey = self._survey(step, arguments, (), [*self._parameters, *given.values()])
-            model = self._model(survey, mesh_of)
-            found = _solved(model, self._config, self._config._memory_budget)
-            return self._plan(survey, model, found, start)[0]
+            values = {x: survey.value_of(x) for x in self._parameters}
+            for value in (*values.values(), *map(survey.value_of, given.values())):
+                value.is_free = True
+            self._survey(step, arguments, (), survey)
+        model = self._model(survey, values, mesh_of)
+        found = _solved(model, self._config, self._config._memory_budget)
+        return self._checked(self._plan(values, model, found, start))
 
 
 @contextlib.contextmanager
 def _replaced(tensors: Sequence[Tensor], make: Callable[[Tensor], Tensor]) -> Iterator[None]:
-    originals = {x: x.data for x in tensors}
+    originals: dict[Tensor, tuple[Tensor, int]] = {x: (x._alias(), x._version) for x in tensors}
     try:
         for x in originals:
             x._take_payload(make(x))
         yield
     finally:
-        for x, original in originals.items():
+        for x, (original, version) in originals.items():
             x._take_payload(original)
+            x._versions[0] = version

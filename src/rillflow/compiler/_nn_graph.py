@@ -252,16 +252,16 @@ class Graph:
         return step
 
     def _planner(self) -> AutoParallel:
-        return AutoParallel(self.build, self._modules, self.config, self._optimizers)
+        return AutoParallel(self.build, self._modules, self.config, self._optimizers, self._scaler)
 
     def _place(self, arguments: Any, tensors: Sequence[Tensor]) -> Choices | None:
         if not (planner := self._planner()).applies(tensors):
             return None
-        self.sharding_plan = planner.place(arguments, tensors, self.sharding_plan is None)
+        self.sharding_plan, choices = planner.place(arguments, tensors, self.sharding_plan is None)
         self._log(
             0, f"{self.name}, planned in {self.sharding_plan.seconds:.2f} s:\n", self.sharding_plan
         )
-        return self.sharding_plan._choices
+        return choices
 
     def plan(self, mesh: int | Sequence[int], /, *args: Any, **kwargs: Any) -> ShardingPlan:
         """What automatic parallelism would choose for these arguments, on a mesh of any shape.

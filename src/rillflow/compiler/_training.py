@@ -9,11 +9,13 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from rillflow._core import dialect
+from rillflow._core.autograd.graph import accumulate
 from rillflow._core.dialect import own_module
 from rillflow._core.modes import modes, no_grad, switched
 from rillflow._core.pytree import tree_leaves
 from rillflow._core.symbolic import Tape
 from rillflow._core.tensor import Tensor
+from rillflow._distributed.planning.survey import Planner
 from rillflow._distributed.shards import spec_of
 from rillflow._transforms.tracing import GraphTracer
 from rillflow.amp.grad_scaler import GradScaler
@@ -72,6 +74,16 @@ def _scaled_rates(optimizer: Optimizer) -> Iterator[None]:
             group["lr"] = rate
 
 
+def _accumulate_as_usual(parameter: Tensor, grad: Tensor) -> None:
+    """Into `parameter.grad`, where `build` and hooks can read and change it."""
+    state = parameter._leaf_state()
+    collector, state.collector = state.collector, None
+    try:
+        accumulate(parameter, [grad])
+    finally:
+        state.collector = collector
+
+
 class Training:
     def __init__(
         self, optimizers: Sequence[Optimizer], scaler: GradScaler | None, config: GraphConfig
@@ -120,11 +132,18 @@ class Training:
         self, tracer: GraphTracer, grads: dict[Tensor, Tensor], parameter: Tensor, grad: Tensor
     ) -> None:
         """Accumulate. Ranks reduce after the last micro-batch, or after each at ZeRO stage 2."""
-        if (planner := modes.planner) is not None:
+        planner = modes.planner
+        with switched(planner=planner and Planner(planner.is_trial)):
+            self._add(tracer, grads, parameter, grad)
+        if planner is not None:
             planner.note_gradient(parameter, grad)
-            with switched(planner=None):
-                return self._collect(tracer, grads, parameter, grad)
+
+    def _add(
+        self, tracer: GraphTracer, grads: dict[Tensor, Tensor], parameter: Tensor, grad: Tensor
+    ) -> None:
         config, shard = self._config, self._shards.get(parameter)
+        if config._micro_batches == 1 and shard is None:
+            return _accumulate_as_usual(parameter, grad)
         if shard and config._zero_stage >= 2:
             grad = grad.to_global(sbp=shard)
         total = grads[parameter] + grad if parameter in grads else grad

@@ -8,7 +8,7 @@ options along an edge, which must add up to those.
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -138,7 +138,8 @@ class Assignment:
             for part in zip(*(np.broadcast_arrays(*x) for x in terms), strict=True)
         )
         sums = np.arange(height) < len(left)
-        constraints = [(sparse.csr_array((signs, (rows, columns)), (height, width)), sums, sums)]
+        matrix = sparse.csr_array((signs, (rows, columns)), (height, width))
+        constraints: list[tuple[Any, Any, Any]] = [(matrix, sums, sums)]
         if budget is not None:
             sizes = np.concatenate([*(self.sizes[i] for i in left), np.zeros(width - options)])
             constraints.append((sizes / max(budget, 1), -np.inf, budget / max(budget, 1)))

@@ -13,7 +13,7 @@ import functools
 import itertools
 import math
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -29,7 +29,7 @@ from rillflow._distributed.placement import (
     sharding_of,
 )
 from rillflow._distributed.planning.assignment import Assignment
-from rillflow._distributed.planning.survey import Choice, Choices, Operation, Survey, Value
+from rillflow._distributed.planning.survey import Choice, Operation, Survey, Value
 from rillflow._distributed.propagation import Strategy, strategies
 from rillflow._distributed.report import Redistribution, Redistributions
 from rillflow._distributed.reshard_plan import bytes_moved
@@ -145,11 +145,9 @@ class Model:
         self._shared: dict[Value, _End] = {}
         self._transfers: list[_Transfer] = []
         for value in survey.values:
-            if value.maker is None:
-                free = _shardings(mesh_of(value.spec.sharding.placement), value.spec)
-                self._held[value] = self._end(
-                    free if value.is_free else (self._own(value.spec.sharding),)
-                )
+            if value.maker is None and value.owner is None:
+                self._held[value] = self._end(self._places(value))
+        self._held |= {x: self._held[x.owner] for x in survey.values if x.owner}
         for operation in survey.operations:
             self._add_operation(operation)
         for value in survey.values:
@@ -157,6 +155,14 @@ class Model:
         for value, count in copies.items():
             self._add_memory(value.spec, self._held[value], count)
         self._add_saved(copies)
+
+    def _places(self, value: Value) -> tuple[Sharding, ...]:
+        """The shardings that a value may come with. An unused one moves only to save memory."""
+        held = self._own(value.moved_to or value.spec.sharding)
+        if not value.is_free:
+            return (held,)
+        others = _shardings(held.placement, value.spec)
+        return others if value.uses else tuple(dict.fromkeys((held, *others)))
 
     def _own(self, sharding: Sharding) -> Sharding:
         return sharding_of(self._mesh_of(sharding.placement), sharding.sbp)
@@ -205,7 +211,9 @@ class Model:
     def _add_write(self, operation: Operation, target: Value, made: _End) -> None:
         """A write through a view of a resharded copy goes back to the original too."""
         self._transfer(target, made, self._held[target], operation)
-        while (view := target.maker) and view.is_view and (parent := view.operands[0]):
+        while (view := target.maker) and (view.is_view or view.is_alias):
+            parent = view.operands[0]
+            assert parent is not None
             self._transfer(parent, self._operand(view, 0), self._held[parent], operation)
             target = parent
 
@@ -253,13 +261,14 @@ class Model:
     def sharding_of(self, value: Value, choices: Sequence[int]) -> Sharding:
         return _chosen(self._held[value], choices)
 
-    def choices(self, choices: Sequence[int]) -> Choices:
-        found: dict[Any, list[Choice]] = {}
+    def choices(self, choices: Sequence[int]) -> list[Choice]:
+        """One for each of the survey's operations."""
+        found = []
         for operation, (variable, options) in self._strategies.items():
-            ends = (x and self._shared.get(x) for x in operation.operands)
-            shared = [end and _chosen(end, choices) for end in ends]
-            choice = Choice(options[choices[variable]], shared, operation.binds)
-            found.setdefault(operation.key, []).append(choice)
+            ends = (self._shared.get(x) if x else None for x in operation.operands)
+            shared = [_chosen(end, choices) if end else None for end in ends]
+            strategy = options[choices[variable]]
+            found.append(Choice(strategy, shared, operation.binds, operation.is_alias))
         return found
 
     def transfers(self, choices: Sequence[int]) -> Redistributions:
