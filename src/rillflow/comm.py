@@ -13,14 +13,15 @@ from rillflow._core.checks import as_ints
 from rillflow._core.dispatch.errors import reporting
 from rillflow._ops.creation.factories import empty
 from rillflow.distributed import (
-    ReduceOp,
     all_gather,
+    all_gather_into_tensor,
     all_reduce,
     all_to_all,
     barrier,
     broadcast,
     reduce,
     reduce_scatter,
+    reduce_scatter_tensor,
     scatter,
 )
 from rillflow.distributed._messages import post_receive, unpack
@@ -29,40 +30,6 @@ __all__ = [
     "all_gather", "all_gather_into_tensor", "all_reduce", "all_to_all", "barrier", "broadcast",
     "gather", "recv", "reduce", "reduce_scatter", "reduce_scatter_tensor", "scatter", "send",
 ]  # fmt: skip
-
-
-def _stacked(whole: Tensor, part: Tensor, group: ProcessGroup | None) -> Tensor:
-    """A view of `whole` with a row for each rank, if it has the elements for that."""
-    check_local("each tensor", whole)
-    check_local("each tensor", part)
-    count = resolved(group).size()
-    fits = whole.is_contiguous() and whole.numel() == count * part.numel()
-    return whole.view(count, *part.shape) if fits else whole
-
-
-@reporting
-def all_gather_into_tensor(
-    output_tensor: Tensor,
-    input_tensor: Tensor,
-    group: ProcessGroup | None = None,
-    async_op: bool = False,
-) -> Work | None:
-    """Fill a tensor with every rank's elements in turn. A contiguous one may have any shape."""
-    stacked = _stacked(output_tensor, input_tensor, group)
-    return distributed.all_gather_into_tensor(stacked, input_tensor, group, async_op)
-
-
-@reporting
-def reduce_scatter_tensor(
-    output: Tensor,
-    input: Tensor,
-    op: ReduceOp = ReduceOp.SUM,
-    group: ProcessGroup | None = None,
-    async_op: bool = False,
-) -> Work | None:
-    """Reduce, and give each rank its run of the elements. A contiguous input may have any shape."""
-    stacked = _stacked(input, output, group)
-    return distributed.reduce_scatter_tensor(output, stacked, op, group, async_op)
 
 
 @reporting

@@ -58,7 +58,14 @@ def add_hook(
 class LeafState:
     """What a leaf, or a tensor that retains its gradient, needs beyond other tensors."""
 
-    __slots__ = ("accumulator", "after_accumulating", "collector", "grad", "hooks")
+    __slots__ = (
+        "accumulator",
+        "after_accumulating",
+        "before_reading",
+        "collector",
+        "grad",
+        "hooks",
+    )
 
     def __init__(self) -> None:
         self.grad: Any = None
@@ -67,3 +74,5 @@ class LeafState:
         self.after_accumulating: Hooks = OrderedDict()
         self.collector: Callable[[Any], None] | None = None
         """Takes gradients in place of `grad`, for a graph that adds them up in its own way."""
+        self.before_reading: Callable[[], None] | None = None
+        """Raises while the collector holds what `grad` should show."""

@@ -330,8 +330,10 @@ class Tensor(TensorMethods):
     @property
     def grad(self) -> Any:
         """The gradient that `backward` has accumulated here, or None."""
-        if self._leaf is not None:
-            return self._leaf.grad
+        if (leaf := self._leaf) is not None:
+            if leaf.before_reading is not None:
+                leaf.before_reading()
+            return leaf.grad
         if self._node is not None:
             warnings.warn(
                 "grad: only leaves keep a gradient; call retain_grad() first", stacklevel=2

@@ -17,6 +17,7 @@ from rillflow._core.symbolic import Tape
 from rillflow._core.tensor import Tensor
 from rillflow._distributed.planning.survey import Planner
 from rillflow._distributed.shards import spec_of
+from rillflow._graph.ir import Phase
 from rillflow._transforms.tracing import GraphTracer
 from rillflow.amp.grad_scaler import GradScaler
 from rillflow.compiler import _zero
@@ -84,6 +85,14 @@ def _accumulate_as_usual(parameter: Tensor, grad: Tensor) -> None:
         state.collector = collector
 
 
+def _check_read(tracer: GraphTracer, grads: dict[Tensor, Tensor], parameter: Tensor) -> None:
+    if parameter in grads and tracer.section.phase is Phase.BACKWARD:
+        raise RuntimeError(
+            "nn.Graph: with accumulation or ZeRO, build cannot use a global parameter's grad; to"
+            " clip, give its group a clip_grad_max_norm"
+        )
+
+
 class Training:
     def __init__(
         self, optimizers: Sequence[Optimizer], scaler: GradScaler | None, config: GraphConfig
@@ -122,11 +131,17 @@ class Training:
             for x in self.parameters:
                 if x.is_global and (count > 1 or x in self._shards or is_planned):
                     x._leaf_state().collector = functools.partial(self._collect, tracer, grads, x)
+                    x._leaf_state().before_reading = functools.partial(
+                        _check_read, tracer, grads, x
+                    )
             yield grads
-            grads.update({x: x.grad for x in self.parameters if x.grad is not None})
+            grads.update(
+                {x: x.grad for x in self.parameters if x not in grads and x.grad is not None}
+            )
         finally:
             for x, grad in before.items():
-                x.grad, x._leaf_state().collector = grad, None
+                x.grad, state = grad, x._leaf_state()
+                state.collector = state.before_reading = None
 
     def _collect(
         self, tracer: GraphTracer, grads: dict[Tensor, Tensor], parameter: Tensor, grad: Tensor

@@ -15,6 +15,7 @@ from rillflow._comm.futures import Future
 from rillflow._comm.process_group import ProcessGroup, resolved
 from rillflow._comm.reduction import COMBINE
 from rillflow._comm.stores.store import seconds_in
+from rillflow._core import dialect
 from rillflow._core.checks import INEXACT, INTEGRAL, REAL, as_ints, check_kind, describe
 from rillflow._core.dispatch.errors import reporting
 from rillflow._core.tensor import Tensor
@@ -194,6 +195,9 @@ def _parts(name: str, tensor: Tensor, part: Tensor, count: int) -> Sequence[Tens
     check_local(name, tensor)
     if tensor.shape == (count, *part.shape):
         return tensor.detach().unbind()
+    is_whole = tensor.is_contiguous() and tensor.numel() == count * part.numel()
+    if is_whole and dialect.current().has_oneflow_forms:  # There, any shape will do.
+        return tensor.detach().view(count, *part.shape).unbind()
     if not part.ndim or tensor.shape != (count * len(part), *part.shape[1:]):
         raise RuntimeError(
             f"{name} must join or stack {count} tensors of shape {part._spec.shape} along dimension"

@@ -130,6 +130,22 @@ def test_under_oneflow_zero_leaves_the_parameters_split():
     assert model[2].weight.sbp[0] == S(0)
 
 
+@pytest.mark.parametrize("setting", ["enable_zero", "set_gradient_accumulation_steps"])
+def test_a_gradient_that_the_graph_holds_back_cannot_be_clipped_in_build(setting):
+    class Clipping(Train):
+        def build(self, x, y):
+            self.model.zero_grad()
+            super().build(x, y)
+            nn.utils.clip_grad_norm_(self.model.parameters(), 0.1)
+
+    model = nn.Linear(64, 64).to_global(MESH, [B] * AXES)
+    graph, x = Clipping(model, adam(model)), by_rows(flow.randn(ROWS, 64))
+    getattr(graph.config, setting)(2)
+    with pytest.raises(RuntimeError, match="give its group a clip_grad_max_norm"):
+        graph(x, x)
+    assert model.weight.grad is None
+
+
 def test_zero_with_a_scaler():
     def graph_of(model):
         graph = Train(model.to_global(MESH, [B] * AXES), adam(model))

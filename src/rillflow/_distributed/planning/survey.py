@@ -225,7 +225,8 @@ class Survey(Planner):
 
     def note_gradient(self, parameter: Tensor, grad: Tensor) -> None:
         (owner := self.value_of(parameter)).gradients.append(self.value_of(grad))
-        if parameter.grad is not None and (kept := self.value_of(parameter.grad)).maker is None:
+        total = parameter._leaf_state().grad
+        if total is not None and (kept := self.value_of(total)).maker is None:
             kept.owner = owner
 
     def checksum(self) -> int:
