@@ -2,6 +2,7 @@
 
 import array
 import io
+import sys
 
 import numpy as np
 import pytest
@@ -110,6 +111,12 @@ def test_asarray_copies_only_where_it_must(source, dtype, copy):
         return result.add_(1), np.array(data).tolist()
 
     agree(converted)
+
+
+def test_getsizeof_counts_a_storages_bytes():
+    full, empty = flow.zeros(100), flow.zeros(0)
+    assert sys.getsizeof(full.untyped_storage()) - sys.getsizeof(empty.untyped_storage()) == 400
+    assert sys.getsizeof(full.storage()) - sys.getsizeof(empty.storage()) == 400
 
 
 def test_from_file_takes_a_factorys_options(tmp_path):

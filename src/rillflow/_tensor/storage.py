@@ -54,6 +54,9 @@ class _Memory:
 
     __len__ = size
 
+    def __sizeof__(self) -> int:
+        return super().__sizeof__() + self.nbytes()
+
     def nbytes(self) -> int:
         """The number of bytes."""
         return self._elements.nbytes

@@ -88,7 +88,7 @@ def torchinfo_summary():
 
     columns = "input_size", "output_size", "num_params", "kernel_size", "mult_adds"
     return {
-        "convolutions": str(summary(classifier(), (2, 1, 6, 6), col_names=columns, verbose=0)),
+        "convolutions": str(summary(classifier(), (99, 1, 6, 6), col_names=columns, verbose=0)),
         "recurrence": str(summary(nn.LSTM(4, 5, 2), (3, 2, 4), verbose=2)),
     }
 
