@@ -168,6 +168,16 @@ def older_names(fw):
     return close, passes(x, x + 1, 0, 2), isinstance(fw.futures.Future(), fw.Future)
 
 
+@scenario
+def asking_about_function_modes(fw):
+    def ask():
+        return fw._C._is_torch_function_mode_enabled(), fw._C._len_torch_function_stack()
+
+    with imported("torch.overrides").BaseTorchFunctionMode():
+        inside = ask()
+    return inside, ask()
+
+
 @pytest.mark.parametrize("function", SCENARIOS, ids=lambda function: function.__name__)
 def test_gives_pytorchs_result(function):
     expected = under_pytorch(function)

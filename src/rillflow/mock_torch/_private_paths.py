@@ -9,6 +9,7 @@ from typing import Any
 
 import rillflow as flow
 from rillflow._comm.futures import Future
+from rillflow._core.modes import modes
 from rillflow.func import _introspection
 from rillflow.mock_torch._foreach import grouped
 from rillflow.mock_torch._hints import ignored, never, unchanged
@@ -40,10 +41,12 @@ PRIVATE: dict[str, dict[str, Any]] = {
     "torch._C": {
         "_are_functorch_transforms_active": _introspection.are_transforms_active,
         "_is_alias_of": lambda a, b: a._storage.memory is b._storage.memory,
+        "_is_torch_function_mode_enabled": lambda: bool(modes.function_modes),
         "_is_tracing": never,
         "_jit_set_profiling_executor": ignored,
         "_jit_set_profiling_mode": ignored,
         "_len_torch_dispatch_stack": lambda: 0,
+        "_len_torch_function_stack": lambda: len(modes.function_modes),
     },
     "torch._C._functorch": {
         "TransformType": _introspection.TransformType,
