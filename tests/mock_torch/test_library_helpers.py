@@ -1,5 +1,6 @@
 """Helpers that Lightning, PyTorch Geometric and Hugging Face's libraries call, beside PyTorch's."""
 
+import pickle
 from collections import namedtuple
 from importlib import import_module as imported
 
@@ -8,7 +9,7 @@ import torch
 
 import rillflow as flow
 from rillflow.mock_torch import enable
-from tests.scenarios import assert_same
+from tests.scenarios import assert_same, refusal
 
 Pair = namedtuple("Pair", "x y")
 
@@ -61,6 +62,8 @@ def odds_and_ends(fw):
         fw._utils._element_size(fw.bfloat16),
         isinstance(operation.SUM, operation.RedOpType),
         imported("torch.utils.checkpoint").get_device_states([fw.ones(1)], 2),
+        refusal(pickle.dumps, iter(fw.utils.data.DataLoader([1]))),
+        fw.distributions.Wishart(5.0, fw.eye(2))._bartlett_sampling(fw.Size([3])).shape,
         "USE_MKL=" in fw.__config__.show(),
     )
 

@@ -85,6 +85,8 @@ class Wishart(Parametric, ExponentialFamily):
         factor = self._normal._factor @ (below + squares.sqrt().diag_embed())
         return factor @ factor.mT
 
+    _bartlett_sampling = rsample  # peft calls it by PyTorch's private name.
+
     def _log_area(self) -> Tensor:
         half_log_det = self._normal._half_log_det() + self._size * math.log(2) / 2
         return self.df * half_log_det + (self.df / 2).mvlgamma(self._size)

@@ -76,6 +76,9 @@ class _BaseDataLoaderIter(Iterator[Any]):
     def __len__(self) -> int:
         return len(self._loader)
 
+    def __getstate__(self) -> Any:
+        raise NotImplementedError("DataLoader: its iterator cannot be pickled; pickle the loader")
+
 
 class _SingleProcessDataLoaderIter(_BaseDataLoaderIter):
     def __init__(self, loader: DataLoader[Any]) -> None:
