@@ -197,7 +197,9 @@ def _kind_of(tensor: Tensor) -> str:
 
 def get_device_states(*args: Any) -> tuple[list[int], list[Tensor]]:
     """The GPUs that the tensors in `args` are on, and the states of their generators."""
-    devices = [x.device.index for x in tree_leaves(args) if isinstance(x, Tensor) and x.is_cuda]
+    devices = [
+        x.device.index or 0 for x in tree_leaves(args) if isinstance(x, Tensor) and x.is_cuda
+    ]
     return devices, [cuda.get_rng_state(device) for device in devices]
 
 
