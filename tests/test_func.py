@@ -198,3 +198,10 @@ def test_jvp_ignores_what_shapes_gradients_alone(fw, expression):
         return eval(expression, names)
 
     return fw.func.jvp(function, (values(fw, 3, 2),), (values(fw, 3, 2, seed=1),))
+
+
+def test_vmap_refuses_a_container_with_a_batch_size_of_its_own():
+    sized = type("Sized", (dict,), {"_add_batch_dim": None})(a=flow.ones(2))
+    with pytest.raises(NotImplementedError, match="a Sized has a batch size"):
+        flow.vmap(lambda x: x["a"])(sized)
+    assert flow.vmap(lambda x, y: x["a"] + y, (None, 0))(sized, flow.ones(3)).shape == (3, 2)

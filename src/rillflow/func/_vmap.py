@@ -36,6 +36,17 @@ def _batch_in_front(value: Any, dim: int) -> Tensor:
     return value.movedim(dim, 0) if dim else value
 
 
+def _check_no_own_batch(args: Sequence[Any], in_dims: Any) -> None:
+    """A container such as a TensorDict would keep the whole batch's size inside the function."""
+    dims = in_dims if isinstance(in_dims, list | tuple) else [in_dims] * len(args)
+    for value, dim in zip(args, dims, strict=False):
+        if dim is not None and hasattr(type(value), "_add_batch_dim"):
+            raise NotImplementedError(
+                f"vmap: a {type(value).__name__} has a batch size of its own, and cannot be mapped;"
+                " pass its tensors in a dict"
+            )
+
+
 def _result(value: Any, dim: int | None, batch: Batch) -> Any:
     if dim is not None:
         check_tensors("vmap: the results of func", [value], ValueError)
@@ -74,6 +85,7 @@ def vmap(
 
     @functools.wraps(func, updated=())
     def mapped(*args: Any, **kwargs: Any) -> Any:
+        _check_no_own_batch(args, in_dims)
         leaves, structure = tree_leaves(args), tree_structure(args)
         dims = enumerate(broadcast_prefix("vmap: in_dims", in_dims, args))
         whole = {i: _batch_in_front(leaves[i], dim) for i, dim in dims if dim is not None}
