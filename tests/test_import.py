@@ -4,6 +4,7 @@ import subprocess
 import sys
 
 SLOW = {"PIL", "cupy", "llvmlite", "ml_dtypes", "mpi4py", "scipy"}
+SLOW |= {f"rillflow._comm.{name}" for name in ("job", "mpi", "sockets", "stores")}
 
 
 def test_a_small_program_loads_no_slow_library():

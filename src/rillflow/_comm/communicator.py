@@ -14,7 +14,7 @@ import numpy as np
 from rillflow._comm import world
 from rillflow._comm.errors import DistBackendError
 from rillflow._comm.futures import Future
-from rillflow._comm.stores.store import attempts, seconds_in
+from rillflow._comm.waiting import attempts, seconds_in
 
 T = TypeVar("T")
 

@@ -13,7 +13,6 @@ import functools
 import threading
 import time
 import urllib.parse
-from collections.abc import Callable
 from typing import NamedTuple
 
 from rillflow._comm import environment, world
@@ -26,8 +25,9 @@ from rillflow._comm.sockets.communicator import SocketCommunicator
 from rillflow._comm.sockets.mesh import Mesh
 from rillflow._comm.sockets.rendezvous import Meeting
 from rillflow._comm.stores.file import FileStore
-from rillflow._comm.stores.store import HashStore, Store, attempts
+from rillflow._comm.stores.store import HashStore, Store
 from rillflow._comm.stores.tcp import TCPStore
+from rillflow._comm.waiting import attempts
 
 _HANDOVER_SECONDS = 3.0  # The last job's rank 0 may be about to give the port back.
 
@@ -42,8 +42,6 @@ class _Job(NamedTuple):
 
 _job: _Job | None = None
 _lock = threading.RLock()
-on_leave: list[Callable[[], object]] = []
-"""Called when the communicators that exist become useless."""
 
 
 def has_mpi_job() -> bool:
@@ -177,5 +175,5 @@ def leave(*, unless_implicit: bool = False) -> None:
         if job.mesh is not None:
             job.mesh.close()
         world.settle(None, None)
-        for listener in on_leave:
+        for listener in world.on_leave:
             listener()

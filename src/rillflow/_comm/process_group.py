@@ -10,10 +10,9 @@ import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
-from rillflow._comm import job, world
+from rillflow._comm import world
 from rillflow._comm.communicator import Communicator, Work
 from rillflow._comm.futures import Future
-from rillflow._comm.job import new_communicator
 from rillflow._core.checks import as_int, describe
 from rillflow._core.modes import flush
 
@@ -40,10 +39,16 @@ def blocking() -> Iterator[None]:
         _thread.is_blocking = before
 
 
+def _new_communicator(ranks: tuple[int, ...], name: str, timeout: float | None) -> Communicator:
+    from rillflow._comm import job  # Slow to import: it has all transports and stores.
+
+    return job.new_communicator(ranks, name, timeout)
+
+
 @functools.cache
 def communicator_of(ranks: tuple[int, ...]) -> Communicator:
     """The one for the framework's own collectives, such as those of global tensors."""
-    return new_communicator(ranks, "", None)
+    return _new_communicator(ranks, "", None)
 
 
 def world_communicator() -> Communicator:
@@ -54,7 +59,7 @@ class ProcessGroup:
     """Some of the job's ranks. All of them must call its collectives in the same order."""
 
     def __init__(self, ranks: Sequence[int], name: str, timeout: float | None = None) -> None:
-        self._communicator = new_communicator(tuple(ranks), name, timeout)
+        self._communicator = _new_communicator(tuple(ranks), name, timeout)
         self._is_destroyed = False
         self._last: concurrent.futures.Future[None] | None = None
 
@@ -169,7 +174,7 @@ def _forget_groups() -> None:
     _group_counts.clear()
 
 
-job.on_leave.append(_forget_groups)
+world.on_leave.append(_forget_groups)
 world.on_move.append(_forget_groups)
 
 

@@ -16,6 +16,8 @@ _joined: environment.Place | None = None
 _joined_locally: environment.Place | None = None
 on_move: list[Callable[[], object]] = []
 """Called when this process gets another rank, or its job another size."""
+on_leave: list[Callable[[], object]] = []
+"""Called when the communicators that exist become useless."""
 
 
 @functools.cache

@@ -14,7 +14,7 @@ from rillflow._comm.communicator import Communicator, Work
 from rillflow._comm.futures import Future
 from rillflow._comm.process_group import ProcessGroup, resolved
 from rillflow._comm.reduction import COMBINE
-from rillflow._comm.stores.store import seconds_in
+from rillflow._comm.waiting import seconds_in
 from rillflow._core import dialect
 from rillflow._core.checks import INEXACT, INTEGRAL, REAL, as_ints, check_kind, describe
 from rillflow._core.dispatch.errors import reporting

@@ -27,7 +27,8 @@ from rillflow import _system
 from rillflow._comm import addresses
 from rillflow._comm.environment import Place
 from rillflow._comm.errors import DistNetworkError, DistStoreError
-from rillflow._comm.stores.store import Store, attempts
+from rillflow._comm.stores.store import Store
+from rillflow._comm.waiting import attempts
 
 _PROOF = struct.Struct("<I32s")
 _CONNECTING_SECONDS = 120.0

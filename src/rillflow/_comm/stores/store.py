@@ -5,17 +5,16 @@ from __future__ import annotations
 import copy
 import datetime
 import struct
-import time
-from collections.abc import Callable, Iterator, MutableMapping, Sequence
+from collections.abc import Callable, MutableMapping, Sequence
 from typing import Any
 
 from rillflow import _system
 from rillflow._comm.errors import DistStoreError, QueueEmptyError
+from rillflow._comm.waiting import attempts, seconds_in
 from rillflow._core.checks import as_int, describe
 
 DEFAULT_TIMEOUT = datetime.timedelta(seconds=300)
 LENGTH = struct.Struct("<Q")
-_LONGEST_SLEEP = 0.05
 
 
 def packed(parts: Sequence[bytes]) -> bytes:
@@ -63,21 +62,6 @@ def apply(table: MutableMapping[bytes, bytes], request: Sequence[bytes]) -> list
         case _:
             raise ValueError("the store has no such request")
     return []
-
-
-def seconds_in(timeout: Any) -> float:
-    if not isinstance(timeout, datetime.timedelta):
-        raise TypeError(f"timeout must be a datetime.timedelta, got {timeout!r}")
-    return timeout.total_seconds() or float("inf")
-
-
-def attempts(seconds: float) -> Iterator[None]:
-    """Yield at once, and then after pauses that grow, until the time is up."""
-    start = time.monotonic()
-    yield
-    while (waited := time.monotonic() - start) < seconds:
-        time.sleep(min(max(waited / 8, 0.001), _LONGEST_SLEEP))
-        yield
 
 
 def _encoded(name: str, text: Any) -> bytes:

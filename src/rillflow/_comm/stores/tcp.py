@@ -15,16 +15,8 @@ import weakref
 from rillflow import _system
 from rillflow._comm import addresses
 from rillflow._comm.errors import DistNetworkError, DistStoreError
-from rillflow._comm.stores.store import (
-    DEFAULT_TIMEOUT,
-    LENGTH,
-    HashStore,
-    Store,
-    attempts,
-    packed,
-    seconds_in,
-    unpacked,
-)
+from rillflow._comm.stores.store import DEFAULT_TIMEOUT, LENGTH, HashStore, Store, packed, unpacked
+from rillflow._comm.waiting import attempts, seconds_in
 from rillflow._core.checks import as_int, describe
 
 _GREETING = b"rillflow store 1\n"
