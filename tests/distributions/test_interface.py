@@ -179,6 +179,12 @@ def test_a_divergence_may_name_a_base_that_is_no_distribution():
     assert D.kl_divergence(D.Normal(0, 1), mixed(1.0)) == "mixed"
 
 
+def test_an_expand_that_was_written_for_another_constructor_is_refused():
+    assert type(D.Normal(0, 1)._get_checked_instance(D.Normal)) is D.Normal
+    with pytest.raises(NotImplementedError, match="another constructor than Gamma"):
+        D.Chi2(1.0)._get_checked_instance(D.Gamma)
+
+
 def test_the_most_specific_divergence_wins():
     class Special(D.Normal):
         pass

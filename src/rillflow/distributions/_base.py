@@ -150,6 +150,8 @@ class Distribution:
         return self._sizes("sample_shape", sample_shape) + self._batch_shape + self._event_shape
 
     def _get_checked_instance(self, cls: type, _instance: Self | None = None) -> Self:
+        if _instance is None and type(self).__init__ is not cls.__init__:  # type: ignore[misc]
+            raise self._lacks(f"expand, and has another constructor than {cls.__name__}")
         return self.__new__(type(self)) if _instance is None else _instance
 
     def _validate_sample(self, value: Tensor) -> None:

@@ -45,7 +45,8 @@ def stanza_parser_layers():
     model = filled(torch.nn.ModuleList([encoder, DeepBiaffineScorer(16, 16, 8, 3), CRFLoss(16)]))
     packed = torch.nn.utils.rnn.pack_padded_sequence(normal(2, 5, 6), [5, 3], batch_first=True)
     states, _ = torch.nn.utils.rnn.pad_packed_sequence(encoder(packed, [5, 3])[0], True)
-    loss, _ = model[2](states, torch.arange(5) >= torch.tensor([[5], [3]]), tokens(2, 5) % 16)
+    padding = torch.arange(5) >= torch.tensor([[5], [3]])
+    loss, _ = model[2](states.contiguous(), padding, tokens(2, 5) % 16)
     return with_gradients(model, model[1](states, states) + loss)
 
 
