@@ -2,6 +2,7 @@
 
 import datetime
 import gc
+import os
 import pickle
 import socket
 import stat
@@ -95,11 +96,25 @@ def test_a_file_is_private_and_goes_with_its_last_user(tmp_path):
     assert not path.exists()
 
 
+def test_an_empty_file_of_the_programs_becomes_private(tmp_path):
+    (path := tmp_path / "store").touch()
+    path.chmod(0o666)
+    dist.FileStore(path).set("a", "1")
+    assert stat.S_IMODE(path.stat().st_mode) == 0o600
+
+
+def test_a_pipe_is_refused(tmp_path):
+    os.mkfifo(path := tmp_path / "pipe")
+    with pytest.raises(dist.DistStoreError, match="not an ordinary file"):
+        dist.FileStore(path)
+
+
 def test_a_file_of_another_kind_is_left_alone(tmp_path):
     (path := tmp_path / "notes").write_text("precious")
+    path.chmod(0o644)
     with pytest.raises(dist.DistStoreError, match="holds something else"):
         dist.FileStore(path, 1)
-    assert path.read_text() == "precious"
+    assert path.read_text() == "precious" and stat.S_IMODE(path.stat().st_mode) == 0o644
 
 
 def test_a_file_survives_a_writer_that_was_killed(tmp_path):

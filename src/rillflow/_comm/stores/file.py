@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import stat
 import weakref
 from collections.abc import Iterator
 from typing import BinaryIO
@@ -28,6 +29,9 @@ class _Log:
 
     def _open(self) -> BinaryIO:
         try:
+            with contextlib.suppress(FileNotFoundError):
+                if not stat.S_ISREG(os.stat(self._path).st_mode):
+                    raise OSError("it is not an ordinary file")
             return open(os.open(self._path, os.O_RDWR | os.O_CREAT, 0o600), "r+b")
         except OSError as error:
             raise DistStoreError(f"FileStore: cannot open {self._path}: {error}") from None
@@ -53,6 +57,8 @@ class _Log:
                 f"FileStore: {self._path} holds something else; name a new or an empty file"
             )
         if header != self._header:
+            with contextlib.suppress(OSError):  # Some file systems have no permissions.
+                os.fchmod(file.fileno(), 0o600)  # The program may have made the file itself.
             self._header, self._offset, self._table = header, len(header), {}
         file.seek(self._offset)
         for record in unpacked(file.read()):
