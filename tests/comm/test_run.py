@@ -63,6 +63,14 @@ def test_bad_flags(flags, capsys):
     assert flags.split()[0] in capsys.readouterr().err.splitlines()[-1]
 
 
+@pytest.mark.parametrize(("option", "seconds"), [("join_timeout=5", 5), ("read_timeout=5", 700)])
+def test_a_limit_for_meeting_does_not_limit_collectives(option, seconds, monkeypatch):
+    monkeypatch.setenv("RILLFLOW_TIMEOUT", "700")
+    (settings,) = run._attempts(run.parse_args(["--rdzv-conf", option, "script.py"]))
+    assert settings.timeout == seconds
+    assert float(settings.environment(0, 0)["RILLFLOW_TIMEOUT"]) == 700
+
+
 def test_hosts_are_numbered_as_they_arrive():
     flags = f"--nnodes 2 --rdzv-backend c10d --rdzv-endpoint 127.0.0.1:{free_port()}"
     with started(*RUN, *flags.split(), *SHELL, program := "echo $GROUP_RANK > $RANK") as other:
@@ -103,3 +111,8 @@ def test_elastic_launch_of_a_function():
     config.max_restarts = 0
     with pytest.raises(ChildFailedError, match="AssertionError"):
         elastic_launch(config, total)(10)
+
+
+def test_a_function_on_one_host_meets_on_loopback():
+    config = LaunchConfig(1, 1, 1, rdzv_endpoint="node.invalid:1234", start_method="fork")
+    assert elastic_launch(config, os.getenv)("MASTER_ADDR") == {0: "127.0.0.1"}

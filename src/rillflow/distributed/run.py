@@ -137,7 +137,10 @@ def _rendezvous(args: argparse.Namespace) -> dict[str, Any]:
     options = dict(x.strip().partition("=")[::2] for x in (args.rdzv_conf or "").split(",") if x)
     if unknown := options.keys() - {"timeout", "join_timeout", "read_timeout", "is_host"}:
         raise ValueError(f"--rdzv-conf has no option {min(unknown)}")
-    limits = [_number("rdzv-conf", x, 1, 10**9) for key, x in options.items() if key != "is_host"]
+    limits = {
+        key: _number("rdzv-conf", x, 1, 10**9) for key, x in options.items() if key != "is_host"
+    }
+    limits.pop("read_timeout", None)  # A hint: a silent host is waited for as long as a late one.
     host, port = args.master_addr or "127.0.0.1", args.master_port
     if args.rdzv_endpoint:
         endpoint = urllib.parse.urlsplit(f"//{args.rdzv_endpoint}")
@@ -151,7 +154,7 @@ def _rendezvous(args: argparse.Namespace) -> dict[str, Any]:
         node = None if not is_host else 0 if is_host in ("1", "true", "t", "yes", "y") else -1
     if args.standalone or not port or (is_dynamic and nnodes == 1):
         port = _free_port()
-    timeout = max(limits, default=world.timeout())
+    timeout = max(limits.values(), default=world.timeout())
     return {
         "nnodes": nnodes,
         "node_rank": node,
@@ -178,6 +181,7 @@ def _attempts(args: argparse.Namespace) -> Iterator[Settings]:
             "ROLE_NAME": args.role, "ROLE_WORLD_SIZE": meeting["nnodes"] * per_node,
             "TORCHELASTIC_RUN_ID": args.rdzv_id, "TORCHELASTIC_MAX_RESTARTS": restarts,
             "TORCHELASTIC_RESTART_COUNT": attempt, "TORCHELASTIC_USE_AGENT_STORE": False,
+            "RILLFLOW_TIMEOUT": world.timeout(),  # The hosts' limit for meeting is not the ranks'.
         }  # fmt: skip
         return Settings(
             program=_PROGRAM,

@@ -81,6 +81,8 @@ class elastic_launch:
         for settings in run._attempts(self._config._flags("function", ())):
             if (node := settings.node_rank) is None or node < 0:
                 raise ValueError("elastic_launch: a function on several hosts needs 'static'")
+            if settings.nnodes == 1:  # Rank 0 listens there, and no other host has to reach it.
+                settings = dataclasses.replace(settings, master_addr="127.0.0.1")
             local_ranks = range(settings.nproc_per_node)
             variables = [settings.environment(node, local) for local in local_ranks]
             with tempfile.TemporaryDirectory() as folder:
