@@ -180,3 +180,14 @@ def test_version_2():
     assert [state["stages"][rank].tolist() for rank in range(2)] == [[1, 1], [2, 2]]
     assert (state["local"].tolist(), state["step"], state["betas"]) == ([7], 3, (0.9, 0.99))
     assert state["array"].tolist() == [0, 1, 2]
+
+
+def test_a_url_is_not_taken_for_a_local_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(ValueError, match="has mounted"):
+        checkpoint.save({"step": 1}, checkpoint_id="s3://bucket/run")
+    with pytest.raises(ValueError, match="has mounted"):
+        checkpoint.FileSystemWriter("gs://bucket/run")
+    checkpoint.save({"step": 1}, checkpoint_id=f"file://{tmp_path}/run")
+    assert [path.name for path in tmp_path.iterdir()] == ["run"]
+    assert checkpoint.load(checkpoint_id="run") == {"step": 1}

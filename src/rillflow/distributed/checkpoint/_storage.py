@@ -3,16 +3,26 @@
 from __future__ import annotations
 
 import os
+import re
 from pathlib import Path
 
 from rillflow._core.checks import describe
+
+
+def _local_path(path: str | os.PathLike[str]) -> Path:
+    """`Path` would take "s3://bucket" for a folder "s3:" here, and the data would stay behind."""
+    if not isinstance(path, str):
+        return Path(path)
+    if re.match(r"[A-Za-z][\w+.:-]+://", local := path.removeprefix("file://")):
+        raise ValueError(f"a checkpoint must be a folder that this host has mounted, got {path!r}")
+    return Path(local)
 
 
 class FileSystemReader:
     """The folder for `load` to read."""
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
-        self.path = Path(path)
+        self.path = _local_path(path)
 
 
 class FileSystemWriter:
@@ -31,7 +41,7 @@ class FileSystemWriter:
         cache_staged_state_dict: bool = False,
         overwrite: bool = True,
     ) -> None:
-        self.path, self.overwrite = Path(path), overwrite
+        self.path, self.overwrite = _local_path(path), overwrite
 
 
 def folder_of(
@@ -42,7 +52,7 @@ def folder_of(
     if storage is not None and type(storage) is not kind:
         raise NotImplementedError(f"the storage must be a {kind.__name__}, not {describe(storage)}")
     if checkpoint_id is not None:
-        return Path(checkpoint_id)
+        return _local_path(checkpoint_id)
     if storage is None:
         raise TypeError(f"checkpoint_id or a {kind.__name__} must name the folder")
     return storage.path
