@@ -294,6 +294,16 @@ def test_buffers_come_from_the_first_rank(broadcast_buffers):
     assert model.running_mean.item() == pytest.approx(0.1 * (1 if broadcast_buffers else RANK + 1))
 
 
+@pytest.mark.parametrize("syncs", [True, False])
+def test_forward_sync_buffers_leaves_the_start_alone(syncs):
+    (module := nn.Linear(1, 1)).register_buffer("count", flow.tensor(RANK))
+    model = DistributedDataParallel(module, forward_sync_buffers=syncs)
+    assert module.count == 0
+    module.count += RANK
+    model(flow.ones(1))
+    assert module.count == (0 if syncs else RANK)
+
+
 def test_a_group_averages_among_its_members():
     group, alone = dist.new_group(members := [0, WORLD - 1]), network()
     if RANK not in members:

@@ -111,7 +111,8 @@ class DistributedDataParallel(Module, Joinable):
     """A module whose gradients are averaged over the ranks, each of which has its own data.
 
     Every rank starts from the first one's parameters and, with `broadcast_buffers`, takes its
-    buffers before each training pass. Gradients go out in buckets of `bucket_cap_mb`, or of
+    buffers before each training pass. `forward_sync_buffers` overrides that, but the buffers then
+    start alike either way. Gradients go out in buckets of `bucket_cap_mb`, or of
     `bucket_size` parameters. With `gradient_as_bucket_view` they are views of those, which the next
     pass overwrites. With `static_graph` the buckets wait for the end of backward, so reentrant
     checkpoints may share parameters. Unused parameters are always allowed, so
@@ -156,6 +157,7 @@ class DistributedDataParallel(Module, Joinable):
         check_reduction: bool = False,
         skip_all_reduce_unused_params: bool = False,
         batched_grad_copy: bool = False,
+        forward_sync_buffers: bool | None = None,
         broadcast_parameters: bool = True,
         bucket_size: int | None = None,
         use_bucket: bool = True,
@@ -168,7 +170,11 @@ class DistributedDataParallel(Module, Joinable):
         for name, limit in ("bucket_cap_mb", bucket_cap_mb), ("bucket_size", bucket_size):
             check_positive(name, 1 if limit is None else as_number(name, limit), ValueError)
         megabytes, count = bucket_cap_mb or _DEFAULT_BUCKET_MB, bucket_size or math.inf
-        self.module, self.broadcast_buffers = module, broadcast_buffers in (None, True)
+        self.module = module
+        self.broadcast_buffers = forward_sync_buffers is not None or broadcast_buffers in (
+            None,
+            True,
+        )
         self.require_backward_grad_sync = True
         self._limits = megabytes * 2**20, count if use_bucket else 1
         self.gradient_as_bucket_view, self.static_graph = gradient_as_bucket_view, static_graph
@@ -176,6 +182,8 @@ class DistributedDataParallel(Module, Joinable):
         members = resolved(process_group)._communicator
         self._ranks, self._timeout, self._buffers_are_due = members.ranks, members.timeout, True
         self._start(init_sync and broadcast_parameters)
+        if forward_sync_buffers is not None:
+            self.broadcast_buffers = bool(forward_sync_buffers)
 
     def _replicated(self, members: Iterable[tuple[str, Tensor]]) -> list[Tensor]:
         """Leave out the tensors that the module keeps per rank, such as those of its experts."""
@@ -326,7 +334,8 @@ class DistributedDataParallel(Module, Joinable):
 
         A rank that has left it sends zeros until all have. Then all take the model of the rank that
         trained longest. Sums of gradients are divided by the number of all ranks or, without
-        `divide_by_initial_world_size`, of those that still have data.
+        `divide_by_initial_world_size`, of those that still have data. A communication hook
+        does its own dividing.
         """
         return Join(
             [self],
