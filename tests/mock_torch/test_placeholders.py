@@ -213,3 +213,50 @@ def test_functorch_is_an_alias_too():
     assert grad is flow.func.grad and not make_functional
     with pytest.raises(ModuleNotFoundError):
         imported("functorch.absent")
+
+
+def test_a_programs_own_code_is_never_passed_over_as_false():
+    from torch.fx._compatibility import compatibility
+
+    class Exporter(flow.package.PackageExporter):
+        pass
+
+    @compatibility(is_backward_compatible=True)
+    def callback():
+        pass
+
+    assert Exporter and callback and not compatibility
+
+
+def test_a_placeholder_as_an_argument_is_not_taken_for_none():
+    with pytest.raises(NotImplementedError, match="PackageExporter"):
+        imported("rillflow.vision.models").resnet18(norm_layer=flow.package.PackageExporter)
+    with pytest.raises(NotImplementedError, match="_mkldnn"):
+        flow.ones(2).to_sparse(layout=flow._mkldnn)
+
+
+def test_a_lost_registration_warns():
+    from torch.utils.flop_counter import register_flop_formula
+
+    with pytest.warns(UserWarning, match="register_flop_formula") as caught:
+
+        @register_flop_formula(flow.ops.aten.sin)
+        def formula(shape):
+            return 1
+
+    assert len(caught) == 1
+
+
+def test_a_kernel_that_is_registered_runs():
+    op = flow.library.custom_op("tests::kernels", lambda x: x + 1, mutates_args=())
+    op.register_autograd(lambda ctx, grad: grad * 5)
+    op.register_kernel("cuda", lambda x: x + 2)
+    x = flow.zeros(1, requires_grad=True)
+    assert op(x).item() == 1
+
+    @flow.library.register_kernel("tests::kernels", "cpu")
+    def on_cpu(x):
+        return x + 3
+
+    (y := op(x)).backward()
+    assert (y.item(), x.grad.item()) == (3, 5)

@@ -36,11 +36,27 @@ class CustomOp:
     register_fake = register_vmap = staticmethod(unchanged)
 
     def __init__(self, function: Callable[..., Any]) -> None:
-        self._function = self._apply = function
-        self.default = self
+        self._function, self.default = function, self
+        self._kernels: dict[str | None, Callable[..., Any]] = {None: function}
+        self._apply: Callable[..., Any] = self._run
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return self._apply(*args, **kwargs)
+
+    def _run(self, *args: Any, **kwargs: Any) -> Any:
+        if len(self._kernels) == 1:
+            return self._kernels[None](*args, **kwargs)
+        kinds = [x.device.type for x in tree_leaves((args, kwargs)) if isinstance(x, Tensor)]
+        kind = next((x for x in kinds if x != "cpu"), "cpu")
+        return self._kernels.get(kind, self._kernels[None])(*args, **kwargs)
+
+    def register_kernel(self, device_types: str | Sequence[str] | None, fn: Any = None, /) -> Any:
+        """Give some types of device a function of their own, or with None all the others."""
+        if fn is None:
+            return lambda fn: self.register_kernel(device_types, fn)
+        kinds = [device_types] if isinstance(device_types, str | None) else device_types
+        self._kernels.update(dict.fromkeys(kinds, fn))
+        return fn
 
     def register_autograd(
         self, backward: Callable[..., Any], /, *, setup_context: Callable[..., Any] | None = None
@@ -53,7 +69,7 @@ class CustomOp:
             keywords = {"keyword_only_inputs": call.kwargs} if call.kwargs else {}
 
             def forward(ctx: Any, *inputs: Any) -> Any:
-                output = self._function(*inputs, **call.kwargs)
+                output = self._run(*inputs, **call.kwargs)
                 if setup_context:
                     setup_context(ctx=ctx, inputs=inputs, output=output, **keywords)
                 return output
@@ -82,11 +98,20 @@ def register_fake(op: object, func: Any = None, /, **hints: object) -> Any:
     return unchanged(func)
 
 
-def register_autograd(
-    op: str | CustomOp, backward: Callable[..., Any], /, *, setup_context: Any = None
-) -> None:
+def _custom(op: str | CustomOp) -> CustomOp:
     if isinstance(op, str):
         namespace, _, short = op.partition("::")
         op = getattr(getattr(ops, namespace), short)
-    assert isinstance(op, CustomOp)
-    op.register_autograd(backward, setup_context=setup_context)
+    if not isinstance(op, CustomOp):
+        raise NotImplementedError(f"only an operator from custom_op takes registrations, got {op}")
+    return op
+
+
+def register_autograd(
+    op: str | CustomOp, backward: Callable[..., Any], /, *, setup_context: Any = None
+) -> None:
+    _custom(op).register_autograd(backward, setup_context=setup_context)
+
+
+def register_kernel(op: str | CustomOp, device_types: Any, func: Any = None, /) -> Any:
+    return _custom(op).register_kernel(device_types, func)

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import re
+import sys
+import warnings
 from abc import ABCMeta
 from collections.abc import Callable
 from typing import Any, NoReturn, TypeVar
@@ -11,6 +13,8 @@ from rillflow.mock_torch import _probes
 from rillflow.mock_torch._index import Kind
 
 _AVAILABILITY = re.compile(r"is_(\w+_)?(available|built|initialized|supported)")
+# What such a decorator is given would be used by PyTorch, so no later use raises an error.
+_REGISTRATION = re.compile(r"(\.[a-z]\w*)+\.(register_\w+|impl)")
 _USES = """iter len contains int float index complex fspath enter exit setitem delitem neg invert
     lt le gt ge add radd sub rsub mul rmul truediv rtruediv floordiv rfloordiv mod pow and rand"""
 
@@ -27,6 +31,11 @@ class Placeholder(ABCMeta):
         own = {"__module__": module, "_lacking": path, "_member": staticmethod(member)}
         return mcs(name, (), own | {"__init_subclass__": lambda cls, **options: None})
 
+    @property
+    def _is_pytorchs(cls) -> bool:
+        """False for a program's own subclass, and for what it decorated."""
+        return "_lacking" in vars(cls)
+
     def _refuse(cls, *operands: object) -> NoReturn:
         error = AttributeError if _probes.expects_attribute_error() else NotImplementedError
         raise error(f"rillflow lacks {cls._lacking}")
@@ -34,7 +43,10 @@ class Placeholder(ABCMeta):
     def __call__(cls, *args: object, **kwargs: object) -> Placeholder:
         if not _probes.is_decorating():
             cls._refuse()
-        return cls  # The module goes on loading, and what was decorated fails when it is used.
+        if cls._is_pytorchs and _REGISTRATION.fullmatch(cls._lacking.removeprefix("torch")):
+            warnings.warn(f"rillflow lacks {cls._lacking}, so nothing is registered", stacklevel=2)
+        # The module goes on loading, and what was decorated fails when it is used.
+        return type(cls)(cls.__name__, (cls,), {"__module__": cls.__module__})
 
     def __getattr__(cls, name: str) -> Any:
         return cls._member(name)
@@ -43,6 +55,11 @@ class Placeholder(ABCMeta):
         return cls
 
     def __bool__(cls) -> bool:
+        if not cls._is_pytorchs:
+            return True  # Or `if callback:` would pass over the program's own code.
+        asker = str(sys._getframe(1).f_globals.get("__name__"))
+        if asker.startswith("rillflow.") and not asker.startswith("rillflow.mock_torch"):
+            cls._refuse()  # It is an argument, which `layer or default` would drop.
         return False  # So `if torch.feature:` takes the path for its absence.
 
     def __repr__(cls) -> str:

@@ -108,7 +108,10 @@ _TABLE: dict[str, dict[str, Any]] = {
         annotate=annotate,
         script=script,
     ),
-    "torch.library": _names(**_from(_library, "custom_op register_autograd register_fake")),
+    "torch.library": _names(
+        **_from(_library, "custom_op register_autograd register_fake register_kernel"),
+        **_all("impl_abstract register_vmap", _library.register_fake),
+    ),
     "torch.onnx": _names(is_in_onnx_export=never),
     # Layers, optimizers and tools.
     "torch.cuda": _names(is_current_stream_capturing=never),
