@@ -25,6 +25,7 @@ WHEELS = {
     "metrics-1.0": ["Torch<2.5", "symbols", "nvidia-ml-py"],
     "trainer-1.0": ["torch[more]>=2.1", "metrics", "torchvision", "logs; extra == 'logs'"],
     "logs-1.0": [],
+    "algebra-1.0": ["symbols<2", "torch"],
 }
 
 
@@ -105,6 +106,13 @@ def test_options_and_failures_are_pips(environment):
     done = environment.install("logs", "absent$(touch made)")
     assert done.returncode == 1 and "absent$(touch made)" in done.stderr
     assert not environment.installed() and not Path("made").exists()
+
+
+@pytest.mark.repetition
+def test_a_package_that_it_breaks_is_named(environment):
+    environment.install("algebra")
+    errors = environment.install("symbols==2.0").stderr
+    assert "algebra 1.0 requires symbols<2" in errors and "torch" not in errors
 
 
 def test_it_needs_a_package(command, capsys):

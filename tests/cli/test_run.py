@@ -146,3 +146,12 @@ def test_an_executable_file_is_a_program_unless_it_is_python(content, is_program
     assert programs.find("./train") is None
     file.chmod(0o755)
     assert programs.find("./train") == (str(file.absolute()) if is_program else None)
+
+
+def test_a_batch_file_gets_no_text_that_its_shell_would_run(monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(programs.subprocess, "call", len)
+        patch.setattr(programs.sys, "platform", "win32")
+        assert programs.start("train.exe", ["a&b"]) == programs.start("train.bat", ["a b"]) == 2
+        with pytest.raises(OSError, match="batch file"):
+            programs.start("train.CMD", ["a&b"])

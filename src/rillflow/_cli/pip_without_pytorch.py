@@ -29,6 +29,10 @@ def _canonical(name: str) -> str:
     return re.sub(r"[-_.]+", "-", name).lower()
 
 
+def _is_left_out(name: str, also: tuple[str, ...]) -> bool:
+    return bool(_PYTORCH.fullmatch(name)) or name in also
+
+
 def _real_pytorchs_needs() -> list[str] | None:
     """What an installed PyTorch requires, or None if there is none. An alias does not count."""
     context = metadata.DistributionFinder.Context(name="torch")
@@ -50,7 +54,7 @@ def _pass_over(also: tuple[str, ...]) -> set[str]:
 
     def match_markers(self: Any, *args: Any, **kwargs: Any) -> bool:
         is_wanted, name = matches(self, *args, **kwargs), _canonical(self.name or "")
-        if is_wanted and not self.constraint and (_PYTORCH.fullmatch(name) or name in also):
+        if is_wanted and not self.constraint and _is_left_out(name, also):
             passed.add(name)
             return False
         return is_wanted
@@ -63,14 +67,33 @@ def _pass_over(also: tuple[str, ...]) -> set[str]:
     return passed
 
 
+def _report_other_conflicts(install: Any, also: tuple[str, ...]) -> None:
+    """pip still warns of the packages that it breaks, but not of what is left out on purpose."""
+    check = install.check_install_conflicts
+
+    def of_others(problems: dict[str, list[Any]]) -> dict[str, list[Any]]:
+        return {
+            package: kept
+            for package, entries in problems.items()
+            if (kept := [x for x in entries if not _is_left_out(x[0], also)])
+        }
+
+    def check_install_conflicts(*args: Any, **kwargs: Any) -> Any:
+        packages, kinds = check(*args, **kwargs)
+        return packages, tuple(map(of_others, kinds))
+
+    install.check_install_conflicts = check_install_conflicts
+
+
 def main(torchvision: str, *arguments: str) -> None:
-    importlib.import_module("pip._internal.commands.install")  # Its modules load in this order.
+    install = importlib.import_module("pip._internal.commands.install")  # It must load first.
     needs = _real_pytorchs_needs()
-    passed = _pass_over(() if needs is None else _COMPANIONS)
+    passed = _pass_over(also := () if needs is None else _COMPANIONS)
+    _report_other_conflicts(install, also)
     limits = [f"torchvision<={torchvision}"] if needs is None else needs
     with tempfile.TemporaryDirectory() as folder:
         (file := Path(folder, "constraints.txt")).write_text(_constraints(limits), "utf-8")
-        sys.argv = ["pip", "install", "--no-warn-conflicts", "--constraint", str(file), *arguments]
+        sys.argv = ["pip", "install", "--constraint", str(file), *arguments]
         try:
             runpy.run_module("pip", run_name="__main__", alter_sys=True)
         finally:

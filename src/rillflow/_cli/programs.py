@@ -1,6 +1,8 @@
 """Programs that `rillflow run` starts as a shell would, and not as Python scripts."""
 
+import errno
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -32,6 +34,9 @@ def find(name: str) -> str | None:
 def start(program: str, arguments: list[str]) -> int:
     """Become the program, so that its signals and its exit status are the command's."""
     if sys.platform == "win32":  # There `exec` would return to the shell at once.
+        is_batch = program.lower().endswith((".bat", ".cmd"))  # Windows gives those to its shell.
+        if is_batch and re.search(r'[&|<>^%!"\r\n]', "".join([program, *arguments])):
+            raise OSError(errno.EINVAL, "a batch file would take its arguments for commands")
         return subprocess.call([program, *arguments])
     for ignored_by_python in signal.SIGPIPE, signal.SIGXFSZ:
         signal.signal(ignored_by_python, signal.SIG_DFL)
