@@ -129,3 +129,28 @@ def test_densenet_takes_the_names_of_the_published_files():
 def test_published_weights_of_detectors_are_refused():
     with pytest.raises(NotImplementedError, match="need torchvision"):
         models.detection.fasterrcnn_resnet50_fpn(weights="DEFAULT")
+
+
+@pytest.mark.parametrize(
+    "step", [v2.Resize(9), v2.Pad(2), v2.RandomRotation((30, 30), expand=True), v2.CenterCrop(30)]
+)
+def test_a_picture_with_no_objects_has_no_masks(step):
+    picture = tv_tensors.Image(flow.zeros(3, 20, 28))
+    picture, masks = step(picture, tv_tensors.Mask(flow.zeros(0, 20, 28, dtype=flow.bool)))
+    assert type(masks) is tv_tensors.Mask and masks.dtype is flow.bool
+    assert masks.shape == (0, *picture.shape[1:])
+
+
+def test_a_mask_keeps_its_labels_and_follows_an_exact_resize():
+    labels = flow.arange(36).view(6, 6) + 2**24
+    assert flow.equal(v2.functional.rotate(tv_tensors.Mask(labels), 90), labels.rot90())
+    exact = v2.Resize(2, v2.InterpolationMode.NEAREST_EXACT)
+    assert flow.equal(exact(tv_tensors.Mask(labels)), labels[1::3, 1::3])
+
+
+def test_five_crops_are_of_pictures_and_reach_a_lambda_together():
+    picture = tv_tensors.Image(flow.zeros(3, 20, 28))
+    assert {type(x) for x in v2.functional.ten_crop(picture, 2)} == {tv_tensors.Image}
+    with pytest.raises(TypeError, match="expected a picture"):
+        v2.functional.five_crop(boxes(), 1)
+    assert v2.Compose([v2.FiveCrop(4), v2.Lambda(flow.stack)])(picture).shape == (5, 3, 4, 4)

@@ -47,9 +47,8 @@ class FileWriter:
 
     def add_event(self, event: Any, step: int | None = None, walltime: float | None = None) -> None:
         """Write an `Event`, at `walltime` or else now."""
-        event.wall_time = time.time() if walltime is None else walltime
-        if step is not None:
-            event.step = int(step)
+        event.step = event.step if step is None else int(step)
+        event.wall_time = walltime if walltime is not None else time.time()
         self.event_writer.add_event(event)
 
     def add_summary(

@@ -96,12 +96,21 @@ class RandomOrder(older.RandomOrder):
 
 
 class Lambda(OfSample):
-    """Applies a function to each part of a sample that is of one of the `types`, or else to all."""
+    """Applies a function to each part of a sample that is of one of the `types`.
+
+    With no `types`, a program that imports `torch` has it applied to every part, as in torchvision.
+    In any other it gets each argument whole, such as the tuple from `FiveCrop`.
+    """
 
     def __init__(self, lambd: Change, *types: type) -> None:
+        if not callable(lambd):
+            raise TypeError(f"Lambda: lambd must be callable, got {lambd!r}")
         self.lambd, self.types = lambd, types
 
     def forward(self, *inputs: Any) -> Any:
+        if not (self.types or _base.follows_torchvision()):
+            return self.lambd(inputs[0]) if len(inputs) == 1 else tuple(map(self.lambd, inputs))
+
         def change(part: Any) -> Any:
             return self.lambd(part) if isinstance(part, self.types or object) else part
 

@@ -32,6 +32,21 @@ __all__ = [
 Function = Callable[..., Any]
 
 
+def _moved_mask(move: Function, mask: Tensor, arguments: dict[str, Any]) -> Tensor:
+    if "interpolation" in arguments:
+        mode = _geometry.mode_of(move.__name__, arguments["interpolation"])
+        is_kept = move.__name__ == "resize" and mode.value == "nearest-exact"
+        arguments = arguments | {"interpolation": mode if is_kept else NEAREST}
+    if not mask.shape[:-2].numel():  # A picture with no objects has no masks.
+        size = move(mask.new_zeros(1, *mask.shape[-2:]), **arguments).shape[-2:]
+        return mask.new_zeros(*mask.shape[:-2], *size)
+    is_wide = mask.dtype.itemsize >= 4 and not (mask.is_floating_point() or mask.is_meta)
+    is_rounded = is_wide and mask.numel() and mask.abs().max() > 2**24  # In float32, that is.
+    planes = mask.double() if is_rounded else mask
+    moved = move(planes[None], **arguments)[0] if mask.ndim < 3 else move(planes, **arguments)
+    return moved.to(mask.dtype)
+
+
 def _by_kind(on_picture: Function, on_boxes: Function | None = None, unused: str = "") -> Function:
     """Extends a function to the kinds. Only one with `on_boxes` takes masks and boxes.
 
@@ -48,16 +63,17 @@ def _by_kind(on_picture: Function, on_boxes: Function | None = None, unused: str
             return on_picture(*args, **kwargs)
         plain = inpt.as_subclass(Tensor)
         if not isinstance(inpt, Mask | BoundingBoxes):
-            return wrap(on_picture(plain, *args[1:], **kwargs), like=inpt)
+            result = on_picture(plain, *args[1:], **kwargs)
+            if isinstance(result, tuple):
+                return tuple(wrap(x, like=inpt) for x in result)
+            return wrap(result, like=inpt)
         if on_boxes is None:
             raise TypeError(f"{on_picture.__name__}: expected a picture, got {type(inpt).__name__}")
         (call := signature.bind(*args, **kwargs)).apply_defaults()
         given = {name: x for name, x in call.arguments.items() if name != first}
         if isinstance(inpt, BoundingBoxes):
             return on_boxes(inpt, **{k: x for k, x in given.items() if k not in unused.split()})
-        given |= {"interpolation": NEAREST} if "interpolation" in given else {}
-        moved = on_picture(plain[None] if plain.ndim < 3 else plain, **given)
-        return wrap(moved[0] if plain.ndim < 3 else moved, like=inpt)
+        return wrap(_moved_mask(on_picture, plain, given), like=inpt)
 
     function.__module__ = __name__
     return function
@@ -137,8 +153,9 @@ convert_image_dtype = _by_kind(older.convert_image_dtype)
 grayscale_to_rgb = _by_kind(grayscale_to_rgb)
 to_dtype_image = to_dtype
 
-_OF_COLOUR = """
+_OF_PICTURES_ONLY = """
     adjust_brightness adjust_contrast adjust_gamma adjust_hue adjust_saturation adjust_sharpness
-    autocontrast equalize erase gaussian_blur invert normalize posterize rgb_to_grayscale solarize
+    autocontrast equalize erase five_crop gaussian_blur invert normalize posterize rgb_to_grayscale
+    solarize ten_crop to_grayscale
 """
-globals().update({name: _by_kind(getattr(older, name)) for name in _OF_COLOUR.split()})
+globals().update({name: _by_kind(getattr(older, name)) for name in _OF_PICTURES_ONLY.split()})
