@@ -43,8 +43,16 @@ def row_major(tensor: Tensor) -> np.ndarray:
     return np.asarray(tensor._array(), order="C")
 
 
+def make_writable(tensor: Tensor) -> None:
+    """Move a tensor of read-only memory to a copy, as its first write would."""
+    if tensor._storage.is_read_only:
+        with switched(grad=False):
+            tensor._check_write(False)
+
+
 def store(tensor: Tensor, data: np.ndarray) -> None:
     """Copy row-major elements, or their bytes, into a tensor, unless they are its own memory."""
+    make_writable(tensor)
     array = tensor._array()
     if not np.may_share_memory(array, data):
         array[...] = data.reshape(-1).view(array.dtype).reshape(array.shape)

@@ -6,6 +6,7 @@ import io
 import itertools
 import types
 
+import numpy as np
 import pytest
 
 import rillflow as flow
@@ -468,3 +469,15 @@ def test_compile_on_global_tensors():
     report = flow.compiler.explain(function := lambda x: ((x * 2).sin().t() @ x).relu())(x)
     assert_close(report.result.numpy(), function(x).numpy())
     assert report.graph_count
+
+
+@pytest.mark.filterwarnings("ignore:a tensor of read-only memory")
+def test_parameters_and_gradients_may_start_in_read_only_memory():
+    (array := np.full((1, 2**17), RANK, np.float32)).flags.writeable = False
+    layer = nn.Linear(array.size, 1, bias=False)
+    layer.weight.data = flow.from_numpy(array)
+    model = DistributedDataParallel(layer)
+    layer.weight.register_hook(lambda grad: flow.from_numpy(array))
+    model(flow.ones(array.shape)).sum().backward()
+    assert not layer.weight.any() and (array == RANK).all()
+    assert (layer.weight.grad == (WORLD - 1) / 2).all()

@@ -11,6 +11,7 @@ import numpy as np
 from rillflow import _cores
 from rillflow._backends.cpu.runtime import pool
 from rillflow._comm import world
+from rillflow._comm.buffers import make_writable
 from rillflow._comm.communicator import Communicator, Work
 from rillflow._comm.futures import Future
 from rillflow._comm.process_group import ProcessGroup, blocking
@@ -144,6 +145,7 @@ class Bucket:
             self.fill(index)
         self._used.copy_(self._used.new_tensor(flags))
         for grad in self._large.values():  # Not sooner, or each would end a compiled graph.
+            make_writable(grad)
             if grad._storage.is_private:
                 grad._storage.rewrite()
 
