@@ -64,8 +64,8 @@ _NAMES: dict[Policy, str] = {
     _full: """
         adaptive_avg_pool3d adaptive_max_pool3d adaptive_max_pool3d_with_indices avg_pool3d
         fractional_max_pool2d fractional_max_pool2d_with_indices fractional_max_pool3d
-        fractional_max_pool3d_with_indices grid_sample grid_sampler lp_pool3d max_pool3d
-        max_unpool1d max_unpool2d max_unpool3d
+        fractional_max_pool3d_with_indices grid_sample grid_sampler grid_sampler_2d grid_sampler_3d
+        lp_pool3d max_pool3d max_unpool1d max_unpool2d max_unpool3d
 
         binary_cross_entropy binary_cross_entropy_with_logits cosine_embedding_loss cross_entropy
         ctc_loss hinge_embedding_loss huber_loss kl_div l1_loss linear_cross_entropy
@@ -79,6 +79,7 @@ _NAMES: dict[Policy, str] = {
         fft fft2 fftn hfft ifft ifft2 ifftn ihfft irfft irfft2 irfftn rfft rfft2 rfftn stft
 
         cdist fake_quantize_per_tensor_affine nanquantile polar prod quantile trace view_as_complex
+        view_as_complex_copy
     """,
     _widest: "cat index_copy stack",
     _by_padding_mode: "pad",
