@@ -77,6 +77,12 @@ _PLAIN_GLOBALS = _by_name(
     [collections.OrderedDict, collections.Counter, set, frozenset, bytes, bytearray, complex]
 ) | {"_codecs.encode": _encoded, "builtins.str": _text, "builtins.unicode": _text}
 _allowed: dict[str, Any] = {}
+_own: dict[str, Any] = {}
+
+
+def allow_own(entries: Iterable[Any]) -> None:
+    """For an upper layer's tensors, which `clear_safe_globals` must leave loadable."""
+    _own.update(_by_name(entries))
 
 
 def add_safe_globals(safe_globals: Iterable[Any]) -> None:
@@ -140,7 +146,7 @@ class GuardedUnpickler(BoundedUnpickler):
 
     def __init__(self, input: Input, names: dict[str, Any], trusted: bool, **options: Any) -> None:
         super().__init__(input, **{"encoding": "utf-8", **options})
-        self._known = _allowed | ({} if trusted else _PLAIN_GLOBALS) | names
+        self._known = _own | _allowed | ({} if trusted else _PLAIN_GLOBALS) | names
         self._trusted = trusted
 
     def find_class(self, module: str, name: str) -> Any:
@@ -150,7 +156,9 @@ class GuardedUnpickler(BoundedUnpickler):
 
         found = counterpart(module, name) or _moved.find(_own_path(module), name)
         if not self._trusted:
-            for value in _allowed.values():  # The file may be in another dialect than the program.
+            for value in (
+                _own | _allowed
+            ).values():  # The file may be in another dialect than the program.
                 if (found is not None and value is found) or _is_at(value, path):
                     return value
             allow = ", or allow that name with rillflow.serialization.add_safe_globals"
@@ -159,7 +167,7 @@ class GuardedUnpickler(BoundedUnpickler):
 
     def load_build(self) -> None:
         target = self.stack[-2]
-        shared = callable(target) and type(target) not in _allowed.values()
+        shared = callable(target) and type(target) not in (_own | _allowed).values()
         if not self._trusted and (shared or isinstance(target, _UNALTERABLE)):
             raise refusal(f"alter a {type(target).__name__}")
         super().load_build()  # type: ignore[misc]

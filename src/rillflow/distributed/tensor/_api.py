@@ -41,7 +41,7 @@ from rillflow.distributed.tensor.placement_types import (
     Shard,
     _StridedShard,
 )
-from rillflow.serialization._unpickler import add_safe_globals
+from rillflow.serialization._unpickler import allow_own
 
 _READ_ONLY_METADATA = frozenset(
     ("expand_as", "is_same_size", "is_set_to", "reshape_as", "result_type", "view_as")
@@ -397,4 +397,4 @@ def _read_metadata_directly() -> None:
 
 
 _read_metadata_directly()
-add_safe_globals([_rebuild_dtensor, _rebuild_mesh, Shard, _StridedShard, Replicate, Partial])
+allow_own([_rebuild_dtensor, _rebuild_mesh, Shard, _StridedShard, Replicate, Partial])
