@@ -19,8 +19,9 @@ def tensorboard():
 
 def events(folder):
     loader = imported("tensorboard.backend.event_processing.event_file_loader")
-    files = sorted(folder.glob("*tfevents*"))
-    return [event for file in files for event in loader.LegacyEventFileLoader(str(file)).Load()]
+    files = [list(loader.LegacyEventFileLoader(str(x)).Load()) for x in folder.glob("*tfevents*")]
+    files.sort(key=lambda file: file[0].wall_time)  # By their names, the tenth is before the ninth.
+    return [event for file in files for event in file]
 
 
 def pixels(content):

@@ -86,7 +86,8 @@ def _accumulate_as_usual(parameter: Tensor, grad: Tensor) -> None:
 
 
 def _check_read(tracer: GraphTracer, grads: dict[Tensor, Tensor], parameter: Tensor) -> None:
-    if parameter in grads and tracer.section.phase is Phase.BACKWARD:
+    is_held_back = parameter in grads and parameter._leaf_state().grad is None
+    if is_held_back and tracer.section.phase is Phase.BACKWARD:
         raise RuntimeError(
             "nn.Graph: with accumulation or ZeRO, build cannot use a global parameter's grad; to"
             " clip, give its group a clip_grad_max_norm"
@@ -135,9 +136,8 @@ class Training:
                         _check_read, tracer, grads, x
                     )
             yield grads
-            grads.update(
-                {x: x.grad for x in self.parameters if x not in grads and x.grad is not None}
-            )
+            kept = ((x, x._leaf_state().grad) for x in self.parameters)
+            grads.update({x: grad for x, grad in kept if grad is not None})
         finally:
             for x, grad in before.items():
                 x.grad, state = grad, x._leaf_state()

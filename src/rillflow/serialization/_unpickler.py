@@ -156,9 +156,8 @@ class GuardedUnpickler(BoundedUnpickler):
 
         found = counterpart(module, name) or _moved.find(_own_path(module), name)
         if not self._trusted:
-            for value in (
-                _own | _allowed
-            ).values():  # The file may be in another dialect than the program.
+            # The file may be in another dialect than the program.
+            for value in (_own | _allowed).values():
                 if (found is not None and value is found) or _is_at(value, path):
                     return value
             allow = ", or allow that name with rillflow.serialization.add_safe_globals"
