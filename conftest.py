@@ -64,7 +64,8 @@ def pytest_generate_tests(metafunc):
         chosen = rows.load(metafunc.config.option.family)
         for marker in metafunc.definition.iter_markers("rows"):
             chosen = list(filter(marker.kwargs["condition"], chosen))
-            chosen = chosen[:: 1 if metafunc.config.option.full else marker.kwargs["every"]]
+            if not (metafunc.config.option.full or metafunc.config.option.family):
+                chosen = chosen[:: marker.kwargs["every"]]
         metafunc.parametrize("row", chosen, ids=repr)
 
 
