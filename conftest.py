@@ -16,7 +16,7 @@ from tests.table import rows
 from tests.table.running import Comparisons
 
 collect_ignore = ["tests/samples", "tests/table", "src/rillflow/__main__.py"]
-collect_ignore += ["src/rillflow/mock_torch/_shims"]
+collect_ignore += ["src/rillflow/mock_torch/_shims", "tests/distributed/dtensor_program.py"]
 if flow.env.get_world_size() == 1:  # `tests/distributed/test_on_ranks.py` starts ranks for these.
     collect_ignore.append("tests/distributed/on_ranks")
 
