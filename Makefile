@@ -48,7 +48,7 @@ test-pytorch-samples: $(VENV)/dev.installed
 test-tools: $(TOSA_TOOLS)/bin/tosa-opt $(ECOSYSTEM)/ready
 
 fuzz: $(VENV)/dev.installed
-	$(PYTEST) tests/ops/test_fuzz.py --fuzz-calls=$(FUZZ_CALLS) $(ARGS)
+	$(PYTEST) tests/ops/test_fuzz.py --full --fuzz-calls=$(FUZZ_CALLS) $(ARGS)
 
 lint: $(VENV)/dev.installed
 	$(BIN)/ruff check

@@ -21,6 +21,14 @@ if flow.env.get_world_size() == 1:  # `tests/distributed/test_on_ranks.py` start
     collect_ignore.append("tests/distributed/on_ranks")
 
 QUICK_PASS = "test_refusals"
+STRIDES = {
+    "test_forward_mode": 2, "test_vmap": 2, "test_operators": 3, "test_row": 4,
+    "test_plans_change_no_bit": 3, "test_operators_under_compile": 3, "test_spoiled_arguments": 3,
+    "test_strided_input": 2, "test_half_precision_is_not_a_reason_to_fail_backward": 3,
+    "test_forward_over_reverse_and_reverse_over_forward": 4,
+    "test_gradients_inside_and_outside_vmap": 10, "test_plans_and_tuned_kernels_under_both": 20,
+}  # fmt: skip
+"""Without --full or --family, these passes take one row in so many, each from another start."""
 SLOW_PLACES = (
     "tests/backends/cpu/test_", "tests/backends/test_", "tests/cli", "tests/codegen/test_targets",
     "tests/compiler", "tests/cuda", "tests/distributions", "tests/export", "tests/graph",
@@ -64,8 +72,9 @@ def pytest_generate_tests(metafunc):
         chosen = rows.load(metafunc.config.option.family)
         for marker in metafunc.definition.iter_markers("rows"):
             chosen = list(filter(marker.kwargs["condition"], chosen))
-            if not (metafunc.config.option.full or metafunc.config.option.family):
-                chosen = chosen[:: marker.kwargs["every"]]
+        name, option = metafunc.definition.originalname, metafunc.config.option
+        if name in STRIDES and not (option.full or option.family):
+            chosen = chosen[list(STRIDES).index(name) % STRIDES[name] :: STRIDES[name]]
         metafunc.parametrize("row", chosen, ids=repr)
 
 

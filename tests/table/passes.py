@@ -12,9 +12,8 @@ from tests.table.running import Run, is_tensor, leaves
 from tests.table.variants import tensors_of
 
 
-def rows_where(condition, every=1):
-    """Without --full, a pass that only combines others may take one row of `every`."""
-    return pytest.mark.rows(condition=condition, every=every)
+def rows_where(condition):
+    return pytest.mark.rows(condition=condition)
 
 
 def takes_tensors(row):

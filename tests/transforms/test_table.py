@@ -168,7 +168,7 @@ def test_vmap(row, full):
                 check_against_loop(row, function, batches, mapped, bool(shared))
 
 
-@rows_where(lambda row: has_derivatives(row) and is_mappable(row), every=6)
+@rows_where(lambda row: has_derivatives(row) and is_mappable(row))
 def test_gradients_inside_and_outside_vmap(row, full):
     for sample in differentiable(row)[: None if full else 1]:
         function, batches = examples_of(row, sample)
@@ -209,7 +209,7 @@ def check_summed_gradients(loss, varying, batches, mapped):
     assert_close(*found, tolerance=1e-7)
 
 
-@rows_where(lambda row: has_derivatives(row) and not row.reads_values, every=10)
+@rows_where(lambda row: has_derivatives(row) and not row.reads_values)
 def test_plans_and_tuned_kernels_under_both(row):
     """Each example has a tangent of its own and a gradient, in single precision."""
     function, batches = examples_of(row, differentiable(row)[0], "float32")

@@ -7,15 +7,14 @@ from tests.distributed.jobs import TURNS
 
 
 def pytest_collection_modifyitems(config, items):
-    """Without --full, each test runs on 2 and 4 ranks, and those jobs share its cases out."""
+    """Without --full, the jobs on 2 and 4 ranks share the cases out, or a third of a long list."""
     ranks, kept = flow.env.get_world_size(), []
     if config.option.full or ranks not in TURNS:
         return
     for _, group in itertools.groupby(items, lambda item: item.function):
         cases = list(group)
-        is_ours = (turn == ranks or len(cases) < len(set(TURNS)) for turn in itertools.cycle(TURNS))
-        kept += itertools.compress(cases, is_ours)
-    items[:] = kept
+        kept += cases[::3] if len(cases) >= 12 and not config.option.family else cases
+    items[:] = itertools.compress(kept, (turn == ranks for turn in itertools.cycle(TURNS)))
 
 
 @pytest.fixture

@@ -83,7 +83,9 @@ def bytes_by_hand(model, x):
     return {sbp: 2 * (WORLD - 1) * 4 * count for sbp, count in elements.items()}
 
 
-@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize(
+    "case", [pytest.param(x, marks=[pytest.mark.repetition] * ("gpt" in x)) for x in CASES]
+)
 def test_trains_as_one_rank_does_and_moves_no_more_than_a_plan_by_hand(case):
     model, x, labels = CASES[case]()
     sbp, least = min(bytes_by_hand(model, x).items(), key=lambda pair: pair[1])
@@ -95,6 +97,7 @@ def test_trains_as_one_rank_does_and_moves_no_more_than_a_plan_by_hand(case):
 
 
 @pytest.mark.parametrize("make", [convolutional, lambda: gpt(6, 5, 16, 1)], ids=["convnet", "gpt"])
+@pytest.mark.repetition
 def test_no_plan_changes_the_result(make, full, monkeypatch):
     def at_random(search, price, budget):
         problem = search._problem
@@ -107,10 +110,12 @@ def test_no_plan_changes_the_result(make, full, monkeypatch):
         check_training(automatic, *make(), sbp=S(0))
 
 
+@pytest.mark.repetition
 def test_a_mesh():
     check_training(lambda model: automatic(model, MESH), *mlp(64, 64, 256), S(0), MESH)
 
 
+@pytest.mark.repetition
 def test_a_memory_budget_splits_the_parameters():
     def graph_of(model):
         (graph := automatic(model)).config.set_auto_parallel_memory_budget(budget)
@@ -134,7 +139,8 @@ def test_too_small_a_budget_is_refused_and_moves_nothing():
     assert {x.sbp for x in model.parameters()} == {(B,)}
 
 
-@pytest.mark.parametrize("zero", [2, pytest.param(3, marks=pytest.mark.repetition)])
+@pytest.mark.parametrize("zero", [2, 3])
+@pytest.mark.repetition
 def test_micro_batches_zero_and_checkpointing(zero):
     def graph_of(model):
         graph = automatic(model)
@@ -197,6 +203,7 @@ def test_a_shard_is_taken_only_of_a_fixed_sbp():
     flow.testing.assert_close(graphs[1](distribute(x, [S(0)], ROW)), expected)
 
 
+@pytest.mark.repetition
 def test_another_graph_leaves_trained_parameters_in_place():
     model, x, labels = mlp(16, 256, 1024)
     bytes_of_a_step(training := automatic(model), x, labels, B)

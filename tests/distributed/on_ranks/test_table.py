@@ -11,7 +11,6 @@ import pytest
 import rillflow as flow
 from rillflow._core.dispatch.call import make_call
 from rillflow._core.sbp import Split
-from tests.distributed.jobs import TURNS
 from tests.distributed.layouts import MESH, RANK, WORLD, B, P, S, distribute, layouts
 from tests.ops.test_signatures import calls_of
 from tests.ops.test_table import noting
@@ -100,18 +99,14 @@ def derivatives_of(primitive, operands, attrs):
     return found
 
 
-def this_jobs_share(table):
-    turns = zip(table, itertools.cycle(TURNS))
-    return [row for row, turn in turns if turn == WORLD or WORLD not in TURNS]
-
-
-def test_every_signature(table, full):
+@pytest.mark.repetition
+def test_every_signature(table):
     """The operands lie as the signature says, so the primitive must run with nothing moved.
 
     `tests/ops/test_signatures.py` tries every call. Here a signature needs only one.
     """
-    seen, revisits = set(), full and WORLD == 2
-    for row in table if full or len(table) < 100 else this_jobs_share(table):
+    seen, revisits = set(), WORLD == 2
+    for row in table:
         for primitive, operands, attrs in calls_of(row, row.good[0], "float64"):
             tensors = list(filter(flow.is_tensor, operands))
             if not tensors or any(x.is_sparse for x in tensors):
