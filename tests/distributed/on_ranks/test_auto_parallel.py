@@ -212,3 +212,16 @@ def test_another_graph_leaves_trained_parameters_in_place():
     with flow.no_grad():
         check(evaluation(many), model(many).numpy(), 1e-4)
     assert [x.sbp for x in model.parameters()] == [*training.sharding_plan.parameters.values()]
+
+
+def test_a_write_to_a_shard_reaches_the_tensor_whose_sbp_was_only_confirmed():
+    def build(x):
+        y = x * 2
+        y[1:].to_global(sbp=B).to_local().add_(1)
+        return (y.sin().cos().exp() * y).to_global(sbp=S(1))
+
+    plain, planned = nn.Graph.trace(build), nn.Graph.trace(build)
+    planned.config.enable_auto_parallel()
+    planned.config.set_auto_parallel_computation_cost_ratio(1e4)
+    x = distribute(flow.randn(64, 64), [B], ROW)
+    check(planned(x), plain(x).numpy(), 1e-5)

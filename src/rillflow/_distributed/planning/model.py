@@ -192,6 +192,10 @@ class Model:
 
     def _add_operation(self, operation: Operation) -> None:
         options = self._options(operation)
+        for position, value in enumerate(operation.results):
+            if value.is_pinned and not operation.writes:
+                held = self._own(value.spec.sharding)
+                options = [x for x in options if x.results[position] is held]
         by_axis = (zip(*(x.sbp for x in (*a, *b)), strict=True) for a, b in options)
         variable = self._variable(list(map(tuple, by_axis)))
         self._strategies[operation] = variable, options
@@ -222,7 +226,8 @@ class Model:
         for gradient in value.gradients:
             self._transfer(gradient, self._held[gradient], source, gradient.maker, times=1)
         is_written = any(use.writes and value in use.results for use, _ in value.uses)
-        if len(value.uses) > 1 and not (is_parameter or is_written or spec.is_expanded):
+        stays = is_parameter or is_written or value.is_pinned or spec.is_expanded
+        if len(value.uses) > 1 and not stays:
             mesh = source.shardings[0].placement
             shared = self._end(tuple(dict.fromkeys((*source.shardings, *_shardings(mesh, spec)))))
             self._transfer(value, source, shared, value.uses[0][0])

@@ -28,6 +28,8 @@ class Value:
     spec: GlobalSpec
     maker: Operation | None = None
     is_free: bool = False
+    is_pinned: bool = False
+    """Whether it must keep its sharding, since a local tensor shares its memory."""
     moved_to: Sharding | None = None
     """Where an earlier plan has put a parameter. `spec` is as it was before that."""
     owner: Value | None = None
@@ -157,6 +159,19 @@ class Planner:
         """Told after a backward pass has reached a parameter."""
 
 
+def _pin(value: Value | None) -> None:
+    """A write to a shard reaches what it is a view of only if nothing on the way is resharded."""
+    while value is not None:
+        value = value.owner or value
+        if value.moved_to not in (None, value.spec.sharding):
+            raise RuntimeError(
+                "automatic parallelism has moved this parameter, so its shard can only be copied;"
+                " use to_global(sbp=..., copy=True)"
+            )
+        value.is_pinned, value.is_free, maker = True, False, value.maker
+        value = maker.operands[0] if maker and (maker.is_view or maker.is_alias) else None
+
+
 class Survey(Planner):
     """Each result gets a spec of its own, by which aliases and saved tensors are known again."""
 
@@ -221,6 +236,8 @@ class Survey(Planner):
                 "automatic parallelism chooses this tensor's sbp; fix it with to_global(sbp=...)"
             )
         value.is_free = False
+        if value.maker is not None and value.maker.is_alias:
+            _pin(value)
         return spec_of(x).sharding
 
     def note_gradient(self, parameter: Tensor, grad: Tensor) -> None:
