@@ -3,7 +3,7 @@
 import subprocess
 import sys
 
-SLOW = {"PIL", "cupy", "llvmlite", "ml_dtypes", "mpi4py", "scipy"}
+SLOW = {"PIL", "cupy", "importlib.metadata", "llvmlite", "ml_dtypes", "mpi4py", "scipy"}
 SLOW |= {f"rillflow._comm.{name}" for name in ("job", "mpi", "sockets", "stores")}
 
 

@@ -1,6 +1,5 @@
 """The optional dependencies: whether each works, and how to install one that is missing."""
 
-import importlib.metadata
 import shlex
 import subprocess
 import sys
@@ -24,6 +23,8 @@ def works(extra: str) -> bool:
 
 def advice(extra: str) -> str:
     """The command that installs an extra's packages, and leaves rillflow as it is."""
+    import importlib.metadata  # Slow to import, and needed only when an extra is missing.
+
     try:
         lines = importlib.metadata.requires("rillflow") or []
     except importlib.metadata.PackageNotFoundError:
