@@ -9,7 +9,11 @@ tensor([2., 4.])
 
 from math import e, inf, nan, pi
 
-from rillflow import _C, _lazy, autograd, backends, cuda, fft, linalg, nn, optim, sparse, special
+from rillflow import _lazy
+
+with _lazy.collector_paused():
+    from rillflow import _C, autograd, backends, cuda, fft, func, linalg, nn, optim, sparse, special
+
 from rillflow._core.device import Device as device
 from rillflow._core.dtype import DType as dtype
 from rillflow._core.dtype import (

@@ -1,10 +1,12 @@
 """Names that load at their first use, which keeps `import rillflow` quick."""
 
+import contextlib
+import gc
 import importlib
 import importlib.util
 import pkgutil
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from types import ModuleType
 from typing import Any, Generic, TypeVar
 
@@ -61,6 +63,21 @@ class attribute(Generic[T]):
         if instance is None:
             return self  # type: ignore[return-value]
         return vars(instance).setdefault(self._compute.__name__, self._compute(instance))
+
+
+@contextlib.contextmanager
+def collector_paused() -> Iterator[None]:
+    """For imports: what they make lasts, so the collector would walk it many times for nothing."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            if not gc.get_freeze_count():
+                gc.freeze()  # These two move every object to the oldest generation, with no walk.
+                gc.unfreeze()
+            gc.enable()
 
 
 def import_all(package: str) -> None:

@@ -7,10 +7,9 @@ and its object file, then the object file.
 import contextlib
 import hashlib
 import os
-import tempfile
 from pathlib import Path
 
-from rillflow import _system
+from rillflow import _lazy, _system
 
 _DIGEST_SIZE = hashlib.sha256().digest_size
 
@@ -52,7 +51,7 @@ def read(key: str) -> bytes | None:
 def write(key: str, code: bytes) -> None:
     with contextlib.suppress(OSError):
         folder = private_directory()
-        descriptor, draft = tempfile.mkstemp(dir=folder, suffix=".partial")
+        descriptor, draft = _lazy.module("tempfile").mkstemp(dir=folder, suffix=".partial")
         try:
             with os.fdopen(descriptor, "wb") as file:
                 file.write(_checksum(key, code) + code)

@@ -6,10 +6,9 @@ import hashlib
 import os
 import re
 import sys
-import tempfile
 from typing import NamedTuple
 
-from rillflow import _cores
+from rillflow import _cores, _lazy
 
 ADVICE = "start the ranks with `python -m rillflow.distributed.launch` or `mpiexec`"
 
@@ -143,7 +142,7 @@ def meeting_point(job: Place) -> str | tuple[str, int]:
     host, port = os.environ.get("MASTER_ADDR"), _int_variable(-1, "MASTER_PORT")
     if name and local_place(job).size == job.size:
         if port_is_taken or port < 0:
-            return os.path.join(tempfile.gettempdir(), f"rillflow-job-{digest}")
+            return os.path.join(_lazy.module("tempfile").gettempdir(), f"rillflow-job-{digest}")
         return "127.0.0.1", port
     if name and not host and "SLURM_STEP_NODELIST" in os.environ:
         host = _first_slurm_host(os.environ["SLURM_STEP_NODELIST"])

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import logging
 import threading
 from collections.abc import Callable
 from typing import Any, Generic, TypeVar
 
+from rillflow import _lazy
 from rillflow._core.checks import describe
 
 T = TypeVar("T")
@@ -93,4 +93,5 @@ class Future(Generic[T]):
         try:
             callback(self)
         except Exception:
-            logging.getLogger("rillflow.futures").exception("a future's callback failed")
+            logger = _lazy.module("logging").getLogger("rillflow.futures")
+            logger.exception("a future's callback failed")

@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 import collections
-import concurrent.futures
 import contextlib
 import functools
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from rillflow import _lazy
 from rillflow._comm import world
 from rillflow._comm.communicator import Communicator, Work
 from rillflow._comm.futures import Future
 from rillflow._core.checks import as_int, describe
 from rillflow._core.modes import flush
+
+if TYPE_CHECKING:
+    import concurrent.futures
 
 
 class _Thread(threading.local):
@@ -95,7 +98,7 @@ class ProcessGroup:
     @functools.cached_property
     def _executor(self) -> concurrent.futures.Executor:
         """A transport computes only inside its calls, so work in the background needs a thread."""
-        return concurrent.futures.ThreadPoolExecutor(1, "rillflow-collectives")
+        return _lazy.module("concurrent.futures").ThreadPoolExecutor(1, "rillflow-collectives")
 
     def _run(
         self,
@@ -144,7 +147,7 @@ class ProcessGroup:
 
     def _drain(self) -> None:
         if self._last is not None and _thread.serves is not self:
-            concurrent.futures.wait([self._last])
+            self._last.exception()  # It waits, and raises nothing.
 
     def _destroy(self) -> None:
         self._drain()

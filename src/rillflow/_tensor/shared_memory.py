@@ -17,14 +17,13 @@ import ctypes
 import functools
 import mmap
 import os
-import tempfile
 import weakref
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from rillflow import _system
+from rillflow import _lazy, _system
 from rillflow._backends.cpu.runtime.allocator import ALIGNMENT
 from rillflow._core import dialect
 from rillflow._core.annotations import DType, Shape, Spec, Tensor
@@ -103,11 +102,11 @@ def _new_file(size: int) -> _File:
     link = None
     try:
         if _folder is not None:
-            descriptor, link = tempfile.mkstemp(dir=_folder)
+            descriptor, link = _lazy.module("tempfile").mkstemp(dir=_folder)
         else:  # Unlike /dev/shm, this is not small in Docker.
             descriptor = os.memfd_create("rillflow")
     except (AttributeError, OSError):
-        with tempfile.TemporaryFile() as file:
+        with _lazy.module("tempfile").TemporaryFile() as file:
             descriptor = os.dup(file.fileno())
     try:
         os.ftruncate(descriptor, size)

@@ -2,10 +2,11 @@
 
 from typing import Any as _Any
 
+from rillflow import _lazy
 from rillflow._core import dialect as _dialect
 from rillflow._core import modes as _modes
 from rillflow._tensor.gradients import backward, grad
-from rillflow.autograd import forward_ad, functional, graph, profiler
+from rillflow.autograd import forward_ad, functional, graph
 from rillflow.autograd.anomaly_mode import detect_anomaly, set_detect_anomaly
 from rillflow.autograd.function import Function
 from rillflow.autograd.grad_mode import enable_grad, inference_mode, no_grad, set_grad_enabled
@@ -20,7 +21,9 @@ __all__ = [
 
 
 def __getattr__(name: str) -> _Any:
-    """The names that OneFlow has here too, and PyTorch does not."""
+    """The profiler, and the names that OneFlow has here too, and PyTorch does not."""
+    if name == "profiler":
+        return _lazy.module(f"{__name__}.profiler")
     if _dialect.current().has_oneflow_forms:
         if name in ("hessian", "hvp", "jacobian", "jvp", "vhp", "vjp"):
             return getattr(functional, name)

@@ -9,12 +9,12 @@ from __future__ import annotations
 import io
 import struct
 import sys
-import zipfile
 from collections.abc import Iterable, Mapping
-from typing import IO, cast
+from typing import IO, TYPE_CHECKING, cast
 
 import numpy as np
 
+from rillflow import _lazy
 from rillflow._core.annotations import Spec, Tensor
 from rillflow._core.dtype import uint8
 from rillflow._core.spec import make_spec
@@ -22,6 +22,9 @@ from rillflow.serialization._checksum import Checksum
 from rillflow.serialization._format import Damaged, Unreadable
 from rillflow.serialization._input import Input, in_order, read_array
 from rillflow.serialization._records import Record
+
+if TYPE_CHECKING:
+    from zipfile import ZipFile, ZipInfo
 
 _VERSION, _NEWEST_READABLE_VERSION = 3, 10
 _FOLDER = "archive"
@@ -32,7 +35,8 @@ _LOCAL_HEADER = struct.Struct("<4s22xHH")  # Ends with the lengths of the name a
 _FIELD_HEADER = struct.Struct("<2sH")
 _ZIP64_FIELD_SIZE, _PADDING_FIELD = 20, b"FB"
 _HAS_DESCRIPTOR, _DESCRIPTOR_SIGNATURE = 0x08, b"PK\x07\x08"  # The checksum follows the data.
-_MOST_EXPANSION = {zipfile.ZIP_STORED: 1, zipfile.ZIP_DEFLATED: 1032}
+_STORED, _DEFLATED = 0, 8
+_MOST_EXPANSION = {_STORED: 1, _DEFLATED: 1032}
 
 
 def begins(head: bytes) -> bool:
@@ -40,6 +44,7 @@ def begins(head: bytes) -> bool:
 
 
 def write(file: IO[bytes], description: bytes, records: Mapping[str, Record]) -> None:
+    zipfile = _lazy.module("zipfile")
     with zipfile.ZipFile(file, "w") as archive:
         file = cast(IO[bytes], archive.fp)  # It counts the bytes of a stream that cannot tell.
 
@@ -72,8 +77,9 @@ def write(file: IO[bytes], description: bytes, records: Mapping[str, Record]) ->
 class Reader:
     def __init__(self, input: Input) -> None:
         self._input = input
+        zipfile = _lazy.module("zipfile")
         try:
-            self._archive = zipfile.ZipFile(input.file)
+            self._archive: ZipFile = zipfile.ZipFile(input.file)
         except zipfile.BadZipFile:
             raise Damaged("the directory at its end is missing or broken") from None
         entries = self._archive.infolist()
@@ -99,7 +105,7 @@ class Reader:
         spec = make_spec((entry.file_size,), uint8)
         return self._verified(entry, self._start(entry), spec).tobytes()
 
-    def _start(self, entry: zipfile.ZipInfo) -> int:
+    def _start(self, entry: ZipInfo) -> int:
         """The offset of an entry's data, after checking that they lie within the file."""
         if entry.compress_type not in _MOST_EXPANSION:
             raise Unreadable(f"{entry.filename} is compressed, but not by deflate")
@@ -114,9 +120,9 @@ class Reader:
         self._input.check_span(start, entry.compress_size)
         return start
 
-    def _verified(self, entry: zipfile.ZipInfo, start: int, spec: Spec) -> np.ndarray:
+    def _verified(self, entry: ZipInfo, start: int, spec: Spec) -> np.ndarray:
         checksum = Checksum()
-        if entry.compress_type != zipfile.ZIP_STORED:  # Another program has zipped it again.
+        if entry.compress_type != _STORED:  # Another program has zipped it again.
             with self._archive.open(entry) as file:
                 array = read_array(file, spec, checksum.add)
         else:
@@ -132,6 +138,6 @@ class Reader:
         if entry.file_size != spec.span:
             raise Damaged(f"record {key} has {entry.file_size} bytes, not {spec.span}")
         start, byteorder = self._start(entry), self._byteorder
-        if entry.compress_type == zipfile.ZIP_STORED and self._input.maps(start, spec, byteorder):
+        if entry.compress_type == _STORED and self._input.maps(start, spec, byteorder):
             return self._input.tensor(start, spec, byteorder)
         return in_order(self._verified(entry, start, spec), spec, byteorder)

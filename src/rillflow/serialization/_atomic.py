@@ -8,12 +8,11 @@ import contextlib
 import errno
 import os
 import stat
-import tempfile
 import zlib
 from collections.abc import Iterator
 from typing import IO
 
-from rillflow import _system
+from rillflow import _lazy, _system
 from rillflow._core import dialect
 from rillflow.serialization import _drafts
 from rillflow.serialization._format import PIECE_SIZE
@@ -180,7 +179,7 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[IO[bytes]]:
             except OSError as error:
                 if not old or error.errno not in _NOT_ALLOWED:
                     raise
-                folder, renames = tempfile.gettempdir(), False
+                folder, renames = _lazy.module("tempfile").gettempdir(), False
                 draft = stack.enter_context(_drafts.draft_in(folder, private=True))
             if old and renames:
                 renames = _inherit_access(draft.name, target, old)

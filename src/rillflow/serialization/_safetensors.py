@@ -5,9 +5,9 @@ The format's own library gives NumPy no bfloat16 or float8, and makes a second c
 
 from __future__ import annotations
 
-import json
 from typing import Any
 
+from rillflow import _lazy
 from rillflow._core import dtype as dtypes
 from rillflow._core.annotations import Device, Spec, Tensor
 from rillflow._core.device import META
@@ -46,7 +46,9 @@ def _entry(name: str, entry: Any) -> tuple[int, Spec]:
 
 
 def read(input: Input, device: Device) -> dict[str, Tensor]:
-    table = json.loads(input.read(int.from_bytes(input.read(_LENGTH_SIZE), "little")))
+    table = _lazy.module("json").loads(
+        input.read(int.from_bytes(input.read(_LENGTH_SIZE), "little"))
+    )
     table.pop("__metadata__", None)
     entries = {name: _entry(name, entry) for name, entry in table.items()}
     first, end = input.file.tell(), 0

@@ -6,14 +6,13 @@ import collections
 import contextlib
 import functools
 import io
-import json
 import pickle
 import re
 import sys
 from collections.abc import Iterable
 from typing import Any, Protocol
 
-from rillflow import _moved
+from rillflow import _lazy, _moved
 from rillflow._core.annotations import Device, DType, Layout, MemoryFormat, Spec, Tensor
 from rillflow._core.device import META, usable_device
 from rillflow._core.spec import make_spec
@@ -201,7 +200,7 @@ class Unpickler(GuardedUnpickler):
         callee, arguments = self.stack[-2:]
         name = arguments[0] if callee is Device and arguments else None
         if isinstance(name, str) and (match := re.fullmatch(_PLACEMENT_AS_DEVICE, name)):
-            self.stack[-2:] = Placement, (match[1], json.loads(match[2]))
+            self.stack[-2:] = Placement, (match[1], _lazy.module("json").loads(match[2]))
         super().load_reduce()
 
     def persistent_load(self, identity: Any) -> Any:

@@ -31,6 +31,10 @@ class Form(Flag):
     SPARSE = auto()
     INPLACE = auto()
 
+    # Publishing asks for the same few sets thousands of times, and `Flag` is slow at it.
+    __hash__ = object.__hash__
+    __and__ = functools.cache(Flag.__and__)
+
 
 FLOW, METHOD, PROPERTY, NN = Form.FLOW, Form.METHOD, Form.PROPERTY, Form.NN
 LINALG, FFT, SPECIAL, INPLACE = Form.LINALG, Form.FFT, Form.SPECIAL, Form.INPLACE
@@ -94,9 +98,14 @@ def _member(forms: Form, public: Any, planned: bool) -> Callable[..., Any]:
     return public
 
 
+@functools.cache
+def _namespaces_in(forms: Form) -> tuple[Form, ...]:
+    return tuple(forms & ~INPLACE)
+
+
 def install(forms: Form, name: str, function: Callable[..., Any]) -> None:
     """Put a function, as it is, under a name in each of the namespaces."""
-    for form in forms & ~INPLACE:
+    for form in _namespaces_in(forms):
         if name in NAMESPACES[form]:
             raise ValueError(f"{name} is defined twice")
         NAMESPACES[form][name] = function

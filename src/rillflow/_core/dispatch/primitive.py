@@ -131,8 +131,9 @@ def primitive(**record: Any) -> _Definition:
     """Define a primitive by its `infer` function, named `<name>_p`, and its other fields."""
 
     def define(infer: Callable[..., Any]) -> Primitive[Any]:
-        arguments = inspect.getfullargspec(infer)
-        names = [*arguments.args, *filter(None, [arguments.varargs])]
+        code = infer.__code__
+        arguments = inspect.getargs(code)
+        names = [*arguments.args[: code.co_argcount], *filter(None, [arguments.varargs])]
         name = infer.__name__.removesuffix("_p")
         return Primitive(name, names, infer, is_variadic=bool(arguments.varargs), **record)
 

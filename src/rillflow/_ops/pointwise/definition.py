@@ -6,7 +6,6 @@ The same formula runs on arrays, and is traced into vector kernels. It may retur
 
 from __future__ import annotations
 
-import inspect
 from collections.abc import Callable, Collection, Sequence
 from enum import Enum, auto
 from typing import Any, Literal, Protocol
@@ -70,7 +69,7 @@ def pointwise(
     `names` are what the rules call the operands, if not what the formula does. With
     `storage_dtypes` it also takes those that are otherwise for storage only, such as uint32.
     """
-    names = names or inspect.getfullargspec(formula).args[1:]
+    names = names or formula.__code__.co_varnames[1 : formula.__code__.co_argcount]
 
     def common(operands: Sequence[Spec]) -> DType:
         if None in operands:

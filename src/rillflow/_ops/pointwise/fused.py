@@ -6,7 +6,6 @@ backward pass is itself recorded, the same formula runs on tensors, which gives 
 
 from __future__ import annotations
 
-import inspect
 from collections.abc import Callable, Collection
 from typing import Any
 
@@ -51,7 +50,7 @@ def fused(
     The formulas are `forward(m, x, *numbers)` and `backward(m, grad, x, *numbers)`.
     """
     backward_p = fused_backward(name, backward)
-    numbers = len(inspect.getfullargspec(forward).args) - 2
+    numbers = forward.__code__.co_argcount - 2
     rule = (
         lambda g, x: backward_p(g, x),
         lambda g, x, a: backward_p(g, x, a),
