@@ -5,7 +5,7 @@ import pytest
 import scipy.special
 
 from rillflow._backends.cpu.elementwise import evaluate
-from rillflow._backends.cpu.formula_math import MATH
+from rillflow._backends.formula_math import MATH
 from rillflow._codegen import vector_math
 from rillflow._codegen.language import F32
 

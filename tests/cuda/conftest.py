@@ -1,12 +1,18 @@
-"""With `--cuda` these tests use a real GPU, and otherwise the fake in `double`."""
+"""With `--cuda` these tests use a real GPU, and otherwise the fakes in `fake`."""
 
 import contextlib
+import importlib
+import importlib.metadata
+import subprocess
 import sys
 
 import pytest
 
-from rillflow._backends.cuda import gpus, runtime
+from rillflow._backends.cuda import gpus, launcher, memory, runtime
 from rillflow._backends.cuda.kernel import GpuKernel
+from rillflow._codegen import compiler
+from rillflow._codegen.target import NVIDIA
+from rillflow._core.modes import caches
 
 
 @contextlib.contextmanager
@@ -32,19 +38,64 @@ def used_gpus():
     return {}
 
 
+def assemble(sources, folder):
+    """Have NVIDIA's assembler take kernels' IR."""
+    tools = importlib.metadata.distribution("nvidia-cuda-nvcc-cu12")
+    ptxas = tools.locate_file("nvidia/cuda_nvcc/bin/ptxas")
+    for source in sources:
+        (file := folder / "kernel.ptx").write_text(compiler.assembly(source, NVIDIA))
+        command = [ptxas, "-arch=sm_90", "-O0", "--warning-as-error", file, "-o", folder / "cubin"]
+        run = subprocess.run(command, capture_output=True, text=True)
+        assert run.returncode == 0, run.stderr + source
+
+
+def _poisoning(allocate, driver):
+    def array(pool, nbytes, *layout):
+        made = allocate(pool, nbytes, *layout)
+        driver.bytes_at(made.address, nbytes)[:] = 255
+        return made
+
+    return array
+
+
 @pytest.fixture
-def gpu(request, monkeypatch, used_gpus):
+def gpu(request, monkeypatch, used_gpus, tmp_path_factory):
+    """After a test on the fakes, each kernel that it was the first to load is assembled."""
     if request.config.option.cuda:
         yield
         return
     pytest.importorskip("cupy", reason="CuPy has wheels only for Linux and Windows")
-    from tests.cuda import double
+    from tests.cuda.fake import cupy, driver
 
-    for name, module in double.MODULES.items():
+    def library(name):
+        return importlib.import_module(f"tests.cuda.fake.{name.replace('cuda', 'driver')}").LIBRARY
+
+    for name, module in cupy.MODULES.items():
         monkeypatch.setitem(sys.modules, name, module)
     monkeypatch.setattr(runtime, "_has_driver", lambda: True)
+    monkeypatch.setattr(runtime, "library", library)
     monkeypatch.setattr(gpus, "used", used_gpus)
     monkeypatch.setattr(GpuKernel, "ptx", GpuKernel.source)
+    monkeypatch.setattr(memory.Pool, "array", _poisoning(memory.Pool.array, driver))
+    driver.sources.clear()
     with _looking_anew():
         yield
-    double.launches.clear()
+    caches.clear()  # Or a plan would still find a GPU.
+    if driver.sources:
+        assemble(driver.sources, tmp_path_factory.mktemp("ptx"))
+
+
+@pytest.fixture
+def launches(gpu, monkeypatch):
+    """The names of the generated kernels that the test launches, outside CUDA graphs."""
+    names, write = [], launcher._Writer.launch
+
+    def counting(writer, command):
+        name = command.kernel.name.removeprefix("flow_")
+        writer.lines.append(f"{writer.constant(names.append)}({writer.constant(name)})")
+        write(writer, command)
+
+    monkeypatch.setattr(launcher._Writer, "launch", counting)
+    caches.clear()
+    yield names
+    caches.clear()

@@ -44,7 +44,7 @@ def names(pattern, *folders):
 def test_cupy_has_each_function_of_the_array_kernels():
     used = names(r"\b_?xp\.([\w.]*\w)", "_backends/array", "_ops")
     assert {"matmul", "add.at", "linalg.norm"} <= used
-    assert [name for name in used if not has(GpuNamespace(), name)] == []
+    assert [name for name in used if not has(GpuNamespace(0), name)] == []
 
 
 def test_cupy_has_each_function_of_the_formulas_but_one():

@@ -1,90 +1,77 @@
-"""The generated kernels: NVIDIA's assembler takes them all, and they give the CPU's values."""
+"""The generated kernels' mechanism: layouts, plans, cooperation, and the emulator's own checks."""
 
-import importlib.metadata
-import inspect
-import itertools
-import subprocess
+import operator
 
 import pytest
 
 import rillflow as flow
-from rillflow._backends.cuda import elementwise, random
-from rillflow._backends.cuda.kernel import GpuKernel
-from rillflow._backends.formulas import has_vector_kernel
-from rillflow._backends.fusion import Expression, Instruction
+from rillflow._backends.cuda import intrinsics
+from rillflow._backends.cuda.commands import CommandList
+from rillflow._backends.cuda.launcher import launcher_for
+from rillflow._backends.cuda.registry import operands_of, signature_entry
+from rillflow._codegen.language import F64, I64, larger, when
 from rillflow._core.device import usable_device
-from rillflow._core.dispatch.primitive import PRIMITIVES
-from rillflow._core.spec import make_spec
-from rillflow._ops.pointwise.definition import MASK
 from rillflow._ops.random.draws import uniform_p
 from tests.settings import configured
 from tests.table.running import assert_close
 
 WIDE_DTYPES = flow.float32, flow.float64, flow.int64
-ATTRS = {
-    "decays": [False, True], "nesterov": [False, True], "exponent": [2, 3, -1, 0.5],
-    "classes": [3], "ignored": [1], "steps": [3], "order": [1],
-}  # fmt: skip
 
 
-def formula_kernels():
-    for primitive in PRIMITIVES.values():
-        if primitive.formula is None:
-            continue
-        dtypes = [flow.bool if name == MASK else flow.float32 for name in primitive.operand_names]
-        specs = [make_spec((2,), dtype) for dtype in dtypes]
-        names = inspect.getfullargspec(primitive.formula).kwonlyargs
-        for values in itertools.product(*(ATTRS.get(name, [None]) for name in names)):
-            attrs = dict(zip(names, values, strict=True))
-            if not has_vector_kernel(primitive, specs, attrs):
-                continue
-            try:
-                results = primitive.infer(*specs, **attrs)
-            except RuntimeError:  # It takes only integers.
-                continue
-            outputs = [x.dtype for x in (results if isinstance(results, tuple) else [results])]
-            kinds, items = (*dtypes, *outputs), tuple(attrs.items())
-            kernel = elementwise.kernel_for(primitive.formula, items, kinds, len(dtypes), 2)
-            yield primitive.name, kernel
+def launch(body, blocks, threads, x, /, **constants):
+    (backend := x.device._backend).enter()
+    commands = CommandList(backend, operands := operands_of((signature_entry(x._array()),)))
+    commands.launch(body, blocks, threads, *operands, **constants)
+    launcher_for(commands, True, None)(x._array(), 0)
 
 
-def other_kernels():
-    mul, tanh = (PRIMITIVES[name].formula for name in ("mul", "tanh"))
-    steps = Instruction("mul", mul, (), (0, 1)), Instruction("tanh", tanh, (), (2,))
-    for rank in 0, 1, 5:
-        dtypes = flow.float32, None, flow.float32, flow.float32
-        yield "fused", elementwise.kernel_for(Expression(steps, (2, 3)), (), dtypes, 2, rank)
-    for dtype in WIDE_DTYPES:
-        yield "uniform", random.kernel_for(dtype)
+def reduce_rows(x, *, threads):
+    at = intrinsics.block_index() * threads + intrinsics.thread_index()
+    pair = x.item(at), x.item(at).to(I64)
+    total, most = intrinsics.block_reduce(
+        lambda a, b: (a[0] + b[0], larger(a[1], b[1])), pair, threads
+    )
+    x.store(at, total + intrinsics.block_reduce(operator.add, most.to(F64), threads))
 
 
-def test_every_kernel_assembles_for_sm_90(tmp_path):
-    try:
-        tools = importlib.metadata.distribution("nvidia-cuda-nvcc-cu12")
-    except importlib.metadata.PackageNotFoundError:
-        pytest.skip("NVIDIA has no assembler for this system")
-    kernels = [*formula_kernels(), *other_kernels()]
-    assert {"add", "where", "erf", "adam", "sgd_momentum", "box_muller"} <= dict(kernels).keys()
-    parts = [kernel.ptx().partition(".visible .entry kernel(") for _, kernel in kernels]
-    entries = (f".visible .entry kernel{i}({part[2]}" for i, part in enumerate(parts))
-    (source := tmp_path / "kernels.ptx").write_text(parts[0][0] + "".join(entries))
-    ptxas = tools.locate_file("nvidia/cuda_nvcc/bin/ptxas")
-    command = [ptxas, "-arch=sm_90", "--warning-as-error", "-v", source, "-o", tmp_path / "cubin"]
-    run = subprocess.run(command, capture_output=True, text=True)
-    assert run.returncode == 0, run.stderr
-    assert run.stderr.count("Compiling entry function") == len(kernels)
+@pytest.mark.usefixtures("gpu")
+@pytest.mark.parametrize("threads", [32, 64, 1024])
+def test_a_block_reduces_for_all_its_threads(threads):
+    x = flow.randint(2**40, (3, threads)).double() // 1024
+    launch(reduce_rows, 3, threads, y := x.cuda(), threads=threads)
+    assert flow.equal(y.cpu(), (x.sum(1) + threads * x.amax(1))[:, None].expand_as(x))
 
 
-@pytest.fixture
-def launches(gpu, monkeypatch):
-    counts, launch = [], GpuKernel.__call__
+def partial_barrier(x):
+    with when(intrinsics.thread_index() < 3):
+        intrinsics.barrier()
 
-    def counting(kernel, count, *arguments):
-        counts.append(count)
-        launch(kernel, count, *arguments)
 
-    monkeypatch.setattr(GpuKernel, "__call__", counting)
-    return counts
+@pytest.mark.usefixtures("gpu")
+@pytest.mark.parametrize(
+    ("body", "failure"),
+    [
+        (lambda x: x.store(8, x.item(0)), "out of bounds"),
+        (lambda x: x.store(0, x.item(-1)), "out of bounds"),
+        (lambda x: x.store(0, x.load(1, lanes=4)), "misaligned"),
+        (partial_barrier, "absent"),
+    ],
+)
+def test_the_emulator_notices(request, body, failure):
+    if request.config.option.cuda:
+        pytest.skip("it would end a real GPU's context")
+    with pytest.raises(AssertionError, match=failure):
+        launch(body, 1, 32, flow.zeros(8, device="cuda"))
+
+
+def test_plans_serve_operands_at_any_address(gpu, monkeypatch):
+    x = flow.randn(64, device="cuda")
+    for start in [0] * 8 + [1, 4, 3]:
+        assert flow.equal((x[start : start + 32] * 2).cpu(), x.cpu()[start : start + 32] * 2)
+    part, expected = x[:32], x.cpu()[:32] * 2
+    monkeypatch.setattr("rillflow._core.dispatch.call.Call.run", None)
+    result = part * 2
+    assert result.tolist() == expected.tolist()
 
 
 @pytest.mark.parametrize("dtype", WIDE_DTYPES, ids=str)
@@ -120,20 +107,22 @@ def test_operands_and_targets_lie_in_any_way(launches, view):
 
     base = flow.randn(3, 5, 37)
     assert_close(program(base.cuda()), program(base))
-    assert len(launches) == 3
+    assert set(launches) == {"map"}
 
 
 def test_a_thread_takes_several_elements_of_a_large_tensor(launches):
     x = flow.randn(2**20 + 3)
     assert flow.equal((x.cuda() + 1).cpu(), x + 1)
-    assert launches == [x.numel()]
+    assert launches == ["map"]
 
 
 def test_an_optimizers_step_is_one_launch(launches):
     x = flow.ones(5, device="cuda", requires_grad=True)
     x.grad = flow.ones_like(x)
-    flow.optim.Adam([x], 0.1).step()
-    assert launches == [5]
+    (optimizer := flow.optim.Adam([x], 0.05)).step()
+    launches.clear()
+    optimizer.step()
+    assert launches == ["map"]
     assert_close(x, flow.full((5,), 0.9))
 
 
@@ -143,4 +132,4 @@ def test_a_graph_fuses_a_chain_into_one_launch(launches):
 
     x = flow.randn(6)
     assert_close(flow.nn.Graph.trace(chain)(x.cuda()), chain(x))
-    assert launches == [6]
+    assert launches == ["map"]

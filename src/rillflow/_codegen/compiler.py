@@ -56,8 +56,11 @@ def _optimised(source: str, machine: Any) -> Any:
 def assembly(source: str, target: Target) -> str:
     """The assembly that a module compiles to, on any target."""
     with _lock:
-        machine = _machine(target)
-        return str(machine.emit_assembly(_optimised(source, machine)))
+        key = cache.key("assembly", source, repr(target), str(_llvm().llvm_version_info))
+        if (code := cache.read(key)) is None:
+            machine = _machine(target)
+            cache.write(key, code := machine.emit_assembly(_optimised(source, machine)).encode())
+        return code.decode()
 
 
 def link(source: str, symbol: str) -> int:

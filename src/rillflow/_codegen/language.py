@@ -43,6 +43,10 @@ class Type:
         return _BITS[self.element]
 
     @property
+    def nbytes(self) -> int:
+        return self.lanes * (2 if self.element in ("i16", "half") else -(-self.bits // 8))
+
+    @property
     def suffix(self) -> str:
         """The type as the name of an overloaded intrinsic spells it."""
         scalar = f"f{self.bits}" if self.is_float else self.element
@@ -71,9 +75,10 @@ class Function:
         attributes = f'nounwind "min-legal-vector-width"="{width}" "prefer-vector-width"="{width}"'
         return self._text(f"ptr @{name}({parameters}) {attributes}", "ptr null")
 
-    def gpu_module(self, name: str, parameters: str) -> str:
-        """The same, with this function as a kernel for an NVIDIA GPU."""
-        return self._text(f"ptx_kernel void @{name}({parameters}) nounwind", "void")
+    def gpu_module(self, name: str, parameters: str, threads: int) -> str:
+        """The same, with this function as a kernel for an NVIDIA GPU's blocks of `threads`."""
+        attributes = f'nounwind "nvvm.maxntid"="{threads}"'
+        return self._text(f"ptx_kernel void @{name}({parameters}) {attributes}", "void")
 
     def _text(self, head: str, result: str) -> str:
         body = [*self.slots, *self.lines, f"ret {result}", "}"]
@@ -104,6 +109,13 @@ def target() -> Target:
 
 def statement(text: str) -> None:
     _tracing.function.lines.append(text)
+
+
+def declare(prefix: str, definition: str) -> str:
+    """Add a global variable to the module, and give its name."""
+    name = _tracing.function.fresh(f"@{prefix}")
+    _tracing.function.declarations.add(f"{name} = {definition}")
+    return name
 
 
 def emit(type: Type, instruction: str) -> Value:
@@ -346,6 +358,11 @@ def _index(number: Value | int) -> Value:
     return number if isinstance(number, Value) else constant(number, I64)
 
 
+def _alignment(type: Type) -> str:
+    """A GPU reads only at multiples of the size, or else byte by byte."""
+    return f"align {type.nbytes if target().is_gpu else 1}"
+
+
 @dataclass(frozen=True)
 class Pointer:
     """The address of an array's element. Offsets count elements."""
@@ -362,7 +379,9 @@ class Pointer:
         return Pointer(self.element, moved.name)
 
     def __getitem__(self, offset: Value | int) -> Value:
-        return emit(self.element, f"load {self.element}, {self + offset}, align 1")
+        return emit(
+            self.element, f"load {self.element}, {self + offset}, {_alignment(self.element)}"
+        )
 
     def __setitem__(self, offset: Value | int, value: Value) -> None:
         self.store(offset, value)
@@ -381,7 +400,7 @@ class Pointer:
         """
         type, at = self.element * (lanes or target().lanes), self + offset
         if count is None:
-            return emit(type, f"load {type}, {at}, align 1")
+            return emit(type, f"load {type}, {at}, {_alignment(type)}")
         name = f"llvm.masked.load.{type.suffix}.p0"
         return call(type, name, at, constant(1, I32), first_lanes(count), constant(0, type))
 
@@ -396,7 +415,7 @@ class Pointer:
         """Store a scalar or a vector; with `count`, only that many of the vector's lanes."""
         at = self + offset
         if count is None:
-            statement(f"store {value}, {at}, align 1")
+            statement(f"store {value}, {at}, {_alignment(value.type)}")
         else:
             name = f"llvm.masked.store.{value.type.suffix}.p0"
             call_void(name, value, at, constant(1, I32), first_lanes(count))

@@ -23,6 +23,10 @@ class Target:
         return self.triple.startswith("x86_64")
 
     @property
+    def is_gpu(self) -> bool:
+        return self.triple.startswith("nvptx")
+
+    @property
     def lanes(self) -> int:
         """How many float32 values make one vector."""
         register = 16 if self.has("avx512f") else 8 if self.has("avx") else 4

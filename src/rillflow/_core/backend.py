@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from rillflow._core.dispatch.call import Call, Kernel
 
 Array: TypeAlias = Any
-"""An array of a back end: NumPy's, or one with the same interface."""
+"""An array of a back end: NumPy's, or another with its `shape`, `dtype` and `strides`."""
 
 
 class ArrayLayout(NamedTuple):
@@ -62,6 +62,7 @@ class Backend:
 
         `operands` has an `ArrayLayout` for each tensor, and an example of each number. The function
         takes a storage's array and an offset for each tensor, then for each result if it `writes`.
+        A back end with device memory always gives one.
         """
         return None
 
@@ -70,7 +71,7 @@ class Backend:
         return {}
 
     def running(self, function: Callable[..., Any]) -> Callable[..., Any]:
-        """Wrap a function of this device's arrays, so that it runs here from any thread."""
+        """Adapt a function of `namespace`'s arrays to this back end's own, in any thread."""
         return function
 
     def synchronize(self) -> None:
@@ -124,6 +125,10 @@ class Backend:
     def copy(self, destination: Array, source: Array) -> None:
         """Copy between two arrays of one shape and dtype, in any layouts."""
         raise NotImplementedError
+
+    def clone(self, array: Array) -> Array:
+        """A dense copy, with its dimensions in the same order."""
+        return array.copy("K")
 
     def to_host(self, array: Array) -> np.ndarray:
         """The elements in main memory, which may be the array itself."""

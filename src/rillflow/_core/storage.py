@@ -166,7 +166,7 @@ class Storage:
         """The same elements, lying alike in memory of their own."""
         if self.array is None:
             return Storage(self.array, self.spec)
-        return Storage(self.spec.device._backend.running(self.array.copy)("K"), self.spec)
+        return Storage(self.spec.device._backend.clone(self.array), self.spec)
 
     def export(self) -> None:
         """Fix the layout for good, since others are about to see the memory."""

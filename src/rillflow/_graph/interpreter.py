@@ -19,7 +19,7 @@ _FRAME_METHODS: dict[Any, Callable[..., Any]] = {window_p: Frame.read, update_p:
 
 
 def _copy(value: Value, array: np.ndarray) -> np.ndarray:
-    return value.spec.device._backend.running(array.copy)("K")
+    return value.spec.device._backend.clone(array)
 
 
 def _tensor(value: Value, array: np.ndarray) -> Tensor:
@@ -52,8 +52,7 @@ def evaluate(
 
     def compute(node: Node) -> list[np.ndarray]:
         if method := _FRAME_METHODS.get(node.primitive):
-            on_device = node.results[0].spec.device._backend.running(method)
-            return [on_device(node.attrs["frame"], *map(array_of, node.operands))]
+            return [method(node.attrs["frame"], *map(array_of, node.operands))]
         try:
             results = node.primitive(*map(operand, node.operands), **node.attrs)
         except (RuntimeError, IndexError, ValueError) as error:
@@ -80,5 +79,5 @@ def run(program: Program, inputs: Sequence[np.ndarray], numbers: Sequence[Any]) 
         unclaimed.discard(value)
     count = len(program.outputs)
     for state, array in zip(program.updates, arrays[count:], strict=True):
-        state.spec.device._backend.running(known[state].__setitem__)(..., array)
+        state.spec.device._backend.copy(known[state], array)
     return arrays[:count]

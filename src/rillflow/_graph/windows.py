@@ -60,16 +60,16 @@ class Frame:
     def read(self, base: Array) -> Array:
         """A copy of the window's elements, from a base with any strides."""
         has_layout = base.strides == self.layout.byte_strides
-        return self.over(base if has_layout else self._copy_in_layout(base)).copy("K")
+        memory = base if has_layout else self._copy_in_layout(base)
+        return self.layout.device._backend.clone(self.over(memory))
 
     def updated(self, base: Array, new: Array) -> Array:
         """A copy of the base, with new elements in the window."""
-        self.over(memory := self._copy_in_layout(base))[...] = new
+        self.layout.device._backend.copy(self.over(memory := self._copy_in_layout(base)), new)
         return memory
 
     def _copy_in_layout(self, base: Array) -> Array:
-        memory = empty_array(self.layout)
-        memory[...] = base
+        self.layout.device._backend.copy(memory := empty_array(self.layout), base)
         return memory
 
     def steps(self) -> list[Step] | None:

@@ -71,9 +71,9 @@ def __dlpack__(input: Tensor, **options: Any) -> Any:
 
 @operator(METHOD)
 def __dlpack_device__(input: Tensor) -> tuple[int, int]:
-    return (
-        input._array() if input.device._backend.has_device_memory else elements(input)
-    ).__dlpack_device__()
+    if input.device._backend.has_device_memory:
+        return 2, input.device.index
+    return elements(input).__dlpack_device__()
 
 
 @operator(FLOW)

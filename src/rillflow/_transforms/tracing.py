@@ -195,7 +195,7 @@ class GraphTracer:
         if self.read(tensor) is not self.captured.get(tensor._storage):
             return self.elements(tensor).item()
         alias: Tensor = tensor._alias()
-        return self.tape.apply(lambda: alias._array().item())
+        return self.tape.apply(lambda: alias.device._backend.to_host(alias._array()).item())
 
     def state_of(self, generator: Generator) -> SymbolicScalar:
         if generator not in self._states:

@@ -5,7 +5,7 @@
 2.0
 """
 
-from rillflow._backends.cuda.backend import OutOfMemoryError
+from rillflow._backends.cuda.runtime import OutOfMemoryError
 from rillflow.cuda import amp
 from rillflow.cuda._devices import (
     current_device,

@@ -1,4 +1,4 @@
-"""The use of CuPy's memory pool. The figures are zero until a GPU has been used."""
+"""The use of the GPUs' memory. The figures are zero until a GPU has been used."""
 
 from __future__ import annotations
 
@@ -11,8 +11,9 @@ def _figures(caller: str, device: DeviceLike | None) -> tuple[int, int, int, int
     """The bytes that are allocated and reserved, and then the peaks of both."""
     if not is_initialized():
         return 0, 0, 0, 0
-    memory = chosen_gpu(caller, device)._backend
-    return *memory.usage(), memory.peak_allocated, memory.peak_reserved
+    (backend := chosen_gpu(caller, device)._backend).enter()
+    usage = backend.usage
+    return usage.allocated, usage.reserved, usage.peak_allocated, usage.peak_reserved
 
 
 def memory_allocated(device: DeviceLike | None = None) -> int:
@@ -38,8 +39,9 @@ def max_memory_reserved(device: DeviceLike | None = None) -> int:
 def reset_peak_memory_stats(device: DeviceLike | None = None) -> None:
     """Start the peaks again from what is held now."""
     if is_initialized():
-        memory = chosen_gpu("reset_peak_memory_stats", device)._backend
-        memory.peak_allocated, memory.peak_reserved = memory.usage()
+        (backend := chosen_gpu("reset_peak_memory_stats", device)._backend).enter()
+        usage = backend.usage
+        usage.peak_allocated, usage.peak_reserved = usage.allocated, usage.reserved
 
 
 def mem_get_info(device: DeviceLike | None = None) -> tuple[int, int]:
@@ -51,4 +53,5 @@ def mem_get_info(device: DeviceLike | None = None) -> tuple[int, int]:
 def empty_cache() -> None:
     """Give idle GPU memory back to the driver."""
     for gpu in list(gpus.used.values()):
-        gpu._backend.release_idle()
+        gpu._backend.enter()
+        gpu._backend.usage.release_idle()

@@ -44,7 +44,7 @@ def _nll_backward(
     xp: Namespace, out: Spec, g: Array, target: Array, *, classes: int, ignored: int, mean: bool
 ) -> Array:
     rows, labels = _counted(xp, target, classes, ignored)
-    grad = empty_array(out)
+    grad = xp.asarray(empty_array(out))
     grad.fill(0)
     grad[rows, labels] = g.astype("float64") / (-len(rows) if mean else -1)
     return grad

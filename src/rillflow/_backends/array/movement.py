@@ -35,7 +35,7 @@ def _castable(x: Array, dtype: DType) -> Array:
 
 @array_kernel(full_p)
 def _full(xp: Namespace, out: Spec, value: Any, **attrs: Any) -> Array:
-    array = empty_array(out)
+    array = xp.asarray(empty_array(out))
     if value is not None:
         array.fill(as_element(value, out.dtype))
     return array
@@ -57,7 +57,7 @@ def _combinations(
 
 @array_kernel(copy_p)
 def _copy(xp: Namespace, out: Spec, x: Array, **attrs: Any) -> Array:
-    array = empty_array(out)
+    array = xp.asarray(empty_array(out))
     array[...] = _castable(x, out.dtype)
     return array
 
@@ -66,7 +66,7 @@ def _copy(xp: Namespace, out: Spec, x: Array, **attrs: Any) -> Array:
 def _assign(
     xp: Namespace, out: Spec, target: Array, source: Any, into: Sequence[Array] = ()
 ) -> Array:
-    array = into[0] if into else empty_array(out)
+    array = into[0] if into else xp.asarray(empty_array(out))
     convert = _castable if isinstance(source, xp.ndarray) else as_element
     array[...] = convert(source, out.dtype)
     return array
@@ -78,7 +78,7 @@ def _cat(xp: Namespace, out: Spec, *pieces: Array, dim: int) -> Array:
     bulk = max(pieces, key=lambda piece: piece.size)
     channels_last = bulk.ndim > 2 and bulk.strides[1] == bulk.itemsize < bulk.strides[-1]
     layout = out.new(order=channels_last_order(out.ndim)) if channels_last else out
-    return xp.concatenate(pieces, dim, out=empty_array(layout))
+    return xp.concatenate(pieces, dim, out=xp.asarray(empty_array(layout)))
 
 
 @array_kernel(flip_p)

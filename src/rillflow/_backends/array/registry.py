@@ -67,7 +67,7 @@ def through_host(call: Call, kernel: Kernel) -> Kernel:
         pairs = zip([made] if call.single else made, call.results, strict=True)
         results = [backend.from_host(np.asarray(x, spec.dtype._numpy)) for x, spec in pairs]
         for target, result in zip(into, results, strict=False):
-            target[...] = result
+            backend.copy(target, result)
         return results[0] if call.single else results
 
     return on_copies

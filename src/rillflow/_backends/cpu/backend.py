@@ -9,10 +9,10 @@ from rillflow import _lazy
 from rillflow._backends.array.backend import ArrayBackend
 from rillflow._backends.array.half_precision import Upcasting
 from rillflow._backends.cpu import movement
-from rillflow._backends.cpu.elements import is_supported
 from rillflow._backends.cpu.registry import FLOAT32, LARGE, WORTHWHILE
 from rillflow._backends.cpu.runtime import allocator
 from rillflow._backends.cpu.runtime.replay import Replayed
+from rillflow._backends.elements import is_supported
 from rillflow._core.backend import ArrayLayout, Backend, GraphPasses
 from rillflow._core.device import register_cpu
 from rillflow._core.dispatch.call import Call

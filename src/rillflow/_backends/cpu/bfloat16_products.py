@@ -9,12 +9,12 @@ from __future__ import annotations
 
 import numpy as np
 
-from rillflow._backends.cpu.elements import Elements
 from rillflow._backends.cpu.elementwise import copy, in_order
 from rillflow._backends.cpu.products import register_product
 from rillflow._backends.cpu.registry import FLOAT32, largest_tensor, suits
 from rillflow._backends.cpu.runtime import replay
 from rillflow._backends.cpu.runtime.kernel import Bools, Floats, Int, Kernel, Task, Words
+from rillflow._backends.elements import Elements
 from rillflow._codegen.language import Type, Value, Variable, call, emit, loop, smaller
 from rillflow._codegen.target import host
 from rillflow._core.dispatch.call import Call

@@ -18,7 +18,11 @@ import numpy as np
 from rillflow._backends.array.elementwise import as_ufunc
 from rillflow._backends.array.registry import as_element
 from rillflow._backends.cpu.axes import empty_in_order
-from rillflow._backends.cpu.elements import (
+from rillflow._backends.cpu.registry import FLOAT32, FUSED_WEIGHT, always, outweighs_numpy, suits
+from rillflow._backends.cpu.runtime import kernel as jit
+from rillflow._backends.cpu.runtime import replay
+from rillflow._backends.cpu.transposition import copy_if_transposed, is_transposed
+from rillflow._backends.elements import (
     BYTES,
     Elements,
     as_bits,
@@ -26,11 +30,7 @@ from rillflow._backends.cpu.elements import (
     is_supported,
     register_type,
 )
-from rillflow._backends.cpu.formula_math import MATH
-from rillflow._backends.cpu.registry import FLOAT32, FUSED_WEIGHT, always, outweighs_numpy, suits
-from rillflow._backends.cpu.runtime import kernel as jit
-from rillflow._backends.cpu.runtime import replay
-from rillflow._backends.cpu.transposition import copy_if_transposed, is_transposed
+from rillflow._backends.formula_math import MATH
 from rillflow._backends.formulas import Attrs, Formula, instruction_count, operand_dtype
 from rillflow._backends.loop_order import Axis, merged, physical_order
 from rillflow._codegen import vector_math

@@ -19,12 +19,12 @@ import numpy as np
 from rillflow._backends.array.indexing import check_positions
 from rillflow._backends.cpu.adding_rows import bind_adding_rows
 from rillflow._backends.cpu.axes import empty_in_order
-from rillflow._backends.cpu.elements import BYTES, Elements, as_bits, is_supported
 from rillflow._backends.cpu.elementwise import copy
 from rillflow._backends.cpu.reduction import integer_bounds
 from rillflow._backends.cpu.registry import LARGE, suits
 from rillflow._backends.cpu.runtime import replay
 from rillflow._backends.cpu.runtime.kernel import Kernel, Task, decline_if, is_same
+from rillflow._backends.elements import BYTES, Elements, as_bits, is_supported
 from rillflow._backends.loop_order import Axis, merged, physical_order
 from rillflow._codegen.language import (
     BOOL,

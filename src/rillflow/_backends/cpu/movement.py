@@ -11,7 +11,6 @@ import numpy as np
 
 from rillflow._backends.array.padding import fill_with_borders
 from rillflow._backends.cpu.axes import empty_in_order
-from rillflow._backends.cpu.elements import is_supported
 from rillflow._backends.cpu.elementwise import copy, evaluate, identity, with_numbers_as
 from rillflow._backends.cpu.registry import (
     always,
@@ -20,6 +19,7 @@ from rillflow._backends.cpu.registry import (
     suits,
 )
 from rillflow._backends.cpu.runtime import replay
+from rillflow._backends.elements import is_supported
 from rillflow._core.dispatch.call import Call, Kernel
 from rillflow._core.dtype import bool_, float32
 from rillflow._core.spec import Shape, Spec, channels_last_order, stride_order

@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 
 from rillflow._backends.cpu import rejection, twister
-from rillflow._backends.cpu.elements import BYTES, Elements
 from rillflow._backends.cpu.elementwise import evaluate
 from rillflow._backends.cpu.registry import WORTHWHILE, suits
 from rillflow._backends.cpu.runtime import replay
 from rillflow._backends.cpu.runtime.kernel import Int, Kernel, Task
+from rillflow._backends.elements import BYTES, Elements
 from rillflow._codegen.language import (
     F32,
     F64,

@@ -16,11 +16,11 @@ from typing import Any
 import numpy as np
 
 from rillflow._backends.cpu.axes import Run, tables
-from rillflow._backends.cpu.elements import BYTES, Elements, register_type
 from rillflow._backends.cpu.elementwise import evaluate, in_order
 from rillflow._backends.cpu.registry import FLOAT32, always, largest_tensor, tuned_for_real
 from rillflow._backends.cpu.runtime import replay
 from rillflow._backends.cpu.runtime.kernel import Doubles, Int, Ints, Kernel, Task
+from rillflow._backends.elements import BYTES, Elements, register_type
 from rillflow._backends.loop_order import physical_order
 from rillflow._codegen import vector_math
 from rillflow._codegen.language import (

@@ -7,8 +7,8 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from rillflow._backends.cpu.elements import is_supported
 from rillflow._backends.cpu.runtime.replay import Replayed
+from rillflow._backends.elements import is_supported
 from rillflow._core.dispatch.call import Call, Kernel
 from rillflow._core.dispatch.primitive import Primitive
 from rillflow._core.dtype import computing_dtype, float32

@@ -11,7 +11,6 @@ from collections.abc import Callable
 
 import numpy as np
 
-from rillflow._backends.cpu.elements import BYTES, Elements
 from rillflow._backends.cpu.elementwise import in_order
 from rillflow._backends.cpu.reduction import SUM
 from rillflow._backends.cpu.registry import FLOAT32, FUSED_WEIGHT, tuned, tuned_for_real
@@ -19,6 +18,7 @@ from rillflow._backends.cpu.rows import Rows, row_starts, row_sums
 from rillflow._backends.cpu.runtime import replay
 from rillflow._backends.cpu.runtime.kernel import Float, Floats, Int, Kernel, Task
 from rillflow._backends.cpu.small_reductions import reduce_small
+from rillflow._backends.elements import BYTES, Elements
 from rillflow._codegen import vector_math
 from rillflow._codegen.language import F32, F64, Pointer, Value, constant, larger, target, vectors
 from rillflow._core.dispatch.call import Call

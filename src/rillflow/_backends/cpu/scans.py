@@ -7,12 +7,12 @@ import functools
 import numpy as np
 
 from rillflow._backends.cpu.axes import empty_in_order
-from rillflow._backends.cpu.elements import BYTES, Elements, register_type
 from rillflow._backends.cpu.elementwise import evaluate, identity, in_order
 from rillflow._backends.cpu.reduction import PRODUCT, SUM, Monoid, accumulator
 from rillflow._backends.cpu.registry import largest_tensor, tuned_for_real
 from rillflow._backends.cpu.runtime.kernel import Kernel, Task
 from rillflow._backends.cpu.slabs import Slabs, stripes
+from rillflow._backends.elements import BYTES, Elements, register_type
 from rillflow._codegen.language import I64, Pointer, Value, Variable, loop, vectors, where
 from rillflow._core.dispatch.call import Call
 from rillflow._core.dtype import from_numpy_dtype

@@ -11,12 +11,12 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from rillflow._backends.cpu.elements import BYTES, Elements, register_type
 from rillflow._backends.cpu.elementwise import in_order
 from rillflow._backends.cpu.reduction import MAX, MIN, PRODUCT, SUM, Monoid, accumulator
 from rillflow._backends.cpu.registry import FLOAT32, is_small
 from rillflow._backends.cpu.runtime import replay
 from rillflow._backends.cpu.runtime.kernel import Kernel, Task
+from rillflow._backends.elements import BYTES, Elements, register_type
 from rillflow._codegen.language import (
     F32,
     Pointer,

@@ -10,14 +10,14 @@ from typing import Any, Protocol
 import numpy as np
 
 from rillflow._backends.cpu.axes import empty_in_order
-from rillflow._backends.cpu.elements import BYTES, Elements
 from rillflow._backends.cpu.elementwise import in_order
-from rillflow._backends.cpu.formula_math import MATH
 from rillflow._backends.cpu.reduction import SUM, Monoid
 from rillflow._backends.cpu.registry import always, tuned_for_real
 from rillflow._backends.cpu.rows import Rows, row_starts
 from rillflow._backends.cpu.runtime.kernel import Kernel, Task
 from rillflow._backends.cpu.slabs import STRIPE, Slabs, stripes
+from rillflow._backends.elements import BYTES, Elements
+from rillflow._backends.formula_math import MATH
 from rillflow._codegen.language import (
     F64,
     Pointer,

@@ -11,13 +11,13 @@ from typing import Any
 
 import numpy as np
 
-from rillflow._backends.cpu.elements import BYTES, Elements
 from rillflow._backends.cpu.elementwise import evaluate, in_order
-from rillflow._backends.cpu.formula_math import any_lane
 from rillflow._backends.cpu.reduction import integer_bounds
 from rillflow._backends.cpu.registry import tuned_for_real
 from rillflow._backends.cpu.runtime import allocator, replay
 from rillflow._backends.cpu.runtime.kernel import Int, Ints, Kernel, Task
+from rillflow._backends.elements import BYTES, Elements
+from rillflow._backends.formula_math import any_lane
 from rillflow._codegen.language import (
     I32,
     I64,

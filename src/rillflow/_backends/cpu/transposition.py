@@ -14,8 +14,8 @@ from typing import Any
 import numpy as np
 
 from rillflow._backends.cpu.axes import tables
-from rillflow._backends.cpu.elements import BYTES, Elements
 from rillflow._backends.cpu.runtime.kernel import Kernel, Task
+from rillflow._backends.elements import BYTES, Elements
 from rillflow._backends.loop_order import merged
 from rillflow._codegen.language import Pointer, Value, loop, smaller, target, transpose
 from rillflow._codegen.target import host

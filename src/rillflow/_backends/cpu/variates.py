@@ -15,8 +15,8 @@ import numpy as np
 
 from rillflow._backends.array.elementwise import ArrayMath
 from rillflow._backends.cpu.elementwise import copy, evaluate
-from rillflow._backends.cpu.formula_math import MATH, any_lane
 from rillflow._backends.cpu.registry import FUSED_WEIGHT, outweighs_numpy
+from rillflow._backends.formula_math import MATH, any_lane
 from rillflow._codegen.language import F64, Value, Variable, constant, larger, repeat, smaller
 from rillflow._core.dispatch.call import Call, Kernel
 from rillflow._core.dtype import float64

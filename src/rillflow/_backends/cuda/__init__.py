@@ -1,5 +1,5 @@
-"""NVIDIA GPUs: CuPy's arrays, and kernels generated from formulas. CuPy loads at first use."""
+"""NVIDIA GPUs. Importing this registers the devices; all else loads when one is first used."""
 
-from rillflow._backends.cuda import elementwise, gpus, random
+from rillflow._backends.cuda import gpus
 
-__all__ = ["elementwise", "gpus", "random"]
+__all__ = ["gpus"]

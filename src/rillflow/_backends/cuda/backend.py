@@ -1,66 +1,103 @@
-"""One GPU's back end. Its memory comes from CuPy's pool."""
+"""One GPU's back end.
+
+Its arrays are `DeviceArray`s. A call runs as a builder's commands if there is one, and otherwise as
+an array kernel, for which the arrays are wrapped as CuPy's.
+"""
 
 from __future__ import annotations
 
 import ctypes
 import functools
-from collections.abc import Callable
-from typing import Any, TypeVar
+import math
+import threading
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from rillflow import _lazy
 from rillflow._backends.array.registry import Array
-from rillflow._backends.cuda.namespace import GpuNamespace
+from rillflow._backends.cuda import kernels  # noqa: F401
+from rillflow._backends.cuda.commands import CommandList
+from rillflow._backends.cuda.launcher import launcher_for
+from rillflow._backends.cuda.mapping import assign
+from rillflow._backends.cuda.memory import DeviceArray, Usage
+from rillflow._backends.cuda.namespace import GpuNamespace, as_cupy
+from rillflow._backends.cuda.registry import (
+    BuiltKernel,
+    Signature,
+    aligned_signature,
+    builders_of,
+    operands_of,
+    signature_entry,
+)
 from rillflow._backends.cuda.runtime import cupy
-from rillflow._core.backend import Backend, GraphPasses
-from rillflow._core.device import CPU, Device
+from rillflow._backends.cuda.streams import Stream
+from rillflow._core.backend import ArrayLayout, Backend, GraphPasses
+from rillflow._core.device import CPU, Device, usable_device
 from rillflow._core.dispatch.call import Call, Kernel
-from rillflow._core.modes import settings
-from rillflow._core.spec import Shape, stride_order
+from rillflow._core.modes import QUIET, settings
+from rillflow._core.spec import Shape, dense_strides, stride_order
+from rillflow._core.storage import is_dense
+from rillflow._ops.shape.conversion import transfer_p
 
-R = TypeVar("R")
-
-_POOL_UNIT = 512  # The pool rounds sizes up to this.
-
-
-class OutOfMemoryError(RuntimeError):
-    """A GPU's memory is exhausted. When main memory is, the error is a plain `RuntimeError`."""
-
-    __module__ = "rillflow.cuda"
+_BYTE = np.dtype("u1")
 
 
-def _in_own_order(move: Callable[[Array], Array], array: Array) -> Array:
-    """Move an array as one block, and keep its order of dimensions."""
-    order = stride_order(array.strides)
-    return move(array.transpose(order)).transpose(tuple(map(order.index, range(array.ndim))))
+class Facts(NamedTuple):
+    capability: tuple[int, int]
+    multiprocessors: int
+
+
+class _Local(threading.local):
+    stream: Stream | None = None
+
+
+def _dense_like(array: Array, itemsize: int) -> Shape:
+    order = stride_order([abs(stride) for stride in array.strides])
+    return tuple(itemsize * step for step in dense_strides(array.shape, order))
 
 
 class CudaBackend(Backend):
-    kernel_sets = ("cuda", "upcast", "array")
-    namespace, has_device_memory = GpuNamespace(), True
+    kernel_sets = ("upcast", "array")
+    array_type, has_device_memory = DeviceArray, True
 
     def __init__(self, index: int) -> None:
-        self.index, self.array_type = index, cupy().ndarray
-        self.peak_allocated = self.peak_reserved = 0
-        self._most_allocated = 0  # An upper bound, since asking the pool takes long.
+        self.index, self.usage, self.namespace = index, Usage(index), GpuNamespace(index)
+        self.local, self._runtime = _Local(), cupy().cuda.runtime
+        self.default_stream = Stream(cupy().cuda.Stream.null, self.usage)
+        self.after_waiting: list[Callable[[], None]] = []
+        """These run whenever the host has waited for this GPU."""
 
-    def run(self, function: Callable[..., R], *arguments: Any, **keywords: Any) -> R:
-        """CuPy works on the thread's current GPU, which may be another."""
-        cuda = cupy().cuda
-        with cuda.Device(self.index), cuda.using_allocator(self._allocate):
-            return function(*arguments, **keywords)
+    @functools.cached_property
+    def device(self) -> Device:
+        return usable_device(Device("cuda", self.index))
 
-    def running(self, function: Callable[..., Any]) -> Callable[..., Any]:
-        return functools.partial(self.run, function)
+    @functools.cached_property
+    def facts(self) -> Facts:
+        known = self._runtime.getDeviceProperties(self.index)
+        return Facts((known["major"], known["minor"]), known["multiProcessorCount"])
+
+    # Streams
+
+    def enter(self) -> Stream:
+        """Make this GPU the driver's current one in this thread, and give the thread's stream."""
+        stream = self.local.stream
+        if stream is None or self._runtime.getDevice() != self.index:
+            self._runtime.setDevice(self.index)
+            stream = self.local.stream = stream or self.default_stream
+        return stream
+
+    def waited(self) -> None:
+        for check in self.after_waiting:
+            check()
 
     def synchronize(self) -> None:
-        cupy().cuda.Device(self.index).synchronize()
+        self.enter()
+        self._runtime.deviceSynchronize()
+        self.waited()
 
-    def graph_passes(self) -> GraphPasses:
-        return (
-            _lazy.module("rillflow._backends.cuda.graph").FUSING if settings.jit else GraphPasses()
-        )
+    # Kernels
 
     def transfers(self, call: Call) -> dict[int, Device]:
         """The CPU tensors that go along to a GPU: 0-d ones, and `*indices` into its tensor."""
@@ -81,60 +118,138 @@ class CudaBackend(Backend):
             raise NotImplementedError(
                 f"float8 tensors cannot be on {call.out.device}; convert with .to()"
             )
-        return super().bind(call)
+        if call.primitive is transfer_p:
+            return call.primitive.binders["array"][0](call)  # type: ignore[return-value]
+        fallback = functools.partial(super().bind, call)
+        return BuiltKernel(self, call, fallback) if builders_of(call) else fallback()
 
-    def _allocate(self, size: int) -> Any:
-        try:
-            pointer = cupy().get_default_memory_pool().malloc(size)
-        except MemoryError as error:
-            raise OutOfMemoryError(f"cuda:{self.index} is out of memory. {error}") from None
-        self._most_allocated += size + -size % _POOL_UNIT
-        if self._most_allocated > self.peak_allocated:
-            self.usage()
-        return pointer
+    def specialize(
+        self, call: Call, operands: Sequence[Any], results: Sequence[ArrayLayout], writes: bool
+    ) -> Callable[..., Any]:
+        given = [*operands, *results] if writes else operands
+        kernel: Any = call.kernel
 
-    def usage(self) -> tuple[int, int]:
-        """The bytes that arrays hold, and those that the pool holds. Updates the peaks."""
-        pool = cupy().get_default_memory_pool()
-        allocated, reserved = self.run(lambda: (pool.used_bytes(), pool.total_bytes()))
-        self._most_allocated = allocated
-        self.peak_allocated = max(self.peak_allocated, allocated)
-        self.peak_reserved = max(self.peak_reserved, reserved)
-        return allocated, reserved
+        def general(*words: Any) -> Any:
+            rest = iter(words)
+            arrays = [
+                self.window(next(rest), x.shape, x.dtype, next(rest), x.strides)
+                if type(x) is ArrayLayout
+                else next(rest)
+                for x in given
+            ]
+            if writes:
+                count = len(operands)
+                return QUIET.copy().run(kernel, *arrays[:count], into=arrays[count:])
+            made = QUIET.copy().run(kernel, *arrays)
+            if call.single:
+                return self._conformed(made, results[0])
+            return [*map(self._conformed, made, results)]
 
-    def release_idle(self) -> None:
-        self.usage()
-        self.run(cupy().get_default_memory_pool().free_all_blocks)
+        commands = type(kernel) is BuiltKernel and kernel.commands_for(aligned_signature(given))
+        if not commands:
+            return general
+        made = [tuple(n * x.dtype.itemsize for n in x.strides) for x in commands.results]
+        if not writes and made != [x.strides for x in results]:
+            return general
+        return launcher_for(commands, call.single, general)
 
-    def empty(self, shape: Shape, dtype: np.dtype, strides: Shape | None = None) -> Array:
-        block = self.run(cupy().empty, shape, dtype)
-        return block if strides is None else self.window(block, shape, dtype, 0, strides)
+    def _conformed(self, value: Any, layout: ArrayLayout) -> DeviceArray:
+        array = self.asarray(value, layout.dtype)
+        if array.strides == layout.strides:
+            return array
+        self.copy(result := self.empty(*layout), array)
+        return result
 
-    def asarray(self, array: Array, dtype: np.dtype) -> Array:
-        return array if array.dtype == dtype else self.run(array.astype, dtype)
+    # CuPy's arrays
+
+    def own(self, x: Any) -> Any:
+        """CuPy's array as a `DeviceArray` over the same memory, also in a list. All else stays."""
+        if type(x) is DeviceArray or not isinstance(x, cupy().ndarray):
+            return type(x)(map(self.own, x)) if type(x) in (list, tuple) else x
+        return DeviceArray(x.data.ptr, x.shape, x.dtype, x.strides, x)
+
+    def run(self, function: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
+        """Call a function of CuPy's arrays, on this thread's stream and with its memory."""
+        with self.enter().native, cupy().cuda.using_allocator(self._allocate_for_cupy):
+            named = {name: as_cupy(x, self.index) for name, x in keywords.items()}
+            return self.own(function(*as_cupy(arguments, self.index), **named))
+
+    def running(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        return functools.partial(self.run, function)
+
+    def _allocate_for_cupy(self, nbytes: int) -> Any:
+        cuda, array = cupy().cuda, self.empty((nbytes,), _BYTE)
+        return cuda.MemoryPointer(cuda.UnownedMemory(array.address, nbytes, array, self.index), 0)
+
+    # Graphs
+
+    def graph_passes(self) -> GraphPasses:
+        return (
+            _lazy.module("rillflow._backends.cuda.graph").FUSING if settings.jit else GraphPasses()
+        )
+
+    # Memory
+
+    def empty(self, shape: Shape, dtype: np.dtype, strides: Shape | None = None) -> DeviceArray:
+        if strides is None:
+            strides = tuple(dtype.itemsize * n for n in dense_strides(shape, range(len(shape))))
+        if not (nbytes := math.prod(shape) * dtype.itemsize):
+            return DeviceArray(0, shape, dtype, strides)
+        return self.enter().pool.array(nbytes, shape, dtype, strides)
+
+    def asarray(self, value: Any, dtype: np.dtype) -> DeviceArray:
+        if value.dtype == dtype:
+            return self.own(value)
+        return self.run(lambda x: x.astype(dtype), value)
 
     def window(
         self, array: Array, shape: Shape, dtype: np.dtype, offset: int, strides: Shape
-    ) -> Array:
-        if 0 in shape:  # It has a null pointer, which takes no offset.
-            return self.run(cupy().empty, shape, dtype)
-        return cupy().ndarray(shape, dtype, array.data + offset, strides)
+    ) -> DeviceArray:
+        return DeviceArray(self.own(array).address + offset, shape, dtype, strides, array)
+
+    @functools.lru_cache(maxsize=1024)  # noqa: B019
+    def _copier(self, signature: Signature) -> Callable[..., Any]:
+        self.enter()
+        assign(commands := CommandList(self, operands := operands_of(signature)), *operands)
+        return launcher_for(commands, True, None)
 
     def copy(self, destination: Array, source: Array) -> None:
-        self.run(destination.__setitem__, ..., source)
+        target, source = self.own(destination), self.own(source)
+        if not settings.jit:
+            self.run(lambda x, y: x.__setitem__(..., y), target, source)
+        elif 0 not in target.shape:
+            self._copier((signature_entry(target), signature_entry(source)))(target, 0, source, 0)
 
-    def address(self, array: Array) -> int:
-        return array.data.ptr
+    def clone(self, array: Array) -> DeviceArray:
+        result = self.empty(array.shape, array.dtype, _dense_like(array, array.itemsize))
+        self.copy(result, array)
+        return result
+
+    def address(self, array: DeviceArray) -> int:
+        return array.address
+
+    def _transfer(self, target: int, source: int, nbytes: int, direction: int) -> None:
+        stream = self.enter()
+        if nbytes:
+            self._runtime.memcpyAsync(target, source, nbytes, direction, stream.handle)
+            stream.native.synchronize()
+            self.waited()
 
     def to_host(self, array: Array) -> np.ndarray:
-        return self.run(_in_own_order, lambda x: x.get(), array)
+        x = self.own(array)
+        if not is_dense(x.shape, x.strides, x.itemsize):
+            x = self.clone(x)
+        result = np.ndarray(x.shape, x.dtype, strides=x.strides if x.nbytes else None)
+        self._transfer(result.ctypes.data, x.address, x.nbytes, self._runtime.memcpyDeviceToHost)
+        return result
 
-    def from_host(self, array: np.ndarray) -> Array:
-        def upload(x: np.ndarray) -> Array:
-            # Blocking, since the caller may overwrite pinned memory at once.
-            return cupy().asarray(np.asarray(x, order="C"), blocking=True)
-
-        return self.run(_in_own_order, upload, np.asarray(array))
+    def from_host(self, array: np.ndarray) -> DeviceArray:
+        x = np.asarray(array)
+        if not is_dense(x.shape, x.strides, x.itemsize):
+            x = x.copy("K")
+        result = self.empty(x.shape, x.dtype, x.strides)
+        self._transfer(result.address, x.ctypes.data, x.nbytes, self._runtime.memcpyHostToDevice)
+        return result
 
     def pinned(self, shape: Shape, dtype: np.dtype, strides: Shape, nbytes: int) -> np.ndarray:
         pointer = self.run(cupy().cuda.alloc_pinned_memory, max(nbytes, 1))

@@ -3,10 +3,15 @@
 from __future__ import annotations
 
 import threading
+from typing import TYPE_CHECKING, Any
 
+from rillflow import _lazy
 from rillflow._backends.cuda import runtime
-from rillflow._backends.cuda.backend import CudaBackend
 from rillflow._core.device import Device, register_accelerators
+from rillflow._core.modes import modes
+
+if TYPE_CHECKING:
+    from rillflow._backends.cuda.backend import CudaBackend
 
 
 class Gpu(Device):
@@ -19,7 +24,7 @@ class Gpu(Device):
 
     def __init__(self, index: int) -> None:
         super().__init__("cuda", index)
-        self._backend = CudaBackend(index)
+        self._backend = _lazy.module("rillflow._backends.cuda.backend").CudaBackend(index)
 
 
 class _Current(threading.local):
@@ -32,9 +37,19 @@ current = _Current()
 used: dict[int, Gpu] = {}
 
 
+def _current_index() -> int:
+    return current.index
+
+
 def find(index: int | None) -> Gpu:
     count, obstacle = runtime.probe()
-    number = current.index if index is None else index
+    tracer: Any = modes.tracer
+    if index is not None:
+        number = index
+    elif tracer is not None and tracer.kind == "recorded":
+        number = tracer.assume(_current_index)
+    else:
+        number = current.index
     if number >= count:
         reason = obstacle or f"the GPUs are numbered from 0 to {count - 1}"
         raise RuntimeError(f"device '{Device('cuda', index)}' is not available: {reason}")

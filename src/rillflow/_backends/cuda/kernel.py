@@ -1,80 +1,62 @@
-"""A traced function as a GPU kernel, whose threads each take some of a range of indices.
+"""A Python function as a GPU kernel.
 
-LLVM turns it into PTX, which the driver assembles for the card at hand, and caches.
+It is traced on its parameters, which all take 8 bytes. LLVM turns it into PTX, which the driver
+assembles for the card at hand. Both steps are cached on disk.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from typing import Any
-
-import numpy as np
+import functools
+import itertools
+import re
+from collections.abc import Callable
+from typing import Any, TypeAlias
 
 from rillflow._backends.cuda.runtime import cupy
+from rillflow._backends.elements import Elements
 from rillflow._codegen import compiler
-from rillflow._codegen.language import (
-    ADDRESS,
-    F32,
-    I32,
-    I64,
-    Pointer,
-    Type,
-    Value,
-    call,
-    emit,
-    loop,
-    statement,
-    tracing,
-)
+from rillflow._codegen.language import ADDRESS, I8, Pointer, Type, Value, tracing
 from rillflow._codegen.target import NVIDIA
+from rillflow._core.dtype import DType
 
-_THREADS, _MOST_BLOCKS = 256, 4096
-
-_ARGUMENTS: dict[Type, Callable[[Any], np.generic]] = {
-    I64: np.int64,
-    F32: np.float32,
-    ADDRESS: lambda array: np.uint64(array.data.ptr),
-}
-
-
-def load(array: Pointer, offset: Value) -> Value:
-    """At the natural alignment: a GPU would otherwise read byte by byte."""
-    return emit(array.element, f"load {array.element}, {array + offset}")
-
-
-def store(array: Pointer, offset: Value, value: Value) -> None:
-    statement(f"store {value}, {array + offset}")
-
-
-def _register(name: str) -> Value:
-    return call(I32, f"llvm.nvvm.read.ptx.sreg.{name}.x").to(I64)
+Parameters: TypeAlias = "tuple[Parameters | Type | DType | None, ...]"
+"""An array is given by its dtype, and a number by its type. They nest as the arguments do."""
 
 
 class GpuKernel:
-    """`body(index, *arguments)`. A parameter is an I64, an F32 or the ADDRESS of an array."""
+    """`body(*arguments, **constants)`, for blocks of `threads`. An array arrives as `Elements`."""
 
-    def __init__(self, body: Callable[..., None], parameters: Sequence[Type]) -> None:
-        self._body, self._parameters = body, (I64, *parameters)
+    def __init__(
+        self, body: Callable[..., None], parameters: Parameters, constants: Any, threads: int
+    ) -> None:
+        self._body, self._parameters, self._constants = body, parameters, dict(constants)
+        self.name, self.threads = "flow_" + re.sub(r"\W", "", body.__name__).strip("_"), threads
         self._loaded: dict[int, Any] = {}  # By GPU.
 
     def source(self) -> str:
+        words: list[Value] = []
+        names = (f"%a{i}" for i in itertools.count())
+
+        def argument(kind: Any) -> Any:
+            if kind is None or isinstance(kind, tuple):
+                return kind if kind is None else [*map(argument, kind)]
+            words.append(word := Value(kind if isinstance(kind, Type) else ADDRESS, next(names)))
+            is_array = isinstance(kind, DType)
+            return Elements.at(Pointer(I8, word.name), kind._numpy) if is_array else word
+
         with tracing(NVIDIA) as function:
-            count, *arguments = (Value(type, f"%a{i}") for i, type in enumerate(self._parameters))
-            threads = _register("ntid")
-            first = _register("ctaid") * threads + _register("tid")
-            for index in loop(first, count, _register("nctaid") * threads):
-                self._body(index, *arguments)
-            return function.gpu_module("kernel", ", ".join(map(str, (count, *arguments))))
+            self._body(*argument(self._parameters), **self._constants)
+            return function.gpu_module(self.name, ", ".join(map(str, words)), self.threads)
 
     def ptx(self) -> str:
         return compiler.assembly(self.source(), NVIDIA)
 
-    def __call__(self, count: int, *arguments: Any) -> None:
-        """Start the body for `count` indices on the current GPU."""
-        cuda = cupy().cuda
-        if (gpu := cuda.runtime.getDevice()) not in self._loaded:
-            (module := cuda.Module()).load(self.ptx().encode())
-            self._loaded[gpu] = module.get_function("kernel")
-        given = zip(self._parameters, (count, *arguments), strict=True)
-        blocks = min(-(-count // _THREADS), _MOST_BLOCKS)
-        self._loaded[gpu]((blocks,), (_THREADS,), tuple([_ARGUMENTS[t](x) for t, x in given]))
+    def function(self, gpu: int) -> int:
+        """The driver's handle of it on a GPU, which must be the current one."""
+        if gpu not in self._loaded:
+            (module := cupy().cuda.Module()).load(self.ptx().encode())
+            self._loaded.setdefault(gpu, (module.get_function(self.name), module))
+        return self._loaded[gpu][0].ptr
+
+
+kernel_for = functools.cache(GpuKernel)

@@ -11,8 +11,22 @@ from typing import Any
 import numpy as np
 
 from rillflow._backends.array.registry import Array
+from rillflow._backends.cuda.memory import DeviceArray
 from rillflow._backends.cuda.runtime import cupy
 from rillflow._core.spec import Shape
+
+
+def as_cupy(x: Any, gpu: int) -> Any:
+    """A `DeviceArray` as CuPy's array over the same memory, also in a list. All else stays."""
+    if type(x) is not DeviceArray:
+        return type(x)(as_cupy(item, gpu) for item in x) if type(x) in (list, tuple) else x
+    xp = cupy()
+    if 0 in x.shape:  # It has a null pointer.
+        return xp.empty(x.shape, x.dtype)
+    reaches = [(size - 1) * stride for size, stride in zip(x.shape, x.strides, strict=True)]
+    before = -sum(reach for reach in reaches if reach < 0)
+    memory = xp.cuda.UnownedMemory(x.address - before, sum(map(abs, reaches)) + x.itemsize, x, gpu)
+    return xp.ndarray(x.shape, x.dtype, xp.cuda.MemoryPointer(memory, before), x.strides)
 
 
 def _sliding_window_view(x: Array, window: Shape, axis: Shape, *, writeable: bool) -> Array:
@@ -33,8 +47,18 @@ def _on_host(function: Callable[..., Any], *arguments: Any) -> Any:
 class GpuNamespace:
     lib = SimpleNamespace(stride_tricks=SimpleNamespace(sliding_window_view=_sliding_window_view))
 
+    def __init__(self, gpu: int) -> None:
+        self._gpu = gpu
+
     def __getattr__(self, name: str) -> Any:
         return getattr(cupy(), name)
+
+    def asarray(self, x: Any, *arguments: Any, **options: Any) -> Array:
+        """It takes the back end's own arrays too, as does `broadcast_to`."""
+        return cupy().asarray(as_cupy(x, self._gpu), *arguments, **options)
+
+    def broadcast_to(self, x: Any, shape: Shape) -> Array:
+        return cupy().broadcast_to(as_cupy(x, self._gpu), shape)
 
     def indices(self, shape: Shape, *, sparse: bool) -> tuple[Array, ...]:
         """CuPy has only the dense form."""

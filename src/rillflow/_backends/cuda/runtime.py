@@ -1,4 +1,4 @@
-"""Finding the driver, CuPy and the GPUs, or else the reason why there are none."""
+"""Finding the driver, CuPy, NVIDIA's libraries and the GPUs, or else why there are none."""
 
 import ctypes
 import functools
@@ -9,6 +9,12 @@ from typing import Any, NamedTuple
 from rillflow import _extras
 
 _DRIVER = "nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1"
+
+
+class OutOfMemoryError(RuntimeError):
+    """A GPU's memory is exhausted. When main memory is, the error is a plain `RuntimeError`."""
+
+    __module__ = "rillflow.cuda"
 
 
 class Probe(NamedTuple):
@@ -28,6 +34,15 @@ def _has_driver() -> bool:
 @functools.cache
 def cupy() -> Any:
     return importlib.import_module("cupy")  # Takes a second, and most programs never need it.
+
+
+@functools.cache
+def library(name: str) -> Any:
+    """The driver, "cuda", or one of NVIDIA's libraries, such as "cublas"."""
+    if name == "cuda":
+        return ctypes.CDLL(_DRIVER)
+    found = importlib.import_module("cuda.pathfinder").load_nvidia_dynamic_lib(name)
+    return ctypes.CDLL(found.abs_path)
 
 
 @functools.cache

@@ -282,6 +282,9 @@ class _Emitter:
 
     def _kernel(self, step: Step) -> None:
         call, targets = step.call, step.results if step.writes else ()
+        devices = {x._spec.device for x in step.operands if type(x) is Placeholder}
+        if devices - {call.out.device}:
+            raise NoPlan
         made = [] if step.writes else [self._array(x._storage) for x in step.results]
         assign = "" if step.writes else f"{', '.join(made)}{',' * (not call.single)} = "
         places = [self._place(x) if type(x) is Placeholder else None for x in step.operands]

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, cast
 
 from rillflow._core.autograd.views import ViewSteps
 from rillflow._core.autograd.vjp import Derivative, PrimitiveNode, Product
-from rillflow._core.device import CPU, META, usable_device
+from rillflow._core.device import usable_device
 from rillflow._core.dispatch.call import Call
 from rillflow._core.dispatch.keys import SEQUENCES
 from rillflow._core.dispatch.overrides import NO_OVERRIDE
@@ -148,7 +148,7 @@ def _set(placeholder: Placeholder, **slots: Any) -> None:
 
 
 def _placeholder(spec: Spec, memory: Memory, start: int = 0, counter: object = None) -> Placeholder:
-    is_local = spec.device is CPU or spec.device is META
+    is_local = spec.device._kind is None
     if spec.kind not in (None, "batched") or not spec.physical.numel or not is_local:
         raise NoPlan
     made = object.__new__(Placeholder)

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from rillflow._backends.cpu.axes import empty_in_order
-from rillflow._backends.cpu.elements import BYTES, Elements
 from rillflow._backends.cpu.elementwise import copy, in_order
 from rillflow._backends.cpu.exact.registry import Unsuited, exact
 from rillflow._backends.cpu.indexing import Action, Locator, Places, along, launch, subscripted
@@ -21,6 +20,7 @@ from rillflow._backends.cpu.runtime.kernel import (
     decline_if,
     is_same,
 )
+from rillflow._backends.elements import BYTES, Elements
 from rillflow._codegen.language import I64, Pointer, Variable, constant, loop, when
 from rillflow._core.dispatch.call import Call
 from rillflow._core.spec import Spec, stride_order

@@ -9,8 +9,8 @@ import numpy as np
 
 from rillflow._backends.cpu.elementwise import evaluate, typed_formula
 from rillflow._backends.cpu.exact.registry import BINDERS, accepts
-from rillflow._backends.cpu.formula_math import IntegerMath, any_lane
 from rillflow._backends.cpu.runtime.kernel import decline_if
+from rillflow._backends.formula_math import IntegerMath, any_lane
 from rillflow._backends.formulas import Formula, operand_dtype
 from rillflow._codegen.language import I64, Value, emit
 from rillflow._core.dispatch.call import Call, Kernel

@@ -4,8 +4,8 @@ import functools
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from rillflow._backends.cpu.elements import is_supported
 from rillflow._backends.cpu.registry import largest_tensor, suits
+from rillflow._backends.elements import is_supported
 from rillflow._core.dispatch.call import Binder, Call, Kernel
 from rillflow._core.dispatch.primitive import Primitive
 

@@ -7,11 +7,11 @@ import functools
 import numpy as np
 
 from rillflow._backends.cpu.axes import empty_in_order
-from rillflow._backends.cpu.elements import BYTES, Elements, register_type
 from rillflow._backends.cpu.elementwise import in_order
 from rillflow._backends.cpu.exact.registry import exact
 from rillflow._backends.cpu.runtime import replay
 from rillflow._backends.cpu.runtime.kernel import Int, Ints, Kernel, Task, decline_if
+from rillflow._backends.elements import BYTES, Elements, register_type
 from rillflow._codegen.language import (
     F64,
     I64,

@@ -7,12 +7,12 @@ import functools
 import numpy as np
 
 from rillflow._backends.cpu.axes import empty_in_order
-from rillflow._backends.cpu.elements import BYTES, Elements
 from rillflow._backends.cpu.elementwise import copy, in_order
 from rillflow._backends.cpu.exact.registry import exact
 from rillflow._backends.cpu.movement import empty_for
 from rillflow._backends.cpu.runtime.kernel import Int, Ints, Kernel, Task
 from rillflow._backends.cpu.sorting import sort_key
+from rillflow._backends.elements import BYTES, Elements
 from rillflow._codegen.language import (
     I64,
     Pointer,

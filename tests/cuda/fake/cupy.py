@@ -1,15 +1,14 @@
 """A fake of CuPy with two GPUs, whose arrays wrap NumPy's.
 
 It offers only the names, arguments and ufunc types that the real CuPy has. Its arrays neither
-convert to NumPy's nor mix with them, and compute only on the current GPU. It runs a generated
-kernel's IR on the host, one thread after another. It cannot show that CuPy's values are NumPy's.
+convert to NumPy's nor mix with them, and compute only on the current GPU. It cannot show that
+CuPy's values are NumPy's.
 """
 
 import contextlib
 import ctypes
 import functools
 import inspect
-import re
 import threading
 import weakref
 from types import SimpleNamespace
@@ -21,18 +20,15 @@ import numpy as np
 import scipy.fft
 import scipy.special
 
-from rillflow._codegen import compiler
-
-GPUS, CAPACITY = 2, 2**30
+from tests.cuda.fake import driver
+from tests.cuda.fake.driver import CAPACITY, GPUS, state
 
 
 class _State(threading.local):
-    gpu, allocator = 0, None
+    allocator = None
 
 
 _state = _State()
-launches = []
-"""The IR of each kernel that was launched."""
 
 
 def _unwrapped(value):
@@ -42,7 +38,7 @@ def _unwrapped(value):
         raise TypeError("CuPy was given an array in main memory")
     if not isinstance(value, ndarray):
         return value
-    assert value._gpu == _state.gpu, f"an array of GPU {value._gpu} is used on GPU {_state.gpu}"
+    assert value._gpu == state.gpu, f"an array of GPU {value._gpu} is used on GPU {state.gpu}"
     return value._values
 
 
@@ -52,7 +48,7 @@ def _wrapped(value, gpu=None):
     if not isinstance(value, np.ndarray | np.generic):
         return value
     array = object.__new__(ndarray)
-    array._values, array._gpu = np.asarray(value), _state.gpu if gpu is None else gpu
+    array._values, array._gpu = np.asarray(value), state.gpu if gpu is None else gpu
     return array
 
 
@@ -116,31 +112,31 @@ def _object_like(model, **members):
     return SimpleNamespace(**_like(model, **members))
 
 
-class _Pointer:
-    """An address in a block of bytes."""
+class UnownedMemory:
+    def __init__(self, ptr, size, owner, device_id):
+        self.ptr, self.size, self.device_id, self._owner = ptr, size, device_id, owner
 
-    def __init__(self, block, offset, gpu):
-        self._block, self._offset, self._gpu = block, offset, gpu
-        self.ptr = block.ctypes.data + offset
 
-    def __add__(self, offset):
-        return _Pointer(self._block, self._offset + offset, self._gpu)
+class MemoryPointer:
+    def __init__(self, mem, offset):
+        self.mem, self.ptr = mem, mem.ptr + offset
 
 
 class ndarray:
     __hash__ = None
 
     def __init__(self, shape, dtype, memptr, strides=None):
-        self._values = np.ndarray(shape, dtype, memptr._block, memptr._offset, strides)
-        self._gpu = memptr._gpu
+        memory = memptr.mem
+        block = (ctypes.c_char * memory.size).from_address(memory.ptr)
+        block.owner = memory
+        self._values = np.ndarray(shape, dtype, block, memptr.ptr - memory.ptr, strides)
+        self._gpu = memory.device_id
 
     @property
     def data(self):
-        owner = self._values
-        while isinstance(owner.base, np.ndarray):
-            owner = owner.base
-        block = owner.ravel("K").view(np.uint8)
-        return _Pointer(block, self._values.ctypes.data - block.ctypes.data, self._gpu)
+        start, end = np.lib.array_utils.byte_bounds(self._values)
+        memory = UnownedMemory(start, end - start, self, self._gpu)
+        return MemoryPointer(memory, self._values.ctypes.data - start)
 
     @property
     def flags(self):
@@ -186,45 +182,49 @@ for _name in [*_BINARY, *(f"r{x}" for x in _BINARY), *(f"i{x}" for x in _BINARY[
     setattr(ndarray, f"__{_name}__", _special(f"__{_name}__"))
 
 
-class _Pool:
-    """It sees only what `empty` makes. New memory reads as NaN."""
+class MemoryPool:
+    _all = weakref.WeakSet()  # noqa: RUF012
 
     def __init__(self):
         self._used, self._total = [0] * GPUS, [0] * GPUS
+        self._all.add(self)
+
+    @classmethod
+    def free_bytes(cls):
+        return CAPACITY - sum(pool.total_bytes() for pool in cls._all)
 
     def _count(self, gpu, size):
         self._used[gpu] += size
         self._total[gpu] = max(self._total[gpu], self._used[gpu])
 
     def malloc(self, size):
-        if size > CAPACITY:
+        rounded = size + -size % 512
+        if rounded > self.free_bytes() + self.total_bytes() - self._used[state.gpu]:
             raise real.cuda.memory.OutOfMemoryError(size, self.total_bytes())
-        block, rounded = np.full(size, 255, np.uint8), size + -size % 512
-        self._count(_state.gpu, rounded)
-        weakref.finalize(block, self._count, _state.gpu, -rounded)
-        return _Pointer(block, 0, _state.gpu)
-
-    def used_bytes(self):
-        return self._used[_state.gpu]
+        block = driver.Allocation(size)
+        self._count(state.gpu, rounded)
+        weakref.finalize(block, self._count, state.gpu, -rounded)
+        return MemoryPointer(UnownedMemory(block.ptr, size, block, state.gpu), 0)
 
     def total_bytes(self):
-        return self._total[_state.gpu]
+        return self._total[state.gpu]
 
     def free_all_blocks(self):
-        self._total[_state.gpu] = self.used_bytes()
-
-
-_pool = _Pool()
+        self._total[state.gpu] = self._used[state.gpu]
 
 
 def _empty(shape, dtype):
     size = int(np.prod(shape, dtype=object)) * np.dtype(dtype).itemsize
-    return ndarray(shape, dtype, (_state.allocator or _pool.malloc)(size))
+    return (
+        ndarray(shape, dtype, _state.allocator(size)) if size else _wrapped(np.empty(shape, dtype))
+    )
 
 
-def _asarray(values, **options):
-    _signature(real.asarray).bind(values, **options)
-    return values if isinstance(values, ndarray) else _wrapped(np.array(values, order="K"))
+def _asarray(values, dtype=None, **options):
+    _signature(real.asarray).bind(values, dtype, **options)
+    if isinstance(values, ndarray):
+        return values if dtype in (None, values.dtype) else values.astype(dtype)
+    return _wrapped(np.array(values, dtype, order="K"))
 
 
 @contextlib.contextmanager
@@ -237,18 +237,33 @@ def _switched(name, value):
         setattr(_state, name, before)
 
 
-class _Device:
-    def __init__(self, index):
-        self._block = _switched("gpu", index)
+class Stream:
+    def __init__(self, ptr):
+        self.ptr = ptr
 
     def __enter__(self):
-        self._block.__enter__()
+        return self
 
     def __exit__(self, *exception):
-        self._block.__exit__(None, None, None)
+        pass
 
     def synchronize(self):
         pass
+
+
+Stream.null = Stream(0)
+
+
+def _set_device(index):
+    assert 0 <= index < GPUS
+    state.gpu, state.has_context = index, True
+
+
+def _memcpy(target, source, size, kind, stream):
+    def copy():
+        driver.array_at(target, [size], [1], "u1")[:] = driver.array_at(source, [size], [1], "u1")
+
+    driver.enqueue(stream, copy)
 
 
 def _pinned(size):
@@ -256,60 +271,9 @@ def _pinned(size):
     return SimpleNamespace(ptr=pages.ctypes.data, mem=pages)
 
 
-_GRID = """
-define void @grid(i32 %blocks, i32 %threads, {parameters}) {{
-start:
-  %all = mul i32 %blocks, %threads
-  br label %next
-next:
-  %left = phi i32 [%all, %start], [%thread, %next]
-  %thread = sub i32 %left, 1
-  %ctaid = udiv i32 %thread, %threads
-  %tid = urem i32 %thread, %threads
-  call void @kernel(i32 %blocks, i32 %threads, i32 %ctaid, i32 %tid, {parameters})
-  %more = icmp ne i32 %thread, 0
-  br i1 %more, label %next, label %end
-end:
-  ret void
-}}"""
-_PARAMETERS = {
-    "i64": (np.int64, ctypes.c_int64),
-    "float": (np.float32, ctypes.c_float),
-    "ptr": (np.uint64, ctypes.c_uint64),
-}
-
-
-class _KernelModule:
-    """It is given the IR that the PTX would be made of."""
-
-    def load(self, code):
-        self._source, self._gpu = code.decode(), _state.gpu
-
-    def get_function(self, name):
-        head = f"define ptx_kernel void @{name}("
-        parameters = self._source.partition(head)[2].partition(")")[0]
-        text = re.sub(r"declare i32 @llvm.nvvm.*", "", self._source)
-        text = re.sub(r"call i32 @llvm.nvvm.read.ptx.sreg.(\w+).x\(\)", r"add i32 %\1, 0", text)
-        registers = "i32 %nctaid, i32 %ntid, i32 %ctaid, i32 %tid"
-        text = text.replace(head, f"define internal void @kernel({registers}, ")
-        scalars, c_types = zip(
-            *(_PARAMETERS[x.split()[0]] for x in parameters.split(",")), strict=True
-        )
-        address = compiler.load(text + _GRID.format(parameters=parameters), "grid")
-        function = ctypes.CFUNCTYPE(None, ctypes.c_int32, ctypes.c_int32, *c_types)(address)
-
-        def launch(grid, block, arguments):
-            assert tuple(map(type, arguments)) == scalars and _state.gpu == self._gpu
-            assert 0 < grid[0] < 2**31 and 0 < block[0] <= 1024
-            launches.append(self._source)
-            function(*grid, *block, *(x.item() for x in arguments))
-
-        return launch
-
-
 _like(real.cuda.Module, load=None, get_function=None)
-_like(real.cuda.MemoryPool, malloc=None, used_bytes=None, total_bytes=None, free_all_blocks=None)
-_FACTS = {"name": b"Double", "major": 9, "minor": 0, "multiProcessorCount": 1}
+_like(real.cuda.MemoryPool, malloc=None, total_bytes=None, free_all_blocks=None)
+_FACTS = {"name": b"Fake", "major": 9, "minor": 0, "multiProcessorCount": driver.MULTIPROCESSORS}
 
 cupy = _Module(
     real,
@@ -317,27 +281,37 @@ cupy = _Module(
     ndarray=ndarray,
     empty=_empty,
     asarray=_asarray,
-    get_default_memory_pool=lambda: _pool,
     lib=_object_like(
         real.lib,
         stride_tricks=_object_like(
             real.lib.stride_tricks,
-            as_strided=lambda x, shape, strides: ndarray(shape, x.dtype, x.data, strides),
+            as_strided=_Function(
+                real.lib.stride_tricks.as_strided, np.lib.stride_tricks.as_strided
+            ),
         ),
     ),
     cuda=_object_like(
         real.cuda,
-        Device=_Device,
-        Module=_KernelModule,
+        MemoryPointer=MemoryPointer,
+        MemoryPool=MemoryPool,
+        Module=driver.Module,
+        Stream=Stream,
+        UnownedMemory=UnownedMemory,
+        driver=_object_like(real.cuda.driver, check_status=driver.check_status),
         using_allocator=functools.partial(_switched, "allocator"),
         alloc_pinned_memory=_pinned,
         runtime=_object_like(
             real.cuda.runtime,
             CUDARuntimeError=real.cuda.runtime.CUDARuntimeError,
-            getDevice=lambda: _state.gpu,
+            getDevice=lambda: state.gpu,
             getDeviceCount=lambda: GPUS,
             getDeviceProperties=lambda index: {**_FACTS, "totalGlobalMem": CAPACITY},
-            memGetInfo=lambda: (CAPACITY - _pool.total_bytes(), CAPACITY),
+            memGetInfo=lambda: (MemoryPool.free_bytes(), CAPACITY),
+            setDevice=_set_device,
+            deviceSynchronize=lambda: None,
+            memcpyAsync=_memcpy,
+            memcpyDeviceToHost=real.cuda.runtime.memcpyDeviceToHost,
+            memcpyHostToDevice=real.cuda.runtime.memcpyHostToDevice,
         ),
     ),
 )

@@ -59,6 +59,9 @@ _TYPES: dict[DType, tuple[Type, Type]] = {  # In memory, and in registers.
 }
 
 
+REAL_DTYPES = frozenset(_TYPES)
+
+
 def is_supported(dtype: np.dtype) -> bool:
     """Whether kernels can compute with it. The oldest x86 processors cannot convert float16."""
     own = from_numpy_dtype(dtype)
@@ -135,8 +138,8 @@ class Elements(NamedTuple):
     def item(self, offset: Value | int) -> Value:
         return _decoded(self.memory[offset], self.dtype)
 
-    def load(self, offset: Value | int, count: Value | None = None) -> Value:
-        return _decoded(self.memory.load(offset, count), self.dtype)
+    def load(self, offset: Value | int, count: Value | None = None, *, lanes: int = 0) -> Value:
+        return _decoded(self.memory.load(offset, count, lanes=lanes), self.dtype)
 
     def load_strided(self, offset: Value | int, step: Value, count: Value | None = None) -> Value:
         return _decoded(self.memory.load_strided(offset, step, count), self.dtype)
