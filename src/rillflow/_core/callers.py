@@ -1,4 +1,4 @@
-"""Who is calling: the user's line and operator, for reports and errors. Slow, so off hot paths."""
+"""Who is calling: the user's line and operator, for reports and errors. Most of it is slow."""
 
 import itertools
 import os
@@ -60,3 +60,33 @@ def running_operator(otherwise: str) -> str:
         elif frame.f_code.co_qualname.startswith("BackwardPass.") and "node" in frame.f_locals:
             return frame.f_locals["node"].name()
     return name
+
+
+_USER, _OURS, _ENTRY, _GRAPH = range(4)
+_GRAPH_PARTS = ("/_graph/", "/compiler/", "/_transforms/deferral/", "/_backends/cuda/graph")
+_roles: dict[str, int] = {}
+
+
+def _role(file: str) -> int:
+    if not file.startswith((_PACKAGE, "<rillflow")):
+        return _USER
+    own = file.removeprefix(_PACKAGE.rstrip(os.sep)).replace(os.sep, "/")
+    if own == "/_core/dispatch/entry.py":
+        return _roles.setdefault(file, _ENTRY)
+    return _roles.setdefault(file, _GRAPH if own.startswith(_GRAPH_PARTS) else _OURS)
+
+
+def calling_operator(otherwise: str) -> str:
+    """Like `running_operator`, but quick, and also inside a plan or a graph's `node`."""
+    frame: FrameType | None = sys._getframe(1)
+    entry = None
+    while frame and (role := _roles.get(file := frame.f_code.co_filename) or _role(file)):
+        if role == _ENTRY:
+            entry = frame
+        elif role == _GRAPH:  # An operator further out has only made the graph run.
+            origin = getattr(frame.f_locals.get("node"), "origin", None)
+            if origin is not None:
+                return origin.operator
+            break
+        frame = frame.f_back
+    return otherwise if entry is None else entry.f_locals["name"]

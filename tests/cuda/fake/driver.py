@@ -121,7 +121,7 @@ def _for_host(source, name):
     body = re.sub(special, r"load i32, ptr @emulated_\1_\2", body)
     body = body.replace("@llvm.nvvm.barrier0", "@emulated_barrier")
     body = body.replace("@llvm.nvvm.shfl.sync.bfly.i32", "@emulated_shuffle")
-    body = body.replace("call void @llvm.nvvm.membar.gl()", "fence seq_cst")
+    body = re.sub(r"call void @llvm.nvvm.membar.\w+\(\)", "fence seq_cst", body)
     text += "declare void @emulated_access(ptr, i64)\ndeclare void @emulated_barrier()\n"
     text += "declare i32 @emulated_shuffle(i32, i32, i32, i32)\n"
     text += f"define void @entry(ptr %words) {{\n{loads}{body}"

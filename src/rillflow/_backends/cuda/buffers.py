@@ -85,3 +85,14 @@ class Number(NamedTuple):
     def map(self, function: Callable[[Any], Any], type: type = float) -> Number:
         """A function of it, which gives an `int` or a `float`."""
         return Number(self.slot, type, (*self.conversions, function))
+
+
+class Varying(int):
+    """A constant argument, in whose place a launcher passes what `current()` gives at each run."""
+
+    current: Callable[[], int]
+
+    def __new__(cls, value: int, current: Callable[[], int]) -> Varying:
+        made = super().__new__(cls, value)
+        made.current = current
+        return made

@@ -22,7 +22,7 @@ from typing import Any
 import numpy as np
 
 from rillflow._backends.cuda import runtime
-from rillflow._backends.cuda.buffers import Buffer, Number
+from rillflow._backends.cuda.buffers import Buffer, Number, Varying
 from rillflow._backends.cuda.commands import ALIGNMENT, Allocation, CommandList, Launch
 from rillflow._codegen import compiler
 from rillflow._codegen.language import (
@@ -99,6 +99,8 @@ class _Writer:
     def argument(self, x: Any) -> str:
         if type(x) is Buffer:
             return f"p{x.slot} + {self.constant(x.offset)}" if x.offset else f"p{x.slot}"
+        if type(x) is Varying:
+            return f"{self.constant(x.current)}()"
         if type(x) is not Number:
             return self.constant(x)
         steps = x.conversions if x.type is float else (*x.conversions, _word)

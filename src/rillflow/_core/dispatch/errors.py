@@ -57,8 +57,11 @@ def explain(
         named(error, name)
 
 
-def named(error: Exception, name: str) -> Exception:
-    """Put a name before an error's message, in place of any that was put there before."""
+def named(error: Exception, name: str, final: bool = False) -> Exception:
+    """Put a name before an error's message, in place of any earlier one that is not `final`."""
+    if vars(error).get("_is_named"):
+        return error
+    vars(error)["_is_named"] = final
     reason = vars(error).setdefault("_reason", str(error))
     name = name.strip("_") if name.startswith("__") else name
     error.args = (f"{name}: {reason.removeprefix(f'{name}: ')}",)

@@ -1,0 +1,61 @@
+"""Bad values are found by kernels, and raised at the next wait."""
+
+import gc
+
+import pytest
+
+import rillflow as flow
+from rillflow._backends.cuda import faults
+from rillflow._ops.pointwise.requirements import required
+
+pytestmark = pytest.mark.usefixtures("gpu")
+
+
+@pytest.mark.parametrize("wait", [lambda x: flow.cuda.synchronize(), flow.Tensor.cpu, repr])
+def test_the_next_wait_raises_once_and_names_the_operator(wait):
+    good, bad = flow.ones(8, device="cuda"), flow.tensor([1, 1, 1.5, 1] * 2, device="cuda")
+    for _ in range(8):  # The later calls have a plan.
+        flow.bernoulli(bad)
+        with pytest.raises(RuntimeError, match=r"^bernoulli: .* 0 to 1, got 1.5\. .* found late"):
+            wait(good)
+        assert flow.bernoulli(good).tolist() == [1] * 8
+
+
+@pytest.mark.parametrize(
+    ("dtype", "value"),
+    [(flow.int64, -(2**40)), (flow.int8, -3), (flow.float64, 0.1), (flow.float16, 0.5)],
+    ids=str,
+)
+def test_the_earliest_launch_wins(dtype, value):
+    x, never = flow.full((1000,), value, dtype=dtype).cuda(), flow.zeros(1000).bool().cuda()
+    copy = required(x, never, "first {}")
+    required(x, never, "second {}")
+    with pytest.raises(RuntimeError, match=f"first {value}\\."):
+        flow.cuda.synchronize()
+    assert flow.equal(copy, x)
+
+
+def test_a_graph_reports_at_every_run():
+    graph = flow.nn.Graph.trace(lambda x: flow.bernoulli(x * 2))
+    good, bad = flow.zeros(4, device="cuda"), flow.ones(4, device="cuda")
+    for _ in range(4):
+        assert graph(good).tolist() == [0] * 4
+        with pytest.raises(RuntimeError, match=r"got 2.0\. .* found late"):
+            graph(bad).tolist()
+
+
+def test_a_fault_that_nobody_waited_for_is_reported_at_exit(capsys):
+    x = flow.full((3,), 2.0, device="cuda")
+    flow.bernoulli(x)
+    (record := faults._records[x.device._backend])._report()
+    assert "cuda:0 has an error at exit. RuntimeError: bernoulli:" in capsys.readouterr().err
+    record._report()
+    assert not capsys.readouterr().err
+
+
+def test_checks_that_nothing_holds_are_forgotten():
+    gc.collect()
+    before = len(faults._checks)
+    for number in range(3 * faults._RECENT_CHECKS):
+        faults._check(RuntimeError, f"{number} {{}}")
+    assert len(faults._checks) <= before + faults._RECENT_CHECKS
