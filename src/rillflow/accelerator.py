@@ -5,9 +5,16 @@
 """
 
 from rillflow._core.device import Device
-from rillflow.cuda import device_count, is_available, synchronize
+from rillflow.cuda import current_stream, device_count, is_available, set_stream, synchronize
 
-__all__ = ["current_accelerator", "device_count", "is_available", "synchronize"]
+__all__ = [
+    "current_accelerator",
+    "current_stream",
+    "device_count",
+    "is_available",
+    "set_stream",
+    "synchronize",
+]
 
 
 def current_accelerator(check_available: bool = False) -> Device | None:

@@ -75,7 +75,7 @@ class Backend:
         return function
 
     def synchronize(self) -> None:
-        """Wait for the work that was queued on this device, which has one stream."""
+        """Wait for the work that was queued on this device."""
 
     # Graphs
 
@@ -126,6 +126,10 @@ class Backend:
         """Copy between two arrays of one shape and dtype, in any layouts."""
         raise NotImplementedError
 
+    def relocate(self, destination: Array, source: Array) -> None:
+        """`copy`, where `destination` is about to take the place of `source` for all its users."""
+        self.copy(destination, source)
+
     def clone(self, array: Array) -> Array:
         """A dense copy, with its dimensions in the same order."""
         return array.copy("K")
@@ -142,6 +146,10 @@ class Backend:
         self, shape: tuple[int, ...], dtype: np.dtype, strides: tuple[int, ...], nbytes: int
     ) -> np.ndarray:
         """For an accelerator: an array in page-locked main memory. Its `base` has `is_pinned`."""
+        raise NotImplementedError
+
+    def record_stream(self, storage: Any, stream: Any) -> None:
+        """For an accelerator: keep a dead storage's memory until a stream is done with it."""
         raise NotImplementedError
 
     def address(self, array: Array) -> int:

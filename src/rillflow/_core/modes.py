@@ -121,6 +121,10 @@ class Settings:
     winograd: bool = os.environ.get("RILLFLOW_WINOGRAD") != "0"
     deterministic: bool = False
     """Whether `use_deterministic_algorithms` is on."""
+    matmul_precision: str = "highest"
+    """Any other lets a GPU's float32 products use TF32."""
+    full_precision_sums: frozenset[DType] = frozenset()
+    """The half-precision dtypes whose products on a GPU may not round a partial sum."""
     profiler: Profiler | None = None
     """Sees every primitive and node. Set it with `plans.set_profiler`."""
     plans: bool = os.environ.get("RILLFLOW_PLANS") != "0"

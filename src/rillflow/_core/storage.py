@@ -151,7 +151,7 @@ class Storage:
             if self.layout is None:  # Another thread came first.
                 return
             array = empty_array(self.spec)
-            self.spec.device._backend.copy(array, self.array)
+            self.spec.device._backend.relocate(array, self.array)
             self.hold(array)
 
     def leave_read_only_memory(self) -> None:

@@ -14,7 +14,6 @@ class _Wishes:
 
     warn_only = False
     warn_always = False
-    matmul_precision = "highest"
     interop_threads = 1
 
 
@@ -74,15 +73,15 @@ def get_deterministic_debug_mode() -> int:
 
 @operator(FLOW)
 def set_float32_matmul_precision(precision: str) -> None:
-    """Allow matrix products less than the "highest" precision. Only a hint: they never use less."""
+    """With less than "highest", float32 products on a GPU use TF32. The CPU's never change."""
     check_choice("precision", precision, ("highest", "high", "medium"))
-    _Wishes.matmul_precision = precision
+    configure(matmul_precision=precision)
 
 
 @operator(FLOW)
 def get_float32_matmul_precision() -> str:
     """What `set_float32_matmul_precision` last allowed."""
-    return _Wishes.matmul_precision
+    return settings.matmul_precision
 
 
 @operator(FLOW)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from rillflow._core.annotations import DeviceLike, Tensor
 from rillflow._core.device import CPU, current_accelerator
 from rillflow._core.dispatch.operator import FLOW, METHOD, PROPERTY, Form, operator
@@ -58,6 +60,16 @@ def is_pinned(input: Tensor) -> bool:
     if input.device is not CPU or input._spec.kind or input.is_lazy:
         return False
     return hasattr(input._storage.array.base, "is_pinned")
+
+
+@operator(METHOD, planned=False)
+def record_stream(input: Tensor, stream: Any) -> None:
+    """Keep a GPU tensor's memory, once it is freed, until a stream has done what it has then."""
+    if not input.device._backend.has_device_memory:
+        raise NotImplementedError(f"the tensor must be on a GPU, but is on {input.device}")
+    if not hasattr(stream, "_queue") or stream.device is not input.device:
+        raise TypeError(f"stream must be a cuda.Stream of {input.device}, got {stream!r}")
+    input.device._backend.record_stream(input._storage.memory, stream)
 
 
 @operator(METHOD)

@@ -2,13 +2,10 @@
 
 import contextlib as _contextlib
 from collections.abc import Iterator as _Iterator
-from types import SimpleNamespace as _Namespace
 
-matmul = _Namespace(
-    allow_tf32=False,
-    allow_fp16_reduced_precision_reduction=True,
-    allow_bf16_reduced_precision_reduction=True,
-)
+from rillflow.backends._matmul import Matmul as _Matmul
+
+matmul = _Matmul()
 
 
 class _Switch:

@@ -55,3 +55,25 @@ def empty_cache() -> None:
     for gpu in list(gpus.used.values()):
         gpu._backend.enter()
         gpu._backend.usage.release_idle()
+
+
+def memory_stats(device: DeviceLike | None = None) -> dict[str, int]:
+    """The bytes that are allocated and reserved, now and at their peaks, under PyTorch's keys."""
+    allocated, reserved, most_allocated, most_reserved = _figures("memory_stats", device)
+    return {
+        "active_bytes.all.current": allocated, "active_bytes.all.peak": most_allocated,
+        "allocated_bytes.all.current": allocated, "allocated_bytes.all.peak": most_allocated,
+        "reserved_bytes.all.current": reserved, "reserved_bytes.all.peak": most_reserved,
+    }  # fmt: skip
+
+
+def memory_summary(device: DeviceLike | None = None, abbreviated: bool = False) -> str:
+    """A small table of the bytes that are allocated and reserved. It is always `abbreviated`."""
+    figures = [f"{n / 2**20:12,.1f}" for n in _figures("memory_summary", device)]
+    rows = ("allocated", *figures[::2]), ("reserved", *figures[1::2])
+    return "\n".join("{:<10}{:>12}{:>12}".format(*row) for row in [("MiB", "now", "peak"), *rows])
+
+
+def reset_max_memory_allocated(device: DeviceLike | None = None) -> None:
+    """An older name of `reset_peak_memory_stats`."""
+    reset_peak_memory_stats(device)

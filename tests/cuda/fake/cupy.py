@@ -9,7 +9,9 @@ import contextlib
 import ctypes
 import functools
 import inspect
+import itertools
 import threading
+import time
 import weakref
 from types import SimpleNamespace
 
@@ -237,9 +239,28 @@ def _switched(name, value):
         setattr(_state, name, before)
 
 
+class Event:
+    """Work runs as it is queued, so an event is reached at once."""
+
+    done = True
+
+    def __init__(self, block=False, disable_timing=False, interprocess=False):
+        self.ptr, self.time = id(self), None
+
+    def synchronize(self):
+        pass
+
+
 class Stream:
-    def __init__(self, ptr):
-        self.ptr = ptr
+    done, _handles = True, itertools.count(16)
+
+    def __init__(self, null=False, non_blocking=False, priority=0):
+        self.ptr, self.priority = 0 if null else next(self._handles), priority
+
+    @classmethod
+    def from_external(cls, other):
+        (stream := cls()).ptr = other.__cuda_stream__()[1]
+        return stream
 
     def __enter__(self):
         return self
@@ -250,8 +271,18 @@ class Stream:
     def synchronize(self):
         pass
 
+    def is_capturing(self):
+        return False
 
-Stream.null = Stream(0)
+    def record(self, event):
+        event.time = time.perf_counter()
+        return event
+
+    def wait_event(self, event):
+        assert event.time is not None
+
+
+Stream.null = Stream(null=True)
 
 
 def _set_device(index):
@@ -266,11 +297,22 @@ def _memcpy(target, source, size, kind, stream):
     driver.enqueue(stream, copy)
 
 
+_pinned_pages = weakref.WeakValueDictionary()
+
+
+def _attributes(address):
+    is_pinned = any(0 <= address - start < x.size for start, x in list(_pinned_pages.items()))
+    return SimpleNamespace(type=int(is_pinned))
+
+
 def _pinned(size):
     pages = np.empty(size, np.uint8)
+    _pinned_pages[pages.ctypes.data] = pages
     return SimpleNamespace(ptr=pages.ctypes.data, mem=pages)
 
 
+_like(real.cuda.Event, done=None, synchronize=None)
+_like(real.cuda.Stream, **{x: None for x in vars(Stream) if not x.startswith("_")})
 _like(real.cuda.Module, load=None, get_function=None)
 _like(real.cuda.MemoryPool, malloc=None, total_bytes=None, free_all_blocks=None)
 _FACTS = {"name": b"Fake", "major": 9, "minor": 0, "multiProcessorCount": driver.MULTIPROCESSORS}
@@ -296,6 +338,8 @@ cupy = _Module(
         MemoryPool=MemoryPool,
         Module=driver.Module,
         Stream=Stream,
+        Event=Event,
+        get_elapsed_time=lambda start, end: 1000 * (end.time - start.time),
         UnownedMemory=UnownedMemory,
         driver=_object_like(real.cuda.driver, check_status=driver.check_status),
         using_allocator=functools.partial(_switched, "allocator"),
@@ -307,6 +351,7 @@ cupy = _Module(
             getDeviceCount=lambda: GPUS,
             getDeviceProperties=lambda index: {**_FACTS, "totalGlobalMem": CAPACITY},
             memGetInfo=lambda: (MemoryPool.free_bytes(), CAPACITY),
+            pointerGetAttributes=_attributes,
             setDevice=_set_device,
             deviceSynchronize=lambda: None,
             memcpyAsync=_memcpy,

@@ -12,6 +12,7 @@ import re
 import subprocess
 import tempfile
 import threading
+import traceback
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -169,25 +170,32 @@ def _launch(handle, x, y, z, threads, rows, layers, shared, stream, pointers, ex
     enqueue(stream or 0, run)
 
 
-_errors = []
+errors = []
+"""What the fakes of C functions have raised. The caller sees only a status."""
 
 
-@ctypes.CFUNCTYPE(
-    ctypes.c_int, ctypes.c_void_p, *[ctypes.c_uint] * 7, ctypes.c_void_p, ctypes.c_void_p,
+def c_function(function, *types):
+    def guarded(*arguments):
+        try:
+            function(*arguments)
+        except BaseException as error:
+            traceback.print_exception(error)
+            errors.append(error)
+            return 1
+        return 0
+
+    return ctypes.CFUNCTYPE(ctypes.c_int, *types)(guarded)
+
+
+cuLaunchKernel = c_function(
+    _launch, ctypes.c_void_p, *[ctypes.c_uint] * 7, ctypes.c_void_p, ctypes.c_void_p,
     ctypes.POINTER(ctypes.c_uint64),
 )  # fmt: skip
-def cuLaunchKernel(*arguments):
-    try:
-        _launch(*arguments)
-    except BaseException as error:
-        _errors.append(error)
-        return 1
-    return 0
 
 
 def check_status(status):
     if status:
-        raise _errors.pop() if _errors else real.cuda.driver.CUDADriverError(status)
+        raise errors.pop() if errors else real.cuda.driver.CUDADriverError(status)
 
 
 LIBRARY = SimpleNamespace(cuLaunchKernel=cuLaunchKernel)

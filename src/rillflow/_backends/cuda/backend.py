@@ -6,11 +6,15 @@ an array kernel, for which the arrays are wrapped as CuPy's.
 
 from __future__ import annotations
 
+import collections
+import contextlib
 import ctypes
 import functools
+import itertools
 import math
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -32,16 +36,18 @@ from rillflow._backends.cuda.registry import (
     signature_entry,
 )
 from rillflow._backends.cuda.runtime import cupy
-from rillflow._backends.cuda.streams import Stream
+from rillflow._backends.cuda.streams import InFlight, Stream
+from rillflow._core.autograd import engine
 from rillflow._core.backend import ArrayLayout, Backend, GraphPasses
 from rillflow._core.device import CPU, Device, usable_device
 from rillflow._core.dispatch.call import Call, Kernel
-from rillflow._core.modes import QUIET, settings
+from rillflow._core.modes import QUIET, flush, settings
 from rillflow._core.spec import Shape, dense_strides, stride_order
 from rillflow._core.storage import is_dense
 from rillflow._ops.shape.conversion import transfer_p
 
 _BYTE = np.dtype("u1")
+_STREAMS_PER_PRIORITY = 32
 
 
 class Facts(NamedTuple):
@@ -66,7 +72,12 @@ class CudaBackend(Backend):
         self.index, self.usage, self.namespace = index, Usage(index), GpuNamespace(index)
         self.local, self._runtime = _Local(), cupy().cuda.runtime
         self.default_stream = Stream(cupy().cuda.Stream.null, self.usage)
-        self.after_waiting: list[Callable[[], None]] = []
+        self._streams = {self.default_stream.handle: self.default_stream}
+        self._rings: dict[tuple[int, int], Stream] = {}
+        self._turns: dict[int, Iterator[int]] = collections.defaultdict(itertools.count)
+        self._used = {self.default_stream}  # Those that a program has made current.
+        self.in_flight = InFlight()
+        self.after_waiting: list[Callable[[], None]] = [self.in_flight.release]
         """These run whenever the host has waited for this GPU."""
 
     @functools.cached_property
@@ -88,11 +99,56 @@ class CudaBackend(Backend):
             stream = self.local.stream = stream or self.default_stream
         return stream
 
+    def _adopt(self, native: Any) -> Stream:
+        return self._streams.setdefault(native.ptr, Stream(native, self.usage))
+
+    def side_stream(self, priority: int) -> Stream:
+        """The next one of a ring, so that a program which makes many has few pools."""
+        key = priority, next(self._turns[priority]) % _STREAMS_PER_PRIORITY
+        if key not in self._rings:
+            self.enter()
+            self._rings[key] = self._adopt(cupy().cuda.Stream(non_blocking=True, priority=priority))
+        return self._rings[key]
+
+    def external_stream(self, handle: int) -> Stream:
+        self.enter()
+        foreign = SimpleNamespace(__cuda_stream__=lambda: (0, handle))
+        return self._streams.get(handle) or self._adopt(cupy().cuda.Stream.from_external(foreign))
+
+    def use(self, stream: Stream) -> None:
+        """Send this thread's work to a stream."""
+        self.enter()
+        if len(self._used) == 1 and stream not in self._used:
+            engine.guards.append(self._exclusive)
+        self._used.add(stream)
+        self.local.stream = stream
+
+    @contextlib.contextmanager
+    def _exclusive(self) -> Iterator[None]:
+        """Order a block's work after what the program's other streams have, and before their next.
+
+        A backward pass and a change of a private layout need it, since they use and free memory
+        where the program cannot see that.
+        """
+        stream = self.enter()
+        others = [x for x in list(self._used) if x is not stream]
+        if others and any(x.handle and x.native.is_capturing() for x in (stream, *others)):
+            others = []
+        for other in others:
+            stream.wait_for(other)
+        try:
+            yield
+        finally:
+            self.enter()
+            for other in others:
+                other.wait_for(stream)
+
     def waited(self) -> None:
         for check in self.after_waiting:
             check()
 
     def synchronize(self) -> None:
+        flush("the program waits for the GPU")
         self.enter()
         self._runtime.deviceSynchronize()
         self.waited()
@@ -119,7 +175,8 @@ class CudaBackend(Backend):
                 f"float8 tensors cannot be on {call.out.device}; convert with .to()"
             )
         if call.primitive is transfer_p:
-            return call.primitive.binders["array"][0](call)  # type: ignore[return-value]
+            source, waits = call.operands[0].device._backend, not call.attrs.get("non_blocking")
+            return lambda array: self.from_host(source.to_host(array), waits)
         fallback = functools.partial(super().bind, call)
         return BuiltKernel(self, call, fallback) if builders_of(call) else fallback()
 
@@ -220,6 +277,10 @@ class CudaBackend(Backend):
         elif 0 not in target.shape:
             self._copier((signature_entry(target), signature_entry(source)))(target, 0, source, 0)
 
+    def relocate(self, destination: Array, source: Array) -> None:
+        with self._exclusive():
+            self.copy(destination, source)
+
     def clone(self, array: Array) -> DeviceArray:
         result = self.empty(array.shape, array.dtype, _dense_like(array, array.itemsize))
         self.copy(result, array)
@@ -228,28 +289,39 @@ class CudaBackend(Backend):
     def address(self, array: DeviceArray) -> int:
         return array.address
 
-    def _transfer(self, target: int, source: int, nbytes: int, direction: int) -> None:
-        stream = self.enter()
-        if nbytes:
-            self._runtime.memcpyAsync(target, source, nbytes, direction, stream.handle)
-            stream.native.synchronize()
-            self.waited()
-
     def to_host(self, array: Array) -> np.ndarray:
-        x = self.own(array)
+        x, stream = self.own(array), self.enter()
         if not is_dense(x.shape, x.strides, x.itemsize):
             x = self.clone(x)
         result = np.ndarray(x.shape, x.dtype, strides=x.strides if x.nbytes else None)
-        self._transfer(result.ctypes.data, x.address, x.nbytes, self._runtime.memcpyDeviceToHost)
+        if x.nbytes:
+            down = self._runtime.memcpyDeviceToHost
+            self._runtime.memcpyAsync(result.ctypes.data, x.address, x.nbytes, down, stream.handle)
+            stream.native.synchronize()
+            self.waited()
         return result
 
-    def from_host(self, array: np.ndarray) -> DeviceArray:
-        x = np.asarray(array)
+    def from_host(self, array: np.ndarray, waits: bool = True) -> DeviceArray:
+        """The driver has read pageable memory when it returns, so only pinned memory `waits`."""
+        x, stream = np.asarray(array), self.enter()
         if not is_dense(x.shape, x.strides, x.itemsize):
             x = x.copy("K")
         result = self.empty(x.shape, x.dtype, x.strides)
-        self._transfer(result.address, x.ctypes.data, x.nbytes, self._runtime.memcpyHostToDevice)
+        if x.nbytes:
+            source, up = x.ctypes.data, self._runtime.memcpyHostToDevice
+            self._runtime.memcpyAsync(result.address, source, x.nbytes, up, stream.handle)
+            if self._runtime.pointerGetAttributes(source).type:
+                if waits:
+                    stream.native.synchronize()
+                else:
+                    self.in_flight.hold(x, stream)
         return result
+
+    def record_stream(self, storage: Any, stream: Any) -> None:
+        if storage.is_private:
+            storage.rewrite()
+        self.enter()
+        self.in_flight.share(storage, stream._queue)
 
     def pinned(self, shape: Shape, dtype: np.dtype, strides: Shape, nbytes: int) -> np.ndarray:
         pointer = self.run(cupy().cuda.alloc_pinned_memory, max(nbytes, 1))

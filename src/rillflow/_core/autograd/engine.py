@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import warnings
 from collections.abc import Callable, Iterable, Sequence
@@ -27,6 +28,9 @@ from rillflow._core.tensor import Tensor
 _NO_HOOKS = NodeHooks()
 
 _runner: Callable[..., None] | None = None
+
+guards: list[Callable[[], contextlib.AbstractContextManager[None]]] = []
+"""Each pass runs inside these. A device adds one once a program has used several of its streams."""
 
 
 def register_runner(runner: Callable[..., None] | None) -> None:
@@ -276,6 +280,15 @@ class BackwardPass:
         self._deliver(node, edges, results)
 
 
+def _run_guarded(state: BackwardPass, *arguments: Any) -> None:
+    if not guards:
+        return state.run(*arguments)
+    with contextlib.ExitStack() as stack:
+        for guard in guards:
+            stack.enter_context(guard())
+        state.run(*arguments)
+
+
 def accumulate_gradients(
     seeds: Sequence[tuple[Edge, Tensor]],
     targets: Sequence[Edge] | None,
@@ -285,7 +298,7 @@ def accumulate_gradients(
 ) -> None:
     """Send gradients back from `seeds` into every leaf, or only into those among `targets`."""
     state = BackwardPass([edge[0] for edge, _ in seeds], targets, False, keep_graph)
-    state.run(seeds, create_graph)
+    _run_guarded(state, seeds, create_graph)
 
 
 def find_gradients(
@@ -297,5 +310,5 @@ def find_gradients(
 ) -> Grads:
     """Send gradients back from `seeds`, and return what arrives at each target."""
     state = BackwardPass([edge[0] for edge, _ in seeds], targets, True, keep_graph)
-    state.run(seeds, create_graph)
+    _run_guarded(state, seeds, create_graph)
     return [state.captured[edge] for edge in targets]

@@ -50,11 +50,11 @@ def copy_p(x: Spec, *, dtype: DType, order: Shape | None) -> Spec:
 
 @primitive(
     grad=(lambda g, x_spec: g.to(x_spec.device),),
-    sbp=lambda x, device: [],
+    sbp=lambda x, **attrs: [],
     batch=folds.leading,
     jvp=lambda t, device: transfer_p(t[0], device=device),
 )
-def transfer_p(x: Spec, *, device: Device) -> Spec:
+def transfer_p(x: Spec, *, device: Device, non_blocking: bool = False) -> Spec:
     """The tensor on another device: a copy to or from a GPU, or a move to a placement."""
     return x.preserved().on(device)
 
@@ -85,7 +85,7 @@ def assign_p(target: Spec, source: Spec) -> Spec:
 
 @operator(METHOD)
 def copy_(input: Tensor, src: Operand, non_blocking: bool = False) -> Tensor:
-    """Overwrite the tensor with `src`, broadcast and converted. `non_blocking` is only a hint.
+    """Overwrite the tensor with `src`, broadcast and converted. For `non_blocking`, see `to`.
 
     >>> flow.zeros(2, 2).copy_(flow.tensor([1, 2]))
     tensor([[1., 2.],
@@ -97,7 +97,7 @@ def copy_(input: Tensor, src: Operand, non_blocking: bool = False) -> Tensor:
         (input.detach() if input.is_leaf else input).copy_(converted)  # OneFlow fills weights so.
         return input
     if isinstance(src, Tensor) and src._spec.device is not input._spec.device:
-        src = _moved(src, input.device)
+        src = _moved(src, input.device, non_blocking)
     # If the write is recorded anyway, it zeroes the view's part of the base's gradient by itself.
     redundant = isinstance(src, Tensor) and src.requires_grad and input._view is not None
     return assign_p(input._alias() if redundant else input, src, out=input)
@@ -174,11 +174,13 @@ def _upcast(input: Tensor) -> Tensor:
     return input if dtype is input._spec.dtype else input.to(dtype)
 
 
-def _moved(input: Tensor, device: Device) -> Tensor:
+def _moved(input: Tensor, device: Device, non_blocking: bool) -> Tensor:
     if input.is_meta:
         raise NotImplementedError(
             "a meta tensor has no elements to copy; to_empty() allocates some"
         )
+    if non_blocking and device._backend.has_device_memory and not input._spec.kind:
+        return transfer_p(input, device=device, non_blocking=True)
     if device is not META:
         return transfer_p(input, device=device)
     target = shape_only(input._spec.preserved().on(META))
@@ -222,7 +224,8 @@ def to(
 ) -> Tensor:
     """The tensor on a device, in a dtype, or like another tensor; itself if it already is.
 
-    `non_blocking` is only a hint. As in OneFlow's graphs, `to(Tensor)` is the tensor itself, and
+    With `non_blocking`, a copy from pinned memory to a GPU may end later; other copies have always
+    read their source. As in OneFlow's graphs, `to(Tensor)` is the tensor itself, and
     `to(GraphTensor)` its settings.
 
     >>> flow.tensor([1.7, -1.7]).to(flow.int32)
@@ -235,12 +238,12 @@ def to(
         return args[0]._of_tensor(input)
     else:
         place, dtype, flags = parse_destination(args, device, dtype)
-        copy = copy or flags[1:] == [True]
+        non_blocking, copy = non_blocking or flags[:1] == [True], copy or flags[1:] == [True]
     order = _order(input, memory_format)
     reorders = order is not None and spec.is_channels_last == (memory_format is _CONTIGUOUS)
     if copy or reorders or dtype not in (None, spec.dtype):
         input = copy_p(input, dtype=dtype or spec.dtype, order=order)
-    return input if place is None or place is spec.device else _moved(input, place)
+    return input if place is None or place is spec.device else _moved(input, place, non_blocking)
 
 
 def _shorthand(name: str, dtype: DType) -> None:
@@ -303,10 +306,11 @@ def cuda(
     non_blocking: bool = False,
     memory_format: MemoryFormat | None = None,
 ) -> Tensor:
-    """The tensor on an NVIDIA GPU, by default the current one. `non_blocking` is only a hint."""
+    """The tensor on an NVIDIA GPU, by default the current one. For `non_blocking`, see `to`."""
     if device is not None and Device(device).type != "cuda":
         raise RuntimeError(f"device must be a GPU, got '{device}'")
-    return to(input, "cuda" if device is None else device, memory_format=memory_format)
+    place = "cuda" if device is None else device
+    return to(input, place, non_blocking=non_blocking, memory_format=memory_format)
 
 
 @operator(METHOD)

@@ -9,9 +9,11 @@ from typing import Any, Generic, TypeVar
 
 from rillflow import _system
 from rillflow._core.checks import as_int, check_not_negative, check_positive
+from rillflow._core.device import current_accelerator
 from rillflow._ops.random.generator import Generator, twisting
 from rillflow.utils.data._collate import default_collate, default_convert
 from rillflow.utils.data._fetcher import EndOfStream, Fetcher
+from rillflow.utils.data._pinning import pinned
 from rillflow.utils.data._worker_pool import WorkerPool
 from rillflow.utils.data.dataset import IterableDataset
 from rillflow.utils.data.sampler import BatchSampler, RandomSampler, SequentialSampler, drawn_seed
@@ -60,6 +62,7 @@ class _BaseDataLoaderIter(Iterator[Any]):
     def __init__(self, loader: DataLoader[Any]) -> None:
         self._loader, self._dataset, self._num_yielded = loader, loader.dataset, 0
         self._index_sampler, self._num_workers = loader._index_sampler, loader.num_workers
+        self._pins = loader.pin_memory and current_accelerator() is not None
         self._base_seed, self._sampler_iter = loader._start()
         self._fetcher = Fetcher(
             loader.dataset, loader.collate_fn, loader._auto_collation, loader.drop_last
@@ -71,7 +74,7 @@ class _BaseDataLoaderIter(Iterator[Any]):
         except EndOfStream:
             raise StopIteration from None
         self._num_yielded += 1
-        return batch
+        return pinned(batch) if self._pins else batch
 
     def __len__(self) -> int:
         return len(self._loader)
@@ -103,7 +106,7 @@ class DataLoader(Generic[T]):
 
     A worker's `random`, NumPy and rillflow generators are seeded from `generator` when it starts.
     Its batches come in shared memory, which is reused once nothing refers to the batch.
-    `pin_memory` and `pin_memory_device` are hints that change nothing.
+    Where there is a GPU, `pin_memory` pins each batch. `pin_memory_device` is only a hint.
 
     >>> [batch.tolist() for batch in flow.utils.data.DataLoader(range(5), batch_size=2)]
     [[0, 1], [2, 3], [4]]

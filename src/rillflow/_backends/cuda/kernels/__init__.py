@@ -1,3 +1,3 @@
 """The GPU's own kernels, one family to a file. Importing this registers them."""
 
-from rillflow._backends.cuda.kernels import checks, elementwise, movement, random
+from rillflow._backends.cuda.kernels import checks, elementwise, movement, products, random
