@@ -11,7 +11,7 @@ import pytest
 from rillflow._backends.cuda import gpus, launcher, memory, runtime
 from rillflow._backends.cuda.kernel import GpuKernel
 from rillflow._codegen import compiler
-from rillflow._codegen.target import NVIDIA
+from rillflow._codegen.target import AMPERE, NVIDIA
 from rillflow._core.modes import caches
 
 
@@ -42,8 +42,9 @@ def assemble(sources, folder):
     """Have NVIDIA's assembler take kernels' IR."""
     tools = importlib.metadata.distribution("nvidia-cuda-nvcc-cu12")
     ptxas = tools.locate_file("nvidia/cuda_nvcc/bin/ptxas")
-    for source in sources:
-        (file := folder / "kernel.ptx").write_text(compiler.assembly(source, NVIDIA))
+    twice = [(source, AMPERE) for source in sources if "bfloat" in source]
+    for source, target in [*((source, NVIDIA) for source in sources), *twice]:
+        (file := folder / "kernel.ptx").write_text(compiler.assembly(source, target))
         command = [ptxas, "-arch=sm_90", "-O0", "--warning-as-error", file, "-o", folder / "cubin"]
         run = subprocess.run(command, capture_output=True, text=True)
         assert run.returncode == 0, run.stderr + source

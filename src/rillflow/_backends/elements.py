@@ -21,6 +21,7 @@ from rillflow._codegen.language import (
     Type,
     Value,
     emit,
+    target,
     where,
 )
 from rillflow._codegen.target import host
@@ -42,7 +43,7 @@ from rillflow._core.dtype import (
 BYTES = "Bools"
 """The kind of argument for an array whose dtype the kernel is specialised to."""
 
-_I16, _F16 = Type("i16"), Type("half")
+_I16, _F16, _BF16 = Type("i16"), Type("half"), Type("bfloat")
 
 # By rillflow's dtypes, since NumPy's bfloat16 is slow to import.
 _TYPES: dict[DType, tuple[Type, Type]] = {  # In memory, and in registers.
@@ -110,11 +111,18 @@ def _encoded(value: Value, dtype: DType) -> Value:
     value = converted(value, register)
     if dtype is float16:
         return _cast("fptrunc", value, _F16).reinterpret(_I16)
+    if dtype is bfloat16 and target().is_gpu:
+        return _cast("fptrunc", value, _BF16).reinterpret(_I16)
     if dtype is bfloat16:
         bits = value.reinterpret(I32)
         nearest_even = (bits + 0x7FFF + ((bits >> 16) & 1)) >> 16
         return _cast("trunc", where(value != value, 0x7FC0, nearest_even), _I16)
     return value.to(memory)
+
+
+def as_stored(value: Value, dtype: DType) -> Value:
+    """A value of any type, as it would come back from an array of `dtype`."""
+    return _decoded(_encoded(value, dtype), dtype)
 
 
 class Elements(NamedTuple):

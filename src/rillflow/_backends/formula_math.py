@@ -37,6 +37,8 @@ _FAR = 1e100  # Stands for infinity beside any float32.
 
 
 def any_lane(condition: Value) -> Value:
+    if condition.type.lanes == 1:
+        return condition
     return call(BOOL, f"llvm.vector.reduce.or.{condition.type.suffix}", condition)
 
 
@@ -71,7 +73,7 @@ class IntegerMath(_Math):
         return self.where(x < 0, -x, x)
 
 
-class _DoubleMath(_Math):
+class DoubleMath(_Math):
     shared = _Math.shared | {
         "abs", "ceil", "copysign", "floor", "isfinite", "isinf", "isnan", "rint", "sqrt", "trunc",
         "trunc_divide",
@@ -104,7 +106,7 @@ class _DoubleMath(_Math):
         return 1.0 / (1.0 + self.exp(-x))
 
 
-_WIDE = _DoubleMath(F64)
+_WIDE = DoubleMath(F64)
 
 
 def _odd_function(x: Value, of_size: Callable[[Value], Value]) -> Value:
@@ -148,20 +150,23 @@ def _other_side(x: Value) -> Value:
     return vector_math.sqrt(1.0 - x.to(F64) * x.to(F64))
 
 
-class _FloatMath(_Math):
-    """What float32 has beyond `vector_math` works in doubles, which would be slow on a GPU."""
+class FloatMath(_Math):
+    """What float32 has beyond `vector_math` works in doubles."""
 
     shared = frozenset(vector_math.__all__)
 
     def fmod(self, a: Value, b: Value) -> Value:
-        """Doubles hold every step exactly, unless the quotient is huge. Then C's `fmod` runs."""
+        """Doubles hold every step exactly, unless the quotient is huge. Then `any_fmod` runs."""
         wide_a, wide_b = a.to(F64), b.to(F64)
         quotient = vector_math.trunc(wide_a / wide_b)
         result = Variable(vector_math.copysign((wide_a - quotient * wide_b).to(F32), a))
         is_easy = (vector_math.abs(quotient) < 2.0**28) & (vector_math.abs(b) < math.inf)
         with when(any_lane(~is_easy)):
-            result.value = emit(a.type, f"frem {a}, {b.name}")
+            result.value = self.any_fmod(a, b)
         return result.value
+
+    def any_fmod(self, a: Value, b: Value) -> Value:
+        return emit(a.type, f"frem {a}, {b.name}")
 
     def sin(self, x: Value) -> Value:
         return self.where(x == 0.0, x, _sine_or_cosine("sin", x, 0.0))
@@ -234,6 +239,6 @@ class _FloatMath(_Math):
 MATH: dict[Type, _Math] = {
     I32: IntegerMath(I32),
     I64: IntegerMath(I64),
-    F32: _FloatMath(F32),
+    F32: FloatMath(F32),
     F64: _WIDE,
 }

@@ -49,6 +49,8 @@ class Target:
 
 NVIDIA = Target("nvptx64-nvidia-cuda", "sm_75", "+ptx81")
 """The oldest GPUs that CUDA 13 serves. The driver assembles their code for any later one."""
+AMPERE = replace(NVIDIA, cpu="sm_80")
+"""From these on, one instruction rounds two floats to bfloat16."""
 
 
 @cache

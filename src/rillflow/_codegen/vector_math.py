@@ -7,7 +7,18 @@ within 4 units in the last place; infinities, NaN and subnormals behave as in th
 import math
 from collections.abc import Callable, Sequence
 
-from rillflow._codegen.language import F32, I32, Value, call, larger, smaller, unify, where
+from rillflow._codegen.language import (
+    F32,
+    I32,
+    Value,
+    call,
+    larger,
+    rounded,
+    smaller,
+    target,
+    unify,
+    where,
+)
 
 __all__ = [
     "abs", "ceil", "copysign", "cos_turns", "erf", "exp", "exp2", "expm1", "floor", "isfinite",
@@ -18,6 +29,8 @@ __all__ = [
 # ln 2 in two parts, the first short enough that multiples of it are exact in float32.
 _LN2_HEAD = round(math.log(2) * 2**12) / 2**12
 _LN2_TAIL = math.log(2) - _LN2_HEAD
+_LOG2E_HEAD = math.floor(2**23 / math.log(2)) / 2**23
+_LOG2E_TAIL = 1 / math.log(2) - _LOG2E_HEAD
 _MANTISSA_BITS, _EXPONENT_BIAS = 23, 127
 
 # A polynomial P with erfc t = exp(-t P(t)) from 0 to 4: the minimax fit for erf's relative error.
@@ -130,7 +143,22 @@ def _scale(x: Value, n: Value) -> Value:
     return x * _power_of_two(half) * _power_of_two(n - half)
 
 
+def fma(a: Value, b: Value | float, c: Value | float) -> Value:
+    """`a * b + c`, rounded once."""
+    return _intrinsic("fma", a, b, c)
+
+
+def _exp_on_gpu(x: Value) -> Value:
+    """The hardware's power of two, corrected for the rounding of its exponent."""
+    x = smaller(larger(x, -105.0), 89.0)
+    exponent = rounded(x * _LOG2E_HEAD)
+    lost = fma(x, _LOG2E_TAIL, fma(x, _LOG2E_HEAD, -exponent))
+    return _intrinsic("exp2", exponent) * fma(lost, math.log(2), 1.0)
+
+
 def exp(x: Value) -> Value:
+    if target().is_gpu:
+        return _exp_on_gpu(x)
     n, p = _split_exponential(x)
     # A product that underflows is slow, and masked scores would make many.
     return _scale(where(x < -104.0, 0.0, p + 1.0), n)
@@ -194,9 +222,9 @@ def log2(x: Value) -> Value:
 
 
 def log1p(x: Value) -> Value:
-    rounded = x + 1.0
-    corrected = log(rounded) * (x / (rounded - 1.0))  # The quotient undoes the sum's rounding.
-    return where((rounded == 1.0) | (x == math.inf), x, corrected)
+    total = x + 1.0
+    corrected = log(total) * (x / (total - 1.0))  # The quotient undoes the sum's rounding.
+    return where((total == 1.0) | (x == math.inf), x, corrected)
 
 
 def cos_turns(x: Value) -> Value:

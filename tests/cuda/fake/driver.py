@@ -98,14 +98,35 @@ def enqueue(stream, work):
     work()
 
 
+def _to_bfloat16(instruction):
+    """As a GPU rounds. A CPU lacks the instruction, or flushes subnormal numbers in it."""
+    name, floats, x = instruction.groups()
+    wide, narrow, mask, result = (
+        floats.replace("float", y) for y in ("i32", "i16", "i1", "bfloat")
+    )
+    one, shift, half = (f"splat (i32 {n})" if "<" in floats else n for n in (1, 16, 0x7FFF))
+    return f"""{name}.bits = bitcast {floats} {x} to {wide}
+        {name}.top = lshr {wide} {name}.bits, {shift}
+        {name}.odd = and {wide} {name}.top, {one}
+        {name}.bias = add {wide} {name}.odd, {half}
+        {name}.sum = add {wide} {name}.bits, {name}.bias
+        {name}.even = lshr {wide} {name}.sum, {shift}
+        {name}.nan = fcmp uno {floats} {x}, {x}
+        {name}.wide = select {mask} {name}.nan, {wide} {half}, {wide} {name}.even
+        {name}.narrow = trunc {wide} {name}.wide to {narrow}
+        {name} = bitcast {narrow} {name}.narrow to {result}"""
+
+
 def _for_host(source, name):
     """A kernel's IR as a function of its packed parameters, with a check before each access."""
     head = re.search(rf"define ptx_kernel void @{name}\((.*)\) .*\n", source)
-    parameters = [x.split() for x in head[1].split(", ") if x]
-    loads = "".join(
-        f"%word{i} = getelementptr i64, ptr %words, i64 {i}\n{x} = load {kind}, ptr %word{i}\n"
-        for i, (kind, x) in enumerate(parameters)
-    )
+    loads, words = "", 0
+    for kind, table, x in re.findall(
+        r"(\w+) (?:byval\(\[(\d+) x i64\]\) align 8 )?(%\w+)", head[1]
+    ):
+        loads += f"{x if table else f'{x}.at'} = getelementptr i64, ptr %words, i64 {words}\n"
+        loads += "" if table else f"{x} = load {kind}, ptr {x}.at\n"
+        words += int(table or 1)
     text = re.sub(r"declare .*@llvm.nvvm.*\n", "", source[: head.start()])
     body = source[head.end() :]
     slots = set(re.findall(r"(%v\d+) = getelementptr .*, ptr %s\d+,", body))
@@ -120,6 +141,8 @@ def _for_host(source, name):
     for register in {"_".join(x) for x in re.findall(special, body)}:
         text += f"@emulated_{register} = external global i32\n"
     body = re.sub(special, r"load i32, ptr @emulated_\1_\2", body)
+    body = re.sub(r"(%\w+) = fptrunc (.*float>?) (\S+) to .*bfloat>?", _to_bfloat16, body)
+    body = re.sub(r"\bbfloat\b", "i16", body)
     body = body.replace("@llvm.nvvm.barrier0", "@emulated_barrier")
     body = body.replace("@llvm.nvvm.shfl.sync.bfly.i32", "@emulated_shuffle")
     body = re.sub(r"call void @llvm.nvvm.membar.\w+\(\)", "fence seq_cst", body)
@@ -127,7 +150,7 @@ def _for_host(source, name):
     text += "declare i32 @emulated_shuffle(i32, i32, i32, i32)\n"
     text += f"define void @entry(ptr %words) {{\n{loads}{body}"
     text = re.sub(r"addrspacecast ptr addrspace\(3\) (\S+) to ptr", r"bitcast ptr \1 to ptr", text)
-    return text.replace("internal addrspace(3) global", "global"), len(parameters)
+    return text.replace("internal addrspace(3) global", "global"), words
 
 
 _functions, _handles = {}, itertools.count(1)

@@ -96,3 +96,7 @@ class Varying(int):
         made = super().__new__(cls, value)
         made.current = current
         return made
+
+
+class Table(tuple[Any, ...]):
+    """Integers and buffers' addresses among a kernel's parameters, which it indexes as it runs."""

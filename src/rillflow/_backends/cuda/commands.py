@@ -13,7 +13,7 @@ import math
 from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from rillflow._backends.cuda.buffers import Buffer, Number
+from rillflow._backends.cuda.buffers import Buffer, Number, Table
 from rillflow._backends.cuda.kernel import GpuKernel, kernel_for
 from rillflow._codegen.language import F64, I64
 from rillflow._core.dtype import DType, uint8
@@ -25,9 +25,10 @@ if TYPE_CHECKING:
 ALIGNMENT = 16
 """The bytes of the widest load."""
 THREADS = 256
+MOST_WORDS = 4096 // 8
+"""Of a kernel's parameters."""
 
 _MOST_BLOCKS = 2**31 - 1, 65535, 65535
-_MOST_WORDS = 4096 // 8
 _BLOCKS_PER_MULTIPROCESSOR = 64
 
 
@@ -58,6 +59,9 @@ Command = Allocation | Launch | LibraryCall
 def _parameter(x: Any, words: list[Any]) -> Any:
     if x is None:
         return None
+    if type(x) is Table:
+        words += x
+        return len(x)
     if type(x) is not Buffer and type(x) is not Number and isinstance(x, list | tuple):
         return tuple([_parameter(item, words) for item in x])
     words.append(x)
@@ -106,12 +110,13 @@ class CommandList:
         """Run a function of the kernel language in a grid of blocks.
 
         A buffer arrives as `Elements`, an integer as an I64 and a float as an F64, also inside
-        lists; None stays. The kernel is compiled once for those types and the hashable `constants`.
+        lists; None stays, and a `Table` is a `Pointer` to I64 that is only read. The kernel is
+        compiled once for those types and the hashable `constants`.
         """
         words: list[Any] = []
         parameters = _parameter(arguments, words)
         blocks = (*((grid,) if isinstance(grid, int) else grid), 1, 1)[:3]
-        if len(words) > _MOST_WORDS or any(map(int.__gt__, blocks, _MOST_BLOCKS)):
+        if len(words) > MOST_WORDS or any(map(int.__gt__, blocks, _MOST_BLOCKS)):
             raise Unsupported
         if all(blocks):
             kernel = kernel_for(body, parameters, tuple(constants.items()), threads)

@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from typing import TypeVar
 
+from rillflow._backends.elements import Elements
 from rillflow._codegen.language import (
     ADDRESS,
     BOOL,
@@ -25,6 +26,7 @@ from rillflow._codegen.language import (
     loop,
     when,
 )
+from rillflow._core.dtype import DType
 
 WARP = 32
 
@@ -61,6 +63,13 @@ def shared(element: Type, size: int) -> Pointer:
     """Uninitialised memory that a block's threads share, at a multiple of 16 bytes."""
     name = declare("shared", f"internal addrspace(3) global [{size} x {element}] undef, align 16")
     return Pointer(element, emit(ADDRESS, f"addrspacecast ptr addrspace(3) {name} to ptr").name)
+
+
+def global_array(address: Value, dtype: DType) -> Elements:
+    """The array at an address in the GPU's memory, which a kernel has as an integer."""
+    pointer = emit(ADDRESS, f"inttoptr {address} to ptr addrspace(1)").name
+    generic = emit(ADDRESS, f"addrspacecast ptr addrspace(1) {pointer} to ptr")
+    return Elements.at(Pointer(I64, generic.name), dtype._numpy)
 
 
 def barrier() -> None:

@@ -15,12 +15,17 @@ from typing import Any, TypeAlias
 from rillflow._backends.cuda.runtime import cupy
 from rillflow._backends.elements import Elements
 from rillflow._codegen import compiler
-from rillflow._codegen.language import ADDRESS, I8, Pointer, Type, Value, tracing
-from rillflow._codegen.target import NVIDIA
+from rillflow._codegen.language import ADDRESS, I8, I64, Pointer, Type, Value, tracing
+from rillflow._codegen.target import AMPERE, NVIDIA, Target
 from rillflow._core.dtype import DType
 
-Parameters: TypeAlias = "tuple[Parameters | Type | DType | None, ...]"
-"""An array is given by its dtype, and a number by its type. They nest as the arguments do."""
+Parameters: TypeAlias = "tuple[Parameters | Type | DType | int | None, ...]"
+"""An array is given by its dtype, a number by its type, and a table by its length. They nest."""
+
+
+@functools.cache
+def _target_of(gpu: int) -> Target:
+    return AMPERE if cupy().cuda.runtime.getDeviceProperties(gpu)["major"] >= 8 else NVIDIA
 
 
 class GpuKernel:
@@ -34,12 +39,15 @@ class GpuKernel:
         self._loaded: dict[int, Any] = {}  # By GPU.
 
     def source(self) -> str:
-        words: list[Value] = []
+        words: list[Value | str] = []
         names = (f"%a{i}" for i in itertools.count())
 
         def argument(kind: Any) -> Any:
             if kind is None or isinstance(kind, tuple):
                 return kind if kind is None else [*map(argument, kind)]
+            if isinstance(kind, int):
+                words.append(f"ptr byval([{kind} x i64]) align 8 {(name := next(names))}")
+                return Pointer(I64, name)
             words.append(word := Value(kind if isinstance(kind, Type) else ADDRESS, next(names)))
             is_array = isinstance(kind, DType)
             return Elements.at(Pointer(I8, word.name), kind._numpy) if is_array else word
@@ -49,7 +57,9 @@ class GpuKernel:
             return function.gpu_module(self.name, ", ".join(map(str, words)), self.threads)
 
     def ptx(self) -> str:
-        return compiler.assembly(self.source(), NVIDIA)
+        """For the current GPU. The assembler would fuse a product that names no rounding."""
+        text = compiler.assembly(self.source(), _target_of(cupy().cuda.runtime.getDevice()))
+        return re.sub(r"\bmul\.(f32|f64)\b", r"mul.rn.\1", text)
 
     def function(self, gpu: int) -> int:
         """The driver's handle of it on a GPU, which must be the current one."""
