@@ -14,7 +14,7 @@ export TOSA_TOOLS ?= $(abspath $(VENV)-tosa)
 # The tests start hundreds of processes, which should not each compile what they import.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: train test test-quick test-full test-cuda test-ecosystem test-ecosystem-quick test-pytorch-samples test-tools fuzz lint stubs api docs bench bench-calls bench-graphs bench-compile bench-transforms bench-embedding bench-chart bench-checkpoints bench-loader bench-operators
+.PHONY: train test test-quick test-full test-cuda test-cuda-headers check-cuda bench-cuda test-ecosystem test-ecosystem-quick test-pytorch-samples test-tools fuzz lint stubs api docs bench bench-calls bench-graphs bench-compile bench-transforms bench-embedding bench-chart bench-checkpoints bench-loader bench-operators
 
 train: $(VENV)/digits.installed
 	$(BIN)/rillflow train $(ARGS)
@@ -28,11 +28,19 @@ test-quick: $(VENV)/dev.installed $(TOSA_TOOLS)/bin/tosa-opt
 test-full: $(VENV)/dev.installed $(TOSA_TOOLS)/bin/tosa-opt
 	$(PYTEST) --full --fuzz-calls=singles $(ARGS)
 
-# On a real GPU. `make test` runs these tests too, on a fake CuPy.
+# On a real GPU. `make test` runs these tests too, on fakes.
 test-cuda: $(VENV)/dev.installed
 	$(BIN)/python -m pytest tests/cuda/test_cupy.py --cuda --collect-only >/dev/null
 	$(MAKE) $(VENV)/cuda.installed
 	$(BIN)/python -m pytest -q tests/cuda --cuda --full $(ARGS)
+
+# The wheels are large, so CI does not install them.
+test-cuda-headers: $(VENV)/dev.installed $(VENV)/cuda.installed
+	$(BIN)/python -m pytest -q tests/cuda -k "headers or front_end" $(ARGS)
+
+# Tests and benchmarks for five minutes on a real GPU, with one report in build/cuda-report.txt.
+check-cuda: $(VENV)/dev.installed $(VENV)/cuda.installed
+	$(BIN)/python scripts/check_cuda.py $(ARGS)
 
 test-ecosystem: $(VENV)/dev.installed $(ECOSYSTEM)-full/ready
 	$(BIN)/python -m pytest -q tests/ecosystem --ecosystem=$(ECOSYSTEM)-full/bin/python $(ARGS)
@@ -78,6 +86,9 @@ bench-graphs: $(VENV)/dev.installed $(VENV)/peers.installed
 
 bench-compile: $(VENV)/dev.installed
 	$(BIN)/python benchmarks/compare_compile.py $(ARGS)
+
+bench-cuda: $(VENV)/dev.installed $(VENV)/cuda.installed
+	$(BIN)/python benchmarks/compare_cuda.py $(ARGS)
 
 bench-transforms: $(VENV)/dev.installed
 	$(BIN)/python benchmarks/compare_transforms.py $(ARGS)

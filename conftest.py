@@ -28,7 +28,7 @@ STRIDES = {
     "test_forward_over_reverse_and_reverse_over_forward": 4,
     "test_gradients_inside_and_outside_vmap": 10, "test_plans_and_tuned_kernels_under_both": 20,
 }  # fmt: skip
-"""Without --full or --family, these passes take one row in so many, each from another start."""
+"""Without --full, --family or --cuda, these take one row in so many, each from another start."""
 SLOW_PLACES = (
     "tests/backends/cpu/test_", "tests/backends/test_", "tests/cli", "tests/codegen/test_targets",
     "tests/compiler", "tests/cuda", "tests/distributions", "tests/export", "tests/graph",
@@ -73,7 +73,7 @@ def pytest_generate_tests(metafunc):
         for marker in metafunc.definition.iter_markers("rows"):
             chosen = list(filter(marker.kwargs["condition"], chosen))
         name, option = metafunc.definition.originalname, metafunc.config.option
-        if name in STRIDES and not (option.full or option.family):
+        if name in STRIDES and not (option.full or option.family or option.cuda):
             chosen = chosen[list(STRIDES).index(name) % STRIDES[name] :: STRIDES[name]]
         metafunc.parametrize("row", chosen, ids=repr)
 

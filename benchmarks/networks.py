@@ -102,6 +102,21 @@ def gpt2_blocks():
     return nn.Sequential(*blocks, nn.LayerNorm(768), nn.Flatten(0, 1))
 
 
+class Gpt2(nn.Module):
+    """The small one, whose last layer shares the tokens' table."""
+
+    def __init__(self):
+        super().__init__()
+        self.tokens, self.positions = nn.Embedding(50257, 768), nn.Embedding(1024, 768)
+        self.blocks = gpt2_blocks()
+
+    def forward(self, tokens):
+        x = self.tokens(tokens) + self.positions(
+            torch.arange(tokens.shape[1], device=tokens.device)
+        )
+        return F.linear(self.blocks(x), self.tokens.weight)
+
+
 def to_windows(x, n):
     """From (batch, height, width, channels) to (windows, n * n, channels)."""
     squares = x.unflatten(2, (-1, n)).unflatten(1, (-1, n)).transpose(2, 3)
@@ -181,6 +196,7 @@ NETWORKS = {
     "swin_t": Network(swin_t, IMAGE, ADAMW),
     "gpt2": Network(gpt2_blocks, (256, 768), ADAMW),
     "gpt2_long": Network(gpt2_blocks, (2560, 768), ADAMW),
+    "gpt2_small": Network(Gpt2, (1024,), ADAMW, vocabulary=50257),
     "lstm": Network(lstm_tagger, (40,), torch.optim.Adam, vocabulary=5000, repeats=5),
     "mlp": Network(perceptron, (64,), repeats=200),
     "mlp_100": Network(functools.partial(perceptron, 100), (64,), repeats=10),

@@ -33,8 +33,13 @@ def race(title, contestants, agree=True, fewest_rounds=FEWEST_ROUNDS):
             sys.exit(f"{title}: the sides' results differ")
         turn = [sum(side.step() for side in sides) for _ in range(WARM_UP_STEPS)][-1]
         rounds = np.clip(int(SECONDS / turn), fewest_rounds, MOST_ROUNDS)
-        times = [[side.step() for side in sides] for _ in range(rounds)]
-        facts = [side.facts() for side in sides]
+        return take_turns(title, dict(zip(contestants, sides, strict=True)), rounds)
+
+
+def take_turns(title, contestants, rounds):
+    """The timed part of a race, for sides that are running and warm."""
+    times = [[side.step() for side in contestants.values()] for _ in range(rounds)]
+    facts = [side.facts() for side in contestants.values()]
     if len({one["threads"] for one in facts}) > 1:
         sys.exit("the frameworks chose different numbers of threads; set OMP_NUM_THREADS")
     low, medians, high = np.quantile(times, [0.25, 0.5, 0.75], axis=0)

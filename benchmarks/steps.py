@@ -5,6 +5,7 @@ for a graph need rillflow as `torch`.
 """
 
 import argparse
+import contextlib
 import functools
 import io
 import json
@@ -98,7 +99,8 @@ class Training(Workload):
                     parameter.copy_(torch.tensor(values))
                 elif "bias" in name:
                     parameter.zero_()
-            rows, classes = self.model.eval()(self.draw(rng, network, 1, torch.float32)).shape
+            sample = self.draw(rng, network, 1, torch.float32).to(device)
+            rows, classes = self.model.eval().to(device)(sample).shape
         for _ in range(RANK + 1):  # Each rank has a batch of its own.
             self.inputs = self.draw(rng, network, batch, dtype).to(device)
             self.labels = torch.tensor(rng.integers(classes, size=rows * batch), device=device)
@@ -198,7 +200,7 @@ class Recommending(Workload):
         self.run, self.result = make(batch)
 
 
-def training_graph(model, optimizer):
+def training_graph(model, optimizer, precision=contextlib.nullcontext):
     class Train(nn.Graph):
         def __init__(self):
             super().__init__()
@@ -206,7 +208,8 @@ def training_graph(model, optimizer):
             self.add_optimizer(optimizer)
 
         def build(self, x, y):
-            loss = F.cross_entropy(self.model(x), y)
+            with precision():
+                loss = F.cross_entropy(self.model(x), y)
             loss.backward()
             return loss
 
@@ -219,6 +222,34 @@ class Graph(Training):
 
     def run(self):
         return self.graph(self.inputs, self.labels).item()
+
+
+class OnGpu(Training):
+    """A narrower `dtype` is autocast's. A turn queues its steps, and waits once."""
+
+    def __init__(self, network, batch, dtype, device, engine):
+        self.precision = functools.partial(torch.autocast, device, dtype, dtype != torch.float32)
+        super().__init__(network, batch, torch.float32, device)
+        self.repeats = 10
+        if engine == "compiled":
+            self.model = torch.compile(self.model, mode="reduce-overhead")
+        elif engine == "graph":
+            graph = training_graph(self.model, self.optimizer, self.precision)
+            self.run = lambda: graph(self.inputs, self.labels)
+
+    def run(self):
+        self.optimizer.zero_grad()
+        with self.precision():
+            loss = F.cross_entropy(self.model(self.inputs), self.labels)
+        loss.backward()
+        self.optimizer.step()
+        return loss
+
+    def result(self):
+        return self.run().item()
+
+    def facts(self):
+        return super().facts() | {"peak_bytes": torch.cuda.max_memory_allocated()}
 
 
 class Sharded(Graph):
@@ -280,6 +311,7 @@ MODES = {
     **{name: functools.partial(Transformed, make=make) for name, make in STEPS.items()},
     **{name: functools.partial(Inference, engine=engine) for name, engine in ENGINES.items()},
     **{name: functools.partial(Recommending, make=make) for name, make in DLRM_STEPS.items()},
+    **{f"gpu-{x}": functools.partial(OnGpu, engine=x) for x in ("eager", "graph", "compiled")},
     **{f"zero-{stage}": functools.partial(Sharded, stage=stage) for stage in range(4)},
 }
 
