@@ -9,9 +9,11 @@ import sys
 import pytest
 
 from rillflow._backends.cuda import gpus, launcher, memory, runtime
+from rillflow._backends.cuda.graph import executor
 from rillflow._backends.cuda.kernel import GpuKernel
 from rillflow._codegen import compiler
 from rillflow._codegen.target import AMPERE, NVIDIA
+from rillflow._core.autograd import engine
 from rillflow._core.modes import caches
 
 
@@ -81,6 +83,9 @@ def gpu(request, monkeypatch, used_gpus, tmp_path_factory):
     driver.sources.clear()
     with _looking_anew():
         yield
+    engine.guards.clear()  # Or a backward pass would still use the fake's streams.
+    for used in used_gpus.values():
+        used._backend._used = {used._backend.default_stream}
     caches.clear()  # Or a plan would still find a GPU.
     if driver.sources:
         assemble(driver.sources, tmp_path_factory.mktemp("ptx"))
@@ -100,3 +105,16 @@ def launches(gpu, monkeypatch):
     caches.clear()
     yield names
     caches.clear()
+
+
+@pytest.fixture
+def replays(gpu, monkeypatch):
+    """The CUDA graphs that programs launch in the test."""
+    graphs, replay = [], executor._BoundProgram._replay
+
+    def counting(program, captured, *arguments):
+        graphs.extend(captured)
+        replay(program, captured, *arguments)
+
+    monkeypatch.setattr(executor._BoundProgram, "_replay", counting)
+    return graphs

@@ -9,11 +9,11 @@ import rillflow as flow
 from rillflow import nn
 from rillflow._backends.cpu.graph.batch_norm import expand_batch_norm
 from rillflow._backends.cpu.graph.epilogues import fuse_epilogues
-from rillflow._backends.cpu.graph.memory import Buffer, plan_memory
 from rillflow._backends.cpu.graph.packing import pack_weights
 from rillflow._backends.cpu.graph.reduction_fusion import fuse_reductions
 from rillflow._backends.fusion import fuse_pointwise
 from rillflow._graph import interpreter
+from rillflow._graph.memory import Buffer, plan_memory
 from rillflow._graph.passes.batch_norm import fold_batch_norm
 from rillflow._graph.passes.common_subexpressions import merge_common_subexpressions
 from rillflow._graph.passes.constants import fold_constants
@@ -205,7 +205,7 @@ def test_each_update_follows_its_gradient_at_once():
 def test_buffers_that_live_together_never_overlap(rng):
     spans = np.sort(rng.integers(0, 60, (80, 2)))
     buffers = [Buffer(int(rng.integers(0, 5000)), *span) for span in spans.tolist()]
-    size = plan_memory(buffers)
+    size = plan_memory(buffers, 64)
     busiest = 0
     for time in range(60):
         alive = sorted(

@@ -20,7 +20,7 @@ class Executable:
     def __init__(self, program: Program) -> None:
         self.program = program
 
-    def prepare(self, inputs: Sequence[Array]) -> int:
+    def prepare(self, inputs: Sequence[Array], numbers: Sequence[Any]) -> int:
         """Compile what a run on such inputs needs. Gives the bytes of the copies that it adds."""
         return 0
 

@@ -55,7 +55,7 @@ class Code:
             self.preparation = Preparation(hoisted, inputs) if hoisted.outputs else None
             self._executable = executable_for(program, None)
             prepared = self.preparation.arrays(stretch, arrays) if self.preparation else []
-            copied = self._executable.prepare(arrays + prepared)
+            copied = self._executable.prepare(arrays + prepared, stretch.numbers)
         spared = 2 * sum(array.nbytes for array in prepared)  # Each run would lay them out anew.
         self.saved_bytes = self.eager_bytes - _traffic(program) - 2 * copied + spared
 

@@ -22,7 +22,7 @@ import numpy as np
 import scipy.fft
 import scipy.special
 
-from tests.cuda.fake import driver
+from tests.cuda.fake import capture, driver
 from tests.cuda.fake.driver import CAPACITY, GPUS, state
 
 
@@ -245,10 +245,11 @@ class Event:
     done = True
 
     def __init__(self, block=False, disable_timing=False, interprocess=False):
-        self.ptr, self.time = id(self), None
+        self.ptr, self.time, self.marked = id(self), None, None
 
     def synchronize(self):
-        pass
+        if self.marked:
+            self.marked[0].fail(907)
 
 
 class Stream:
@@ -269,17 +270,24 @@ class Stream:
         pass
 
     def synchronize(self):
-        pass
+        capture.refuse(self.ptr)
 
     def is_capturing(self):
-        return False
+        return self.ptr in capture.active
+
+    def begin_capture(self, mode=None):
+        capture.begin(self.ptr)
+
+    def end_capture(self):
+        return capture.end(self.ptr, driver.enqueue)
 
     def record(self, event):
-        event.time = time.perf_counter()
+        event.time, event.marked = time.perf_counter(), capture.mark(self.ptr)
         return event
 
     def wait_event(self, event):
         assert event.time is not None
+        capture.wait(self.ptr, event.marked)
 
 
 Stream.null = Stream(null=True)
@@ -294,6 +302,9 @@ def _memcpy(target, source, size, kind, stream):
     def copy():
         driver.array_at(target, [size], [1], "u1")[:] = driver.array_at(source, [size], [1], "u1")
 
+    host = {1: source, 2: target}.get(kind)
+    if host is not None and not _attributes(host).type:
+        capture.refuse(stream)  # A graph would outlive the pageable memory.
     driver.enqueue(stream, copy)
 
 
@@ -311,6 +322,7 @@ def _pinned(size):
     return SimpleNamespace(ptr=pages.ctypes.data, mem=pages)
 
 
+_like(real.cuda.Graph, launch=None, debug_dot_str=None)
 _like(real.cuda.Event, done=None, synchronize=None)
 _like(real.cuda.Stream, **{x: None for x in vars(Stream) if not x.startswith("_")})
 _like(real.cuda.Module, load=None, get_function=None)
@@ -353,7 +365,7 @@ cupy = _Module(
             memGetInfo=lambda: (MemoryPool.free_bytes(), CAPACITY),
             pointerGetAttributes=_attributes,
             setDevice=_set_device,
-            deviceSynchronize=lambda: None,
+            deviceSynchronize=capture.refuse,
             memcpyAsync=_memcpy,
             memcpyDeviceToHost=real.cuda.runtime.memcpyDeviceToHost,
             memcpyHostToDevice=real.cuda.runtime.memcpyHostToDevice,

@@ -1,6 +1,6 @@
 """A fake of NVIDIA's driver with two GPUs: memory, streams, and kernels that `emulator.c` runs.
 
-Work runs as it is queued. New memory reads as NaN.
+Work runs as it is queued, outside a `capture`. New memory reads as NaN.
 """
 
 import collections
@@ -20,6 +20,7 @@ import cupy as real
 import numpy as np
 
 from rillflow._codegen import compiler
+from tests.cuda.fake import capture
 
 GPUS, CAPACITY, MULTIPROCESSORS = 2, 2**30, 2
 
@@ -95,7 +96,10 @@ def array_at(address, shape, strides, dtype):
 def enqueue(stream, work):
     """Every fake queues its work through this, with the driver's handle of the stream."""
     assert state.has_context, "this thread has not chosen a GPU"
-    work()
+    if stream in capture.active:
+        capture.active[stream].add(stream, work)
+    else:
+        work()
 
 
 def _to_bfloat16(instruction):

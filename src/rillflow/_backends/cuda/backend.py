@@ -241,9 +241,14 @@ class CudaBackend(Backend):
     # Graphs
 
     def graph_passes(self) -> GraphPasses:
-        return (
-            _lazy.module("rillflow._backends.cuda.graph").FUSING if settings.jit else GraphPasses()
-        )
+        return _lazy.module("rillflow._backends.cuda.graph.passes").graph_passes()
+
+    def executable(self, program: Any, workspace: dict[Backend, Any] | None) -> Any:
+        if not settings.jit:
+            return None
+        executor = _lazy.module("rillflow._backends.cuda.graph.executor")
+        arena = None if workspace is None else workspace.setdefault(self, executor.Arena())
+        return executor.GpuExecutable(self, program, arena)
 
     # Memory
 

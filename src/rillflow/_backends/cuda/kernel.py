@@ -32,11 +32,22 @@ class GpuKernel:
     """`body(*arguments, **constants)`, for blocks of `threads`. An array arrives as `Elements`."""
 
     def __init__(
-        self, body: Callable[..., None], parameters: Parameters, constants: Any, threads: int
+        self,
+        body: Callable[..., None],
+        parameters: Parameters,
+        constants: Any,
+        threads: int,
+        indirect: tuple[int, ...] = (),
     ) -> None:
+        self._indirect = indirect
         self._body, self._parameters, self._constants = body, parameters, dict(constants)
         self.name, self.threads = "flow_" + re.sub(r"\W", "", body.__name__).strip("_"), threads
         self._loaded: dict[int, Any] = {}  # By GPU.
+
+    def loading(self, words: tuple[int, ...]) -> GpuKernel:
+        """A form of it that takes the addresses of some numbers, which a graph cannot freeze."""
+        known = self._body, self._parameters, tuple(self._constants.items()), self.threads
+        return kernel_for(*known, words) if words else self
 
     def source(self) -> str:
         words: list[Value | str] = []
@@ -45,9 +56,15 @@ class GpuKernel:
         def argument(kind: Any) -> Any:
             if kind is None or isinstance(kind, tuple):
                 return kind if kind is None else [*map(argument, kind)]
+<<<<<<< HEAD
             if isinstance(kind, int):
                 words.append(f"ptr byval([{kind} x i64]) align 8 {(name := next(names))}")
                 return Pointer(I64, name)
+=======
+            if len(words) in self._indirect:
+                words.append(Value(ADDRESS, next(names)))
+                return Pointer(kind, words[-1].name)[0]
+>>>>>>> 68a3850 (Replay a GPU's programs as CUDA graphs, on several lanes)
             words.append(word := Value(kind if isinstance(kind, Type) else ADDRESS, next(names)))
             is_array = isinstance(kind, DType)
             return Elements.at(Pointer(I8, word.name), kind._numpy) if is_array else word

@@ -47,7 +47,7 @@ _BYTE = np.dtype("u1")
 
 
 @functools.cache
-def _native_launch() -> Callable[[bytes], int]:
+def native_launch() -> Callable[[Any], int]:
     """`cuLaunchKernel` on a header and the parameters. Through ctypes, each argument would cost."""
     with tracing(host()) as function:
         words, extra = Pointer(I64, "%words"), stack(I64, 5)
@@ -66,11 +66,18 @@ def _native_launch() -> Callable[[bytes], int]:
     return ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_char_p)(address)
 
 
-def _fail(status: int) -> None:
+def header(command: Launch, gpu: int) -> tuple[Any, ...]:
+    """The words between the stream and the parameters."""
+    kernel, grid, arguments = command
+    driver = ctypes.cast(runtime.library("cuda").cuLaunchKernel, ctypes.c_void_p).value
+    return driver, kernel.function(gpu), *grid, kernel.threads, 8 * len(arguments)
+
+
+def fail(status: int) -> None:
     runtime.cupy().cuda.driver.check_status(status)
 
 
-def _word(number: int) -> int:
+def as_word(number: int) -> int:
     if not -(2**63) <= number < 2**64:
         raise RuntimeError(f"the number {number} does not fit in a 64-bit integer")
     return number - 2**64 if number >= 2**63 else number
@@ -79,7 +86,7 @@ def _word(number: int) -> int:
 @functools.lru_cache(maxsize=2048)
 def _compiled(source: str) -> Callable[..., Any]:
     namespace: dict[str, Any] = {}
-    exec(compile(source, "<rillflow launches>", "exec"), {"fail": _fail}, namespace)
+    exec(compile(source, "<rillflow launches>", "exec"), {"fail": fail}, namespace)
     return namespace["make"]
 
 
@@ -103,7 +110,7 @@ class _Writer:
             return f"{self.constant(x.current)}()"
         if type(x) is not Number:
             return self.constant(x)
-        steps = x.conversions if x.type is float else (*x.conversions, _word)
+        steps = x.conversions if x.type is float else (*x.conversions, as_word)
         return functools.reduce(lambda text, f: f"{self.constant(f)}({text})", steps, f"a{x.slot}")
 
     def allocation(self, slot: int, nbytes: int) -> None:
@@ -115,14 +122,12 @@ class _Writer:
         self.lines += [f"a{slot} = stream.pool.array({words})", f"p{slot} = a{slot}.address"]
 
     def launch(self, command: Launch) -> None:
-        kernel, grid, arguments = command
+        arguments = command.arguments
         types = (x.type if type(x) is Number else type(x) for x in arguments)
         formats = "".join("d" if issubclass(kind, float) else "q" for kind in types)
-        driver = ctypes.cast(runtime.library("cuda").cuLaunchKernel, ctypes.c_void_p).value
-        function = kernel.function(self.list.backend.index)
-        header = driver, function, *grid, kernel.threads, 8 * len(arguments)
-        words = ", ".join(map(self.argument, (*header, *arguments)))
-        launch, pack = self.constant(_native_launch()), self.constant(_packer(formats))
+        gpu = self.list.backend.index
+        words = ", ".join(map(self.argument, (*header(command, gpu), *arguments)))
+        launch, pack = self.constant(native_launch()), self.constant(_packer(formats))
         self.lines.append(f"if status := {launch}({pack}(stream.handle, {words})): fail(status)")
 
     def commands(self) -> None:

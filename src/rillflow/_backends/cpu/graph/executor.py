@@ -16,17 +16,18 @@ from typing import Any
 import numpy as np
 
 from rillflow import _system
-from rillflow._backends.cpu.graph.binding import Binding, BufferView, Launch, PythonCall
-from rillflow._backends.cpu.graph.memory import plan_memory
+from rillflow._backends.cpu.graph.binding import CpuBinding, Launch, PythonCall
 from rillflow._backends.cpu.runtime import allocator, pool
 from rillflow._backends.cpu.runtime.scheduler import JOB_WORDS
 from rillflow._core.device import CPU
 from rillflow._core.modes import quietly
 from rillflow._core.spec import Shape
 from rillflow._core.symbolic import SymbolicScalar
+from rillflow._graph.binding import BufferView
 from rillflow._graph.executable import Executable
 from rillflow._graph.interpreter import add_origin
 from rillflow._graph.ir import Program
+from rillflow._graph.memory import plan_memory
 
 _BYTE = np.dtype(np.uint8)
 _MOST_BINDINGS = 4
@@ -164,8 +165,9 @@ class _BoundProgram:
     """A program's launches and buffers, for one set of input strides."""
 
     def __init__(self, program: Program, input_strides: Sequence[Shape]) -> None:
-        binding = Binding(program, input_strides)
-        self.arena_bytes = plan_memory([x for x in binding.buffers if x.is_in_arena])
+        binding = CpuBinding(program, input_strides)
+        buffers = [x for x in binding.buffers if x.is_in_arena]
+        self.arena_bytes = plan_memory(buffers, allocator.ALIGNMENT)
         self.copied_bytes, self._actions = binding.copied_bytes, binding.actions
         self._outputs = [
             allocator.maker(*view.layout) or functools.partial(allocator.empty, *view.layout)
@@ -222,7 +224,7 @@ class CpuExecutable(Executable):
             self._bound[key] = bound
         return bound
 
-    def prepare(self, inputs: Sequence[np.ndarray]) -> int:
+    def prepare(self, inputs: Sequence[np.ndarray], numbers: Sequence[Any]) -> int:
         with self._arena.lock:
             return self._bound_for(inputs).copied_bytes
 

@@ -1,4 +1,4 @@
-"""Graphs on a GPU: pointwise chains are fused, and the interpreter runs the program."""
+"""The order of a GPU's passes."""
 
 from typing import Any
 
@@ -7,8 +7,12 @@ from rillflow._backends.cuda.kernels.elementwise import pointwise
 from rillflow._backends.cuda.registry import builder
 from rillflow._backends.fusion import Expression, fuse_pointwise, fused_p
 from rillflow._core.backend import GraphPasses
+from rillflow._core.modes import settings
+from rillflow._graph.passes.early_updates import update_early
 
-FUSING = GraphPasses(after_hoisting=[fuse_pointwise])
+
+def graph_passes() -> GraphPasses:
+    return GraphPasses(after_hoisting=[fuse_pointwise, update_early] if settings.jit else [])
 
 
 @builder(fused_p)

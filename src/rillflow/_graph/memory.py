@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rillflow._backends.cpu.runtime.allocator import ALIGNMENT
+from rillflow._core.backend import Array
 
 
 @dataclass(eq=False, slots=True)
@@ -20,7 +20,7 @@ class Buffer:
     offset: int = 0
     slot: int | None = None
     """For an input or an output, which is not in the arena: its index among a run's arrays."""
-    array: np.ndarray | None = None
+    array: Array | None = None
     """A constant's own memory."""
 
     @property
@@ -28,11 +28,11 @@ class Buffer:
         return self.slot is None and self.array is None
 
 
-def plan_memory(buffers: Sequence[Buffer]) -> int:
+def plan_memory(buffers: Sequence[Buffer], alignment: int) -> int:
     """Set each offset, and return the arena's size. The largest go first, into the lowest gap."""
     ordered = sorted(buffers, key=lambda buffer: -buffer.nbytes)
     first, last = (np.array([getattr(x, end) for x in ordered]) for end in ("first", "last"))
-    sizes = np.array([-(-buffer.nbytes // ALIGNMENT) * ALIGNMENT for buffer in ordered], np.int64)
+    sizes = np.array([-(-buffer.nbytes // alignment) * alignment for buffer in ordered], np.int64)
     starts = np.zeros_like(sizes)
     for i, buffer in enumerate(ordered):
         overlapping = np.flatnonzero((first[:i] <= buffer.last) & (last[:i] >= buffer.first))

@@ -1,0 +1,163 @@
+"""`nn.Graph` on a GPU: its replays as CUDA graphs must give what eager mode does."""
+
+import copy
+
+import pytest
+
+import rillflow as flow
+from rillflow import nn, optim
+from rillflow._backends.cuda.graph import executor, lanes, schedule
+from rillflow.nn import functional as F
+from tests.compiler.test_graph import Predict, Train
+from tests.cuda.test_programs import eager
+from tests.table.running import assert_close
+
+pytestmark = [pytest.mark.usefixtures("gpu"), pytest.mark.filterwarnings("error:a CUDA graph")]
+
+RUNS = 8
+"""Enough to run on the lanes, find the moving arrays, capture, and replay in several orders."""
+
+
+def chain(x, weight):
+    """Products keep the pointwise steps apart."""
+    for _ in range(3):
+        x = (x @ weight).tanh() * 0.5
+    return x
+
+
+def mlp():
+    flow.manual_seed(0)
+    layers = nn.Linear(6, 9), nn.ReLU(), nn.Dropout(0.3), nn.Linear(9, 9), nn.Tanh()
+    return nn.Sequential(*layers, nn.Linear(9, 5)).cuda()
+
+
+@pytest.mark.parametrize(
+    "make", [lambda x: optim.SGD(x, 0.1, momentum=0.9), lambda x: optim.AdamW(x, 0.02)]
+)
+def test_a_replay_has_new_data_fresh_random_numbers_and_the_current_rates(make, replays):
+    batches = [(flow.randn(7, 6).cuda(), flow.randint(5, (7,)).cuda()) for _ in range(RUNS + 2)]
+
+    def trained(stepper):
+        step, losses = stepper(model := mlp(), optimizer := make(model.parameters())), []
+        for batch in batches:  # Nothing waits, so the host runs ahead.
+            losses.append(step(*batch))
+            optimizer.param_groups[0]["lr"] *= 0.7
+        return losses, model.state_dict(), optimizer.state_dict()["state"]
+
+    assert_close(trained(Train), trained(eager), tolerance=1e-4)
+    assert len(replays) >= 4
+
+
+def test_outputs_are_never_overwritten_and_written_arguments_may_move(replays):
+    def function(x, total):
+        total.add_(y := chain(x, weight))
+        return y, y[1:].t(), x
+
+    weight, graph = flow.randn(5, 5).cuda(), nn.Graph.trace(function)
+    given = [(flow.randn(3, 5).cuda(), flow.randn(3, 5).cuda()) for _ in range(RUNS)]
+    twins = copy.deepcopy(given)
+    assert_close([graph(*x) for x in given], [function(*x) for x in twins])
+    assert_close(given, twins)
+    assert len(replays) >= 4 and len(set(replays)) == 1
+
+
+def test_inputs_that_cannot_be_staged(replays):
+    weight, whole = flow.randn(5, 5).cuda(), flow.randn(RUNS, 3, 11).cuda()
+    graph = nn.Graph.trace(lambda x: chain(x, weight))
+    for i in [*range(RUNS), 1, 1, 1]:
+        for x in whole[i, :, 1:6], whole[i].flatten()[1:16].view(3, 5):
+            assert_close(graph(x), chain(x, weight))
+    assert replays
+
+
+def test_a_parameter_may_get_other_memory(replays):
+    graph, x = Predict(model := mlp().eval()), flow.randn(4, 6).cuda()
+    for _ in range(3):
+        for _ in range(4):
+            assert_close(graph(x), model(x))
+        storage = model[0].weight._storage
+        old = storage.array
+        storage.hold((model[0].weight.detach() * 2)._array())
+        storage.writes += 1
+        assert old.address != storage.array.address
+    assert graph.traces == 1 and len(set(replays)) >= 2
+
+
+def test_nodes_without_commands_split_the_program(replays):
+    def function(x, scale):
+        y = chain(x * scale.exp(), weight)
+        on_host = flow.linalg.inv(y + 3 * flow.eye(5, device="cuda")).cpu() * 2
+        return chain(chain(on_host.cuda(), weight), weight), on_host, scale + 1
+
+    weight, graph = flow.randn(5, 5).cuda(), nn.Graph.trace(function)
+    given = [(flow.randn(5, 5).cuda(), flow.randn(())) for _ in range(RUNS)]
+    assert_close([graph(*x) for x in given], [function(*x) for x in given], tolerance=1e-4)
+    assert len(set(replays)) >= 2
+
+
+def test_each_stream_has_graphs_of_its_own(replays):
+    weight, x = flow.randn(5, 5).cuda(), flow.randn(3, 5).cuda()
+    graph, expected = nn.Graph.trace(lambda x: chain(x, weight)), chain(x, weight)
+    (side := flow.cuda.Stream()).wait_stream(flow.cuda.current_stream())
+    for _ in range(4):
+        for stream in side, None:
+            with flow.cuda.stream(stream):
+                assert_close(graph(x), expected)
+    assert len(set(replays)) >= 2
+
+
+def test_a_failed_capture_leaves_the_lanes_usable(monkeypatch, replays):
+    weight, x = flow.randn(5, 5).cuda(), flow.randn(3, 5).cuda()
+    graph, expected = nn.Graph.trace(lambda x: chain(x, weight) + x @ weight), chain(x, weight)
+    expected, capture = expected + x @ weight, lanes.Lanes.capture
+
+    def waiting(self, steps, *arguments):
+        def wait(stream, run):
+            stream.native.synchronize()
+
+        return capture(self, [*steps[:-1], wait], *arguments)
+
+    with monkeypatch.context() as patch, pytest.warns(RuntimeWarning, match="could not be capt"):
+        patch.setattr(lanes.Lanes, "capture", waiting)
+        for _ in range(4):
+            assert_close(graph(x), expected)
+    assert not replays
+    for _ in range(40):
+        graph(x)
+    assert_close(graph(x), expected)
+    assert replays
+
+
+def test_running_out_of_memory_is_an_ordinary_error():
+    def function(x):
+        return (x.expand(len(x), 2**20) + 1) @ flow.ones(2**20, 1, device="cuda")
+
+    with pytest.raises(flow.cuda.OutOfMemoryError):
+        nn.Graph.trace(function)(flow.ones(2**20, 1, device="cuda"))
+    assert nn.Graph.trace(lambda x: x + 1)(flow.ones(1, device="cuda")).item() == 2
+
+
+def test_updates_are_in_place_and_run_beside_the_longest_chain(monkeypatch):
+    plans, plan = [], schedule.Schedule
+    monkeypatch.setattr(schedule, "Schedule", lambda x: plans.append((x, plan(x))) or plans[-1][1])
+    model = mlp()
+
+    class Regress(nn.Graph):
+        def __init__(self):
+            super().__init__()
+            self.model = model
+            self.add_optimizer(optim.SGD(model.parameters(), 0.1, momentum=0.9))
+
+        def build(self, x):
+            (y := self.model(x)).backward(F.relu(y.detach()))
+
+    graph = Regress()
+    for _ in range(2):
+        graph(flow.randn(7, 6).cuda())
+    (step,) = graph._steps.values()
+    (bound,) = step._executable._bound.values()
+    assert isinstance(bound, executor._BoundProgram)
+    actions, made = plans[-1]
+    updates = [i for i in made.turns if any(x.slot is not None for x in actions[i].writes)]
+    assert len(updates) <= 6
+    assert len({made.turns[i].lane for i in updates}) > 1
