@@ -80,6 +80,7 @@ from rillflow.serialization import load, save
 __version__ = "0.1.0"
 __getattr__ = _lazy.submodules(
     __name__,
+    _assert="_tensor.assertion",
     compile="compiler",
     **dict.fromkeys(["convert_oneflow_dtype_to_numpy_dtype", "dtypes"], "framework.dtype"),
     **dict.fromkeys(_C.TOP_LEVEL, "_C"),

@@ -86,6 +86,7 @@ NAMES: dict[str, str] = {
     "_ops.histograms:Histogram": "_ops.reduce.histograms:Histogram",
     "_ops.reduction:ValuesAndIndices": "_ops.reduce.reduction:ValuesAndIndices",
     "_ops.storage:_Memory": "_tensor.storage:_Memory",
+    "mock_torch._internals:assert_that": ":_assert",
     "mock_torch._internals:masked_mean": "masked:mean",
     "mock_torch._internals:masked_var": "masked:var",
     "nn.graph._compile:CompiledModule": "compiler._compile:CompiledModule",

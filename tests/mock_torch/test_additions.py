@@ -14,24 +14,25 @@ def test_every_listed_name_is_there_only_while_the_aliases_are_on():
         for path in sorted(_table.MODULES):
             for name, value in _table.names_in(path).items():
                 assert hasattr(imported(path), name) or value is _table.LACKING, name
-    assert not hasattr(flow, "fx") and not hasattr(flow.distributed, "rpc")
+    assert not hasattr(flow, "package") and not hasattr(flow.distributed, "rpc")
     assert not hasattr(flow.nn.attention, "__path__")
 
 
 def test_placeholders_can_be_named_but_not_called():
     with enable():
-        from torch.fx import Proxy
+        from torch.package import PackageExporter
 
-        class Mine(Proxy):
+        class Mine(PackageExporter):
             pass
 
-        assert flow.fx.Proxy is Proxy and not isinstance(1, Proxy | Mine)
-        for kind in Proxy, Mine:
-            with pytest.raises(NotImplementedError, match=r"rillflow lacks torch\.fx\.Proxy"):
+        assert flow.package.PackageExporter is PackageExporter
+        assert not isinstance(1, PackageExporter | Mine)
+        for kind in PackageExporter, Mine:
+            with pytest.raises(NotImplementedError, match=r"lacks torch\.package\.PackageExporter"):
                 kind()
-        assert not hasattr(flow.fx, "absent") and not hasattr(Proxy, "absent")
+        assert not hasattr(flow.package, "absent") and not hasattr(PackageExporter, "absent")
         with pytest.raises(ModuleNotFoundError):
-            imported("torch.fx.absent")
+            imported("torch.package.absent")
 
 
 def test_lazy_gives_placeholders_for_all_that_is_missing(capsys):
@@ -45,7 +46,7 @@ def test_lazy_gives_placeholders_for_all_that_is_missing(capsys):
 
 def test_hints_change_nothing():
     with enable():
-        assert flow.jit.script(len) is flow.jit.ignore(drop=True)(len) is flow.fx.wrap(len) is len
+        assert flow.jit.script(len) is flow.jit.ignore(drop=True)(len) is len
         assert flow.jit.ignore(True)(len) is len
         for target in classmethod(len), [len, abs], {"a": 1}:
             assert flow.jit.unused(target) is flow.jit.script(target) is target

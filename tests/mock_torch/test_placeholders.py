@@ -103,16 +103,16 @@ def test_errors_and_warnings_can_be_caught_and_filtered():
 
 
 def test_a_decorator_lets_its_module_load():
-    from torch.fx._compatibility import compatibility
+    from torch.utils.data import functional_datapipe
 
-    @compatibility(is_backward_compatible=True)
+    @functional_datapipe("name")
     def decorated():
         return 1
 
-    with pytest.raises(NotImplementedError, match="compatibility"):
+    with pytest.raises(NotImplementedError, match="functional_datapipe"):
         decorated()
-    with pytest.raises(NotImplementedError, match="compatibility"):
-        compatibility(is_backward_compatible=True)
+    with pytest.raises(NotImplementedError, match="functional_datapipe"):
+        functional_datapipe("name")
 
 
 def test_tests_for_features_find_none():
@@ -216,16 +216,16 @@ def test_functorch_is_an_alias_too():
 
 
 def test_a_programs_own_code_is_never_passed_over_as_false():
-    from torch.fx._compatibility import compatibility
+    from torch.utils.data import functional_datapipe
 
     class Exporter(flow.package.PackageExporter):
         pass
 
-    @compatibility(is_backward_compatible=True)
+    @functional_datapipe("name")
     def callback():
         pass
 
-    assert Exporter and callback and not compatibility
+    assert Exporter and callback and not functional_datapipe
 
 
 def test_a_placeholder_as_an_argument_is_not_taken_for_none():

@@ -120,7 +120,7 @@ def test_oneflow_alone_leaves_pytorch_real():
             assert imported("torch.nn").Linear.__module__ == "torch.nn.modules.linear"
             assert (str(flow.float32), flow.__version__) == ("oneflow.float32", "1.0.0")
             assert metadata.version("torch") == torch.__version__
-            assert imported("oneflow.fx.passes").__name__ == "oneflow.fx.passes"  # Not PyTorch's.
+            assert imported("oneflow.package.analyze").__name__ == "oneflow.package.analyze"
 
 
 @pytest.fixture

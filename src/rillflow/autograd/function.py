@@ -13,6 +13,7 @@ from rillflow._core.autograd.engine import current_edge
 from rillflow._core.autograd.graph import Edge, Grads, Node, already_released, attach
 from rillflow._core.checks import describe
 from rillflow._core.dispatch import mutation
+from rillflow._core.dispatch.overrides import symbolic_call
 from rillflow._core.dtype import Kind
 from rillflow._core.modes import is_grad_enabled, modes, no_grad, switched
 from rillflow._core.tensor import Tensor
@@ -251,6 +252,8 @@ class Function:
     @classmethod
     def apply(cls, *args: Any, **kwargs: Any) -> Any:
         """Run `forward`, and record the call if an input requires gradients."""
+        if modes.function_modes and (proxy := symbolic_call(cls.apply, args, kwargs)) is not None:
+            return proxy  # A trace through `forward` would lose `backward`.
         takes_context = cls.setup_context is Function.setup_context
         if kwargs or not takes_context:
             bound = inspect.signature(cls.forward).bind(*[None] * takes_context, *args, **kwargs)

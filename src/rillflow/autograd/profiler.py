@@ -29,3 +29,6 @@ class profile(profiler.profile):
     def table(self, sort_by: str | None = None, row_limit: int = 100) -> str:
         """The events as text, one call to a row."""
         return self.events().table(sort_by, row_limit)
+
+    def __str__(self) -> str:
+        return repr(self) if self._events is None else self.table()

@@ -29,10 +29,6 @@ def broadcast_bytes(data: bytes | None, src: int) -> bytes | None:
     return box[0]
 
 
-def assert_that(condition: Any, message: str) -> None:
-    check_with(AssertionError, condition, lambda: message)
-
-
 def assert_nonzero(tensor: Tensor, assert_msg: str = "a tensor that was checked is zero") -> None:
     check_with(RuntimeError, tensor, lambda: assert_msg)
 

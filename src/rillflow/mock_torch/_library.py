@@ -6,6 +6,7 @@ import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from rillflow._core.dispatch.overrides import symbolic_call
 from rillflow._core.modes import modes
 from rillflow._core.pytree import tree_leaves
 from rillflow._core.tensor import Tensor
@@ -35,13 +36,19 @@ class CustomOp:
 
     register_fake = register_vmap = staticmethod(unchanged)
 
-    def __init__(self, function: Callable[..., Any]) -> None:
+    def __init__(self, function: Callable[..., Any], name: str) -> None:
+        self._qualname, self.__name__ = name, name.partition("::")[2]
         self._function, self.default = function, self
         self._kernels: dict[str | None, Callable[..., Any]] = {None: function}
         self._apply: Callable[..., Any] = self._run
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if modes.function_modes and (proxy := symbolic_call(self, args, kwargs)) is not None:
+            return proxy
         return self._apply(*args, **kwargs)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _custom, (self._qualname,)
 
     def _run(self, *args: Any, **kwargs: Any) -> Any:
         if len(self._kernels) == 1:
@@ -90,7 +97,7 @@ def custom_op(name: str, fn: Callable[..., Any] | None = None, /, **hints: objec
         raise ValueError(f"custom_op: name must be like 'namespace::name', got {name!r}")
     if fn is None:
         return lambda fn: custom_op(name, fn)
-    register(namespace, short, op := CustomOp(fn))
+    register(namespace, short, op := CustomOp(fn, name))
     return op
 
 

@@ -8,6 +8,7 @@ from typing import Any
 
 from rillflow.mock_torch import _index, _probes, _torchaudio
 from rillflow.mock_torch._placeholders import ValuePlaceholder
+from rillflow.profiler import _labels
 
 _LOADERS = ("import_module",)
 
@@ -72,3 +73,5 @@ def register(namespace: str, name: str, op: object) -> None:
 
 
 ops = Namespaces()
+register("profiler", "_record_function_enter", _labels._record_function_enter)
+register("profiler", "_record_function_exit", _labels._record_function_exit)

@@ -51,7 +51,6 @@ _TABLE: dict[str, dict[str, Any]] = {
         **_DISABLING,
         **_all("_check _check_tensor_all", partial(_internals.check_with, RuntimeError)),
         **_all("_check_with _check_tensor_all_with", _internals.check_with),
-        _assert=_internals.assert_that,
         _assert_async=_internals.assert_nonzero,
         _convert_indices_from_coo_to_csr=_internals.compressed_indices,
         _convert_indices_from_csr_to_coo=_internals.coordinates,
@@ -96,7 +95,6 @@ _TABLE: dict[str, dict[str, Any]] = {
     "torch._dynamo.config": _names(cache_size_limit=8, recompile_limit=8, patch=ignored_within),
     "torch._inductor.config": _names(patch=ignored_within),
     "torch._dynamo.eval_frame": _names(OptimizedModule=CompiledModule),
-    "torch.fx": _names(wrap=unchanged),
     "torch.fx.experimental.symbolic_shapes": _all(
         "guard_or_false guard_or_true guard_size_oblivious statically_known_true", bool
     ),

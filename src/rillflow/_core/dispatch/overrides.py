@@ -258,6 +258,14 @@ def overridable(function: F) -> F:
     return cast(F, public)
 
 
+def symbolic_call(func: Function, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
+    """If an argument is a proxy of `fx`, the proxy of this call as one node. Otherwise None."""
+    for x in _unusual((*args, *kwargs.values())):
+        if hasattr(type(x), "_as_one_node"):
+            return x._as_one_node(func, args, kwargs)
+    return None
+
+
 def reported_as(func: Function) -> Function:
     """A route that shows overrides `func`, with the same arguments."""
     return lambda *args: handle(func, overriding(args), args, {})

@@ -75,7 +75,7 @@ class _NormBase(Layer):
             init.zeros_(self.bias)
 
     def _check_input_dim(self, input: Tensor) -> None:
-        if isinstance(input, Tensor) and input.ndim not in self._ranks:
+        if getattr(input, "ndim", self._ranks[0]) not in self._ranks:
             raise ValueError(
                 f"{self._get_name()}: input must have {either(self._ranks)} dimensions, got shape"
                 f" {tuple(input.shape)}"

@@ -1,6 +1,6 @@
 """Image models, with torchvision's names for their parameters."""
 
-from rillflow.vision.models import detection, segmentation
+from rillflow.vision.models import detection, feature_extraction, segmentation
 from rillflow.vision.models._alexnet import *
 from rillflow.vision.models._builders import *
 from rillflow.vision.models.convnext import *

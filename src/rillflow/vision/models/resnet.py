@@ -71,7 +71,9 @@ class _Block(nn.Module):
         return self.bn2(self.conv2(self.relu(self.bn1(self.conv1(x)))))
 
     def forward(self, x: Tensor) -> Any:
-        return self.relu(self._branch(x).add_(x if self.downsample is None else self.downsample(x)))
+        out = self._branch(x)
+        out += x if self.downsample is None else self.downsample(x)
+        return self.relu(out)
 
 
 class BasicBlock(_Block):

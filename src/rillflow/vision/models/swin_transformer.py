@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from rillflow import _operators as flow
-from rillflow import nn
+from rillflow import fx, nn
 from rillflow._core import dialect
 from rillflow._core.tensor import Tensor
 from rillflow.nn import functional as F
@@ -48,6 +48,7 @@ class _StochasticDepth(nn.Module):
         return x * F.dropout(flow.ones_like(x[:, :1, :1, :1]), self.p)
 
 
+@fx.wrap
 def _padded(x: Tensor, height: int, width: int) -> Tensor:
     """Pad to multiples of a height and a width."""
     below, beside = -x.shape[1] % height, -x.shape[2] % width
@@ -106,6 +107,9 @@ class ShiftedWindowAttention(nn.Module):
         return F.dropout(self.proj(mixed.transpose(2, 3).flatten(3)), self.dropout, self.training)
 
     def forward(self, x: Tensor) -> Tensor:
+        return shifted_window_attention(self, x)
+
+    def _in_windows(self, x: Tensor) -> Tensor:
         (_, height, width, _), (tall, wide) = x.shape, self.window_size
         x = _padded(x, tall, wide)
         size, seams = x.shape[1:3], None
@@ -119,6 +123,12 @@ class ShiftedWindowAttention(nn.Module):
         mixed = self._attend(grid.flatten(3, 4).flatten(1, 2), seams)
         x = mixed.reshape(grid.shape).transpose(2, 3).reshape(x.shape)
         return (x.roll(shift, (1, 2)) if any(shift) else x)[:, :height, :width]
+
+
+@fx.wrap
+def shifted_window_attention(layer: ShiftedWindowAttention, x: Tensor) -> Tensor:
+    """The layer's result. Its steps depend on the size, so a trace has them as one node."""
+    return layer._in_windows(x)
 
 
 class SwinTransformerBlock(nn.Module):

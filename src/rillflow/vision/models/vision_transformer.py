@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from rillflow import _operators as flow
-from rillflow import nn
+from rillflow import fx, nn
 from rillflow._core import dialect
 from rillflow._core.tensor import Tensor
 from rillflow.vision.models._builders import Builder, builder
@@ -78,6 +78,15 @@ class _Encoder(nn.Module):
         return self.ln(self.layers(self.dropout(input + self.pos_embedding)))
 
 
+@fx.wrap
+def _checked(x: Tensor, side: int) -> Tensor:
+    if x.ndim != 4 or x.shape[2:] != (side, side):
+        raise ValueError(
+            f"VisionTransformer: input must be (batch, 3, {side}, {side}), got {tuple(x.shape)}"
+        )
+    return x
+
+
 class VisionTransformer(nn.Module):
     """A transformer over a square picture's patches, and a token from which the class is read."""
 
@@ -124,16 +133,11 @@ class VisionTransformer(nn.Module):
             nn.init.zeros_(parameter)
 
     def _process_input(self, x: Tensor) -> Any:
-        if x.ndim != 4 or x.shape[2:] != (self.image_size,) * 2:
-            raise ValueError(
-                f"VisionTransformer: input must be (batch, 3, {self.image_size},"
-                f" {self.image_size}), got {tuple(x.shape)}"
-            )
-        return self.conv_proj(x).flatten(2).transpose(1, 2)
+        return self.conv_proj(_checked(x, self.image_size)).flatten(2).transpose(1, 2)
 
     def forward(self, x: Tensor) -> Any:
         patches = self._process_input(x)
-        tokens = flow.cat([self.class_token.expand(len(x), -1, -1), patches], 1)
+        tokens = flow.cat([self.class_token.expand(x.shape[0], -1, -1), patches], 1)
         return self.heads(self.encoder(tokens)[:, 0])
 
 

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from rillflow import _operators as flow
-from rillflow import nn
+from rillflow import fx, nn
 from rillflow._core.annotations import Ints, Tensor
 from rillflow._core.checks import check_choice, check_probability, per_dimension
 from rillflow.nn import functional as F
@@ -107,6 +107,7 @@ class Permute(nn.Module):
         return x.permute(self.dims)
 
 
+@fx.wrap
 def stochastic_depth(input: Tensor, p: float, mode: str, training: bool = True) -> Tensor:
     """In training, zero each "row", or the whole "batch", with probability `p`; scale the rest."""
     check_probability("stochastic_depth: p", p, ValueError)

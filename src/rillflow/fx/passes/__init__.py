@@ -1,0 +1,5 @@
+"""Analyses and transformations of graphs."""
+
+from rillflow import _lazy
+
+__getattr__ = _lazy.submodules(__name__)
