@@ -51,20 +51,20 @@ class GpuKernel:
 
     def source(self) -> str:
         words: list[Value | str] = []
+        sizes: list[int] = []
         names = (f"%a{i}" for i in itertools.count())
 
         def argument(kind: Any) -> Any:
             if kind is None or isinstance(kind, tuple):
                 return kind if kind is None else [*map(argument, kind)]
-<<<<<<< HEAD
             if isinstance(kind, int):
                 words.append(f"ptr byval([{kind} x i64]) align 8 {(name := next(names))}")
+                sizes.append(kind)
                 return Pointer(I64, name)
-=======
-            if len(words) in self._indirect:
-                words.append(Value(ADDRESS, next(names)))
-                return Pointer(kind, words[-1].name)[0]
->>>>>>> 68a3850 (Replay a GPU's programs as CUDA graphs, on several lanes)
+            sizes.append(1)
+            if sum(sizes) - 1 in self._indirect:
+                words.append(address := Value(ADDRESS, next(names)))
+                return Pointer(kind, address.name)[0]
             words.append(word := Value(kind if isinstance(kind, Type) else ADDRESS, next(names)))
             is_array = isinstance(kind, DType)
             return Elements.at(Pointer(I8, word.name), kind._numpy) if is_array else word
