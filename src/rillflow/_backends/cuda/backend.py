@@ -221,8 +221,8 @@ class CudaBackend(Backend):
 
     def own(self, x: Any) -> Any:
         """CuPy's array as a `DeviceArray` over the same memory, also in a list. All else stays."""
-        if type(x) is DeviceArray or not isinstance(x, cupy().ndarray):
-            return type(x)(map(self.own, x)) if type(x) in (list, tuple) else x
+        if (cls := type(x)) is DeviceArray or not isinstance(x, cupy().ndarray):
+            return cls(map(self.own, x)) if cls in (list, tuple) else x
         return DeviceArray(x.data.ptr, x.shape, x.dtype, x.strides, x)
 
     def run(self, function: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
@@ -272,7 +272,8 @@ class CudaBackend(Backend):
     @functools.lru_cache(maxsize=1024)  # noqa: B019
     def _copier(self, signature: Signature) -> Callable[..., Any]:
         self.enter()
-        assign(commands := CommandList(self, operands := operands_of(signature)), *operands)
+        commands = CommandList(self, operands := operands_of(signature))
+        assign(commands, *operands)
         return launcher_for(commands, True, None)
 
     def copy(self, destination: Array, source: Array) -> None:

@@ -82,7 +82,7 @@ class Number(NamedTuple):
     type: type
     conversions: tuple[Callable[[Any], Any], ...] = ()
 
-    def map(self, function: Callable[[Any], Any], type: type = float) -> Number:
+    def map(self, function: Callable[[Any], Any], type: Any = float) -> Number:
         """A function of it, which gives an `int` or a `float`."""
         return Number(self.slot, type, (*self.conversions, function))
 

@@ -109,7 +109,7 @@ class Product:
         is_double, uses_tf32 = dtype is float64, settings.matmul_precision != "highest"
         single = CUBLAS_COMPUTE_32F_FAST_TF32 if uses_tf32 and dtype is float32 else None
         compute = CUBLAS_COMPUTE_64F if is_double else single or CUBLAS_COMPUTE_32F
-        operation = {
+        operation: dict[int, Any] = {
             CUBLASLT_MATMUL_DESC_TRANSA: ctypes.c_int32(CUBLAS_OP_N if b.by_rows else CUBLAS_OP_T),
             CUBLASLT_MATMUL_DESC_TRANSB: ctypes.c_int32(CUBLAS_OP_N if a.by_rows else CUBLAS_OP_T),
         }

@@ -6,6 +6,7 @@ block a `barrier`.
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterator
 from typing import TypeVar
 
@@ -110,7 +111,7 @@ def warp_reduce(combine: Callable[[S, S], S], state: S, width: int = WARP) -> S:
     `width` is a power of two, and `combine` must be commutative.
     """
     for distance in (1 << i for i in reversed(range(width.bit_length() - 1))):
-        state = combine(state, _each(lambda x, d=distance: shuffle_xor(x, d), state))  # type: ignore[misc]
+        state = combine(state, _each(functools.partial(shuffle_xor, distance=distance), state))
     return state
 
 

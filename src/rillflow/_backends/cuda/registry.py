@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 from rillflow._backends.array.registry import has_empty_tensor
 from rillflow._backends.cuda.buffers import Buffer, Number
-from rillflow._backends.cuda.commands import ALIGNMENT, CommandList, Unsupported
+from rillflow._backends.cuda.commands import ALIGNMENT, Allocation, CommandList, Unsupported
 from rillflow._backends.cuda.launcher import launcher_for
 from rillflow._backends.cuda.mapping import assign
 from rillflow._backends.cuda.memory import DeviceArray
@@ -82,7 +82,7 @@ def inline(commands: CommandList, primitive: Primitive[Any], *operands: Any, **a
 def _as_result(commands: CommandList, x: Buffer, spec: Spec) -> Buffer:
     """A buffer that fills a slot of its own, with the spec's strides wherever they are as good."""
     assert x.shape == spec.shape, f"a builder gave the shape {x.shape} for {spec}"
-    sizes = {c.slot: c.nbytes for c in commands.commands if hasattr(c, "nbytes")}
+    sizes = {c.slot: c.nbytes for c in commands.commands if isinstance(c, Allocation)}
     is_whole = sizes.get(x.slot) == max(x.numel * spec.dtype.itemsize, 1) and x.follows(x.order)
     is_taken = any(x.slot == other.slot for other in commands.results)
     if not is_whole or is_taken or x.dtype is not spec.dtype:
@@ -142,16 +142,20 @@ class BuiltKernel:
             return None
         return commands
 
+    def _prepare(self, signature: Signature) -> Callable[..., Any] | None:
+        if len(self._launchers) >= _MOST_LAYOUTS:
+            self._launchers.clear()
+        commands = self.commands_for(signature)
+        launch = None if commands is None else launcher_for(commands, self._call.single, None)
+        return self._launchers.setdefault(signature, launch)
+
     def __call__(self, *operands: Any, into: Sequence[Any] = ()) -> Any:
         given = [*map(self._backend.own, (*operands, *into))]
         signature = tuple(map(signature_entry, given))
-        launchers = self._launchers
-        if (launch := launchers.get(signature, self)) is self:
-            if len(launchers) >= _MOST_LAYOUTS:
-                self._launchers = launchers = {}
-            commands = self.commands_for(signature)
-            launch = commands and launcher_for(commands, self._call.single, None)
-            launchers[signature] = launch
+        try:
+            launch = self._launchers[signature]
+        except KeyError:
+            launch = self._prepare(signature)
         if launch is None:
             return self.fallback(*operands, **({"into": into} if into else {}))
         words: list[Any] = []

@@ -52,7 +52,7 @@ class InFlight:
     def share(self, storage: Any, stream: Stream) -> None:
         """Hold a storage's array from the storage's death on."""
         if storage not in self._users:
-            self._users[storage] = users = set()
+            users = self._users[storage] = set[Stream]()
             weakref.finalize(storage, self._abandoned.append, (storage.array, users))
         self._users[storage].add(stream)
         self.release()
