@@ -188,7 +188,9 @@ def _pick(xp: Namespace, out: Spec, x: Array, positions: Array) -> Array:
 
 
 @array_kernel(unpool_p, on_host=lacks_atomic_add)
-def _unpool(xp: Namespace, out: Spec, values: Array, positions: Array, *, size: Shape) -> Array:
+def _unpool(
+    xp: Namespace, out: Spec, values: Array, positions: Array, *, size: Shape, **hints: Any
+) -> Array:
     planes, area = math.prod(out.shape[:2]), math.prod(size)
     check_positions(positions, 2, area)
     starts = xp.arange(planes).reshape(*out.shape[:2], *[1] * (values.ndim - 2)) * area

@@ -51,7 +51,7 @@ _FILTERS: dict[str, tuple[int, Callable[[np.ndarray, bool], np.ndarray]]] = {
 """Each filter's radius, and its weight at a distance."""
 
 
-def _step(axis: Axis, real: Any) -> Any:
+def step_of(axis: Axis, real: Any) -> Any:
     """How far apart the outputs lie, in input positions."""
     if axis.align_corners:
         return real(axis.source - 1) / real(axis.target - 1) if axis.target > 1 else real(0)
@@ -60,7 +60,7 @@ def _step(axis: Axis, real: Any) -> Any:
 
 def _nearest(axis: Axis, real: Any) -> _Band:
     outputs = np.arange(axis.target)[:, None] + 0.5 * (axis.filter == "nearest-exact")
-    places = (outputs * _step(axis, real)).astype(np.float32)
+    places = (outputs * step_of(axis, real)).astype(np.float32)
     return _Band(places.astype(np.int64), np.ones(places.shape, real))
 
 
@@ -71,10 +71,20 @@ def _area(axis: Axis, real: Any) -> _Band:
     return _Band(positions, (1 / (stops - starts)).astype(real), positions < stops)
 
 
+def _box(axis: Axis, real: Any) -> _Band:
+    assert axis.box is not None
+    kernel, stride, before, margin, divisor = axis.box
+    starts = np.arange(axis.target)[:, None] * stride - before
+    covered = np.minimum(starts + kernel, axis.source + margin) - np.maximum(starts, -margin)
+    positions = np.maximum(starts, 0) + np.arange(min(kernel, axis.source))
+    used = positions < np.minimum(starts + kernel, axis.source)
+    return _Band(positions, np.asarray(1 / (divisor or covered), real), used)
+
+
 def _interpolating(axis: Axis, real: Any) -> _Band:
     """The filter at its own width. Taps that pass an edge repeat it."""
     (radius, weigh), half = _FILTERS[axis.filter], 0.5 * (not axis.align_corners)
-    places = ((np.arange(axis.target)[:, None] + half) * _step(axis, real) - half).astype(real)
+    places = ((np.arange(axis.target)[:, None] + half) * step_of(axis, real) - half).astype(real)
     places = np.maximum(places, 0) if axis.filter == "linear" else places
     floors, offsets = np.floor(places), np.arange(1 - radius, radius + 1)
     distances = np.abs(places - floors - offsets.astype(real))
@@ -83,7 +93,7 @@ def _interpolating(axis: Axis, real: Any) -> _Band:
 
 def _antialiased(axis: Axis, real: Any) -> _Band:
     """The filter, stretched to the outputs' spacing. Taps that pass an edge are left out."""
-    (radius, weigh), step = _FILTERS[axis.filter], _step(axis, real)
+    (radius, weigh), step = _FILTERS[axis.filter], step_of(axis, real)
     centres, stretch = (np.arange(axis.target, dtype=real)[:, None] + 0.5) * step, max(step, 1)
     starts, stops = (
         np.clip(centres + side * radius * stretch + 0.5, 0, axis.source).astype(np.int64)
@@ -100,7 +110,7 @@ def _build_matrix(axis: Axis, real: Any) -> Any:
     if axis.filter in _FILTERS:
         band = (_antialiased if axis.antialias else _interpolating)(axis, real)
     else:
-        band = (_area if axis.filter == "area" else _nearest)(axis, real)
+        band = {"area": _area, "box": _box}.get(axis.filter, _nearest)(axis, real)
     positions, weights, used = np.broadcast_arrays(*band)
     columns = np.clip(positions[used], 0, axis.source - 1)
     rows = np.concatenate([[0], used.sum(1).cumsum()])
@@ -144,11 +154,15 @@ def _along(xp: Namespace, x: Array, dim: int, axis: Axis, transposed: bool) -> A
     return rows.reshape(-1, *moved.shape[1:]).transpose(xp.argsort(order))
 
 
+def is_unchanged(axis: Axis) -> bool:
+    return axis.source == axis.target and not axis.factor and axis.box is None
+
+
 def passes(
     axes: tuple[Axis, ...], transposed: bool, in_any_order: bool = True
 ) -> list[tuple[int, Axis]]:
     """The dimensions that change, from the last. What shrinks goes first, to keep work linear."""
-    changes = [(dim, a) for dim, a in enumerate(axes, 2) if a.source != a.target or a.factor][::-1]
+    changes = [(dim, a) for dim, a in enumerate(axes, 2) if not is_unchanged(a)][::-1]
     if in_any_order:
         changes.sort(key=lambda pair: pair[1].target / pair[1].source, reverse=transposed)
     return changes

@@ -158,7 +158,14 @@ def _unpool_kernel(
 
 
 @tuned(unpool_p)
-def _unpool(out: Spec, values: np.ndarray, positions: np.ndarray, *, size: Shape) -> np.ndarray:
+def _unpool(
+    out: Spec,
+    values: np.ndarray,
+    positions: np.ndarray,
+    *,
+    size: Shape,
+    sliding: Sliding | None = None,
+) -> np.ndarray:
     (batch, channels), area = out.shape[:2], math.prod(size)
     result, strays = empty_images(out.shape), np.zeros(1, np.int64)
     positions = np.broadcast_to(positions, values.shape)
@@ -199,7 +206,12 @@ def _pixel_kernel(adds: bool) -> Kernel:
 
 
 def _move_pixels(
-    out: Spec, source: np.ndarray, positions: np.ndarray, *, size: Shape | None = None
+    out: Spec,
+    source: np.ndarray,
+    positions: np.ndarray,
+    *,
+    size: Shape | None = None,
+    sliding: Sliding | None = None,
 ) -> np.ndarray:
     """`pick`, or with a size `unpool`, where all channels share their positions."""
     (batch, channels), adds = out.shape[:2], size is not None

@@ -31,6 +31,7 @@ from rillflow._ops.creation.factories import arange, ones
 from rillflow._ops.index.indexing import scatter_p
 from rillflow._ops.nn.channel_order import with_batch_first
 from rillflow._ops.nn.convolution import conv_p
+from rillflow._ops.nn.resampling import Axis, Box, resampled
 from rillflow._ops.nn.sliding import (
     PLANES,
     Sliding,
@@ -44,7 +45,11 @@ from rillflow._ops.shape.views import replaced
 
 
 @primitive(
-    grad=(lambda g, out_1, x_spec: unpool_p(g[0], out_1, size=x_spec.shape[2:]),),
+    grad=(
+        lambda g, out_1, x_spec, sliding: unpool_p(
+            g[0], out_1, size=x_spec.shape[2:], sliding=sliding
+        ),
+    ),
     sbp=lambda x, sliding: sbp.signatures([PLANES], PLANES, PLANES),
     jvp=lambda t, out_1: (pick_p(t[0], out_1), None),
 )
@@ -73,8 +78,11 @@ def pick_p(x: Spec, positions: Spec) -> Spec:
 
 
 @primitive(grad=(lambda g, positions: pick_p(g, positions), None), sbp=_position_signatures)
-def unpool_p(values: Spec, positions: Spec, *, size: Shape) -> Spec:
-    """The transpose of `pick`: planes of zeros, with each value added at its flat position."""
+def unpool_p(values: Spec, positions: Spec, *, size: Shape, sliding: Sliding | None = None) -> Spec:
+    """The transpose of `pick`: planes of zeros, with each value added at its flat position.
+
+    `sliding` is a hint, that the positions come from `max_pool` with those windows.
+    """
     return image_spec((*values.shape[:2], *size), values, positions)
 
 
@@ -124,10 +132,28 @@ def _coverage(x: Tensor, sliding: Sliding, with_padding: bool) -> Tensor | int:
     return counts
 
 
-def _average(x: Tensor, sliding: Sliding, divisor: Tensor | int) -> Tensor:
-    """Window sums are a depthwise convolution with ones, so they share its kernels."""
+def _resampled_average(x: Tensor, sliding: Sliding, divisor: int, with_padding: bool) -> Tensor:
+    size = x._spec.shape[2:]
+    if sliding.kernel == size and not (divisor or any(sliding.before)):
+        return x.mean(range(2, x.ndim), keepdim=True)
+    axes = []
+    for dim, count in enumerate(sliding.output_size(size)):
+        before, own = sliding.before[dim], divisor if not dim else int(bool(divisor))
+        box = Box(sliding.kernel[dim], sliding.stride[dim], before, before * with_padding, own)
+        axes.append(Axis("box", size[dim], count, box=box))
+    return piecewise_linear(resampled(x, axes))
+
+
+def _average(x: Tensor, sliding: Sliding, override: int = 0, with_padding: bool = True) -> Tensor:
+    """Window sums are a depthwise convolution with ones, so they share its kernels.
+
+    On a GPU that and the division would take many launches, so there it is a resampling.
+    """
     if x.dtype is not int64:
         check_kind("input", x.dtype, FLOATING)
+        if x._spec.device._backend.has_device_memory and x.numel():
+            return _resampled_average(x, sliding, override, bool(with_padding))
+    divisor = override or _coverage(x, sliding, with_padding)
     wide, channels = x._upcast(), x._spec.shape[1]
     weight = ones((), dtype=wide.dtype, device=x.device).expand(channels, 1, *sliding.kernel)
     sums = piecewise_linear(conv_p(wide, weight, sliding=sliding, groups=channels))
@@ -140,7 +166,7 @@ def _norms(x: Tensor, order: float, sliding: Sliding) -> Tensor:
     if math.isinf(order):
         sign = 1 if order > 0 else -1
         return largest(x.abs() * sign, sliding)[0] * sign
-    means = _average(x._upcast() ** order, sliding, _coverage(x, sliding, with_padding=True))
+    means = _average(x._upcast() ** order, sliding)
     sums = means * math.prod(sliding.kernel)
     # The root is infinitely steep at zero. The selection lets no gradient through there.
     norms = sums.where(sums != 0, 0) ** (1 / order)
@@ -212,7 +238,7 @@ def _poolings(rank: int) -> None:
         if divisor_override is None or (
             dialect.current().has_oneflow_order and not divisor_override
         ):
-            return unbatch(_average(x, sliding, _coverage(x, sliding, count_include_pad)))
+            return unbatch(_average(x, sliding, with_padding=count_include_pad))
         if not (divisor := as_int("divisor_override", divisor_override)):
             raise RuntimeError("divisor_override must not be zero")
         return unbatch(_average(x, sliding, divisor))

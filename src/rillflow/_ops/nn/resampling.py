@@ -45,6 +45,18 @@ _FILTERS = {
 """The modes that blend neighbours by their distance."""
 
 
+class Box(NamedTuple):
+    """Evenly spaced windows, for the filter "box". Each gives its sum over a count."""
+
+    kernel: int
+    stride: int
+    before: int
+    margin: int
+    """How much of the padding on each side is counted."""
+    divisor: int
+    """It replaces the count, unless it is zero."""
+
+
 class Axis(NamedTuple):
     """How `source` positions along one dimension give `target` of them."""
 
@@ -55,6 +67,7 @@ class Axis(NamedTuple):
     """The magnification, where it is not the ratio of the two sizes."""
     align_corners: bool = False
     antialias: bool = False
+    box: Box | None = None
 
 
 @primitive(

@@ -1,3 +1,14 @@
 """The GPU's own kernels, one family to a file. Importing this registers them."""
 
-from rillflow._backends.cuda.kernels import checks, elementwise, movement, products, random
+from rillflow._backends.cuda.kernels import (
+    checks,
+    elementwise,
+    indexing,
+    movement,
+    products,
+    random,
+    resampling,
+    searching,
+    sorting,
+    windows,
+)

@@ -161,7 +161,7 @@ def _scatter(
 
 
 @lowering(unpool_p)
-def _unpool(out: Spec, values: Value, positions: Value, *, size: Shape) -> Value:
+def _unpool(out: Spec, values: Value, positions: Value, *, size: Shape, **hints: object) -> Value:
     zeros = filled((*out.shape[:2], math.prod(size)), 0, values.dtype)
     positions = _planes(expand(positions, values.shape))
     return _scatter(out, zeros, positions, _planes(values), dim=2, accumulate=True)
