@@ -7,6 +7,7 @@ in registers. A back end that runs the pass registers a kernel for `fused_p`.
 from __future__ import annotations
 
 import collections
+import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -16,8 +17,8 @@ from rillflow._codegen.language import F32, rounded
 from rillflow._core.dispatch.call import spec_of
 from rillflow._core.dispatch.primitive import primitive
 from rillflow._core.dtype import bool_, float32
-from rillflow._core.spec import Spec
-from rillflow._graph.ir import Node, Program, Value
+from rillflow._core.spec import Shape, Spec
+from rillflow._graph.ir import Node, Program, Section, Value
 from rillflow._ops.shape.conversion import copy_p
 
 _MOST_OPERANDS = 24  # More streams than this exhaust the registers and the prefetchers.
@@ -60,8 +61,10 @@ def no_signatures(*operands: Any, **attrs: Any) -> list[Any]:
 
 
 @primitive(sbp=no_signatures, writes_in_place=True)
-def fused_p(*operands: Spec, expression: Expression, results: tuple[Spec, ...]) -> Any:
-    """A chain of pointwise primitives, as one pass over memory."""
+def fused_p(
+    *operands: Spec, expression: Expression, results: tuple[Spec, ...], order: Shape | None = None
+) -> Any:
+    """A chain of pointwise primitives, as one pass over memory. `order` is a hint for its layout."""
     return results if len(results) > 1 else results[0]
 
 
@@ -104,11 +107,15 @@ def expression_of(
     )
 
 
-def _groups(program: Program) -> dict[Node, list[Node]]:
+def _groups(
+    program: Program,
+    formula_of: Callable[[Node], Any],
+    may_join: Callable[[Section, Section], bool],
+) -> dict[Node, list[Node]]:
     """The groups to fuse, keyed by their last nodes. One grows until another node uses it."""
     groups: dict[Node, list[Node]] = {}
     open_groups: dict[Value, list[Node]] = {}
-    device_type = program.device.type
+    device = program.device
     position = {node: i for i, node in enumerate(program.nodes)}
     for node in program.nodes:
         used = {id(group): group for x in node.values if (group := open_groups.get(x))}.values()
@@ -116,12 +123,12 @@ def _groups(program: Program) -> dict[Node, list[Node]]:
             for member in group:
                 for result in member.results:
                     del open_groups[result]
-        if node.results[0].spec.device.type != device_type or formula_of(node) is None:
+        if node.results[0].spec.device is not device or formula_of(node) is None:
             continue
         members = [node]
         for group in used:
             last, shape = group[-1], node.results[0].spec.shape
-            fits = (last.section, last.results[0].spec.shape) == (node.section, shape)
+            fits = last.results[0].spec.shape == shape and may_join(last.section, node.section)
             operands = {x for member in group + members for x in member.values}
             if fits and len(operands) <= _MOST_OPERANDS:
                 members += groups.pop(last)
@@ -130,19 +137,29 @@ def _groups(program: Program) -> dict[Node, list[Node]]:
     return groups
 
 
-def fuse_pointwise(program: Program) -> None:
-    groups, uses = _groups(program), program.use_counts()
+def fuse(
+    program: Program,
+    formula_of: Callable[[Node], Any],
+    fused: Callable[[list[Node], list[Value]], Node],
+    may_join: Callable[[Section, Section], bool] = operator.eq,
+) -> None:
+    """Replace each chain of nodes that have formulas by `fused(nodes, the results in use)`."""
+    groups, uses = _groups(program, formula_of, may_join), program.use_counts()
     absorbed = {member for group in groups.values() for member in group[:-1]}
     program.nodes = [node for node in program.nodes if node not in absorbed]
     for i, node in enumerate(program.nodes):
         if len(group := groups.get(node, ())) > 1:
             inside = collections.Counter(x for member in group for x in member.values)
             results = [x for member in group for x in member.results if uses[x] > inside[x]]
-            operands: list[Any] = []
-            expression, specs = (
-                expression_of(group, operands, results),
-                tuple(x.spec for x in results),
-            )
-            program.nodes[i] = node.derive(
-                fused_p, operands, results, expression=expression, results=specs
-            )
+            program.nodes[i] = fused(group, results)
+
+
+def _fused(nodes: list[Node], results: list[Value]) -> Node:
+    operands: list[Any] = []
+    expression, specs = expression_of(nodes, operands, results), tuple(x.spec for x in results)
+    return nodes[-1].derive(fused_p, operands, results, expression=expression, results=specs)
+
+
+def fuse_pointwise(program: Program) -> None:
+    """For float32 and booleans."""
+    fuse(program, formula_of, _fused)

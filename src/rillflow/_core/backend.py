@@ -83,6 +83,10 @@ class Backend:
         """Whether `compile` may run a call later, in a graph. No value may make it fail."""
         return False
 
+    def keeps_whole(self, primitive: Any) -> bool:
+        """Whether its graphs take a primitive as it is that the tracer would decompose."""
+        return False
+
     def graph_passes(self) -> GraphPasses:
         """The passes for a program on this device."""
         return GraphPasses()

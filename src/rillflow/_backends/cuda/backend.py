@@ -28,6 +28,7 @@ from rillflow._backends.cuda.mapping import assign
 from rillflow._backends.cuda.memory import DeviceArray, Usage
 from rillflow._backends.cuda.namespace import GpuNamespace, as_cupy
 from rillflow._backends.cuda.registry import (
+    BUILDERS,
     BuiltKernel,
     Signature,
     aligned_signature,
@@ -239,6 +240,9 @@ class CudaBackend(Backend):
         return cuda.MemoryPointer(cuda.UnownedMemory(array.address, nbytes, array, self.index), 0)
 
     # Graphs
+
+    def keeps_whole(self, primitive: Any) -> bool:
+        return primitive in BUILDERS
 
     def graph_passes(self) -> GraphPasses:
         return _lazy.module("rillflow._backends.cuda.graph.passes").graph_passes()

@@ -71,8 +71,11 @@ def make_call(primitive: Primitive[Any], operands: Sequence[Any], attrs: dict[st
     kinds.add(None if modes.queue is None else "deferred")
     for kind, subclass in HANDLERS.items():
         if subclass is not None and kind in kinds:
-            chosen = _Decomposed if kind in primitive.decomposed_by else subclass
-            return chosen(primitive, operands, attrs)
+            decomposes = kind in primitive.decomposed_by
+            if decomposes and kind == "traced":
+                devices = (x._spec.device for x in operands if isinstance(x, Tensor))
+                decomposes = not any(x._backend.keeps_whole(primitive) for x in devices)
+            return (_Decomposed if decomposes else subclass)(primitive, operands, attrs)
     return Call(primitive, operands, attrs)
 
 
