@@ -9,7 +9,7 @@ from rillflow._codegen.language import BOOL, F32, constant, tracing
 from rillflow._codegen.target import Target
 from rillflow._core.dispatch.primitive import Primitive
 from rillflow._core.dtype import DType, float32
-from rillflow._core.promotion import common_dtype
+from rillflow._core.promotion import common_dtype, number_spec
 from rillflow._ops.pointwise.definition import MASK
 
 Formula = Callable[..., Any]
@@ -34,6 +34,14 @@ def operand_dtype(primitive: Primitive[Any], operands: Sequence[Any]) -> DType |
     if any(x.is_number for x, name in named if name == MASK):
         return None
     return common_dtype(x for x, name in named if name != MASK)
+
+
+def takes_symbolic_numbers(primitive: Primitive[Any], operands: Sequence[Any]) -> bool:
+    """Whether a call computes in the same dtype if its numbers are floats, as in a graph."""
+    if primitive.formula is None or not any(x and x.is_number for x in operands):
+        return True
+    floats = [number_spec(float) if x and x.is_number else x for x in operands]
+    return operand_dtype(primitive, floats) is operand_dtype(primitive, operands)
 
 
 def has_vector_kernel(primitive: Primitive[Any], operands: Sequence[Any], attrs: Any) -> bool:

@@ -64,7 +64,7 @@ def no_signatures(*operands: Any, **attrs: Any) -> list[Any]:
 def fused_p(
     *operands: Spec, expression: Expression, results: tuple[Spec, ...], order: Shape | None = None
 ) -> Any:
-    """A chain of pointwise primitives, as one pass over memory. `order` is a hint for its layout."""
+    """A chain of pointwise primitives, as one pass over memory. `order` hints at its layout."""
     return results if len(results) > 1 else results[0]
 
 

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import contextlib
+from collections.abc import Callable, Hashable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -29,6 +30,17 @@ class GraphPasses(NamedTuple):
     before_hoisting: Sequence[Callable[[Any, Any], None]] = ()
     """These also take the program's weights. Work that they add on those alone runs only once."""
     after_hoisting: Sequence[Callable[[Any], None]] = ()
+
+
+class Costs(NamedTuple):
+    """Estimates, by which `compile` judges whether deferring pays. Times are in nanoseconds."""
+
+    bandwidth: float = 1
+    """How many times as fast as main memory its memory is."""
+    launch: float = 0
+    """What the host spends on each kernel in eager mode, and not in a graph."""
+    run: float = 0
+    """What starting a graph costs beyond the CPU's."""
 
 
 class Backend:
@@ -79,9 +91,19 @@ class Backend:
 
     # Graphs
 
+    costs = Costs()
+
+    def acting_for(self, thread: int) -> contextlib.AbstractContextManager[Any]:
+        """A block whose work is queued where another thread's would be."""
+        return contextlib.nullcontext()
+
     def defers(self, call: Call) -> bool:
         """Whether `compile` may run a call later, in a graph. No value may make it fail."""
         return False
+
+    def choices(self) -> Hashable:
+        """The settings of its own that its kernels go by."""
+        return None
 
     def keeps_whole(self, primitive: Any) -> bool:
         """Whether its graphs take a primitive as it is that the tracer would decompose."""

@@ -38,9 +38,12 @@ class Account:
     deferred_calls: int = 0
     stepwise_calls: int = 0
     immediate_calls: int = 0
-    eager_bytes: int = 0
+    eager_bytes: float = 0
     """What its compiled stretches would have read and written, kernel by kernel."""
-    saved_bytes: int = 0
+    saved_bytes: float = 0
+    launch_time: float = 0
+    """What the host would have taken to launch those kernels on a GPU."""
+    saved_time: float = 0
     compiled: int = 0
     """How many stretches were compiled for it."""
 
@@ -54,13 +57,13 @@ class Account:
             + _STEPWISE * self.stepwise_calls
             + _IMMEDIATE * self.immediate_calls
         )
-        return self.saved_bytes / _BYTES_PER_NANOSECOND - cost
+        return self.saved_bytes / _BYTES_PER_NANOSECOND + self.saved_time - cost
 
     @property
     def eager_time(self) -> float:
         """At the least: it leaves out arithmetic."""
         calls = 1 + self.deferred_calls + self.immediate_calls
-        return _EAGER_CALL * calls + self.eager_bytes / _BYTES_PER_NANOSECOND
+        return _EAGER_CALL * calls + self.launch_time + self.eager_bytes / _BYTES_PER_NANOSECOND
 
     @property
     def is_hopeless(self) -> bool:

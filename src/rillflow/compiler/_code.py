@@ -38,7 +38,8 @@ def _traffic(program: Program) -> int:
 class Code:
     """A stretch, compiled to compute some of its results.
 
-    With `hoists`, what depends on the weights alone is computed only when they have changed.
+    With `hoists`, what depends on the weights alone is computed only when they have changed. Its
+    counts of bytes are those that would take as long in main memory.
     """
 
     def __init__(
@@ -46,7 +47,7 @@ class Code:
     ) -> None:
         with default_modes():
             self.program = program = stretch.trace(outputs)
-            self.eager_bytes = _traffic(program)
+            self.eager_bytes: float = _traffic(program)
             self._sizes = {
                 number: x.spec.numel for number, x in zip(outputs, program.outputs, strict=True)
             }
@@ -57,7 +58,12 @@ class Code:
             prepared = self.preparation.arrays(stretch, arrays) if self.preparation else []
             copied = self._executable.prepare(arrays + prepared, stretch.numbers)
         spared = 2 * sum(array.nbytes for array in prepared)  # Each run would lay them out anew.
-        self.saved_bytes = self.eager_bytes - _traffic(program) - 2 * copied + spared
+        self.saved_bytes: float = self.eager_bytes - _traffic(program) - 2 * copied + spared
+        bandwidth, launch, run = program.device._backend.costs
+        self.eager_bytes /= bandwidth
+        self.saved_bytes /= bandwidth
+        self.launch_time = launch * stretch.calls
+        self.saved_time = self.launch_time - run
 
     @property
     def is_worse(self) -> bool:

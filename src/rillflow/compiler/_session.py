@@ -59,6 +59,8 @@ class _Session(Account):
             if code is not None and not code.is_worse:
                 run = code.bound(stretch, outputs.keys(), arrays)
                 self.saved_bytes += code.saved_bytes
+                self.saved_time += code.saved_time
+                self.launch_time += code.launch_time
             self.eager_bytes += code.eager_bytes if code else stretch.held_bytes
             if self.is_hopeless and not _report.reports:
                 modes.queue = None

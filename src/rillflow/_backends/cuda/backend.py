@@ -13,7 +13,7 @@ import functools
 import itertools
 import math
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
@@ -39,7 +39,7 @@ from rillflow._backends.cuda.registry import (
 from rillflow._backends.cuda.runtime import cupy
 from rillflow._backends.cuda.streams import InFlight, Stream
 from rillflow._core.autograd import engine
-from rillflow._core.backend import ArrayLayout, Backend, GraphPasses
+from rillflow._core.backend import ArrayLayout, Backend, Costs, GraphPasses
 from rillflow._core.device import CPU, Device, usable_device
 from rillflow._core.dispatch.call import Call, Kernel
 from rillflow._core.modes import QUIET, flush, settings
@@ -77,6 +77,7 @@ class CudaBackend(Backend):
         self._rings: dict[tuple[int, int], Stream] = {}
         self._turns: dict[int, Iterator[int]] = collections.defaultdict(itertools.count)
         self._used = {self.default_stream}  # Those that a program has made current.
+        self._chosen: dict[int, Stream] = {}  # By thread.
         self.in_flight = InFlight()
         self.after_waiting: list[Callable[[], None]] = [self.in_flight.release]
         """These run whenever the host has waited for this GPU."""
@@ -98,6 +99,7 @@ class CudaBackend(Backend):
         if stream is None or self._runtime.getDevice() != self.index:
             self._runtime.setDevice(self.index)
             stream = self.local.stream = stream or self.default_stream
+            self._chosen[threading.get_ident()] = stream
         return stream
 
     def _adopt(self, native: Any) -> Stream:
@@ -122,7 +124,7 @@ class CudaBackend(Backend):
         if len(self._used) == 1 and stream not in self._used:
             engine.guards.append(self._exclusive)
         self._used.add(stream)
-        self.local.stream = stream
+        self.local.stream = self._chosen[threading.get_ident()] = stream
 
     @contextlib.contextmanager
     def _exclusive(self) -> Iterator[None]:
@@ -240,6 +242,23 @@ class CudaBackend(Backend):
         return cuda.MemoryPointer(cuda.UnownedMemory(array.address, nbytes, array, self.index), 0)
 
     # Graphs
+
+    costs = Costs(bandwidth=40, launch=5_000, run=40_000)
+
+    @contextlib.contextmanager
+    def acting_for(self, thread: int) -> Iterator[None]:
+        own = self.enter()
+        self.local.stream = self._chosen.get(thread, self.default_stream)
+        try:
+            yield
+        finally:
+            self.local.stream = own
+
+    def defers(self, call: Call) -> bool:
+        return _lazy.module("rillflow._backends.cuda.graph.binding").is_generated(call)
+
+    def choices(self) -> Hashable:
+        return settings.matmul_precision, settings.full_precision_sums
 
     def keeps_whole(self, primitive: Any) -> bool:
         return primitive in BUILDERS

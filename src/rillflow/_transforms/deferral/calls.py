@@ -22,6 +22,7 @@ from rillflow._transforms.deferral.stretch import Window, run_now
 
 _MOST_BYTES = 2**32
 """A larger result may not fit in memory, and the line that asks for it should hear of that."""
+_RESULTS_PER_HELD_BYTE = 4
 
 _firsts: weakref.WeakValueDictionary[Hashable, Call] = weakref.WeakValueDictionary()
 
@@ -53,7 +54,15 @@ class DeferredCall(Call):
             repr(self.attrs),
             *self.attrs.values(),
         )
-        return _firsts.setdefault((key, settings.deterministic, settings.winograd), self)
+        choices = self.out.device._backend.choices(), settings.deterministic, settings.winograd
+        return _firsts.setdefault((key, choices), self)
+
+    @_lazy.attribute
+    def backlog(self) -> int:
+        """Bytes that count towards a stretch's end, so that a GPU is not left idle for long."""
+        if not self.out.device._backend.has_device_memory:
+            return 0
+        return sum(x.numel * x.dtype.itemsize for x in self.results) // _RESULTS_PER_HELD_BYTE
 
     @_lazy.attribute
     def _tensor_count(self) -> int:

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import collections
+import contextlib
 import ctypes
 import itertools
+import threading
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeAlias
@@ -63,7 +65,7 @@ class Stretch:
 
     __slots__ = (
         "_aliased", "_places", "calls", "held_bytes", "inputs", "is_closed", "is_inference",
-        "numbers", "results", "words", "written",
+        "numbers", "results", "thread", "words", "written",
     )  # fmt: skip
 
     def __init__(self) -> None:
@@ -76,14 +78,15 @@ class Stretch:
         self.written: set[Storage] = set()
         self._places: dict[Window, int] = {}
         self._aliased: set[Storage] = set()
-        self.calls = self.held_bytes = 0
+        self.calls = self.held_bytes = self.thread = 0
         self.is_closed = self.is_inference = False
 
     # Filling it.
 
-    def add(self, call: Call, operands: Sequence[Any], targets: Sequence[Window]) -> list[Storage]:
+    def add(self, call: Any, operands: Sequence[Any], targets: Sequence[Window]) -> list[Storage]:
         if not self.calls:
             self.is_inference = not modes.grad and modes.backward is None
+            self.thread = threading.get_ident()
         elif self.calls >= MOST_CALLS or self.held_bytes > MOST_HELD_BYTES:
             raise Refused("the graph is full")
         words: list[Any] = [call]
@@ -118,6 +121,7 @@ class Stretch:
         self.results += references
         self.numbers += numbers
         self.calls += 1
+        self.held_bytes += call.backlog
         return made
 
     def _claim(self, window: Window) -> int:
@@ -198,9 +202,12 @@ class Stretch:
         steps, kept, results, numbers = self._steps(), set(outputs), list[Any](), iter(self.numbers)
         last_uses = {number: step for step in steps for number in step.results_used}
         inputs: list[Tensor] = [assemble(*window, [0]) for window in self.inputs]
-        for spec, storage, offset in self.inputs:
-            Storage.admit(storage, spec, offset)
-        with default_modes():
+        with default_modes(), contextlib.ExitStack() as stack:
+            if self.thread != threading.get_ident():
+                for device in {step.call.out.device for step in steps}:
+                    stack.enter_context(device._backend.acting_for(self.thread))
+            for spec, storage, offset in self.inputs:
+                Storage.admit(storage, spec, offset)
             for step in steps:
                 count = len(results)
                 results += run_now(step.call, *_arguments(step, inputs, numbers, results))

@@ -16,12 +16,11 @@ from rillflow._backends.cpu import elementwise
 from rillflow._backends.cpu.registry import FLOAT32
 from rillflow._backends.cpu.runtime import replay
 from rillflow._backends.cpu.runtime.kernel import Kernel
-from rillflow._backends.formulas import operand_dtype
+from rillflow._backends.formulas import takes_symbolic_numbers
 from rillflow._backends.fusion import fused_p
 from rillflow._backends.loop_order import physical_order
 from rillflow._core.dispatch.call import Call
 from rillflow._core.modes import settings
-from rillflow._core.promotion import number_spec
 from rillflow._core.spec import Shape, broadcast_strides, stride_order
 from rillflow._graph.binding import Binding, BufferView
 from rillflow._graph.ir import Node, Program, Value
@@ -55,12 +54,8 @@ def is_generated(call: Call) -> bool:
     """Whether a graph runs it as generated code alone, whatever its numbers. That cannot fail."""
     if any(x and x.dtype.is_complex for x in call.operands):
         return False
-    specs = [number_spec(float) if x and x.is_number else x for x in call.operands]
-    if any(x and x.is_number for x in specs) and call.primitive.formula is not None:
-        # Its numbers must come to float32 whatever their types, as they do in a graph.
-        dtypes = {operand_dtype(call.primitive, x) for x in (specs, call.operands)}
-        if len(dtypes) > 1:
-            return False
+    if not takes_symbolic_numbers(call.primitive, call.operands):
+        return False
     kernel = _ReplayedCall(call.primitive, call.operands, call.attrs).kernel
     kernels = kernel.kernels if isinstance(kernel, Upcasting) else [kernel]
     return all(type(x) is replay.Replayed for x in kernels)

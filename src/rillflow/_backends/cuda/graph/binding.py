@@ -20,9 +20,13 @@ from rillflow._backends.cuda.commands import (
 )
 from rillflow._backends.cuda.launcher import as_word
 from rillflow._backends.cuda.mapping import assign
-from rillflow._backends.cuda.registry import BuiltKernel, Signature, operands_of
+from rillflow._backends.cuda.registry import BuiltKernel, Signature, aligned_signature, operands_of
+from rillflow._backends.elements import REAL_DTYPES
+from rillflow._backends.formulas import takes_symbolic_numbers
+from rillflow._core.backend import ArrayLayout
 from rillflow._core.dispatch.call import Call
-from rillflow._core.spec import Shape
+from rillflow._core.dtype import Kind
+from rillflow._core.spec import Shape, Spec
 from rillflow._core.symbolic import SymbolicScalar
 from rillflow._graph import memory
 from rillflow._graph.binding import Binding, BufferView
@@ -77,6 +81,27 @@ class PythonCall(NamedTuple):
 
 
 Action: TypeAlias = Task | PythonCall
+
+
+def is_generated(call: Call) -> bool:
+    """Whether a graph runs it as commands alone, whatever its numbers. That cannot fail."""
+    specs = [x for x in (*call.operands, *call.results) if x]
+    if type(call.kernel) is not BuiltKernel or any(x.dtype not in REAL_DTYPES for x in specs):
+        return False
+    reals = any(x.is_number and x.dtype.is_floating_point for x in specs)
+    if reals and call.out.dtype._kind is Kind.INTEGER:  # It may be NaN.
+        return False
+    examples = [x and (_example(x) if x.is_number else _layout(x)) for x in call.operands]
+    is_built = call.kernel.commands_for(aligned_signature(examples)) is not None
+    return is_built and takes_symbolic_numbers(call.primitive, call.operands)
+
+
+def _example(number: Spec) -> Any:
+    return number.dtype._numpy.type(1).item()
+
+
+def _layout(x: Spec) -> ArrayLayout:
+    return ArrayLayout(x.shape, x.dtype._numpy, x.byte_strides)
 
 
 class GpuBinding(Binding):

@@ -38,8 +38,6 @@ if TYPE_CHECKING:
 
 _BYTE = np.dtype("u1")
 _MOST_BINDINGS = _MOST_GRAPHS = _FREE_CAPTURES = 4
-_FEWEST_TASKS = 4
-"""Fewer in a stretch are issued as quickly as a graph is."""
 _MOST_STAGED_BYTES = 256 << 20
 _MOST_EARLY_ELEMENTS = 2**16
 
@@ -111,7 +109,7 @@ class _BoundProgram:
         )
         self._words, self._uploaded = backend.empty((8 * words + 8,), _BYTE), b""
         tasks = [x for x in binding.actions if isinstance(x, Task)]
-        self._is_worth_capturing = len(plan.turns) >= _FEWEST_TASKS * max(len(plan.stretches), 1)
+        self._is_worth_capturing = bool(plan.stretches)
         self._budget = _staging_budget(tasks)
         self._staging = Staging(backend, self._slots, [], plan.arena_bytes)
         self._placements: dict[tuple[int, ...], _Placement] = {}

@@ -26,6 +26,9 @@ from rillflow._core.spec import Shape, Spec
 from rillflow._graph.ir import Node, Phase, Program, Section, Value
 from rillflow._ops.shape.conversion import copy_p
 
+_MOST_DIMENSIONS = 6
+"""With more, the strides of a long chain might not fit in a kernel's parameters."""
+
 
 class Stored(NamedTuple):
     """A formula whose results are as they would come back from memory. With none, it is a cast."""
@@ -44,6 +47,8 @@ def formula_of(node: Node) -> Stored | None:
     if not out.numel or any(
         x.dtype not in REAL_DTYPES or x.device is not out.device for x in tensors
     ):
+        return None
+    if out.ndim > _MOST_DIMENSIONS:
         return None
     if node.primitive is copy_p:
         return Stored(None, dtypes)
@@ -89,7 +94,7 @@ def with_numbers_converted(expression: Expression, operands: Sequence[Any]) -> l
 
 
 def _fused(nodes: list[Node], results: list[Value]) -> Node:
-    """A copy that chose an order of dimensions is likely to be viewed in it, so the chain keeps it."""
+    """A copy that chose an order is likely to be viewed in it, so the chain keeps that order."""
     operands: list[Any] = []
     expression, specs = expression_of(nodes, operands, results), tuple(x.spec for x in results)
     orders = (x.attrs["order"] for x in reversed(nodes) if x.primitive is copy_p)

@@ -20,6 +20,8 @@ from rillflow._graph.memory import Buffer, plan_memory
 
 LANES = 4
 BUFFER_ALIGNMENT = 256
+_FEWEST_TASKS = 4
+"""Fewer are issued as quickly as a graph is."""
 
 # Estimates, in microseconds. They decide only where a task runs.
 BYTES_PER_MICROSECOND = 2e6
@@ -84,15 +86,15 @@ def _lanes(tasks: Sequence[Task], dependencies: Sequence[set[int]]) -> list[int]
 class Schedule:
     """A turn for each action, and an offset for each buffer in the arena.
 
-    `stretches` are the spans of actions that can be captured. Each starts and ends on one lane.
+    `stretches` are the spans of actions that are worth capturing. Each starts and ends on one lane.
     """
 
     def __init__(self, actions: Sequence[Action]) -> None:
         self.stretches: list[range] = []
         self._lanes, self._earlier = [0] * len(actions), [set[int]() for _ in actions]
         for fits, group in itertools.groupby(enumerate(actions), lambda x: _is_capturable(x[1])):
-            if fits:
-                positions, tasks = zip(*group, strict=True)
+            positions, tasks = zip(*group, strict=True)
+            if fits and len(tasks) >= _FEWEST_TASKS:
                 self.stretches.append(span := range(positions[0], positions[-1] + 1))
                 dependencies = _dependencies(tasks)
                 self._lanes[span.start : span.stop] = _lanes(tasks, dependencies)
