@@ -8,7 +8,8 @@ import sys
 
 import pytest
 
-from rillflow._backends.cuda import gpus, launcher, memory, runtime
+import rillflow as flow
+from rillflow._backends.cuda import cudnn, gpus, launcher, memory, runtime
 from rillflow._backends.cuda.graph import executor
 from rillflow._backends.cuda.kernel import GpuKernel
 from rillflow._codegen import compiler
@@ -62,12 +63,20 @@ def _poisoning(allocate, driver):
 
 
 @pytest.fixture
-def gpu(request, monkeypatch, used_gpus, tmp_path_factory):
+def without_tf32():
+    """So that float32 convolutions agree with the CPU's."""
+    with flow.backends.cudnn.flags(enabled=True, allow_tf32=False):
+        yield
+
+
+@pytest.fixture
+def gpu(request, monkeypatch, used_gpus, tmp_path_factory, without_tf32):
     """After a test on the fakes, each kernel that it was the first to load is assembled."""
     if request.config.option.cuda:
         yield
         return
     pytest.importorskip("cupy", reason="CuPy has wheels only for Linux and Windows")
+    from tests.cuda.fake import cudnn as front_end
     from tests.cuda.fake import cupy, driver
 
     def library(name):
@@ -77,6 +86,7 @@ def gpu(request, monkeypatch, used_gpus, tmp_path_factory):
         monkeypatch.setitem(sys.modules, name, module)
     monkeypatch.setattr(runtime, "_has_driver", lambda: True)
     monkeypatch.setattr(runtime, "library", library)
+    monkeypatch.setattr(cudnn, "front_end", lambda: front_end)
     monkeypatch.setattr(gpus, "used", used_gpus)
     monkeypatch.setattr(GpuKernel, "ptx", GpuKernel.source)
     monkeypatch.setattr(memory.Pool, "array", _poisoning(memory.Pool.array, driver))
@@ -118,3 +128,19 @@ def replays(gpu, monkeypatch):
 
     monkeypatch.setattr(executor._BoundProgram, "_replay", counting)
     return graphs
+
+
+@pytest.fixture
+def cudnn_runs(gpu, monkeypatch, caplog):
+    """The plans of cuDNN that the test runs, outside CUDA graphs. A failure shows any refusals."""
+    plans, run = [], cudnn.Plan.run
+
+    def counting(plan, *arguments):
+        plans.append(plan)
+        run(plan, *arguments)
+
+    monkeypatch.setattr(cudnn.Plan, "run", counting)
+    caplog.set_level("INFO", "rillflow.cudnn")
+    caches.clear()
+    yield plans
+    caches.clear()

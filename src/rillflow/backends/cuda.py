@@ -1,8 +1,13 @@
-"""Switches for cuBLAS and attention kernels. They are hints, and change nothing on the CPU."""
+"""Switches for cuBLAS and attention kernels. They change nothing on the CPU.
+
+cuDNN's attention stands for all three fused kernels, and may serve while any of them is allowed.
+A call that it does not serve is computed by plain products, even if "math" is forbidden.
+"""
 
 import contextlib as _contextlib
 from collections.abc import Iterator as _Iterator
 
+from rillflow._core.gpu_switches import gpu_switches as _gpu_switches
 from rillflow.backends._matmul import Matmul as _Matmul
 
 matmul = _Matmul()
@@ -16,6 +21,7 @@ class _Switch:
     def set(self, enabled: bool) -> None:
         """Allow or forbid the kernel."""
         self._allowed = enabled
+        _gpu_switches.allows_fused_attention = _flash.get() or _efficient.get() or _cudnn.get()
 
     def get(self) -> bool:
         """Whether the kernel is allowed."""

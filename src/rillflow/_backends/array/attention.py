@@ -50,6 +50,7 @@ def _attention(
     causal: bool,
     scale: float,
     p: float,
+    fused: bool,
 ) -> tuple[Array, ...]:
     result, log_sum_exp = (xp.empty(spec.shape, q.dtype) for spec in out)
     for queries, keys, scores in _score_blocks(xp, q, k, mask, causal, scale):
@@ -78,6 +79,7 @@ def _attention_backward(
     causal: bool,
     scale: float,
     p: float,
+    fused: bool,
 ) -> tuple[Array, ...]:
     q_grad, k_grad, v_grad = (xp.zeros(spec.shape, q.dtype) for spec in out)
     for queries, keys, scores in _score_blocks(xp, q, k, mask, causal, scale):

@@ -320,7 +320,13 @@ def _kernel(direction: _Direction, kinds: tuple[str | None, ...]) -> Kernel:
 
 
 def _launch(
-    direction: _Direction, shares: int, *operands: Any, causal: bool, scale: float, p: float
+    direction: _Direction,
+    shares: int,
+    *operands: Any,
+    causal: bool,
+    scale: float,
+    p: float,
+    fused: bool,
 ) -> None:
     q, k, v, mask, seeds, *others = operands
     (*batch, queries, features), (keys, value_features) = q.shape, v.shape[-2:]

@@ -6,6 +6,11 @@ the rest: with a mask of -1e30, one float would have no digits left for the rest
 
 Dropout's mask is never whole either. Each query draws one random seed, and a hash of that seed and
 a key's position decides that weight, alike in both passes.
+
+In half precision on a GPU, a call is `fused` unless the program's switches forbid that. Its result
+is then in half precision too, and cuDNN may compute it. cuDNN makes another mask of the seeds,
+which only a call of the same shapes can repeat. So fused dropout is neither sharded nor batched,
+and has no second derivative.
 """
 
 from __future__ import annotations
@@ -31,6 +36,8 @@ from rillflow._core.checks import (
 from rillflow._core.dispatch.operator import NN, operator
 from rillflow._core.dispatch.primitive import primitive
 from rillflow._core.dtype import bool_, computing_dtype, float32, int32, int64
+from rillflow._core.gpu_switches import gpu_switches
+from rillflow._core.modes import modes
 from rillflow._core.spec import MemoryFormat, broadcast_shapes, stride_order
 from rillflow._ops.creation.factories import arange
 from rillflow._ops.nn.dropout import dropout, masked_scale_p
@@ -112,7 +119,13 @@ def _decomposed_backward(
     causal: bool,
     scale: float,
     p: float,
+    fused: bool,
 ) -> tuple[Tensor, ...]:
+    if fused and p:
+        raise RuntimeError(
+            "scaled_dot_product_attention: the gradient of fused dropout cannot be differentiated"
+            " or batched; call it under sdpa_kernel(SDPBackend.MATH)"
+        )
     dtype, (g, q, k, v) = q.dtype, (x._upcast() for x in (g, q, k, v))
     weights, drop = _weights(q, k, mask, causal, scale), _dropper(seeds, k, p)
     scores_grad = _scores_grad(drop(g @ v.mT), weights) * scale
@@ -129,7 +142,17 @@ def _labels(
     return [queries, queries[:-1], queries[:-1], masks, queries if seeds else ()]
 
 
+def _has_opaque_mask(attrs: dict[str, Any]) -> bool:
+    return bool(attrs["fused"] and attrs["p"])
+
+
+def _fold(call: folds.Examples) -> folds.Fold | None:
+    return None if _has_opaque_mask(call.attrs) else folds.leading(call)
+
+
 def _backward_signatures(g: Spec, *operands: Spec, **attrs: Any) -> list[sbp.Signature]:
+    if _has_opaque_mask(attrs):
+        return []
     queries, keys, *_ = labels = _labels(*operands[:-2], **attrs)
     return sbp.signatures([queries, *labels, queries, queries], queries, keys, keys, linear=[(0,)])
 
@@ -140,7 +163,7 @@ def _laid_like(q: Spec, features: int) -> Spec:
     return q.new((*q.shape[:-1], features), order=(*order, q.ndim - 1))
 
 
-@primitive(decompose=_decomposed_backward, sbp=_backward_signatures, batch=folds.leading)
+@primitive(decompose=_decomposed_backward, sbp=_backward_signatures, batch=_fold)
 def attention_backward_p(
     g: Spec,
     q: Spec,
@@ -154,8 +177,11 @@ def attention_backward_p(
     causal: bool,
     scale: float,
     p: float,
+    fused: bool,
 ) -> tuple[Spec, ...]:
     """The gradients for `q`, `k` and `v`."""
+    if fused:
+        return tuple(_laid_like(x, x.shape[-1]) for x in (q, k, v))
     return _laid_like(q, q.shape[-1]), k.new(), v.new()
 
 
@@ -198,20 +224,23 @@ def _grad(
     causal: bool,
     scale: float,
     p: float,
+    fused: bool,
 ) -> tuple[Tensor | None, ...]:
     # Only this rule reads the log-sum-exp, and never in a recorded computation.
     operands = grads[0], q, k, v, mask, seeds
-    inputs = attention_backward_p(*operands, *out, causal=causal, scale=scale, p=p)
+    inputs = attention_backward_p(*operands, *out, causal=causal, scale=scale, p=p, fused=fused)
     mask_grad = _mask_grad(*operands, causal=causal, scale=scale, p=p) if needs[3] else None
     return *inputs, mask_grad, None
 
 
 def _signatures(*operands: Spec, **attrs: Any) -> list[sbp.Signature]:
+    if _has_opaque_mask(attrs):
+        return []
     labels = _labels(*operands, **attrs)
     return sbp.signatures(labels, labels[0], labels[0])
 
 
-@primitive(grad=_grad, sbp=_signatures, batch=folds.leading)
+@primitive(grad=_grad, sbp=_signatures, batch=_fold)
 def attention_p(
     q: Spec,
     k: Spec,
@@ -222,17 +251,18 @@ def attention_p(
     causal: bool,
     scale: float,
     p: float,
+    fused: bool,
 ) -> tuple[Spec, ...]:
     """The result, and the two terms of each query's log-sum-exp.
 
-    Both are in at least single precision. The gradient subtracts the result from the values, and
-    would lose most of its digits to a rounded one where the values share an offset.
+    Both are in at least single precision, but for a `fused` result. The gradient subtracts the
+    result from the values, and loses digits to a rounded one where the values share an offset.
 
     The operands have one rank and are not empty. Only the mask's sizes may broadcast. If `p`
     is not zero, `seeds` has a row of one int32 for each query.
     """
-    dtype = computing_dtype(q.dtype)
-    return _laid_like(q, v.shape[-1]).preserved(dtype), q.new((*q.shape[:-1], 2), dtype)
+    dtype, result = computing_dtype(q.dtype), _laid_like(q, v.shape[-1])
+    return result if fused else result.preserved(dtype), q.new((*q.shape[:-1], 2), dtype)
 
 
 def _heads_in_groups(query: Tensor, key: Tensor, value: Tensor) -> tuple[Tensor, ...]:
@@ -289,7 +319,8 @@ def scaled_dot_product_attention(
     query's own position. A query that sees no key gives zeros. `scale` defaults to one over the
     root of the features. With `enable_gqa`, several heads of queries (dimension -3) share each head
     of keys and values. Dropout applies to the weights whenever `dropout_p` is not zero.
-    Memory is linear in the lengths, backward too.
+    Memory is linear in the lengths, backward too. On a GPU, half precision takes fused kernels,
+    which `nn.attention.sdpa_kernel` can forbid.
 
     >>> x, values = flow.ones(3, 4), flow.tensor([[2.0], [4.0], [9.0]])
     >>> F.scaled_dot_product_attention(x, x, values, is_causal=True).flatten()
@@ -335,6 +366,19 @@ def _dropout_seeds(shape: Shape, keys: int, p: float, device: Device) -> Tensor:
     return twisted(source, shape, int64, None, "seeds", keys).to(int32)
 
 
+def _is_fused(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, seeds: Tensor | None) -> bool:
+    if not (q.dtype._is_half and q.device.type == "cuda"):
+        return False
+    if seeds is not None:
+        kinds = {x._spec.kind for x in (q, k, v, mask, seeds) if x is not None}
+        if kinds & {"batched", "dual", "global"} or (mask is not None and mask.requires_grad):
+            return False
+    tracer: Any = modes.tracer
+    if tracer is not None and tracer.kind == "recorded":
+        return tracer.assume(gpu_switches.fuses_attention)
+    return gpu_switches.fuses_attention()
+
+
 def _attend(
     q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, p: float, causal: bool, scale: float
 ) -> Tensor:
@@ -345,4 +389,5 @@ def _attend(
     if mask is not None and mask.ndim < q.ndim:
         mask = mask.view(*[1] * (q.ndim - mask.ndim), *mask.shape)
     seeds = _dropout_seeds((*batch, q.shape[-2], 1), k.shape[-2], p, q.device) if p else None
-    return attention_p(q, k, v, mask, seeds, causal=causal, scale=scale, p=p)[0]
+    fused = _is_fused(q, k, v, mask, seeds)
+    return attention_p(q, k, v, mask, seeds, causal=causal, scale=scale, p=p, fused=fused)[0]

@@ -27,7 +27,16 @@ from rillflow.export._tosa.refusals import REFUSED
 
 
 def _attention(
-    q: Tensor, k: Tensor, v: Tensor, mask: Any, seeds: Any, *, causal: bool, scale: float, p: float
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    mask: Any,
+    seeds: Any,
+    *,
+    causal: bool,
+    scale: float,
+    p: float,
+    fused: bool,
 ) -> tuple[Tensor]:
     """Its second result serves the backward pass only."""
     q, k, v = (x._upcast() for x in (q, k, v))
