@@ -1,12 +1,15 @@
 """Autocast: which dtype each operator takes, and where the mode holds."""
 
+import numpy as np
 import pytest
 import torch
+from torch._subclasses.fake_tensor import FakeTensorMode
 
 import rillflow as flow
 from rillflow._core.dispatch.autocast import POLICIES
 from rillflow._core.dispatch.operator import NAMESPACES
 from tests.scenarios import agrees, filled, grads_of, leaf, refusal, values
+from tests.table.passes import rows_where
 from tests.table.running import Run, assert_close, is_tensor, leaves, name_of
 
 
@@ -32,9 +35,38 @@ def test_every_operator_gives_pytorchs_dtypes(row):
             assert_close(actual, expected, values=not row.reference and row.name not in INCIDENTAL)
 
 
+class FakeGpuRun(Run):
+    def tensor(self, array, dtype):
+        return torch.empty(np.shape(array), dtype=getattr(torch, dtype), device="cuda")
+
+
+# PyTorch cannot run these without a GPU, or refuses them. Its attention weights stay in float32.
+NO_ORACLE = {
+    "F.binary_cross_entropy", "F.gaussian_nll_loss", "F.grid_sample", "grid_sampler",
+    "F.multi_head_attention_forward",
+}  # fmt: skip
+
+
+def has_policy_on_gpus(row):
+    namespace, _, name = row.name.rpartition(".")
+    is_left_out = namespace == "masked" or row.name in NO_ORACLE or row.reference
+    return name in POLICIES["cuda"] and not is_left_out
+
+
+@rows_where(has_policy_on_gpus)
+def test_a_gpus_policies_give_pytorchs_dtypes(row, monkeypatch):
+    monkeypatch.setitem(POLICIES, "cpu", POLICIES["cuda"])
+    for dtype in "float32", "bfloat16":
+        with FakeTensorMode(allow_non_fake_inputs=True), torch.autocast("cuda", enabled=False):
+            torch.set_autocast_dtype("cuda", torch.bfloat16)  # A block would look for a GPU.
+            torch.set_autocast_enabled("cuda", True)
+            results = leaves(FakeGpuRun(torch, row, row.good[0], dtype, device=None)()[0])
+        assert_close(result_dtypes(flow, row, dtype), [name_of(x.dtype) for x in results])
+
+
 def test_every_policy_is_for_an_operator_that_exists():
     names = {function.__name__ for table in NAMESPACES.values() for function in table.values()}
-    assert sorted(POLICIES.keys() - names) == []
+    assert sorted({*POLICIES["cpu"], *POLICIES["cuda"]} - names) == []
 
 
 @agrees
@@ -60,7 +92,7 @@ def test_blocks_nest_and_decorate(fw):
     return seen, state(), refusal(fw.autocast, "nowhere"), refusal(fw.autocast, fw.device("cpu"))
 
 
-@pytest.mark.parametrize("arguments", [("cuda",), ("cpu", flow.float64)])
+@pytest.mark.parametrize("arguments", [("mps",), ("cpu", flow.float64)])
 def test_what_cannot_be_done_warns_and_stays_off(arguments):
     with pytest.warns(UserWarning, match="stays off"), flow.autocast(*arguments):
         assert (flow.ones(1, 1) @ flow.ones(1, 1)).dtype is flow.float32

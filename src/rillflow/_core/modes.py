@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from rillflow._core.autograd.graph import Node
     from rillflow._core.batching import Batch
     from rillflow._core.device import Device
+    from rillflow._core.dispatch.autocast import Precisions
     from rillflow._core.dispatch.tracer import Tracer
     from rillflow._core.duals import Level
 
@@ -42,8 +43,8 @@ class _Modes(threading.local):
     grad = True
     inference = False
     devices: tuple[Device, ...] = ()
-    autocast: DType | None = None
-    """The low precision, while autocast is on and no operator is running."""
+    autocast: Precisions | None = None
+    """The low precisions, while autocast is on and no operator is running."""
     anomaly = False
     anomaly_checks_nan = True
     on_record: Callable[[Node], None] | None = None

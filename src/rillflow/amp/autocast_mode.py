@@ -8,9 +8,16 @@ import warnings
 from collections.abc import Callable
 from typing import Any, Self, TypeVar, cast
 
+from rillflow._backends.cuda import runtime
 from rillflow._core.checks import check_choice, describe
 from rillflow._core.device import Device
-from rillflow._core.dispatch.autocast import converted
+from rillflow._core.dispatch.autocast import (
+    Precisions,
+    converted,
+    precision,
+    weights,
+    with_precision,
+)
 from rillflow._core.dtype import DType, as_dtype, bfloat16, float16
 from rillflow._core.modes import modes
 
@@ -32,7 +39,7 @@ class _Choices(threading.local):
 
     def __init__(self) -> None:
         self.dtypes, self.cache_enabled = dict(_DEFAULT_DTYPES), True
-        self.outer: list[tuple[DType | None, dict[str, DType], bool]] = []
+        self.outer: list[tuple[Precisions | None, dict[str, DType], bool, Any]] = []
 
 
 _choices = _Choices()
@@ -46,6 +53,13 @@ def _device_type(caller: str, device_type: str) -> str:
     return name
 
 
+def obstacle_on(device_type: str) -> str | None:
+    """Why mixed precision cannot run on a type of device."""
+    if device_type not in Precisions._fields:
+        return f"there is no autocast on {device_type}"
+    return "there is no GPU" if device_type == "cuda" and not runtime.probe().gpus else None
+
+
 def is_autocast_available(device_type: str) -> bool:
     """Whether `autocast` takes this type of device."""
     return Device(device_type).type in _DEFAULT_DTYPES
@@ -53,8 +67,7 @@ def is_autocast_available(device_type: str) -> bool:
 
 def is_autocast_enabled(device_type: str = "cuda") -> bool:
     """Whether this thread runs under autocast for a type of device."""
-    on_cpu = _device_type("is_autocast_enabled", device_type) == "cpu"
-    return on_cpu and modes.autocast is not None
+    return precision(_device_type("is_autocast_enabled", device_type)) is not None
 
 
 def get_autocast_dtype(device_type: str) -> DType:
@@ -78,7 +91,7 @@ def get_autocast_gpu_dtype() -> DType:
 
 
 def is_autocast_cache_enabled() -> bool:
-    """The `cache_enabled` hint that is in force."""
+    """The `cache_enabled` that is in force."""
     return _choices.cache_enabled
 
 
@@ -88,8 +101,7 @@ def set_autocast_enabled(device_type: str | bool, enabled: bool | None = None) -
     if not isinstance(on, bool):
         raise TypeError(f"set_autocast_enabled: enabled must be a bool, not {describe(on)}")
     block = autocast(cast(str, device), enabled=on)
-    if block.device == "cpu":
-        modes.autocast = block.fast_dtype if block._enabled else None
+    modes.autocast = with_precision(block.device, block.fast_dtype if block._enabled else None)
 
 
 def set_autocast_dtype(device_type: str, dtype: DType) -> None:
@@ -98,7 +110,7 @@ def set_autocast_dtype(device_type: str, dtype: DType) -> None:
     check_choice("set_autocast_dtype: dtype", dtype, (bfloat16, float16))
     _choices.dtypes = _choices.dtypes | {device: dtype}
     if is_autocast_enabled(device):
-        modes.autocast = dtype
+        modes.autocast = with_precision(device, dtype)
 
 
 def set_autocast_cpu_enabled(enabled: bool) -> None:
@@ -117,19 +129,26 @@ def set_autocast_gpu_dtype(dtype: DType) -> None:
 
 
 def set_autocast_cache_enabled(enabled: bool) -> None:
-    """Set the `cache_enabled` hint, which does nothing."""
+    """Choose whether a block of autocast keeps the weights that it converts on a GPU."""
     _choices.cache_enabled = bool(enabled)
+    if not (enabled and _choices.outer and precision("cuda")):
+        weights.kept = None
+    elif weights.kept is None:
+        weights.kept = {}
 
 
 def clear_autocast_cache() -> None:
-    """Does nothing, as converted weights are never kept."""
+    """Free the converted weights that this thread's blocks keep."""
+    for kept in filter(None, [weights.kept, *(outer[-1] for outer in _choices.outer)]):
+        kept.clear()
 
 
 class autocast:
     """Run products and convolutions in a low precision, and losses and solvers in float32.
 
     It is a context manager or a decorator, and holds in this thread only. float64 tensors, in-place
-    forms, calls with `out=` and backward passes are left alone. `cache_enabled` is only a hint.
+    forms, calls with `out=` and backward passes are left alone. With `cache_enabled`, a GPU's
+    weights are converted once in a block, and again only if they change.
 
     >>> with flow.amp.autocast("cpu"):
     ...     (flow.ones(2, 2) @ flow.ones(2, 2)).dtype
@@ -145,26 +164,25 @@ class autocast:
     ) -> None:
         self.device = _device_type("autocast", device_type)
         self.fast_dtype = get_autocast_dtype(self.device) if dtype is None else as_dtype(dtype)
-        obstacle = None
-        if self.device != "cpu":
-            obstacle = f"there is no autocast on {self.device}"
-        elif self.fast_dtype not in (bfloat16, float16):
+        obstacle = enabled and obstacle_on(self.device)
+        if not obstacle and self.fast_dtype not in (bfloat16, float16):
             obstacle = f"dtype must be {bfloat16} or {float16}, got {self.fast_dtype}"
         if enabled and obstacle:
             warnings.warn(f"autocast: {obstacle}, so autocast stays off", stacklevel=2)
         self._enabled, self._cache_enabled = enabled and not obstacle, cache_enabled
 
     def __enter__(self) -> Self:
-        _choices.outer.append((modes.autocast, _choices.dtypes, _choices.cache_enabled))
+        _choices.outer.append(
+            (modes.autocast, _choices.dtypes, _choices.cache_enabled, weights.kept)
+        )
         _choices.dtypes = _choices.dtypes | {self.device: self.fast_dtype}
-        if self._cache_enabled is not None:
-            _choices.cache_enabled = self._cache_enabled
-        if self.device == "cpu":
-            modes.autocast = self.fast_dtype if self._enabled else None
+        modes.autocast = with_precision(self.device, self.fast_dtype if self._enabled else None)
+        cache = self._cache_enabled
+        set_autocast_cache_enabled(_choices.cache_enabled if cache is None else cache)
         return self
 
     def __exit__(self, *exception: object) -> None:
-        modes.autocast, _choices.dtypes, _choices.cache_enabled = _choices.outer.pop()
+        modes.autocast, _choices.dtypes, _choices.cache_enabled, weights.kept = _choices.outer.pop()
 
     def __call__(self, function: F) -> F:
         @functools.wraps(function)
@@ -175,7 +193,7 @@ class autocast:
         return cast(F, call)
 
 
-def as_now(device_type: str = "cpu") -> autocast:
+def as_now(device_type: str) -> autocast:
     """A context that brings back the autocast that is in force now."""
     return autocast(device_type, get_autocast_dtype(device_type), is_autocast_enabled(device_type))
 
@@ -196,7 +214,7 @@ def custom_fwd(
         ctx._autocast = as_now(device_type)
         if cast_inputs is not None and is_autocast_enabled(device_type):
             ctx._autocast = autocast(device_type, enabled=False)
-            args, kwargs = converted(args, cast_inputs), converted(kwargs, cast_inputs)
+            args, kwargs = converted([args, kwargs], cast_inputs, device_type)
         with ctx._autocast:
             return fwd(ctx, *args, **kwargs)
 

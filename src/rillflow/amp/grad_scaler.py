@@ -13,6 +13,7 @@ from rillflow._core.dtype import float16, float32
 from rillflow._core.modes import no_grad
 from rillflow._core.tensor import Tensor
 from rillflow._ops.creation.data import tensor
+from rillflow.amp.autocast_mode import obstacle_on
 
 __all__ = ["GradScaler", "StaticGradScaler"]
 
@@ -46,10 +47,8 @@ class GradScaler:
         if args and isinstance(args[0], str | Device):
             device, args = args[0], args[1:]
         self._configure(*args, **options)
-        if self._enabled and Device(device).type != "cpu":
-            warnings.warn(
-                f"GradScaler: there is no autocast on {device}, so it is off", stacklevel=2
-            )
+        if self._enabled and (obstacle := obstacle_on(Device(device).type)):
+            warnings.warn(f"GradScaler: {obstacle}, so it is off", stacklevel=2)
             self._enabled = False
         self._good_steps = 0
         # Since the last update, by optimizer: whether its gradients were finite, and if it stepped.

@@ -101,7 +101,7 @@ class Step:
     def _micro_batches(self, arguments: Any, planners: Iterable[Planner | None]) -> Any:
         tracer, config, results = self.recording.tracer, self._config, []
         batches = MicroBatches(arguments, config._micro_batches)
-        modes = switched(grad=True, autocast=config._low_precision)
+        modes = switched(grad=True, autocast=config._autocast)
         with modes, module_settings(tracer, self._modules):
             for index, planner in enumerate(planners):
                 tracer.section = Section(index)

@@ -38,8 +38,8 @@ def is_initialized() -> bool:
 
 
 def is_bf16_supported(including_emulation: bool = True) -> bool:
-    """Whether there is a GPU for bfloat16 tensors. They are emulated: they compute in float32."""
-    return including_emulation and is_available()
+    """Whether there is a GPU for bfloat16 tensors. Before Ampere, they are only emulated."""
+    return is_available() and (including_emulation or get_device_capability() >= (8, 0))
 
 
 def current_device() -> int:

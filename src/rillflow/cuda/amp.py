@@ -1,4 +1,4 @@
-"""`rillflow.amp`, with an NVIDIA GPU as its device. There is no autocast on GPUs, so these warn."""
+"""`rillflow.amp`, with an NVIDIA GPU as its device. Without one, these warn and stay off."""
 
 from rillflow._core.dtype import float16
 from rillflow.amp._by_device import forms_for

@@ -42,7 +42,7 @@ class _Snapshot:
     """A snapshot of what a function depends on besides its arguments, to restore for its rerun."""
 
     def __init__(self, with_rng: bool) -> None:
-        self._autocast, self._batches = as_now(), modes.batches
+        self._on_cpu, self._on_gpu, self._batches = as_now("cpu"), as_now("cuda"), modes.batches
         self._rewind = saved_defaults() if with_rng else None
 
     @contextlib.contextmanager
@@ -52,7 +52,7 @@ class _Snapshot:
         try:
             if self._rewind is not None:
                 self._rewind()
-            with self._autocast, switched(grad=True, batches=self._batches):
+            with self._on_cpu, self._on_gpu, switched(grad=True, batches=self._batches):
                 yield
         finally:
             if self._rewind is not None:

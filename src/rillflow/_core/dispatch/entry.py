@@ -31,9 +31,11 @@ def entry(name: str, function: Callable[..., Any], planned: bool = True) -> Call
         return function(*args, **kwargs)
 
     plans = Plans(name, composite)
-    tree = plans.tree
+    tree, lowers, weights = plans.tree, autocast.lowers(name), autocast.weights
 
     def with_plans(*args: Any, **kwargs: Any) -> Any:
+        if lowers and weights.kept is not None:
+            args = autocast.with_kept_weights(args, kwargs)
         plan = keys.find(tree, modes.key, args, kwargs, False)
         if plan is None:
             key = plans.key_for(args, kwargs)

@@ -61,7 +61,7 @@ def _function_and_modules(
             "export.tosa: a graph with an optimizer cannot be exported; export its module"
         )
     stack.enter_context(model._in_first_modes())
-    stack.enter_context(switched(autocast=model.config._low_precision))
+    stack.enter_context(switched(autocast=model.config._autocast))
     return model.build, list(model._modules.values())
 
 

@@ -100,15 +100,18 @@ class _WrongDType(ValueError, RuntimeError):
 
 def _check_dtype(name: str, x: Tensor, like: Tensor, what: str) -> None:
     """Under autocast, half and single precision may meet."""
-    mixes = modes.autocast and computing_dtype(x.dtype) is computing_dtype(like.dtype)
-    if x.dtype is not like.dtype and not mixes:
+    if x.dtype is like.dtype:
+        return
+    is_alike = computing_dtype(x.dtype) is computing_dtype(like.dtype)
+    if not (is_alike and autocast.precision(x.device.type)):
         raise _WrongDType(f"{name} must be {like.dtype}, like {what}, got {x.dtype}")
 
 
 def _result_dtype(input: Tensor, lowered: bool) -> DType:
-    """Autocast leaves the arithmetic in float32, but some kinds' results are `lowered`."""
-    eligible = lowered and computing_dtype(input.dtype) is float32
-    return modes.autocast if modes.autocast and eligible else input.dtype
+    """Autocast leaves the arithmetic in float32, but lowers a GPU's results and the `lowered`."""
+    low = modes.autocast and autocast.precision(input.device.type)
+    eligible = low and (lowered or input.is_cuda) and computing_dtype(input.dtype) is float32
+    return low if low and eligible else input.dtype
 
 
 def _returned(state: Sequence[Tensor], dtype: DType) -> Any:
