@@ -4,7 +4,7 @@ import subprocess
 import sys
 
 SLOW = {"PIL", "cupy", "importlib.metadata", "llvmlite", "ml_dtypes", "mpi4py", "scipy"}
-SLOW |= {"concurrent.futures", "logging", "rillflow.profiler", "zipfile"}
+SLOW |= {"concurrent.futures", "logging", "rillflow.fx", "rillflow.profiler", "zipfile"}
 SLOW |= {f"rillflow._comm.{name}" for name in ("job", "mpi", "sockets", "stores")}
 
 

@@ -19,6 +19,7 @@ from rillflow.nn.modules.module import Module
 
 __all__ = ["CodeGen", "Graph", "PythonCode"]
 
+_NO_DEFAULT = object()
 _Args = tuple[Argument, ...] | None
 _Kwargs = dict[str, Argument] | None
 _BodyTransformer = Callable[[list[str]], list[str]]
@@ -139,10 +140,11 @@ class Graph:
         return node
 
     def placeholder(
-        self, name: str, type_expr: Any = None, default_value: Any = inspect.Signature.empty
+        self, name: str, type_expr: Any = None, default_value: Any = _NO_DEFAULT
     ) -> Node:
         """Add a parameter of the function."""
-        args = () if default_value is inspect.Signature.empty else (default_value,)
+        is_required = default_value is _NO_DEFAULT or default_value is inspect.Signature.empty
+        args = () if is_required else (default_value,)
         return self.create_node("placeholder", name, args, type_expr=type_expr)
 
     def get_attr(self, qualified_name: str, type_expr: Any = None) -> Node:
