@@ -14,7 +14,7 @@ def test_every_listed_name_is_there_only_while_the_aliases_are_on():
         for path in sorted(_table.MODULES):
             for name, value in _table.names_in(path).items():
                 assert hasattr(imported(path), name) or value is _table.LACKING, name
-    assert not hasattr(flow, "package") and not hasattr(flow.distributed, "rpc")
+    assert not hasattr(flow, "package") and not hasattr(flow.distributed, "pipelining")
     assert not hasattr(flow.nn.attention, "__path__")
 
 

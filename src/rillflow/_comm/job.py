@@ -10,6 +10,7 @@ import atexit
 import contextlib
 import datetime
 import functools
+import socket
 import threading
 import time
 import urllib.parse
@@ -25,7 +26,7 @@ from rillflow._comm.sockets.communicator import SocketCommunicator
 from rillflow._comm.sockets.mesh import Mesh
 from rillflow._comm.sockets.rendezvous import Meeting
 from rillflow._comm.stores.file import FileStore
-from rillflow._comm.stores.store import HashStore, Store
+from rillflow._comm.stores.store import HashStore, PrefixStore, Store
 from rillflow._comm.stores.tcp import TCPStore
 from rillflow._comm.waiting import attempts
 
@@ -120,8 +121,13 @@ def _close(store: Store) -> None:
         store._close()
 
 
-def _meet(source: str | Store, place: Place, seconds: float) -> tuple[_Job, list[str]]:
-    """The store of an earlier job may still have the port, and close it while a rank waits."""
+def _meet(
+    source: str | Store, place: Place, seconds: float, prefix: str = ""
+) -> tuple[Store, dict[int, socket.socket], list[str]]:
+    """The store, a connection to each other rank, and every rank's host.
+
+    The store of an earlier job may still have the port, and close it while a rank waits.
+    """
     deadline = time.monotonic() + seconds
     for _ in attempts(float("inf")):
         left = max(round(deadline - time.monotonic(), 1), min(seconds, 0.1))
@@ -129,18 +135,25 @@ def _meet(source: str | Store, place: Place, seconds: float) -> tuple[_Job, list
             store = open_store(source, place, left) if isinstance(source, str) else source
             if store is not source:
                 attempt.callback(_close, store)
-            mesh, hosts = None, [""]
+            connections, hosts = {}, [""]
             if place.size > 1:
-                meeting = Meeting(store, place, left)
+                meeting = Meeting(PrefixStore(prefix, store) if prefix else store, place, left)
                 try:
-                    mesh, hosts = Mesh(meeting.connections()), meeting.hosts
+                    connections, hosts = meeting.connections(), meeting.hosts
                 except DistNetworkError:
                     if store is source or meeting.was_seen or time.monotonic() > deadline:
                         raise
                     continue
             attempt.pop_all()
             break
-    return _Job(store, mesh, store is not source), hosts
+    return store, connections, hosts
+
+
+def connect(name: str, url: str, place: Place, seconds: float) -> dict[int, socket.socket]:
+    """Connections among processes that are numbered apart from the job, and may share its URL."""
+    store, connections, _ = _meet(url, place, seconds, name)
+    _close(store)  # A rank calls rank 0 only after its last read.
+    return connections
 
 
 def join(source: str | Store, place: Place, seconds: float) -> None:
@@ -150,7 +163,8 @@ def join(source: str | Store, place: Place, seconds: float) -> None:
         if _job is not None and world.place() == place:
             return
         leave()
-        _job, hosts = _meet(source, place, seconds)
+        store, connections, hosts = _meet(source, place, seconds)
+        _job = _Job(store, Mesh(connections) if connections else None, store is not source)
         own = hosts[place.rank]
         world.settle(place, Place(hosts[: place.rank].count(own), hosts.count(own)))
         atexit.register(leave)
