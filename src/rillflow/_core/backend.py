@@ -11,6 +11,7 @@ import numpy as np
 if TYPE_CHECKING:
     from rillflow._core.device import Device
     from rillflow._core.dispatch.call import Call, Kernel
+    from rillflow._core.dispatch.primitive import Primitive
 
 Array: TypeAlias = Any
 """An array of a back end: NumPy's, or another with its `shape`, `dtype` and `strides`."""
@@ -77,6 +78,10 @@ class Backend:
         A back end with device memory always gives one.
         """
         return None
+
+    def fuses(self, primitive: Primitive[Any]) -> bool:
+        """Whether it has a kernel for a primitive that elsewhere runs as several others."""
+        return False
 
     def transfers(self, call: Call) -> dict[int, Device]:
         """The positions of the CPU operands that move to this device before a call."""

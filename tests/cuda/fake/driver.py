@@ -121,6 +121,17 @@ def _to_bfloat16(instruction):
         {name} = bitcast {narrow} {name}.narrow to {result}"""
 
 
+_RSQRT = """define internal float @rough_rsqrt(float %x) {
+    %wide = fpext float %x to double
+    %root = call double @llvm.sqrt.f64(double %wide)
+    %inverse = fdiv double 0x3FF0000020000000, %root
+    %result = fptrunc double %inverse to float
+    ret float %result
+}
+"""
+"""A GPU's is inexact, so this is one unit in the last place too large."""
+
+
 def _for_host(source, name):
     """A kernel's IR as a function of its packed parameters, with a check before each access."""
     head = re.search(rf"define ptx_kernel void @{name}\((.*)\) .*\n", source)
@@ -152,6 +163,8 @@ def _for_host(source, name):
     body = re.sub(r"call void @llvm.nvvm.membar.\w+\(\)", "fence seq_cst", body)
     text += "declare void @emulated_access(ptr, i64)\ndeclare void @emulated_barrier()\n"
     text += "declare i32 @emulated_shuffle(i32, i32, i32, i32)\n"
+    if "@llvm.nvvm.rsqrt.approx.f" in body:
+        body, text = body.replace("@llvm.nvvm.rsqrt.approx.f", "@rough_rsqrt"), text + _RSQRT
     text += f"define void @entry(ptr %words) {{\n{loads}{body}"
     text = re.sub(r"addrspacecast ptr addrspace\(3\) (\S+) to ptr", r"bitcast ptr \1 to ptr", text)
     return text.replace("internal addrspace(3) global", "global"), words

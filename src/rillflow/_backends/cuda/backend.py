@@ -42,6 +42,7 @@ from rillflow._core.autograd import engine
 from rillflow._core.backend import ArrayLayout, Backend, Costs, GraphPasses
 from rillflow._core.device import CPU, Device, usable_device
 from rillflow._core.dispatch.call import Call, Kernel
+from rillflow._core.dispatch.primitive import Primitive
 from rillflow._core.modes import QUIET, flush, settings
 from rillflow._core.spec import Shape, dense_strides, stride_order
 from rillflow._core.storage import is_dense
@@ -157,6 +158,9 @@ class CudaBackend(Backend):
         self.waited()
 
     # Kernels
+
+    def fuses(self, primitive: Primitive[Any]) -> bool:
+        return settings.jit and primitive in BUILDERS
 
     def transfers(self, call: Call) -> dict[int, Device]:
         """The CPU tensors that go along to a GPU: 0-d ones, and `*indices` into its tensor."""

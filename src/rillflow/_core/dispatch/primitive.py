@@ -76,6 +76,15 @@ class Primitive(Generic[R]):
         self.binders.setdefault(kernel_set, []).insert(0, binder)
         caches.clear()
 
+    def is_fused(self, first: Tensor, *others: Tensor | None) -> bool:
+        """For a primitive that only some back ends have: whether it can take these operands.
+
+        No handler needs a rule for it, since a composite takes other steps for their tensors.
+        """
+        if not first._spec.device._backend.fuses(self):
+            return False
+        return not any(x is not None and x._spec.kind for x in (first, *others))
+
     def __call__(self, *operands: Any, **attrs: Any) -> R:
         """Run the primitive. With `out=`, a tensor or a tuple, write the results there in place.
 

@@ -21,6 +21,7 @@ from rillflow._core.dtype import float32, int32, int64, uint8
 from rillflow._core.oneflow_forms import oneflow_form
 from rillflow._ops.creation.factories import arange
 from rillflow._ops.loss.common import chosen_reduction, class_indices_p, reduced
+from rillflow._ops.loss.fused_classes import class_losses_p
 from rillflow._ops.oneflow_operands import as_classes
 from rillflow._ops.pointwise.arithmetic import result_type
 from rillflow._ops.pointwise.definition import as_real
@@ -155,6 +156,27 @@ def _label_loss(
     )
 
 
+def _logit_loss(
+    logits: Tensor,
+    dim: int,
+    target: Tensor,
+    weight: Tensor | None,
+    ignore_index: int,
+    reduction: str,
+    smoothing: float = 0.0,
+) -> Tensor:
+    """The cross entropy of class indices, in at least single precision."""
+    is_fused = class_losses_p.is_fused(logits, target, weight) and dim and logits.numel()
+    if not is_fused or (weight is not None and weight.requires_grad):
+        log_probs = logits._upcast().log_softmax(dim)
+        return _label_loss(log_probs, dim, target, weight, ignore_index, reduction, smoothing)
+    ignored = as_int("ignore_index", ignore_index)
+    losses, weights, *_ = class_losses_p(
+        logits, target, weight, ignored=ignored, smoothing=float(smoothing)
+    )
+    return reduced(losses, reduction, weights.detach().sum() if reduction == "mean" else None)
+
+
 @operator(NN)
 def nll_loss(
     input: Tensor,
@@ -194,11 +216,11 @@ def cross_entropy(
     """
     reduction, dim = chosen_reduction(reduction, size_average, reduce), _class_dim(input, weight)
     check_probability("label_smoothing", smoothing := as_real("label_smoothing", label_smoothing))
-    log_probs = input._upcast().log_softmax(dim)
     if target.shape != input.shape:
         labels = _check_labels(input, dim, target, weight)
-        loss = _label_loss(log_probs, dim, labels, weight, ignore_index, reduction, smoothing)
+        loss = _logit_loss(input, dim, labels, weight, ignore_index, reduction, smoothing)
         return loss.to(input.dtype)
+    log_probs = input._upcast().log_softmax(dim)
     check_kind("a target of the input's shape", target.dtype, FLOATING)
     if as_int("ignore_index", ignore_index) >= 0:
         raise RuntimeError("ignore_index applies to class numbers, not to probabilities")

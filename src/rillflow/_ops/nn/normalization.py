@@ -2,6 +2,7 @@
 
 In each direction, batch norm is a pass that sums over the batch and a pass that applies the
 sums. The sums are linear, so ranks that each hold part of a batch can add theirs up in between.
+A GPU fuses the sums with the small steps that follow them, since each launch costs the host's time.
 """
 
 from __future__ import annotations
@@ -66,6 +67,19 @@ def affine_grads_p(sums: Spec, mean: Spec, variance: Spec, *, eps: float) -> tup
     return (mean.new(),) * 2
 
 
+@primitive(
+    decompose=lambda g, x, mean, variance, eps: affine_grads_p(
+        channel_sums_p(g, x), mean, variance, eps=eps
+    ),
+    sbp=lambda *operands, eps: [],
+)
+def batch_affine_grads_p(
+    g: Spec, x: Spec, mean: Spec, variance: Spec, *, eps: float
+) -> tuple[Spec, Spec]:
+    """`channel_sums` and `affine_grads` in one, for back ends that fuse them."""
+    return (mean.new(),) * 2
+
+
 def _applying(*operands: Spec | None, **attrs: Any) -> list[sbp.Signature]:
     labels = [() if x is None else sbp.labels(x.ndim) if x.ndim > 1 else _CHANNEL for x in operands]
     return sbp.signatures(labels, labels[0])
@@ -102,7 +116,9 @@ def _batch_norm_grad(
         return _differentiable_grad(g, x, mean, variance, weight, eps, own)
     weight_grad = bias_grad = x_grad = None
     if own or needs[3] or needs[4]:
-        weight_grad, bias_grad = affine_grads_p(channel_sums_p(g, x), mean, variance, eps=eps)
+        is_fused = batch_affine_grads_p.is_fused(g, x, mean, variance)
+        steps: Any = batch_affine_grads_p if is_fused else batch_affine_grads_p.decompose
+        weight_grad, bias_grad = steps(g, x, mean, variance, eps=eps)
     if needs[0] and own:
         count = x.numel() // x.shape[1]
         x_grad = batch_norm_input_grad_p(
@@ -186,31 +202,71 @@ running_averages_p: Primitive[tuple[Tensor, ...]] = pointwise(
 )
 
 
+def _tracked(running: Sequence[Tensor | None]) -> tuple[Tensor, ...]:
+    """The running mean and variance, if there are any. Writing them spoils no recorded graph."""
+    if running[0] is None and running[1] is None:
+        return ()
+    if running[0] is None or running[1] is None:
+        raise ValueError("running_mean and running_var must be given together")
+    return running[0].data, running[1].data
+
+
+def _averaging(momentum: float, count: int) -> tuple[float, float, float]:
+    return 1 - momentum, momentum, count / (count - 1) if count > 1 else math.nan
+
+
 def _track(
     running: Sequence[Tensor | None], mean: Tensor, variance: Tensor, momentum: float, count: int
 ) -> None:
     """Move the running mean and variance towards these. `variance` is biased, over `count`."""
-    if running[0] is None and running[1] is None:
-        return
-    if running[0] is None or running[1] is None:
-        raise ValueError("running_mean and running_var must be given together")
-    old = running[0].data, running[1].data  # Updating statistics must not spoil a recorded graph.
-    momentum = float(as_number("momentum", momentum))
-    correction = count / (count - 1) if count > 1 else math.nan
-    running_averages_p(*old, mean, variance, 1 - momentum, momentum, correction, out=old)
+    if old := _tracked(running):
+        shares = _averaging(float(as_number("momentum", momentum)), count)
+        running_averages_p(*old, mean, variance, *shares, out=old)
+
+
+def _moments(x: Tensor, count: int) -> tuple[Tensor, ...]:
+    if x.dtype is not float64:
+        return moments_p(channel_sums_p(x, x), count=count)
+    values, dims = x.detach(), all_but_channels(x.ndim)  # It has no wider type for its squares.
+    return values.mean(dims), values.var(dims, correction=0)
+
+
+def _decomposed_batch_moments(
+    x: Tensor, running_mean: Tensor | None, running_var: Tensor | None, momentum: float
+) -> tuple[Tensor, ...]:
+    own = _moments(x, count := x.numel() // x.shape[1])
+    if running_mean is None or running_var is None:
+        return own
+    new = running_averages_p(running_mean, running_var, *own, *_averaging(momentum, count))
+    return *own, new[0].to(running_mean.dtype), new[1].to(running_var.dtype)
+
+
+@primitive(decompose=_decomposed_batch_moments, sbp=lambda *operands: [], writes_in_place=True)
+def batch_moments_p(
+    x: Spec, running_mean: Spec | None, running_var: Spec | None, momentum: Spec | None
+) -> tuple[Spec, ...]:
+    """The mean, the biased variance and any new running ones, for back ends that fuse them."""
+    own = x.new(x.shape[1:2], computing_dtype(x.dtype))
+    return own, own, *(old.new() for old in (running_mean, running_var) if old)
+
+
+def _fused_moments(x: Tensor, old: Sequence[Tensor], momentum: float) -> tuple[Tensor, ...]:
+    if not old:
+        return batch_moments_p(x, None, None, None)
+    own = tuple(x.new_empty(x.shape[1], dtype=computing_dtype(x.dtype)) for _ in old)
+    batch_moments_p(x, *old, float(as_number("momentum", momentum)), out=(*own, *old))
+    return own
 
 
 def batch_moments(
     x: Tensor, running: Sequence[Tensor | None], momentum: float
 ) -> tuple[Tensor, Tensor]:
     """Each channel's mean and biased variance, which the running ones are moved towards."""
-    count = x._spec.numel // x._spec.shape[1]
-    if x.dtype is not float64:
-        mean, variance = moments_p(channel_sums_p(x, x), count=count)
-    else:  # Float64 has no wider type to sum its squares in.
-        values, dims = x.detach(), all_but_channels(x.ndim)
-        mean, variance = values.mean(dims), values.var(dims, correction=0)
-    _track(running, mean, variance, momentum, count)
+    if batch_moments_p.is_fused(x, *running):
+        mean, variance = _fused_moments(x._alias(), _tracked(running), momentum)
+    else:
+        mean, variance = _moments(x, count := x._spec.numel // x._spec.shape[1])
+        _track(running, mean, variance, momentum, count)
     return mean, variance
 
 
