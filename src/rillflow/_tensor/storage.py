@@ -358,6 +358,8 @@ def asarray(
         source = obj._elements.view(dtype or obj._elements.dtype)
     elif is_dlpack(obj):
         source = from_dlpack(obj)
+    elif hasattr(obj, "__cuda_array_interface__"):
+        source = as_tensor(obj)
     elif _is_buffer(obj) and not isinstance(obj, np.generic):
         source = frombuffer(obj, dtype=dtype or settings.default_dtype)
     elif copy is False:

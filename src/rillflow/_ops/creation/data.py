@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import numbers
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, SupportsFloat, Unpack
 
 import numpy as np
@@ -142,8 +142,19 @@ def _array_of(plain: Any, natural: DType | None, wanted: DType) -> np.ndarray:
     return array.astype(np.complex128 if wanted.is_complex else np.float64)
 
 
+FOREIGN_ARRAYS: dict[str, Callable[[Any], Tensor]] = {}
+"""By the attribute that marks another library's array on a device: a tensor in its memory."""
+
+
+def shared_if_foreign(data: Any) -> Any:
+    for attribute, share in () if isinstance(data, Tensor) else FOREIGN_ARRAYS.items():
+        if hasattr(data, attribute):
+            return share(data)
+    return data
+
+
 def _from_data(data: Any, options: Options, model: Tensor | None = None) -> Tensor:
-    if isinstance(data, Tensor):
+    if isinstance(data := shared_if_foreign(data), Tensor):
         request = Request(options, data if model is None else model)
         return request.finish(data.detach().to(request.device, request.dtype, copy=True))
     found: set[DType] = set()
@@ -202,7 +213,7 @@ def as_tensor(data: Any, dtype: DType | None = None, device: DeviceLike | None =
     if isinstance(data, np.ndarray) and _shared_specs(data.shape, data.strides, data.dtype):
         shared, place = from_numpy(data), usable_device(device)
         return shared if place is CPU and dtype in (None, shared.dtype) else shared.to(place, dtype)
-    if isinstance(data, Tensor):
+    if isinstance(data := shared_if_foreign(data), Tensor):
         return data.to(device, dtype)
     return _from_data(data, {"dtype": dtype, "device": device})
 
