@@ -62,10 +62,13 @@ def recv(
     *,
     out: Tensor | None = None,
 ) -> Tensor:
-    """The tensor that `src` sends. A shape, a dtype or `out` must match it."""
+    """The tensor that `src` sends. A shape, a dtype or `out` must match it.
+
+    Without a `device`, one from a GPU arrives on the current GPU.
+    """
     if out is not None:
         check_local("out", out, written=True)
-    tensor = unpack(post_receive(out, src).wait(cancel_on_error=True), out)
+    tensor = unpack(post_receive(out, src).wait(cancel_on_error=True), out, device)
     wanted = empty(tensor.shape if shape is None else as_ints("shape", shape), device="meta")
     if wanted.shape != tensor.shape or dtype not in (None, tensor.dtype):
         raise RuntimeError(

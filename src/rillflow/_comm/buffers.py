@@ -17,8 +17,6 @@ def check_local(name: str, tensor: Any, *, written: bool = False) -> None:
         raise TypeError(f"{name} must be a tensor, not {describe(tensor)}")
     if tensor._spec.kind is not None or tensor.is_meta:
         raise RuntimeError(f"{name} must be a local, dense tensor with values")
-    if tensor.device._backend.has_device_memory:
-        raise RuntimeError(f"{name} must be in main memory to be sent, but is on {tensor.device}")
     if modes.tracer is not None:
         modes.tracer.refuse("collectives on local tensors cannot be traced; use global tensors")
     if modes.on_graph_break is not None:
@@ -36,11 +34,14 @@ def check_list(name: str, tensors: Any, count: int, like: Any, *, written: bool 
         check_local(f"each of {name}", tensor, written=written)
         if tensor.dtype is not like.dtype:
             raise ValueError(f"each of {name} must be {like.dtype}, got {tensor.dtype}")
+        if tensor.device is not like.device:
+            raise ValueError(f"each of {name} must be on {like.device}, got {tensor.device}")
 
 
 def row_major(tensor: Tensor) -> np.ndarray:
-    """The elements in row-major order: the tensor's own memory, if it is contiguous."""
-    return np.asarray(tensor._array(), order="C")
+    """The elements in row-major order, in main memory: the tensor's own, if that is so."""
+    array = tensor._array()
+    return np.asarray(tensor.device._backend.to_host(array) if tensor.is_cuda else array, order="C")
 
 
 def make_writable(tensor: Tensor) -> None:
@@ -54,6 +55,9 @@ def store(tensor: Tensor, data: np.ndarray) -> None:
     """Copy row-major elements, or their bytes, into a tensor, unless they are its own memory."""
     make_writable(tensor)
     array = tensor._array()
-    if not np.may_share_memory(array, data):
+    if tensor.is_cuda:
+        backend, elements = tensor.device._backend, data.reshape(-1).view(array.dtype)
+        backend.copy(array, backend.from_host(elements.reshape(array.shape)))
+    elif not np.may_share_memory(array, data):
         array[...] = data.reshape(-1).view(array.dtype).reshape(array.shape)
     tensor._storage.writes += 1

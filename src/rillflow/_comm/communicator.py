@@ -88,6 +88,9 @@ class Communicator(abc.ABC):
     waits longer than `timeout`, or than the job's timeout if that is None.
     """
 
+    allows_nccl: bool | None = None
+    """Whether its collectives on GPUs may use NCCL. With None, the job says."""
+
     def __init__(self, ranks: tuple[int, ...], timeout: float | None = None) -> None:
         self.ranks, self.timeout = ranks, timeout
         self.position = ranks.index(world.rank()) if world.rank() in ranks else -1

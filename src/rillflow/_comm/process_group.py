@@ -65,6 +65,7 @@ class ProcessGroup:
         self._communicator = _new_communicator(tuple(ranks), name, timeout)
         self._is_destroyed = False
         self._last: concurrent.futures.Future[None] | None = None
+        self._last_on_gpu: Any = None
 
     def __repr__(self) -> str:
         return f"ProcessGroup(ranks={list(self._communicator.ranks)})"
@@ -105,11 +106,12 @@ class ProcessGroup:
         job: Callable[[Communicator], None],
         async_op: bool = False,
         filled: Iterable[Any] = (),
+        used: Iterable[Any] = (),
     ) -> Work | None:
         """Run a collective after those already queued. Ranks outside the group do nothing.
 
-        `filled` has the tensors that it writes. A callback of its future may start another
-        collective and wait for it, so in the group's own thread that one runs at once.
+        `filled` has the tensors that it writes, and `used` any others. A callback of its future may
+        start another collective and wait for it, so in the group's own thread that one runs at once.
         """
         if self.rank() < 0:
             return None
@@ -117,6 +119,7 @@ class ProcessGroup:
         flush("a collective runs")  # Here, since another thread would not use compiled code.
         if not async_op:
             self._drain()
+            self._follow_gpu()
             job(self._communicator)
             return None
         future: Future[list[Any]] = Future()
@@ -128,7 +131,13 @@ class ProcessGroup:
 
         if _thread.is_blocking or _thread.serves is self:
             self._drain()
+            self._follow_gpu()
             future._settle_by(run)
+        elif on_gpu := [x for x in (*tensors, *used) if x is not None and x.is_cuda]:
+            self._drain()
+            work = _lazy.module("rillflow._comm.gpu_work").GpuWork(run, on_gpu)
+            self._last_on_gpu = work.order
+            return work
         else:
             self._communicator.start()
             self._last = self._executor.submit(self._serve, future, run)
@@ -148,6 +157,12 @@ class ProcessGroup:
     def _drain(self) -> None:
         if self._last is not None and _thread.serves is not self:
             self._last.exception()  # It waits, and raises nothing.
+
+    def _follow_gpu(self) -> None:
+        """Have the current stream wait for the work that this group has queued apart."""
+        order, self._last_on_gpu = self._last_on_gpu, None
+        if order is not None:
+            order()
 
     def _destroy(self) -> None:
         self._drain()

@@ -7,10 +7,13 @@ import functools
 import os
 from collections.abc import Callable
 
+from rillflow._backends.cuda import gpus
 from rillflow._comm import environment
 
 DEFAULT_TIMEOUT = 1800.0
 
+allows_nccl = True
+"""False if `init_process_group` named another back end for GPUs."""
 _timeout: float | None = None
 _joined: environment.Place | None = None
 _joined_locally: environment.Place | None = None
@@ -55,6 +58,9 @@ def size() -> int:
 def local_rank() -> int:
     """This process's number among those on its host."""
     return environment.local_place(place(), _joined_locally).rank
+
+
+gpus.local_rank = local_rank
 
 
 def local_size() -> int:

@@ -67,6 +67,11 @@ class Device:
     def __reduce__(self) -> tuple[object, ...]:
         return Device, (str(self),)
 
+    @property
+    def _local(self) -> Device:
+        """Where this process keeps its part, for a device that spans several."""
+        return self
+
     def _broadcast_object(self, value: T) -> T:
         """The first process's value, for a device that spans several."""
         return value

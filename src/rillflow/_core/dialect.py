@@ -66,6 +66,10 @@ class Dialect:
     """Whether any tensor can be deep-copied, and a complex scalar implies its gradient."""
     takes_number_first: bool
     """Whether comparisons, `fmod` and `copysign` take a number as `input`."""
+    gpu_follows_rank: bool
+    """Whether "cuda" starts as the GPU of a process's local rank, or as the first."""
+    numpy_copies_from_gpu: bool
+    """Whether `numpy()` copies a local tensor from a GPU, or needs `force` for that."""
 
 
 # fmt: off
@@ -95,6 +99,8 @@ _TABLE = {
     "lists_as_torchvision":   (False,      True,          False),
     "adds_stored_entries":    (True,       False,         True),
     "takes_number_first":     (False,      False,         True),
+    "gpu_follows_rank":       (False,      False,         True),
+    "numpy_copies_from_gpu":  (False,      False,         True),
 }
 # fmt: on
 

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from rillflow._comm import world
+from rillflow._comm.buffers import row_major
 from rillflow._comm.process_group import communicator_of, world_communicator
 from rillflow._core.annotations import Device, Shape, Spec, Tensor
 from rillflow._core.autograd import engine
@@ -14,7 +15,6 @@ from rillflow._core.autograd.graph import Grads, Node, attach
 from rillflow._core.autograd.views import link_to
 from rillflow._core.batching import all_examples, mapped_like, sizes_of
 from rillflow._core.checks import describe
-from rillflow._core.device import CPU
 from rillflow._core.dispatch.operator import METHOD, PROPERTY, operator
 from rillflow._core.dtype import Kind
 from rillflow._core.duals import linear_map
@@ -22,7 +22,7 @@ from rillflow._core.modes import modes
 from rillflow._core.sbp import Sbp, Split
 from rillflow._core.spec import make_spec
 from rillflow._core.tensor import assemble
-from rillflow._distributed.placement import BROADCAST, Placement, SbpLike, Sharding
+from rillflow._distributed.placement import BROADCAST, Placement, SbpLike, Sharding, on_device
 from rillflow._distributed.planning.survey import Request
 from rillflow._distributed.reshard import reshard
 from rillflow._distributed.resharded_views import resharded_copy, resharded_view, shard_of
@@ -150,15 +150,15 @@ def _all_gather_spec(input: Tensor, sharding: Sharding) -> tuple[Spec, bool]:
 def own_shard(input: Tensor, spec: Spec, sharding: Sharding) -> Tensor:
     """Under `vmap`, that of all examples."""
     if world.rank() not in sharding.placement._coordinates:
-        return empty(0, dtype=spec.dtype, device=CPU)
-    return all_examples(input).detach().contiguous()
+        return empty(0, dtype=spec.dtype, device=sharding._local)
+    return all_examples(input).detach().contiguous().to(sharding._local)
 
 
 def _from_first_replica(shard: Tensor, sharding: Sharding) -> Tensor:
     mesh, me, axes = sharding.placement, world.rank(), sharding.axes(BROADCAST)
     if me not in mesh._coordinates or len(ranks := mesh._along(axes, me)) == 1:
         return shard
-    source, target = (Placement(mesh.type, some)._replicated for some in (ranks[:1], ranks))
+    source, target = (on_device(mesh._local, some)._replicated for some in (ranks[:1], ranks))
     return reshard(shard, shard._spec, source, target)
 
 
@@ -169,7 +169,8 @@ def from_shards(input: Tensor, shard: Tensor, spec: Spec, sharding: Sharding, gr
     def undo(grad: Tensor) -> Tensor:
         own = to_local(_ensure_sharding(grad, sharding.summed))
         inside = world.rank() in sharding.placement._coordinates
-        return own if inside else own.sum().expand(local.shape)  # Zeros, still in the graph.
+        own = own if inside else own.sum().expand(local.shape)  # Zeros, still in the graph.
+        return own.to(local.device)
 
     sizes = sizes_of([local]).values()
     whole = spec.new((*sizes, *spec.shape)) if sizes else spec
@@ -195,8 +196,6 @@ def local_to_global(
         raise ValueError("a local tensor needs both placement and sbp")
     if input.is_meta or is_sparse(input):
         raise RuntimeError("a meta or sparse tensor cannot become global")
-    if input.device._backend.has_device_memory:
-        raise RuntimeError(f"global tensors are in main memory, but this one is on {input.device}")
     sharding = checked_placement(placement)._sharding(sbp)
     if check_meta and not (modes.planner and modes.planner.imagined):
         spec, grad = _all_gather_spec(input, sharding)
@@ -226,7 +225,7 @@ def to_global(
 
     A local tensor is this rank's shard: splits are joined, partial sums are added, and a broadcast
     takes the first rank's data. The ranks compare shapes and dtypes unless `check_meta` is false,
-    in which case all shards must be alike. Only `copy` guarantees memory of its own.
+    in which case all shards must be alike. It moves to the placement's device. Only `copy` guarantees memory of its own.
 
     >>> x = flow.ones(2).to_global(flow.placement.all("cpu"), flow.sbp.split(0))
     >>> x.sum().sbp
@@ -295,6 +294,6 @@ def _replicate(input: Tensor, device: Device) -> Tensor:
     """A local tensor that every rank has made from the same data, as a broadcast one."""
     sharding = checked_placement(device)._replicated
     if (group := communicator_of(sharding.placement._members)).position >= 0:
-        checksum = zlib.crc32(input._array().tobytes())
+        checksum = zlib.crc32(row_major(input).tobytes())
         group.barrier("tensor", f"of shape {input._spec.shape} with checksum {checksum:08x}")
     return wrap_shard(own_shard(input, input._spec, sharding), input._spec, sharding)

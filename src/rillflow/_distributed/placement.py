@@ -8,10 +8,11 @@ from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
+from rillflow._backends.cuda import gpus, runtime
 from rillflow._comm import world
 from rillflow._comm.process_group import communicator_of
 from rillflow._core.checks import describe
-from rillflow._core.device import NO_BACKEND, Device
+from rillflow._core.device import CPU, NO_BACKEND, Device
 from rillflow._core.dialect import qualified
 from rillflow._core.sbp import Sbp, Split, Unsplit
 from rillflow._core.spec import Shape
@@ -45,30 +46,39 @@ def _checked_ranks(ranks: Any) -> np.ndarray:
     return mesh
 
 
+def _device_of_this_rank(type: str) -> Device:
+    if type == "cpu":
+        return CPU
+    if obstacle := runtime.probe().obstacle:
+        raise RuntimeError(f"placement: type 'cuda' is not available: {obstacle}")
+    return gpus.find(gpus.of_this_rank())
+
+
 class Placement(Device):
     """The ranks that hold a global tensor. Nested lists make a mesh of several axes.
 
     It is also such a tensor's `device`: a tensor that is made on it, or moved to it, is broadcast.
+    With the type "cuda", each rank's shard is on the GPU that its local rank numbers. If a host has
+    more ranks than GPUs, they take them in turns.
 
     >>> flow.placement("cpu", ranks=[0])
     rillflow.placement(type="cpu", ranks=[0])
     """
 
     __module__, __qualname__ = "rillflow", "placement"
-    __slots__ = ("_coordinates", "_members", "_shape")
+    __slots__ = ("_coordinates", "_local", "_members", "_shape")
     _kind = "global"
     _backend = NO_BACKEND
+    _local: Device
     _shape: Shape
     _members: tuple[int, ...]
     _coordinates: dict[int, Shape]
 
     def __new__(cls, type: str, ranks: Any) -> Placement:
-        if type == "cuda":
-            raise RuntimeError("placement: type 'cuda' is not available; ranks can be on 'cpu'")
-        if type != "cpu":
-            raise ValueError(f"placement: type must be 'cpu', got {describe(type)}")
-        mesh = _checked_ranks(ranks)
-        return _interned(type, mesh.shape, tuple(mesh.ravel().tolist()))
+        if type not in ("cpu", "cuda"):
+            raise ValueError(f"placement: type must be 'cpu' or 'cuda', got {describe(type)}")
+        local, mesh = _device_of_this_rank(type), _checked_ranks(ranks)
+        return _interned(local, mesh.shape, tuple(mesh.ravel().tolist()))
 
     def __init__(self, type: str, ranks: Any) -> None:
         pass
@@ -91,6 +101,10 @@ class Placement(Device):
 
     def __reduce__(self) -> tuple[object, ...]:
         return Placement, (self.type, self.ranks.tolist())
+
+    def _on(self, device: Device) -> Placement:
+        """The same ranks, on the type of a local device."""
+        return _interned(_device_of_this_rank(device.type), self._shape, self._members)
 
     def _broadcast_object(self, value: T) -> T:
         group = communicator_of(self._members)
@@ -134,17 +148,22 @@ class Placement(Device):
 
 
 @functools.cache
-def _interned(type: str, shape: Shape, members: tuple[int, ...]) -> Placement:
+def _interned(local: Device, shape: Shape, members: tuple[int, ...]) -> Placement:
     placement = object.__new__(Placement)
-    placement.type, placement.index = type, None
+    placement.type, placement.index, placement._local = local.type, None, local
     placement._shape, placement._members = shape, members
     placement._coordinates = dict(zip(members, np.ndindex(shape), strict=True))
     return placement
 
 
+def on_device(device: Device, ranks: Sequence[int]) -> Placement:
+    """A row of ranks, of which this one uses a given local device, as those of a mesh may."""
+    return _interned(device, (len(ranks),), tuple(ranks))
+
+
 def imagined_placement(shape: Shape, ranks: Iterable[int]) -> Placement:
     """A mesh of ranks that the job need not have, to plan for."""
-    return _interned("cpu", shape, tuple(ranks))
+    return _interned(CPU, shape, tuple(ranks))
 
 
 def _split_range(positions: range, count: int, index: int) -> range:
@@ -163,6 +182,14 @@ class Sharding(Device):
 
     def __init__(self, placement: Placement, sbp: tuple[Sbp, ...]) -> None:
         self.type, self.index, self.placement, self.sbp = placement.type, None, placement, sbp
+
+    @property
+    def _local(self) -> Device:
+        return self.placement._local
+
+    def on(self, device: Device) -> Sharding:
+        """The same ranks and sbp, on the type of a local device."""
+        return sharding_of(self.placement._on(device), self.sbp)
 
     @property
     def letters(self) -> str:

@@ -8,10 +8,12 @@ from typing import Any
 
 import numpy as np
 
+from rillflow import _lazy
 from rillflow._backends.array.registry import Array, Namespace, array_kernel, wide
 from rillflow._comm import world
 from rillflow._comm.process_group import communicator_of
 from rillflow._core.device import CPU
+from rillflow._core.dispatch.call import Call, Kernel
 from rillflow._core.dispatch.primitive import primitive
 from rillflow._core.spec import Spec, stride_order
 from rillflow._core.storage import empty_array
@@ -27,6 +29,7 @@ from rillflow._distributed.reshard_plan import (
     within,
 )
 from rillflow._distributed.shards import dense_shard
+from rillflow._ops.shape.conversion import transfer_p
 from rillflow._ops.shape.views import expand_p, slice_p
 
 
@@ -81,6 +84,14 @@ def _exchange(xp: Namespace, out: Spec, shard: Array, *, step: Exchange, result:
     return new
 
 
+def _bind_on_gpu(call: Call) -> Kernel:
+    return _lazy.module("rillflow._distributed.gpu_reshard").bind(call)
+
+
+all_reduce_p.register("device", _bind_on_gpu)
+exchange_p.register("device", _bind_on_gpu)
+
+
 def _run_exchange(shard: Tensor, spec: Spec, step: Exchange) -> Tensor:
     me = world.rank()
     wanted = step.target.box(step.shape, me)
@@ -96,6 +107,10 @@ def _run_exchange(shard: Tensor, spec: Spec, step: Exchange) -> Tensor:
 def reshard(shard: Tensor, spec: Spec, source: Sharding, target: Sharding) -> Tensor:
     """This rank's shard under `target`, maybe a view of `shard`. `spec` is the global one."""
     if source is target:
+        return shard
+    if shard._spec.device is not target._local:  # The ranks then talk on the target's devices.
+        shard = transfer_p(shard, device=target._local)
+    if source.type != target.type and (source := source.on(target._local)) is target:
         return shard
     if report.is_recording():
         report.record(spec, source, target, bytes_moved(spec, source, target))

@@ -53,7 +53,7 @@ class GlobalSpec(Spec):
         """
         if owner.physical.kind != "global":
             if not isinstance(place := owner.device, Placement):
-                return self.to_plain(tensor)
+                return self.to_plain(tensor).to(place)
             # The results of batched and dual calls have no sharding until they run.
             return (
                 tensor if place is self.device else tensor.to_global(place, place._replicated.sbp)
@@ -86,7 +86,7 @@ def dense_shard(spec: Spec, sharding: Sharding) -> Spec:
     shape = sharding.shard_shape(spec.shape)
     usual = spec.is_contiguous or len(shape) != spec.ndim
     strides = None if usual else dense_strides(shape, stride_order(spec.strides))
-    return make_spec(shape, spec.dtype, CPU, strides)
+    return make_spec(shape, spec.dtype, sharding._local, strides)
 
 
 def spec_of(tensor: Tensor) -> GlobalSpec:

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from rillflow._core import dialect
 from rillflow._core.annotations import Tensor
 from rillflow._core.dispatch.operator import METHOD, operator
 from rillflow._core.modes import modes
@@ -18,10 +19,10 @@ def numpy(input: Tensor, *, force: bool = False) -> np.ndarray:
     """An array that shares the tensor's memory. Autograd does not see writes to it.
 
     As in OneFlow, the tensor may require gradients. Only a GPU's needs `force`, which copies it.
-    For a global tensor every rank must call it, and gets the whole value.
+    For a global tensor every rank must call it, and gets the whole value, also from GPUs.
     """
-    if input._spec.device._backend.has_device_memory:
-        if not force:
+    if input._spec.device.type == "cuda":
+        if not (force or input.is_global or dialect.current().numpy_copies_from_gpu):
             raise TypeError(f"NumPy cannot share the memory of {input.device}; use .cpu() first")
         input = input.detach().cpu()
     if input.is_meta or not input.dtype._in_numpy:

@@ -50,7 +50,7 @@ class _LocalCall:
             _is_left_empty(x, at, axes) for x, at in zip(specs, shardings, strict=True) if x
         )
         """Whether this rank is outside the placement, or a split leaves it nothing."""
-        local = {"device": CPU, "shape": self.results[0].shape}
+        local = {"device": self.results[0].device, "shape": self.results[0].shape}
         if box:
             local["first"] = box[0].start * math.prod(results[0].shape[1:])
         self.attrs = {name: local.get(name, value) for name, value in call.attrs.items()}
@@ -62,15 +62,16 @@ def _is_left_empty(spec: Spec, sharding: Sharding, axes: Iterable[int]) -> bool:
 
 
 def _transfer(x: Tensor, *, device: Device) -> Tensor:
-    """A move to a placement broadcasts. One to the CPU does nothing: the shards are there."""
-    if x.device._backend.has_device_memory or device._backend.has_device_memory:
-        raise RuntimeError(
-            f"global tensors are in main memory, so {x.device} cannot move to {device}"
-        )
-    if device is CPU:
-        return x
+    """A move to a placement broadcasts. One to the CPU or a GPU keeps the ranks and the sbp."""
+    if device._kind is None:
+        held = spec_of(x).sharding
+        return x if held.type == device.type else x.to_global(held.placement._on(device))
     placement = _placement_of(device)
     return x.to_global(placement, placement._replicated.sbp)
+
+
+def _is_gpu(spec: Spec) -> bool:
+    return spec.device._backend.has_device_memory
 
 
 def _placement_of(device: Device) -> Placement:
@@ -94,9 +95,13 @@ class GlobalCall(Call):
     def _conversions(self, operands: Sequence[Any]) -> Mapping[int, Any]:
         """In a graph, a local tensor beside global ones is the first rank's, broadcast."""
         place = next((x.device for x in self.operands if isinstance(x, GlobalSpec)), None)
-        local = [i for i, x in enumerate(self.operands) if x and x.ndim and x.device is CPU]
+        local = [i for i, x in enumerate(self.operands) if x and x.ndim and not x.device._kind]
         if place and local and modes.tracer is not None and modes.tracer.kind == "traced":
             return dict.fromkeys(local, place)
+        if place:  # A local 0-d tensor goes along with global ones, from a GPU too.
+            on_gpu = (i for i, x in enumerate(self.operands) if x and not x.ndim and _is_gpu(x))
+            if moves := dict.fromkeys(on_gpu, CPU):
+                return moves
         return super()._conversions(operands)
 
     def _placed(self, results: Sequence[Spec]) -> tuple[Spec, ...]:
@@ -131,7 +136,7 @@ class GlobalCall(Call):
 
     def _results(self, local: _LocalCall, shards: Sequence[Any]) -> Sequence[Tensor]:
         if local.is_idle:  # Its slices are empty, and its terms of partial sums are zero.
-            results = [zeros(x.shape, dtype=x.dtype, device=CPU) for x in local.results]
+            results = [zeros(x.shape, dtype=x.dtype, device=x.device) for x in local.results]
         else:
             results = self.primitive(*shards, **local.attrs)
             results = [results] if self.single else results

@@ -7,18 +7,18 @@ import enum
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
-from rillflow._comm.buffers import check_list, check_local, row_major, store
+from rillflow._backends.cuda import gpus
+from rillflow._comm import collectives
+from rillflow._comm.buffers import check_list, check_local
 from rillflow._comm.communicator import Communicator, Work
 from rillflow._comm.futures import Future
 from rillflow._comm.process_group import ProcessGroup, resolved
-from rillflow._comm.reduction import COMBINE
 from rillflow._comm.waiting import seconds_in
 from rillflow._core import dialect
 from rillflow._core.checks import INEXACT, INTEGRAL, REAL, as_ints, check_kind, describe
 from rillflow._core.dispatch.errors import reporting
 from rillflow._core.tensor import Tensor
+from rillflow.distributed._groups import get_backend
 
 __all__ = [
     "ReduceOp", "all_gather", "all_gather_into_tensor", "all_gather_single", "all_reduce",
@@ -63,12 +63,7 @@ def _checked_op(op: ReduceOp, tensor: Tensor) -> str:
 def _reduce_job(tensor: Tensor, op: ReduceOp, root: int | None, name: str) -> Any:
     check_local("tensor", tensor, written=True)
     operation = _checked_op(op, tensor)
-
-    def job(group: Communicator) -> None:
-        group.reduce(array := row_major(tensor), op=operation, root=root, name=name)
-        store(tensor, array)
-
-    return job
+    return lambda group: collectives.reduce(group, tensor, operation, root, name)
 
 
 @reporting
@@ -129,13 +124,7 @@ def broadcast(
     """Copy the tensor of `src` into every other rank's."""
     root = (group := resolved(group))._position("src", src, group_src)
     check_local("tensor", tensor, written=root != group.rank())
-
-    def job(group: Communicator) -> None:
-        group.broadcast(array := row_major(tensor), root)
-        if root != group.position:
-            store(tensor, array)
-
-    return group._run(job, async_op, [tensor])
+    return group._run(lambda group: collectives.broadcast(group, tensor, root), async_op, [tensor])
 
 
 def _exchange(
@@ -144,32 +133,14 @@ def _exchange(
     incoming: Sequence[Tensor | None],
     group: ProcessGroup,
     async_op: bool,
+    whole: Tensor | None = None,
 ) -> Work | None:
-    """Send each rank a tensor, and fill one from each."""
+    """Send each rank a tensor, and fill one from each. Those may be the parts of a `whole`."""
 
     def job(group: Communicator) -> None:
-        arrays = {x: None if x is None else x._array() for x in outgoing}
-        sizes = [0 if x is None else x.nbytes for x in incoming]
-        dtype = next(x.dtype for x in (*outgoing, *incoming) if x is not None)
-        parts = group.all_to_all(name, [arrays[x] for x in outgoing], sizes, f"of {dtype}")
-        for tensor, part in zip(incoming, parts, strict=True):
-            if tensor is not None:
-                store(tensor, part)
+        collectives.exchange(group, name, outgoing, incoming)
 
-    return group._run(job, async_op, incoming)
-
-
-def _filling(whole: Tensor, work: Work | None) -> Work | None:
-    """Have the work that fills the parts of a tensor give that tensor as its result."""
-
-    def result(parts: Future[list[Any]]) -> list[Any]:
-        parts.value()
-        return [whole]
-
-    if work is None:
-        return None
-    future = work.get_future().then(result)
-    return Work(future.wait, future.done, future)
+    return group._run(job, async_op, incoming if whole is None else [whole], outgoing)
 
 
 def _only(group: ProcessGroup, position: int, tensor: Tensor) -> list[Tensor | None]:
@@ -215,8 +186,10 @@ def all_gather_into_tensor(
 ) -> Work | None:
     """Fill a tensor with every rank's, joined or stacked along dimension 0."""
     check_local("input_tensor", input_tensor)
-    parts = _parts("output_tensor", output_tensor, input_tensor, resolved(group).size())
-    return _filling(output_tensor, all_gather(parts, input_tensor, group, async_op))
+    size = (group := resolved(group)).size()
+    parts = _parts("output_tensor", output_tensor, input_tensor, size)
+    check_list("tensor_list", parts, size, input_tensor, written=True)
+    return _exchange("all_gather", [input_tensor] * size, parts, group, async_op, output_tensor)
 
 
 @reporting
@@ -272,15 +245,9 @@ def reduce_scatter(
     operation = _checked_op(op, output)
 
     def job(group: Communicator) -> None:
-        outgoing, details = [x._array() for x in input_list], f"{operation} of {output.dtype}"
-        parts = group.all_to_all("reduce_scatter", outgoing, [output.nbytes] * size, details)
-        terms = np.stack([part.view(output.dtype._numpy) for part in parts])
-        working = np.float32 if output.dtype._is_half else terms.dtype
-        with np.errstate(all="ignore"):
-            total = COMBINE[operation].reduce(terms, dtype=working)
-            store(output, (total / size if op is ReduceOp.AVG else total).astype(terms.dtype))
+        collectives.reduce_scatter(group, output, input_list, operation)
 
-    return group._run(job, async_op, [output])
+    return group._run(job, async_op, [output], input_list)
 
 
 @reporting
@@ -331,17 +298,24 @@ def all_to_all_single(
     async_op: bool = False,
 ) -> Work | None:
     """`all_to_all`, with each list joined along dimension 0: evenly, unless sizes are given."""
-    size = resolved(group).size()
+    size = (group := resolved(group)).size()
     outputs = _rows("output", output, output_split_sizes, size)
     inputs = _rows("input", input, input_split_sizes, size)
-    return _filling(output, all_to_all(outputs, inputs, group, async_op))
+    check_list("input_tensor_list", inputs, size, input)
+    check_list("output_tensor_list", outputs, size, input, written=True)
+    return _exchange("all_to_all", inputs, outputs, group, async_op, output)
 
 
 @reporting
 def barrier(
     group: ProcessGroup | None = None, async_op: bool = False, device_ids: object = None
 ) -> Work | None:
-    """Wait until every rank has come this far. `device_ids` is only a hint."""
+    """Wait until every rank has come this far. `device_ids` is only a hint.
+
+    Under the back end "nccl" it first waits for this rank's GPUs, unless `async_op` is set.
+    """
+    for gpu in list(gpus.used.values()) if "nccl" in get_backend() and not async_op else ():
+        gpu._backend.synchronize()
     return resolved(group)._run(lambda group: group.barrier(), async_op)
 
 

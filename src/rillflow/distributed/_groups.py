@@ -7,13 +7,15 @@ import os
 import urllib.parse
 import weakref
 from collections.abc import Sequence
-from typing import ClassVar
+from typing import Any, ClassVar
 
+from rillflow import _lazy
 from rillflow._comm import environment, job, world
 from rillflow._comm.environment import Place
 from rillflow._comm.process_group import ProcessGroup, make_group, resolved, world_group
 from rillflow._comm.stores.store import Store
 from rillflow._core.checks import as_int, as_ints, check_choice, check_positive, describe
+from rillflow._core.device import Device, usable_device
 from rillflow._core.dispatch.errors import reporting
 
 __all__ = [
@@ -35,11 +37,14 @@ _subgroups: weakref.WeakSet[ProcessGroup] = weakref.WeakSet()
 
 
 class Backend(str):
-    """The names that programs give. How the ranks met picks the transport, whatever the name."""
+    """The names that programs give. How the ranks met picks the transport between their hosts.
+
+    With "gloo" or "mpi", tensors on GPUs take that way too, and not NCCL.
+    """
 
     UNDEFINED, GLOO, MPI, NCCL, UCC, XCCL = "undefined", "gloo", "mpi", "nccl", "ucc", "xccl"
     backend_list: ClassVar[list[str]] = list(_BACKENDS)
-    default_device_backend_map: ClassVar[dict[str, str]] = {"cpu": GLOO}
+    default_device_backend_map: ClassVar[dict[str, str]] = {"cpu": GLOO, "cuda": NCCL}
 
     def __new__(cls, name: str = UNDEFINED) -> Backend:
         _check_backend(name)
@@ -61,6 +66,24 @@ def _check_backend(backend: str | None) -> None:
         raise TypeError(f"backend must be a name such as 'gloo', not {describe(backend)}")
     for part in (backend or "mpi").lower().split(","):  # As in "cpu:gloo,cuda:nccl".
         check_choice("backend", part.rpartition(":")[2], _BACKENDS)
+
+
+def _allows_nccl(backend: str | None) -> bool | None:
+    """None if it says nothing of GPUs."""
+    parts = (part.rpartition(":") for part in (backend or "undefined").lower().split(","))
+    names = [name for device, _, name in parts if device in ("", "cuda") and name != "undefined"]
+    return "nccl" in names if names else None
+
+
+def _gpu_named(device_id: Any) -> Any:
+    if device_id is None or Device(device_id).type != "cuda":
+        return None
+    return usable_device(device_id)
+
+
+def _connect(group: ProcessGroup, gpu: Any, name: str) -> None:
+    if gpu is not None and group.rank() >= 0:
+        _lazy.module("rillflow._comm.nccl.agreement").connect(group._communicator, gpu, name)
 
 
 def _seconds(timeout: datetime.timedelta | None) -> float | None:
@@ -118,14 +141,16 @@ def init_process_group(
     They meet in `store`, or where `init_method` says: `tcp://HOST:PORT`, `file:///PATH`, or `env://`
     for `MASTER_ADDR` and `MASTER_PORT`. Ranks that a launcher has introduced to MPI need neither.
     `timeout` limits the meeting, and the later waits of the whole job's group and of global
-    tensors. `backend`, `group_name`, `pg_options` and `device_id` are only hints.
+    tensors. Tensors on GPUs go over NCCL where they can, unless `backend` names another for them.
+    With a GPU as `device_id`, which all ranks must then give, NCCL connects now and not at its
+    first use. `group_name` and `pg_options` are only hints.
     """
     global _backend
     if _backend is not None:
         raise ValueError("it was called before; call destroy_process_group() first")
     _check_backend(backend)
     url, seconds = _checked_url(init_method, store), _seconds(timeout)
-    place = _stated_place(url, rank, world_size)
+    place, gpu = _stated_place(url, rank, world_size), _gpu_named(device_id)
     launched = environment.place() if job.has_mpi_job() else None
     says_where = store is not None or not url.startswith("env")
     if launched is None or (says_where and place.size != launched.size):
@@ -138,6 +163,8 @@ def init_process_group(
     world_group()._communicator.start()
     world.set_timeout(seconds)
     _backend = (backend or (Backend.MPI if job.store() is None else Backend.GLOO)).lower()
+    world.allows_nccl = _allows_nccl(backend) is not False
+    _connect(world_group(), gpu, "init_process_group")
 
 
 @reporting
@@ -152,7 +179,7 @@ def destroy_process_group(group: ProcessGroup | None = None) -> None:
     for subgroup in list(_subgroups):
         subgroup._destroy()
     group._drain()
-    _backend = None
+    _backend, world.allows_nccl = None, True
     world.set_timeout(None)
     job.leave(unless_implicit=True)
 
@@ -172,7 +199,8 @@ def new_group(
 
     `timeout` limits the waits in this group alone. By default it is `RILLFLOW_TIMEOUT`, or the
     job's if that is longer. Without `sort_ranks`, positions follow the order of `ranks`. Only the
-    members need to call it, and the other arguments are only hints.
+    members need to call it. `backend` and `device_id` are as in `init_process_group`, and the
+    other arguments are only hints.
     """
     members = list(range(world.size()) if ranks is None else as_ints("ranks", ranks))
     if not members or sorted(members) != sorted(set(members) & set(range(world.size()))):
@@ -180,6 +208,8 @@ def new_group(
     _check_backend(backend)
     seconds = _seconds(timeout) or max(world.default_timeout(), world.timeout())
     _subgroups.add(made := make_group(sorted(members) if sort_ranks else members, seconds))
+    made._communicator.allows_nccl = _allows_nccl(backend)
+    _connect(made, _gpu_named(device_id), "new_group")
     return made
 
 
@@ -229,14 +259,17 @@ def get_backend(group: ProcessGroup | None = None) -> str:
 
 def get_backend_config(group: ProcessGroup | None = None) -> str:
     """`get_backend`, with its device, as in "cpu:gloo"."""
-    return name if ":" in (name := get_backend(group)) else f"cpu:{name}"
+    device = "cuda" if (name := get_backend(group)) == Backend.NCCL else "cpu"
+    return name if ":" in name else f"{device}:{name}"
 
 
 def get_default_backend_for_device(device: object) -> str:
-    """The name "gloo", for the CPU. No other device has collectives."""
-    if str(device).partition(":")[0] != "cpu":
-        raise ValueError(f"get_default_backend_for_device: device must be the CPU, got {device}")
-    return Backend.GLOO
+    """The name "gloo" for the CPU, and "nccl" for a GPU."""
+    if (name := Backend.default_device_backend_map.get(str(device).partition(":")[0])) is None:
+        raise ValueError(
+            f"get_default_backend_for_device: device must be the CPU or a GPU, got {device}"
+        )
+    return name
 
 
 def get_node_local_rank(fallback_rank: int | None = None) -> int:
@@ -282,8 +315,8 @@ is_mpi_available = is_gloo_available = is_available
 
 
 def is_nccl_available() -> bool:
-    """False: there are no collectives between GPUs."""
-    return False
+    """Whether there is a GPU, and NVIDIA's NCCL. Without that, "nccl" goes through main memory."""
+    return _lazy.module("rillflow._comm.nccl.library").is_available()
 
 
 def is_ucc_available() -> bool:
@@ -295,8 +328,9 @@ is_xccl_available = is_ucc_available
 
 
 def is_backend_available(backend: str) -> bool:
-    """Whether it names a back end for the CPU: "gloo" or "mpi"."""
-    return all(x.rpartition(":")[2] in ("gloo", "mpi") for x in backend.lower().split(","))
+    """Whether it names a back end that is there: "gloo", "mpi" or maybe "nccl"."""
+    names = (x.rpartition(":")[2] for x in backend.lower().split(","))
+    return all(x in ("gloo", "mpi") or (x == "nccl" and is_nccl_available()) for x in names)
 
 
 def is_torchelastic_launched() -> bool:

@@ -1,6 +1,8 @@
-"""Tensors from one rank to another. A message is a header of dtype and shape, then the elements.
+"""Tensors from one rank to another. A message is a header that describes one, then its elements.
 
 They travel as one, so that a receive from any rank cannot pair a header with other elements.
+A GPU's elements pass through main memory: NCCL has no tags, no receive from any rank, and no send
+that ends before its receive has started.
 """
 
 from __future__ import annotations
@@ -15,8 +17,8 @@ from rillflow._comm import world
 from rillflow._comm.buffers import check_local, row_major, store
 from rillflow._comm.communicator import Message, Receive, Work, as_bytes
 from rillflow._comm.process_group import ProcessGroup, resolved
+from rillflow._core.annotations import DeviceLike
 from rillflow._core.checks import as_int
-from rillflow._core.device import CPU
 from rillflow._core.dispatch.errors import reporting
 from rillflow._core.dtype import BY_NAME
 from rillflow._core.tensor import Tensor
@@ -60,7 +62,8 @@ def isend(
     """Start to `send`, and return a `Work` to wait for."""
     check_local("tensor", tensor)
     destination = _peer("dst", dst, group := _member_of(group), group_dst)
-    header = json.dumps([tensor.dtype._name, tensor._spec.shape]).encode().ljust(_HEADER_BYTES)
+    facts = tensor.dtype._name, tensor._spec.shape, tensor.device.type
+    header = json.dumps(facts).encode().ljust(_HEADER_BYTES)
     parts = np.frombuffer(header, np.uint8), as_bytes(row_major(tensor))
     return group._communicator.isend(parts, destination, _checked_tag(tag))
 
@@ -91,14 +94,14 @@ def post_receive(
     return group._communicator.irecv(nbytes, source, _checked_tag(tag))
 
 
-def unpack(message: Message, tensor: Tensor | None) -> Tensor:
-    """Copy a message's elements into `tensor`, or into a new one if that is None."""
+def unpack(message: Message, tensor: Tensor | None, device: DeviceLike | None = None) -> Tensor:
+    """Copy a message's elements into `tensor`, or a new one on `device` or the sender's kind."""
     sent = "more than fits"
     if message.data is not None:
         header, elements = np.split(message.data, [_HEADER_BYTES])
-        name, shape = json.loads(header.tobytes())
+        name, shape, kind = json.loads(header.tobytes())
         if tensor is None:
-            tensor = empty(shape, dtype=BY_NAME[name], device=CPU)
+            tensor = empty(shape, dtype=BY_NAME[name], device=kind if device is None else device)
         if (name, tuple(shape)) == (tensor.dtype._name, tensor._spec.shape):
             store(tensor, elements)
             return tensor

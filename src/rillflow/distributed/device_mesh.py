@@ -9,10 +9,12 @@ from typing import Any, Self
 
 import numpy as np
 
+from rillflow._backends.cuda import gpus, runtime
 from rillflow._comm import world
 from rillflow._comm.process_group import ProcessGroup, world_group
 from rillflow._core.annotations import Shape, Tensor
 from rillflow._core.checks import as_ints, canonical_dim, describe
+from rillflow._core.device import Device, usable_device
 from rillflow._core.dispatch.errors import reporting
 from rillflow._core.dtype import int32
 from rillflow._ops.creation.data import tensor
@@ -29,8 +31,17 @@ _entered = _Entered()
 
 
 def _check_device_type(device_type: object) -> None:
-    if device_type != "cpu":
-        raise RuntimeError(f"DeviceMesh: device_type must be 'cpu', got {device_type!r}")
+    if device_type not in ("cpu", "cuda"):
+        raise RuntimeError(f"DeviceMesh: device_type must be 'cpu' or 'cuda', got {device_type!r}")
+    if device_type == "cuda" and (obstacle := runtime.probe().obstacle):
+        raise RuntimeError(f"DeviceMesh: device_type 'cuda' is not available: {obstacle}")
+
+
+def _device_of_this_rank(device_type: str) -> Device:
+    _check_device_type(device_type)
+    if device_type == "cuda" and "index" not in vars(gpus.current):  # The program has chosen none.
+        gpus.current.index = gpus.of_this_rank()
+    return usable_device(device_type)
 
 
 def _checked_names(names: Sequence[str] | None, ndim: int) -> tuple[str, ...] | None:
@@ -54,15 +65,16 @@ def _checked_ranks(mesh: Any) -> np.ndarray:
     return ranks
 
 
-def _ensure_job() -> None:
+def _ensure_job(device_type: str = "cpu") -> None:
     if not _groups.is_initialized():
-        _groups.init_process_group("gloo")
+        _groups.init_process_group("cpu:gloo,cuda:nccl" if device_type == "cuda" else "gloo")
 
 
 class DeviceMesh:
     """Ranks in a grid. Indexing by names gives the sub-mesh that holds this rank.
 
-    In a `with` block it is the default mesh. `backend_override` is only a hint.
+    In a `with` block it is the default mesh. `backend_override` is only a hint. With "cuda", a
+    rank's shards are on its current GPU. If it has chosen none, that of its local rank becomes so.
 
     >>> mesh = flow.distributed.DeviceMesh("cpu", [[0]], mesh_dim_names=("dp", "tp"))
     >>> mesh["tp"].size(), mesh.get_local_rank("dp")
@@ -70,7 +82,7 @@ class DeviceMesh:
     >>> flow.distributed.destroy_process_group()
     """
 
-    device_type = "cpu"
+    _device: Device
     mesh_dim_names: tuple[str, ...] | None
 
     def __init__(
@@ -84,8 +96,8 @@ class DeviceMesh:
     ) -> None:
         _check_device_type(device_type)
         if _init_backend:
-            _ensure_job()
-        ranks = _checked_ranks(mesh)
+            _ensure_job(device_type)
+        ranks, self._device = _checked_ranks(mesh), _device_of_this_rank(device_type)
         self._set_up(ranks[None], _checked_names(mesh_dim_names, ranks.ndim), None)
         if _init_backend:
             self._make_groups()
@@ -110,7 +122,8 @@ class DeviceMesh:
             self._groups.append(world_group() if is_job else _groups.new_group(ranks))
 
     def _derive(self, copies: np.ndarray, names: tuple[str, ...] | None) -> DeviceMesh:
-        return object.__new__(DeviceMesh)._set_up(copies, names, self._get_root_mesh())
+        (mesh := object.__new__(DeviceMesh))._device = self._device
+        return mesh._set_up(copies, names, self._get_root_mesh())
 
     def _along(self, dim: int) -> DeviceMesh:
         copies = np.moveaxis(self._copies, dim + 1, -1).reshape(-1, self.shape[dim])
@@ -245,6 +258,11 @@ class DeviceMesh:
         return self._ranks.size if mesh_dim is None else self.shape[self._dim(mesh_dim)]
 
     @property
+    def device_type(self) -> str:
+        """Where its tensors' shards are: "cpu" or "cuda"."""
+        return self._device.type
+
+    @property
     def mesh(self) -> Tensor:
         """The grid of ranks."""
         return tensor(self._ranks.tolist(), dtype=int32, device="cpu")
@@ -267,25 +285,30 @@ class DeviceMesh:
         _entered.meshes = _entered.meshes[:-1]
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, DeviceMesh) and self._key == other._key
+        is_alike = isinstance(other, DeviceMesh) and self._key == other._key
+        return is_alike and self.device_type == getattr(other, "device_type", None)
 
     def __hash__(self) -> int:
         return hash(self._key)
 
     def __repr__(self) -> str:
         names = f", mesh_dim_names={self.mesh_dim_names}" if self.mesh_dim_names else ""
-        return f"DeviceMesh('cpu', {self._ranks.tolist()}{names})"
+        return f"DeviceMesh({self.device_type!r}, {self._ranks.tolist()}{names})"
 
     def __deepcopy__(self, memo: object) -> Self:
         return self
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _rebuild_mesh, (self._copies.tolist(), self.mesh_dim_names)
+        on_gpus = () if self.device_type == "cpu" else (self.device_type,)
+        return _rebuild_mesh, (self._copies.tolist(), self.mesh_dim_names, *on_gpus)
 
 
-def _rebuild_mesh(copies: list[Any], names: tuple[str, ...] | None) -> DeviceMesh:
+def _rebuild_mesh(
+    copies: list[Any], names: tuple[str, ...] | None, device_type: str = "cpu"
+) -> DeviceMesh:
     """Stored pickles name this function, so its signature is fixed."""
-    return object.__new__(DeviceMesh)._set_up(_checked_ranks(copies), names, None)
+    (mesh := object.__new__(DeviceMesh))._device = _device_of_this_rank(device_type)
+    return mesh._set_up(_checked_ranks(copies), names, None)
 
 
 def _chosen(mesh: DeviceMesh | None) -> DeviceMesh:
@@ -310,7 +333,7 @@ def init_device_mesh(
     It calls `init_process_group` if that is still to do. `backend_override` is only a hint.
     """
     _check_device_type(device_type)
-    _ensure_job()
+    _ensure_job(device_type)
     shape = as_ints("mesh_shape", mesh_shape)
     if min(shape, default=0) < 1 or math.prod(shape) > world.size():
         raise RuntimeError(f"mesh_shape must hold from 1 to {world.size()} ranks, got {shape}")

@@ -25,7 +25,7 @@ from rillflow._backends.cuda import kernels  # noqa: F401
 from rillflow._backends.cuda.commands import CommandList
 from rillflow._backends.cuda.launcher import launcher_for
 from rillflow._backends.cuda.mapping import assign
-from rillflow._backends.cuda.memory import DeviceArray, Usage
+from rillflow._backends.cuda.memory import DeviceArray, Foreign, Usage
 from rillflow._backends.cuda.namespace import GpuNamespace, as_cupy
 from rillflow._backends.cuda.registry import (
     BUILDERS,
@@ -184,6 +184,8 @@ class CudaBackend(Backend):
         if call.primitive is transfer_p:
             source, waits = call.operands[0].device._backend, not call.attrs.get("non_blocking")
             return lambda array: self.from_host(source.to_host(array), waits)
+        for binder in call.primitive.binders.get("device", ()):  # A kernel of `DeviceArray`s.
+            return binder(call)  # type: ignore[return-value]
         fallback = functools.partial(super().bind, call)
         return BuiltKernel(self, call, fallback) if builders_of(call) else fallback()
 
@@ -321,6 +323,12 @@ class CudaBackend(Backend):
 
     def address(self, array: DeviceArray) -> int:
         return array.address
+
+    def is_writable(self, array: DeviceArray) -> bool:
+        return not (type(array.base) is Foreign and array.base.is_read_only)
+
+    def may_overlap(self, a: DeviceArray, b: DeviceArray) -> bool:
+        return bool(a.nbytes and b.nbytes) and a.address < b.end and b.address < a.end
 
     def to_host(self, array: Array) -> np.ndarray:
         x, stream = self.own(array), self.enter()

@@ -7,12 +7,12 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from rillflow._backends.cuda import gpus
-from rillflow._backends.cuda.memory import DeviceArray
+from rillflow._backends.cuda.memory import DeviceArray, Foreign
 from rillflow._backends.cuda.runtime import cupy
 from rillflow._core.annotations import DType, Shape, Tensor
 from rillflow._core.dtype import from_numpy_dtype
@@ -21,13 +21,6 @@ from rillflow._core.storage import Storage
 from rillflow._core.tensor import assemble
 
 _DEFAULT_STREAM = 1
-
-
-class Foreign(NamedTuple):
-    """The base of an array in another library's memory."""
-
-    owner: Any
-    is_read_only: bool
 
 
 def stream_number(gpu: gpus.Gpu) -> int:
@@ -72,7 +65,9 @@ def shared_tensor(
             "to be shared, an array must be aligned, with strides that are whole, non-negative"
             f" numbers of elements; got {dtype} at {address:#x} with strides {strides} in bytes"
         )
-    spec = make_spec(shape, dtype, gpu, None if is_empty else tuple(abs(n) // size for n in strides))
+    spec = make_spec(
+        shape, dtype, gpu, None if is_empty else tuple(abs(n) // size for n in strides)
+    )
     whole = spec if spec.is_dense else spec.new((spec.span // size,))
     start = 0 if is_empty else address
     array: Any = DeviceArray(start, whole.shape, dtype._numpy, whole.byte_strides, base)

@@ -11,7 +11,7 @@ import collections
 import contextlib
 import math
 import weakref
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -57,6 +57,19 @@ class DeviceArray:
     @property
     def nbytes(self) -> int:
         return math.prod(self.shape) * self.dtype.itemsize
+
+    @property
+    def end(self) -> int:
+        """The address after its last element."""
+        reaches = ((n - 1) * step for n, step in zip(self.shape, self.strides, strict=True))
+        return self.address + sum(reaches) + self.dtype.itemsize
+
+
+class Foreign(NamedTuple):
+    """The base of an array in another library's memory."""
+
+    owner: Any
+    is_read_only: bool
 
 
 class Usage:

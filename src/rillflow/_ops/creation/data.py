@@ -34,11 +34,9 @@ def elements(input: Tensor) -> np.ndarray:
     if modes.on_graph_break is not None:
         modes.on_graph_break()
     array = input._array() if modes.tracer is None else modes.tracer.elements(input)
-    return (
-        array
-        if device is CPU or not device._backend.has_device_memory
-        else device._backend.to_host(array)
-    )
+    if device is CPU or isinstance(array, np.ndarray):
+        return array
+    return device._local._backend.to_host(array)
 
 
 @functools.lru_cache(maxsize=1024)

@@ -210,7 +210,7 @@ gpu_generator.manual_seed(default_generator.seed())
 
 def default_for(device: Device) -> Generator:
     """As in PyTorch, GPUs leave the CPU's twister alone. Philox's stream is shared."""
-    is_apart = device._backend.has_device_memory and default_generator._has_twister()
+    is_apart = device._local._backend.has_device_memory and default_generator._has_twister()
     return gpu_generator if is_apart else default_generator
 
 

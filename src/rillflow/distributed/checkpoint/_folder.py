@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from rillflow import serialization
+from rillflow import cuda, serialization
 from rillflow._comm import world
 from rillflow._comm.communicator import Communicator
 from rillflow._core.annotations import Tensor
@@ -185,7 +185,9 @@ class Folder:
         if sharding is None:
             return self._assembled(outline, tuple(map(range, outline.shape)))
         shard = self._assembled(outline, sharding.box(outline.shape, world.rank()))
-        return wrap_shard(shard, make_spec(outline.shape, shard.dtype), sharding)
+        return wrap_shard(
+            shard.to(sharding._local), make_spec(outline.shape, shard.dtype), sharding
+        )
 
     def _file(self, rank: int) -> dict[int, Any]:
         if not SHARD.fullmatch(name := f"{self._generation}-{rank}.pt"):
@@ -199,10 +201,11 @@ class Folder:
         if entry["mesh"] is None or not is_whole_job(self._ranks):
             return None
         sbp = tuple(BROADCAST if dim is None else Split(dim) for dim in entry["splits"])
+        kind = entry.get("type", "cpu") if cuda.is_available() else "cpu"
         if self._world_size == world.size():
-            return sharding_of(Placement("cpu", entry["mesh"]), sbp)
+            return sharding_of(Placement(kind, entry["mesh"]), sbp)
         first = next((one for one in sbp if one is not BROADCAST), BROADCAST)
-        return sharding_of(Placement.all("cpu"), (first,))
+        return sharding_of(Placement.all(kind), (first,))
 
     def _assembled(self, leaf: Leaf, box: Box | None) -> Tensor:
         shape = 0 if box is None else tuple(map(len, box))

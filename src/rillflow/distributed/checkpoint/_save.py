@@ -113,10 +113,11 @@ class _Leaf:
         shard = (shard.to_global(sbp=sharding.sbp) if is_partial else shard).to_local()
         writers = {ranks[number % len(ranks)]: box for box, ranks in owners.items()}
         if world.rank() in writers:
-            contents[number] = _compact(shard)
+            contents[number] = _compact(shard.cpu())
         return {
             # A DTensor's mesh is the program's to make, so with none to fill it is read whole.
             "mesh": None if is_on_mesh(self.value) else sharding.placement.ranks.tolist(),
+            **({} if sharding.type == "cpu" else {"type": sharding.type}),
             "splits": [sbp.dim if isinstance(sbp, Split) else None for sbp in sharding.sbp],
             "pieces": [(rank, [(x.start, x.stop) for x in box]) for rank, box in writers.items()],
         }

@@ -7,16 +7,24 @@ import weakref
 from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any, TypeVar
 
+from rillflow import cuda
 from rillflow._comm import world
 from rillflow._core.annotations import Tensor
 from rillflow._core.checks import check_positive, describe
+from rillflow._core.device import CPU
 from rillflow._core.dispatch.errors import reporting
 from rillflow._core.dispatch.overrides import DisableTorchFunctionSubclass
+from rillflow.distributed._groups import get_backend
 from rillflow.distributed.device_mesh import DeviceMesh, _chosen, _ensure_job, init_device_mesh
 from rillflow.distributed.fsdp._group import Group
 from rillflow.distributed.fsdp._parameter import sharded
-from rillflow.distributed.fsdp._policies import MixedPrecisionPolicy, OffloadPolicy
+from rillflow.distributed.fsdp._policies import (
+    CPUOffloadPolicy,
+    MixedPrecisionPolicy,
+    OffloadPolicy,
+)
 from rillflow.distributed.tensor import Shard
+from rillflow.distributed.tensor._api import is_on_mesh
 from rillflow.nn import Module, ModuleDict, ModuleList, Parameter
 
 M = TypeVar("M", bound=Module | Sequence[Module])
@@ -159,7 +167,8 @@ def fully_shard(
     module computes. Shard the layers first and the model last, so that few are whole at a time,
     and make the optimizer afterwards. Each rank cuts its shard from its own values.
 
-    `mesh` is by default the whole job. One of two dimensions replicates along the first and shards
+    `mesh` is by default the whole job: on GPUs if the module is there, or the back end is "nccl".
+    Parameters, buffers and inputs move to its device. One of two dimensions replicates along the first and shards
     along the second. With `reshard_after_forward` false, parameters stay whole until backward,
     which is the default for the outermost module; a number counts as true.
     `shard_placement_fn(parameter)` may choose another dimension than 0. `ignored_params` stay
@@ -172,8 +181,9 @@ def fully_shard(
         raise TypeError(f"mp_policy must be a MixedPrecisionPolicy, not {describe(mp_policy)}")
     if not isinstance(offload_policy, OffloadPolicy):
         raise TypeError(f"offload_policy must be an OffloadPolicy, not {describe(offload_policy)}")
-    _ensure_job()
-    chosen = init_device_mesh("cpu", (world.size(),)) if mesh is None else _chosen(mesh)
+    _ensure_job(kind := _default_device_type(modules))
+    chosen = init_device_mesh(kind, (world.size(),)) if mesh is None else _chosen(mesh)
+    device = CPU if isinstance(offload_policy, CPUOffloadPolicy) else chosen._device
     if chosen.ndim > 2:
         raise ValueError(f"mesh must have one or two dimensions, got {chosen}")
     chosen._own_coordinate()
@@ -183,7 +193,7 @@ def fully_shard(
     def make(parameter: Tensor) -> Tensor:
         placement = shard_placement_fn(parameter) if shard_placement_fn else None
         with DisableTorchFunctionSubclass():
-            return sharded(parameter, chosen, placement)
+            return sharded(parameter, chosen, placement, device)
 
     for one in modules:
         parts = list(_parts(one, set()))
@@ -196,12 +206,22 @@ def fully_shard(
         }
         for (part, name), shards in made.items():
             part._parameters[name] = shards
+        for part in parts:
+            for name, x in part._buffers.items():
+                if x is not None and x.is_cpu and not is_on_mesh(x):
+                    part._buffers[name] = x.to(chosen._device)
         group = Group(list(made), chosen, mp_policy, reshards)
         group.inner = [part._fsdp_group for part in parts if isinstance(part, FSDPModule)]
         for inner in group.inner:
             inner.is_root = False
         _install(one, group)
     return module
+
+
+def _default_device_type(modules: Sequence[Module]) -> str:
+    is_asked_for = "nccl" in get_backend() and cuda.is_available()
+    is_there = any(x.is_cuda for module in modules for x in module.parameters())
+    return "cuda" if is_asked_for or is_there else "cpu"
 
 
 def _install(module: Module, group: Group) -> None:

@@ -124,7 +124,7 @@ class Group:
             )
         if shards.is_meta:
             raise RuntimeError(
-                f"{where} is on the meta device; call to_empty(device='cpu') and initialise it, or"
+                f"{where} is on the meta device; call to_empty() and initialise it, or"
                 " load a state dict with assign=True"
             )
 
@@ -143,8 +143,13 @@ class Group:
             for one in self._parameters.values():
                 one.grad = None
         self.unshard()
+        if self.is_root and self.mesh.device_type != "cpu":
+            args, kwargs = tree_map(self._on_device, (args, kwargs))
         dtype = self.policy.param_dtype if self.policy.cast_forward_inputs else None
         return _cast(args, dtype), _cast(kwargs, dtype)
+
+    def _on_device(self, value: Any) -> Any:
+        return value.to(self.mesh._device) if isinstance(value, Tensor) and value.is_cpu else value
 
     def after_forward(self, module: Module, args: Any, output: Any) -> Any:
         if not self._starts:  # An earlier hook raised.

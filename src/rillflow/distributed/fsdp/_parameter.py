@@ -8,10 +8,9 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from rillflow._core.annotations import DType, Tensor
+from rillflow._core.annotations import Device, DType, Tensor
 from rillflow._core.autograd.graph import edge_of
 from rillflow._core.checks import canonical_dim, describe
-from rillflow._core.device import CPU
 from rillflow._core.dispatch.overrides import DisableTorchFunctionSubclass
 from rillflow._core.sbp import Split
 from rillflow._distributed.placement import BROADCAST, PARTIAL_SUM, Sharding, sharding_of
@@ -25,16 +24,18 @@ from rillflow.distributed.tensor._layout import layout_of, mesh_of, ranks_of
 from rillflow.nn import Parameter
 
 
-def sharded(parameter: Tensor, mesh: DeviceMesh, placement: Shard | None) -> DTensor:
+def sharded(
+    parameter: Tensor, mesh: DeviceMesh, placement: Shard | None, device: Device
+) -> DTensor:
     """A new parameter that holds this rank's slice of one. The last mesh dimension cuts it."""
     if not isinstance(placement, Shard | None):
         raise ValueError(f"shard_placement_fn must give a Shard or None, not {describe(placement)}")
     dim = canonical_dim(placement.dim if placement else 0, parameter.ndim, "the Shard's dim")
     sbp = (*[BROADCAST] * (mesh.ndim - 1), Split(dim) if parameter.ndim else BROADCAST)
     if (inner := layout_of(parameter._spec)) is None:
-        shards = _shards.cut(parameter, sharding_of(ranks_of(mesh), sbp))
+        shards = _shards.cut(parameter, sharding_of(ranks_of(mesh, device=device), sbp))
     else:
-        ranks = ranks_of(DeviceMesh._concatenate([mesh, mesh_of(inner)]), is_reversed=True)
+        ranks = ranks_of(DeviceMesh._concatenate([mesh, mesh_of(inner)]), True, device)
         copies = sharding_of(ranks, (*[BROADCAST] * mesh.ndim, *inner.sbp))
         shards = _shards.joined(_shards.to_local(parameter.detach()), copies, parameter.shape)
         shards = _shards.resharded(shards, sharding_of(ranks, (*sbp, *inner.sbp)))
@@ -56,7 +57,7 @@ class Gathered:
         on_gradient: Callable[[], None],
     ) -> None:
         self.shards, self._policy, self._on_gradient = shards, policy, on_gradient
-        self._data_axes = range(mesh.ndim)
+        self._data_axes, self._device = range(mesh.ndim), mesh._device
         self._inner: Sharding | None = None
         """The layout that tensor parallelism gave it."""
         layout = spec_of(shards).sharding
@@ -89,13 +90,13 @@ class Gathered:
         return self._gathered_at is not None
 
     def _nothing(self) -> Tensor:
-        return empty(0, dtype=self._dtype, device=CPU)
+        return empty(0, dtype=self._dtype, device=self._device)
 
     def gather(self) -> Tensor:
         """The leaf, with the shards' present values."""
         shards, leaf = self.shards, self.leaf
         if self._gathered_at != (now := (shards._storage, shards._storage.writes)):
-            copies = spec_of(shards).sharding.with_sbp(self._data_axes, BROADCAST)
+            copies = spec_of(shards).sharding.with_sbp(self._data_axes, BROADCAST).on(self._device)
             full = _shards.to_local(_shards.resharded(shards.detach().to(self._dtype), copies))
             if self._inner is not None:
                 full = _shards.joined(full, self._inner, shards.shape)
@@ -120,10 +121,11 @@ class Gathered:
     def reduce(self, divisor: float) -> None:
         """Add the ranks' gradients to the shards' `grad`. A rank that has none gives zeros."""
         shards, layout = self.shards, spec_of(self.shards).sharding
-        terms = layout.with_sbp(self._data_axes, PARTIAL_SUM)
+        terms = layout.with_sbp(self._data_axes, PARTIAL_SUM).on(self._device)
         own, self.grad = self.grad, None
         if own is None:
-            own = zeros(terms.shard_shape(shards._spec.shape), dtype=self._reduce_dtype, device=CPU)
+            shape = terms.shard_shape(shards._spec.shape)
+            own = zeros(shape, dtype=self._reduce_dtype, device=self._device)
         if own.dtype.itemsize == 2:  # The sum might overflow where the mean does not.
             own, divisor = own / divisor, 1
         total = _shards.resharded(_shards.joined(own.to_dense(), terms, shards.shape), layout)

@@ -29,6 +29,6 @@ class OffloadPolicy:
 
 @dataclass
 class CPUOffloadPolicy(OffloadPolicy):
-    """Shards stay in main memory, where they are anyway. `pin_memory` is only a hint."""
+    """Shards and their gradients stay in main memory. `pin_memory` is only a hint."""
 
     pin_memory: bool = True

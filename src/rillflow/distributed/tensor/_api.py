@@ -14,7 +14,7 @@ from typing import Any
 from rillflow._comm import world
 from rillflow._core.annotations import Device, Tensor
 from rillflow._core.checks import describe
-from rillflow._core.device import CPU, META, usable_device
+from rillflow._core.device import META, usable_device
 from rillflow._core.dispatch import overrides
 from rillflow._core.dispatch.errors import reporting
 from rillflow._core.dispatch.overrides import DisableTorchFunctionSubclass
@@ -103,7 +103,7 @@ def _mapped(function: Callable[[Any], Any], value: Any) -> Any:
 def _operand(name: str, x: Tensor, first: Sharding) -> Tensor:
     """A call's tensor, on the placement of its first `DTensor`."""
     if (own := layout_of(x._spec)) is None:
-        if x.is_global or (x.ndim == 0 and not x.requires_grad) or x.is_meta:
+        if x.is_global or (x.ndim == 0 and x.is_cpu and not x.requires_grad) or x.is_meta:
             return x
         if x.numel() != 1 and not _settings.replicates_plain:
             raise RuntimeError(
@@ -133,7 +133,7 @@ def _converted(func: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, 
     """`to` and `type_as`. A `DTensor` as the model gives only its dtype and its kind of device."""
 
     def model(x: Tensor) -> Tensor:
-        return empty(0, dtype=x.dtype, device=META if x.is_meta else CPU) if is_on_mesh(x) else x
+        return empty(0, dtype=x.dtype, device=x._spec.device._local) if is_on_mesh(x) else x
 
     source, rest = args[0], _mapped(model, tuple(args[1:]))
     kwargs = {key: _mapped(model, x) for key, x in kwargs.items()}
@@ -148,15 +148,13 @@ def _converted(func: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, 
 
 
 def _made_like(func: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-    """A factory such as `empty_like` with a `device`, which only says whether there are values."""
+    """A factory such as `empty_like` with a `device`, which says where the shards are."""
     model, sharding = args[0], layout_of(args[0]._spec)
     assert sharding is not None
     if (device := usable_device(kwargs["device"])) is META:
         return _on_meta(func(*args, **kwargs), model, sharding)
-    if device is not CPU:
-        raise RuntimeError(f"{func.__name__}: a DTensor is in main memory, not on {device}")
-    if model.is_meta:
-        model = empty(model.shape, dtype=model.dtype, device=sharding.summed)
+    if model.is_meta or device.type != sharding.type:
+        model = empty(model.shape, dtype=model.dtype, device=sharding.summed.on(device))
     return func(model, *args[1:], **kwargs | {"device": None})
 
 
@@ -227,7 +225,7 @@ class DTensor(Tensor):
     def device(self) -> Device:
         """Where this rank's shard lives."""
         device = self._spec.device  # Within an operator it is the placement, as composites expect.
-        return CPU if overrides.enabled.subclasses and device is not META else device
+        return device._local if overrides.enabled.subclasses else device
 
     @property
     def data(self) -> Tensor:
@@ -340,7 +338,7 @@ class DTensor(Tensor):
             raise RuntimeError("placements must be given")
         if mesh._key[:2] != self.device_mesh._key[:2]:
             raise NotImplementedError(f"a DTensor on {self.device_mesh} cannot move to {mesh}")
-        target = sharding_for(mesh, placements, self.ndim)
+        target = sharding_for(mesh, placements, self.ndim).on(self._layout._local)
         with DisableTorchFunctionSubclass():
             moved = _shards.resharded(self.to(forward_dtype or self.dtype), target)
             if backward_dtype and moved.requires_grad and not moved.is_meta:

@@ -12,8 +12,7 @@ from rillflow._core.annotations import Tensor
 from rillflow._core.checks import as_int, describe
 from rillflow._core.dispatch.errors import reporting
 from rillflow._core.dispatch.overrides import DisableTorchFunctionSubclass
-from rillflow._distributed.placement import Placement as Ranks
-from rillflow._distributed.placement import Sharding
+from rillflow._distributed.placement import Sharding, on_device
 from rillflow.distributed.device_mesh import DeviceMesh, _chosen
 from rillflow.distributed.tensor import _shards
 from rillflow.distributed.tensor._api import DTensor, as_dtensor
@@ -29,7 +28,7 @@ def scattered(full: Tensor, sharding: Sharding, source: int) -> Tensor:
     members = tuple(sorted(sharding.placement._members))
     if world.rank() in members:
         communicator_of(members).barrier("distribute_tensor", f"{full.dtype} {tuple(full.shape)}")
-    holder = Ranks("cpu", [source])._replicated
+    holder = on_device(sharding._local, [source])._replicated
     return _shards.resharded(_shards.joined(full.detach(), holder), sharding)
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from rillflow._core.annotations import Shape, Spec
+from rillflow._core.annotations import Device, Shape, Spec
 from rillflow._core.checks import canonical_dim, describe
 from rillflow._core.device import META
 from rillflow._core.sbp import Sbp, Split
@@ -39,6 +39,10 @@ class MeshRanks(ranks.Placement):
     def _callers(self) -> ranks.Placement:
         return self
 
+    def _on(self, device: Device) -> ranks.Placement:
+        is_own = device.type == self.mesh.device_type
+        return ranks_of(self.mesh, self.is_reversed, None if is_own else device)
+
     def _box(self, shape: Shape, sbps: Sequence[Sbp], coordinates: Shape) -> Box:
         box = [range(size) for size in shape]
         cuts = list(zip(sbps, self._shape, coordinates, strict=True))
@@ -52,11 +56,18 @@ class MeshRanks(ranks.Placement):
 _interned: dict[Any, MeshRanks] = {}
 
 
-def ranks_of(mesh: DeviceMesh, is_reversed: bool = False) -> MeshRanks:
-    """Equal meshes have one placement, which keeps the latest of them that has its groups."""
-    if (found := _interned.get(key := (mesh._key, is_reversed))) is None:
+def ranks_of(
+    mesh: DeviceMesh, is_reversed: bool = False, device: Device | None = None
+) -> MeshRanks:
+    """Equal meshes have one placement, which keeps the latest of them that has its groups.
+
+    The shards are on the mesh's own device, unless they were moved to another `device`.
+    """
+    local = device or mesh._device
+    if (found := _interned.get(key := (mesh._key, mesh._device, is_reversed, local))) is None:
         found = _interned[key] = object.__new__(MeshRanks)
-        found.type, found.index, found.is_reversed, found.mesh = "cpu", None, is_reversed, mesh
+        found.type, found.index, found._local = local.type, None, local
+        found.is_reversed, found.mesh = is_reversed, mesh
         found._shape, found._members, _ = mesh._key
         found._coordinates = dict(zip(found._members, np.ndindex(mesh.shape), strict=True))
     if mesh._groups:

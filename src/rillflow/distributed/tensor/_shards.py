@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 
 from rillflow._comm import world
 from rillflow._core.annotations import Shape, Tensor
-from rillflow._core.device import CPU, META
+from rillflow._core.device import META
 from rillflow._core.sbp import Split
 from rillflow._core.spec import Layout, make_spec
 from rillflow._distributed import conversion
@@ -42,10 +42,8 @@ def resharded(tensor: Tensor, sharding: Sharding) -> Tensor:
 
 
 def check_local(tensor: Tensor) -> None:
-    if tensor._spec.device not in (CPU, META) or tensor.layout is not Layout.strided:
-        raise RuntimeError(
-            "the tensor must be a dense, local one in main memory; a DTensor has redistribute()"
-        )
+    if tensor._spec.device._kind or tensor.layout is not Layout.strided:
+        raise RuntimeError("the tensor must be a dense, local one; a DTensor has redistribute()")
 
 
 def _even_shape(local: Tensor, sharding: Sharding) -> Shape:

@@ -6,18 +6,19 @@ import functools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-import numpy as np
-
 from rillflow import _cores
 from rillflow._backends.cpu.runtime import pool
 from rillflow._comm import world
 from rillflow._comm.buffers import make_writable
+from rillflow._comm.collectives import gpu_arrays
 from rillflow._comm.communicator import Communicator, Work
 from rillflow._comm.futures import Future
 from rillflow._comm.process_group import ProcessGroup, blocking
-from rillflow._core.annotations import DType, Tensor
+from rillflow._core.annotations import Device, DType, Tensor
 from rillflow._core.autograd.graph import AccumulateGrad, now
 from rillflow._core.checks import describe
+from rillflow._core.device import CPU
+from rillflow._core.dtype import int32
 from rillflow._core.modes import flush, modes, no_grad
 from rillflow._core.spec import stride_order
 from rillflow._ops.creation.factories import zeros
@@ -97,6 +98,7 @@ class Bucket:
     used. With `as_views` the slots then become the gradients. Without, the averages are copied
     back, so that no later pass writes to a gradient that the user kept; and a large gradient gets
     no slot, but is averaged where it lies. For a hook, all have slots, with no gaps between them.
+    The flags of gradients on a GPU are in main memory, so that reading them does not wait.
     """
 
     def __init__(self, parameters: Sequence[Tensor], as_views: bool, for_hook: bool) -> None:
@@ -105,8 +107,13 @@ class Bucket:
         packs_all, step = as_views or for_hook, 1 if for_hook else _ALIGNMENT
         packed = [i for i, x in enumerate(parameters) if packs_all or x.nbytes < _LARGE_BYTES]
         sizes = [-(-self._specs[i].numel // step) * step for i in packed]
-        self.memory = zeros(sum(sizes) + len(parameters), dtype=parameters[0].dtype, device="cpu")
-        *parts, self._used = self.memory.split([*sizes, len(parameters)])
+        dtype, device = parameters[0].dtype, parameters[0].device
+        flags = len(parameters) if device is CPU else 0
+        self.memory = zeros(sum(sizes) + flags, dtype=dtype, device=device)
+        *parts, self._used = self.memory.split([*sizes, flags])
+        self.gradients = self.memory[: sum(sizes)].detach()
+        if device is not CPU:
+            self._used = zeros(len(parameters), dtype=int32, device=CPU)
         self._slots = {
             i: part.as_strided(self._specs[i].shape, self._specs[i].strides).detach()
             for i, part in zip(packed, parts, strict=True)
@@ -133,7 +140,7 @@ class Bucket:
         """The gradient, copied if need be, in the memory layout that all ranks use."""
         spec = self._specs[index]
         if grad is None:
-            blank = zeros(spec.numel, dtype=spec.dtype, device="cpu")
+            blank = zeros(spec.numel, dtype=spec.dtype, device=self.memory.device)
             return blank.as_strided(spec.shape, spec.strides).detach()
         if not grad._spec.follows(stride_order(spec.strides)):
             grad = grad._copy_strided(spec.strides)
@@ -149,19 +156,31 @@ class Bucket:
             if grad._storage.is_private:
                 grad._storage.rewrite()
 
+    @property
+    def tensors(self) -> list[Tensor]:
+        """What is all-reduced."""
+        return [self.memory, *(x for _, x in sorted(self._large.items()))]
+
     def average(self, group: Communicator, divisor: int | None = None) -> None:
         """`divisor` is by default the number of ranks."""
-        tensors = [self.memory, *(x for _, x in sorted(self._large.items()))]
-        group.reduce(*(arrays := list(map(_flat, tensors))), op="AVG", name=_NAME)
+        tensors, device = self.tensors, self.memory.device
+        arrays = list(map(_flat, tensors))
+        if device is CPU:
+            group.reduce(*arrays, op="AVG", name=_NAME)
+        else:
+            self.share_flags(group)
+            gpu_arrays().reduce(group, device, arrays, "AVG", None, _NAME)
         for tensor, array in zip(tensors, arrays, strict=True):
-            if divisor not in (None, len(group.ranks)):
+            if divisor not in (None, len(group.ranks)) and device is CPU:
                 array *= array.dtype.type(len(group.ranks) / divisor)
+            elif divisor not in (None, len(group.ranks)):
+                tensor.data.mul_(len(group.ranks) / divisor)
             tensor._storage.writes += 1
 
     def share_flags(self, group: Communicator) -> None:
         """All of `average` that is left to do after a hook."""
         group.reduce(self._used._array(), name=_NAME)
-        self.memory._storage.writes += 1
+        self._used._storage.writes += 1
 
     def close_with_zeros(self) -> None:
         """What a rank sends that has no more data. The parameters' gradients stay as they are."""
@@ -184,22 +203,29 @@ class Bucket:
                 parameter.grad = average.clone()
 
 
-def _flat(dense: Tensor) -> np.ndarray:
+def _flat(dense: Tensor) -> Any:
     """A flat array over a dense tensor's memory."""
+    if dense.is_cuda:
+        whole, window = dense._array(), dense.device._backend.window
+        return window(whole, (dense.numel(),), whole.dtype, 0, (whole.itemsize,))
     array = dense._array().transpose(stride_order(dense._spec.strides))
     assert array.flags.c_contiguous
     return array.reshape(-1)
+
+
+def _kind(tensor: Tensor) -> tuple[DType, Device]:
+    return tensor._spec.dtype, tensor._spec.device
 
 
 def _batches(
     parameters: Sequence[Tensor], most_bytes: float, most: float
 ) -> Iterator[list[Tensor]]:
     """Backward meets parameters roughly from the last to the first."""
-    open_batches: dict[DType, list[Tensor]] = {}
+    open_batches: dict[tuple[DType, Device], list[Tensor]] = {}
     for parameter in reversed(parameters):
-        (batch := open_batches.setdefault(parameter.dtype, [])).append(parameter)
+        (batch := open_batches.setdefault(kind := _kind(parameter), [])).append(parameter)
         if len(batch) >= most or sum(x.nbytes for x in batch) >= most_bytes:
-            yield open_batches.pop(parameter.dtype)
+            yield open_batches.pop(kind)
     yield from open_batches.values()
 
 
@@ -251,9 +277,12 @@ class Reducer:
             hook.remove()
 
     def is_outdated(self) -> bool:
-        """Whether a parameter has been unfrozen, or has changed its dtype."""
+        """Whether a parameter has been unfrozen, or has changed its dtype or device."""
         return any(x.requires_grad for x in self._frozen) or any(
-            x.dtype is not bucket.memory.dtype for bucket in self.buckets for x in bucket.parameters
+            x._spec.dtype is not bucket.memory._spec.dtype
+            or x._spec.device is not bucket.memory._spec.device
+            for bucket in self.buckets
+            for x in bucket.parameters
         )
 
     def arm(self, outputs: Sequence[Tensor], syncs: bool) -> None:
@@ -314,9 +343,10 @@ class Reducer:
     def _reduce(self, number: int, bucket: Bucket) -> Work | None:
         if self._hook is None:
             job = functools.partial(bucket.average, divisor=self.divisor)
-            return self._group._run(job, self._in_background)
+            overlaps = self._group.size() > 1 if bucket.memory.is_cuda else self._in_background
+            return self._group._run(job, overlaps, used=bucket.tensors)
         self._group._run(bucket.share_flags)
-        buffer = bucket.memory[: -len(bucket.parameters)].detach()
+        buffer = bucket.gradients.detach()
         is_last = number == len(self.buckets) - 1
         return _call_hook(self._hook, GradBucket(number, is_last, buffer, bucket.parameters))
 

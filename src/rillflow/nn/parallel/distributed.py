@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rillflow._comm import world
+from rillflow._comm import collectives, world
 from rillflow._comm.buffers import check_local, row_major, store
 from rillflow._comm.communicator import Communicator, as_bytes
 from rillflow._comm.futures import Future
@@ -20,12 +20,13 @@ from rillflow._comm.join import Join, Joinable, JoinHook
 from rillflow._comm.process_group import ProcessGroup, make_group, resolved
 from rillflow._core import dialect
 from rillflow._core.checks import as_number, check_positive, describe
-from rillflow._core.device import CPU, Device
+from rillflow._core.device import CPU, Device, DeviceLike, usable_device
 from rillflow._core.dispatch.errors import reporting
 from rillflow._core.modes import is_grad_enabled, modes
-from rillflow._core.pytree import tree_leaves
+from rillflow._core.pytree import tree_leaves, tree_map
 from rillflow._core.spec import stride_order
-from rillflow._core.tensor import Tensor
+from rillflow._core.tensor import Tensor, assemble
+from rillflow._ops.shape.shaping import cat
 from rillflow.nn.modules.module import Module
 from rillflow.nn.parallel._reducer import GradBucket, Hook, Reducer
 from rillflow.nn.parameter import is_lazy
@@ -34,6 +35,8 @@ __all__ = ["DistributedDataParallel"]
 
 _NAME, _PREFIX = "DistributedDataParallel", "module."
 _DEFAULT_BUCKET_MB = 4  # It is still in cache when it goes out.
+_GPU_BUCKET_MB = 25  # Each costs the hosts two exchanges.
+_SMALL_BYTES = 2**16
 
 
 def _tensors_in(output: Any) -> list[Tensor]:
@@ -42,10 +45,25 @@ def _tensors_in(output: Any) -> list[Tensor]:
     return [leaf for leaf in tree_leaves(output) if isinstance(leaf, Tensor)]
 
 
+def _broadcast_on_gpus(tensors: Sequence[Tensor], group: Communicator, root: int) -> None:
+    batches: dict[Any, list[Tensor]] = {}
+    for x in tensors:
+        key = (x.dtype, x.device) if x.nbytes < _SMALL_BYTES else len(batches)
+        batches.setdefault(key, []).append(assemble(x._spec, x._storage, x._offset, [0]))
+    for batch in batches.values():
+        joined = batch[0] if len(batch) == 1 else cat([x.reshape(-1) for x in batch])
+        collectives.broadcast(group, joined, root, _NAME)
+        if len(batch) > 1 and group.position != root:
+            for x, part in zip(batch, joined.split([x.numel() for x in batch]), strict=True):
+                x.copy_(part.view(x.shape))
+
+
 def broadcast_tensors(tensors: Sequence[Tensor], group: Communicator, root: int = 0) -> None:
     """Small tensors are coalesced. Versions do not change, since backward may have saved them."""
-    small = [x for x in tensors if x.nbytes < 2**16]
-    for batch in [small, *([x] for x in tensors if x.nbytes >= 2**16)] if tensors else ():
+    _broadcast_on_gpus([x for x in tensors if x.is_cuda], group, root)
+    tensors = [x for x in tensors if not x.is_cuda]
+    small = [x for x in tensors if x.nbytes < _SMALL_BYTES]
+    for batch in [small, *([x] for x in tensors if x.nbytes >= _SMALL_BYTES)] if tensors else ():
         data = np.concatenate([np.empty(0, np.uint8), *(as_bytes(row_major(x)) for x in batch)])
         group.broadcast(data, root, _NAME)
         ends = np.cumsum([x.nbytes for x in batch])
@@ -58,9 +76,20 @@ def _describe(parameter: Tensor) -> str:
     spec = parameter._spec.preserved()
     order = [dim for dim in stride_order(spec.strides) if spec.shape[dim] > 1]
     layout = "" if order == sorted(order) else f" with its dimensions in the order {order}"
-    return f"{spec.dtype} of shape {spec.shape}{layout}" + " (frozen)" * (
-        not parameter.requires_grad
-    )
+    marks = " on a GPU" * parameter.is_cuda + " (frozen)" * (not parameter.requires_grad)
+    return f"{spec.dtype} of shape {spec.shape}{layout}{marks}"
+
+
+def _gpu_of_inputs(module: Module, device_ids: Any, output_device: Any) -> Device | None:
+    """The GPU that `device_ids` names, on which the whole module must be."""
+    if not device_ids and output_device is None:
+        return None
+    devices = {x.device for x in module.parameters()}
+    if len(devices) != 1 or (own := devices.pop()).type != "cuda":
+        raise ValueError("device_ids and output_device are for a module that is on one GPU")
+    if device_ids and [usable_device(x) for x in device_ids] != [own]:
+        raise ValueError(f"device_ids must name only the module's GPU, {own}, got {device_ids}")
+    return own if device_ids else None
 
 
 def check_alike(parameters: Sequence[Tensor], group: Communicator) -> None:
@@ -119,6 +148,9 @@ class DistributedDataParallel(Module, Joinable):
     `find_unused_parameters` is only a hint, as are `check_reduction`,
     `skip_all_reduce_unused_params` and `batched_grad_copy`.
 
+    With its GPU in `device_ids`, the inputs are moved there. The outputs stay, so `output_device`
+    and `dim` have no effect, as in PyTorch.
+
     The module's attributes show through. State dicts are the module's own, but in a program that
     imports `torch` their keys start with "module.". Loading accepts either form.
 
@@ -131,7 +163,9 @@ class DistributedDataParallel(Module, Joinable):
     module: Module
     gradient_as_bucket_view = static_graph = False  # For pickles that have neither.
     find_unused_parameters, require_forward_param_sync = False, True
-    device_ids = output_device = None
+    device_ids: list[int | None] | None = None
+    output_device: int | None = None
+    _allows_nccl: bool | None = None
     _divides_by_all = True
     _hook: Hook | None = None
     _timeout: float | None = None
@@ -143,8 +177,8 @@ class DistributedDataParallel(Module, Joinable):
     def __init__(
         self,
         module: Module,
-        device_ids: None = None,
-        output_device: None = None,
+        device_ids: Sequence[DeviceLike] | None = None,
+        output_device: DeviceLike | None = None,
         dim: int = 0,
         broadcast_buffers: bool = True,
         init_sync: bool = True,
@@ -165,11 +199,18 @@ class DistributedDataParallel(Module, Joinable):
         super().__init__()
         if not isinstance(module, Module):
             raise TypeError(f"module must be a Module, not {describe(module)}")
-        if device_ids or output_device is not None or dim:
+        on_gpu = any(x.is_cuda for x in module.parameters())
+        if not on_gpu and (device_ids or output_device is not None or dim):
             raise ValueError("device_ids, output_device and dim are for GPUs only")
+        if gpu := _gpu_of_inputs(module, device_ids, output_device):
+            self.device_ids = [gpu.index]
+            self.output_device = usable_device(
+                gpu if output_device is None else output_device
+            ).index
         for name, limit in ("bucket_cap_mb", bucket_cap_mb), ("bucket_size", bucket_size):
             check_positive(name, 1 if limit is None else as_number(name, limit), ValueError)
-        megabytes, count = bucket_cap_mb or _DEFAULT_BUCKET_MB, bucket_size or math.inf
+        megabytes = bucket_cap_mb or (_GPU_BUCKET_MB if on_gpu else _DEFAULT_BUCKET_MB)
+        count = bucket_size or math.inf
         self.module = module
         self.broadcast_buffers = forward_sync_buffers is not None or broadcast_buffers in (
             None,
@@ -181,6 +222,7 @@ class DistributedDataParallel(Module, Joinable):
         self.find_unused_parameters = find_unused_parameters
         members = resolved(process_group)._communicator
         self._ranks, self._timeout, self._buffers_are_due = members.ranks, members.timeout, True
+        self._allows_nccl = members.allows_nccl
         self._start(init_sync and broadcast_parameters)
         if forward_sync_buffers is not None:
             self.broadcast_buffers = bool(forward_sync_buffers)
@@ -220,6 +262,7 @@ class DistributedDataParallel(Module, Joinable):
         """The ranks that average."""
         if self._group is None:
             self._group = make_group(self._ranks, self._timeout, _NAME)
+            self._group._communicator.allows_nccl = self._allows_nccl
         return self._group
 
     def __getattr__(self, name: str) -> Any:
@@ -281,6 +324,11 @@ class DistributedDataParallel(Module, Joinable):
             Join.notify_join_context(self)
             step, source = self._agree_on_step(step)
         reducer = self._prepare(step, source)
+        if self.device_ids:
+            gpu = Device("cuda", self.device_ids[0])
+            args, kwargs = tree_map(
+                lambda x: x.to(gpu) if isinstance(x, Tensor) else x, (args, kwargs)
+            )
         output = self.module(*args, **kwargs)
         self._buffers_are_due = is_grad_enabled() and self.require_backward_grad_sync
         if reducer is not None and is_grad_enabled():

@@ -1,0 +1,1 @@
+"""Collectives between GPUs, over NVIDIA's library."""
