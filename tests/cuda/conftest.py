@@ -69,13 +69,7 @@ def without_tf32():
         yield
 
 
-@pytest.fixture
-def gpu(request, monkeypatch, used_gpus, tmp_path_factory, without_tf32):
-    """After a test on the fakes, each kernel that it was the first to load is assembled."""
-    if request.config.option.cuda:
-        yield
-        return
-    pytest.importorskip("cupy", reason="CuPy has wheels only for Linux and Windows")
+def install_fakes(monkeypatch, used_gpus):
     from tests.cuda.fake import cudnn as front_end
     from tests.cuda.fake import cupy, driver
 
@@ -90,6 +84,17 @@ def gpu(request, monkeypatch, used_gpus, tmp_path_factory, without_tf32):
     monkeypatch.setattr(gpus, "used", used_gpus)
     monkeypatch.setattr(GpuKernel, "ptx", GpuKernel.source)
     monkeypatch.setattr(memory.Pool, "array", _poisoning(memory.Pool.array, driver))
+    return driver
+
+
+@pytest.fixture
+def gpu(request, monkeypatch, used_gpus, tmp_path_factory, without_tf32):
+    """After a test on the fakes, each kernel that it was the first to load is assembled."""
+    if request.config.option.cuda:
+        yield
+        return
+    pytest.importorskip("cupy", reason="CuPy has wheels only for Linux and Windows")
+    driver = install_fakes(monkeypatch, used_gpus)
     driver.sources.clear()
     with _looking_anew():
         yield

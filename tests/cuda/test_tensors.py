@@ -112,16 +112,9 @@ def test_devices_that_are_no_gpu_are_refused():
         flow.cuda.set_device("cpu")
 
 
-def test_what_stays_in_main_memory_is_refused():
-    x, everywhere = flow.ones(2, device="cuda"), flow.placement("cpu", [0])
-    with pytest.raises(RuntimeError, match="global tensors are in main memory"):
-        x.to_global(everywhere, flow.sbp.broadcast)
-    with pytest.raises(RuntimeError, match="global tensors are in main memory"):
-        x.cpu().to_global(everywhere, flow.sbp.broadcast).cuda()
+def test_float8_is_refused():
     with pytest.raises(NotImplementedError, match="float8 tensors cannot be on cuda:0"):
-        x.to(flow.float8_e5m2)
-    with pytest.raises(BufferError, match="on cuda:0 cannot be exported"):
-        flow.to_dlpack(x)
+        flow.ones(2, device="cuda").to(flow.float8_e5m2)
 
 
 def test_values_are_read_but_not_shared():

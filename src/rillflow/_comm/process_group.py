@@ -111,7 +111,7 @@ class ProcessGroup:
         """Run a collective after those already queued. Ranks outside the group do nothing.
 
         `filled` has the tensors that it writes, and `used` any others. A callback of its future may
-        start another collective and wait for it, so in the group's own thread that one runs at once.
+        start another collective and wait for it, so in the group's thread that one runs at once.
         """
         if self.rank() < 0:
             return None

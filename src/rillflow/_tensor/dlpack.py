@@ -129,7 +129,7 @@ def _gpu_capsule(
     return capsule
 
 
-@operator(METHOD)
+@operator(METHOD, planned=False)
 def __dlpack__(input: Tensor, **options: Any) -> Any:
     if input.requires_grad:
         raise BufferError("a tensor that requires gradients cannot be exported; use .detach()")
@@ -150,7 +150,7 @@ def __dlpack_device__(input: Tensor) -> tuple[int, int]:
     return elements(input).__dlpack_device__()
 
 
-@operator(PROPERTY)
+@operator(PROPERTY, planned=False)
 def __cuda_array_interface__(input: Tensor) -> dict[str, Any]:
     if not input.is_cuda:
         raise AttributeError("only a tensor on a GPU has __cuda_array_interface__")

@@ -313,7 +313,22 @@ _pinned_pages = weakref.WeakValueDictionary()
 
 def _attributes(address):
     is_pinned = any(0 <= address - start < x.size for start, x in list(_pinned_pages.items()))
+    if (gpu := driver.gpu_of(address)) is not None:
+        return SimpleNamespace(type=2, device=gpu)
     return SimpleNamespace(type=int(is_pinned))
+
+
+_events = {}
+
+
+def _new_event(flags):
+    event = Event()
+    _events[id(event)] = event
+    return id(event)
+
+
+def _stream_at(handle):
+    return Stream.from_external(SimpleNamespace(__cuda_stream__=lambda: (0, handle)))
 
 
 def _pinned(size):
@@ -364,6 +379,12 @@ cupy = _Module(
             getDeviceProperties=lambda index: {**_FACTS, "totalGlobalMem": CAPACITY},
             memGetInfo=lambda: (MemoryPool.free_bytes(), CAPACITY),
             pointerGetAttributes=_attributes,
+            deviceGetPCIBusId=lambda index: f"0000:0{index}:00.0",
+            eventDisableTiming=real.cuda.runtime.eventDisableTiming,
+            eventCreateWithFlags=_new_event,
+            eventRecord=lambda event, stream: _stream_at(stream).record(_events[event]),
+            streamWaitEvent=lambda stream, event: _stream_at(stream).wait_event(_events[event]),
+            eventDestroy=_events.pop,
             setDevice=_set_device,
             deviceSynchronize=capture.refuse,
             memcpyAsync=_memcpy,

@@ -75,12 +75,19 @@ class Allocation:
         else:
             start, Allocation._end = Allocation._end, Allocation._end + self._span
         self._part, self.ptr = slice(start, start + size), memory.ctypes.data + start
-        memory[self._part], allocated[self._part] = 255, 1
+        memory[self._part], allocated[self._part] = 255, 1 + state.gpu
         self._allocated = allocated
 
     def __del__(self):
         self._allocated[self._part] = 0
         self._freed[self._span].append(self._part.start)
+
+
+def gpu_of(address):
+    """The GPU that has allocated a byte, or None."""
+    memory, allocated = _memory()
+    is_inside = 0 <= (start := address - memory.ctypes.data) < _ADDRESSES
+    return int(allocated[start]) - 1 if is_inside and allocated[start] else None
 
 
 def array_at(address, shape, strides, dtype):

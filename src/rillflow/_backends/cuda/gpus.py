@@ -88,7 +88,7 @@ class _NoRuntime:
 
 
 def _lose_gpus() -> None:
-    """The driver does not survive `fork`. Every use of a GPU goes through its back end's runtime."""
+    """The driver does not survive `fork`. Every use of a GPU asks its back end's runtime."""
     global _is_forked
     _is_forked = bool(runtime.probe.cache_info().currsize and runtime.probe().gpus)
     for gpu in used.values():

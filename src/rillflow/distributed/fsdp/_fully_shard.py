@@ -168,9 +168,9 @@ def fully_shard(
     and make the optimizer afterwards. Each rank cuts its shard from its own values.
 
     `mesh` is by default the whole job: on GPUs if the module is there, or the back end is "nccl".
-    Parameters, buffers and inputs move to its device. One of two dimensions replicates along the first and shards
-    along the second. With `reshard_after_forward` false, parameters stay whole until backward,
-    which is the default for the outermost module; a number counts as true.
+    Parameters, buffers and inputs move to its device. One of two dimensions replicates along the
+    first and shards along the second. With `reshard_after_forward` false, parameters stay whole
+    until backward, which is the default for the outermost module; a number counts as true.
     `shard_placement_fn(parameter)` may choose another dimension than 0. `ignored_params` stay
     plain, and their gradients each rank's own.
     """
