@@ -48,7 +48,7 @@ def signature(source, name):
     """A function's parameters in the letters of `bindings`."""
     found = re.search(rf"\b{name}\s*\(([^()]*)\)\s*;", source)
     assert found, f"{name} is not in the headers"
-    return "".join(_letter(source, x) for x in found[1].split(",") if x.strip() != "void")
+    return "".join(_letter(source, x) for x in found[1].split(",") if x.strip() not in ("", "void"))
 
 
 def check_module(module, prefix, *headers):

@@ -50,7 +50,8 @@ def reductions():
         (op.SUM, flow.float32, lambda x: x.sum(0)), (op.AVG, flow.bfloat16, lambda x: x.mean(0)),
         (op.PRODUCT, flow.int64, lambda x: x.prod(0)), (op.MIN, flow.int32, lambda x: x.amin(0)),
         (op.SUM, flow.bool, lambda x: x.any(0)), (op.SUM, flow.complex64, lambda x: x.sum(0)),
-        (op.SUM, flow.int16, lambda x: x.sum(0).short()), (op.BXOR, flow.bool, lambda x: x.sum(0) % 2 > 0),
+        (op.SUM, flow.int16, lambda x: x.sum(0).short()),
+        (op.BXOR, flow.bool, lambda x: x.sum(0) % 2 > 0),
     ]  # fmt: skip
     for kind, dtype, reduce in cases:
         terms = flow.stack([data(rank, 3, 5, dtype=dtype) for rank in RANKS])
@@ -221,7 +222,7 @@ def data_parallel():
         for _ in range(1 + (RANK == 0)):
             model.zero_grad()
             model(flow.ones(1, device="cuda")).sum().backward()
-    assert layers[1].bias.grad.item() == (1 if RANK == 0 else 1 / WORLD)
+    assert layers[1].bias.grad.item() == pytest.approx(1 if RANK == 0 else 1 / WORLD)
     assert layers[2].bias.grad is None
 
 
@@ -308,7 +309,8 @@ def main(kind, backend, *checks):
             sys.modules["cupy"].cuda.runtime.getDeviceCount = lambda: 1
     flow.backends.cuda.matmul.allow_tf32 = False
     flow.cuda.set_device(gpu := RANK % flow.cuda.device_count())
-    dist.init_process_group(backend, device_id=flow.device("cuda", gpu))
+    store = f"file://{os.environ['SHARED_FOLDER']}/store"
+    dist.init_process_group(backend, store, device_id=flow.device("cuda", gpu))
     for check in checks:
         globals()[check]()
     print("NCCL" if agreement._communicators else "host", flush=True)

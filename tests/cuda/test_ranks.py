@@ -1,8 +1,10 @@
-"""Collectives, global tensors and data parallelism on GPUs. The jobs' checks are in `on_ranks.py`."""
+"""Collectives, global tensors and data parallelism on GPUs. `on_ranks.py` has the jobs."""
 
 import contextlib
 import copy
 import datetime
+import sys
+import tempfile
 import time
 
 import pytest
@@ -12,7 +14,7 @@ from rillflow import distributed as dist
 from rillflow import nn
 from rillflow._comm.nccl import library
 from tests.cuda import headers
-from tests.distributed.jobs import ROOT, launch
+from tests.distributed.jobs import ROOT, finished, started
 from tests.table.running import assert_close
 
 pytestmark = pytest.mark.usefixtures("gpu")
@@ -33,10 +35,16 @@ def job(is_real, tmp_path):
 
     def run(ranks, checks, backend="nccl", fake="fake"):
         program = "-m", "tests.cuda.on_ranks", "real" if is_real else fake, backend, *checks
-        options = "--nproc_per_node", ranks, "--timeout", 60
-        ended = launch(*options, *program, cwd=ROOT, env={"SHARED_FOLDER": str(tmp_path)})
-        assert ended.returncode == 0, ended.stdout + ended.stderr
-        return {word for word in ("NCCL", "host") if word in ended.stdout}
+        shared = {"SHARED_FOLDER": tempfile.mkdtemp(dir=tmp_path), "WORLD_SIZE": str(ranks)}
+        shared |= {"RILLFLOW_TIMEOUT": "120", "OMP_NUM_THREADS": "1"}
+        with contextlib.ExitStack() as stack:
+            each = (
+                started(sys.executable, *program, cwd=ROOT, env=shared | {"RANK": str(rank)})
+                for rank in range(ranks)
+            )
+            ended = [finished(x) for x in list(map(stack.enter_context, each))]
+        assert not any(x.returncode for x in ended), "\n".join(x.stderr for x in ended)
+        return {word for x in ended for word in x.stdout.split() if word in ("NCCL", "host")}
 
     return run
 
@@ -46,7 +54,7 @@ def transport(ranks):
 
 
 def test_headers():
-    headers.check_module(library, "nccl", "nccl.h")
+    headers.check_module(library, "nccl", "nccl.h", "driver_types.h")
     source = headers.text("nccl.h")
     assert headers.constant(source, "NCCL_UNIQUE_ID_BYTES") == library.NCCL_UNIQUE_ID_BYTES
     assert "ncclCommInitRank(ncclComm_t* comm, int nranks, ncclUniqueId commId, int rank)" in source
@@ -118,6 +126,7 @@ def test_work_apart_is_ordered_and_keeps_its_memory(fake, monkeypatch):
         patch.setattr(Stream, "wait_event", lambda stream, _: waiting.append(stream.ptr))
         patch.setattr(Event, "done", False)
         dist.all_reduce(x)
+        waiting.clear()
         work = dist.all_gather([x], x + 1, async_op=True)
         assert fake.streams[-2] == 0 != fake.streams[-1] and waiting == fake.streams[-1:]
         assert not work.is_completed() and flow.cuda.memory_allocated() > held

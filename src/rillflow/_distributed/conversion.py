@@ -225,8 +225,8 @@ def to_global(
 
     A local tensor is this rank's shard: splits are joined, partial sums are added, and a broadcast
     takes the first rank's data. The ranks compare shapes and dtypes unless `check_meta` is false,
-    in which case all shards must be alike. It moves to the placement's device. Only `copy` guarantees
-    memory of its own.
+    in which case all shards must be alike. It moves to the placement's device. Only `copy`
+    guarantees memory of its own.
 
     >>> x = flow.ones(2).to_global(flow.placement.all("cpu"), flow.sbp.split(0))
     >>> x.sum().sbp

@@ -1,8 +1,8 @@
 """A fake of NCCL between the processes of one host, which exchange files in a private folder.
 
-It refuses two ranks on one GPU, memory that is freed or on another GPU, and buffers that overlap. It
-also refuses calls that differ between the ranks, on which the real one would hang or go wrong. A
-send ends only with its receive. Calls wait on the host, until the communicator is aborted.
+It refuses two ranks on one GPU, memory that is freed or on another GPU, buffers that overlap, and
+calls that differ between the ranks, on which the real one would hang or go wrong. A send ends only
+with its receive. Calls wait on the host, until the communicator is aborted.
 """
 
 import collections
