@@ -50,8 +50,9 @@ def _exchange(out: Spec, shard: Array, *, step: Exchange, result: Spec) -> Array
     }
     if me in step.ranks:
         details = f"of {shard.dtype} of shape {step.shape} from {step.source} to {step.target}"
-        lists = ([arrays.get(rank) for rank in step.ranks] for arrays in (sent, arrived))
-        gpu_arrays.all_to_all(communicator_of(step.ranks), gpu, "to_global", *lists, details)
+        sources, targets = ([arrays.get(rank) for rank in step.ranks] for arrays in (sent, arrived))
+        group = communicator_of(step.ranks)
+        gpu_arrays.all_to_all(group, gpu, "to_global", sources, targets, details)
     if new:
         if own:
             backend.copy(part(new, wanted, due[me]), own)

@@ -146,7 +146,7 @@ def __dlpack__(input: Tensor, **options: Any) -> Any:
 def __dlpack_device__(input: Tensor) -> tuple[int, int]:
     if input.is_cuda:
         _check_shareable(input, BufferError)
-        return _CUDA, input.device.index
+        return _CUDA, input.get_device()
     return elements(input).__dlpack_device__()
 
 
