@@ -154,6 +154,11 @@ def tensor_parallel(mesh):
         logits = model(indices(9, 3, 4)).flatten(0, 1)
         (loss := F.cross_entropy(logits, target)).backward()
     note("loss_parallel", logits, loss, [x.grad.full_tensor() for x in model.parameters()])
+    logits = distribute_tensor(noise(12, 9).requires_grad_(), mesh, [Shard(1)])
+    with tp.loss_parallel():
+        loss = nn.NLLLoss()(logits.log_softmax(1), target)
+        loss.backward()
+    note("nll_loss", loss, logits.grad.full_tensor())
 
 
 def sharded(model, **options):

@@ -7,12 +7,14 @@ results are then the terms of a partial sum.
 from __future__ import annotations
 
 import threading
+from collections.abc import Callable
 from typing import Any
 
 from rillflow._comm import world
 from rillflow._core.annotations import Tensor
 from rillflow._core.checks import check_choice
 from rillflow._core.dtype import int32, int64
+from rillflow._core.pytree import tree_map
 from rillflow._core.sbp import Split
 from rillflow._distributed.placement import PARTIAL_SUM, Sharding
 from rillflow._distributed.shards import spec_of
@@ -72,6 +74,23 @@ def _embedding(
     return _summed(found.where(is_own.unsqueeze(-1), 0), sharding)
 
 
+def _replicated_loss(loss: Callable[..., Tensor], input: Tensor, *args: Any, **kwargs: Any) -> Any:
+    """A loss by the usual rules, whose plain tensors count as replicated."""
+    replicated = spec_of(input).sharding.placement._replicated
+
+    def on_mesh(x: Any) -> Any:
+        return _shards.joined(x, replicated) if isinstance(x, Tensor) and not is_on_mesh(x) else x
+
+    args, kwargs = tree_map(on_mesh, (args, kwargs))
+    return _shards.resharded(loss(input, *args, **kwargs), replicated)
+
+
+def _nll_loss(input: Any, *args: Any, **kwargs: Any) -> Any:
+    if not (settings.is_loss_parallel and is_on_mesh(input)):
+        return NotImplemented
+    return _replicated_loss(F.nll_loss, input, *args, **kwargs)
+
+
 def _cross_entropy(
     input: Any,
     target: Any,
@@ -91,12 +110,8 @@ def _cross_entropy(
     if classes is None or not (
         is_usual and fits and (weight is None or weight.shape == input.shape[1:2])
     ):
-        target, weight = (
-            x if x is None or is_on_mesh(x) else _shards.joined(x, replicated)
-            for x in (target, weight)
-        )
         options = size_average, ignore_index, reduce, reduction, label_smoothing
-        return _shards.resharded(F.cross_entropy(input, target, weight, *options), replicated)
+        return _replicated_loss(F.cross_entropy, input, target, weight, *options)
     check_choice("cross_entropy: reduction", reduction, ("none", "mean", "sum"))
     target, weight = (_shards.whole(x) if is_on_mesh(x) else x for x in (target, weight))
     counts = target != ignore_index
@@ -117,4 +132,4 @@ def _cross_entropy(
     return _shards.joined(loss.to(input.dtype), replicated)
 
 
-RULES.update({F.embedding: _embedding, F.cross_entropy: _cross_entropy})
+RULES.update({F.embedding: _embedding, F.cross_entropy: _cross_entropy, F.nll_loss: _nll_loss})

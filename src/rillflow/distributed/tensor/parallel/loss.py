@@ -12,10 +12,10 @@ __all__ = ["loss_parallel"]
 
 @contextlib.contextmanager
 def loss_parallel() -> Iterator[None]:
-    """In the block, `cross_entropy` takes a plain target and weight beside a `DTensor` of logits.
+    """In the block, `cross_entropy` and `nll_loss` take a plain target beside a `DTensor`.
 
-    Logits that are sharded by class stay where they are: the ranks exchange three numbers for each
-    example. The loss is replicated.
+    In `cross_entropy`, logits that are sharded by class stay where they are: the ranks exchange
+    three numbers for each example. The loss is replicated.
     """
     settings = _vocabulary.settings
     before, settings.is_loss_parallel = settings.is_loss_parallel, True

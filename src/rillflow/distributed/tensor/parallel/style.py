@@ -164,7 +164,8 @@ class RowwiseParallel(_ShardedLayer):
         self.use_local_output = use_local_output
 
     def _desired_inputs(self, module: Module) -> tuple[Placement, ...]:
-        return (Shard(-1) if isinstance(module, Linear) else Replicate(),)
+        self.desired_input_layouts = (Shard(-1) if isinstance(module, Linear) else Replicate(),)
+        return self.desired_input_layouts
 
     def _partition_linear_fn(self, name: str, module: Module, device_mesh: DeviceMesh) -> None:
         self._shard(module, device_mesh, Shard(1), Replicate())
