@@ -210,6 +210,25 @@ def backward_refusals():
 
 
 @case
+def parameters_arrive_as_leaves():
+    x = nn.Parameter(numbers(2))
+    with autograd.context() as id:
+        autograd.backward(id, [rpc.rpc_sync("b", same, (x,)).sum()])
+        reached = any(leaf is x for leaf in autograd.get_gradients(id))
+    with autograd.context() as id:
+        autograd.backward(id, [rpc.rpc_sync("b", same, (x.clone(),)).sum()])
+        return reached, autograd.get_gradients(id)[x]
+
+
+@case
+def builtin_operators_take_parameters():
+    x = nn.Parameter(numbers(2))
+    with autograd.context() as id:
+        autograd.backward(id, [rpc.rpc_sync("b", torch.mul, (x, 3)).sum()])
+        return autograd.get_gradients(id).get(x)
+
+
+@case
 def training():
     seen = {}
     for cls, options in (

@@ -386,6 +386,13 @@ def test_backward_runs_each_node_once_and_ignores_unused_results():
         holds_nothing(2)
 
 
+def test_an_operators_gradient_comes_back_to_a_parameter(alone):
+    x = nn.Parameter(flow.ones(2))
+    with autograd.context() as id:
+        autograd.backward(id, [rpc.rpc_sync("a", flow.cat, ([x, x],)).sum()])
+        assert autograd.get_gradients(id)[x].tolist() == [2, 2]
+
+
 class Branches(nn.Module):
     def __init__(self):
         super().__init__()

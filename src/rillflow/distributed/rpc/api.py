@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import os
 from collections.abc import Callable, Sequence
@@ -11,12 +12,15 @@ from rillflow._comm import environment, job, world
 from rillflow._comm.futures import Future
 from rillflow._core.checks import as_int, as_number, check_positive, describe
 from rillflow._core.dispatch.errors import reporting
+from rillflow._core.dispatch.operator import NAMESPACES
+from rillflow._core.pytree import tree_map
 from rillflow.distributed._groups import _checked_url, _stated_place
-from rillflow.distributed.rpc import _agent
+from rillflow.distributed.rpc import _agent, _contexts
 from rillflow.distributed.rpc._rref import RRef
 from rillflow.distributed.rpc._workers import WorkerInfo
 from rillflow.distributed.rpc.constants import DEFAULT_NUM_WORKER_THREADS, UNSET_RPC_TIMEOUT
 from rillflow.distributed.rpc.options import BackendType, RpcBackendOptions
+from rillflow.nn.parameter import Parameter
 
 __all__ = [
     "PyRRef", "RRef", "get_rpc_timeout", "get_worker_info", "init_rpc", "is_available", "remote",
@@ -102,10 +106,23 @@ def get_rpc_timeout() -> float:
     return _agent.current().timeout
 
 
+@functools.cache
+def _operators() -> frozenset[int]:
+    return frozenset(id(x) for names in NAMESPACES.values() for x in names.values())
+
+
+def _as_operand(value: Any) -> Any:
+    """A `Parameter` would arrive as a leaf, but an operator's gradient must come back to it."""
+    return value.view_as(value) if isinstance(value, Parameter) else value
+
+
 def _arguments(func: Any, args: Any, kwargs: Any) -> tuple[Callable[..., Any], Any, Any]:
     if not callable(func):
         raise TypeError(f"func must be callable, not {describe(func)}")
-    return func, () if args is None else args, None if kwargs is None else dict(kwargs)
+    args, kwargs = () if args is None else tuple(args), dict(kwargs or {})
+    if _contexts.thread.context is not None and id(func) in _operators():
+        args, kwargs = tree_map(_as_operand, (args, kwargs))
+    return func, args, kwargs
 
 
 @reporting
