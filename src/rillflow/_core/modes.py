@@ -33,7 +33,16 @@ R = TypeVar("R")
 _keys: dict[tuple[Any, ...], int] = {(None, False, None, None): 0}
 _next_key = itertools.count(2, 2).__next__  # The lowest bit is for `grad`.
 _WATCHERS = frozenset(
-    ("anomaly", "function_modes", "observed", "observers", "on_record", "saved_hooks", "tracer")
+    (
+        "anomaly",
+        "capture",
+        "function_modes",
+        "observed",
+        "observers",
+        "on_record",
+        "saved_hooks",
+        "tracer",
+    )
 )
 
 
@@ -67,6 +76,8 @@ class _Modes(threading.local):
     """What chooses the shardings of global tensors, under automatic parallelism."""
     queue: Queue | None = None
     """Where this thread's kernels wait to run together, while `compile` defers them."""
+    capture: Any = None
+    """What a `CUDAGraph` is recording, while this thread's work on a GPU is captured."""
     on_graph_break: Callable[..., None] | None = None
     """What is told before Python or another rank gets a tensor's values."""
     function_modes: tuple[Any, ...] = ()
@@ -169,6 +180,11 @@ def flush(reason: str) -> None:
     """Run the kernels that this thread has deferred. Reading their results would do that too."""
     if modes.queue is not None:
         modes.queue.flush(reason)
+
+
+def refuse_capture(what: str) -> None:
+    if modes.capture is not None:
+        raise RuntimeError(f"a CUDA graph is being captured, and cannot hold {what}")
 
 
 QUIET = contextvars.Context()

@@ -17,7 +17,7 @@ from rillflow._core import dialect
 from rillflow._core.checks import as_int, as_ints, check_positive, describe
 from rillflow._core.dispatch import overrides
 from rillflow._core.dispatch.errors import named
-from rillflow._core.modes import settings
+from rillflow._core.modes import refuse_capture, settings
 from rillflow._core.tensor import Tensor
 from rillflow._distributed.planning.survey import Choices
 from rillflow._graph.executable import Workspace
@@ -184,6 +184,7 @@ class Graph:
     def _run(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if current_tracer() is not None:
             graph_break("a graph cannot be called inside another")
+        refuse_capture("an nn.Graph, which replays graphs of its own")
         tensors: list[Tensor] = []
         try:
             if overrides.has_mode():

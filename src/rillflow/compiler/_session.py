@@ -195,6 +195,6 @@ def _run_backward(nodes: Iterable[Node], run: Callable[..., None], *arguments: A
 
 
 def may_defer() -> bool:
-    """Anomaly detection and observers see every call, and a tracer takes the calls itself."""
+    """Anomaly detection and observers see every call, and a tracer or a capture takes them."""
     is_taken = modes.queue is not None or modes.tracer is not None or modes.anomaly
-    return not (is_taken or modes.observers) and current_stance() != "force_eager"
+    return not (is_taken or modes.observers or modes.capture) and current_stance() != "force_eager"

@@ -20,6 +20,7 @@ from rillflow.cuda._devices import (
     set_device,
     synchronize,
 )
+from rillflow.cuda._graphs import CUDAGraph, graph, graph_pool_handle, is_current_stream_capturing
 from rillflow.cuda._memory import (
     empty_cache,
     max_memory_allocated,
@@ -67,6 +68,7 @@ __all__ = [
     "BFloat16Tensor",
     "BoolTensor",
     "ByteTensor",
+    "CUDAGraph",
     "CharTensor",
     "DoubleTensor",
     "Event",
@@ -91,8 +93,11 @@ __all__ = [
     "get_device_properties",
     "get_rng_state",
     "get_rng_state_all",
+    "graph",
+    "graph_pool_handle",
     "is_available",
     "is_bf16_supported",
+    "is_current_stream_capturing",
     "is_initialized",
     "manual_seed",
     "manual_seed_all",

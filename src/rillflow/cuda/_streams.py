@@ -7,7 +7,7 @@ from typing import Any, Self
 from rillflow._backends.cuda import runtime
 from rillflow._core.annotations import Device, DeviceLike
 from rillflow._core.checks import as_int, describe
-from rillflow._core.modes import flush
+from rillflow._core.modes import flush, refuse_capture
 from rillflow.cuda._devices import chosen_gpu, device, set_device
 
 _REASON = "streams or events are used"
@@ -82,10 +82,12 @@ class Stream:
 
     def query(self) -> bool:
         """Whether all its work is done."""
+        refuse_capture("a query of a stream")
         return self._native().done
 
     def synchronize(self) -> None:
         """Wait for its work."""
+        refuse_capture("a wait for a stream")
         self._native().synchronize()
         self._backend.waited()
 
@@ -160,10 +162,12 @@ class Event:
 
     def query(self) -> bool:
         """Whether the work before it is done."""
+        refuse_capture("a query of an event")
         return self._native is None or self._native.done
 
     def synchronize(self) -> None:
         """Wait for the work before it."""
+        refuse_capture("a wait for an event")
         if self._native is not None:
             self._native.synchronize()
             self._backend.waited()

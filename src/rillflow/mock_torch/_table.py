@@ -112,7 +112,6 @@ _TABLE: dict[str, dict[str, Any]] = {
     ),
     "torch.onnx": _names(is_in_onnx_export=never),
     # Layers, optimizers and tools.
-    "torch.cuda": _names(is_current_stream_capturing=never),
     "torch.hub": _names(
         HASH_REGEX=re.compile(r"-([0-9a-f]*)\."),
         _get_torch_home=_internals.hub_home,

@@ -150,6 +150,8 @@ class PerParameter(Optimizer):
         state = self.state[parameter]
         if not isinstance(count := state.get("step", 0), Tensor):
             count = state["step"] = scalar_state(count)
+        if modes.capture is not None:
+            return modes.capture.count(count)
         number: float = host_number(count) + 1.0
         count.add_(1)
         return number

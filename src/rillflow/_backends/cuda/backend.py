@@ -43,7 +43,7 @@ from rillflow._core.backend import ArrayLayout, Backend, Costs, GraphPasses
 from rillflow._core.device import CPU, Device, usable_device
 from rillflow._core.dispatch.call import Call, Kernel
 from rillflow._core.dispatch.primitive import Primitive
-from rillflow._core.modes import QUIET, flush, settings
+from rillflow._core.modes import QUIET, flush, modes, refuse_capture, settings
 from rillflow._core.spec import Shape, dense_strides, stride_order
 from rillflow._core.storage import is_dense
 from rillflow._ops.shape.conversion import transfer_p
@@ -125,6 +125,8 @@ class CudaBackend(Backend):
         if len(self._used) == 1 and stream not in self._used:
             engine.guards.append(self._exclusive)
         self._used.add(stream)
+        if modes.capture is not None:
+            modes.capture.work.enlist(stream)
         self.local.stream = self._chosen[threading.get_ident()] = stream
 
     @contextlib.contextmanager
@@ -152,6 +154,7 @@ class CudaBackend(Backend):
             check()
 
     def synchronize(self) -> None:
+        refuse_capture("a wait for the GPU")
         flush("the program waits for the GPU")
         self.enter()
         self._runtime.deviceSynchronize()
@@ -241,7 +244,11 @@ class CudaBackend(Backend):
             return self.own(function(*as_cupy(arguments, self.index), **named))
 
     def running(self, function: Callable[..., Any]) -> Callable[..., Any]:
-        return functools.partial(self.run, function)
+        def run(*arguments: Any, **keywords: Any) -> Any:
+            refuse_capture("an operator that has no kernel of its own for these operands")
+            return self.run(function, *arguments, **keywords)
+
+        return run
 
     def _allocate_for_cupy(self, nbytes: int) -> Any:
         cuda, array = cupy().cuda, self.empty((nbytes,), _BYTE)
@@ -331,6 +338,7 @@ class CudaBackend(Backend):
         return bool(a.nbytes and b.nbytes) and a.address < b.end and b.address < a.end
 
     def to_host(self, array: Array) -> np.ndarray:
+        refuse_capture("a copy to the host, which waits for the GPU")
         x, stream = self.own(array), self.enter()
         if not is_dense(x.shape, x.strides, x.itemsize):
             x = self.clone(x)
@@ -350,10 +358,15 @@ class CudaBackend(Backend):
         result = self.empty(x.shape, x.dtype, x.strides)
         if x.nbytes:
             source, up = x.ctypes.data, self._runtime.memcpyHostToDevice
+            is_pinned = self._runtime.pointerGetAttributes(source).type
+            if waits or not is_pinned:
+                refuse_capture("a copy from the host, unless it is pinned and non_blocking")
             self._runtime.memcpyAsync(result.address, source, x.nbytes, up, stream.handle)
-            if self._runtime.pointerGetAttributes(source).type:
+            if is_pinned:
                 if waits:
                     stream.native.synchronize()
+                elif modes.capture is not None:
+                    modes.capture.work.kept.append(x)
                 else:
                     self.in_flight.hold(x, stream)
         return result

@@ -16,8 +16,9 @@ from rillflow._core.backend import ArrayLayout
 from rillflow._core.dispatch.call import Call, Kernel
 from rillflow._core.dispatch.primitive import Primitive
 from rillflow._core.dtype import from_numpy_dtype
-from rillflow._core.modes import caches, settings
+from rillflow._core.modes import caches, modes, refuse_capture, settings
 from rillflow._core.spec import Spec, make_spec
+from rillflow._core.symbolic import SymbolicScalar
 
 if TYPE_CHECKING:
     from rillflow._backends.cuda.backend import CudaBackend
@@ -149,13 +150,23 @@ class BuiltKernel:
         launch = None if commands is None else launcher_for(commands, self._call.single, None)
         return self._launchers.setdefault(signature, launch)
 
+    def _captured(self, given: Sequence[Any], capture: Any) -> Callable[..., Any] | None:
+        if self._backend is not capture.backend:
+            refuse_capture("work on another GPU")
+        values = (x.value if type(x) is SymbolicScalar else x for x in given)
+        commands = self.commands_for(tuple(map(signature_entry, values)))
+        return commands and capture.launcher(commands, given, self._call.single)
+
     def __call__(self, *operands: Any, into: Sequence[Any] = ()) -> Any:
         given = [*map(self._backend.own, (*operands, *into))]
-        signature = tuple(map(signature_entry, given))
-        try:
-            launch = self._launchers[signature]
-        except KeyError:
-            launch = self._prepare(signature)
+        if modes.capture is not None:
+            launch = self._captured(given, modes.capture.work)
+        else:
+            signature = tuple(map(signature_entry, given))
+            try:
+                launch = self._launchers[signature]
+            except KeyError:
+                launch = self._prepare(signature)
         if launch is None:
             return self.fallback(*operands, **({"into": into} if into else {}))
         words: list[Any] = []

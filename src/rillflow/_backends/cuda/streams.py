@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 
 from rillflow._backends.cuda.memory import Pool, Usage
 from rillflow._backends.cuda.runtime import cupy
+from rillflow._core.modes import modes
 
 T = TypeVar("T")
 
@@ -58,6 +59,8 @@ class InFlight:
         self.release()
 
     def release(self) -> None:
+        if modes.capture is not None:  # Its events would join the graph.
+            return
         with contextlib.suppress(IndexError):
             while True:
                 array, users = self._abandoned.popleft()

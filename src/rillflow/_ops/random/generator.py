@@ -24,7 +24,7 @@ from rillflow._core.dispatch import keys
 from rillflow._core.dispatch.errors import named
 from rillflow._core.dispatch.operator import FLOW, operator
 from rillflow._core.dtype import uint8
-from rillflow._core.modes import modes
+from rillflow._core.modes import modes, refuse_capture
 from rillflow._ops.creation.data import from_numpy
 from rillflow._ops.random.snapshot import KEY_WORDS, Snapshot, engine
 
@@ -109,12 +109,18 @@ class Generator:
 
     def _saved(self) -> Any:
         """The state as this thread sees it. While it traces a graph, that is a symbolic value."""
+        if modes.capture is not None:
+            return modes.capture.draws.state_of(self)
         return self._state if modes.tracer is None else modes.tracer.state_of(self)
 
     def _restore(self, saved: Any) -> Generator:
         if modes.tracer is not None:
             modes.tracer.set_state(self, saved)
+        elif modes.capture is not None and type(saved) is not State:
+            modes.capture.draws.set_state(self, saved)
         else:
+            if saved is not self._state:
+                refuse_capture("a new seed or state of a generator")
             with lock:
                 self._state = saved
         return self
@@ -134,6 +140,8 @@ class Generator:
         """Take one of Philox's draws: its seed and its number, as signed 64-bit integers."""
         if modes.tracer is not None:
             return modes.tracer.next_draw(self, device)
+        if device is not CPU and modes.capture is not None:
+            return modes.capture.draws.next_draw(self, device)
         with lock:
             seed, draws, has_twister, snapshot, taken, spare = self._state
             if device is not META:  # This is `State.advanced`, whose call small draws would notice.

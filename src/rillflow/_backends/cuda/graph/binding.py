@@ -205,7 +205,7 @@ class GpuBinding(Binding):
             if type(x) is Buffer:
                 return Address(slots[x.slot].buffer, slots[x.slot].offset + x.offset)
             if type(x) is not Number:
-                return x.current() if type(x) is Varying else x
+                return Varying(x.current(), x.current) if type(x) is Varying else x
             is_float = issubclass(x.type, float)
             conversions = x.conversions if is_float else (*x.conversions, as_word)
             if type(number := slots[x.slot]) is SymbolicScalar:

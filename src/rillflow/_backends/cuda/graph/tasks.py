@@ -41,7 +41,7 @@ class Table:
     """
 
     def __init__(self, backend: CudaBackend, actions: Sequence[Action]) -> None:
-        self._backend = backend
+        self._backend, self._actions = backend, actions  # Faults' messages live as long as these.
         self.symbols: dict[Symbol, int] = {}
         """Each one's position in that memory."""
         self._initial: list[int] = []
