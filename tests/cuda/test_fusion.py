@@ -1,9 +1,11 @@
 """A GPU's passes: fused programs must have few nodes, and eager mode's values."""
 
+import copy
+
 import pytest
 
 import rillflow as flow
-from rillflow import nn
+from rillflow import nn, optim
 from rillflow.nn import functional as F
 from tests.table.running import assert_close
 
@@ -38,3 +40,106 @@ def test_a_linear_layer_keeps_its_bias_and_its_precision():
     graph = nn.Graph.trace(layer)
     assert_close(graph(x), layer(x).detach(), tolerance=0)
     assert names(graph) == ["linear"]
+
+
+def chains(graph):
+    program = list(graph._steps.values())[-1].recording.program
+    return [str(x.attrs["expression"]) for x in program.nodes if x.primitive.name == "fused"]
+
+
+class Regress(nn.Graph):
+    def __init__(self, model, optimizer):
+        super().__init__()
+        self.model = model
+        self.add_optimizer(optimizer)
+
+    def build(self, x, slopes):
+        (y := self.model(x)).backward(slopes)
+        return y
+
+
+def followed(model, shape, dtype, tolerance, order=flow.contiguous_format):
+    """A graph that trains the model on the GPU, once it has followed eager mode there."""
+    flow.manual_seed(0)
+    models = model.cuda(), copy.deepcopy(model).cuda()
+    fused, plain = (optim.SGD(x.parameters(), 1e-3 / shape[0], momentum=0.5) for x in models)
+    graph = Regress(models[0], fused)
+    for _ in range(2):
+        x = flow.randn(shape).cuda().to(dtype).contiguous(memory_format=order)
+        plain.zero_grad()
+        (y := models[1](x)).backward(slopes := flow.randn_like(y))
+        plain.step()
+        assert_close(graph(x, slopes), y.detach(), tolerance=tolerance)
+        assert_close(*(x.state_dict() for x in models), tolerance=tolerance)
+    return graph
+
+
+class Residual(nn.Module):
+    """Its scale makes every gradient for an input matter, and a flip keeps chains apart."""
+
+    def __init__(self, channels, **options):
+        super().__init__()
+        self.scale = nn.Parameter(flow.rand(channels, 1, 1) + 0.5)
+        self.norms = nn.ModuleList(nn.BatchNorm2d(channels, **options) for _ in range(3))
+
+    def forward(self, x):
+        x = (x * self.scale.to(x.dtype)).flip(0)
+        y = self.norms[1](self.norms[0](x).tanh().flip(0))
+        y = (y + self.norms[2](x * x)).tanh()
+        return y.flip(0) + y.flip(2)
+
+
+BATCHES = {
+    "small": ((2, 8, 3, 3), (1, 256, 14, 14), flow.float32, flow.channels_last, {}),
+    "half": ((2, 16, 3, 3), (4, 512, 7, 7), flow.bfloat16, flow.channels_last, {}),
+    "split": ((2, 4, 97, 97), (16, 64, 56, 56), flow.float32, flow.channels_last, {}),
+    "planes": (
+        (3, 3, 5, 3),
+        (3, 13, 19, 23),
+        flow.float32,
+        flow.contiguous_format,
+        {"affine": False, "track_running_stats": False},
+    ),
+}
+
+
+@pytest.mark.parametrize("case", BATCHES)
+def test_batch_norm_joins_its_activation_and_its_residual_both_ways(case, request):
+    *shapes, dtype, order, options = BATCHES[case]
+    shape = shapes[bool(request.config.option.cuda)]
+    model = Residual(shape[1], **options)
+    graph = followed(model, shape, dtype, 3e-2 if dtype is flow.bfloat16 else 1e-4, order)
+    assert "batch_moments > batch_norm > tanh" in chains(graph)
+    assert any("> batch_affine_grads > batch_norm_input_grad" in x for x in chains(graph))
+    assert "batch_norm" not in names(graph)
+
+
+class Stream(nn.Module):
+    """A transformer's residual stream under autocast."""
+
+    def __init__(self, width):
+        super().__init__()
+        self.start = nn.Parameter(flow.randn(width))
+        self.norms = nn.ModuleList([nn.LayerNorm(width), nn.RMSNorm(width)])
+
+    def forward(self, x):
+        x = x + self.start
+        for norm in self.norms:
+            x = x + norm(x).bfloat16().flip(0)
+        return x
+
+
+@pytest.mark.parametrize(("shape", "real"), [((3, 2, 16), (2, 131, 768)), ((2, 8200), (9, 20001))])
+def test_layer_norm_joins_its_casts_and_its_residual_both_ways(shape, real, request):
+    shape = real if request.config.option.cuda else shape
+    graph = followed(Stream(shape[-1]), shape, flow.float32, 2e-2)
+    assert "copy > add > row_norm > copy" in chains(graph)
+    assert any("copy > row_norm_backward > add" in x for x in chains(graph))
+
+
+def test_filters_are_laid_out_once_for_both_passes_and_not_at_all_in_inference():
+    model = nn.Sequential(nn.Conv2d(4, 8, 1), nn.Conv2d(8, 8, 3, bias=False))
+    assert names(followed(model, (2, 4, 5, 5), flow.float32, 1e-3)).count("copy") == 1
+    graph, x = nn.Graph.trace(model), flow.randn(2, 4, 5, 5).cuda()
+    assert_close(graph(x), model(x).detach())
+    assert "copy" not in names(graph)

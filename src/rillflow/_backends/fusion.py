@@ -17,7 +17,7 @@ from rillflow._codegen.language import F32, rounded
 from rillflow._core.dispatch.call import spec_of
 from rillflow._core.dispatch.primitive import primitive
 from rillflow._core.dtype import bool_, float32
-from rillflow._core.spec import Shape, Spec
+from rillflow._core.spec import Spec
 from rillflow._graph.ir import Node, Program, Section, Value
 from rillflow._ops.shape.conversion import copy_p
 
@@ -61,10 +61,8 @@ def no_signatures(*operands: Any, **attrs: Any) -> list[Any]:
 
 
 @primitive(sbp=no_signatures, writes_in_place=True)
-def fused_p(
-    *operands: Spec, expression: Expression, results: tuple[Spec, ...], order: Shape | None = None
-) -> Any:
-    """A chain of pointwise primitives, as one pass over memory. `order` hints at its layout."""
+def fused_p(*operands: Spec, expression: Any, results: tuple[Spec, ...]) -> Any:
+    """A chain of pointwise primitives, as one pass over memory."""
     return results if len(results) > 1 else results[0]
 
 
@@ -107,10 +105,10 @@ def expression_of(
     )
 
 
-def _groups(
+def groups_of(
     program: Program,
     formula_of: Callable[[Node], Any],
-    may_join: Callable[[Section, Section], bool],
+    may_join: Callable[[Section, Section], bool] = operator.eq,
 ) -> dict[Node, list[Node]]:
     """The groups to fuse, keyed by their last nodes. One grows until another node uses it."""
     groups: dict[Node, list[Node]] = {}
@@ -137,14 +135,13 @@ def _groups(
     return groups
 
 
-def fuse(
+def replace(
     program: Program,
-    formula_of: Callable[[Node], Any],
+    groups: dict[Node, list[Node]],
     fused: Callable[[list[Node], list[Value]], Node],
-    may_join: Callable[[Section, Section], bool] = operator.eq,
 ) -> None:
-    """Replace each chain of nodes that have formulas by `fused(nodes, the results in use)`."""
-    groups, uses = _groups(program, formula_of, may_join), program.use_counts()
+    """Put `fused(nodes, the results in use)` in the place of each group of several nodes."""
+    uses = program.use_counts()
     absorbed = {member for group in groups.values() for member in group[:-1]}
     program.nodes = [node for node in program.nodes if node not in absorbed]
     for i, node in enumerate(program.nodes):
@@ -162,4 +159,4 @@ def _fused(nodes: list[Node], results: list[Value]) -> Node:
 
 def fuse_pointwise(program: Program) -> None:
     """For float32 and booleans."""
-    fuse(program, formula_of, _fused)
+    replace(program, groups_of(program, formula_of), _fused)

@@ -135,9 +135,6 @@ class Binding:
         """The view that a result is copied to, after its kernel has read its operands."""
         if (view := self._in_place.get(value)) is not None and view.buffer.last <= self._now:
             return view
-        return self._allocate_like(value, operands)
-
-    def _allocate_like(self, value: Value, operands: Sequence[Any]) -> BufferView:
         return self._allocate_in_order(value.spec, _likely_order(value.spec, operands))
 
     def _may_overwrite(self, target: BufferView, operands: Sequence[Any]) -> bool:

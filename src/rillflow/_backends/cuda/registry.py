@@ -66,7 +66,13 @@ def _build(commands: CommandList, call: Call, operands: Sequence[Any], **into: A
     raise Unsupported
 
 
-def inline(commands: CommandList, primitive: Primitive[Any], *operands: Any, **attrs: Any) -> Any:
+def inline(
+    commands: CommandList,
+    primitive: Primitive[Any],
+    *operands: Any,
+    into: Sequence[Buffer] = (),
+    **attrs: Any,
+) -> Any:
     """Add another primitive's commands, and give its results. Its operands are not promoted."""
     device = commands.backend.device
 
@@ -76,7 +82,7 @@ def inline(commands: CommandList, primitive: Primitive[Any], *operands: Any, **a
         return x.type(1) if type(x) is Number else x
 
     call = Call(primitive, [*map(spec, operands)], attrs)
-    made = _build(commands, call, operands)
+    made = _build(commands, call, operands, **({"into": into} if into else {}))
     return made[0] if call.single else tuple(made)
 
 

@@ -98,6 +98,11 @@ class Rows:
         self.tiling = self._unsplit()
         """That of `launch`."""
 
+    @property
+    def turns(self) -> int:
+        """How many a thread makes in `launch`."""
+        return self._turns(self.tiling)
+
     def _lanes(self, spans_rows: bool) -> tuple[int, bool]:
         (size, step, *_), leader = self._inner, self._given[0]
         if step != 1:

@@ -181,7 +181,10 @@ def _offset(coordinates: Sequence[Value], strides: Sequence[Value], is_unit: boo
 
 
 class Piece:
-    """What one thread takes of a row with one load. It is loaded once."""
+    """What one thread takes of a row with one load. It is loaded once.
+
+    In a graph's fused kernel, an array may be an object with a `load` or a `store` for pieces.
+    """
 
     def __init__(self, row: Row, position: Value, is_real: Value, lanes: int) -> None:
         self.position, self.is_real, self.lanes, self._row = position, is_real, lanes, row
@@ -200,10 +203,13 @@ class Piece:
             first, step = self.position, int(not self._row.tiling.spans_rows)
             return joined([first + step * i for i in range(self.lanes)])
         if x is not None and x not in self._loaded:
-            self._loaded[x] = self.cursor(x).load()
+            self._loaded[x] = self.cursor(x).load() if type(x) is Array else x.load(self)
         return self._loaded.get(x)
 
-    def store(self, x: Array, value: Value) -> None:
+    def store(self, x: Any, value: Value) -> None:
+        if type(x) is not Array:
+            x.store(self, value)
+            return
         with when(self.is_real & self._row.is_real):
             self.cursor(x).store(value)
 

@@ -163,25 +163,25 @@ class GpuBinding(Binding):
     def _build(self, node: Node, kernel: BuiltKernel) -> list[BufferView] | None:
         operands = list(map(self._view_of, node.operands))
         targets = self._targets(node, operands) if node.primitive.writes_in_place else []
+        if None in targets:  # The other results lie as the builder would have them.
+            if (free := kernel.commands_for(self._signature(operands))) is None:
+                return None
+            pairs = zip(targets, free.results, strict=True)
+            targets = [view or self._allocate(*_layout_of(x)) for view, x in pairs]
         commands = kernel.commands_for(self._signature(operands + targets))
         if commands is None:
             return None
         made = self._add(commands, operands, targets, node)
         return targets or made
 
-    def _targets(self, node: Node, operands: list[Any]) -> list[BufferView]:
-        """A view for each result, if one of them can go straight to the input that it updates."""
+    def _targets(self, node: Node, operands: list[Any]) -> list[Any]:
+        """If any result can go straight to the input that it updates: that or None, for each."""
         targets: list[Any] = []
         for value in node.results:
             view = self._in_place.get(value)
             is_free = view and view not in targets and self._may_overwrite(view, operands)
             targets.append(view if is_free else None)
-        if not any(targets):
-            return []
-        return [
-            view or self._allocate_like(value, operands)
-            for view, value in zip(targets, node.results, strict=True)
-        ]
+        return targets if any(targets) else []
 
     def _copy(self, source: BufferView, destination: BufferView) -> BufferView:
         self.copied_bytes += destination.nbytes
@@ -225,7 +225,9 @@ class GpuBinding(Binding):
                 nbytes=sum(map(_distinct_bytes, buffers)),
             )
             self.actions.append(task)
-        return [_view(slots[x.slot].buffer, x) for x in commands.results]
+        return [
+            BufferView(slots[x.slot].buffer, x.offset, *_layout_of(x)) for x in commands.results
+        ]
 
 
 def _distinct_bytes(x: Buffer) -> int:
@@ -233,6 +235,5 @@ def _distinct_bytes(x: Buffer) -> int:
     return moving.numel * x.dtype.itemsize
 
 
-def _view(buffer: memory.Buffer, x: Buffer) -> BufferView:
-    strides = tuple(n * x.dtype.itemsize for n in x.strides)
-    return BufferView(buffer, x.offset, x.shape, x.dtype._numpy, strides)
+def _layout_of(x: Buffer) -> ArrayLayout:
+    return ArrayLayout(x.shape, x.dtype._numpy, tuple(n * x.dtype.itemsize for n in x.strides))

@@ -1,7 +1,7 @@
 """The order of a GPU's passes."""
 
 from rillflow._backends.cuda.graph.filters import lay_out_filters
-from rillflow._backends.cuda.graph.pointwise import fuse_pointwise
+from rillflow._backends.cuda.graph.fusion import fuse
 from rillflow._core.backend import GraphPasses
 from rillflow._core.modes import settings
 from rillflow._graph.passes.early_updates import update_early
@@ -10,4 +10,4 @@ from rillflow._graph.passes.early_updates import update_early
 def graph_passes() -> GraphPasses:
     if not settings.jit:
         return GraphPasses()
-    return GraphPasses([lay_out_filters], [fuse_pointwise, update_early])
+    return GraphPasses([lay_out_filters], [fuse, update_early])

@@ -45,7 +45,7 @@ def _vectors(commands: CommandList, specs: Sequence[Spec]) -> list[Buffer]:
     return [commands.empty(spec.shape, spec.dtype) for spec in specs]
 
 
-def batch_moments(row: Row, x: Array, mean: Array, variance: Array, *running: Any) -> None:
+def batch_moments(row: Row, x: Array, mean: Array, variance: Array, *running: Any) -> Any:
     """`running` is nothing, or the new mean and variance, the old ones, and the momentum."""
     old = [*map(row.load, running[2:4])]
     own = moments(row, x)
@@ -56,6 +56,7 @@ def batch_moments(row: Row, x: Array, mean: Array, variance: Array, *running: An
         results.append((running[0], kept * old[0] + momentum * own[0]))
         results.append((running[1], kept * old[1] + momentum * (own[1] * correction)))
     row.store(*results)
+    return own
 
 
 @builder(batch_moments_p)

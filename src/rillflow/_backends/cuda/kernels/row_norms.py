@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from rillflow._backends.cuda.buffers import Buffer
@@ -54,7 +55,7 @@ class _Statistics:
         return (scaled(g, weight) - self.level - self.standard(x) * self.slope) * self.factor
 
 
-def _row_norm(
+def row_norm(
     row: Row, x: Array, weight: Any, bias: Any, result: Array, eps: Value, *, centred: bool
 ) -> None:
     statistics = _Statistics(row, x, eps, centred)
@@ -72,11 +73,11 @@ def _build(
 ) -> Buffer:
     (result,) = results_for(commands, [out], [x])
     rows = Rows(commands, [x.ndim - 1], [x, *affine, result], most_elements=16)
-    rows.launch(_row_norm, eps, centred=centred)
+    rows.launch(row_norm, eps, centred=centred)
     return result
 
 
-def _row_norm_backward(
+def row_norm_backward(
     row: Row,
     x: Array,
     g: Array,
@@ -128,6 +129,29 @@ def slices(x: Buffer) -> list[Buffer]:
     return [x.view(x.shape[1:], x.strides[1:], i * x.strides[0]) for i in range(x.shape[0])]
 
 
+def holds_rows(rows: Rows) -> bool:
+    return rows.tiling.is_held and not rows.tiling.spans_rows and not rows.tiling.is_ragged
+
+
+def launch_backward(
+    commands: CommandList,
+    rows: Rows,
+    launch: Callable[..., None],
+    grads: Sequence[Buffer],
+    *,
+    eps: float,
+    centred: bool,
+) -> None:
+    """`launch` a form of `row_norm_backward`, and add its partial sums up into `grads`."""
+    tiling = rows.tiling
+    teams = tiling.threads // tiling.width
+    resident = commands.backend.facts.multiprocessors * _RESIDENT_THREADS // tiling.threads
+    blocks = min(-(-rows.count // teams), resident)
+    partials = slices(commands.empty((2, blocks * teams, rows.length), grads[0].dtype))
+    launch(partials, eps, blocks=blocks, centred=centred)
+    Rows(commands, [0], [*partials, *grads]).reduce(sum_pair, parts=2)
+
+
 @builder(row_norm_backward_p)
 def _build_backward(
     commands: CommandList,
@@ -142,14 +166,9 @@ def _build_backward(
     (x_grad,), last, dtype = results_for(commands, out[:1], [x]), x.ndim - 1, out[1].dtype
     grads = [commands.empty(spec.shape, dtype) for spec in out[1:]]
     rows = Rows(commands, [last], arrays := [x, g, weight, x_grad], most_elements=16)
-    tiling = rows.tiling
-    if tiling.is_held and not tiling.spans_rows and not tiling.is_ragged:
-        teams = tiling.threads // tiling.width
-        resident = commands.backend.facts.multiprocessors * _RESIDENT_THREADS // tiling.threads
-        blocks = min(-(-rows.count // teams), resident)
-        partials = slices(commands.empty((2, blocks * teams, rows.length), dtype))
-        rows.launch(_row_norm_backward, partials, eps, blocks=blocks, centred=centred)
-        Rows(commands, [0], [*partials, *grads]).reduce(sum_pair, parts=2)
+    if holds_rows(rows):
+        launch = functools.partial(rows.launch, row_norm_backward)
+        launch_backward(commands, rows, launch, grads, eps=eps, centred=centred)
     else:
         statistics = slices(commands.empty((3, *x.shape[:last], 1), dtype))
         rows = Rows(commands, [last], [*arrays, *statistics], most_elements=16)
