@@ -123,6 +123,7 @@ def test_every_primitive_has_samples_on_which_its_signatures_hold(table, full, p
     """What only GPUs, PyTorch's dialect or half precision need is tested with them."""
     reached, checked = {"transfer", "twisted", "biased_conv", "biased_conv_input_grad"}, set()
     reached |= {"batch_moments", "batch_affine_grads", "class_losses", "class_losses_backward"}
+    reached |= {"dropout", "norms"}
     for row in table:
         for i, sample in enumerate(row.good):
             with noting(row, sample):

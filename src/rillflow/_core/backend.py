@@ -25,6 +25,14 @@ class ArrayLayout(NamedTuple):
     strides: tuple[int, ...]
 
 
+class Row(NamedTuple):
+    """One among many calls. Its operands and targets are positions in a list that all share."""
+
+    call: Call
+    operands: Sequence[int]
+    targets: Sequence[int]
+
+
 class GraphPasses(NamedTuple):
     """The passes that a back end adds to the neutral ones. Each changes a program in place."""
 
@@ -82,6 +90,15 @@ class Backend:
     def fuses(self, primitive: Primitive[Any]) -> bool:
         """Whether it has a kernel for a primitive that elsewhere runs as several others."""
         return False
+
+    def specialize_many(
+        self, rows: Sequence[Row], operands: Sequence[Any]
+    ) -> Callable[..., Any] | None:
+        """For `foreach`: all the calls as one function, for arrays that lie like `operands`.
+
+        It takes what that of `specialize` does, and gives the results of the rows with no targets.
+        """
+        return None
 
     def transfers(self, call: Call) -> dict[int, Device]:
         """The positions of the CPU operands that move to this device before a call."""

@@ -12,11 +12,13 @@ from rillflow._core.autograd import engine, graph
 from rillflow._core.autograd.graph import Edge, Grads, Node
 from rillflow._core.batching import Batch, batch_result, into_batch
 from rillflow._core.checks import describe
+from rillflow._core.dispatch.foreach import at_once
 from rillflow._core.dispatch.operator import FLOW, METHOD, PROPERTY, install, operator
 from rillflow._core.dispatch.overrides import overridable
 from rillflow._core.hooks import RemovableHandle, add_hook
 from rillflow._core.modes import modes
 from rillflow._ops.creation.factories import ones, zeros
+from rillflow._ops.shape.conversion import assign_p
 
 
 class GradientEdge(NamedTuple):
@@ -296,9 +298,13 @@ def register_post_accumulate_grad_hook(
 
 
 def clear_gradients(leaves: Iterable[Tensor], set_to_none: bool) -> None:
+    grads = []
     for leaf in leaves:
         if set_to_none:
             leaf.grad = None
         elif leaf.grad is not None:
             graph.attach(leaf.grad, None)._view = None
-            leaf.grad.zero_()
+            grads.append(leaf.grad)
+    if grads and at_once(assign_p, grads, 0, out=[grads]) is None:
+        for grad in grads:
+            grad.zero_()

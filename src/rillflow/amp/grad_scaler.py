@@ -9,10 +9,14 @@ from typing import Any
 
 from rillflow._core.checks import check_positive, describe
 from rillflow._core.device import Device
+from rillflow._core.dispatch.foreach import at_once, share_a_gpu
 from rillflow._core.dtype import float16, float32
 from rillflow._core.modes import no_grad
 from rillflow._core.tensor import Tensor
 from rillflow._ops.creation.data import tensor
+from rillflow._ops.pointwise.arithmetic import mul_p
+from rillflow._ops.reduce.many_norms import norms_at_once
+from rillflow._ops.shape.shaping import stack
 from rillflow.amp.autocast_mode import obstacle_on
 
 __all__ = ["GradScaler", "StaticGradScaler"]
@@ -24,12 +28,20 @@ _STATE = {
 }  # fmt: skip
 
 
+def _are_finite(grads: list[Tensor]) -> bool | Tensor:
+    """A GPU's answer stays there, so that nothing waits for it before the step."""
+    if (largest := norms_at_once(grads, math.inf)) is not None:
+        return largest.isfinite().all()
+    flags = ((x.coalesce().values() if x.is_sparse else x).isfinite().all() for x in grads)
+    return stack([*flags]).all() if share_a_gpu(grads) else all(flags)
+
+
 class GradScaler:
     """Scales the loss up, and skips the steps whose gradients overflow.
 
     The scale shrinks after each such step, and grows after `growth_interval` good ones in a row.
     The first argument may be a device, as in PyTorch, or be left out, as in OneFlow. A scaler for
-    a device that is not there does nothing.
+    a device that is not there does nothing. On a GPU, `step` waits once.
 
     >>> layer = nn.Linear(2, 1)
     >>> optimizer = flow.optim.SGD(layer.parameters(), lr=0.1)
@@ -52,7 +64,7 @@ class GradScaler:
             self._enabled = False
         self._good_steps = 0
         # Since the last update, by optimizer: whether its gradients were finite, and if it stepped.
-        self._finite: dict[int, bool] = {}
+        self._finite: dict[int, bool | Tensor] = {}
         self._stepped: set[int] = set()
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -103,10 +115,11 @@ class GradScaler:
         grads = [x.grad for x in parameters if x.grad is not None]
         if any(grad.dtype is float16 for grad in grads):
             raise ValueError("GradScaler.unscale_: float16 gradients would vanish; use float32")
-        values = (grad.coalesce().values() if grad.is_sparse else grad for grad in grads)
-        self._finite[id(optimizer)] = all(x.isfinite().all() for x in values)
-        for grad in grads:
-            grad.mul_(1 / self._scale if self._scale else math.inf)
+        self._finite[id(optimizer)] = _are_finite(grads)
+        factor = 1 / self._scale if self._scale else math.inf
+        if at_once(mul_p, grads, factor, out=[grads]) is None:
+            for grad in grads:
+                grad.mul_(factor)
 
     def step(self, optimizer: Any, *args: Any, **kwargs: Any) -> Any:
         """Unscale the gradients, and run `optimizer.step` unless they overflowed."""
@@ -119,7 +132,8 @@ class GradScaler:
         if id(optimizer) not in self._finite:
             self.unscale_(optimizer)
         self._stepped.add(id(optimizer))
-        return optimizer.step(*args, **kwargs) if self._finite[id(optimizer)] else None
+        self._finite[id(optimizer)] = is_finite = bool(self._finite[id(optimizer)])
+        return optimizer.step(*args, **kwargs) if is_finite else None
 
     def update(self, new_scale: float | Tensor | None = None) -> None:
         """End an iteration: adapt the scale, or set it to `new_scale`."""

@@ -9,6 +9,7 @@ from typing import Any
 import rillflow as flow
 from rillflow._core.checks import describe
 from rillflow._core.tensor import Tensor
+from rillflow._tensor.foreach import method_at_once
 
 _METHODS = """abs acos add addcdiv addcmul asin atan ceil clamp_max clamp_min clone copy cos cosh
     div erf erfc exp expm1 floor frac lerp lgamma log log10 log1p log2 max maximum minimum mm mul
@@ -39,6 +40,8 @@ def _foreach(method: str, tensors: Any, *args: Any, **kwargs: Any) -> Any:
     if any(len(column) != len(tensors) for column in columns):
         lengths = [len(tensors), *map(len, columns)]
         raise RuntimeError(f"_foreach_{method}: the lists must be equally long, got {lengths}")
+    if (together := method_at_once(method, tensors, *args, **kwargs)) is not None:
+        return tensors if method.endswith("_") else tuple(together)
     results = tuple(_call(method, *row, **kwargs) for row in zip(tensors, *columns, strict=True))
     return tensors if method.endswith("_") else results
 

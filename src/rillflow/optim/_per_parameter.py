@@ -14,11 +14,13 @@ from typing import Any, ClassVar, TypeAlias
 from rillflow import _operators as flow
 from rillflow._core.checks import INEXACT, check_kind, check_not_negative, check_shape, describe
 from rillflow._core.dispatch.errors import named
+from rillflow._core.dispatch.foreach import foreach, share_a_gpu
 from rillflow._core.dtype import Kind, float32, float64
 from rillflow._core.modes import enable_grad, modes, set_grad_enabled
 from rillflow._core.spec import Layout
 from rillflow._core.tensor import Tensor
 from rillflow._ops.creation.data import host_number
+from rillflow._ops.pointwise.arithmetic import add_scaled_p, mul_p
 from rillflow.optim.optimizer import Group, Optimizer, ParamsT
 
 Scalar: TypeAlias = float | Tensor
@@ -37,6 +39,11 @@ def as_real(x: Tensor) -> Tensor:
 def scalar(value: Scalar) -> Any:
     """A hyperparameter that broadcasts like a number."""
     return value.reshape(()) if isinstance(value, Tensor) else value
+
+
+def scalar_for_gpu(value: Scalar) -> Any:
+    """`scalar`, but what lies on the host becomes a plain number, which needs no copy."""
+    return scalar(value) if isinstance(value, Tensor) and not value.is_cpu else float(value)
 
 
 def scalar_state(value: Scalar, beside: Tensor | None = None) -> Tensor:
@@ -71,6 +78,10 @@ def decayed(values: Tensor, grad: Tensor, group: Group, decoupled: bool = False)
     return grad.add(values, alpha=decay)
 
 
+def all_decayed(parameters: list[Tensor], grads: list[Tensor], decay: Any) -> list[Tensor]:
+    return foreach(add_scaled_p, grads, parameters, decay) if decay else grads
+
+
 def check_number(name: str, value: Any) -> None:
     if isinstance(value, Tensor):
         if value.numel() != 1:
@@ -95,10 +106,20 @@ def _as_tuples(settings: Group) -> Group:
     }
 
 
+def _with_gradients(parameters: Sequence[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
+    chosen, grads = [], []
+    for parameter in parameters:
+        if (grad := parameter.grad) is not None:
+            chosen.append(parameter)
+            grads.append(grad)
+    return chosen, grads
+
+
 class PerParameter(Optimizer):
     """An optimizer that updates each parameter from its own gradient and state.
 
     `foreach`, `fused`, `capturable` and `contiguous_params` are speed hints that change nothing.
+    On a GPU, SGD, Adam and AdamW always step a group in a few launches.
     """
 
     _kinds: ClassVar[frozenset[Kind]] = INEXACT
@@ -133,6 +154,24 @@ class PerParameter(Optimizer):
     def _update(self, parameter: Tensor, grad: Tensor, group: Group) -> None:
         raise NotImplementedError
 
+    def _update_together(self, parameters: list[Tensor], grads: list[Tensor], group: Group) -> None:
+        """For a group of real, dense tensors on one GPU, where a subclass can save launches."""
+        for parameter, grad in zip(parameters, grads, strict=True):
+            self._update(parameter, grad, group)
+
+    def _update_group(self, parameters: list[Tensor], grads: list[Tensor], group: Group) -> None:
+        maximizes = group.get("maximize")
+        if len(grads) > 1 and share_a_gpu(grads) and share_a_gpu(parameters):
+            slopes = foreach(mul_p, grads, -1) if maximizes else grads
+            self._update_together(parameters, slopes, group)
+            return
+        for parameter, grad in zip(parameters, grads, strict=True):
+            self._update(parameter, as_real(-grad if maximizes else grad), group)
+
+    def _states(self, parameters: list[Tensor], *names: str) -> list[list[Tensor]]:
+        """For each name, a list of what `_state` gives."""
+        return [*map(list, zip(*[self._state(x, *names) for x in parameters], strict=True))]
+
     def _state(self, parameter: Tensor, *names: str, like: Tensor | None = None) -> list[Tensor]:
         """Tensors like the parameter that start at zero. Complex ones come as pairs of floats."""
         state, like, found = self.state[parameter], parameter if like is None else like, []
@@ -166,20 +205,14 @@ class PerParameter(Optimizer):
         """Update the parameters that have gradients. A `closure` recomputes the loss first."""
         with enable_grad():
             loss = None if closure is None else closure()
-        work = [
-            (parameter, grad, group)
-            for group in self.param_groups
-            for parameter in group["params"]
-            if (grad := parameter.grad) is not None
-        ]
+        work = [(*_with_gradients(group["params"]), group) for group in self.param_groups]
         try:
-            for _, grad, group in work:  # So that a refused step moves nothing.
-                self._check_grad(grad, group)
+            for _, grads, group in work:  # So that a refused step moves nothing.
+                for grad in grads:
+                    self._check_grad(grad, group)
             with set_grad_enabled(bool(self.defaults.get("differentiable"))):
-                for parameter, grad, group in work:
-                    self._update(
-                        parameter, as_real(-grad if group.get("maximize") else grad), group
-                    )
+                for parameters, grads, group in work:
+                    self._update_group(parameters, grads, group)
         except RuntimeError as error:
             named(error, type(self).__name__)
             raise

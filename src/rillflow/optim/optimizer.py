@@ -293,7 +293,7 @@ def _copy_for(parameter: Tensor, value: Any, key: Any = None) -> Any:
     if not isinstance(value, Tensor):
         return value
     if key == "step":
-        return value._spec.to_plain(value).detach().clone()
+        return value._spec.to_plain(value).detach().to("cpu", copy=True)
     follows = value.is_floating_point() and parameter.is_floating_point()
     dtype = parameter.dtype if follows else value.dtype
     if not parameter.is_global:

@@ -3,17 +3,21 @@
 from __future__ import annotations
 
 from rillflow._core import dialect
+from rillflow._core.dispatch.foreach import foreach
 from rillflow._core.oneflow_forms import oneflow_form
 from rillflow._core.spec import Layout
 from rillflow._core.tensor import Tensor
+from rillflow._ops.pointwise.arithmetic import add_scaled_p
 from rillflow._ops.pointwise.optimizer_steps import sgd_momentum_p
 from rillflow.optim._per_parameter import (
     PerParameter,
     Scalar,
+    all_decayed,
     as_real,
     decayed,
     descend,
     scalar,
+    scalar_for_gpu,
 )
 from rillflow.optim.optimizer import Group, ParamsT
 
@@ -84,4 +88,23 @@ class SGD(PerParameter):
         sgd_momentum_p(
             values, grad, velocity, lr, group["momentum"], share, decay,
             decays=bool(decay), nesterov=bool(group["nesterov"]), out=(values, velocity),
+        )  # fmt: skip
+
+    def _update_together(self, parameters: list[Tensor], grads: list[Tensor], group: Group) -> None:
+        lr, decay, momentum, dampening = (
+            scalar_for_gpu(group[key]) for key in ("lr", "weight_decay", "momentum", "dampening")
+        )
+        if not momentum:
+            slopes = all_decayed(parameters, grads, decay)
+            foreach(add_scaled_p, parameters, slopes, -lr, out=[parameters])
+            return
+        if dampening and any(self.state[x].get("momentum_buffer") is None for x in parameters):
+            super()._update_together(parameters, grads, group)
+            return
+        if group["maximize"] and dialect.current().sgd_ascends_decay:
+            decay = -decay
+        (velocities,) = self._states(parameters, "momentum_buffer")
+        foreach(
+            sgd_momentum_p, parameters, grads, velocities, lr, momentum, 1.0 - dampening, decay,
+            decays=bool(decay), nesterov=bool(group["nesterov"]), out=(parameters, velocities),
         )  # fmt: skip

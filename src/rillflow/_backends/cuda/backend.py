@@ -22,7 +22,8 @@ import numpy as np
 from rillflow import _lazy
 from rillflow._backends.array.registry import Array
 from rillflow._backends.cuda import kernels  # noqa: F401
-from rillflow._backends.cuda.commands import CommandList
+from rillflow._backends.cuda.commands import CommandList, Unsupported
+from rillflow._backends.cuda.kernels.foreach import build_rows
 from rillflow._backends.cuda.launcher import launcher_for
 from rillflow._backends.cuda.mapping import assign
 from rillflow._backends.cuda.memory import DeviceArray, Foreign, Usage
@@ -39,7 +40,7 @@ from rillflow._backends.cuda.registry import (
 from rillflow._backends.cuda.runtime import cupy
 from rillflow._backends.cuda.streams import InFlight, Stream
 from rillflow._core.autograd import engine
-from rillflow._core.backend import ArrayLayout, Backend, Costs, GraphPasses
+from rillflow._core.backend import ArrayLayout, Backend, Costs, GraphPasses, Row
 from rillflow._core.device import CPU, Device, usable_device
 from rillflow._core.dispatch.call import Call, Kernel
 from rillflow._core.dispatch.primitive import Primitive
@@ -221,6 +222,19 @@ class CudaBackend(Backend):
         if not writes and made != [x.strides for x in results]:
             return general
         return launcher_for(commands, call.single, general)
+
+    def specialize_many(
+        self, rows: Sequence[Row], operands: Sequence[Any]
+    ) -> Callable[..., Any] | None:
+        if not settings.jit:
+            return None
+        self.enter()
+        commands = CommandList(self, operands_of(tuple(map(signature_entry, operands))))
+        try:
+            build_rows(commands, rows)
+        except Unsupported:
+            return None
+        return launcher_for(commands, False, None)
 
     def _conformed(self, value: Any, layout: ArrayLayout) -> DeviceArray:
         array = self.asarray(value, layout.dtype)

@@ -99,6 +99,11 @@ class _DoubleMath(DoubleMath):
     def signbit(self, x: Value) -> Value:
         return x.reinterpret(I64) < 0
 
+    def cos_turns(self, x: Value) -> Value:
+        angle = (0.25 - vector_math.abs(x - rint(x))) * (2 * math.pi)
+        series = [(-1) ** k / math.factorial(2 * k + 1) for k in range(11)]
+        return angle * polynomial(angle * angle, series)
+
 
 class _IntegerMath(IntegerMath):
     """A divisor of zero gives some integer, so the caller must check for it."""

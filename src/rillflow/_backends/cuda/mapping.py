@@ -7,25 +7,19 @@ from __future__ import annotations
 
 import collections
 import functools
-import itertools
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
-from rillflow._backends.cuda.buffers import Buffer, Number, Table
-from rillflow._backends.cuda.commands import (
-    ALIGNMENT,
-    MOST_WORDS,
-    THREADS,
-    CommandList,
-    Unsupported,
-)
+from rillflow._backends.cuda.buffers import Buffer, Number
+from rillflow._backends.cuda.commands import ALIGNMENT, THREADS, CommandList, Unsupported
 from rillflow._backends.cuda.intrinsics import block_count, block_index, global_array
+from rillflow._backends.cuda.jobs import TableShape, launch_jobs
 from rillflow._backends.cuda.tiles import Tiling, tiling_for
 from rillflow._backends.cuda.walks import Walk, axes_of, index_type, walk_for
 from rillflow._backends.elements import REAL_DTYPES, Elements
 from rillflow._backends.formulas import Attrs
 from rillflow._backends.loop_order import Axis
-from rillflow._codegen.language import I64, Pointer, Value, constant, where
+from rillflow._codegen.language import I64, Pointer, Value
 from rillflow._core.dtype import DType
 
 Operand: TypeAlias = Buffer | Number | float | None
@@ -107,36 +101,21 @@ class _Form(NamedTuple):
 
 def _map_many(
     table: Pointer,
-    shared: list[Any],
-    *,
+    *shared: Any,
+    shape: TableShape,
     function: Callable[..., Any],
     settings: Attrs,
     form: _Form,
-    jobs: int,
-    row_words: int,
 ) -> None:
-    """The table has each job's first block and the last one's end, and then a row for each job.
-
-    A row has the distinct arrays' addresses, and the walk's words.
-    """
-    block, job = block_index(), constant(0, I64)
-    for step in (1 << i for i in reversed(range((jobs - 1).bit_length()))):
-        later = where(job + step < jobs, job + step, jobs)
-        job = where(table[later] <= block, later, job)
-    first, row = table[job], table + (job * row_words + (jobs + 1))
-    distinct = sorted(set(form.sources))
+    """A row has the distinct arrays' addresses, and then the walk's words."""
+    (row, block, blocks), distinct = shape.share(table), sorted(set(form.sources))
     arrays = [
         global_array(row[distinct.index(source)], dtype)
         for source, dtype in zip(form.sources, form.dtypes, strict=True)
     ]
-    form.walk.run(
-        functools.partial(function, **dict(settings)),
-        arrays[: form.results],
-        [*arrays[form.results :], *shared],
-        [row[i] for i in range(len(distinct), row_words)],
-        block - first,
-        table[job + 1] - first,
-    )
+    results, operands = arrays[: form.results], [*arrays[form.results :], *shared]
+    bound = functools.partial(function, **dict(settings))
+    form.walk.run(bound, results, operands, row[len(distinct) :], block, blocks)
 
 
 def _launch_many(
@@ -154,22 +133,7 @@ def _launch_many(
         for arrays, axes in members
     ]
     blocks = [commands.blocks_for(x[0].numel, THREADS * walk.lanes * _TURNS) for x, _ in members]
-    width = len(rows[0])
-    most = (MOST_WORDS - len(shared) - 1) // (width + 1)
-    if not most:
-        raise Unsupported
-    jobs = min(
-        most, 1 << 2 * -(-(len(rows) - 1).bit_length() // 2)
-    )  # A power of 4 seldom compiles.
-    for start in range(0, len(rows), jobs):
-        part = slice(start, start + jobs)
-        idle = jobs - len(rows[part])
-        firsts = [0, *itertools.accumulate([*blocks[part], *[0] * idle])]
-        table = Table([*firsts, *itertools.chain(*rows[part]), *[0] * (idle * width)])
-        commands.launch(
-            _map_many, firsts[-1], THREADS, table, shared,
-            form=form, jobs=jobs, row_words=width, **constants,
-        )  # fmt: skip
+    launch_jobs(commands, _map_many, rows, blocks, *shared, form=form, **constants)
 
 
 def map_many(

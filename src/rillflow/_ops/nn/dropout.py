@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import Any
 
-from rillflow._core.annotations import Shape, Tensor
+from rillflow._core.annotations import Shape, Spec, Tensor
 from rillflow._core.checks import (
     INEXACT,
     as_number,
@@ -14,11 +15,12 @@ from rillflow._core.checks import (
     check_rank,
 )
 from rillflow._core.dispatch.operator import FLOW, NN, operator
-from rillflow._core.dispatch.primitive import Primitive
+from rillflow._core.dispatch.primitive import Primitive, primitive
 from rillflow._core.dtype import bool_, float32
-from rillflow._ops.pointwise.definition import pointwise
-from rillflow._ops.random.draws import draw_uniform, memory_order, twisted
-from rillflow._ops.random.generator import Generator, twisting
+from rillflow._core.modes import modes
+from rillflow._ops.pointwise.definition import pointwise, result_spec
+from rillflow._ops.random.draws import draw_uniform, memory_order, twisted, uniform_p
+from rillflow._ops.random.generator import Generator, chosen, twisting
 
 _SELU_FLOOR = -1.7580993408473766
 
@@ -29,6 +31,28 @@ masked_scale_p: Primitive[Tensor] = pointwise(
     kinds=INEXACT,
     linear=[(1,)],
 )
+
+
+def _in_steps(x: Tensor, seed: Any, draw: Any, p: Any, scale: Any) -> tuple[Tensor, Tensor]:
+    values = uniform_p(seed, draw, shape=x._spec.shape, dtype=float32, device=x.device, first=0)
+    return masked_scale_p(kept := values >= p, x, scale), kept
+
+
+@primitive(
+    grad=(lambda g, out_1, scale: masked_scale_p(out_1, g[0], scale), None, None, None, None),
+    decompose=_in_steps,
+    decomposed_by=("sparse", "dual", "batched"),
+    sbp=lambda *operands: [],
+)
+def dropout_p(x: Spec, seed: Spec, draw: Spec, p: Spec, scale: Spec) -> tuple[Spec, ...]:
+    """The result and the mask of what was kept, in one pass. Only a GPU has a kernel."""
+    mask = x.new(dtype=bool_)
+    return result_spec([mask, x, scale], x.dtype), mask
+
+
+def _is_one_pass(input: Tensor) -> bool:
+    spec = input._spec
+    return spec.device._backend.fuses(dropout_p) and not (modes.batches or spec.dtype.is_complex)
 
 
 def _dropped(
@@ -50,6 +74,10 @@ def _dropped(
     if drawn_dims is not None:
         check_min_rank("input", input, drawn_dims)
         shape = shape[:drawn_dims] + (1,) * (len(shape) - drawn_dims)
+    scale = 1 / (1 - p) if p < 1 else 0.0
+    if drawn_dims is None and not (alpha or inplace) and _is_one_pass(input):
+        seed, draw = chosen(generator, input.device)._next_draw(input.device)
+        return dropout_p(input, seed, draw, p, scale)[0]
     if not (source := twisting(generator, input.device)):
         kept = draw_uniform(shape, float32, input._spec.place_for(shape), generator) >= p
     elif p == 1:  # PyTorch draws nothing then.
@@ -58,7 +86,6 @@ def _dropped(
         order = memory_order(input) if drawn_dims is None else None
         kept = twisted(source, shape, bool_, order, "flips", 1 - p)
     if not alpha or p == 1:
-        scale = 1 / (1 - p) if p < 1 else 0.0
         return masked_scale_p(kept, input, scale, out=input if inplace else None)
     # Dropped elements go to the floor, and an affine map restores mean 0 and variance 1.
     scale = ((1 - p) * (1 + p * _SELU_FLOOR**2)) ** -0.5

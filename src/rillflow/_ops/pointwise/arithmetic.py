@@ -18,7 +18,7 @@ from rillflow._core.checks import (
     check_same_dtype,
 )
 from rillflow._core.dispatch.operator import EVERYWHERE, FLOW, METHOD, operator
-from rillflow._core.dispatch.primitive import Primitive
+from rillflow._core.dispatch.primitive import PRIMITIVES, Primitive
 from rillflow._core.dtype import DType, Kind, bool_, computing_dtype, float64, promote_types
 from rillflow._core.promotion import common_dtype, number_spec
 from rillflow._ops.pointwise.definition import (
@@ -142,6 +142,7 @@ mul = binary(
     linear=[(0,), (1,)],
     storage_dtypes=True,
 )
+mul_p: Primitive[Tensor] = PRIMITIVES["mul"]
 neg = unary(
     "neg",
     "Each element with its sign changed.",

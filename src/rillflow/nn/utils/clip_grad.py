@@ -6,10 +6,14 @@ from collections.abc import Iterable
 
 from rillflow import linalg
 from rillflow._core.checks import describe
+from rillflow._core.dispatch.foreach import at_once
 from rillflow._core.modes import no_grad
 from rillflow._core.oneflow_forms import oneflow_form
 from rillflow._core.tensor import Tensor
 from rillflow._ops.creation.factories import zeros
+from rillflow._ops.pointwise.arithmetic import mul_p
+from rillflow._ops.pointwise.selection import clamp_p
+from rillflow._ops.reduce.many_norms import norms_at_once
 from rillflow._ops.shape.shaping import stack
 
 __all__ = ["clip_grad_norm_", "clip_grad_value_", "clip_grads_with_norm_", "get_total_norm"]
@@ -36,6 +40,15 @@ def _refuse_tables(caller: str, parameters: list[Tensor]) -> None:
         )
 
 
+def _total_norm(tensors: list[Tensor], order: float) -> Tensor:
+    if not tensors:
+        return zeros(())
+    if (vector := norms_at_once(tensors, order)) is not None:
+        return linalg.vector_norm(vector, order).to(tensors[0].dtype)
+    norms = [linalg.vector_norm(x, order) for x in tensors]
+    return linalg.vector_norm(stack([x.to(norms[0].device) for x in norms]), order)
+
+
 @no_grad()
 def get_total_norm(
     tensors: Tensor | Iterable[Tensor],
@@ -45,12 +58,7 @@ def get_total_norm(
 ) -> Tensor:
     """The norm of the tensors' elements, taken as one vector."""
     order = float(norm_type)
-    norms = [linalg.vector_norm(x, order) for x in _listed("get_total_norm", tensors)]
-    total = (
-        linalg.vector_norm(stack([x.to(norms[0].device) for x in norms]), order)
-        if norms
-        else zeros(())
-    )
+    total = _total_norm(_listed("get_total_norm", tensors), order)
     if total.is_global:  # Norms of order 0 and 1 come as partial sums.
         total = total.to_global(sbp=total.placement._replicated.sbp)
     if error_if_nonfinite and not total.isfinite():
@@ -70,8 +78,10 @@ def clip_grads_with_norm_(
 ) -> None:
     """`clip_grad_norm_`, with a norm that is already known."""
     factor = (float(max_norm) / (total_norm + 1e-6)).clamp(max=1.0)
-    for grad in _gradients("clip_grads_with_norm_", parameters):
-        grad.mul_(factor.to(grad.device) if factor.is_global else factor)
+    grads = _gradients("clip_grads_with_norm_", parameters)
+    if at_once(mul_p, grads, factor, out=[grads]) is None:
+        for grad in grads:
+            grad.mul_(factor.to(grad.device) if factor.is_global or factor.is_cuda else factor)
 
 
 @oneflow_form("norm_type", "fused error_if_nonfinite", {"fused": "foreach"})
@@ -104,5 +114,7 @@ def clip_grad_value_(
     """Clamp each element of the gradients to within `clip_value` of zero."""
     limit, parameters = float(clip_value), _listed("clip_grad_value_", parameters)
     _refuse_tables("clip_grad_value_", parameters)
-    for grad in _gradients("clip_grad_value_", parameters):
-        grad.clamp_(-limit, limit)
+    grads = _gradients("clip_grad_value_", parameters)
+    if at_once(clamp_p, grads, -limit, limit, out=[grads]) is None:
+        for grad in grads:
+            grad.clamp_(-limit, limit)

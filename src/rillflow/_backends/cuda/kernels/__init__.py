@@ -6,6 +6,7 @@ from rillflow._backends.cuda.kernels import (
     checks,
     convolution,
     elementwise,
+    foreach,
     fused_attention,
     group_norm,
     indexing,
