@@ -5,16 +5,20 @@ import importlib
 import importlib.metadata
 import subprocess
 import sys
+import traceback
 
 import pytest
 
 import rillflow as flow
 from rillflow._backends.cuda import cudnn, gpus, launcher, memory, runtime
+from rillflow._backends.cuda.backend import CudaBackend
 from rillflow._backends.cuda.graph import executor
 from rillflow._backends.cuda.kernel import GpuKernel
 from rillflow._codegen import compiler
 from rillflow._codegen.target import AMPERE, NVIDIA
 from rillflow._core.autograd import engine
+from rillflow._core.callers import running_operator
+from rillflow._core.dispatch.call import Call
 from rillflow._core.modes import caches
 
 
@@ -148,4 +152,39 @@ def cudnn_runs(gpu, monkeypatch, caplog):
     caplog.set_level("INFO", "rillflow.cudnn")
     caches.clear()
     yield plans
+    caches.clear()
+
+
+class _Detours(list):
+    """While it is entered, it lists each use of CuPy, of the host and of a wait. None may come."""
+
+    is_entered = False
+
+    def __enter__(self):
+        self.is_entered = True
+
+    def __exit__(self, kind, *error):
+        self.is_entered = False
+        assert kind or not self, sorted(set(self))
+
+    def watching(self, method):
+        def watched(backend, *arguments, **options):
+            is_pinning = arguments and arguments[0] is runtime.cupy().cuda.alloc_pinned_memory
+            if self.is_entered and not is_pinning:
+                calls = (frame.f_locals.get("self") for frame, _ in traceback.walk_stack(None))
+                primitive = next((x.primitive.name for x in calls if isinstance(x, Call)), "")
+                self.append(f"{running_operator('')}/{primitive}: {method.__name__}")
+            return method(backend, *arguments, **options)
+
+        return watched
+
+
+@pytest.fixture
+def gpu_only(gpu, monkeypatch):
+    """A context that fails unless all its work is generated kernels and NVIDIA's libraries."""
+    detours = _Detours()
+    for name in "run", "to_host", "from_host", "waited":
+        monkeypatch.setattr(CudaBackend, name, detours.watching(getattr(CudaBackend, name)))
+    caches.clear()
+    yield detours
     caches.clear()

@@ -7,6 +7,7 @@ import pytest
 import rillflow as flow
 from rillflow._backends.cuda import faults
 from rillflow._ops.pointwise.requirements import required
+from rillflow.nn import functional as F
 
 pytestmark = pytest.mark.usefixtures("gpu")
 
@@ -35,13 +36,33 @@ def test_the_earliest_launch_wins(dtype, value):
     assert flow.equal(copy, x)
 
 
-def test_a_graph_reports_at_every_run():
+def test_a_graph_reports_at_every_run(replays):
     graph = flow.nn.Graph.trace(lambda x: flow.bernoulli(x * 2))
     good, bad = flow.zeros(4, device="cuda"), flow.ones(4, device="cuda")
     for _ in range(4):
         assert graph(good).tolist() == [0] * 4
-        with pytest.raises(RuntimeError, match=r"got 2.0\. .* found late"):
+        with pytest.raises(RuntimeError, match=r"^bernoulli: .* got 2.0\. .* found late"):
             graph(bad).tolist()
+    assert replays
+
+
+@pytest.mark.parametrize(
+    ("function", "error", "message"),
+    [
+        (lambda x: F.one_hot(x, 2), IndexError, "one_hot: index 2 .* of size 2"),
+        (lambda x: x // (x - 2), RuntimeError, "floor_divide: integers cannot be divided by zero"),
+        (lambda x: F.binary_cross_entropy(x / 4, x / 1), RuntimeError, "binary.* target .* got 2"),
+        (lambda x: F.nll_loss(x.diag() / 1, x, x / 1), IndexError, "nll_loss: .* to 1, got 2"),
+        (lambda x: (x - 1.5).multinomial(1), RuntimeError, "multinomial: .* negative, got -0.5"),
+        (lambda x: x.repeat_interleave(x, output_size=4), RuntimeError, "repeat_int.* size, 4"),
+    ],
+)
+def test_composites_check_values_without_waiting(gpu_only, function, error, message):
+    x = flow.tensor([1, 2], device="cuda")
+    with gpu_only:
+        function(x)
+    with pytest.raises(error, match=f"^{message}"):
+        flow.cuda.synchronize()
 
 
 def test_a_fault_that_nobody_waited_for_is_reported_at_exit(capsys):

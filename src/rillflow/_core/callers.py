@@ -79,14 +79,14 @@ def _role(file: str) -> int:
 def calling_operator(otherwise: str) -> str:
     """Like `running_operator`, but quick, and also inside a plan or a graph's `node`."""
     frame: FrameType | None = sys._getframe(1)
-    entry = None
+    entry, is_in_graph = None, False
     while frame and (role := _roles.get(file := frame.f_code.co_filename) or _role(file)):
-        if role == _ENTRY:
+        if role == _ENTRY and not is_in_graph:
             entry = frame
         elif role == _GRAPH:  # An operator further out has only made the graph run.
             origin = getattr(frame.f_locals.get("node"), "origin", None)
             if origin is not None:
                 return origin.operator
-            break
+            is_in_graph = True
         frame = frame.f_back
     return otherwise if entry is None else entry.f_locals["name"]

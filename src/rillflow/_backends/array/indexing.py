@@ -127,7 +127,11 @@ def _scatter_reduce(
 
 @array_kernel(nonzero_p)
 def _nonzero(xp: Namespace, out: Spec, x: Array, *, count: int) -> Array:
-    return xp.argwhere(x)
+    if len(positions := xp.argwhere(x)) != count:
+        raise RuntimeError(
+            f"the mask has {len(positions)} true elements, but there are values for {count}"
+        )
+    return positions
 
 
 @array_kernel(embedding_p)

@@ -96,6 +96,11 @@ class _FloatMath(FloatMath):
 
 
 class _DoubleMath(DoubleMath):
+    def log1p(self, x: Value) -> Value:
+        """The quotient makes up for what rounding the sum has lost."""
+        total = 1.0 + x
+        return where((total == 1.0) | (x == math.inf), x, self.log(total) * (x / (total - 1.0)))
+
     def signbit(self, x: Value) -> Value:
         return x.reinterpret(I64) < 0
 

@@ -163,6 +163,13 @@ def _without_leading_ones(values: Tensor, ndim: int) -> Tensor:
     return values
 
 
+def _spares_a_wait(view: Tensor, picker: Tensor, values: Tensor) -> bool:
+    """Whether this is a mask on a GPU, whose elements the host would have to wait for to count."""
+    is_mask = picker.dtype is bool_ and picker.numel() > 0 and not picker._spec.axes
+    is_there = view._spec.device._backend.has_device_memory and picker.device == view.device
+    return is_mask and is_there and values.dtype is view.dtype and values.device == view.device
+
+
 def _put(view: Tensor, pickers: dict[int, Tensor], values: Tensor, accumulate: bool) -> None:
     (dim, picker), *others = pickers.items()
     if not (others or accumulate) and picker.dtype is bool_ and values.numel() == 1:
@@ -172,7 +179,17 @@ def _put(view: Tensor, pickers: dict[int, Tensor], values: Tensor, accumulate: b
             values.reshape(()),
         )
         return
-    view, dim, positions = _gathered(view, pickers)
+    counts = []
+    if not others and _spares_a_wait(view, picker, values):
+        # The values tell how many elements the mask must have, and the kernel checks that.
+        rank = view.ndim - dim - picker.ndim
+        count = values.shape[-rank - 1] if values.ndim > rank else 1
+        if count == 1 and not accumulate and values.ndim <= rank + 1:
+            values = values.expand(1, *view.shape[view.ndim - rank :])
+            view.copy_(values.where(picker[(..., *[None] * rank)], view))
+            return
+        counts = [count] * (count > 1)
+    view, dim, positions = _gathered(view, pickers, counts)
     if mutation.shares_memory(values, view):
         values = values.clone()
     positions = [p.clone() if mutation.shares_memory(p, view) else p for p in positions]

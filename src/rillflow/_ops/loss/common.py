@@ -47,7 +47,7 @@ def dtype_of(*tensors: Tensor) -> DType:
 
 
 def class_indices(m: Any, target: Any, *, classes: int, ignored: int | None) -> Any:
-    counted = target != ignored
+    counted = target == target if ignored is None else target != ignored
     valid = ~counted | ((target >= 0) & (target < classes))
     requirement = f"the target is out of bounds: classes must be from 0 to {classes - 1}"
     return m.where(counted, m.checked(target, valid, requirement, OutOfRange), 0)

@@ -14,6 +14,7 @@ from rillflow._backends.cuda.kernels import (
     movement,
     products,
     random,
+    recurrence,
     reduction,
     resampling,
     row_norms,

@@ -24,8 +24,8 @@ from rillflow._backends.cuda.kernels.searching import first_where
 from rillflow._backends.cuda.kernels.sorting import sort_in_place
 from rillflow._backends.cuda.mapping import assign, laid_out
 from rillflow._backends.cuda.memory import DeviceArray
+from rillflow._backends.cuda.positions import Array, lanes_along, load, store, walk
 from rillflow._backends.cuda.registry import builder
-from rillflow._backends.cuda.walking import Array, lanes_along, load, store, walk
 from rillflow._backends.elements import REAL_DTYPES, Elements
 from rillflow._backends.loop_order import Axis, merged, physical_order
 from rillflow._codegen.language import (
@@ -302,8 +302,13 @@ def _scatter_into(
 def _copy_unless_same(
     backend: Any, layouts: Sequence[Any], stream: Any, target: int, source: int
 ) -> None:
-    if target != source or layouts[0] != layouts[1]:
+    if target == source and layouts[0] == layouts[1]:
+        return
+    current, backend.local.stream = backend.enter(), stream  # A graph has streams of its own.
+    try:
         backend.copy(DeviceArray(target, *layouts[0]), DeviceArray(source, *layouts[1]))
+    finally:
+        backend.local.stream = current
 
 
 def _target(

@@ -31,7 +31,7 @@ def _filled(commands: CommandList, target: Buffer, source: Buffer | Number) -> B
     return assign(commands, target, given)
 
 
-@builder(full_p)
+@builder(full_p, takes_empty=True)
 def _full(commands: CommandList, out: Spec, value: Number | None, **attrs: Any) -> Buffer:
     result = _empty(commands, out)
     return result if value is None else _filled(commands, result, value)

@@ -19,8 +19,8 @@ from rillflow._backends.cuda.commands import THREADS, CommandList, Unsupported
 from rillflow._backends.cuda.intrinsics import grid_loop
 from rillflow._backends.cuda.kernels.indexing import lies_channels_last
 from rillflow._backends.cuda.kernels.searching import first_where
+from rillflow._backends.cuda.positions import Array, lanes_along, nested, walk
 from rillflow._backends.cuda.registry import builder
-from rillflow._backends.cuda.walking import Array, lanes_along, nested, walk
 from rillflow._backends.elements import Elements
 from rillflow._codegen.language import (
     F32,

@@ -8,8 +8,8 @@ from rillflow._backends.cuda import faults
 from rillflow._backends.cuda.buffers import Buffer
 from rillflow._backends.cuda.commands import CommandList, Unsupported
 from rillflow._backends.cuda.mapping import laid_out, map_elements
+from rillflow._backends.cuda.positions import Array, walk
 from rillflow._backends.cuda.registry import builder, inline
-from rillflow._backends.cuda.walking import Array, walk
 from rillflow._backends.elements import REAL_DTYPES
 from rillflow._codegen.language import I64, Value, Variable, constant, repeat, smaller, when, where
 from rillflow._core.dtype import int64

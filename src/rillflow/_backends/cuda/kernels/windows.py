@@ -18,8 +18,8 @@ import numpy as np
 from rillflow._backends.cuda.buffers import Buffer
 from rillflow._backends.cuda.commands import CommandList, Unsupported
 from rillflow._backends.cuda.kernels.indexing import lies_channels_last
+from rillflow._backends.cuda.positions import Array, lanes_along, nested, walk
 from rillflow._backends.cuda.registry import builder
-from rillflow._backends.cuda.walking import Array, lanes_along, nested, walk
 from rillflow._backends.elements import REAL_DTYPES
 from rillflow._codegen.language import Value, Variable, constant, larger, where
 from rillflow._core.dtype import int64

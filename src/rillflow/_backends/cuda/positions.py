@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 from rillflow._backends.cuda.buffers import Buffer
 from rillflow._backends.cuda.commands import ALIGNMENT, THREADS, CommandList
 from rillflow._backends.cuda.intrinsics import grid_loop
+from rillflow._backends.cuda.walks import divided, divisor
 from rillflow._backends.elements import Elements
 from rillflow._codegen.language import I32, I64, Type, Value, constant, from_lanes, loop, shuffle
 
@@ -91,19 +92,6 @@ def nested(counts: Sequence[Value | int], type: Type) -> Iterator[tuple[Value, .
             yield first, *rest
 
 
-def _reciprocal(divisor: int) -> tuple[int, int]:
-    """A 32-bit factor and a shift, which together divide any number below 2**31."""
-    shift = 31 + (divisor - 1).bit_length()
-    return -(-(1 << shift) // divisor), shift
-
-
-def _quotient(index: Value, size: Value, *reciprocal: Value) -> Value:
-    if not reciprocal:
-        return index // size
-    factor, shift = reciprocal
-    return ((index.to(I64) & 0xFFFFFFFF) * (factor & 0xFFFFFFFF) >> shift).to(I32)
-
-
 def _packed(x: Any) -> Any:
     if type(x) is Buffer:
         return x, x.shape, x.strides
@@ -137,10 +125,9 @@ def _walker(body: Callable[..., None]) -> Callable[..., None]:
         settings = dict(constants) | ({} if fault is None else {"fault": fault})
         for flat in grid_loop(count):
             index, steps = flat.to(type), []
-            for size, *reciprocal in reversed(divisors):
-                quotient = _quotient(index, size.to(type), *reciprocal)
-                steps.append(index - quotient * size.to(type))
-                index = quotient
+            for words in reversed(divisors):
+                index, step = divided(index, words)
+                steps.append(step)
             steps.append(index)
             steps[0] = steps[0] * width
             position = [steps[-1 - order.index(dim)] for dim in range(len(order))]
@@ -170,7 +157,7 @@ def walk(
     sizes[-1] //= width
     count = math.prod(sizes)
     is_narrow = count < _NARROW_OFFSET and _is_narrow((shape, arguments))
-    divisors = [(size, *_reciprocal(size)) if is_narrow else (size,) for size in sizes[1:]]
+    divisors = [*map(divisor, sizes[1:])]
     commands.launch(
         _walker(body), commands.blocks_for(count), THREADS, count, divisors, fault,
         [*map(_packed, arguments)], order=dims, width=width, type=I32 if is_narrow else I64,
