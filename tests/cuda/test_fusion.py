@@ -143,3 +143,45 @@ def test_filters_are_laid_out_once_for_both_passes_and_not_at_all_in_inference()
     graph, x = nn.Graph.trace(model), flow.randn(2, 4, 5, 5).cuda()
     assert_close(graph(x), model(x).detach())
     assert "copy" not in names(graph)
+
+
+class Sliced(nn.Module):
+    def __init__(self, pieces):
+        super().__init__()
+        self.layer, self.pieces = nn.Linear(4, 3 * 2**10), pieces
+
+    def forward(self, x):
+        pieces = self.pieces(self.layer(x).unflatten(-1, (3, 2, -1)).permute(2, 0, 3, 1, 4))
+        return sum(piece.flip(0).sum(-1) * (i + 1) for i, piece in enumerate(pieces))
+
+
+@pytest.mark.parametrize(
+    ("pieces", "has_zeros"),
+    [(list, False), (lambda x: [x[0], x[2]], True), (lambda x: [x[0], x[1], x[0]], True)],
+    ids=["all", "some", "one twice"],
+)
+def test_the_gradients_of_slices_are_written_once(pieces, has_zeros):
+    graph = followed(Sliced(pieces), (2, 3, 4), flow.float32, 1e-4)
+    (step,) = graph._steps.values()
+    (fill,) = [x for x in step.recording.program.nodes if x.primitive.name == "full"]
+    assert (fill.operands != [None]) == has_zeros
+    assert fill.attrs["order"] == (1, 3, 0, 2, 4)
+
+
+def test_small_updates_share_a_launch_unless_they_read_each_other():
+    def function(x):
+        for each in apart:
+            each.mul_(0.5).add_(1)
+        for each, other in zip(swapping, [y.clone() for y in swapping[::-1]], strict=True):
+            each.add_(other * 2)
+        return x + 1
+
+    graph, results = nn.Graph.trace(function), []
+    for run in graph, function:
+        flow.manual_seed(0)
+        apart = [flow.randn(n, 3).cuda() for n in (1, 5, 700)]
+        swapping = [flow.randn(900).cuda() for _ in range(2)]
+        run(apart[0].clone())
+        results.append((apart, swapping))
+    assert_close(*results, tolerance=0)
+    assert names(graph).count("updates") == 1

@@ -1,12 +1,16 @@
 """`nn.Graph` on a GPU: its replays as CUDA graphs must give what eager mode does."""
 
 import copy
+import random
 
 import pytest
 
 import rillflow as flow
 from rillflow import nn, optim
-from rillflow._backends.cuda.graph import executor, lanes, schedule
+from rillflow._backends.cuda.commands import Launch
+from rillflow._backends.cuda.graph import lanes, schedule
+from rillflow._backends.cuda.graph.binding import Task
+from rillflow._graph.memory import Buffer
 from rillflow.nn import functional as F
 from tests.compiler.test_graph import Predict, Train
 from tests.cuda.test_programs import eager
@@ -16,6 +20,12 @@ pytestmark = [pytest.mark.usefixtures("gpu"), pytest.mark.filterwarnings("error:
 
 RUNS = 8
 """Enough to run on the lanes, find the moving arrays, capture, and replay in several orders."""
+
+
+@pytest.fixture(autouse=True)
+def reusing_memory_at_once(monkeypatch):
+    """Or these small programs would have no edge for the reuse of a side lane's buffer."""
+    monkeypatch.setattr(schedule, "_SLACK_BYTES", 0)
 
 
 def chain(x, weight):
@@ -137,27 +147,65 @@ def test_running_out_of_memory_is_an_ordinary_error():
     assert nn.Graph.trace(lambda x: x + 1)(flow.ones(1, device="cuda")).item() == 2
 
 
-def test_updates_are_in_place_and_run_beside_the_longest_chain(monkeypatch):
-    plans, plan = [], schedule.Schedule
-    monkeypatch.setattr(schedule, "Schedule", lambda x: plans.append((x, plan(x))) or plans[-1][1])
-    model = mlp()
-
-    class Regress(nn.Graph):
-        def __init__(self):
-            super().__init__()
-            self.model = model
-            self.add_optimizer(optim.SGD(model.parameters(), 0.1, momentum=0.9))
-
-        def build(self, x):
-            (y := self.model(x)).backward(F.relu(y.detach()))
-
-    graph = Regress()
+def test_updates_are_in_place_and_weights_gradients_run_beside_the_longest_chain():
+    graph = Train(model := mlp(), optim.SGD(model.parameters(), 0.1, momentum=0.9))
     for _ in range(2):
-        graph(flow.randn(7, 6).cuda())
+        graph(flow.randn(7, 6).cuda(), flow.randint(5, (7,)).cuda())
     (step,) = graph._steps.values()
     (bound,) = step._executable._bound.values()
-    assert isinstance(bound, executor._BoundProgram)
-    actions, made = plans[-1]
-    updates = [i for i in made.turns if any(x.slot is not None for x in actions[i].writes)]
-    assert len(updates) <= 6
-    assert len({made.turns[i].lane for i in updates}) > 1
+    assert bound.copied_bytes == 0
+    (stretch,) = bound._schedule.stretches
+    lanes = [bound._schedule.turns[i].lane for i in stretch]
+    assert len(lanes) - lanes.count(0) >= 4
+
+
+def test_a_scaler_skips_the_steps_that_overflow_under_autocast():
+    flow.manual_seed(0)
+    batches = [(flow.randn(7, 6).cuda(), flow.randint(5, (7,)).cuda()) for _ in range(RUNS)]
+    models, scalers = [mlp().eval() for _ in range(2)], []
+    for model in models:
+        scalers.append(scaler := flow.amp.GradScaler("cuda", 2.0**21, growth_interval=100))
+        graph = Train(model, optimizer := optim.SGD(model.parameters(), 0.1))
+        graph.config.enable_amp(True)
+        graph.set_grad_scaler(scaler)
+        for x, y in batches:
+            if model is models[0]:
+                graph(x, y)
+                continue
+            optimizer.zero_grad()
+            with flow.autocast("cuda"):
+                loss = F.cross_entropy(model(x), y)
+            scaler.scale(loss).backward()
+            scaler.step(optimizer)
+            scaler.update()
+    assert 2 ** (21 - RUNS) < scalers[0].get_scale() == scalers[1].get_scale() < 2**21
+    assert_close(*(x.state_dict() for x in models), tolerance=2e-3)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_the_waits_order_every_two_tasks_that_use_the_same_memory(seed):
+    rng, inputs = random.Random(seed), [Buffer(64, 0, 0, slot=i) for i in range(3)]
+    buffers, tasks = list(inputs), []
+    for _ in range(120):
+        reads = set(rng.sample(buffers[-6:] + inputs, 2))
+        if rng.random() < 0.2:
+            written = rng.choice([*reads])
+        else:
+            buffers.append(written := Buffer(rng.choice([8, 300, 5000]), 0, 0))
+        command = Launch(None, (), [])
+        tasks.append(Task(command, reads | {written}, {written}, rng.choice([0, 10**7])))
+    plan, earlier, latest = schedule.Schedule(tasks), [], {}
+    assert plan.arena_bytes < sum(x.nbytes for x in buffers) / 2
+
+    def overlap(a, b):
+        is_shared = a.offset < b.offset + b.nbytes and b.offset < a.offset + a.nbytes
+        return a is b or (a.is_in_arena and b.is_in_arena and is_shared)
+
+    for i, (lane, waits) in plan.turns.items():
+        direct = [*waits, *([latest[lane]] if lane in latest else [])]
+        earlier.append({*direct}.union(*(earlier[k] for k in direct)))
+        latest[lane] = i
+        for k in set(range(i)) - earlier[i]:
+            for a, b in (tasks[i], tasks[k]), (tasks[k], tasks[i]):
+                assert not any(overlap(x, y) for x in a.writes for y in b.reads)
+    assert len(latest) == schedule.LANES

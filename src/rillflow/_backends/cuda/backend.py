@@ -130,6 +130,11 @@ class CudaBackend(Backend):
             modes.capture.work.enlist(stream)
         self.local.stream = self._chosen[threading.get_ident()] = stream
 
+    def equip(self, stream: Stream) -> None:
+        """Give a stream the libraries' handles that others have, which a capture cannot make."""
+        for other in list(self._used):
+            stream.take_resources_like(other)
+
     @contextlib.contextmanager
     def _exclusive(self) -> Iterator[None]:
         """Order a block's work after what the program's other streams have, and before their next.

@@ -67,6 +67,7 @@ class Capture:
         self._tables: list[DeviceArray] = []
         self._usual_pools: dict[Stream, Pool] = {}
         self._writes = {x: x.writes for x in _settled(backend)}
+        backend.equip(self.stream)
         self.stream.native.begin_capture()
         self.enlist(self.stream)
 

@@ -36,6 +36,10 @@ class Stream:
             made = self._resources.setdefault(create, create(self))
         return made
 
+    def take_resources_like(self, other: Stream) -> None:
+        for create in list(other._resources):
+            self.resource(create)
+
 
 class InFlight:
     """Keeps memory alive that another stream than its own, or a copy, may still be using."""

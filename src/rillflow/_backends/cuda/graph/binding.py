@@ -31,6 +31,7 @@ from rillflow._core.symbolic import SymbolicScalar
 from rillflow._graph import memory
 from rillflow._graph.binding import Binding, BufferView
 from rillflow._graph.ir import Node, Program, Value
+from rillflow._ops.shape.conversion import copy_p
 
 if TYPE_CHECKING:
     from rillflow._backends.cuda.backend import CudaBackend
@@ -153,12 +154,21 @@ class GpuBinding(Binding):
         return tuple(map(entry, operands))
 
     def _call(self, node: Node) -> list[BufferView]:
+        if node.primitive is copy_p and self._is_in_order(node):
+            return [self._view_of(node.operands[0])]
         if not node.primitive.communicates:
             specs = [x.spec if type(x) is Value else x for x in node.operands]
             kernel = Call(node.primitive, specs, node.attrs).kernel
             if type(kernel) is BuiltKernel and (results := self._build(node, kernel)) is not None:
                 return results
         return list(self._interpret(node).values())
+
+    def _is_in_order(self, copy: Node) -> bool:
+        """Whether a copy's operand is in the arena, and lies as the result should."""
+        source, spec = self._view_of(copy.operands[0]), copy.results[0].spec
+        steps = zip(spec.shape, source.strides, spec.byte_strides, strict=True)
+        is_alike = source.dtype == spec.dtype._numpy and all(n == 1 or a == b for n, a, b in steps)
+        return is_alike and source.buffer.is_in_arena and source.is_whole
 
     def _build(self, node: Node, kernel: BuiltKernel) -> list[BufferView] | None:
         operands = list(map(self._view_of, node.operands))

@@ -109,6 +109,13 @@ def _fused(nodes: list[Node], results: list[Value]) -> Node:
     return nodes[-1].derive(fused_p, operands, results, expression=chain, results=specs)
 
 
+def as_chain(node: Node) -> Node | None:
+    """A fused node with the same results, if it is pointwise or fused."""
+    if node.primitive is fused_p:
+        return node
+    return _pointwise_form(node) and _fused([node], node.results)
+
+
 def _may_join(earlier: Section, later: Section) -> bool:
     """A gradient's last steps may join its update, which `update_early` moves up to them."""
     is_update = later.phase is Phase.UPDATE

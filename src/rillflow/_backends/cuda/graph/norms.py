@@ -36,6 +36,8 @@ _MOST_ELEMENTS = 16
 """Of each array, for a thread in one turn. With several arrays, more would spill registers."""
 _MOST_TURNS = 2
 """A longer second pass, on the few blocks of a reduction, costs more than a launch."""
+_RESIDENT_THREADS = 384
+"""Of a multiprocessor, in the fused gradient of a layer norm, which takes up to 168 registers."""
 
 
 class _Fusion(NamedTuple):
@@ -225,7 +227,14 @@ def _build_row_norm_backward(registers: Registers, before: Steps, core: Step, af
     registers.allocate(core.results[1:], [])
     grads = [registers[x] for x in core.results[1:]]
     launch = functools.partial(launcher.launch, _fused_row_norm_backward)
-    row_norms.launch_backward(registers.commands, launcher.rows, launch, grads, **dict(core.attrs))
+    row_norms.launch_backward(
+        registers.commands,
+        launcher.rows,
+        launch,
+        grads,
+        resident_threads=_RESIDENT_THREADS,
+        **dict(core.attrs),
+    )
 
 
 class Core(NamedTuple):

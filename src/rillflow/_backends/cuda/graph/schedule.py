@@ -27,8 +27,8 @@ _FEWEST_TASKS = 4
 BYTES_PER_MICROSECOND = 2e6
 _LAUNCH, _LIBRARY_CALL, _CHANGE_OF_LANE = 2.5, 6.0, 1.5
 
-_SLACK, _MOST_SLACK_BYTES = 32, 64 << 20
-"""A side lane's buffer is set aside for this many tasks more, lest its reuse hold a lane up."""
+_SLACK_BYTES = 256 << 20
+"""A side lane's buffer is set aside while so much more is allocated, lest its reuse hold one up."""
 
 
 class Turn(NamedTuple):
@@ -113,10 +113,17 @@ class Schedule:
                     uses[x].append(i)
         buffers = sorted(uses, key=lambda x: (uses[x][0], x.nbytes, uses[x][-1]))
         last_uses = np.full((len(buffers), LANES), -1)
+        new_bytes = np.zeros(len(actions), np.int64)
+        for x in buffers:
+            new_bytes[uses[x][0]] += x.nbytes
+        allocated, now = new_bytes.cumsum(), np.arange(len(actions))
+        is_aside = np.array(self._lanes) > 0
+        since = np.where(is_aside, allocated.searchsorted(allocated - _SLACK_BYTES), now)
+        until = np.where(
+            is_aside, allocated.searchsorted(allocated + _SLACK_BYTES, "right") - 1, now
+        )
         for x, by_lane in zip(buffers, last_uses, strict=True):
-            slack = _SLACK * (x.nbytes <= _MOST_SLACK_BYTES)
-            x.first = uses[x][0] - slack * (self._lanes[uses[x][0]] > 0)
-            x.last = max(i + slack * (self._lanes[i] > 0) for i in uses[x])
+            x.first, x.last = int(since[uses[x][0]]), int(until[uses[x]].max())
             for i in uses[x]:
                 by_lane[self._lanes[i]] = i
         size = plan_memory(buffers, BUFFER_ALIGNMENT)

@@ -141,11 +141,12 @@ def launch_backward(
     *,
     eps: float,
     centred: bool,
+    resident_threads: int = _RESIDENT_THREADS,
 ) -> None:
     """`launch` a form of `row_norm_backward`, and add its partial sums up into `grads`."""
     tiling = rows.tiling
     teams = tiling.threads // tiling.width
-    resident = commands.backend.facts.multiprocessors * _RESIDENT_THREADS // tiling.threads
+    resident = commands.backend.facts.multiprocessors * max(resident_threads // tiling.threads, 1)
     blocks = min(-(-rows.count // teams), resident)
     partials = slices(commands.empty((2, blocks * teams, rows.length), grads[0].dtype))
     launch(partials, eps, blocks=blocks, centred=centred)
