@@ -10,6 +10,7 @@ import numpy as np
 
 from rillflow._core.dtype import DType, Kind
 from rillflow._core.promotion import NUMBER_TYPES
+from rillflow._core.sizes import SYMBOLIC, SymInt
 from rillflow._core.spec import Shape
 
 T = TypeVar("T")
@@ -57,7 +58,7 @@ def describe(value: object) -> str:
 
 
 def as_int(name: str, value: Any) -> int:
-    if type(value) is int:
+    if type(value) is int or type(value) is SymInt:
         return value
     try:
         return operator.index(value)
@@ -147,15 +148,17 @@ def check_shape(name: str, x: Shaped, shape: Sequence[int]) -> None:
 
 
 def check_positive(name: str, value: float | Shape, error: type[Exception] = RuntimeError) -> None:
-    if not (min(value, default=1) if isinstance(value, tuple) else value) > 0:
-        raise error(f"{name} must be positive, got {value}")
+    for item in value if isinstance(value, tuple) else (value,):
+        if not item > 0:
+            raise error(f"{name} must be positive, got {value}")
 
 
 def check_not_negative(
     name: str, value: float | Shape, error: type[Exception] = RuntimeError
 ) -> None:
-    if not (min(value, default=0) if isinstance(value, tuple) else value) >= 0:
-        raise error(f"{name} must not be negative, got {value}")
+    for item in value if isinstance(value, tuple) else (value,):
+        if not item >= 0:
+            raise error(f"{name} must not be negative, got {value}")
 
 
 def check_probability(name: str, value: float, error: type[Exception] = RuntimeError) -> None:
@@ -192,7 +195,7 @@ def check_same_dtype(**operands: Shaped | None) -> None:
 
 def check_fits(name: str, value: Any, dtype: DType) -> None:
     """Refuse a number that a dtype cannot hold. Unsigned types take small negatives, and wrap."""
-    if dtype._kind is Kind.BOOL or value == 0:
+    if dtype._kind is Kind.BOOL or type(value) in SYMBOLIC or value == 0:
         return
     if dtype._kind is Kind.INTEGER:
         limits = np.iinfo(dtype._numpy)

@@ -6,18 +6,20 @@ from collections.abc import Iterable
 from rillflow._core.device import CPU
 from rillflow._core.dtype import DType, Kind, bool_, int64, promote_types
 from rillflow._core.modes import settings
+from rillflow._core.sizes import SymFloat, SymInt
 from rillflow._core.spec import Spec
 from rillflow._core.symbolic import SymbolicScalar
 
-NUMBER_TYPES = (bool, int, float, complex, SymbolicScalar)
+NUMBER_TYPES = (bool, int, float, complex, SymbolicScalar, SymInt, SymFloat)
 
 
 def number_dtype(python_type: type) -> DType:
     """The dtype that a Python number takes when nothing else decides."""
-    if issubclass(python_type, int):
+    if issubclass(python_type, (int, SymInt)):
         return bool_ if python_type is bool else int64
     default = settings.default_dtype
-    return default if issubclass(python_type, float | SymbolicScalar) else default.to_complex()
+    is_real = issubclass(python_type, (float, SymbolicScalar, SymFloat))
+    return default if is_real else default.to_complex()
 
 
 def number_spec(python_type: type) -> Spec:

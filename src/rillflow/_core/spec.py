@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, SupportsIndex, TypeAlias
 from rillflow._core.device import CPU, Device
 from rillflow._core.dialect import qualified
 from rillflow._core.dtype import DType
+from rillflow._core.sizes import SymInt
 
 if TYPE_CHECKING:
     from rillflow._core.batching import Axis
@@ -21,6 +22,7 @@ Shape: TypeAlias = tuple[int, ...]
 
 MAX_RANK = 64
 _MAX_BYTES = 2**63 - 1
+_SIZES = (int, SymInt)
 
 
 class Size(tuple[int, ...]):
@@ -34,7 +36,7 @@ class Size(tuple[int, ...]):
     __slots__ = ()
 
     def __new__(cls, sizes: Iterable[int] = ()) -> Size:
-        return super().__new__(cls, map(operator.index, sizes))
+        return super().__new__(cls, [n if type(n) in _SIZES else operator.index(n) for n in sizes])
 
     def __repr__(self) -> str:
         return qualified(f"Size({list(self)})")
@@ -121,6 +123,8 @@ class Spec:
     layout = Layout.strided
     axes: tuple[Axis, ...] = ()
     """Those of the `vmap`s along which the tensor varies."""
+    example: Spec | None = None
+    """While `export` captures, and sizes may be symbolic: the spec at the traced sizes."""
 
     def __init__(self, shape: Shape, dtype: DType, device: Device, strides: Shape) -> None:
         self.shape, self.dtype, self.device, self.strides = shape, dtype, device, strides

@@ -6,6 +6,7 @@ from rillflow.compiler._compile import (
     explain,
     graph_break,
     is_compiling,
+    is_exporting,
     reset,
 )
 from rillflow.compiler._report import Report, watch
@@ -13,7 +14,7 @@ from rillflow.compiler._stance import set_stance
 
 __all__ = [
     "Report", "compile", "disable", "explain", "graph_break", "is_compiling",
-    "is_dynamo_compiling", "reset", "set_stance", "watch",
+    "is_dynamo_compiling", "is_exporting", "reset", "set_stance", "watch",
 ]  # fmt: skip
 
 is_dynamo_compiling = is_compiling

@@ -279,7 +279,12 @@ class _Disabled:
             return self._function(*args, **kwargs)
 
 
+def is_exporting() -> bool:
+    """Whether this thread is capturing a function for export."""
+    return modes.tracer is not None and modes.tracer.kind == "captured"
+
+
 def is_compiling() -> bool:
-    """Whether this thread is in a compiled function, or is tracing an `nn.Graph`."""
-    is_traced = tracing.current_tracer() is not None
+    """Whether this thread is in a compiled function, or is tracing a graph or an export."""
+    is_traced = tracing.current_tracer() is not None or is_exporting()
     return is_traced or (is_in_compiled_function() and current_stance() != "force_eager")

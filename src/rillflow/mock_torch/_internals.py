@@ -66,11 +66,6 @@ def unflatten_like(flat: Tensor, tensors: Sequence[Tensor]) -> tuple[Tensor, ...
     return tuple(part.view(x.shape) for part, x in zip(parts, tensors, strict=True))
 
 
-def extreme(choose: Callable[..., Any], a: float, b: float) -> float:
-    """`max` or `min`, whose result is a float if either number is."""
-    return float(choose(a, b)) if isinstance(a, float) or isinstance(b, float) else choose(a, b)
-
-
 def parse_to(
     *args: Any, device: Any = None, dtype: Any = None, non_blocking: bool = False, **rest: Any
 ) -> tuple[Any, Any, bool, Any]:

@@ -14,6 +14,7 @@ from typing import Any
 
 import rillflow as flow
 from rillflow import compiler
+from rillflow._core import sizes
 from rillflow._core.dispatch import overrides
 from rillflow._tensor import printing
 from rillflow.compiler._compile import CompiledModule
@@ -58,10 +59,7 @@ _TABLE: dict[str, dict[str, Any]] = {
         get_device_module=_internals.device_module,
         legacy_contiguous_format=flow.contiguous_format,
         ops=_library.ops,
-        sym_float=float,
-        sym_int=int,
-        sym_max=partial(_internals.extreme, max),
-        sym_min=partial(_internals.extreme, min),
+        **_from(sizes, "SymFloat SymInt sym_float sym_int sym_max sym_min"),
     ),
     "torch._C": _names(
         **_DISABLING,
@@ -83,9 +81,7 @@ _TABLE: dict[str, dict[str, Any]] = {
     ),
     "functorch": _from(flow.func, "grad grad_and_value hessian jacfwd jacrev jvp vjp vmap"),
     # Compilers and exporters.
-    "torch.compiler": _names(
-        **_COMPILER_HINTS, cudagraph_mark_step_begin=ignored, is_exporting=never
-    ),
+    "torch.compiler": _names(**_COMPILER_HINTS, cudagraph_mark_step_begin=ignored),
     "torch._dynamo": _names(
         **_COMPILER_HINTS,
         **_from(compiler, "disable explain graph_break is_compiling reset"),

@@ -18,10 +18,13 @@ from rillflow._core.dispatch.plans import Plans
 from rillflow._core.dtype import Kind, from_numpy_dtype, int64, promote_types, uint64
 from rillflow._core.modes import modes
 from rillflow._core.promotion import NUMBER_TYPES, number_dtype
+from rillflow._core.pytree import tree_leaves
+from rillflow._core.sizes import SYMBOLIC
 from rillflow._core.spec import MAX_RANK, make_spec
 from rillflow._core.storage import Storage
 from rillflow._core.tensor import adopt, assemble
-from rillflow._ops.creation.factories import Options, Request, requested_dtype
+from rillflow._ops.creation.factories import Options, Request, full, requested_dtype
+from rillflow._ops.shape.shaping import stack
 
 _NUMPY_DATA = (np.ndarray, np.generic)
 
@@ -151,6 +154,13 @@ def shared_if_foreign(data: Any) -> Any:
     return data
 
 
+def _of_sizes(plain: Any, request: Request) -> Tensor:
+    """Data with symbolic sizes in it is computed in each run of an exported program."""
+    if isinstance(plain, list | tuple):
+        return stack([_of_sizes(item, request) for item in plain])
+    return full((), plain, dtype=request.dtype, device=request.device)
+
+
 def _from_data(data: Any, options: Options, model: Tensor | None = None) -> Tensor:
     if isinstance(data := shared_if_foreign(data), Tensor):
         request = Request(options, data if model is None else model)
@@ -159,6 +169,9 @@ def _from_data(data: Any, options: Options, model: Tensor | None = None) -> Tens
     plain = _plain(data, found)
     natural = functools.reduce(promote_types, found) if found else None
     dtype = requested_dtype(options, model, natural if model is None else None)
+    if modes.tracer is not None and any(type(x) in SYMBOLIC for x in tree_leaves(plain)):
+        request = Request(options, model, dtype)
+        return request.finish(_of_sizes(plain, request))
     array = _array_of(plain, natural, dtype)
     if not isinstance(data, _NUMPY_DATA):
         _check_representable(array, dtype)

@@ -42,6 +42,7 @@ from rillflow._core.dispatch.primitive import primitive
 from rillflow._core.dtype import Kind, as_dtype, float64, int64
 from rillflow._core.modes import settings
 from rillflow._core.promotion import number_dtype
+from rillflow._core.sizes import SymInt, sym_int
 from rillflow._core.spec import dense_strides, format_order, make_spec, stride_order
 
 
@@ -318,10 +319,10 @@ def _check_progression(first: Any, last: Any, step: Any, dtype: DType) -> None:
 def _progression(first: float, step: float, count: int, request: Request) -> Tensor:
     values = iota_p(count=count, device=request.device)
     if request.dtype._kind is Kind.INTEGER:
-        first, step = int(first), int(step)
+        first, step = sym_int(first), sym_int(step)
     elif isinstance(first + step, float):
         values = values.to(float64)
-    if (first, step) != (0, 1):
+    if type(first) is SymInt or (first, step) != (0, 1):
         values = values * step + first
     return request.finish(values.to(request.dtype))
 

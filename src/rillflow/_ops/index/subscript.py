@@ -14,6 +14,7 @@ from rillflow._core.dispatch import mutation
 from rillflow._core.dispatch.operator import EVERYWHERE, METHOD, operator
 from rillflow._core.dispatch.plans import Plans
 from rillflow._core.dtype import Kind, bool_, computing_dtype, int32, int64, uint8
+from rillflow._core.sizes import SymInt
 from rillflow._ops.creation.data import tensor
 from rillflow._ops.index.indexing import at_least_1d, index_p, index_put_p, nonzero_p
 from rillflow._ops.shape.views import alias, select_p, sliced, unsqueeze_p
@@ -24,7 +25,7 @@ _MASKS = (bool_, uint8)
 
 def _normalised(item: Any, input: Tensor) -> Any:
     """An int, a slice, None, `...`, a mask or a tensor of positions."""
-    if item is None or item is Ellipsis or type(item) in (int, slice):
+    if item is None or item is Ellipsis or type(item) in (int, slice, SymInt):
         return item
     if isinstance(item, bool | np.bool_ | np.ndarray | list | tuple | range):
         item = tensor(item, device=input.device)
@@ -72,7 +73,7 @@ def _parse(input: Tensor, index: Any) -> tuple[Tensor, dict[int, Tensor]]:
         )
     view, dim, pickers, mapped = input, 0, {}, []
     for item in items:
-        if type(item) is int:
+        if type(item) is int or type(item) is SymInt:
             view = select_p(view, dim=dim, index=item)
             continue
         if item is Ellipsis:

@@ -40,6 +40,7 @@ from rillflow._core.dtype import (
     int64,
 )
 from rillflow._core.modes import modes
+from rillflow._core.sizes import hint
 from rillflow._core.spec import dense_strides, make_spec, stride_order
 from rillflow._ops.creation.factories import Options, Request, requested_shape
 from rillflow._ops.pointwise.complex_numbers import view_as_complex_p
@@ -135,7 +136,7 @@ def philox_draw(shape: Shape, dtype: DType, device: Device, generator: Generator
         place = getattr(device, "placement", device)
         return drawn_per_example(lambda sizes: philox_draw(sizes + shape, dtype, place, generator))
     source = chosen(generator, device)
-    make_spec(shape, dtype)  # A refused shape must not use up a draw.
+    make_spec(tuple(map(hint, shape)), dtype)  # A refused shape must not use up a draw.
     return uniform_p(*source._next_draw(device), shape=shape, dtype=dtype, device=device, first=0)
 
 

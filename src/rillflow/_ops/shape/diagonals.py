@@ -19,6 +19,7 @@ from rillflow._core.checks import (
 )
 from rillflow._core.dispatch.operator import EVERYWHERE, FLOW, METHOD, operator
 from rillflow._core.dtype import int32, int64
+from rillflow._core.sizes import sym_max, sym_min
 from rillflow._ops.creation.factories import Options, Request, arange, empty
 from rillflow._ops.index.searching import searchsorted
 from rillflow._ops.pointwise.selection import where_p
@@ -29,7 +30,7 @@ from rillflow._ops.shape.shaping import cat, check_tensors, stack
 def _triangle(input: Tensor, diagonal: int, upper: bool) -> Tensor:
     check_min_rank("input", input, 2)
     rows, columns = input.shape[-2:]
-    diagonal = max(-rows - 1, min(as_int("diagonal", diagonal), columns + 1))
+    diagonal = sym_max(-rows - 1, sym_min(as_int("diagonal", diagonal), columns + 1))
     edge = arange(diagonal, diagonal + rows, device=input.device).unsqueeze(1)
     column = arange(columns, device=input.device)
     return where_p(column >= edge if upper else column <= edge, input, False).contiguous()

@@ -24,6 +24,7 @@ from rillflow._core.dispatch.call import Window
 from rillflow._core.dispatch.operator import FLOW, METHOD, operator
 from rillflow._core.dispatch.primitive import Primitive, primitive
 from rillflow._core.dtype import Kind, as_dtype, int64
+from rillflow._core.sizes import SymInt, hint, sym_max, sym_min
 from rillflow._core.spec import broadcast_strides, dense_strides, make_spec
 from rillflow._ops.creation.factories import arange, check_strides
 
@@ -51,6 +52,8 @@ def _patch(g: Tensor, x: Spec, view: Primitive[Tensor], **attrs: Any) -> Patch:
 
 def view_strides(x: Spec, shape: Shape) -> Shape | None:
     """The strides that lay `shape` over the same elements in the same order, if any do."""
+    if x.example is not None:
+        x, shape = x.example, tuple(map(hint, shape))
     if x.numel == 0 or not x.ndim:
         return x.strides if shape == x.shape else dense_strides(shape, range(len(shape)))
     strides: list[int] = []
@@ -122,14 +125,15 @@ def view_dtype_p(x: Spec, *, dtype: DType) -> Window:
 
 def resolved_shape(shape: Shape, numel: int) -> Shape:
     """A shape with its one -1, if it has any, worked out."""
-    if min(shape, default=0) >= 0:
+    negative = [dim for dim, size in enumerate(shape) if size < 0]
+    if not negative:
         return shape
-    if min(shape) < -1 or shape.count(-1) > 1:
+    if len(negative) > 1 or shape[negative[0]] != -1:
         raise RuntimeError(f"shape must have no negative size but a single -1, got {shape}")
     known = -math.prod(shape)
     if known == 0 or numel % known:
         raise RuntimeError(f"no single size for -1 makes shape {shape} hold {numel} elements")
-    return replaced(shape, shape.index(-1), numel // known)
+    return replaced(shape, negative[0], numel // known)
 
 
 @operator(METHOD)
@@ -235,12 +239,28 @@ def slice_p(x: Spec, *, dim: int, span: tuple[int, int, int]) -> Window:
     return Window(spec, start * x.strides[dim])
 
 
+def _position(bound: int, size: int) -> int:
+    """A slice's bound, counted from the front."""
+    return sym_max(bound + size, 0) if bound < 0 else sym_min(bound, size)
+
+
+def _symbolic_span(span: slice, size: int) -> tuple[int, int, int]:
+    """What `slice.indices` would give, which takes only plain integers."""
+    start = 0 if span.start is None else _position(as_int("start", span.start), size)
+    stop = size if span.stop is None else _position(as_int("stop", span.stop), size)
+    step = 1 if span.step is None else int(span.step)
+    return start, (sym_max(stop - start, 0) + step - 1) // step, step
+
+
 def sliced(input: Tensor, dim: int, span: slice) -> Tensor:
     """Python's slicing along one dimension."""
     if span.step is not None:
         check_positive("a slice's step", as_int("a slice's step", span.step), ValueError)
+    size = input._spec.shape[dim]
+    if SymInt in (type(size), type(span.start), type(span.stop)):
+        return slice_p(input, dim=dim, span=_symbolic_span(span, size))
     try:
-        start, stop, step = span.indices(input._spec.shape[dim])
+        start, stop, step = span.indices(size)
     except TypeError:
         raise TypeError(
             "a slice's bounds must be integers or None,"
@@ -340,7 +360,7 @@ def diagonal_p(x: Spec, *, dims: Shape, offset: int) -> Window:
     check_min_rank("input", x, 2)
     rows, columns = dims
     skipped = max(-offset, 0), max(offset, 0)
-    length = max(0, min(x.shape[rows] - skipped[0], x.shape[columns] - skipped[1]))
+    length = sym_max(0, sym_min(x.shape[rows] - skipped[0], x.shape[columns] - skipped[1]))
     kept = [dim for dim in range(x.ndim) if dim not in dims]
     shape = *(x.shape[dim] for dim in kept), length
     strides = *(x.strides[dim] for dim in kept), x.strides[rows] + x.strides[columns]
