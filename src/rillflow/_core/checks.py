@@ -59,7 +59,7 @@ def describe(value: object) -> str:
 
 def as_int(name: str, value: Any) -> int:
     if type(value) is int or type(value) is SymInt:
-        return value
+        return value  # type: ignore[return-value]
     try:
         return operator.index(value)
     except TypeError:

@@ -69,9 +69,9 @@ class _Sizes:
         yield hints
         # A mask may be as long as the cache and the new tokens together, under a name of its own.
         for a, b, total in itertools.permutations(examples, 3):
-            if a < b and examples[a] + examples[b] == examples[total]:
-                if hints[total] != hints[a] + hints[b] <= self.ranges[total].high:
-                    yield hints | {total: hints[a] + hints[b]}
+            is_sum = a < b and examples[a] + examples[b] == examples[total]
+            if is_sum and hints[total] != hints[a] + hints[b] <= self.ranges[total].high:
+                yield hints | {total: hints[a] + hints[b]}
 
 
 def _traced(subject: Subject, sizes: _Sizes) -> tuple[Program, dict[str, int]]:

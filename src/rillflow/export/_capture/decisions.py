@@ -22,7 +22,6 @@ from rillflow.export._capture.expressions import (
     OPERATORS,
     Expr,
     build,
-    difference,
     evaluate,
     is_float,
     negation,
@@ -168,9 +167,9 @@ class Decisions:
         is_operators = is_operators and asker.f_code.co_name != "_position"
         if self._proved(claim, is_operators) is None:
             holds = claim if truth else negation(claim)
-            if holds.op == "eq" and not any(map(is_float, holds.args)):
-                if type(holds.args[1]) is int and _grows(difference(*holds.args)):
-                    self._pin(holds.names, f"the code needs {holds}")
+            is_set = holds.op == "eq" and type(holds.args[1]) is int
+            if is_set and not is_float(holds.args[0]) and _grows(holds.args[0]):
+                self._pin(holds.names, f"the code needs {holds}")
             self._require(holds)
         return truth
 

@@ -59,7 +59,7 @@ class Dim:
     def _derived(self, factor: Any, offset: Any) -> Dim:
         if type(factor) is not int or type(offset) is not int or factor < 1:
             raise NotImplementedError(
-                "Dim: a size can only be multiplied by a positive integer, and shifted by an integer"
+                "Dim: a derived size must be a*dim + b, for integers a > 0 and b"
             )
         factor, offset = self._factor * factor, self._offset * factor + offset
         name = f"{factor}*" * (factor > 1) + self.root.__name__

@@ -26,22 +26,20 @@ def _fresh(x: Tensor) -> Tensor:
     return x.clone(memory_format=MemoryFormat.contiguous_format)
 
 
+def _strided(x: Tensor, *, shape: Any, strides: Any, offset: int) -> Tensor:
+    return x.as_strided(shape, strides, offset)
+
+
 def _update(x: Tensor, new: Tensor, *, view: str, **attrs: Any) -> Tensor:
-    x = _fresh(x)
-    (
-        x.as_strided(*_window(**attrs)) if view == "as_strided" else _function(view)(x, **attrs)
-    ).copy_(new)
+    function = _strided if view == "as_strided" else PRIMITIVES[view]
+    function(x := _fresh(x), **attrs).copy_(new)
     return x
-
-
-def _window(shape: Any, strides: Any, offset: int) -> tuple[Any, ...]:
-    return shape, strides, offset
 
 
 _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "view": lambda x, shape: x.reshape(shape),
     "view_dtype": lambda x, dtype: _fresh(x).view(dtype),
-    "as_strided": lambda x, **attrs: _fresh(x).as_strided(*_window(**attrs)),
+    "as_strided": lambda x, **attrs: _strided(_fresh(x), **attrs),
     "update": _update,
 }
 

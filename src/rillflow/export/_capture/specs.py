@@ -72,8 +72,7 @@ class CapturedSpec(Spec):
     def strides(self) -> Shape:  # type: ignore[override]
         if sys._getframe(1).f_code.co_name == "stride":
             for size in self.shape:
-                if type(size) is SymInt:
-                    size.owner.fix(size)
+                int(size)  # Strides would give it away.
         return self.example.strides
 
     def _like(self, shape: Iterable[Any], dtype: DType, device: Device) -> Spec:

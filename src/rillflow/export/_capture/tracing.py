@@ -123,7 +123,7 @@ def trace(subject: Subject, shapes: Sequence[tuple[Any, ...]], decisions: Decisi
     try:
         with switched(tracer=tracer, queue=None, grad=False), restoring(subject) as tables:
             inputs = list(map(tracer.input, shapes, subject.examples))
-            aliases = [x._alias() for x in inputs]  # The function may reshape its own in place.
+            aliases: list[Tensor] = [x._alias() for x in inputs]  # Inputs may be reshaped in place.
             values = iter(firsts := list(map(tracer.read, inputs)))
             program.arguments = [
                 next(values) if isinstance(x, Tensor) else x for x in subject.leaves
