@@ -29,7 +29,8 @@ _WIDEST_BYTES = 256  # Of a state over a block's neighbouring rows. It bounds th
 _LEAST_RAGGED = 128  # A row of so many pieces has enough threads for the elements at its ends.
 _TURNS_OF_A_LAUNCH = 8  # A second launch takes about as long as so many turns.
 _MOST_TURNS = 64  # It bounds a sum's rounding error.
-_BLOCKS_PER_MULTIPROCESSOR = 4
+_CACHED_BYTES = 2**24  # Beyond these, reading narrow strips costs more than a second launch.
+_RESIDENT_THREADS = 1024  # Of a multiprocessor. Their loads keep the memory busy.
 _MOST_SPLITS = 65535
 
 
@@ -182,11 +183,12 @@ class Rows:
 
     def _splits(self) -> tuple[RowTiling, int, int]:
         """The tiling of split rows, the number of splits, and the pieces of each."""
-        enough = _BLOCKS_PER_MULTIPROCESSOR * self._commands.backend.facts.multiprocessors
-        tiling = self._shaped(self._widest(), self._pieces_of_row)
-        enough = enough * _MOST_THREADS // tiling.threads
-        if self._turns(self.tiling) <= _TURNS_OF_A_LAUNCH:
+        tiling, leader = self._shaped(self._widest(), self._pieces_of_row), self._given[0]
+        is_large = leader.numel * leader.dtype.itemsize > _CACHED_BYTES
+        is_wasteful = is_large and self.tiling.across < tiling.across
+        if self._turns(self.tiling) <= _TURNS_OF_A_LAUNCH and not is_wasteful:
             return tiling, 1, 0
+        enough = self._commands.backend.facts.multiprocessors * _RESIDENT_THREADS // tiling.threads
         turns = self._turns(tiling)
         splits = min(enough // self._blocks(tiling), turns // 2)
         if self._in_order:  # Each split adds up the results of all before it.

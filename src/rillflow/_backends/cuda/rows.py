@@ -319,8 +319,10 @@ class Row:
         if self.tiling.is_held:
             yield from list(map(loaded, self.held))
             return
-        for first in loop(self._first, self._stop, self.tiling.width * self.tiling.pieces):
-            yield loaded(self._turn(first))
+        tiling = self.tiling
+        lead = self.rank - self.rank % (WARP // tiling.across)  # A warp stops when it has no more.
+        for first in loop(self._first + lead, self._stop, tiling.width * tiling.pieces):
+            yield loaded(self._turn(first - lead))
         yield from map(loaded, self._ends())
 
     def fill(self, result: Array, function: Callable[..., Value], *arrays: Any) -> None:
