@@ -324,3 +324,50 @@ def test_a_bad_target_is_raised_at_the_next_wait(loss, thorough):
         with pytest.raises(IndexError, match=rf"{loss.__name__}: .* from 0 to 3, got {bad}\."):
             loss(x, flow.tensor([0, bad, -100], device="cuda")).backward()
             flow.cuda.synchronize()
+
+
+WIDENING = {  # A function of half precision and a float32 vector, and its launches both ways.
+    "cross_entropy": (lambda x, v: F.cross_entropy(x, v.long()[:2], v, reduction="none"), 3),
+    "softmax": (lambda x, v: x.softmax(1), 2),
+    "log_softmax": (lambda x, v: F.log_softmax(x, 1), 2),
+    "layer_norm": (lambda x, v: F.layer_norm(x, [8], v, v), 3),
+    "rms_norm": (lambda x, v: F.rms_norm(x, [8], v), 3),
+    "group_norm": (lambda x, v: F.group_norm(x, 2, v, v), 7),
+}
+
+
+@pytest.mark.parametrize("name", WIDENING)
+def test_autocast_makes_no_float32_copy(thorough, launches, name):
+    function, count = WIDENING[name]
+    x, vector = normal(2, 8, dtype=BF16).requires_grad_(), normal(8, seed=1).abs()
+    expected = function(x.float(), vector)
+    seed = normal(*expected.shape, seed=2)
+    y, v, g = x.detach().cuda().requires_grad_(), vector.cuda(), seed.cuda()
+    for _ in range(7):  # The last ones run as plans.
+        launches.clear()
+        with flow.autocast("cuda", BF16):
+            result = function(y, v)
+        (grad,) = flow.autograd.grad(result, y, g)
+        assert (result.dtype, grad.dtype, len(launches)) == (F32, BF16, count)
+    assert_near(result, expected)
+    assert_near(grad, *flow.autograd.grad(expected, x, seed))
+
+
+@pytest.mark.parametrize("name", WIDENING)
+def test_transformations_take_the_steps_of_what_is_fused(thorough, name):
+    function, _ = WIDENING[name]
+
+    def transformed(x, vector):
+        def widened(x):
+            with flow.autocast("cuda", BF16):
+                return function(x if x.is_cuda else x.float(), vector)
+
+        result = widened(y := x.detach().requires_grad_())
+        seeds = flow.eye(result.numel(), device=x.device).view(-1, *result.shape)
+        (jacobian,) = flow.autograd.grad(result, y, seeds, True, is_grads_batched=True)
+        (slope,) = flow.autograd.grad(result, y, seeds[1], create_graph=True)
+        return jacobian, flow.vmap(widened)(x[None]), *flow.autograd.grad(slope[0, 1], y)
+
+    x, vector = normal(2, 8, dtype=BF16), normal(8, seed=1).abs()
+    for pair in zip(transformed(x.cuda(), vector.cuda()), transformed(x, vector), strict=True):
+        assert_near(*pair)

@@ -124,6 +124,7 @@ def test_every_primitive_has_samples_on_which_its_signatures_hold(table, full, p
     reached, checked = {"transfer", "twisted", "biased_conv", "biased_conv_input_grad"}, set()
     reached |= {"batch_moments", "batch_affine_grads", "class_losses", "class_losses_backward"}
     reached |= {"dropout", "norms"}
+    reached |= {"softmax_as", "softmax_backward_as", "row_norm_as", "group_norm_as"}
     for row in table:
         for i, sample in enumerate(row.good):
             with noting(row, sample):

@@ -8,12 +8,14 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 from rillflow._core.dispatch import overrides
 from rillflow._core.dtype import DType, float32, float64
 from rillflow._core.modes import modes
 from rillflow._core.tensor import Tensor
+
+F = TypeVar("F", bound=Callable[..., Any])
 
 
 class Precisions(NamedTuple):
@@ -161,8 +163,35 @@ POLICIES = {
 }
 
 
+class _Widened:
+    """Stands for a tensor's conversion to float32."""
+
+    def __init__(self, tensor: Tensor) -> None:
+        self.tensor = tensor
+
+
+def widens(function: F) -> F:
+    """Mark a composite that needs no float32 copy of its first argument. It calls `unwrapped`."""
+    vars(function)["_widens"] = True
+    return function
+
+
+def unwrapped(input: Any) -> tuple[Tensor, DType]:
+    """Such a composite's first argument, and the dtype that it is to be taken in."""
+    return (input.tensor, float32) if type(input) is _Widened else (input, input._spec.dtype)
+
+
+def _is_widened(x: Any) -> bool:
+    is_plain = _is_eligible(x, "cuda") and not x._spec.kind
+    return is_plain and x.dtype._is_half and x._spec.numel > 0
+
+
 def run(
-    name: str, operator: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
+    name: str,
+    operator: Callable[..., Any],
+    args: tuple[Any, ...],
+    kwargs: dict[str, Any],
+    widens: bool = False,
 ) -> Any:
     """Call an operator under its policies, with autocast off for all that it calls."""
     precisions, modes.autocast = modes.autocast, None
@@ -170,6 +199,8 @@ def run(
         for device_type, low in zip(Precisions._fields, precisions or (), strict=False):
             policy = POLICIES[device_type].get(name) if kwargs.get("out") is None else None
             if low and policy and (dtype := policy(_Call(device_type, low, args, kwargs))):
+                if widens and device_type == "cuda" and args and _is_widened(args[0]):
+                    args = _Widened(args[0]), *args[1:]
                 args, kwargs = converted([args, kwargs], dtype, device_type)
         return operator(*args, **kwargs)
     finally:

@@ -25,12 +25,12 @@ def entry(name: str, function: Callable[..., Any], planned: bool = True) -> Call
 
     def composite(args: Arguments, kwargs: Keywords) -> Any:
         if modes.autocast:
-            return autocast.run(name, lambda *x, **named: composite(x, named), args, kwargs)
+            return autocast.run(name, lambda *x, **named: composite(x, named), args, kwargs, widens)
         if kwargs and not SPECIAL_KEYWORDS.isdisjoint(kwargs):
             return call_with_special_keywords(name, function, args, kwargs)
         return function(*args, **kwargs)
 
-    plans = Plans(name, composite)
+    plans, widens = Plans(name, composite), hasattr(function, "_widens")
     tree, lowers, weights = plans.tree, autocast.lowers(name), autocast.weights
 
     def with_plans(*args: Any, **kwargs: Any) -> Any:

@@ -15,6 +15,7 @@ from rillflow._core.checks import (
     check_same_dtype,
     check_shape,
 )
+from rillflow._core.dispatch import autocast
 from rillflow._core.dispatch.operator import NN, operator
 from rillflow._core.dispatch.primitive import primitive
 from rillflow._core.dtype import float32, int32, int64, uint8
@@ -198,6 +199,7 @@ def nll_loss(
 
 
 @operator(NN)
+@autocast.widens
 @oneflow_form("weight", "ignore_index reduction label_smoothing")
 def cross_entropy(
     input: Tensor,
@@ -214,13 +216,15 @@ def cross_entropy(
     >>> F.cross_entropy(flow.zeros(1, 2), flow.tensor([1]))
     tensor(0.6931)
     """
+    input, dtype = autocast.unwrapped(input)
     reduction, dim = chosen_reduction(reduction, size_average, reduce), _class_dim(input, weight)
     check_probability("label_smoothing", smoothing := as_real("label_smoothing", label_smoothing))
     if target.shape != input.shape:
-        labels = _check_labels(input, dim, target, weight)
+        suits = weight is not None and weight.dtype is dtype
+        labels = _check_labels(input, dim, target, None if suits else weight)
         loss = _logit_loss(input, dim, labels, weight, ignore_index, reduction, smoothing)
-        return loss.to(input.dtype)
-    log_probs = input._upcast().log_softmax(dim)
+        return loss.to(dtype)
+    log_probs = (input := input.to(dtype))._upcast().log_softmax(dim)
     check_kind("a target of the input's shape", target.dtype, FLOATING)
     if as_int("ignore_index", ignore_index) >= 0:
         raise RuntimeError("ignore_index applies to class numbers, not to probabilities")

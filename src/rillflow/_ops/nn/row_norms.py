@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from rillflow._core import folds, sbp
-from rillflow._core.annotations import Ints, Shape, Spec, Tensor
+from rillflow._core.annotations import DType, Ints, Shape, Spec, Tensor
 from rillflow._core.checks import (
     FLOATING,
     INEXACT,
@@ -25,9 +25,11 @@ from rillflow._core.checks import (
     check_same_dtype,
     check_shape,
 )
+from rillflow._core.dispatch import autocast
 from rillflow._core.dispatch.operator import FLOW, NN, operator
 from rillflow._core.dispatch.primitive import primitive
 from rillflow._core.dtype import computing_dtype
+from rillflow._ops.nn.retyping import Retyped
 from rillflow._ops.nn.sliding import image_spec
 from rillflow._ops.shape.views import detached_view
 
@@ -157,6 +159,9 @@ def group_norm_p(
     return image_spec(x.shape, x)
 
 
+row_norm_as, group_norm_as = (Retyped(x, x.grad) for x in (row_norm_p, group_norm_p))
+
+
 def checked_affine(input: Tensor, shape: Shape, **affine: Tensor | None) -> list[Tensor | None]:
     """The weight and the bias as vectors. With an input in half precision, they may be float32."""
     check_kind("input", input.dtype, FLOATING)
@@ -181,16 +186,19 @@ def _checked_row_shape(input: Tensor, normalized_shape: Ints) -> Shape:
 
 
 def _over_rows(
-    input: Tensor, rank: int, affine: Sequence[Tensor | None], eps: Any, centred: bool
+    input: Tensor, rank: int, affine: Sequence[Tensor | None], eps: Any, centred: bool, dtype: DType
 ) -> Tensor:
     rows = input.flatten(-rank)
-    # The kernels are for real rows that have a mean.
-    normalize = _row_norm if rows.dtype.is_complex or not rows.numel() else row_norm_p
-    result = normalize(rows, *affine, eps=float(as_number("eps", eps)), centred=centred)
+    eps = float(as_number("eps", eps))
+    if rows.dtype.is_complex or not rows.numel():  # The kernels are for real rows that have a mean.
+        result = _row_norm(rows, *affine, eps=eps, centred=centred)
+    else:
+        result = row_norm_as(rows, *affine, dtype=dtype, eps=eps, centred=centred)
     return result if rank == 1 else detached_view(result.view(input.shape))
 
 
 @operator(FLOW | NN)
+@autocast.widens
 def layer_norm(
     input: Tensor,
     normalized_shape: Ints,
@@ -208,12 +216,14 @@ def layer_norm(
     tensor([[-1.,  1.],
             [-1.,  1.]])
     """
+    input, dtype = autocast.unwrapped(input)
     shape = _checked_row_shape(input, normalized_shape)
     affine = checked_affine(input, shape, weight=weight, bias=bias)
-    return _over_rows(input, len(shape), affine, eps, centred=True)
+    return _over_rows(input, len(shape), affine, eps, True, dtype)
 
 
 @operator(FLOW | NN)
+@autocast.widens
 def rms_norm(
     input: Tensor, normalized_shape: Ints, weight: Tensor | None = None, eps: float | None = None
 ) -> Tensor:
@@ -224,6 +234,7 @@ def rms_norm(
     >>> F.rms_norm(flow.tensor([1.0, 7.0]), [2])
     tensor([0.2000, 1.4000])
     """
+    input, goal = autocast.unwrapped(input)
     shape = _checked_row_shape(input, normalized_shape)
     check_kind("input", input.dtype, INEXACT)
     dtype = computing_dtype(input.dtype)
@@ -231,10 +242,11 @@ def rms_norm(
         check_shape("weight", weight, shape)
         weight = (weight if weight.dtype is input.dtype else weight.to(dtype)).flatten()
     epsilon = np.finfo(dtype._numpy).eps if eps is None else eps
-    return _over_rows(input, len(shape), (weight, None), epsilon, centred=False)
+    return _over_rows(input, len(shape), (weight, None), epsilon, False, goal)
 
 
 @operator(FLOW | NN)
+@autocast.widens
 def group_norm(
     input: Tensor,
     num_groups: int,
@@ -250,6 +262,7 @@ def group_norm(
     >>> F.group_norm(flow.tensor([[0.0, 2.0, 10.0, 50.0]]), 2, eps=0)
     tensor([[-1.,  1., -1.,  1.]])
     """
+    input, dtype = autocast.unwrapped(input)
     check_min_rank("input", input, 2)
     groups, shape = as_int("num_groups", num_groups), input._spec.shape
     check_positive("num_groups", groups)
@@ -261,4 +274,4 @@ def group_norm(
     eps = float(as_number("eps", eps))
     if not input.numel():
         return _affine(input.clone(), *(_per_channel(x, input) for x in affine)).to(input.dtype)
-    return group_norm_p(input, *affine, groups=groups, eps=eps)
+    return group_norm_as(input, *affine, dtype=dtype, groups=groups, eps=eps)

@@ -8,10 +8,12 @@ from rillflow._core.annotations import DType, Spec, Tensor
 from rillflow._core.batching import writable_with_draws
 from rillflow._core.callers import warn
 from rillflow._core.checks import FLOATING, as_int, canonical_dim, check_kind
+from rillflow._core.dispatch import autocast
 from rillflow._core.dispatch.operator import FLOW, METHOD, NN, SPECIAL, operator
 from rillflow._core.dispatch.primitive import primitive
-from rillflow._core.dtype import as_dtype
+from rillflow._core.dtype import as_dtype, float32
 from rillflow._core.oneflow_forms import oneflow_form
+from rillflow._ops.nn.retyping import Retyped
 from rillflow._ops.pointwise.definition import as_real
 from rillflow._ops.random.generator import twisting
 from rillflow._ops.reduce.cumulative import along_signatures
@@ -51,15 +53,32 @@ def softmax_p(x: Spec, *, dim: int, log: bool) -> Spec:
     return x.new()
 
 
-def _softmax(input: Tensor, dim: int | None, dtype: DType | None, log: bool) -> Tensor:
-    x = input if dtype is None else input.to(as_dtype(dtype))
+softmax_backward_as = Retyped(softmax_backward_p)
+softmax_as = Retyped(
+    softmax_p,
+    (
+        lambda g, out, x_spec, dim, log: softmax_backward_as(
+            g, out, dtype=x_spec.dtype, dim=dim, log=log
+        ),
+    ),
+)
+
+
+def _softmax(
+    input: Tensor, dim: int | None, dtype: DType | None, log: bool, negated: bool = False
+) -> Tensor:
+    x, own = autocast.unwrapped(input)
+    x, goal = -x if negated else x, own if dtype is None else as_dtype(dtype)
+    if dtype is not None and not (goal is float32 and x.dtype._is_half):
+        x = x.to(goal)
     dim = int(x.ndim not in (0, 1, 3)) if dim is None else canonical_dim(dim, x.ndim)
     if x.ndim:
-        return softmax_p(x, dim=dim, log=log)
-    return detached_view(softmax_p(x.unsqueeze(0), dim=0, log=log).squeeze(0))
+        return softmax_as(x, dtype=goal, dim=dim, log=log)
+    return detached_view(softmax_as(x.unsqueeze(0), dtype=goal, dim=0, log=log).squeeze(0))
 
 
 @operator(FLOW | METHOD | SPECIAL)
+@autocast.widens
 def softmax(input: Tensor, dim: int | None = None, dtype: DType | None = None) -> Tensor:
     """Exponentials, scaled to sum to one along a dimension.
 
@@ -70,6 +89,7 @@ def softmax(input: Tensor, dim: int | None = None, dtype: DType | None = None) -
 
 
 @operator(FLOW | METHOD | SPECIAL)
+@autocast.widens
 def log_softmax(input: Tensor, dim: int | None = None, dtype: DType | None = None) -> Tensor:
     """The logarithm of `softmax`, without its underflow."""
     return _softmax(input, dim, dtype, log=True)
@@ -80,14 +100,14 @@ def _functional(name: str, summary: str, *, log: bool = False, negated: bool = F
         input: Tensor, dim: int | None = None, _stacklevel: int = 3, dtype: DType | None = None
     ) -> Tensor:
         as_int("_stacklevel", _stacklevel)  # A dtype in this position must not pass unnoticed.
-        return _softmax(-input if negated else input, dim, dtype, log)
+        return _softmax(input, dim, dtype, log, negated)
 
     function.__doc__ = f"""{summary}
 
     Without `dim`, it is 0 for inputs of 1 or 3 dimensions, and else 1. PyTorch warns of that at
     `_stacklevel`; here there is no warning.
     """
-    operator(NN, name=name)(function)
+    operator(NN, name=name)(autocast.widens(function))
 
 
 _functional("softmax", "Exponentials, scaled to sum to one along a dimension.")

@@ -23,7 +23,7 @@ from rillflow._backends.cuda.rows import SUM, Array, Row
 from rillflow._codegen.language import Value
 from rillflow._core.dtype import computing_dtype
 from rillflow._core.spec import Spec
-from rillflow._ops.nn.row_norms import group_norm_backward_p, group_norm_p
+from rillflow._ops.nn.row_norms import group_norm_as, group_norm_backward_p, group_norm_p
 
 
 def _tables(commands: CommandList, x: Buffer, count: int) -> list[Buffer]:
@@ -58,9 +58,17 @@ def _normalized(x: Value, centre: Value, scale: Value, bias: Any) -> Value:
     return (x - centre) * scale if bias is None else (x - centre) * scale + bias
 
 
-@builder(group_norm_p)
+@builder(group_norm_p, group_norm_as.primitive)
 def _build(
-    commands: CommandList, out: Spec, x: Buffer, weight: Any, bias: Any, *, groups: int, eps: float
+    commands: CommandList,
+    out: Spec,
+    x: Buffer,
+    weight: Any,
+    bias: Any,
+    *,
+    groups: int,
+    eps: float,
+    **_: Any,
 ) -> Buffer:
     means, variances, centres, scales = _tables(commands, x, 4)
     channels = Rows(commands, range(2, x.ndim), [x, *per_channel(x, means, variances)])

@@ -16,7 +16,7 @@ from rillflow._backends.cuda.rows import SUM, Array, Cursor, Row
 from rillflow._backends.elements import Elements
 from rillflow._codegen.language import I64, Value, Variable, constant, when, where
 from rillflow._core.spec import Spec
-from rillflow._ops.nn.row_norms import row_norm_backward_p, row_norm_p
+from rillflow._ops.nn.row_norms import row_norm_as, row_norm_backward_p, row_norm_p
 
 _RESIDENT_THREADS = 512  # Of a multiprocessor, if each may take 128 registers.
 
@@ -67,9 +67,9 @@ def row_norm(
     row.fill(result, normalized, x, weight, bias)
 
 
-@builder(row_norm_p)
+@builder(row_norm_p, row_norm_as.primitive)
 def _build(
-    commands: CommandList, out: Spec, x: Buffer, *affine: Any, eps: float, centred: bool
+    commands: CommandList, out: Spec, x: Buffer, *affine: Any, eps: float, centred: bool, **_: Any
 ) -> Buffer:
     (result,) = results_for(commands, [out], [x])
     rows = Rows(commands, [x.ndim - 1], [x, *affine, result], most_elements=16)
