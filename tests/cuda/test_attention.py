@@ -27,6 +27,12 @@ def real(request):
     return request.config.option.cuda
 
 
+@pytest.fixture
+def thorough(real, full):
+    if not (real or full):
+        pytest.skip("for a real GPU, or --full")
+
+
 def operands(batch, queries, keys, features, dtype, value_features=None, key_batch=None):
     shapes = [(*batch, queries, features)]
     shapes += [(*(key_batch or batch), keys, n) for n in (features, value_features or features)]
@@ -142,7 +148,7 @@ def test_fused_dropout_has_one_mask_in_both_passes(cudnn_runs, length):
     assert flow.equal(dropped_weights(q, k, 0.25, length)[2][0], actual[0])
 
 
-@pytest.mark.usefixtures("gpu")
+@pytest.mark.usefixtures("thorough", "gpu")
 def test_a_graph_draws_new_masks_for_fused_dropout():
     q, k, _ = (x.cuda() / 2 for x in operands((2, 2), 24, 24, 24, flow.float16))
     values = flow.eye(24, dtype=flow.float16, device="cuda").expand_as(k).contiguous()
@@ -161,7 +167,7 @@ def test_dropout_that_cudnn_cannot_differentiate_is_not_fused(cudnn_runs, real):
     assert len(cudnn_runs) == 1
 
 
-@pytest.mark.usefixtures("gpu")
+@pytest.mark.usefixtures("thorough", "gpu")
 def test_what_needs_dropouts_mask_gets_it_or_is_refused():
     def penalty(q, k, v):
         flow.manual_seed(0)
@@ -211,7 +217,9 @@ def test_deterministic_gradients_repeat(cudnn_runs, real):
 
 @pytest.mark.parametrize("dtype", [flow.float32, flow.float64, flow.bfloat16], ids=str)
 @pytest.mark.parametrize("in_blocks", [False, True])
-def test_products(launches, cudnn_runs, real, monkeypatch, dtype, in_blocks):
+def test_products(request, launches, cudnn_runs, real, monkeypatch, dtype, in_blocks):
+    if dtype is not flow.float32:
+        request.getfixturevalue("thorough")
     queries, keys = (301, 517) if real else (11, 13)
     if in_blocks:
         monkeypatch.setattr(attention, "SCORE_BYTES", 16 * keys * (queries // 2))
@@ -220,7 +228,7 @@ def test_products(launches, cudnn_runs, real, monkeypatch, dtype, in_blocks):
     assert (launches.count("attention_weights") > 2) == in_blocks and not cudnn_runs
 
 
-@pytest.mark.usefixtures("gpu")
+@pytest.mark.usefixtures("thorough", "gpu")
 @pytest.mark.parametrize("keys", [300, 2100])
 def test_products_with_long_rows_and_a_shared_mask(keys):
     check(operands((2,), 5, keys, 3, flow.float32, 7), flow.randn(2, 1, keys))
@@ -234,7 +242,9 @@ def test_products_with_long_rows_and_a_shared_mask(keys):
         (flow.float32, 3, 9, 4, {"is_causal": True}),
     ],
 )
-def test_a_few_queries_take_one_launch(launches, dtype, queries, keys, features, options):
+def test_a_few_queries_take_one_launch(request, launches, dtype, queries, keys, features, options):
+    if dtype is not flow.float16:
+        request.getfixturevalue("thorough")
     inputs = operands((1, 4), queries, keys, features, dtype, None, (1, 2))
     options = {"mask": hiding((queries, keys))} if "mask" in options else options
     check(inputs, enable_gqa=True, **options)

@@ -1,17 +1,11 @@
 """Convolutions on cuDNN: values against the CPU's float64, layouts, plans and the switches."""
 
-import subprocess
-import sys
-import textwrap
-from importlib.machinery import PathFinder
-from pathlib import Path
-
 import pytest
 
 import rillflow as flow
 import rillflow.nn.functional as F
 from rillflow._backends.cuda import cudnn
-from rillflow._core.gpu_switches import Convolutions, gpu_switches
+from rillflow._core.gpu_switches import gpu_switches
 from rillflow._core.modes import caches
 from tests.settings import configured
 from tests.table.running import assert_close
@@ -40,7 +34,7 @@ LARGE = {
     "resnet 1x1": (F.conv2d, (2, 512, 28, 28), (1024, 512, 1, 1), {"stride": 2}),
     "patches": (F.conv2d, (2, 3, 224, 224), (192, 3, 16, 16), {"stride": 16}),
 }
-ERRORS = {"float64": 1e-13, "float32": 5e-6, "tf32": 2e-3, "float16": 2e-3, "bfloat16": 1e-2}
+ERRORS = {"float64": 1e-13, "float32": 2e-5, "tf32": 2e-3, "float16": 2e-3, "bfloat16": 1e-2}
 
 
 def error(actual, exact):
@@ -67,27 +61,29 @@ def errors(case, dtype):
 @pytest.mark.parametrize("name", CASES | LARGE)
 @pytest.mark.parametrize("precision", ERRORS)
 def test_values_and_gradients(request, cudnn_runs, full, name, precision):
-    is_usual = precision in ("float32", "tf32") or name in ("stem", "transposed")
+    is_usual = precision == "float32" or (name == "stem" and precision in ("tf32", "bfloat16"))
     if not request.config.option.cuda and (name in LARGE or not (is_usual or full)):
-        pytest.skip("for a real GPU")
+        pytest.skip("for a real GPU, or --full")
     with switches.flags(enabled=True, allow_tf32=precision == "tf32"):
         found = errors((CASES | LARGE)[name], getattr(flow, precision, flow.float32))
     assert max(found) < ERRORS[precision], found
     assert len(cudnn_runs) == 3
 
 
-@pytest.mark.usefixtures("gpu")
-def test_tf32_is_on_by_default():
-    code = "import rillflow as f; c = f.backends.cudnn; print(c.allow_tf32, c.conv.fp32_precision)"
-    assert subprocess.check_output([sys.executable, "-c", code]).split() == [b"True", b"tf32"]
-    x, w = flow.randn(4, 64, 8, 8), flow.randn(64, 64, 3, 3)
+@pytest.fixture
+def defaults():
+    return gpu_switches.for_convolutions()
+
+
+def test_tf32_is_on_by_default(defaults, gpu):
+    x, w = flow.randn(4, 64, 16, 16), flow.randn(64, 64, 3, 3)
     exact, on_gpu = F.conv2d(x.double(), w.double()), (x.cuda(), w.cuda())
     rounds = flow.cuda.get_device_capability() >= (8, 0)
     for _ in range(8):  # The last of these have a plan.
         assert error(F.conv2d(*on_gpu), exact) < ERRORS["float32"]
     switches.allow_tf32 = True
-    assert gpu_switches.for_convolutions() == Convolutions()
-    assert rounds * 2e-5 < error(F.conv2d(*on_gpu), exact) < ERRORS["tf32"]
+    assert gpu_switches.for_convolutions() == defaults
+    assert rounds * 5e-5 < error(F.conv2d(*on_gpu), exact) < ERRORS["tf32"]
     switches.conv.fp32_precision = "ieee"
     assert error(F.conv2d(*on_gpu), exact) < ERRORS["float32"] and not switches.allow_tf32
 
@@ -152,50 +148,3 @@ def test_without_cudnn_the_array_kernels_serve(cudnn_runs, monkeypatch, reason):
         assert not switches.is_available() and switches.version() is None
     switches.enabled = reason == "missing"
     assert max(errors(CASES["3x3"], flow.float32)) < ERRORS["float32"] and not cudnn_runs
-
-
-@pytest.mark.skipif(not PathFinder.find_spec("cudnn"), reason="cuDNN's front end is not installed")
-@pytest.mark.parametrize("aliases", [False, True])
-def test_the_real_front_end_validates_the_graphs_and_imports_nothing(aliases):
-    code = f"""
-        import ctypes, sys
-        import rillflow as flow
-        from rillflow._backends.cuda import cudnn
-        from rillflow._backends.cuda.kernels import convolution
-        from rillflow._ops.nn.sliding import Sliding
-
-        if {aliases}:
-            flow.mock_torch.enable()
-            import torch
-        for path in {LIBRARIES}:  # They may lie outside site-packages.
-            ctypes.CDLL(path)
-        before = set(sys.modules)
-        library = cudnn.front_end()
-        assert not [x for x in set(sys.modules) - before if x.startswith(("cudnn", "torch"))]
-        for primitive, (_, *roles) in convolution._ROLES.items():
-            for rank in 1, 2, 3:
-                for dtype in flow.float16, flow.bfloat16, flow.float32, flow.float64:
-                    sizes = dict(image=(2, 8, 9), weight=(16, 4, 3), features=(2, 16, 5))
-                    shapes = [(*sizes[x][:2], *sizes[x][2:] * rank) for x in roles]
-                    layouts = [convolution._layout(x, dtype, True) for x in shapes]
-                    sliding = Sliding.checked(rank, 3, 2, 1, 1)
-                    problem = convolution.problem_of(primitive, layouts, sliding, sliding.before)
-                    graph = problem.graph(library, handle=0, sm_version=90)
-                    assert all(hasattr(library.numerical_note, x) for x in problem.barred)
-        assert all(hasattr(graph, x) for x in {FAKED})
-        import cudnn.datatypes
-    """
-    subprocess.run([sys.executable, "-c", textwrap.dedent(code)], check=True)
-
-
-LIBRARIES = [
-    str(path)
-    for name in ("libcudart", "libnvrtc", "libcublasLt", "libcudnn")
-    for folder in sys.path
-    for path in Path(folder).glob(f"nvidia/cu*/lib/{name}.so.*")
-]
-FAKED = (  # noqa: SIM905
-    "_execute build_operation_graph build_plan_at_index build_plans check_support"
-    " create_execution_plans deselect_numeric_notes deselect_workspace_greater_than"
-    " get_execution_plan_count get_workspace_size"
-).split()

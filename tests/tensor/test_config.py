@@ -4,6 +4,7 @@ import pytest
 
 import rillflow as flow
 from rillflow._core.dtype import BY_NAME
+from rillflow._core.modes import caches
 from tests.settings import threads
 from tests.twins import agree, both, evaluated
 
@@ -94,6 +95,27 @@ def test_cudnn_flags_last_for_a_block():
     with cudnn.flags(benchmark=True):
         assert (cudnn.enabled, cudnn.benchmark) == (False, True)
     assert (cudnn.enabled, cudnn.benchmark) == (True, False)
+
+
+def test_cudnn_precisions_inherit():
+    backends, cudnn = flow.backends, flow.backends.cudnn
+    assert cudnn.allow_tf32 and cudnn.conv.fp32_precision == "tf32"
+    with cudnn.flags(allow_tf32=None):
+        backends.fp32_precision = "ieee"
+        inherited = cudnn.allow_tf32, cudnn.conv.fp32_precision
+        cudnn.conv.fp32_precision = "tf32"
+        own = cudnn.allow_tf32, cudnn.rnn.fp32_precision
+        backends.fp32_precision = "none"
+        with pytest.raises(RuntimeError, match="fp32_precision"):
+            cudnn.fp32_precision = "bf16"
+    assert (inherited, own) == ((False, "ieee"), (True, "ieee"))
+    assert cudnn.allow_tf32 and cudnn.fp32_precision == "none"
+
+
+def test_cudnn_flags_keep_the_cpus_plans():
+    with flow.backends.cudnn.flags():  # Drops any that a GPU has made.
+        era = caches.era
+    assert caches.era == era
 
 
 @pytest.mark.parametrize("kernel", ["flash", "mem_efficient", "math", "cudnn"])

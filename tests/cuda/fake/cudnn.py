@@ -7,6 +7,7 @@ that cuDNN's has: a hidden row gives NaN, and its dropout follows positions in t
 
 import enum
 import itertools
+import sys
 from types import SimpleNamespace
 
 import ml_dtypes
@@ -214,7 +215,7 @@ class pygraph:
             grads = weights * (g @ values.mT * factors - average) * options["attn_scale"]
             return grads @ keys, grads.mT @ queries, (weights * factors).mT @ g
 
-        assert o.stride == dO.stride
+        assert o.stride == dO.stride and sys.modules["cudnn"] is sys.modules[__name__]
         self._compute = compute
         self._attention(q, k, v, o, stats, [dO, *self._results(3)], 128, options)
         return self._outputs

@@ -14,6 +14,7 @@ import importlib.util
 import itertools
 import logging
 import math
+import operator
 import sys
 import weakref
 from collections.abc import Callable, Iterator, Sequence
@@ -37,10 +38,13 @@ DATA_TYPES = {
     float16: "HALF", bfloat16: "BFLOAT16", float32: "FLOAT", float64: "DOUBLE",
     int32: "INT32", int64: "INT64",
 }  # fmt: skip
+HEURISTICS = "A", "FALLBACK"
 
 _OLDEST = 91800
 _EXTENSION = "cudnn._compiled_module"
 _TIMED_RUNS = 3
+_SIGNS_OF_DAMAGE = "PREREQUISITE_MISSING", "No valid execution plans built", "Multiple libcudart"
+"""Refusals that come of the installation, such as one without NVRTC, and not of the problem."""
 _BYTE = np.dtype("u1")
 
 _loading = _system.fork_safe_lock()
@@ -81,6 +85,29 @@ def front_end() -> Any:
     """The front end, or None if it or cuDNN is missing."""
     with _loading:
         return _loaded()
+
+
+def call_as_package(method: Callable[..., Any], **arguments: Any) -> Any:
+    """Call a method that imports the package `cudnn`, for a class that the compiled part has too.
+
+    That part stands in `sys.modules` meanwhile. Every step is C that keeps the GIL, with no
+    bytecode in between, so no other thread sees it there.
+    """
+    library, modules, names, before = front_end(), sys.modules, ["cudnn"], dict[str, Any]()
+    present = zip(filter(modules.__contains__, names), map(modules.get, names), strict=False)
+    steps = [
+        functools.partial(before.update, present),
+        functools.partial(modules.__setitem__, "cudnn", library),
+        functools.partial(method, **arguments),
+        functools.partial(modules.pop, "cudnn"),
+        functools.partial(modules.update, before),
+    ]
+    try:
+        return [*map(operator.call, steps)][2]
+    finally:
+        if modules.get("cudnn") is library:
+            del modules["cudnn"]
+            modules.update(before)
 
 
 _spare_handles: dict[int, list[int]] = collections.defaultdict(list)
@@ -125,8 +152,8 @@ class Problem(NamedTuple):
     most_workspace: int = 2**62
     timed_engines: int | None = None
 
-    def graph(self, library: Any, **settings: Any) -> Any:
-        """The validated graph. Its tensors are numbered from 1, the outputs last."""
+    def graph(self, library: Any, heuristic: str, **settings: Any) -> Any:
+        """The graph with its eligible engines. Tensors are numbered from 1, the outputs last."""
         types = {dtype: getattr(library.data_type, name) for dtype, name in DATA_TYPES.items()}
         dtype, numbers = self.outputs[0].dtype, itertools.count(1)
         wide = types[float64 if dtype is float64 else float32]
@@ -143,6 +170,11 @@ class Problem(NamedTuple):
             tensor.set_output(True).set_dim([*x.shape]).set_stride([*x.strides])
             tensor._set_data_type(types[x.dtype]).set_uid(next(numbers))
         graph.validate()
+        graph.build_operation_graph()
+        graph.create_execution_plans([getattr(library.heur_mode, heuristic)])
+        graph.deselect_numeric_notes([getattr(library.numerical_note, x) for x in self.barred])
+        graph.deselect_workspace_greater_than(self.most_workspace)
+        graph.check_support()
         return graph
 
 
@@ -150,13 +182,8 @@ class Plan:
     """A problem on one GPU. The front end keeps the GIL, so threads may share a stream's handle."""
 
     def __init__(self, backend: CudaBackend, problem: Problem, heuristic: str) -> None:
-        library, stream = front_end(), backend.enter()
-        graph = problem.graph(library, handle=stream.resource(_handle))
-        graph.build_operation_graph()
-        graph.create_execution_plans([getattr(library.heur_mode, heuristic)])
-        graph.deselect_numeric_notes([getattr(library.numerical_note, x) for x in problem.barred])
-        graph.deselect_workspace_greater_than(problem.most_workspace)
-        graph.check_support()
+        stream = backend.enter()
+        graph = problem.graph(front_end(), heuristic, handle=stream.resource(_handle))
         graph.build_plans()
         self._graph, self._execute = graph, graph._execute
         if problem.timed_engines is not None and not stream.native.is_capturing():
@@ -208,7 +235,7 @@ def plan_for(backend: CudaBackend, problem: Problem) -> Plan | None:
     """None if cuDNN is missing or has no engine. The logger "rillflow.cudnn" is told why."""
     if (library := front_end()) is None:
         return None
-    for heuristic in "A", "FALLBACK":
+    for heuristic in HEURISTICS:
         try:
             return Plan(backend, problem, heuristic)
         except (library.cudnnGraphNotSupportedError, RuntimeError) as error:
@@ -216,5 +243,7 @@ def plan_for(backend: CudaBackend, problem: Problem) -> Plan | None:
                 raise runtime.OutOfMemoryError(
                     f"cuda:{backend.index} is out of memory for cuDNN; try cuda.empty_cache()"
                 ) from error
-            _log.info("cuDNN's heuristic %s refuses %s: %s", heuristic, problem, error)
+            is_broken = any(sign in str(error) for sign in _SIGNS_OF_DAMAGE)
+            level = logging.WARNING if is_broken else logging.INFO
+            _log.log(level, "cuDNN's heuristic %s refuses %s: %s", heuristic, problem, error)
     return None

@@ -79,7 +79,9 @@ def _sdpa(graph: Any, q: Any, k: Any, v: Any, *extras: Any, **attrs: Any) -> Any
 def _sdpa_backward(graph: Any, *tensors: Any, deterministic: bool, **attrs: Any) -> Any:
     named = dict(zip(("q", "k", "v", "o", "dO", "stats"), tensors, strict=False))
     options = _options(*tensors[len(named) :], **attrs)
-    return graph.sdpa_backward(**named, **options, use_deterministic_algorithm=deterministic)
+    return cudnn.call_as_package(
+        graph.sdpa_backward, **named, **options, use_deterministic_algorithm=deterministic
+    )
 
 
 def _attention_bias(
