@@ -111,7 +111,10 @@ def call_as_package(method: Callable[..., Any], **arguments: Any) -> Any:
 
 
 _spare_handles: dict[int, list[int]] = collections.defaultdict(list)
-"""Those of dead streams, by GPU. Destroying one would wait for the GPU, perhaps in a capture."""
+"""By GPU: those of dead streams, or else one for a stream whose first call is in a capture.
+
+Making or destroying a handle waits for the GPU, which a capture does not allow.
+"""
 
 
 def _handle(stream: Stream) -> int:
@@ -120,6 +123,8 @@ def _handle(stream: Stream) -> int:
         handle = spare.pop()
     except IndexError:
         handle = front_end().create_handle()
+    if not spare and not stream.native.is_capturing():
+        spare.append(front_end().create_handle())
     front_end().set_stream(handle, stream.handle)
     weakref.finalize(stream, spare.append, handle)
     return handle

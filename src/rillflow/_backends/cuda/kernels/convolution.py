@@ -47,7 +47,7 @@ def _weight_grad(graph: Any, features: Any, image: Any, **geometry: Any) -> list
     return [graph.conv_wgrad(loss=features, image=image, **geometry)]
 
 
-_ROLES = {
+_ROLES: dict[Primitive[Any], tuple[Any, str, str, str]] = {
     conv_p: (_forward, "image", "weight", "features"),
     conv_input_grad_p: (_input_grad, "features", "weight", "image"),
     conv_weight_grad_p: (_weight_grad, "features", "image", "weight"),
@@ -170,7 +170,7 @@ def _build(
         raise Unsupported
     if out.ndim > 5 or (is_channels_last and dtype is float64):
         raise Unsupported
-    shapes = dict(zip(roles, (x.shape for x in (*operands, out)), strict=True))
+    shapes = dict(zip(roles, (*(x.shape for x in operands), out.shape), strict=True))
     frames = {role: _Frame(shape, (0,) * out.ndim) for role, shape in shapes.items()}
     frames["image"], padding = _image_frame(shapes["image"], shapes["features"][2:], sliding)
     lanes, uses_tensor_cores = ALIGNMENT // dtype.itemsize, dtype._is_half or switches.tf32

@@ -213,6 +213,7 @@ class _Pass:
         self.result = _dense(self.q, v.shape[-1])
         shape = (*self.q.shape[:3], 1)
         self.stats = cudnn.Layout(shape, dense_strides(shape, range(4)), float32)
+        self.shifts: Buffer | None
         bias, self.shifts = self._bias(q, mask, causal) if mask else (None, None)
         has_partial_tile = any(n % _TILE for n in self.lengths)
         is_padded = self.room != self.lengths or (has_partial_tile and (p or not is_forward))
