@@ -10,7 +10,7 @@ import traceback
 import pytest
 
 import rillflow as flow
-from rillflow._backends.cuda import cudnn, gpus, launcher, memory, runtime
+from rillflow._backends.cuda import cudnn, faults, gpus, launcher, memory, runtime
 from rillflow._backends.cuda.backend import CudaBackend
 from rillflow._backends.cuda.graph import executor
 from rillflow._backends.cuda.kernel import GpuKernel
@@ -91,17 +91,25 @@ def install_fakes(monkeypatch, used_gpus):
     return driver
 
 
+def _raise_faults():
+    """A bad value that a test never waited for is its own error, and not the next test's."""
+    for backend in faults._records:
+        backend.synchronize()
+
+
 @pytest.fixture
 def gpu(request, monkeypatch, used_gpus, tmp_path_factory, without_tf32):
     """After a test on the fakes, each kernel that it was the first to load is assembled."""
     if request.config.option.cuda:
         yield
+        _raise_faults()
         return
     pytest.importorskip("cupy", reason="CuPy has wheels only for Linux and Windows")
     driver = install_fakes(monkeypatch, used_gpus)
     driver.sources.clear()
     with _looking_anew():
         yield
+        _raise_faults()
     engine.guards.clear()  # Or a backward pass would still use the fake's streams.
     for used in used_gpus.values():
         used._backend._used = {used._backend.default_stream}
@@ -153,6 +161,13 @@ def cudnn_runs(gpu, monkeypatch, caplog):
     caches.clear()
     yield plans
     caches.clear()
+
+
+@pytest.fixture
+def thorough(request):
+    """For a test that compiles too many kernels for the default run."""
+    if not (request.config.option.cuda or request.config.option.full):
+        pytest.skip("it runs with --full or --cuda")
 
 
 class _Detours(list):

@@ -27,6 +27,7 @@ def test_the_next_wait_raises_once_and_names_the_operator(wait):
     [(flow.int64, -(2**40)), (flow.int8, -3), (flow.float64, 0.1), (flow.float16, 0.5)],
     ids=str,
 )
+@pytest.mark.usefixtures("thorough")
 def test_the_earliest_launch_wins(dtype, value):
     x, never = flow.full((1000,), value, dtype=dtype).cuda(), flow.zeros(1000).bool().cuda()
     copy = required(x, never, "first {}")
@@ -57,6 +58,7 @@ def test_a_graph_reports_at_every_run(replays):
         (lambda x: x.repeat_interleave(x, output_size=4), RuntimeError, "repeat_int.* size, 4"),
     ],
 )
+@pytest.mark.usefixtures("thorough")
 def test_composites_check_values_without_waiting(gpu_only, function, error, message):
     x = flow.tensor([1, 2], device="cuda")
     with gpu_only:

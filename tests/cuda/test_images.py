@@ -38,6 +38,7 @@ def channels_last(x):
         lambda x: F.fold(F.unfold(x, 3, 1, 1, 2), x.shape[2:], 3, 1, 1, 2),
     ],
 )
+@pytest.mark.usefixtures("thorough")
 def test_values_and_gradients(images, gpu_only, function, layout, dtype):
     def guarded(x):
         with gpu_only:
@@ -47,12 +48,14 @@ def test_values_and_gradients(images, gpu_only, function, layout, dtype):
 
 
 @pytest.mark.parametrize("mode", ["nearest", "nearest-exact", "area", "linear"])
+@pytest.mark.usefixtures("thorough")
 def test_a_gradients_band_is_wide_enough(mode):
     for source, factor in [(1, 40), (2, 33.3), (7, 0.15), (13, 1.01), (50, 0.77), (5, 7.9)]:
         x = flow.randn(1, 1, source)
         compare(lambda x, k=factor: F.interpolate(x, None, k, mode), x, dtype=flow.float64)
 
 
+@pytest.mark.usefixtures("thorough")
 def test_average_pooling_without_generated_kernels(images):
     with configured(jit=False):
         compare(lambda x: F.avg_pool2d(x, 3, 2, 1, True, False), images)

@@ -43,6 +43,7 @@ def compare(function, *inputs, dtype=flow.float32):
 
 @pytest.mark.parametrize("deterministic", [False, True])
 @pytest.mark.parametrize("dtype", [flow.float32, flow.bfloat16], ids=str)
+@pytest.mark.usefixtures("thorough")
 def test_embedding(is_real, launches, dtype, deterministic):
     for rows, width, count in (
         [(20011, 768, 4099), (3, 1031, 5000)] if is_real else [(90, 8, 9), (3, 5, 50)]
@@ -78,11 +79,13 @@ def test_deterministic_writes_are_the_cpus_bit_for_bit(is_real):
         lambda x, i: x[0].scatter_reduce(0, i[:5, :1].expand(-1, 8), x[1], "amax"),
     ],
 )
+@pytest.mark.usefixtures("thorough")
 def test_subscripts_and_their_gradients(is_real, function):
     size = 131 if is_real else 8
     compare(function, flow.randn(size, size, size), flow.randint(5, (size, size)))
 
 
+@pytest.mark.usefixtures("thorough")
 def test_offsets_of_64_bits(monkeypatch):
     monkeypatch.setattr(positions, "_NARROW_OFFSET", 0)
     caches.clear()
@@ -96,6 +99,7 @@ def test_a_target_may_be_its_own_source():
     assert flow.equal(x.scatter_(0, index.cuda(), x).cpu(), index.argsort().float())
 
 
+@pytest.mark.usefixtures("thorough")
 def test_a_graph_scatters_into_its_state(replays):
     def step(state, other, index):
         state.index_add_(0, index, state[:2] + 1)
@@ -127,6 +131,7 @@ def test_a_bad_index_is_raised_late_and_touches_nothing(bad, deterministic):
 
 
 @pytest.mark.parametrize("shape", [(), (3,), (1, 3), (4, 3), (4, 1)])
+@pytest.mark.usefixtures("thorough")
 def test_assignment_through_a_mask_does_not_wait(gpu_only, shape):
     def assigned(x, values, mask):
         x = x.clone()
@@ -138,6 +143,7 @@ def test_assignment_through_a_mask_does_not_wait(gpu_only, shape):
     compare(assigned, flow.randn(2, 3, 3), flow.randn(shape), mask)
 
 
+@pytest.mark.usefixtures("thorough")
 def test_too_few_values_for_a_mask_write_nothing():
     x = flow.zeros(4, device="cuda")
     x[x == 0] = flow.ones(3, device="cuda")
@@ -147,6 +153,7 @@ def test_too_few_values_for_a_mask_write_nothing():
 
 
 @pytest.mark.parametrize("dtype", [flow.float32, flow.int64], ids=str)
+@pytest.mark.usefixtures("thorough")
 def test_sorting(is_real, dtype):
     for shape in [(4, 50257), (3001, 65), (1, 2**20 + 1)] if is_real else [(2, 4100), (9, 3)]:
         x = (flow.randn(shape) * 50).round().to(dtype)

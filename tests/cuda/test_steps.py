@@ -201,7 +201,9 @@ def trained(model, batch, guard, autocast=False):
 
 @pytest.mark.parametrize("autocast", [False, True])
 @pytest.mark.parametrize("kind", [ResNet, MobileNet, ViT, Bert, Gpt2, Llama, UNet, Lstm])
-def test_a_step_stays_on_the_gpu(gpu_only, kind, autocast):
+def test_a_step_stays_on_the_gpu(request, gpu_only, kind, autocast):
+    if (kind, autocast) != (ResNet, False):
+        request.getfixturevalue("thorough")
     flow.manual_seed(0)
     model, batch = kind(), kind.batch()
     loss = trained(copy.deepcopy(model).cuda(), [x.cuda() for x in batch], gpu_only, autocast)
@@ -209,6 +211,7 @@ def test_a_step_stays_on_the_gpu(gpu_only, kind, autocast):
     assert_close(loss.float(), expected, tolerance=5e-2 if autocast else 5e-3)
 
 
+@pytest.mark.usefixtures("thorough")
 def test_sampling_a_token_stays_on_the_gpu(gpu_only):
     logits = flow.randn(2, 50).cuda()
     with gpu_only:

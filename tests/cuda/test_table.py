@@ -45,10 +45,11 @@ class CompiledGpuRun(OnGpu, GraphRun):
 
 def outcome(run, order=0):
     flow.manual_seed(0)
-    result, state = run()
-    slopes = derivatives(run, order, result=[result])
-    flow.cuda.synchronize()  # A refusal of values comes at the next wait.
-    return result, state, run.arguments, slopes
+    try:
+        result, state = run()
+        return result, state, run.arguments, derivatives(run, order, result=[result])
+    finally:
+        flow.cuda.synchronize()  # A refusal of values comes at the next wait.
 
 
 def check(row, sample, dtype="float32", *, order=0, kind=GpuRun, **options):

@@ -35,7 +35,8 @@ def use_deterministic_algorithms(mode: bool, *, warn_only: bool = False) -> None
     """Ask that results repeat bit for bit. On the CPU they always do, for the same input.
 
     It also turns Winograd's method off, so that no bit of a convolution's output depends on a
-    value outside its window.
+    value outside its window. On a GPU, scatters and the gradients of gathers then sort their
+    entries, which is slower than the atomic sums that they otherwise use.
     """
     for name, value in ("mode", mode), ("warn_only", warn_only):
         if not isinstance(value, bool):

@@ -22,7 +22,7 @@ import os
 import sys
 import threading
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -57,7 +57,7 @@ _CLAIMED, _PUBLISHED, _SITE, _TYPE, _VALUE, _DETAILS, _EPOCH, _WORDS = 0, 1, 2, 
 _MOST_DETAILS = 4
 
 _TYPES = {I64: int, F32: np.float32, F64: float, BOOL: bool}
-_NAME_BITS = 16
+_MOST_NAMES = 65536
 _RECENT_CHECKS = 1024
 _LATE = (
     "The GPU runs behind the program, so this was found late: results that were computed after"
@@ -74,7 +74,7 @@ class _Check:
 
     def site(self, operator: str) -> int:
         """The check and the name of its caller, in one word."""
-        return self.number << _NAME_BITS | _number_of(operator)
+        return self.number * _MOST_NAMES + _number_of(operator)
 
     def current_site(self, otherwise: str) -> int:
         return self.site(calling_operator(otherwise))
@@ -82,15 +82,15 @@ class _Check:
 
 _numbers = itertools.count(1)
 _checks: weakref.WeakValueDictionary[int, _Check] = weakref.WeakValueDictionary()
-_check = functools.lru_cache(_RECENT_CHECKS)(_Check)
+_check: Callable[..., _Check] = functools.lru_cache(_RECENT_CHECKS)(_Check)
 _names = ["a kernel"]
 _lock = threading.Lock()
 
 
-@functools.lru_cache(2**_NAME_BITS)
+@functools.lru_cache(_MOST_NAMES)
 def _number_of(operator: str) -> int:
     with _lock:
-        if len(_names) == 2**_NAME_BITS:
+        if len(_names) == _MOST_NAMES:
             return 0
         _names.append(operator)
         return len(_names) - 1
@@ -128,7 +128,7 @@ class _Record:
 
 
 def _error(record: np.ndarray) -> Exception:
-    number, name = divmod(int(record[_SITE]), 2**_NAME_BITS)
+    number, name = divmod(int(record[_SITE]), _MOST_NAMES)
     check = _checks.get(number) or _Check(RuntimeError, "the value {} is not allowed")
     type, convert = list(_TYPES.items())[record[_TYPE]]
     value = convert((record.view("f8") if type.is_float else record)[_VALUE])

@@ -105,7 +105,7 @@ def _build_checked(
             formula(listing, *[constant(0, element)] * len(operands), **attrs)
         except AttributeError:  # This dtype lacks one of its functions.
             raise Unsupported from None
-    words = [word for check in checks for word in faults.check(commands, *check, primitive.name)]
+    words = [x for kind, text in checks for x in faults.check(commands, kind, text, primitive.name)]
     given = [x if type(x) is Buffer else number_as(x, computing_dtype(dtype)) for x in operands]
     results = into or results_for(commands, [out], operands)
     map_elements(
