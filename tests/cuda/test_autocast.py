@@ -93,3 +93,12 @@ def test_a_custom_function_converts_only_the_gpus_tensors():
     x = flow.ones(2, 2).half()
     with flow.autocast("cuda"):
         assert Both.apply(x, x.cuda()).dtype is flow.float32
+
+
+@pytest.mark.parametrize("dtype", [flow.float16, flow.bfloat16], ids=str)
+def test_a_scaled_product_stays_in_half_precision_and_does_not_overflow(launches, dtype):
+    a, addend = flow.full((2, 8, 64), 40.0, dtype=dtype), flow.randn(2, 1, 8).to(dtype)
+    there = a.cuda()
+    result = flow.baddbmm(addend.cuda(), there, there.mT, alpha=0.1)
+    assert len(launches) == 1 + (dtype is flow.float16)
+    assert_close(result, flow.baddbmm(addend, a, a.mT, alpha=0.1))

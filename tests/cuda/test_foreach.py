@@ -10,6 +10,7 @@ from rillflow.mock_torch._foreach import FUNCTIONS
 from tests.table.running import assert_close
 
 SHAPES = (8, 4, 3, 3), (5000,), (3, 7), (), (0, 2)
+TAKE_LISTS = "Adadelta", "Adagrad", "Adam", "Adamax", "RAdam"
 
 
 @pytest.fixture
@@ -45,6 +46,7 @@ def give_gradients(here, there):
         ("SGD", {"momentum": 0.9, "weight_decay": 0.1, "dampening": 0.2}, 2),
         ("SGD", {"lr": flow.tensor(0.1), "weight_decay": 0.1, "maximize": True}, 6),
         ("AdamW", {}, 2),
+        ("RMSprop", {"momentum": 0.5, "centered": True}, 24),
         ("Adam", {"weight_decay": 0.1, "amsgrad": True}, 4),
     ],
 )
@@ -73,21 +75,18 @@ def test_more_tensors_than_a_launch_holds_at_different_steps(launches):
     assert_close(both[1], both[0], tolerance=1e-4)
 
 
-@pytest.mark.parametrize(
-    "name",
-    ["Adadelta", "Adagrad", "Adam", "Adamax", "ASGD", "LAMB", "NAdam", "RAdam", "RMSprop", "Rprop"],
-)
-def test_no_step_waits(waits, full, name):
-    if not full and name != "Adam":
-        pytest.skip("it takes --full")
+@pytest.mark.repetition
+@pytest.mark.parametrize("name", [*TAKE_LISTS, "ASGD", "LAMB", "NAdam", "Rprop"])
+def test_no_step_waits(launches, waits, name):
     both = parameters_for([(4, 4), (4,)])
     optimizers = [getattr(optim, name)(x) for x in both]
-    for _ in range(2):
+    for step in range(2):
         give_gradients(*both)
         waits.clear()
+        launches.clear()
         for optimizer in optimizers:
             optimizer.step()
-        assert not waits
+        assert not waits and (name not in TAKE_LISTS or not step or set(launches) == {"map_many"})
         state = optimizers[1].state_dict()  # As if it were loaded with `map_location`.
         state["state"] = {
             i: {k: x.cuda() for k, x in one.items()} for i, one in state["state"].items()

@@ -9,6 +9,7 @@ import pytest
 import rillflow as flow
 from rillflow._backends.cuda import walks
 from rillflow.nn import functional as F
+from tests.settings import configured
 from tests.table.running import assert_close
 
 HALVES = flow.float16, flow.bfloat16
@@ -157,3 +158,16 @@ def test_a_conversion_keeps_a_private_layout(gpu):
     y = x + x.contiguous(memory_format=flow.channels_last)
     assert y._storage.is_private and y.half()._storage.is_private
     assert flow.cat([y, y], 1)._storage.is_private
+
+
+@pytest.mark.usefixtures("gpu")
+@configured(jit=False)
+def test_what_runs_on_cupy_has_the_cpus_values_where_cupys_own_differ():
+    sizes = flow.tensor([0, 0.1, 1, 3, 7e9, math.inf, math.nan], dtype=flow.float64)
+    integers = flow.tensor([2**62 + 1, -(2**62) - 1, 64, 2**32, 3, -3, -1])
+    for x in flow.cat([sizes, -sizes]), integers:
+        for function in flow.fmod, flow.remainder, flow.floor_divide:
+            check(lambda x, f=function: f(x[:, None], x), x)
+    for x in integers, integers.to(flow.uint8):
+        check(lambda x: flow.stack([x[:, None] << x, x[:, None] >> x]), x)
+    check(lambda x: x.nextafter(x + 1), flow.zeros(2))

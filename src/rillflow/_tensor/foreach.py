@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -30,7 +31,7 @@ def method_at_once(
 
     An argument that is a list has a tensor for each call.
     """
-    operands = [list(x) if isinstance(x, list | tuple) else x for x in (tensors, *args)]
+    operands = [list(x) if isinstance(x, tuple) else x for x in (tensors, *args)]
     if method == "norm" and len(args) + len(kwargs) <= 1:
         return _norms(*operands, **kwargs)
     name, in_place = _PRIMITIVES.get(method.removesuffix("_")), method.endswith("_")
@@ -50,3 +51,31 @@ def method_at_once(
     if kwargs or len(operands) != len((primitive := PRIMITIVES[name]).operand_names):
         return None
     return at_once(primitive, *operands, out=operands[:1] if in_place else ())
+
+
+class TensorList:
+    """Real, dense tensors that stand where one would. A method acts on each, at once if it can.
+
+    Its spec is the first one's.
+    """
+
+    is_sparse = False
+
+    def __init__(self, tensors: Sequence[Tensor]) -> None:
+        self.tensors, self._spec = list(tensors), tensors[0]._spec
+
+    def _apply(self, method: str, *args: Any, **kwargs: Any) -> TensorList:
+        given = [x.tensors if type(x) is TensorList else x for x in args]
+        if (results := method_at_once(method, self.tensors, *given, **kwargs)) is None:
+            columns = [x if type(x) is list else [x] * len(self.tensors) for x in given]
+            rows = zip(self.tensors, *columns, strict=True)
+            results = [getattr(x, method)(*rest, **kwargs) for x, *rest in rows]
+        return TensorList(results)
+
+    def __getattr__(self, method: str) -> Any:
+        return functools.partial(self._apply, method)
+
+    __neg__ = functools.partialmethod(_apply, "neg")
+    __add__ = functools.partialmethod(_apply, "add")
+    __mul__ = functools.partialmethod(_apply, "mul")
+    __truediv__ = functools.partialmethod(_apply, "div")

@@ -8,19 +8,22 @@ So it runs on sharded and traced tensors, a hyperparameter may be a tensor, and 
 from __future__ import annotations
 
 import numbers
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, ClassVar, TypeAlias
+
+import numpy as np
 
 from rillflow import _operators as flow
 from rillflow._core.checks import INEXACT, check_kind, check_not_negative, check_shape, describe
 from rillflow._core.dispatch.errors import named
 from rillflow._core.dispatch.foreach import foreach, share_a_gpu
+from rillflow._core.dispatch.primitive import Primitive
 from rillflow._core.dtype import Kind, float32, float64
 from rillflow._core.modes import enable_grad, modes, set_grad_enabled
 from rillflow._core.spec import Layout
 from rillflow._core.tensor import Tensor
 from rillflow._ops.creation.data import host_number
-from rillflow._ops.pointwise.arithmetic import add_scaled_p, mul_p
+from rillflow._tensor.foreach import TensorList
 from rillflow.optim.optimizer import Group, Optimizer, ParamsT
 
 Scalar: TypeAlias = float | Tensor
@@ -41,9 +44,25 @@ def scalar(value: Scalar) -> Any:
     return value.reshape(()) if isinstance(value, Tensor) else value
 
 
-def scalar_for_gpu(value: Scalar) -> Any:
-    """`scalar`, but what lies on the host becomes a plain number, which needs no copy."""
-    return scalar(value) if isinstance(value, Tensor) and not value.is_cpu else float(value)
+def _for_gpu(value: Any) -> Any:
+    """A hyperparameter, with what lies on the host as plain numbers, which need no copy."""
+    if type(value) is tuple:
+        return tuple(map(_for_gpu, value))
+    is_held = isinstance(value, Tensor) and value.is_cpu and value.numel() == 1
+    return value.item() if is_held or isinstance(value, np.floating) else value
+
+
+def members(parameter: Tensor | TensorList) -> list[Tensor]:
+    return parameter.tensors if isinstance(parameter, TensorList) else [parameter]
+
+
+def run_step(primitive: Primitive[Any], *operands: Any, out: tuple[Any, ...], **attrs: Any) -> None:
+    """A fused step, of tensors or of lists."""
+    if type(out[0]) is not TensorList:
+        primitive(*operands, out=out, **attrs)
+        return
+    given = (x.tensors if type(x) is TensorList else x for x in operands)
+    foreach(primitive, *given, out=[x.tensors for x in out], **attrs)
 
 
 def scalar_state(value: Scalar, beside: Tensor | None = None) -> Tensor:
@@ -76,10 +95,6 @@ def decayed(values: Tensor, grad: Tensor, group: Group, decoupled: bool = False)
     if isinstance(decay, Tensor):
         return grad + values.clone() * decay
     return grad.add(values, alpha=decay)
-
-
-def all_decayed(parameters: list[Tensor], grads: list[Tensor], decay: Any) -> list[Tensor]:
-    return foreach(add_scaled_p, grads, parameters, decay) if decay else grads
 
 
 def check_number(name: str, value: Any) -> None:
@@ -119,11 +134,12 @@ class PerParameter(Optimizer):
     """An optimizer that updates each parameter from its own gradient and state.
 
     `foreach`, `fused`, `capturable` and `contiguous_params` are speed hints that change nothing.
-    On a GPU, SGD, Adam and AdamW always step a group in a few launches.
     """
 
     _kinds: ClassVar[frozenset[Kind]] = INEXACT
     _takes_sparse: ClassVar[bool] = False
+    _takes_lists: ClassVar[bool] = False
+    """Whether `_update` takes a GPU's parameters as a `TensorList`, which saves launches."""
 
     def __init__(self, params: ParamsT, **defaults: Any) -> None:
         self._check_settings(defaults)
@@ -154,26 +170,27 @@ class PerParameter(Optimizer):
     def _update(self, parameter: Tensor, grad: Tensor, group: Group) -> None:
         raise NotImplementedError
 
-    def _update_together(self, parameters: list[Tensor], grads: list[Tensor], group: Group) -> None:
-        """For a group of real, dense tensors on one GPU, where a subclass can save launches."""
-        for parameter, grad in zip(parameters, grads, strict=True):
-            self._update(parameter, grad, group)
+    def _age(self, state: dict[str, Any]) -> Any:
+        """What the parameters in a list must have in common."""
+        return host_number(step) if isinstance(step := state.get("step"), Tensor) else step
 
     def _update_group(self, parameters: list[Tensor], grads: list[Tensor], group: Group) -> None:
-        maximizes = group.get("maximize")
-        if len(grads) > 1 and share_a_gpu(grads) and share_a_gpu(parameters):
-            slopes = foreach(mul_p, grads, -1) if maximizes else grads
-            self._update_together(parameters, slopes, group)
-            return
-        for parameter, grad in zip(parameters, grads, strict=True):
-            self._update(parameter, as_real(-grad if maximizes else grad), group)
+        pairs: Iterable[Any] = zip(parameters, grads, strict=True)
+        if share_a_gpu(grads) and share_a_gpu(parameters):
+            group = {key: _for_gpu(value) for key, value in group.items()}
+            if self._takes_lists:
+                by_age: dict[Any, list[Any]] = {}
+                for pair in pairs:
+                    by_age.setdefault(self._age(self.state.get(pair[0], {})), []).append(pair)
+                pairs = [map(TensorList, zip(*alike, strict=True)) for alike in by_age.values()]
+        for parameter, grad in pairs:
+            self._update(parameter, as_real(-grad if group.get("maximize") else grad), group)
 
-    def _states(self, parameters: list[Tensor], *names: str) -> list[list[Tensor]]:
-        """For each name, a list of what `_state` gives."""
-        return [*map(list, zip(*[self._state(x, *names) for x in parameters], strict=True))]
-
-    def _state(self, parameter: Tensor, *names: str, like: Tensor | None = None) -> list[Tensor]:
+    def _state(self, parameter: Tensor, *names: str, like: Tensor | None = None) -> list[Any]:
         """Tensors like the parameter that start at zero. Complex ones come as pairs of floats."""
+        if type(parameter) is TensorList:
+            rows = [self._state(x, *names) for x in members(parameter)]
+            return [*map(TensorList, zip(*rows, strict=True))]
         state, like, found = self.state[parameter], parameter if like is None else like, []
         for name in names:
             if (tensor := state.get(name)) is None:
@@ -186,6 +203,9 @@ class PerParameter(Optimizer):
         return found
 
     def _count_step(self, parameter: Tensor) -> float:
+        if type(parameter) is TensorList:
+            counts = [self._count_step(x) for x in members(parameter)]
+            return counts[0]
         state = self.state[parameter]
         if not isinstance(count := state.get("step", 0), Tensor):
             count = state["step"] = scalar_state(count)

@@ -21,6 +21,8 @@ __all__ = ["Adadelta"]
 class Adadelta(PerParameter):
     """Steps scaled by the ratio of recent steps to recent gradients (Zeiler, 2012)."""
 
+    _takes_lists = True
+
     @oneflow_form("weight_decay", "maximize contiguous_params")
     def __init__(
         self,

@@ -10,6 +10,7 @@ from rillflow.optim._per_parameter import (
     as_real,
     decayed,
     descend,
+    members,
     scalar,
     scalar_state,
 )
@@ -21,6 +22,7 @@ __all__ = ["Adagrad"]
 class Adagrad(PerParameter):
     """Steps divided by the root of the sum of all squared gradients (Duchi et al., 2011)."""
 
+    _takes_lists = True
     _takes_sparse = True
 
     @oneflow_form("eps", "contiguous_params", lr=1e-3)
@@ -63,8 +65,9 @@ class Adagrad(PerParameter):
             raise RuntimeError("weight_decay must be 0 for a sparse gradient")
 
     def _update(self, parameter: Tensor, grad: Tensor, group: Group) -> None:
-        if not self.state[parameter]:
-            self._start(parameter, group)
+        for member in members(parameter):
+            if not self.state[member]:
+                self._start(member, group)
         values, (total,) = as_real(parameter), self._state(parameter, "sum")
         lr = scalar(group["lr"]) / (1 + (self._count_step(parameter) - 1) * group["lr_decay"])
         if not grad.is_sparse:

@@ -2,40 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any
-
-from rillflow._core.dispatch.foreach import foreach
 from rillflow._core.oneflow_forms import oneflow_form
 from rillflow._core.tensor import Tensor
 from rillflow._ops.pointwise.optimizer_steps import adam_p, amsgrad_p
 from rillflow.optim._per_parameter import (
     PerParameter,
     Scalar,
-    all_decayed,
     as_real,
     decayed,
+    run_step,
     scalar,
-    scalar_for_gpu,
 )
 from rillflow.optim.optimizer import Group, ParamsT
 
 __all__ = ["Adam"]
-
-_KINDS = {
-    False: (adam_p, ("exp_avg", "exp_avg_sq")),
-    True: (amsgrad_p, ("exp_avg", "exp_avg_sq", "max_exp_avg_sq")),
-}
-"""By `amsgrad`: the primitive, and the names of its state."""
-
-
-def _settings(group: Group, step: float, read: Callable[[Scalar], Any]) -> tuple[Any, ...]:
-    """The primitives' last operands."""
-    lr, (beta1, beta2), correction = read(group["lr"]), map(read, group["betas"]), 1.0
-    shrink = 1.0 - lr * group["weight_decay"] if group["decoupled_weight_decay"] else 1.0
-    if group.get("do_bias_correction", True):
-        lr, correction = lr / (1 - beta1**step), (1 - beta2**step) ** -0.5
-    return 1.0 - beta1, 1.0 - beta2, lr, correction, group["eps"], shrink
 
 
 class Adam(PerParameter):
@@ -50,6 +30,8 @@ class Adam(PerParameter):
     >>> x.detach()
     tensor([0.9000, 1.1000])
     """
+
+    _takes_lists = True
 
     @oneflow_form("amsgrad", "do_bias_correction contiguous_params fused")
     def __init__(
@@ -90,21 +72,17 @@ class Adam(PerParameter):
                     raise ValueError(f"{name}: with foreach, a tensor in {key} needs capturable")
 
     def _update(self, parameter: Tensor, grad: Tensor, group: Group) -> None:
-        values, settings = as_real(parameter), _settings(group, self._count_step(parameter), scalar)
-        if not group["decoupled_weight_decay"]:
+        values, lr, correction, shrink = as_real(parameter), scalar(group["lr"]), 1.0, 1.0
+        (beta1, beta2), step = map(scalar, group["betas"]), self._count_step(parameter)
+        if group["decoupled_weight_decay"]:
+            shrink = 1.0 - lr * group["weight_decay"]
+        else:
             grad = decayed(values, grad, group)
-        update, names = _KINDS[bool(group["amsgrad"])]
-        state = self._state(parameter, *names)
-        update(values, grad, *state, *settings, out=(values, *state))
-
-    def _update_together(self, parameters: list[Tensor], grads: list[Tensor], group: Group) -> None:
-        if not group["decoupled_weight_decay"]:
-            grads = all_decayed(parameters, grads, scalar_for_gpu(group["weight_decay"]))
-        update, names = _KINDS[bool(group["amsgrad"])]
-        by_step: dict[float, list[int]] = {}
-        for position, parameter in enumerate(parameters):
-            by_step.setdefault(self._count_step(parameter), []).append(position)
-        for step, positions in by_step.items():
-            values, slopes = ([x[i] for i in positions] for x in (parameters, grads))
-            state, settings = self._states(values, *names), _settings(group, step, scalar_for_gpu)
-            foreach(update, values, slopes, *state, *settings, out=(values, *state))
+        if group.get("do_bias_correction", True):
+            lr, correction = lr / (1 - beta1**step), (1 - beta2**step) ** -0.5
+        state = self._state(parameter, "exp_avg", "exp_avg_sq")
+        if group["amsgrad"]:
+            state += self._state(parameter, "max_exp_avg_sq")
+        update = amsgrad_p if group["amsgrad"] else adam_p
+        settings = 1.0 - beta1, 1.0 - beta2, lr, correction, group["eps"], shrink
+        run_step(update, values, grad, *state, *settings, out=(values, *state))

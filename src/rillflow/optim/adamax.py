@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from rillflow import _operators as flow
 from rillflow._core.tensor import Tensor
 from rillflow.optim._per_parameter import PerParameter, Scalar, as_real, decayed, descend, scalar
 from rillflow.optim.optimizer import Group, ParamsT
@@ -12,6 +11,8 @@ __all__ = ["Adamax"]
 
 class Adamax(PerParameter):
     """Adam, scaled by a fading maximum of the gradient's magnitude (Kingma and Ba, 2015)."""
+
+    _takes_lists = True
 
     def __init__(
         self,
@@ -36,5 +37,5 @@ class Adamax(PerParameter):
         grad, step = decayed(values, grad, group), self._count_step(parameter)
         mean, peak = self._state(parameter, "exp_avg", "exp_inf")
         mean.lerp_(grad, 1 - beta1)
-        peak.copy_(flow.maximum(peak * beta2, grad.abs() + group["eps"]))
+        peak.copy_((peak * beta2).maximum(grad.abs() + group["eps"]))
         descend(values, mean / peak, group["lr"] / (1 - beta1**step))

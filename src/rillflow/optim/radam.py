@@ -12,6 +12,8 @@ __all__ = ["RAdam"]
 class RAdam(PerParameter):
     """Adam that scales steps only as far as the second moment is reliable (Liu et al., 2020)."""
 
+    _takes_lists = True
+
     def __init__(
         self,
         params: ParamsT,

@@ -22,6 +22,8 @@ __all__ = ["RMSprop"]
 class RMSprop(PerParameter):
     """Steps divided by the root of a running mean square of the gradient, or of its variance."""
 
+    _takes_lists = True
+
     @oneflow_form("centered", "contiguous_params", lr=1e-3)
     def __init__(
         self,

@@ -2,22 +2,22 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from rillflow._core import dialect
-from rillflow._core.dispatch.foreach import foreach
 from rillflow._core.oneflow_forms import oneflow_form
 from rillflow._core.spec import Layout
 from rillflow._core.tensor import Tensor
-from rillflow._ops.pointwise.arithmetic import add_scaled_p
 from rillflow._ops.pointwise.optimizer_steps import sgd_momentum_p
 from rillflow.optim._per_parameter import (
     PerParameter,
     Scalar,
-    all_decayed,
     as_real,
     decayed,
     descend,
+    members,
+    run_step,
     scalar,
-    scalar_for_gpu,
 )
 from rillflow.optim.optimizer import Group, ParamsT
 
@@ -34,6 +34,7 @@ class SGD(PerParameter):
     0.5
     """
 
+    _takes_lists = True
     _takes_sparse = True
 
     @oneflow_form("nesterov", "maximize contiguous_params fused")
@@ -66,6 +67,9 @@ class SGD(PerParameter):
             fused=fused,
         )  # fmt: skip
 
+    def _age(self, state: dict[str, Any]) -> bool:
+        return state.get("momentum_buffer") is not None
+
     def _update(self, parameter: Tensor, grad: Tensor, group: Group) -> None:
         values, lr, decay = as_real(parameter), scalar(group["lr"]), scalar(group["weight_decay"])
         is_dense, share = parameter._spec.layout is Layout.strided, 1.0
@@ -77,7 +81,7 @@ class SGD(PerParameter):
         if group["maximize"] and dialect.current().sgd_ascends_decay:
             decay = -decay
         if dampening := group["dampening"]:
-            is_first = self.state[parameter].get("momentum_buffer") is None
+            is_first = not self._age(self.state[members(parameter)[0]])
             share -= dampening if not is_first or dialect.current().sgd_dampens_first_step else 0
         (velocity,) = self._state(parameter, "momentum_buffer")
         if not is_dense:
@@ -85,26 +89,7 @@ class SGD(PerParameter):
             velocity.mul_(momentum).add_(grad, alpha=share)
             descend(values, grad + momentum * velocity if group["nesterov"] else velocity, lr)
             return
-        sgd_momentum_p(
-            values, grad, velocity, lr, group["momentum"], share, decay,
+        run_step(
+            sgd_momentum_p, values, grad, velocity, lr, group["momentum"], share, decay,
             decays=bool(decay), nesterov=bool(group["nesterov"]), out=(values, velocity),
-        )  # fmt: skip
-
-    def _update_together(self, parameters: list[Tensor], grads: list[Tensor], group: Group) -> None:
-        lr, decay, momentum, dampening = (
-            scalar_for_gpu(group[key]) for key in ("lr", "weight_decay", "momentum", "dampening")
-        )
-        if not momentum:
-            slopes = all_decayed(parameters, grads, decay)
-            foreach(add_scaled_p, parameters, slopes, -lr, out=[parameters])
-            return
-        if dampening and any(self.state[x].get("momentum_buffer") is None for x in parameters):
-            super()._update_together(parameters, grads, group)
-            return
-        if group["maximize"] and dialect.current().sgd_ascends_decay:
-            decay = -decay
-        (velocities,) = self._states(parameters, "momentum_buffer")
-        foreach(
-            sgd_momentum_p, parameters, grads, velocities, lr, momentum, 1.0 - dampening, decay,
-            decays=bool(decay), nesterov=bool(group["nesterov"]), out=(parameters, velocities),
         )  # fmt: skip

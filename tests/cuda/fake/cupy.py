@@ -1,8 +1,8 @@
 """A fake of CuPy with two GPUs, whose arrays wrap NumPy's.
 
 It offers only the names, arguments and ufunc types that the real CuPy has. Its arrays neither
-convert to NumPy's nor mix with them, and compute only on the current GPU. It cannot show that
-CuPy's values are NumPy's.
+convert to NumPy's nor mix with them, and compute only on the current GPU. Its values are NumPy's,
+but where CuPy's source is known to give others.
 """
 
 import contextlib
@@ -184,6 +184,42 @@ for _name in [*_BINARY, *(f"r{x}" for x in _BINARY), *(f"i{x}" for x in _BINARY[
     setattr(ndarray, f"__{_name}__", _special(f"__{_name}__"))
 
 
+def _floor_divide(a, b):
+    return np.floor(a / b) if np.result_type(a, b).kind == "f" else a // b
+
+
+def _fmod(a, b):
+    dtype = np.result_type(a, b)
+    return np.fmod(a, b) if dtype.kind == "f" else np.fmod(a, b, dtype="f8").astype(dtype)
+
+
+def _flushed(x):
+    return np.where(abs(x) < 2.0**-126, x * 0, x) if x.dtype == np.float32 else x
+
+
+def _shift(function):
+    """C leaves a count beyond the width undefined."""
+    return lambda a, b: function(a, b & 8 * np.result_type(a, b).itemsize - 1)
+
+
+_UNLIKE_NUMPYS = {
+    "floor_divide": _floor_divide,
+    "remainder": lambda a, b: a - _floor_divide(a, b) * b,
+    "fmod": _fmod,
+    "left_shift": _shift(np.left_shift),
+    "right_shift": _shift(np.right_shift),
+    "nextafter": lambda a, b: _flushed(np.nextafter(a, b)),
+}
+"""The ufuncs whose source in CuPy gives other values."""
+
+for _name, _ufunc in {
+    "floordiv": "floor_divide", "mod": "remainder", "lshift": "left_shift", "rshift": "right_shift"
+}.items():  # fmt: skip
+    setattr(
+        ndarray, f"__{_name}__", lambda *x, f=_UNLIKE_NUMPYS[_ufunc]: _wrapped(f(*_unwrapped(x)))
+    )
+
+
 class MemoryPool:
     _all = weakref.WeakSet()  # noqa: RUF012
 
@@ -347,6 +383,7 @@ _FACTS = {"name": b"Fake", "major": 9, "minor": 0, "multiProcessorCount": driver
 cupy = _Module(
     real,
     np,
+    **{name: _Function(getattr(real, name), x) for name, x in _UNLIKE_NUMPYS.items()},
     ndarray=ndarray,
     empty=_empty,
     asarray=_asarray,

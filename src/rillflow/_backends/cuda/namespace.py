@@ -73,6 +73,43 @@ class GpuNamespace:
         """Only sorting promises to put NaN last."""
         return cupy().sort(x)
 
+    def fmod(self, a: Array, b: Array) -> Array:
+        """CuPy's takes integers through doubles."""
+        xp = cupy()
+        if a.dtype.kind == "f":
+            return xp.fmod(a, b)
+        rest = xp.remainder(a, b)
+        return xp.where((rest != 0) & ((a < 0) != (b < 0)), rest - b, rest)
+
+    def remainder(self, a: Array, b: Array) -> Array:
+        """CuPy's, like its `floor_divide`, floors the rounded quotient of floats."""
+        xp = cupy()
+        if a.dtype.kind != "f":
+            return xp.remainder(a, b)
+        rest = xp.fmod(a, b)
+        signed = xp.where((rest < 0) != (b < 0), rest + b, rest)
+        return xp.where(rest == 0, xp.copysign(rest, b), signed)
+
+    def floor_divide(self, a: Array, b: Array) -> Array:
+        xp = cupy()
+        if a.dtype.kind != "f":
+            return xp.floor_divide(a, b)
+        rest, ratio = xp.fmod(a, b), a / b
+        whole = (a - rest) / b - ((rest != 0) & ((rest < 0) != (b < 0)))
+        return xp.where(b == 0, ratio, xp.copysign(xp.rint(whole), ratio))
+
+    def left_shift(self, a: Array, b: Array) -> Array:
+        """CuPy's shifts are C's, and so undefined for a count that is negative or too large."""
+        return (a << b) * ((b >= 0) & (b < 8 * a.itemsize))
+
+    def right_shift(self, a: Array, b: Array) -> Array:
+        bits = 8 * a.itemsize
+        return cupy().where((b >= 0) & (b < bits), a >> b, a >> bits - 1 >> 1)
+
+    def nextafter(self, a: Array, b: Array) -> Array:
+        """CuPy's kernels flush subnormal float32 numbers, such as the one after zero."""
+        return cupy().nextafter(a, b) if a.itemsize == 8 else _on_host(np.nextafter, a, b)
+
     def scipy_function(self, module: str, name: str) -> Callable[..., Any]:
         """CuPy's form of one of SciPy's functions, or else SciPy's own on a copy on the host."""
         function = getattr(importlib.import_module(f"cupyx.scipy.{module}"), name, None)

@@ -225,7 +225,8 @@ def einsum(*args: Any) -> Tensor:
     inputs, output, sizes = _parse(equation, *(x._spec.shape for x in operands))
     terms = [_term(x, labels, sizes, output) for x, labels in zip(operands, inputs, strict=True)]
     dtype = operands[0].dtype
-    if dtype._is_half and all(x.dtype is dtype for x in operands) and _takes_steps(terms, output):
+    widens = dtype._is_half and not operands[0].is_cuda  # A GPU keeps to its tensor cores.
+    if widens and all(x.dtype is dtype for x in operands) and _takes_steps(terms, output):
         return einsum(equation, [x._upcast() for x in operands]).to(dtype)
     result = _evaluate(terms, output)
     return result if result._storage is operands[0]._storage else detached_view(result)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 
 from rillflow._core import folds, sbp
 from rillflow._core.annotations import Number, Spec, Tensor
@@ -20,9 +21,11 @@ from rillflow._core.checks import (
 )
 from rillflow._core.dispatch.operator import EVERYWHERE, FLOW, LINALG, METHOD, operator
 from rillflow._core.dispatch.primitive import primitive
-from rillflow._core.dtype import DType, Kind, bool_, computing_dtype, promote_types
+from rillflow._core.dtype import DType, Kind, bool_, computing_dtype, float16, promote_types
 from rillflow._core.spec import broadcast_shapes
 from rillflow._ops.shape.views import detached_view
+
+_MILD_FACTOR = 256
 
 
 def _is_by_columns(x: Spec) -> bool:
@@ -190,8 +193,8 @@ def matmul(
             check_same_dtype(input=input, other=other)
             if not (input.is_floating_point() or input.is_complex()) and alpha != int(alpha.real):
                 raise RuntimeError(f"alpha must be whole for {input.dtype} tensors, got {alpha}")
-            product = matmul(input._upcast(), other._upcast())
-            return _scaled("alpha", alpha, product).to(input.dtype)
+            product, rest = _unscaled_product(matmul, input, other, alpha)
+            return _scaled("alpha", rest, product).to(input.dtype)
     a, b = input._spec, other._spec
     if a.ndim == b.ndim >= 2 and a.shape[:-2] == b.shape[:-2]:
         return matmul_p(input, other)
@@ -276,6 +279,25 @@ def _scaled(name: str, factor: Number, x: Tensor) -> Tensor:
     return x * number_type(factor if x.dtype.is_complex else factor.real)
 
 
+def _unscaled_product(
+    multiply: Callable[[Tensor, Tensor], Tensor], a: Tensor, b: Tensor, alpha: Number
+) -> tuple[Tensor, Number]:
+    """A product that overflows no sooner than `alpha` times it, and the factor that it yet needs.
+
+    Half precision is widened first, but on a GPU, where that would cost the tensor cores. There a
+    float16 operand takes a small factor's power of two, which rounds nothing.
+    """
+    number = as_number("alpha", alpha)
+    if not (a.is_cuda and a.dtype._is_half and type(number) in (int, float)):
+        return multiply(a._upcast(), b._upcast()), alpha
+    if a.dtype is not float16 or 1 <= abs(number) <= _MILD_FACTOR:
+        return multiply(a, b), alpha
+    if not 1 / _MILD_FACTOR <= abs(number) < 1:
+        return multiply(a._upcast(), b._upcast()), alpha
+    power = 2.0 ** math.floor(math.log2(abs(number)))
+    return multiply(a * power, b), number / power
+
+
 def check_addend(name: str, addend: Tensor, product: Tensor) -> None:
     shape, target = addend._spec.shape, product._spec.shape
     pairs = zip(reversed(shape), reversed(target), strict=False)
@@ -283,11 +305,13 @@ def check_addend(name: str, addend: Tensor, product: Tensor) -> None:
         raise RuntimeError(f"{name} must broadcast to the product's shape, {target}, got {shape}")
 
 
-def _blend(input: Tensor, product: Tensor, beta: Number, alpha: Number) -> Tensor:
+def _blend(input: Tensor, product: Tensor, alpha: Number, beta: Number) -> Tensor:
     """`beta * input + alpha * product`. With a `beta` of zero, NaN in the input is ignored."""
     check_addend("input", input, product)
-    x = input._upcast()
+    x = input if product.dtype._is_half and beta in (0, 1) else input._upcast()
     x = x.where(x.new_zeros((), dtype=bool_), False) if beta == 0 else _scaled("beta", beta, x)
+    if product.dtype._is_half:
+        return x.add(product, alpha=alpha).to(input.dtype)
     return (_scaled("alpha", alpha, product) + x).to(input.dtype)
 
 
@@ -304,7 +328,7 @@ def addmm(input: Tensor, mat1: Tensor, mat2: Tensor, alpha: Number = 1, beta: Nu
     is_plain = as_number("beta", beta) == 1 == as_number("alpha", alpha)
     if is_plain and mat1.ndim == mat2.ndim == 2 and (mat1.shape[1], *input.shape) == mat2.shape:
         return linear_p(mat1, mat2.mT, input)
-    return _blend(input, mm(mat1._upcast(), mat2._upcast()), beta, alpha)
+    return _blend(input, *_unscaled_product(mm, mat1, mat2, alpha), beta)
 
 
 @operator(EVERYWHERE)
@@ -313,7 +337,7 @@ def addmv(
 ) -> Tensor:
     """`addmm` for a matrix and a vector."""
     check_same_dtype(input=input, mat=mat, vec=vec)
-    return _blend(input, mv(mat._upcast(), vec._upcast()), beta, alpha)
+    return _blend(input, *_unscaled_product(mv, mat, vec, alpha), beta)
 
 
 @operator(EVERYWHERE)
@@ -322,7 +346,7 @@ def baddbmm(
 ) -> Tensor:
     """`addmm` for batches of matrices."""
     check_same_dtype(input=input, batch1=batch1, batch2=batch2)
-    return _blend(input, bmm(batch1._upcast(), batch2._upcast()), beta, alpha)
+    return _blend(input, *_unscaled_product(bmm, batch1, batch2, alpha), beta)
 
 
 @operator(EVERYWHERE)
@@ -356,4 +380,4 @@ def addr(
     _check_factor("beta", beta, dtype)
     _check_factor("alpha", alpha, dtype)
     wide = computing_dtype(dtype)
-    return _blend(input.to(dtype), outer(vec1.to(wide), vec2.to(wide)), beta, alpha)
+    return _blend(input.to(dtype), outer(vec1.to(wide), vec2.to(wide)), alpha, beta)
