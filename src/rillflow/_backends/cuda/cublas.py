@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import functools
 import threading
+import weakref
 from typing import Any, NamedTuple
 
 from rillflow._backends.cuda.bindings import Bindings
@@ -104,7 +105,6 @@ class Product:
         c: Matrix,
         addend: str | None,
     ) -> None:
-        self._owned: list[tuple[str, int | None]] = []
         self._handle, self._lock = _handle(gpu), threading.Lock()
         is_double, uses_tf32 = dtype is float64, settings.matmul_precision != "highest"
         single = CUBLAS_COMPUTE_32F_FAST_TF32 if uses_tf32 and dtype is float32 else None
@@ -128,15 +128,12 @@ class Product:
 
     def _create(self, kind: str, arguments: tuple[int, ...], attributes: dict[int, Any]) -> Any:
         getattr(_lt, f"cublasLt{kind}Create")(ctypes.byref(made := ctypes.c_void_p()), *arguments)
-        self._owned.append((kind, made.value))
+        destroy = getattr(_lt, f"cublasLt{kind}Destroy")
+        weakref.finalize(self, destroy, made.value).atexit = False
         set_attribute = getattr(_lt, f"cublasLt{kind}SetAttribute")
         for attribute, value in attributes.items():
             set_attribute(made, attribute, ctypes.byref(value), ctypes.sizeof(value))
         return made.value
-
-    def __del__(self, lt: Bindings = _lt) -> None:
-        for kind, made in self._owned:
-            getattr(lt, f"cublasLt{kind}Destroy")(made)
 
     def _layout(self, x: Matrix, dtype: DType, batch: int) -> Any:
         sizes = (x.columns, x.rows) if x.by_rows else (x.rows, x.columns)
