@@ -275,7 +275,7 @@ class CudaBackend(Backend):
 
     # Graphs
 
-    costs = Costs(bandwidth=40, launch=5_000, run=40_000)
+    costs = Costs(bandwidth=40, launch=4_000, run=40_000)
 
     @contextlib.contextmanager
     def acting_for(self, thread: int) -> Iterator[None]:

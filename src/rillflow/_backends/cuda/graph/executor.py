@@ -95,7 +95,8 @@ class _BoundProgram:
         self._backend, self._stream = backend, backend.enter()
         misaligned = {i for i, x in enumerate(inputs) if x.address % ALIGNMENT}
         binding = GpuBinding(backend, program, list(map(_strides, inputs)), misaligned, numbers)
-        self.copied_bytes, self._outputs = binding.copied_bytes, [x.layout for x in binding.outputs]
+        self.copied_bytes = binding.copied_bytes
+        self._outputs = [(x.nbytes, *x.layout) for x in binding.outputs]
         self._schedule = plan = schedule.Schedule(binding.actions)
         self._turns = [{i: plan.turns[i] for i in span} for span in plan.stretches]
         self._table = Table(backend, binding.actions)
@@ -119,8 +120,8 @@ class _BoundProgram:
         self._is_warm = False
 
     def run(self, arena: Arena, inputs: Sequence[DeviceArray], run: Run) -> list[DeviceArray]:
-        empty, stream = self._backend.empty, self._stream
-        outputs = [empty(*layout) for layout in self._outputs]
+        stream, allocate = self._stream, self._stream.pool.array
+        outputs = [allocate(*x) if x[0] else DeviceArray(*x) for x in self._outputs]
         addresses = [*map(_address, inputs), *map(_address, outputs)]
         placement = self._placement(addresses) if self._is_worth_capturing else _Placement()
         memory = arena.memory(stream, max(self._staging.end, 1))
