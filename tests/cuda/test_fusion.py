@@ -185,3 +185,19 @@ def test_small_updates_share_a_launch_unless_they_read_each_other():
         results.append((apart, swapping))
     assert_close(*results, tolerance=0)
     assert names(graph).count("updates") == 1
+
+
+class Head(nn.Linear):
+    def forward(self, x):
+        return super().forward(x * self.weight[0]).view(-1, self.out_features).tanh()
+
+
+@pytest.mark.usefixtures("thorough")
+@pytest.mark.parametrize("rows", [(256,), (2, 128)])
+def test_an_odd_vocabularys_gradient_is_padded_once_and_its_logits_are_not_copied(rows):
+    graph = followed(Head(256, 259).bfloat16(), (*rows, 256), flow.bfloat16, 2e-2)
+    (step,) = graph._steps.values()
+    pads = [x.results[0].spec for x in step.recording.program.nodes if x.primitive.name == "pad"]
+    assert [x.shape for x in pads].count((*rows, 264)) == 1
+    (bound,) = step._executable._bound.values()
+    assert bound.copied_bytes < 256 * 259

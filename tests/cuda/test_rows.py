@@ -17,18 +17,6 @@ F32, BF16 = flow.float32, flow.bfloat16
 TOLERANCES = {flow.float64: 1e-12, F32: 2e-5, flow.float16: 2e-3, BF16: 1.6e-2}
 
 
-@pytest.fixture
-def is_real(request):
-    return request.config.option.cuda
-
-
-@pytest.fixture
-def thorough(full, is_real):
-    """Each layout compiles kernels of its own, which the default run has no time for."""
-    if not (full or is_real):
-        pytest.skip("it runs with --full")
-
-
 def same(x):
     return x
 

@@ -189,6 +189,11 @@ def _runs(spec: Spec, physical: Shape) -> list[tuple[int, int, int]]:
     return runs
 
 
+def has_several_runs(whole: Spec, physical: Shape) -> bool:
+    """If so, `translate` is right even for strides that leave gaps."""
+    return len(_runs(whole, physical)) > 1
+
+
 @functools.lru_cache(maxsize=4096)
 def translate(whole: Spec, physical: Shape, view: Spec, offset: int) -> tuple[int, Shape] | None:
     """A view's physical offset and strides, if it has any.

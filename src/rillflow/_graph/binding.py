@@ -14,7 +14,7 @@ import numpy as np
 
 from rillflow._core.backend import ArrayLayout
 from rillflow._core.spec import Shape, Spec, stride_order
-from rillflow._core.storage import is_dense, translate
+from rillflow._core.storage import has_several_runs, is_dense, translate
 from rillflow._graph.ir import Node, Program, Value
 from rillflow._graph.memory import Buffer
 from rillflow._graph.windows import Frame, update_p, window_p
@@ -45,6 +45,9 @@ class BufferView(NamedTuple):
 
 class Binding:
     """Slots number the inputs, then the outputs. A back end adds `_call` and `_copy`."""
+
+    views_gaps = False
+    """Whether a window may lie in a base that has gaps, such as a matrix with padded rows."""
 
     def __init__(self, program: Program, input_strides: Sequence[Shape]) -> None:
         self.buffers: list[Buffer] = []
@@ -144,14 +147,30 @@ class Binding:
 
     # Views.
 
+    def _window_in(self, base: BufferView, frame: Frame) -> BufferView | None:
+        """A window in a base's physical layout, if that can express it."""
+        spec = frame.view
+        if not spec.numel:
+            return base._replace(
+                shape=spec.shape, dtype=spec.dtype._numpy, strides=spec.byte_strides
+            )
+        may_have_gaps = self.views_gaps and has_several_runs(frame.layout, base.strides)
+        if not (may_have_gaps or is_dense(base.shape, base.strides, base.dtype.itemsize)):
+            return None
+        if (found := translate(frame.layout, base.strides, spec, frame.offset)) is None:
+            return None
+        return BufferView(
+            base.buffer, base.offset + found[0], spec.shape, spec.dtype._numpy, found[1]
+        )
+
     def _window(self, node: Node) -> list[BufferView]:
         base, frame = node.operands[0], node.attrs["frame"]
-        if (window := _window_in(self._view_of(base), frame)) is None:
+        if (window := self._window_in(self._view_of(base), frame)) is None:
             if (base, frame.layout) not in self._layout_copies:
                 copy = self._copy_in_layout(self._view_of(base), frame)
                 copy.buffer.last = self._last_use[base]
                 self._layout_copies[base, frame.layout] = copy
-            window = _window_in(self._layout_copies[base, frame.layout], frame)
+            window = self._window_in(self._layout_copies[base, frame.layout], frame)
         assert window is not None
         return [window]
 
@@ -164,24 +183,12 @@ class Binding:
         is_input = base == self._in_place.get(node.results[0])
         is_writable = is_input or (base.buffer.is_in_arena and base.is_whole)
         is_free = is_writable and base.buffer.last <= self._now and new.buffer is not base.buffer
-        if not is_free or _window_in(base, frame) is None:
+        if not is_free or self._window_in(base, frame) is None:
             base = self._copy_in_layout(base, frame)
-        window = _window_in(base, frame)
+        window = self._window_in(base, frame)
         assert window is not None
         self._copy(new, window)
         return [base]
-
-
-def _window_in(base: BufferView, frame: Frame) -> BufferView | None:
-    """A window in a base's physical layout, if that can express it."""
-    spec = frame.view
-    if not spec.numel:
-        return base._replace(shape=spec.shape, dtype=spec.dtype._numpy, strides=spec.byte_strides)
-    if not is_dense(base.shape, base.strides, base.dtype.itemsize):
-        return None
-    if (found := translate(frame.layout, base.strides, spec, frame.offset)) is None:
-        return None
-    return BufferView(base.buffer, base.offset + found[0], spec.shape, spec.dtype._numpy, found[1])
 
 
 def _likely_order(result: Spec, operands: Sequence[Any]) -> Shape:

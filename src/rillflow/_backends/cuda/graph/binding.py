@@ -108,6 +108,8 @@ def _layout(x: Spec) -> ArrayLayout:
 class GpuBinding(Binding):
     """The program's inputs, outputs and updates are all on one GPU, and its nodes need not be."""
 
+    views_gaps = True
+
     def __init__(
         self,
         backend: CudaBackend,

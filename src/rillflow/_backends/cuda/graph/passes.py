@@ -2,6 +2,7 @@
 
 from rillflow._backends.cuda.graph.filters import lay_out_filters
 from rillflow._backends.cuda.graph.fusion import fuse
+from rillflow._backends.cuda.graph.padding import pad_products
 from rillflow._backends.cuda.graph.patches import simplify_patches
 from rillflow._backends.cuda.graph.updates import join_updates
 from rillflow._core.backend import GraphPasses
@@ -12,4 +13,6 @@ from rillflow._graph.passes.early_updates import update_early
 def graph_passes() -> GraphPasses:
     if not settings.jit:
         return GraphPasses()
-    return GraphPasses([simplify_patches, lay_out_filters], [fuse, update_early, join_updates])
+    return GraphPasses(
+        [simplify_patches, lay_out_filters, pad_products], [fuse, update_early, join_updates]
+    )

@@ -57,6 +57,18 @@ def _drop_sums(program: Program) -> None:
         if is_alike and nodes and all(_are_apart(frame, x.attrs["frame"]) for x in nodes[1:]):
             terms[total] = term
     program.substitute(terms)
+
+
+def _unshare_zeros(program: Program) -> None:
+    """Equal fills were merged, and each update of a shared one would copy it."""
+    producers, nodes = program.producers(), list[Node]()
+    for node in program.nodes:
+        fill = producers.get(node.operands[0]) if node.primitive is update_p else None
+        if fill is not None and fill.primitive is full_p:
+            node.operands[0] = Value(node.operands[0].spec)
+            nodes.append(node.derive(full_p, fill.operands, node.operands[:1], **fill.attrs))
+        nodes.append(node)
+    program.nodes = nodes
     drop_dead_code(program)
 
 
@@ -87,5 +99,6 @@ def _order_as_copied(program: Program) -> None:
 
 def simplify_patches(program: Program, weights: Collection[Value]) -> None:
     _drop_sums(program)
+    _unshare_zeros(program)
     _order_as_copied(program)
     _drop_zeros(program)

@@ -15,7 +15,7 @@ from rillflow._core.modes import settings
 from rillflow._core.spec import Spec
 from rillflow._ops.linalg.matmul import linear_p, linear_weight_grad_p, matmul_p
 
-_WORTH_PADDING = 256
+WORTH_PADDING = 256
 """From this least size on, a product takes far longer than copies of its matrices."""
 
 
@@ -85,7 +85,7 @@ def multiply(commands: CommandList, a: Buffer, b: Buffer, bias: Buffer | None = 
     a, b = (x if _as_matrix(x) else laid_out(commands, x) for x in (a, b))
     (_, m, k), n, unit = a.shape, b.shape[2], ALIGNMENT // a.dtype.itemsize
     uses_tf32 = a.dtype is float32 and settings.matmul_precision != "highest"
-    if min(m, n, k) < _WORTH_PADDING or not (a.dtype._is_half or uses_tf32):
+    if min(m, n, k) < WORTH_PADDING or not (a.dtype._is_half or uses_tf32):
         return _call(commands, a, b, bias)
     rows = m if a.strides[2] == 1 else m + -m % unit
     inner = k + -k % unit if a.strides[2] == 1 or b.strides[2] != 1 else k
