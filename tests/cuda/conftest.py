@@ -208,10 +208,3 @@ def gpu_only(gpu, monkeypatch):
 @pytest.fixture
 def is_real(request):
     return request.config.option.cuda
-
-
-@pytest.fixture
-def thorough(full, is_real):
-    """For a test that compiles many kernels, which the default run has no time for."""
-    if not (full or is_real):
-        pytest.skip("it runs with --full")

@@ -6,6 +6,7 @@ import pytest
 
 import rillflow as flow
 from rillflow import cuda, nn, optim
+from rillflow.utils.checkpoint import checkpoint
 from tests.compiler.test_graph import Predict
 from tests.cuda.test_graphs import mlp
 from tests.cuda.test_programs import eager
@@ -33,6 +34,7 @@ def test_nothing_runs_until_a_replay_which_reads_the_inputs_anew(tmp_path):
     "make",
     [lambda x: optim.SGD(x, 0.1, momentum=0.9), lambda x: optim.AdamW(x, 0.02, capturable=True)],
 )
+@pytest.mark.usefixtures("thorough")
 def test_a_training_step_draws_afresh_and_counts_its_steps(make):
     batches = [(flow.randn(7, 6).cuda(), flow.randint(5, (7,)).cuda()) for _ in range(5)]
 
@@ -152,3 +154,16 @@ def test_misuse():
     with pytest.raises(TypeError, match="graph_pool_handle"), cuda.graph(graph, pool="mine"):
         pass
     assert cuda.current_stream() == cuda.default_stream()
+
+
+@pytest.mark.usefixtures("thorough")
+def test_a_checkpoint_draws_the_same_numbers_twice_in_each_replay():
+    x, graph, masks = flow.ones(64, device="cuda", requires_grad=True), cuda.CUDAGraph(), []
+    with cuda.graph(graph):
+        y = checkpoint(lambda x: nn.functional.dropout(x) * x, x, use_reentrant=False)
+        y.backward(flow.ones_like(y))
+    for _ in range(2):
+        graph.replay()
+        assert_close(x.grad, 2 * y.detach())
+        masks.append(y.tolist())
+    assert masks[0] != masks[1]

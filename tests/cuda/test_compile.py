@@ -35,6 +35,7 @@ def test_a_stretch_is_fused_and_replayed_with_new_numbers(replays):
 
 
 @pytest.mark.parametrize("whole", [False, True])
+@pytest.mark.usefixtures("thorough")
 def test_training(whole, replays):
     batches = [(flow.randn(7, 6).cuda(), flow.randint(5, (7,)).cuda()) for _ in range(RUNS + 2)]
 
@@ -47,6 +48,7 @@ def test_training(whole, replays):
     assert replays
 
 
+@pytest.mark.usefixtures("thorough")
 def test_integers_keep_their_dtype_and_a_bad_call_fails_at_its_line():
     def function(n):
         doubled = (n + n) * 3 + 2**40

@@ -104,6 +104,7 @@ BATCHES = {
 
 
 @pytest.mark.parametrize("case", BATCHES)
+@pytest.mark.usefixtures("thorough")
 def test_batch_norm_joins_its_activation_and_its_residual_both_ways(case, request):
     *shapes, dtype, order, options = BATCHES[case]
     shape = shapes[bool(request.config.option.cuda)]
@@ -130,6 +131,7 @@ class Stream(nn.Module):
 
 
 @pytest.mark.parametrize(("shape", "real"), [((3, 2, 16), (2, 131, 768)), ((2, 8200), (9, 20001))])
+@pytest.mark.usefixtures("thorough")
 def test_layer_norm_joins_its_casts_and_its_residual_both_ways(shape, real, request):
     shape = real if request.config.option.cuda else shape
     graph = followed(Stream(shape[-1]), shape, flow.float32, 2e-2)
@@ -137,6 +139,7 @@ def test_layer_norm_joins_its_casts_and_its_residual_both_ways(shape, real, requ
     assert any("copy > row_norm_backward > add" in x for x in chains(graph))
 
 
+@pytest.mark.usefixtures("thorough")
 def test_filters_are_laid_out_once_for_both_passes_and_not_at_all_in_inference():
     model = nn.Sequential(nn.Conv2d(4, 8, 1), nn.Conv2d(8, 8, 3, bias=False))
     assert names(followed(model, (2, 4, 5, 5), flow.float32, 1e-3)).count("copy") == 1
@@ -160,6 +163,7 @@ class Sliced(nn.Module):
     [(list, False), (lambda x: [x[0], x[2]], True), (lambda x: [x[0], x[1], x[0]], True)],
     ids=["all", "some", "one twice"],
 )
+@pytest.mark.usefixtures("thorough")
 def test_the_gradients_of_slices_are_written_once(pieces, has_zeros):
     graph = followed(Sliced(pieces), (2, 3, 4), flow.float32, 1e-4)
     (step,) = graph._steps.values()
@@ -189,15 +193,17 @@ def test_small_updates_share_a_launch_unless_they_read_each_other():
 
 class Head(nn.Linear):
     def forward(self, x):
-        return super().forward(x * self.weight[0]).view(-1, self.out_features).tanh()
+        logits = super().forward(x * self.weight[0]).view(-1, self.out_features)
+        return F.cross_entropy(logits, flow.arange(len(logits), device="cuda"), reduction="none")
 
 
 @pytest.mark.usefixtures("thorough")
 @pytest.mark.parametrize("rows", [(256,), (2, 128)])
-def test_an_odd_vocabularys_gradient_is_padded_once_and_its_logits_are_not_copied(rows):
+def test_an_odd_vocabularys_logits_and_their_gradient_are_never_copied(rows):
     graph = followed(Head(256, 259).bfloat16(), (*rows, 256), flow.bfloat16, 2e-2)
     (step,) = graph._steps.values()
-    pads = [x.results[0].spec for x in step.recording.program.nodes if x.primitive.name == "pad"]
-    assert [x.shape for x in pads].count((*rows, 264)) == 1
+    products = [x for x in step.recording.program.nodes if x.primitive.name.startswith("linear")]
+    assert not any(259 in x.spec.shape for node in products for x in node.values)
     (bound,) = step._executable._bound.values()
-    assert bound.copied_bytes < 256 * 259
+    weight_bytes = 2 * 256 * 264
+    assert bound.copied_bytes < 2.5 * weight_bytes

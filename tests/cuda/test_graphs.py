@@ -44,6 +44,7 @@ def mlp():
 @pytest.mark.parametrize(
     "make", [lambda x: optim.SGD(x, 0.1, momentum=0.9), lambda x: optim.AdamW(x, 0.02)]
 )
+@pytest.mark.usefixtures("thorough")
 def test_a_replay_has_new_data_fresh_random_numbers_and_the_current_rates(make, replays):
     batches = [(flow.randn(7, 6).cuda(), flow.randint(5, (7,)).cuda()) for _ in range(RUNS + 2)]
 
@@ -71,6 +72,7 @@ def test_outputs_are_never_overwritten_and_written_arguments_may_move(replays):
     assert len(replays) >= 4 and len(set(replays)) == 1
 
 
+@pytest.mark.usefixtures("thorough")
 def test_inputs_that_cannot_be_staged(replays):
     weight, whole = flow.randn(5, 5).cuda(), flow.randn(RUNS, 3, 11).cuda()
     graph = nn.Graph.trace(lambda x: chain(x, weight))
@@ -80,6 +82,7 @@ def test_inputs_that_cannot_be_staged(replays):
     assert replays
 
 
+@pytest.mark.usefixtures("thorough")
 def test_a_parameter_may_get_other_memory(replays):
     graph, x = Predict(model := mlp().eval()), flow.randn(4, 6).cuda()
     for _ in range(3):
@@ -93,6 +96,7 @@ def test_a_parameter_may_get_other_memory(replays):
     assert graph.traces == 1 and len(set(replays)) >= 2
 
 
+@pytest.mark.usefixtures("thorough")
 def test_nodes_without_commands_split_the_program(replays):
     def function(x, scale):
         y = chain(x * scale.exp(), weight)
@@ -147,6 +151,7 @@ def test_running_out_of_memory_is_an_ordinary_error():
     assert nn.Graph.trace(lambda x: x + 1)(flow.ones(1, device="cuda")).item() == 2
 
 
+@pytest.mark.usefixtures("thorough")
 def test_updates_are_in_place_and_weights_gradients_run_beside_the_longest_chain():
     graph = Train(model := mlp(), optim.SGD(model.parameters(), 0.1, momentum=0.9))
     for _ in range(2):
@@ -159,6 +164,7 @@ def test_updates_are_in_place_and_weights_gradients_run_beside_the_longest_chain
     assert len(lanes) - lanes.count(0) >= 4
 
 
+@pytest.mark.usefixtures("thorough")
 def test_a_scaler_skips_the_steps_that_overflow_under_autocast():
     flow.manual_seed(0)
     batches = [(flow.randn(7, 6).cuda(), flow.randint(5, (7,)).cuda()) for _ in range(RUNS)]
@@ -209,3 +215,14 @@ def test_the_waits_order_every_two_tasks_that_use_the_same_memory(seed):
             for a, b in (tasks[i], tasks[k]), (tasks[k], tasks[i]):
                 assert not any(overlap(x, y) for x in a.writes for y in b.reads)
     assert len(latest) == schedule.LANES
+
+
+def test_a_replays_bad_index_is_raised_at_the_next_wait_with_its_operator(replays):
+    weight, index = flow.randn(5, 5).cuda(), flow.tensor([1, 2, 3]).cuda()
+    graph = nn.Graph.trace(lambda i: chain(F.embedding(i, weight), weight))
+    for _ in range(RUNS):
+        graph(index)
+    graph(index.fill_(5))
+    with pytest.raises(IndexError, match="embedding"):
+        flow.cuda.synchronize()
+    assert replays

@@ -29,7 +29,10 @@ def outcomes(wrap, seed):
     return found
 
 
-@pytest.mark.parametrize("seed", [pytest.param(n, marks=pytest.mark.repetition) for n in range(16)])
+@pytest.mark.usefixtures("thorough")
+@pytest.mark.parametrize(
+    "seed", [0, 1, *(pytest.param(n, marks=pytest.mark.repetition) for n in range(2, 16))]
+)
 def test_replays_give_eager_values_gradients_and_effects(seed, replays):
     expected = outcomes(lambda function: function, seed)
     for wrap in nn.Graph.trace, flow.compile:

@@ -51,7 +51,7 @@ def _decomposed_backward(
     return (logits._upcast().softmax(1) * pulls.sum(1, keepdim=True) - pulls).to(logits.dtype)
 
 
-@primitive(decompose=_decomposed_backward, sbp=lambda *operands, **attrs: [])
+@primitive(decompose=_decomposed_backward, sbp=lambda *operands, **attrs: [], writes_in_place=True)
 def class_losses_backward_p(
     g: Spec,
     logits: Spec,

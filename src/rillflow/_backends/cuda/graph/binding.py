@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
@@ -31,6 +31,7 @@ from rillflow._core.symbolic import SymbolicScalar
 from rillflow._graph import memory
 from rillflow._graph.binding import Binding, BufferView
 from rillflow._graph.ir import Node, Program, Value
+from rillflow._graph.windows import update_p
 from rillflow._ops.shape.conversion import copy_p
 
 if TYPE_CHECKING:
@@ -120,6 +121,7 @@ class GpuBinding(Binding):
     ) -> None:
         self.actions: list[Action] = []
         self._backend, self._misaligned, self._numbers = backend, misaligned, numbers
+        self._updates = _direct_updates(program)
         super().__init__(program, input_strides)
 
     def _is_own(self, value: Value) -> bool:
@@ -187,13 +189,32 @@ class GpuBinding(Binding):
         return targets or made
 
     def _targets(self, node: Node, operands: list[Any]) -> list[Any]:
-        """If any result can go straight to the input that it updates: that or None, for each."""
+        """If any result can go straight to what it updates: that or None, for each."""
         targets: list[Any] = []
         for value in node.results:
             view = self._in_place.get(value)
             is_free = view and view not in targets and self._may_overwrite(view, operands)
-            targets.append(view if is_free else None)
+            targets.append(view if is_free else self._window_for(value, operands))
         return targets if any(targets) else []
+
+    def _window_for(self, value: Value, operands: list[Any]) -> BufferView | None:
+        """Where an update will put a value, if its base is there already."""
+        update = self._updates.get(value)
+        base = update and self._views.get(update.operands[0])
+        if not (update and base and base.buffer.is_in_arena and base.is_whole):
+            return None
+        is_read = any(type(x) is BufferView and x.buffer is base.buffer for x in operands)
+        if is_read or sum(x.buffer is base.buffer for x in self._alive()) > 1:
+            return None
+        return self._window_in(base, update.attrs["frame"])
+
+    def _alive(self) -> Iterator[BufferView]:
+        return (x for value, x in self._views.items() if self._last_use.get(value, 0) > self._now)
+
+    def _update(self, node: Node) -> list[BufferView]:
+        base, new = map(self._view_of, node.operands)
+        is_there = new.buffer is base.buffer and new == self._window_in(base, node.attrs["frame"])
+        return [base] if is_there else super()._update(node)
 
     def _copy(self, source: BufferView, destination: BufferView) -> BufferView:
         self.copied_bytes += destination.nbytes
@@ -240,6 +261,20 @@ class GpuBinding(Binding):
         return [
             BufferView(slots[x.slot].buffer, x.offset, *_layout_of(x)) for x in commands.results
         ]
+
+
+def _direct_updates(program: Program) -> dict[Value, Node]:
+    """By their new elements, the updates in whose bases those may lie from the start.
+
+    While anything else reads them there, a further update would have to copy the base.
+    """
+    uses, updates = program.use_counts(), [x for x in program.nodes if x.primitive is update_p]
+    bases = {x.operands[0] for x in updates}
+    return {
+        x.operands[1]: x
+        for x in updates
+        if uses[x.operands[0]] == 1 and (uses[x.operands[1]] == 1 or x.results[0] not in bases)
+    }
 
 
 def _distinct_bytes(x: Buffer) -> int:

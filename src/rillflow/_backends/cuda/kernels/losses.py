@@ -186,8 +186,9 @@ def _build_class_losses_backward(
     *statistics: Buffer,
     ignored: int,
     smoothing: float,
+    into: Sequence[Buffer] = (),
 ) -> Buffer:
-    (result,) = results_for(commands, [out], [logits])
+    (result,) = into or results_for(commands, [out], [logits])
     rows = _samples(commands, [logits, result], weight, [target, g, *statistics])
     rows.launch(_class_losses_backward, ignored, smoothing or None)
     return result
