@@ -145,7 +145,7 @@ def replace(
     absorbed = {member for group in groups.values() for member in group[:-1]}
     program.nodes = [node for node in program.nodes if node not in absorbed]
     for i, node in enumerate(program.nodes):
-        if len(group := groups.get(node, ())) > 1:
+        if len(group := groups.get(node, [])) > 1:
             inside = collections.Counter(x for member in group for x in member.values)
             results = [x for member in group for x in member.results if uses[x] > inside[x]]
             program.nodes[i] = fused(group, results)

@@ -127,10 +127,6 @@ class Backend:
         """The settings of its own that its kernels go by."""
         return None
 
-    def keeps_whole(self, primitive: Any) -> bool:
-        """Whether its graphs take a primitive as it is that the tracer would decompose."""
-        return False
-
     def graph_passes(self) -> GraphPasses:
         """The passes for a program on this device."""
         return GraphPasses()

@@ -23,6 +23,11 @@ class GpuSwitches:
     def fuses_attention(self) -> bool:
         return self.allows_fused_attention and self._convolutions.enabled
 
+    @property
+    def convolutions(self) -> Convolutions:
+        """For a key. A kernel that goes by them asks `for_convolutions`."""
+        return self._convolutions
+
     def for_convolutions(self) -> Convolutions:
         self._were_read = True
         return self._convolutions

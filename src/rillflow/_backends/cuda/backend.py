@@ -44,6 +44,7 @@ from rillflow._core.backend import ArrayLayout, Backend, Costs, GraphPasses, Row
 from rillflow._core.device import CPU, Device, usable_device
 from rillflow._core.dispatch.call import Call, Kernel
 from rillflow._core.dispatch.primitive import Primitive
+from rillflow._core.gpu_switches import gpu_switches
 from rillflow._core.modes import QUIET, flush, modes, refuse_capture, settings
 from rillflow._core.spec import Shape, dense_strides, stride_order
 from rillflow._core.storage import is_dense
@@ -290,10 +291,7 @@ class CudaBackend(Backend):
         return _lazy.module("rillflow._backends.cuda.graph.binding").is_generated(call)
 
     def choices(self) -> Hashable:
-        return settings.matmul_precision, settings.full_precision_sums
-
-    def keeps_whole(self, primitive: Any) -> bool:
-        return primitive in BUILDERS
+        return settings.matmul_precision, settings.full_precision_sums, gpu_switches.convolutions
 
     def graph_passes(self) -> GraphPasses:
         return _lazy.module("rillflow._backends.cuda.graph.passes").graph_passes()

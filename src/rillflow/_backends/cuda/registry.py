@@ -161,7 +161,7 @@ class BuiltKernel:
             refuse_capture("work on another GPU")
         values = (x.value if type(x) is SymbolicScalar else x for x in given)
         commands = self.commands_for(tuple(map(signature_entry, values)))
-        return commands and capture.launcher(commands, given, self._call.single)
+        return None if commands is None else capture.launcher(commands, given, self._call.single)
 
     def __call__(self, *operands: Any, into: Sequence[Any] = ()) -> Any:
         given = [*map(self._backend.own, (*operands, *into))]

@@ -74,7 +74,7 @@ def make_call(primitive: Primitive[Any], operands: Sequence[Any], attrs: dict[st
             decomposes = kind in primitive.decomposed_by
             if decomposes and kind == "traced":
                 devices = (x._spec.device for x in operands if isinstance(x, Tensor))
-                decomposes = not any(x._backend.keeps_whole(primitive) for x in devices)
+                decomposes = not any(x._backend.fuses(primitive) for x in devices)
             return (_Decomposed if decomposes else subclass)(primitive, operands, attrs)
     return Call(primitive, operands, attrs)
 

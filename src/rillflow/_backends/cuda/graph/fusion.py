@@ -70,7 +70,7 @@ def _pointwise_form(node: Node) -> _Form | None:
     if primitive.formula is None:
         return None
     specs: Any = [x.spec if type(x) is Value else spec_of(x) for x in operands]
-    typed = typed_formula(primitive, specs, node.results[0].spec.dtype, tuple(attrs.items()))
+    typed: Any = typed_formula(primitive, specs, node.results[0].spec.dtype, tuple(attrs.items()))
     return typed and _Form(typed, operands, tuple(attrs.items()), typed.numbers)
 
 

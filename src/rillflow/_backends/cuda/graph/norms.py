@@ -192,8 +192,9 @@ def _build_batch_norm(registers: Registers, before: Steps, core: Step, after: St
     body: Any = _fused_batch_moments if is_forward else _fused_batch_affine_grads
     launcher = _Launcher(registers, before, core, after, True)
     if not after:
-        constants = {"parts": 2, "fusion": launcher.fusion}
-        launcher.rows.reduce(_kernel(body), launcher.others, *attrs, **constants)
+        launcher.rows.reduce(
+            _kernel(body), launcher.others, *attrs, parts=2, fusion=launcher.fusion
+        )
     elif launcher.rows.turns <= _MOST_TURNS:
         launcher.launch(body, *attrs)
     else:

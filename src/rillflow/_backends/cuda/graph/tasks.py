@@ -136,7 +136,7 @@ def _interpret(
     if (node := call.node) is None:
         backend.copy(arrays["destination"], arrays["source"])
         return
-    known = {x: arrays.get(x, run.foreign.get(x)) for x in node.values}
+    known: Any = {x: arrays.get(x, run.foreign.get(x)) for x in node.values}
     made = interpreter.evaluate([node], known, node.results, run.numbers)
     for value, array in zip(node.results, made, strict=True):
         if value in arrays:
