@@ -24,11 +24,15 @@ class Lanes:
 
     def __init__(self, stream: Stream) -> None:
         self._usage, self._streams = gpus.used[stream.gpu]._backend.usage, list[Stream]()
+        self._stuck: list[Stream] = []
         self.lock = threading.RLock()
+
+    def _new_lane(self) -> Stream:
+        return Stream(cupy().cuda.Stream(non_blocking=True), self._usage)
 
     def _lanes(self) -> list[Stream]:
         while len(self._streams) < schedule.LANES:
-            self._streams.append(Stream(cupy().cuda.Stream(non_blocking=True), self._usage))
+            self._streams.append(self._new_lane())
         return self._streams
 
     def _issue(
@@ -52,6 +56,16 @@ class Lanes:
                 events[side] = side.mark()
                 lanes[0].native.wait_event(events[side])
 
+    def _replace_stuck(self) -> None:
+        """After a failed capture. Earlier graphs may still need a stuck lane's resources."""
+        for i, lane in enumerate(self._streams):
+            with contextlib.suppress(RuntimeError):
+                if not lane.native.is_capturing():
+                    continue
+            self._streams[i] = self._new_lane()
+            self._streams[i].take_resources_like(lane)
+            self._stuck.append(lane)
+
     def run(
         self, stream: Stream, steps: Sequence[Step], turns: Mapping[int, Turn], run: Run
     ) -> None:
@@ -72,5 +86,6 @@ class Lanes:
         except BaseException:
             with contextlib.suppress(RuntimeError):
                 first.end_capture()
+            self._replace_stuck()
             raise
         return first.end_capture()
