@@ -15,13 +15,13 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from rillflow import _cores
 from rillflow._comm import world
 from rillflow._comm.launcher.commands import Command
 from rillflow._comm.launcher.node import Node
 from rillflow._comm.launcher.settings import MOST_RANKS_ON_A_HOST, STDERR, STDOUT, Settings, Streams
 from rillflow.distributed.elastic.multiprocessing.api import SignalException
 from rillflow.distributed.elastic.multiprocessing.errors import ChildFailedError
+from rillflow.distributed.launch import ranks_for
 
 __all__ = ["get_args_parser", "main", "parse_args", "run"]
 
@@ -32,7 +32,7 @@ _LOG_NAMES = {STDOUT: "stdout.log", STDERR: "stderr.log"}
 # The name, the default and the help of each flag. A default of False makes a switch.
 _FLAGS: tuple[tuple[str, Any, str], ...] = (
     ("nnodes", "1", "the number of hosts"),
-    ("nproc_per_node", "1", "the ranks on each host; auto or cpu is one for each core"),
+    ("nproc_per_node", "1", "the ranks on each host; one for each cpu or gpu; auto prefers gpu"),
     ("node_rank", 0, "this host's number"),
     ("master_addr", "127.0.0.1", "host 0's address, as the others reach it"),
     ("master_port", None, "a free port on host 0"),
@@ -167,7 +167,7 @@ def _rendezvous(args: argparse.Namespace) -> dict[str, Any]:
 def _attempts(args: argparse.Namespace) -> Iterator[Settings]:
     if sum(map(bool, (args.module, args.no_python, args.run_path))) > 1:
         raise ValueError("only one of --module, --no-python and --run-path may be given")
-    per_node = _cores.available() if args.nproc_per_node in ("auto", "cpu") else args.nproc_per_node
+    per_node = ranks_for(args.nproc_per_node) or args.nproc_per_node
     per_node = _number("nproc-per-node", per_node, 1, MOST_RANKS_ON_A_HOST)
     restarts = _number("max-restarts", args.max_restarts, 0, 10**6)
     saving = 30 if args.shutdown_timeout is None else args.shutdown_timeout

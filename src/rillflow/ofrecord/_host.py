@@ -49,7 +49,7 @@ def call(name: str, function: Callable[..., Any], *operands: Any) -> Any:
     """The function's result, or `Pending`. It gets a copy of this rank's part of each tensor."""
     function = reporting(name=name)(function)
     local = [
-        (x.to_local() if x.is_global else x.cpu()) if isinstance(x, Tensor) else x for x in operands
+        (x.to_local() if x.is_global else x).cpu() if isinstance(x, Tensor) else x for x in operands
     ]
     if (tracer := current_tracer()) is None:
         return function(*map(concrete, local))
@@ -86,7 +86,7 @@ def tensor(
     else:
         value = result.feed.inputs[result] = tracer.input(shard)
         local = tracer.tensor_for(value)
-    return local if sharding is None else wrap_shard(local, spec, sharding)
+    return local if sharding is None else wrap_shard(local.to(sharding._local), spec, sharding)
 
 
 def in_parallel(function: Callable[..., T], *columns: Sequence[Any]) -> list[T]:

@@ -109,7 +109,7 @@ class Embedding(Module):
         for name, x in {"ids": ids, "table_ids": ids if table_ids is None else table_ids}.items():
             if not isinstance(x, Tensor):
                 raise TypeError(f"{name} must be a tensor, not {describe(x)}")
-            if x.is_local and x.device not in (CPU, META):
+            if x.device._local not in (CPU, META):
                 raise RuntimeError(f"{name} must be on the CPU, as the table is, got {x.device}")
             if x._spec.kind not in (None, "global"):
                 raise RuntimeError(f"{name} must not be sparse or under vmap")
