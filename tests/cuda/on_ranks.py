@@ -149,7 +149,7 @@ def resharding():
     x = flow.tensor(value.tolist(), placement=everywhere, sbp=S(0))
     x[1] += flow.tensor(1.0, device="cuda")
     assert x.to("cuda") is x and x.tolist() == x.numpy().tolist() and x[1, 0] == value[1, 0] + 1
-    assert 'type="cuda"' in repr(x)
+    assert 'type="cuda"' in (text := repr(x)) and "device=" not in text
     flow.manual_seed(1)
     drawn = flow.rand(5, 3, placement=everywhere, sbp=S(0))
     flow.manual_seed(1)
@@ -268,6 +268,28 @@ def meshes():
             fsdp.fully_shard(part, mesh=mesh, offload_policy=policy)
         assert model[0].weight.is_cpu == isinstance(policy, fsdp.CPUOffloadPolicy)
         same_state(train(model, own_rows).cuda(), reference)
+
+
+def sharded_state():
+    """A model that is never whole, in two kinds of parallelism, with clipping and a checkpoint."""
+    parallel, states = dist.tensor.parallel, dist.checkpoint.state_dict
+    mesh = dist.init_device_mesh("cuda", (1, WORLD), mesh_dim_names=("dp", "tp"))
+    model, reference, folder = network().to("meta"), network(), os.environ["SHARED_FOLDER"]
+    styles = {"0": parallel.ColwiseParallel(), "3": parallel.RowwiseParallel()}
+    dist.fsdp.fully_shard(parallel.parallelize_module(model, mesh["tp"], styles), mesh=mesh["dp"])
+    whole = states.StateDictOptions(full_state_dict=True)
+    states.set_model_state_dict(
+        model.to_empty(device="cuda"), reference.state_dict(), options=whole
+    )
+    for x in model, reference:
+        x(batch(0)).square().mean().backward()
+        nn.utils.clip_grad_norm_(x.parameters(), 0.1)
+        flow.optim.AdamW(x.parameters(), eps=1e-3).step()
+    dist.checkpoint.save(model.state_dict(), checkpoint_id=f"{folder}/model")
+    for x in model.state_dict().values():
+        x.zero_()
+    dist.checkpoint.load(model.state_dict(), checkpoint_id=f"{folder}/model")
+    same_state(model, reference)
 
 
 def oneflow_takes_the_ranks_gpu():

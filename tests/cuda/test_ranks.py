@@ -12,6 +12,7 @@ import pytest
 import rillflow as flow
 from rillflow import distributed as dist
 from rillflow import nn
+from rillflow._comm.launcher.settings import ranks_for
 from rillflow._comm.nccl import library
 from tests.cuda import headers
 from tests.distributed.jobs import ROOT, finished, started
@@ -20,7 +21,7 @@ from tests.table.running import assert_close
 pytestmark = pytest.mark.usefixtures("gpu")
 
 COLLECTIVES = ["reductions", "collectives", "overlap"]
-MODELS = ["resharding", "saving", "data_parallel", "global_training", "meshes"]
+MODELS = ["resharding", "saving", "data_parallel", "global_training", "meshes", "sharded_state"]
 BETWEEN_RANKS = ["messages", "mismatches", "oneflow_takes_the_ranks_gpu"]
 
 
@@ -64,16 +65,20 @@ def test_two_ranks(job):
     assert job(2, ["collectives", "mismatches", "a_rank_ends"]) == transport(2)
 
 
-@pytest.mark.repetition
-def test_one_rank_over_nccl(job):
+@pytest.fixture
+def thorough(is_real, full):
+    if not (is_real or full):
+        pytest.skip("on the fakes it needs --full")
+
+
+def test_one_rank_over_nccl(thorough, job):
     if not dist.is_nccl_available():
         pytest.skip("NCCL is not installed")
     assert job(1, COLLECTIVES + MODELS) == {"NCCL"}
 
 
-@pytest.mark.repetition
 @pytest.mark.parametrize("ranks", [2, 3])
-def test_all_checks(job, ranks, is_real):
+def test_all_checks(thorough, job, ranks, is_real):
     """The fake has two GPUs, so three ranks go through the host, but for the pairs among them."""
     if is_real and ranks > max(2, flow.cuda.device_count()):
         pytest.skip("two ranks show as much")
@@ -150,6 +155,11 @@ def test_the_watchdog_aborts_and_the_program_is_told(fake, monkeypatch, status, 
             x.tolist()
         with pytest.raises(dist.DistBackendError, match="all_reduce: NCCL cannot be used any more"):
             dist.all_reduce(x)
+
+
+def test_the_launchers_count_gpus():
+    assert ranks_for("gpu") == ranks_for("auto") == flow.cuda.device_count()
+    assert ranks_for("3") is None
 
 
 def test_ddp_checks_its_device_ids():

@@ -164,7 +164,7 @@ def values_text(input: Tensor, indent: int) -> str:
 
 def _remarks(input: Tensor) -> list[str]:
     default, shown = settings.default_dtype, input.numel() and not _has_no_values(input)
-    remarks = [] if input.is_cpu else [f"device='{input.device}'"]
+    remarks = [] if input.is_cpu or input.device._kind else [f"device='{input.device}'"]
     remarks += input._spec.repr_fields(input)
     if _has_no_values(input) or (not shown and input.ndim != 1):
         remarks.append(f"size={input._spec.shape}")

@@ -9,12 +9,17 @@ import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from rillflow import _cores
-from rillflow._backends.cuda import runtime
 from rillflow._comm import world
 from rillflow._comm.launcher.commands import Command
 from rillflow._comm.launcher.node import Node
-from rillflow._comm.launcher.settings import MOST_RANKS_ON_A_HOST, STDERR, STDOUT, Settings, Streams
+from rillflow._comm.launcher.settings import (
+    MOST_RANKS_ON_A_HOST,
+    STDERR,
+    STDOUT,
+    Settings,
+    Streams,
+    ranks_for,
+)
 from rillflow._core import dialect
 
 __all__ = ["main"]
@@ -29,14 +34,6 @@ def _within(kind: type, low: float, high: float) -> Callable[[str], float]:
         return kind(text)
 
     return number
-
-
-def ranks_for(word: object) -> int | None:
-    """The number of ranks that "cpu", "gpu" or "auto" stands for."""
-    gpus = runtime.probe().gpus if word in ("auto", "gpu") else 0
-    if word == "gpu" and not gpus:
-        raise ValueError(f"nproc-per-node is gpu, but {runtime.probe().obstacle}")
-    return gpus or (_cores.available() if word in ("auto", "cpu") else None)
 
 
 def _ranks_on_a_host(text: str) -> float:
@@ -57,7 +54,12 @@ def _parser() -> argparse.ArgumentParser:
 
     option("nnodes", "the number of hosts", type=_within(int, 1, 2**16), default=1)
     option("node_rank", "this host's number", type=_within(int, 0, 2**16), default=0)
-    option("nproc_per_node", "the ranks on each host, or cpu, gpu or auto", type=_ranks_on_a_host, default=1)
+    option(
+        "nproc_per_node",
+        "the ranks on each host, or cpu, gpu or auto",
+        type=_ranks_on_a_host,
+        default=1,
+    )
     option("master_addr", "host 0's address, as the others reach it", default="127.0.0.1")
     option("master_port", "a free port on host 0", type=_within(int, 1, 65535), default=29500)
     option("rdzv_id", "the job's name, which all its hosts give; by default the script's")

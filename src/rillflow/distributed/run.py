@@ -18,10 +18,16 @@ from typing import Any
 from rillflow._comm import world
 from rillflow._comm.launcher.commands import Command
 from rillflow._comm.launcher.node import Node
-from rillflow._comm.launcher.settings import MOST_RANKS_ON_A_HOST, STDERR, STDOUT, Settings, Streams
+from rillflow._comm.launcher.settings import (
+    MOST_RANKS_ON_A_HOST,
+    STDERR,
+    STDOUT,
+    Settings,
+    Streams,
+    ranks_for,
+)
 from rillflow.distributed.elastic.multiprocessing.api import SignalException
 from rillflow.distributed.elastic.multiprocessing.errors import ChildFailedError
-from rillflow.distributed.launch import ranks_for
 
 __all__ = ["get_args_parser", "main", "parse_args", "run"]
 

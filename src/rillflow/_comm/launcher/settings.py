@@ -7,6 +7,9 @@ from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
+from rillflow import _cores
+from rillflow._backends.cuda import runtime
+
 STDOUT, STDERR = 1, 2
 MOST_RANKS_ON_A_HOST = 1024
 
@@ -50,3 +53,11 @@ class Settings:
             "RILLFLOW_TIMEOUT": self.timeout, **self.variables(rank),
         }  # fmt: skip
         return {name: str(value) for name, value in variables.items()}
+
+
+def ranks_for(word: object) -> int | None:
+    """The number of ranks that "cpu", "gpu" or "auto" stands for."""
+    gpus = runtime.probe().gpus if word in ("auto", "gpu") else 0
+    if word == "gpu" and not gpus:
+        raise ValueError(f"nproc-per-node is gpu, but {runtime.probe().obstacle}")
+    return gpus or (_cores.available() if word in ("auto", "cpu") else None)

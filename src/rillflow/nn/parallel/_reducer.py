@@ -305,6 +305,7 @@ class Reducer:
             return
         if self._sent is None:
             self._sent = []
+            self._group._follow_gpu()  # A pass that raised may have left buckets on their way.
             for bucket in self.buckets:
                 bucket.filled.clear()
             current.finishers.append(self._finish)
