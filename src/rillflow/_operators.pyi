@@ -1244,6 +1244,8 @@ def from_dlpack(
 ) -> Tensor:
     """A tensor that shares the memory of any object, or capsule, that follows DLPack.
 
+    On a GPU, the current stream waits for the work that the object's library has queued.
+
     >>> flow.from_dlpack(np.arange(2))
     tensor([0, 1])"""
 
@@ -2765,7 +2767,7 @@ def set_deterministic_debug_mode(debug_mode: builtins.int | str) -> None:
     """`use_deterministic_algorithms`, by "default", "warn" or "error", or by 0, 1 or 2."""
 
 def set_float32_matmul_precision(precision: str) -> None:
-    """Allow matrix products less than the "highest" precision. Only a hint: they never use less."""
+    """With less than "highest", float32 products on a GPU use TF32. The CPU's never change."""
 
 def set_flush_denormal(mode: builtins.bool) -> builtins.bool:
     """Ask that subnormal numbers count as zero. Returns False, which says that they will not."""
@@ -3185,7 +3187,7 @@ def tile(input: Tensor, *counts: Ints, dims: Ints | None = None) -> Tensor:
     """Like `repeat`, but too few counts apply to the last dimensions."""
 
 def to_dlpack(tensor: Tensor) -> Any:
-    """A DLPack capsule of the tensor's memory. It can be used once."""
+    """A DLPack capsule of the tensor's memory. It can be used once, and orders no streams."""
 
 def topk(
     input: Tensor,
@@ -3343,7 +3345,8 @@ def use_deterministic_algorithms(mode: builtins.bool, *, warn_only: builtins.boo
     """Ask that results repeat bit for bit. On the CPU they always do, for the same input.
 
     It also turns Winograd's method off, so that no bit of a convolution's output depends on a
-    value outside its window."""
+    value outside its window. On a GPU, scatters and the gradients of gathers then sort their
+    entries, which is slower than the atomic sums that they otherwise use."""
 
 def vander(x: Tensor, N: builtins.int | None = None, increasing: builtins.bool = False) -> Tensor:
     """The Vandermonde matrix: a column for each of a vector's first `N` powers, highest first.

@@ -488,7 +488,7 @@ class TensorMethods:
     def contiguous_(self) -> Tensor:
         """OneFlow's `contiguous` in place: the tensor takes new memory, and its views keep the old."""
     def copy_(self, src: Operand, non_blocking: builtins.bool = False) -> Tensor:
-        """Overwrite the tensor with `src`, broadcast and converted. `non_blocking` is only a hint.
+        """Overwrite the tensor with `src`, broadcast and converted. For `non_blocking`, see `to`.
 
         >>> flow.zeros(2, 2).copy_(flow.tensor([1, 2]))
         tensor([[1., 2.],
@@ -535,7 +535,7 @@ class TensorMethods:
         non_blocking: builtins.bool = False,
         memory_format: MemoryFormat | None = None,
     ) -> Tensor:
-        """The tensor on an NVIDIA GPU, by default the current one. `non_blocking` is only a hint."""
+        """The tensor on an NVIDIA GPU, by default the current one. For `non_blocking`, see `to`."""
     def cummax(self, dim: builtins.int) -> ValuesAndIndices:
         """The largest element so far along a dimension, and where it was last seen.
 
@@ -1371,7 +1371,7 @@ class TensorMethods:
         """An array that shares the tensor's memory. Autograd does not see writes to it.
 
         As in OneFlow, the tensor may require gradients. Only a GPU's needs `force`, which copies it.
-        For a global tensor every rank must call it, and gets the whole value."""
+        For a global tensor every rank must call it, and gets the whole value, also from GPUs."""
     def offload(self) -> None:
         """OneFlow frees a tensor's GPU memory until `load`. Here it is a hint that does nothing."""
     def orgqr(self, tau: Tensor) -> Tensor:
@@ -1461,6 +1461,8 @@ class TensorMethods:
         """One over each element."""
     def reciprocal_(self) -> Tensor:
         """Like `reciprocal`, but writes the result into its first tensor."""
+    def record_stream(self, stream: Any) -> None:
+        """Keep a GPU tensor's memory, once it is freed, until a stream has done what it has then."""
     def register_hook(self, hook: Callable[[Tensor], Tensor | None]) -> RemovableHandle:
         """Call `hook(grad)` whenever this tensor's gradient is ready. What it returns replaces that."""
     def register_post_accumulate_grad_hook(self, hook: Callable[[Tensor], None]) -> RemovableHandle:
@@ -1850,7 +1852,8 @@ class TensorMethods:
     ) -> Tensor:
         """The tensor on a device, in a dtype, or like another tensor; itself if it already is.
 
-        `non_blocking` is only a hint. As in OneFlow's graphs, `to(Tensor)` is the tensor itself, and
+        With `non_blocking`, a copy from pinned memory to a GPU may end later; other copies have always
+        read their source. As in OneFlow's graphs, `to(Tensor)` is the tensor itself, and
         `to(GraphTensor)` its settings.
 
         >>> flow.tensor([1.7, -1.7]).to(flow.int32)
@@ -1883,7 +1886,8 @@ class TensorMethods:
 
         A local tensor is this rank's shard: splits are joined, partial sums are added, and a broadcast
         takes the first rank's data. The ranks compare shapes and dtypes unless `check_meta` is false,
-        in which case all shards must be alike. Only `copy` guarantees memory of its own.
+        in which case all shards must be alike. It moves to the placement's device. Only `copy`
+        guarantees memory of its own.
 
         >>> x = flow.ones(2).to_global(flow.placement.all("cpu"), flow.sbp.split(0))
         >>> x.sum().sbp
@@ -2074,6 +2078,8 @@ class TensorMethods:
     @property
     def T(self) -> Tensor:
         """A view with the dimensions reversed."""
+    @property
+    def __cuda_array_interface__(self) -> dict[str, Any]: ...
     @property
     def imag(self) -> Tensor:
         """A view of a complex tensor's imaginary parts."""

@@ -1252,7 +1252,8 @@ def scaled_dot_product_attention(
     query's own position. A query that sees no key gives zeros. `scale` defaults to one over the
     root of the features. With `enable_gqa`, several heads of queries (dimension -3) share each head
     of keys and values. Dropout applies to the weights whenever `dropout_p` is not zero.
-    Memory is linear in the lengths, backward too.
+    Memory is linear in the lengths, backward too. On a GPU, half precision takes fused kernels,
+    which `nn.attention.sdpa_kernel` can forbid.
 
     >>> x, values = flow.ones(3, 4), flow.tensor([[2.0], [4.0], [9.0]])
     >>> F.scaled_dot_product_attention(x, x, values, is_causal=True).flatten()
