@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import rillflow as flow
+from rillflow._core.dispatch.call import Call
 from rillflow.nn import functional as F
 from tests.settings import configured
 from tests.table.running import leaves
@@ -225,7 +226,7 @@ def test_group_norm(thorough, is_real, images, arrange):
 
 
 @pytest.mark.parametrize("mapped", [False, True])
-def test_variances_survive_a_large_mean_and_an_outlier(thorough, mapped):
+def test_variances_survive_a_large_mean_and_an_outlier(mapped):
     x = normal(20_000, 4) + flow.tensor([1e4, -1e6, 0, 0])
     x[0, 2], x[:, 3] = 1e5, 0.1
 
@@ -249,11 +250,12 @@ def test_batch_norm_takes_two_launches_each_way(launches):
         assert_near(*pair)
 
 
-def test_a_graph_tracks_running_statistics(thorough):
+@pytest.mark.parametrize("capture", [flow.nn.Graph.trace, flow.compile], ids=["graph", "compile"])
+def test_a_graph_tracks_running_statistics(thorough, capture):
     layer, x = flow.nn.BatchNorm1d(4), normal(6, 4)
     twin = copy.deepcopy(layer).cuda()
-    graph = flow.nn.Graph.trace(twin)
-    for step in range(4):
+    graph = capture(twin)
+    for step in range(8):
         assert_near(graph(x.cuda() + step), layer(x + step))
     for pair in zip(twin.buffers(), layer.buffers(), strict=True):
         assert_near(*pair)
@@ -306,7 +308,7 @@ def test_nll(thorough, is_real, reduction):
 
 
 @pytest.mark.parametrize("loss", [F.cross_entropy, F.nll_loss])
-def test_a_bad_target_is_raised_at_the_next_wait(loss, thorough):
+def test_a_bad_target_is_raised_at_the_next_wait(loss):
     x = flow.zeros(3, 4, device="cuda", requires_grad=True)
     for bad in 4, -1, 2**40:
         with pytest.raises(IndexError, match=rf"{loss.__name__}: .* from 0 to 3, got {bad}\."):
@@ -325,18 +327,22 @@ WIDENING = {  # A function of half precision and a float32 vector, and its launc
 
 
 @pytest.mark.parametrize("name", WIDENING)
-def test_autocast_makes_no_float32_copy(thorough, launches, name):
+def test_autocast_makes_no_float32_copy(thorough, launches, monkeypatch, name):
     function, count = WIDENING[name]
     x, vector = normal(2, 8, dtype=BF16).requires_grad_(), normal(8, seed=1).abs()
     expected = function(x.float(), vector)
     seed = normal(*expected.shape, seed=2)
     y, v, g = x.detach().cuda().requires_grad_(), vector.cuda(), seed.cuda()
-    for _ in range(7):  # The last ones run as plans.
+    run = Call.run
+    for step in range(41):
+        if step == 40:  # It must run as plans.
+            monkeypatch.setattr(Call, "run", None)
         launches.clear()
         with flow.autocast("cuda", BF16):
             result = function(y, v)
         (grad,) = flow.autograd.grad(result, y, g)
         assert (result.dtype, grad.dtype, len(launches)) == (F32, BF16, count)
+    monkeypatch.setattr(Call, "run", run)
     assert_near(result, expected)
     assert_near(grad, *flow.autograd.grad(expected, x, seed))
 
