@@ -3084,7 +3084,7 @@ def sum(
     *,
     dtype: DType | None = None,
 ) -> Tensor:
-    """The sum over some dimensions, or all. Integers add up in int64, floats in float64.
+    """The sum over some dimensions, or all. Integers add up in int64. Long sums keep precision.
 
     >>> flow.arange(6).view(2, 3).sum(1)
     tensor([ 3, 12])"""

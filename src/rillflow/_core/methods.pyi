@@ -1788,7 +1788,7 @@ class TensorMethods:
     def sum(
         self, dim: Ints | None = None, keepdim: builtins.bool = False, *, dtype: DType | None = None
     ) -> Tensor:
-        """The sum over some dimensions, or all. Integers add up in int64, floats in float64.
+        """The sum over some dimensions, or all. Integers add up in int64. Long sums keep precision.
 
         >>> flow.arange(6).view(2, 3).sum(1)
         tensor([ 3, 12])"""

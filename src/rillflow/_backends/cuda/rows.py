@@ -91,8 +91,7 @@ class RowTiling(NamedTuple):
     """Whether one turn covers the row, so that it stays in registers."""
     is_ragged: bool
     """Whether a row's ends are misaligned, and taken as single elements."""
-    index: Type
-    """That of a position in a row."""
+    position_type: Type
     parts: tuple[int, ...]
     """For each array, how many lanes one load gives, or 0 if they all have the same element."""
     stage: Stage = Stage.WHOLE
@@ -226,9 +225,9 @@ class Row:
     ) -> None:
         self.tiling, self._leader = tiling, leader
         self._count, length, self._kept_sizes, self.reduced_sizes = sizes
-        self.length, self._split = length.to(tiling.index), split
+        self.length, self._split = length.to(tiling.position_type), split
         thread = thread_index().to(I32)
-        self.rank = (thread // tiling.across % tiling.width).to(tiling.index)
+        self.rank = (thread // tiling.across % tiling.width).to(tiling.position_type)
         """The thread's place among those that share its row."""
         team, self._per_block = tiling.across * tiling.width, tiling.threads // tiling.width
         self._place = (thread // team * tiling.across + thread % tiling.across).to(I64)
@@ -241,13 +240,13 @@ class Row:
         tiling = self.tiling
         self.is_real, self._index = index < self._count, smaller(index, self._count - 1)
         self._coordinates = _coordinates(self._index * tiling.row_lanes, self._kept_sizes)
-        self._head = constant(0, tiling.index)
+        self._head = constant(0, tiling.position_type)
         if tiling.is_ragged:
-            self._head = (-self.start(self._leader) & tiling.lanes - 1).to(tiling.index)
-        self._first, self._stop = constant(0, tiling.index), self._whole_pieces()
+            self._head = (-self.start(self._leader) & tiling.lanes - 1).to(tiling.position_type)
+        self._first, self._stop = constant(0, tiling.position_type), self._whole_pieces()
         if self._split is not None:
-            span = self._split[2].to(tiling.index)
-            self._first = block_index(1).to(tiling.index) * span
+            span = self._split[2].to(tiling.position_type)
+            self._first = block_index(1).to(tiling.position_type) * span
             self._stop = smaller(self._stop, self._first + span)
         self.held = [self._turn(self._first), *self._ends()] if tiling.is_held else []
 
@@ -277,7 +276,7 @@ class Row:
 
     def sample(self, x: Array, share: float) -> Value:
         """The element at some share of the row's length."""
-        position = (self.length.to(I64) * round(share * 128) >> 7).to(self.tiling.index)
+        position = (self.length.to(I64) * round(share * 128) >> 7).to(self.tiling.position_type)
         return Piece(self, position, self.is_real, self.tiling.row_lanes).load(x)
 
     def gather(self, x: Array, positions: Value) -> Value:
@@ -364,7 +363,8 @@ class Row:
 
     def _types(self, term: Callable[..., State], arrays: Sequence[Any]) -> list[Type]:
         examples = [
-            x and constant(0, (self.tiling.index if x is POSITION else x.register)) for x in arrays
+            x and constant(0, (self.tiling.position_type if x is POSITION else x.register))
+            for x in arrays
         ]
         return [x.type * 1 for x in term(*examples)]
 

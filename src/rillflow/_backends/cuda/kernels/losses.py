@@ -84,7 +84,9 @@ def _nll_backward(row: Row, result: Array, target: Array, slope: Array, ignored:
 
 def _label(row: Row, target: Value, ignored: Value) -> Value:
     """The position of a target that counts, and else -1."""
-    return where(_counts(target, row.length.to(I64), ignored), target, -1).to(row.tiling.index)
+    return where(_counts(target, row.length.to(I64), ignored), target, -1).to(
+        row.tiling.position_type
+    )
 
 
 @builder(nll_backward_p)
