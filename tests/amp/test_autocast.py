@@ -53,6 +53,7 @@ def has_policy_on_gpus(row):
     return name in POLICIES["cuda"] and not is_left_out
 
 
+@pytest.mark.repetition
 @rows_where(has_policy_on_gpus)
 def test_a_gpus_policies_give_pytorchs_dtypes(row, monkeypatch):
     monkeypatch.setitem(POLICIES, "cpu", POLICIES["cuda"])

@@ -64,6 +64,7 @@ def test_a_kept_weight_follows_writes_and_the_need_for_gradients():
 
 
 @pytest.mark.parametrize("dtype", [flow.float16, flow.bfloat16], ids=str)
+@pytest.mark.usefixtures("thorough")
 def test_gradients_are_close_to_float32s(dtype):
     model = nn.Sequential(nn.Linear(16, 32), nn.LayerNorm(32), nn.GELU(), nn.Linear(32, 11))
     x, labels, there = flow.randn(24, 16), flow.randint(11, (24,)), copy.deepcopy(model).cuda()
@@ -77,6 +78,7 @@ def test_gradients_are_close_to_float32s(dtype):
     assert_close((loss, grads[0]), (expected, grads[1]), tolerance=2e-2)
 
 
+@pytest.mark.usefixtures("thorough")
 def test_recurrent_layers_give_the_low_precision():
     with flow.autocast("cuda"):
         assert nn.GRU(2, 2).cuda()(flow.ones(1, 1, 2).cuda().half())[0].dtype is flow.float16
@@ -102,3 +104,33 @@ def test_a_scaled_product_stays_in_half_precision_and_does_not_overflow(launches
     result = flow.baddbmm(addend.cuda(), there, there.mT, alpha=0.1)
     assert len(launches) == 1 + (dtype is flow.float16)
     assert_close(result, flow.baddbmm(addend, a, a.mT, alpha=0.1))
+
+
+@pytest.mark.usefixtures("thorough")
+def test_a_graph_trains_in_float16_as_eager_mode_does():
+    model, x = nn.Linear(8, 8).cuda(), flow.randn(4, 8, device="cuda")
+    twin = copy.deepcopy(model)
+
+    class Training(nn.Graph):
+        def __init__(self):
+            super().__init__()
+            self.model = twin
+            self.add_optimizer(flow.optim.SGD(twin.parameters(), 0.1))
+            self.config.enable_amp()
+            self.set_grad_scaler(flow.amp.GradScaler(init_scale=16.0))
+
+        def build(self, x):
+            (y := self.model(x)).square().mean().backward()
+            return y
+
+    graph, optimizer = Training(), flow.optim.SGD(model.parameters(), 0.1)
+    scaler = flow.cuda.amp.GradScaler(16.0)
+    for _ in range(3):
+        with flow.autocast("cuda"):
+            loss = (y := model(x)).square().mean()
+        optimizer.zero_grad()
+        scaler.scale(loss).backward()
+        scaler.step(optimizer)
+        scaler.update()
+        assert_close(graph(x), y)
+    assert y.dtype is flow.float16

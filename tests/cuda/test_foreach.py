@@ -19,10 +19,11 @@ def shapes(request):
 
 
 @pytest.fixture
-def waits(gpu, monkeypatch):
-    noted, backend = [], flow.empty(1, device="cuda").device._backend
-    monkeypatch.setattr(backend, "after_waiting", [*backend.after_waiting, lambda: noted.append(1)])
-    return noted
+def waits(gpu):
+    noted, hooks = [], flow.empty(1, device="cuda").device._backend.after_waiting
+    hooks.append(note := lambda: noted.append(1))
+    yield noted
+    hooks.remove(note)
 
 
 def parameters_for(shapes, dtype=flow.float32):
@@ -50,7 +51,9 @@ def give_gradients(here, there):
         ("Adam", {"weight_decay": 0.1, "amsgrad": True}, 4),
     ],
 )
-def test_a_step_takes_few_launches(launches, waits, shapes, name, options, most):
+def test_a_step_takes_few_launches(request, launches, waits, shapes, name, options, most):
+    if most > 2:
+        request.getfixturevalue("thorough")
     both = parameters_for(shapes)
     optimizers = [getattr(optim, name)(x, **{"lr": 0.05, **options}) for x in both]
     for _ in range(3):
@@ -63,6 +66,7 @@ def test_a_step_takes_few_launches(launches, waits, shapes, name, options, most)
     assert_close(both[1], both[0], tolerance=1e-4)
 
 
+@pytest.mark.usefixtures("thorough")
 def test_more_tensors_than_a_launch_holds_at_different_steps(launches):
     both = parameters_for([(n,) for n in range(1, 100)])
     optimizers = [optim.AdamW(x, 0.05) for x in both]
@@ -75,8 +79,8 @@ def test_more_tensors_than_a_launch_holds_at_different_steps(launches):
     assert_close(both[1], both[0], tolerance=1e-4)
 
 
-@pytest.mark.repetition
 @pytest.mark.parametrize("name", [*TAKE_LISTS, "ASGD", "LAMB", "NAdam", "Rprop"])
+@pytest.mark.usefixtures("thorough")
 def test_no_step_waits(launches, waits, name):
     both = parameters_for([(4, 4), (4,)])
     optimizers = [getattr(optim, name)(x) for x in both]
@@ -96,6 +100,7 @@ def test_no_step_waits(launches, waits, name):
 
 
 @pytest.mark.parametrize(("order", "dtype"), [(2, flow.float32), (math.inf, flow.bfloat16)])
+@pytest.mark.usefixtures("thorough")
 def test_clipping_and_zeroing(launches, waits, shapes, order, dtype):
     both = parameters_for([x for x in shapes if 0 not in x], dtype)
     for _ in range(2):
@@ -130,6 +135,7 @@ def test_a_scaler_waits_once_and_skips_an_overflow(waits, bad):
     assert_close(both[1], both[0])
 
 
+@pytest.mark.usefixtures("thorough")
 def test_foreach_functions(launches):
     def program(a, b):
         FUNCTIONS["_foreach_lerp_"](a, b, 0.25)

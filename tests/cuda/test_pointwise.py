@@ -61,12 +61,15 @@ LAYOUTS = {
 @pytest.mark.filterwarnings("ignore:.*reverse")
 @pytest.mark.parametrize("dtype", [flow.float32, flow.bfloat16], ids=str)
 @pytest.mark.parametrize("name", LAYOUTS)
-def test_layouts(launches, scale, name, dtype):
+def test_layouts(request, launches, scale, name, dtype):
+    if dtype in HALVES:
+        request.getfixturevalue("thorough")
     check(LAYOUTS[name], flow.randn(3 * scale, 45, 72).to(dtype))
     assert set(launches) == {"map"}
 
 
 @pytest.mark.parametrize("name", ["tail", "odd rows", "in place"])
+@pytest.mark.usefixtures("thorough")
 def test_offsets_of_64_bits(launches, monkeypatch, name):
     monkeypatch.setattr(walks, "_NARROW", 0)
     check(LAYOUTS[name], flow.randn(3, 45, 72))
@@ -92,6 +95,7 @@ def test_half_precision_rounds_as_on_the_cpu(launches, dtype):
 
 
 @pytest.mark.parametrize("dtype", [flow.uint8, flow.int8, flow.int64], ids=str)
+@pytest.mark.usefixtures("thorough")
 def test_integers(launches, dtype):
     limits = flow.iinfo(dtype)
     x = flow.tensor([limits.min, limits.max, 0, 1, 2, 7, 8, 64, -1, -7]).to(dtype)
@@ -112,14 +116,18 @@ def test_booleans(launches):
 
 @pytest.mark.parametrize("name", ["sin", "cos", "exp"])
 def test_functions_keep_float32s_precision_at_any_size(launches, name):
+    """The hardware's power of two is good to 2 units, and is squared for a subnormal result."""
     sizes = flow.cat([flow.logspace(-40, 38, 4000), flow.arange(4000) * 33 * math.pi / 2])
     x = flow.cat([sizes, -sizes, flow.linspace(-110, 90, 999), flow.tensor([math.inf, math.nan])])
     expected = getattr(x.double(), name)().float().numpy()
-    np.testing.assert_allclose(getattr(x.cuda(), name)().cpu(), expected, rtol=4e-7, atol=3e-45)
+    np.testing.assert_allclose(
+        getattr(x.cuda(), name)().cpu(), expected, rtol=7e-7 if name == "exp" else 4e-7, atol=3e-45
+    )
     assert launches == ["map"]
 
 
 @pytest.mark.parametrize("function", [flow.fmod, flow.remainder, flow.floor_divide])
+@pytest.mark.usefixtures("thorough")
 def test_remainders_are_exact(launches, function):
     sizes = flow.tensor([0, 1e-44, 1e-20, 0.1, 1, 3, 7e9, 3e38, math.inf, math.nan])
     x = flow.cat([sizes, -sizes])
@@ -129,18 +137,21 @@ def test_remainders_are_exact(launches, function):
 
 @pytest.mark.parametrize(("count", "most"), [(3, 1), (70, 2)])
 @pytest.mark.parametrize("dtype", [flow.float16, flow.complex128], ids=str)
+@pytest.mark.usefixtures("thorough")
 def test_cat_takes_many_pieces_in_a_launch(launches, scale, count, most, dtype):
     pieces = [flow.randn(5 * scale, i % 3, 8).to(dtype) for i in range(count)]
     check(lambda *pieces: flow.cat(pieces, 1), *pieces)
     assert set(launches) == {"map_many"} and len(launches) <= most
 
 
+@pytest.mark.usefixtures("thorough")
 def test_cat_of_uneven_pieces(launches, scale):
     pieces = [flow.randn(n) for n in (1, 20000 * scale + 3, 4, 9000, 7)]
     check(lambda *pieces: flow.cat(pieces), *pieces)
 
 
 @pytest.mark.parametrize("mode", ["reflect", "replicate", "circular", "constant"])
+@pytest.mark.usefixtures("thorough")
 def test_pad(launches, scale, mode):
     check(lambda x: F.pad(x, (2, 1, 0, 3), mode), flow.randn(scale, 3, 5, 6))
     assert set(launches) <= {"map", "map_many"}

@@ -42,3 +42,21 @@ def test_draws_need_no_cupy(gpu, monkeypatch):
         return x, normal, flow.randint(-3, 9, **options), flow.empty(**options).bernoulli_(0.3)
 
     assert_close(*on_both(program))
+
+
+@pytest.mark.usefixtures("gpu", "thorough")
+def test_dropout_under_transformations():
+    values = flow.randn(3, 8)
+
+    def program(device):
+        x = values.to(device)
+        mapped = flow.vmap(F.dropout, randomness="different")(x)
+        second = flow.func.grad(lambda x: flow.func.grad(lambda x: F.dropout(x**3).sum())(x).sum())
+        return (
+            mapped,
+            flow.func.jvp(F.dropout, (x,), (x + 1,)),
+            second(x),
+            flow.compile(F.dropout)(x),
+        )
+
+    assert_close(*on_both(program))

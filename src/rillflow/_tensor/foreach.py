@@ -31,7 +31,7 @@ def method_at_once(
 
     An argument that is a list has a tensor for each call.
     """
-    operands = [list(x) if isinstance(x, tuple) else x for x in (tensors, *args)]
+    operands: list[Any] = [list(x) if isinstance(x, tuple) else x for x in (tensors, *args)]
     if method == "norm" and len(args) + len(kwargs) <= 1:
         return _norms(*operands, **kwargs)
     name, in_place = _PRIMITIVES.get(method.removesuffix("_")), method.endswith("_")

@@ -7,6 +7,7 @@ So it runs on sharded and traced tensors, a hyperparameter may be a tensor, and 
 
 from __future__ import annotations
 
+import functools
 import numbers
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, ClassVar, TypeAlias
@@ -56,13 +57,16 @@ def members(parameter: Tensor | TensorList) -> list[Tensor]:
     return parameter.tensors if isinstance(parameter, TensorList) else [parameter]
 
 
-def run_step(primitive: Primitive[Any], *operands: Any, out: tuple[Any, ...], **attrs: Any) -> None:
-    """A fused step, of tensors or of lists."""
-    if type(out[0]) is not TensorList:
-        primitive(*operands, out=out, **attrs)
-        return
+def _on_lists(
+    primitive: Primitive[Any], *operands: Any, out: Sequence[TensorList], **attrs: Any
+) -> None:
     given = (x.tensors if type(x) is TensorList else x for x in operands)
     foreach(primitive, *given, out=[x.tensors for x in out], **attrs)
+
+
+def step_of(primitive: Primitive[Any], values: Any) -> Callable[..., Any]:
+    """A fused step, for a tensor or for a list."""
+    return functools.partial(_on_lists, primitive) if type(values) is TensorList else primitive
 
 
 def scalar_state(value: Scalar, beside: Tensor | None = None) -> Tensor:
@@ -186,7 +190,7 @@ class PerParameter(Optimizer):
         for parameter, grad in pairs:
             self._update(parameter, as_real(-grad if group.get("maximize") else grad), group)
 
-    def _state(self, parameter: Tensor, *names: str, like: Tensor | None = None) -> list[Any]:
+    def _state(self, parameter: Any, *names: str, like: Tensor | None = None) -> list[Any]:
         """Tensors like the parameter that start at zero. Complex ones come as pairs of floats."""
         if type(parameter) is TensorList:
             rows = [self._state(x, *names) for x in members(parameter)]
@@ -202,7 +206,7 @@ class PerParameter(Optimizer):
             found.append(as_real(tensor))
         return found
 
-    def _count_step(self, parameter: Tensor) -> float:
+    def _count_step(self, parameter: Any) -> float:
         if type(parameter) is TensorList:
             counts = [self._count_step(x) for x in members(parameter)]
             return counts[0]

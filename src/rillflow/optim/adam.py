@@ -10,8 +10,8 @@ from rillflow.optim._per_parameter import (
     Scalar,
     as_real,
     decayed,
-    run_step,
     scalar,
+    step_of,
 )
 from rillflow.optim.optimizer import Group, ParamsT
 
@@ -85,4 +85,4 @@ class Adam(PerParameter):
             state += self._state(parameter, "max_exp_avg_sq")
         update = amsgrad_p if group["amsgrad"] else adam_p
         settings = 1.0 - beta1, 1.0 - beta2, lr, correction, group["eps"], shrink
-        run_step(update, values, grad, *state, *settings, out=(values, *state))
+        step_of(update, values)(values, grad, *state, *settings, out=(values, *state))

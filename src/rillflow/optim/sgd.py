@@ -16,8 +16,8 @@ from rillflow.optim._per_parameter import (
     decayed,
     descend,
     members,
-    run_step,
     scalar,
+    step_of,
 )
 from rillflow.optim.optimizer import Group, ParamsT
 
@@ -89,7 +89,7 @@ class SGD(PerParameter):
             velocity.mul_(momentum).add_(grad, alpha=share)
             descend(values, grad + momentum * velocity if group["nesterov"] else velocity, lr)
             return
-        run_step(
-            sgd_momentum_p, values, grad, velocity, lr, group["momentum"], share, decay,
+        step_of(sgd_momentum_p, values)(
+            values, grad, velocity, lr, group["momentum"], share, decay,
             decays=bool(decay), nesterov=bool(group["nesterov"]), out=(values, velocity),
         )  # fmt: skip

@@ -27,7 +27,7 @@ _MOST_STAGED = 2
 class Tiling(NamedTuple):
     """What a kernel is specialised to."""
 
-    index: Type
+    offset_type: Type
     rows: int
     columns: int
     staged: tuple[int, ...]
@@ -41,9 +41,9 @@ class Tiling(NamedTuple):
         words: Sequence[Value],
     ) -> None:
         arrays = [*results, *(x for x in operands if isinstance(x, Elements))]
-        count, thread = len(arrays), thread_index().to(self.index)
-        height, width, *strides = (word.to(self.index) for word in words[: 2 + 2 * count])
-        block = block_index().to(self.index)
+        count, thread = len(arrays), thread_index().to(self.offset_type)
+        height, width, *strides = (word.to(self.offset_type) for word in words[: 2 + 2 * count])
+        block = block_index().to(self.offset_type)
         top, left, *starts = offsets_at(block, words[2 + 2 * count :], 2 + count)
 
         def offset(i: int, row: Value, column: Value) -> Value:

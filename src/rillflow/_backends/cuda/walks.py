@@ -98,7 +98,7 @@ def applied(
 class Walk(NamedTuple):
     """What a kernel is specialised to."""
 
-    index: Type
+    offset_type: Type
     lanes: int
     steps: tuple[int, ...] | None
     """For vectors, each array's stride along them, which is 0 or 1."""
@@ -125,7 +125,7 @@ class Walk(NamedTuple):
     ) -> None:
         """Do the share of one among some blocks."""
         count, block, blocks, thread = (
-            x.to(self.index) for x in (words[0], block, blocks, thread_index())
+            x.to(self.offset_type) for x in (words[0], block, blocks, thread_index())
         )
         arrays, lanes = [*results, *(x for x in operands if isinstance(x, Elements))], self.lanes
         written, steps = len(results), self.steps

@@ -68,7 +68,7 @@ def _bind(
     primitive: Primitive[Any], attrs: dict[str, Any], slots: Sequence[Any], rows: list[list[int]]
 ) -> _Bound | None:
     """A row has the slots of its operands, and then those of its targets."""
-    count, listed, results = len(primitive.operand_names), [], []
+    count, listed, results = len(primitive.operand_names), [], list[Spec]()
     for row in rows:
         try:
             call = primitive.call_for([slots[i] for i in row[:count]], attrs)

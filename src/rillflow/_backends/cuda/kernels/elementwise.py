@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 from rillflow._backends.array.registry import as_element
 from rillflow._backends.cuda.buffers import Buffer, Number
@@ -27,7 +28,8 @@ from rillflow._ops.pointwise.definition import MASK
 _DIVISIONS = {floor_divide_p, trunc_divide_p, PRIMITIVES["remainder"], PRIMITIVES["fmod"]}
 
 
-class TypedFormula(NamedTuple):
+@dataclass(frozen=True)
+class TypedFormula:
     """A formula that first converts its operands, but for a mask, and brings its own `m`.
 
     Its results are not yet rounded to their dtype, as `elements.as_stored` would.
@@ -48,8 +50,9 @@ class TypedFormula(NamedTuple):
 def _typed_formula(
     primitive: Primitive[Any], operands: Sequence[Spec], out: DType, attrs: Attrs
 ) -> TypedFormula | None:
-    dtype = operand_dtype(primitive, operands) if primitive.formula else None
-    if dtype is None or not {dtype, out, *(x.dtype for x in operands)} <= REAL_DTYPES:
+    if primitive.formula is None or (dtype := operand_dtype(primitive, operands)) is None:
+        return None
+    if not {dtype, out, *(x.dtype for x in operands)} <= REAL_DTYPES:
         return None
     if out.is_floating_point and not dtype.is_floating_point:
         return None

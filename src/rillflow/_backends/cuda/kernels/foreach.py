@@ -42,7 +42,7 @@ def _evaluate(*values: Value, formula: Formula, attrs: Attrs, positions: tuple[i
 
 def build_rows(commands: CommandList, rows: Sequence[Row]) -> None:
     """The calls of one pointwise primitive, whose rows have their numbers in common."""
-    groups = collections.defaultdict(list)
+    groups: dict[tuple[Formula, DType], list[Job]] = collections.defaultdict(list)
     attrs, slots = tuple(rows[0].call.attrs.items()), commands.operands
     is_number = [type(slots[i]) is Number for i in rows[0].operands]
     positions = tuple(sorted(range(len(is_number)), key=is_number.__getitem__))

@@ -82,12 +82,14 @@ def _dropout(
 ) -> None:
     """It draws the mask, and applies it too if it has the `pair` of a result and an input."""
 
+    scaled: Any = masked_scale_p.formula
+
     def write(position: Value, kept: Value) -> None:
         mask.store(position, kept)
         if pair:
             x = pair[1].load(position, lanes=kept.type.lanes)
             factor = scale.to(pair[1].register)
-            pair[0].store(position, masked_scale_p.formula(MATH[factor.type], kept, x, factor))
+            pair[0].store(position, scaled(MATH[factor.type], kept, x, factor))
 
     per_thread = lanes // _BLOCK_WORDS
     for index in grid_loop((count + lanes - 1) // lanes):
