@@ -254,6 +254,8 @@ class Function:
         """Run `forward`, and record the call if an input requires gradients."""
         if modes.function_modes and (proxy := symbolic_call(cls.apply, args, kwargs)) is not None:
             return proxy  # A trace through `forward` would lose `backward`.
+        if meet := getattr(modes.tracer, "meet_own_gradient", None):
+            meet()
         takes_context = cls.setup_context is Function.setup_context
         if kwargs or not takes_context:
             bound = inspect.signature(cls.forward).bind(*[None] * takes_context, *args, **kwargs)

@@ -39,11 +39,34 @@ _STORED, _DEFLATED = 0, 8
 _MOST_EXPANSION = {_STORED: 1, _DEFLATED: 1032}
 
 
+PROGRAM = "program.json"
+"""The entry that marks a saved program."""
+_PYTORCHS_PROGRAMS = {
+    "constants.pkl": "a TorchScript program",
+    "archive_format": "a .pt2 archive of torch.export",
+    "serialized_exported_program.json": "a .pt2 archive of torch.export",
+}
+_ADVICE = (
+    "Trace or export the model again under rillflow. For its weights, load it in PyTorch and save"
+    " its state dict with torch.save"
+)
+
+
 def begins(head: bytes) -> bool:
     return head.startswith(b"PK")
 
 
 def write(file: IO[bytes], description: bytes, records: Mapping[str, Record]) -> None:
+    first = {"data.pkl": description, "byteorder": sys.byteorder.encode()}
+    write_entries(file, first, records, {"version": f"{_VERSION}\n".encode()})
+
+
+def write_entries(
+    file: IO[bytes],
+    first: Mapping[str, bytes],
+    records: Mapping[str, Record],
+    last: Mapping[str, bytes],
+) -> None:
     zipfile = _lazy.module("zipfile")
     with zipfile.ZipFile(file, "w") as archive:
         file = cast(IO[bytes], archive.fp)  # It counts the bytes of a stream that cannot tell.
@@ -53,7 +76,8 @@ def write(file: IO[bytes], description: bytes, records: Mapping[str, Record]) ->
             entry.flag_bits, entry.header_offset = _HAS_DESCRIPTOR, archive.start_dir
             entry.file_size = entry.compress_size = size
             # The data are aligned in the file, so that readers can map them.
-            header = _LOCAL_HEADER.size + len(entry.filename) + large * _ZIP64_FIELD_SIZE
+            header = _LOCAL_HEADER.size + len(entry.filename.encode())
+            header += large * _ZIP64_FIELD_SIZE
             padding = -(archive.start_dir + header + _FIELD_HEADER.size) % _ALIGNMENT
             entry.extra = _FIELD_HEADER.pack(_PADDING_FIELD, padding) + bytes(padding)
             file.write(before := entry.FileHeader(large))
@@ -67,14 +91,17 @@ def write(file: IO[bytes], description: bytes, records: Mapping[str, Record]) ->
             archive.filelist.append(entry)
             archive.start_dir += len(before) + size + len(after)
 
-        for name, data in ("data.pkl", description), ("byteorder", sys.byteorder.encode()):
+        for name, data in first.items():
             store(name, len(data), [data])
         for key, record in records.items():
             store(f"data/{key}", record.nbytes, record.pieces())
-        store("version", len(version := f"{_VERSION}\n".encode()), [version])
+        for name, data in last.items():
+            store(name, len(data), [data])
 
 
-class Reader:
+class Entries:
+    """An archive's entries, by their names within its one folder."""
+
     def __init__(self, input: Input) -> None:
         self._input = input
         zipfile = _lazy.module("zipfile")
@@ -85,21 +112,17 @@ class Reader:
         entries = self._archive.infolist()
         if sum(entry.compress_size for entry in entries) > input.size:
             raise Damaged("its entries are larger than the file")
-        self._entries = {entry.filename.partition("/")[2]: entry for entry in entries}
+        self._entries = {entry.filename.split("/", 1)[-1]: entry for entry in entries}
         self._has_checksums = any(entry.CRC for entry in entries)  # PyTorch can leave them out.
-        if not (description := self._small("data.pkl")):
-            raise Unreadable("it is a zip file, but not a checkpoint")
-        if "constants.pkl" in self._entries:
-            raise Unreadable("it is a TorchScript program; save its state dict instead")
-        version = int(self._small("version") or self._small(".data/version") or _VERSION)
-        if version > _NEWEST_READABLE_VERSION:
-            raise Unreadable(f"its format version, {version}, is newer than this release reads")
-        self.description = Input(io.BytesIO(description))
-        self._byteorder = (self._small("byteorder") or b"little").decode()
+        self.names = self._entries.keys()
+        for mark, kind in _PYTORCHS_PROGRAMS.items():
+            if mark in self._entries:
+                raise Unreadable(f"it is {kind}, which only PyTorch can run. {_ADVICE}")
+        self._byteorder = (self.contents("byteorder") or b"little").decode()
         if self._byteorder not in ("little", "big"):
             raise Damaged("its byte order is neither little nor big")
 
-    def _small(self, name: str) -> bytes | None:
+    def contents(self, name: str) -> bytes | None:
         if (entry := self._entries.get(name)) is None:
             return None
         spec = make_spec((entry.file_size,), uint8)
@@ -141,3 +164,16 @@ class Reader:
         if entry.compress_type == _STORED and self._input.maps(start, spec, byteorder):
             return self._input.tensor(start, spec, byteorder)
         return in_order(self._verified(entry, start, spec), spec, byteorder)
+
+
+class Reader(Entries):
+    def __init__(self, input: Input) -> None:
+        super().__init__(input)
+        if PROGRAM in self.names:
+            raise Unreadable("it is a saved program, which jit.load and export.load read")
+        if not (description := self.contents("data.pkl")):
+            raise Unreadable("it is a zip file, but not a checkpoint")
+        version = int(self.contents("version") or self.contents(".data/version") or _VERSION)
+        if version > _NEWEST_READABLE_VERSION:
+            raise Unreadable(f"its format version, {version}, is newer than this release reads")
+        self.description = Input(io.BytesIO(description))

@@ -18,7 +18,7 @@ from rillflow.export._capture.dims import Dim, DimHint, Marks
 from rillflow.export._capture.expressions import Expr, build, substitute
 from rillflow.export._capture.interpreter import check_sizes
 from rillflow.export._capture.ir import Program, Range
-from rillflow.export._capture.tracer import Expansions
+from rillflow.export._capture.tracer import Expansions, Tracer
 from rillflow.export._capture.tracing import Subject, check_holds_no_tensors, trace
 from rillflow.export._capture.verification import verify
 from rillflow.nn.modules.module import Module
@@ -31,6 +31,7 @@ class _Sizes:
         self.ranges: dict[str, Range] = {}
         self.examples: dict[str, int] = {}
         self.automatic: set[str] = set()
+        self.reasons: dict[str, str] = {}
         self.shapes = [
             tuple(self._term(own.get(dim), name, dim, n) for dim, n in enumerate(x._spec.shape))
             for name, x, own in zip(subject.input_names, subject.examples, marks, strict=True)
@@ -87,8 +88,10 @@ def _traced(subject: Subject, sizes: _Sizes) -> tuple[Program, dict[str, int]]:
             errors.append(error)
             continue
         if not decisions.fixed:
+            program.fixed = sizes.reasons
             return program, hints
-        sizes.fix(decisions.fixed)
+        sizes.reasons |= decisions.fixed
+        sizes.fix(set(decisions.fixed))
         return _traced(subject, sizes)
     small = {name for name, size in sizes.examples.items() if size < 2}
     if small & sizes.automatic:
@@ -131,6 +134,7 @@ def capture(
     expansions: Expansions | None = None,
     target: str = "program",
     verifies: bool = True,
+    tracer: Callable[..., Tracer] = Tracer,
 ) -> Program:
     """Capture a module, an `nn.Graph` or a function, which may be called several times.
 
@@ -148,7 +152,7 @@ def capture(
         if any(isinstance(x, Tensor) and x._spec.kind for x in leaves):
             raise ValueError("the example inputs must be dense, local tensors")
         names = dims.input_names(signed(model), args, kwargs)
-        subject = Subject(function, modules, leaves, tree, names, expansions, target)
+        subject = Subject(function, modules, leaves, tree, names, expansions, target, tracer)
         if marks is None:
             marks = dims.parse_dynamic_shapes(signed(model), args, kwargs, dynamic_shapes)
         program, hints = _traced(subject, sizes := _Sizes(subject, marks))

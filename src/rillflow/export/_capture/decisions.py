@@ -77,8 +77,8 @@ class Decisions:
     ) -> None:
         self.ranges, self.hints, self._may_fix = ranges, hints, may_fix
         self.conditions: dict[Expr, Condition] = {}
-        self.fixed: set[str] = set()
-        """Those of `may_fix` that the code has fixed."""
+        self.fixed: dict[str, str] = {}
+        """Those of `may_fix` that the code has fixed, with the reason and the line."""
         self.failure: CaptureError | None = None
         self.is_open = True
         self._numbers: dict[Expr, Any] = {}
@@ -180,7 +180,7 @@ class Decisions:
 
     def _pin(self, names: frozenset[str], reason: str) -> None:
         if free := names.intersection(self._may_fix):
-            self.fixed |= free
+            self.fixed = dict.fromkeys(free, f"{reason}, at {user_line()}") | self.fixed
         else:
             self.refuse(f"{' and '.join(sorted(names))} cannot vary, since {reason}")
 

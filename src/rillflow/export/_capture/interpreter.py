@@ -41,6 +41,7 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "view_dtype": lambda x, dtype: _fresh(x).view(dtype),
     "as_strided": lambda x, **attrs: _strided(_fresh(x), **attrs),
     "update": _update,
+    "detach": lambda x: x.detach(),
 }
 
 

@@ -46,6 +46,7 @@ class Node:
 
     "view" is `reshape`, and "as_strided" takes a vector. "update" takes a value and new elements
     for a view of it. Its attributes are those of the view, and that one's name as `view`.
+    A tracer that follows gradients also gives "detach".
     """
     operands: list[Any]
     """Values, numbers, `Expr`s, `Draw`s and Nones."""
@@ -99,6 +100,8 @@ class Program:
     ranges: dict[str, Range] = field(default_factory=dict)
     """Each named size is `a*name + b` in some dimension of an input."""
     conditions: list[Condition] = field(default_factory=list)
+    fixed: dict[str, str] = field(default_factory=dict)
+    """Why the code fixed each `Dim.AUTO` that it did, by `<input>_<dimension>`."""
 
     @property
     def inputs(self) -> list[Value]:

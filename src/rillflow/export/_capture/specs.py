@@ -87,6 +87,9 @@ class CapturedSpec(Spec):
     ) -> Spec:
         return self._like(self.shape if shape is None else shape, dtype or self.dtype, self.device)
 
+    def primal(self, tensor: Any) -> Any:
+        return tensor._storage.tracer.detached(tensor)
+
     def on(self, device: Device) -> Spec:
         return CapturedSpec(self.shape, self.example.on(device))
 

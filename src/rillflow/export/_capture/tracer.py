@@ -75,6 +75,8 @@ class Tracer:
     """It implements `_core.dispatch.tracer.Tracer`."""
 
     kind = "captured"
+    grad = False
+    """The gradient mode that the function starts in."""
 
     def __init__(self, decisions: Decisions, expansions: Expansions | None, target: str) -> None:
         self.decisions, self._expansions, self.target = decisions, expansions, target
@@ -229,6 +231,13 @@ class Tracer:
         return results
 
     # Tensors and their memory.
+
+    def detached(self, tensor: Tensor) -> Tensor:
+        """What `detach()` and `data` make an alias of."""
+        return tensor
+
+    def meet_own_gradient(self) -> None:
+        """Hear that an `autograd.Function` is about to be traced through."""
 
     def tensor_for(self, value: Value, example: Spec) -> Tensor:
         spec = CapturedSpec(map(self.decisions.number, value.shape), example)

@@ -31,6 +31,7 @@ class Subject:
     input_names: list[str]
     expansions: Expansions | None
     target: str
+    tracer: Callable[..., Tracer] = Tracer
 
     @property
     def examples(self) -> list[Tensor]:
@@ -118,10 +119,10 @@ def _record_updates(tracer: Tracer, program: Program) -> None:
 def trace(subject: Subject, shapes: Sequence[tuple[Any, ...]], decisions: Decisions) -> Program:
     """The program for inputs of these shapes."""
     flush("a function is captured")
-    tracer, names = Tracer(decisions, subject.expansions, subject.target), _names(subject)
+    tracer, names = subject.tracer(decisions, subject.expansions, subject.target), _names(subject)
     program = Program(argument_tree=subject.tree, input_names=subject.input_names)
     try:
-        with switched(tracer=tracer, queue=None, grad=False), restoring(subject) as tables:
+        with switched(tracer=tracer, queue=None, grad=tracer.grad), restoring(subject) as tables:
             inputs = list(map(tracer.input, shapes, subject.examples))
             aliases: list[Tensor] = [x._alias() for x in inputs]  # Inputs may be reshaped in place.
             values = iter(firsts := list(map(tracer.read, inputs)))
