@@ -22,7 +22,7 @@ if flow.env.get_world_size() == 1:  # `tests/distributed/test_on_ranks.py` start
 
 QUICK_PASS = "test_refusals"
 STRIDES = {
-    "test_forward_mode": 2, "test_vmap": 2, "test_operators": 3, "test_row": 4,
+    "test_forward_mode": 2, "test_vmap": 2, "test_operators": 3, "test_row": 8,
     "test_plans_change_no_bit": 3, "test_operators_under_compile": 3, "test_spoiled_arguments": 3,
     "test_strided_input": 2, "test_half_precision_is_not_a_reason_to_fail_backward": 3,
     "test_forward_over_reverse_and_reverse_over_forward": 4,

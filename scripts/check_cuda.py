@@ -19,6 +19,7 @@ from typing import NamedTuple
 ROOT = Path(__file__).parents[1]
 GRACE_SECONDS = 4  # For pytest to list its failures after an interrupt.
 LEAST_SECONDS = 10
+MOST_TELLING = "kernels", "programs", "graphs", "products", "convolution", "attention", "streams"
 
 FACTS = """
 import importlib.metadata, platform, re
@@ -44,14 +45,17 @@ class Stage(NamedTuple):
 def stages() -> list[Stage]:
     python, workers = sys.executable, str(min(12, os.cpu_count() or 1))
     pytest = [python, "-m", "pytest", "--cuda", "-q", "--tb=short", "-p", "no:cacheprovider"]
-    parallel = [*pytest, "-n", workers, "--dist=worksteal", "--max-worker-restart=50"]
+    parallel = [*pytest, "-n", workers, "--maxschedchunk=2", "--max-worker-restart=50"]
     bench, table = [python, "benchmarks/compare_cuda.py", "--only"], "tests/cuda/test_table.py"
+    others = sorted(str(x.relative_to(ROOT)) for x in ROOT.glob("tests/cuda/test_*.py"))
+    first = [f"tests/cuda/test_{name}.py" for name in MOST_TELLING]
+    tests = [x for x in dict.fromkeys([*first, *others]) if x != table]
     sanitizer = [shutil.which("compute-sanitizer") or "compute-sanitizer", "--error-exitcode=1"]
     sample = ["--report-api-errors=no", *pytest, "tests/cuda/test_programs.py", "-k", "training"]
     return [
         Stage("facts", 30, [python, "-c", FACTS]),
         Stage(
-            "tests", 70, [*parallel, "tests/cuda", "--ignore", table],
+            "tests", 70, [*parallel, *tests],
             beside=[*bench, "compiled", "--warm", "--json", os.devnull],
         ),
         Stage("table", 60, [*parallel, table]),

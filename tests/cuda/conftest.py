@@ -1,8 +1,10 @@
 """With `--cuda` these tests use a real GPU, and otherwise the fakes in `fake`."""
 
+import collections
 import contextlib
 import importlib
 import importlib.metadata
+import re
 import subprocess
 import sys
 import traceback
@@ -43,6 +45,15 @@ def looking_anew():
 def used_gpus():
     """Cached specs keep their devices, so the fake's GPUs must stay the same objects."""
     return {}
+
+
+_variants = collections.Counter()
+
+
+def _is_due(source):
+    """Without --full, a kernel's first, second, fourth, eighth variant and so on is assembled."""
+    _variants[name := re.search(r"ptx_kernel void @(\w+)", source)[1]] += 1
+    return _variants[name].bit_count() == 1
 
 
 def assemble(sources, folder):
@@ -99,7 +110,7 @@ def _raise_faults():
 
 @pytest.fixture
 def gpu(request, monkeypatch, used_gpus, tmp_path_factory, without_tf32):
-    """After a test on the fakes, each kernel that it was the first to load is assembled."""
+    """After a test on the fakes, the kernels that it was the first to load are assembled."""
     if request.config.option.cuda:
         yield
         _raise_faults()
@@ -114,8 +125,9 @@ def gpu(request, monkeypatch, used_gpus, tmp_path_factory, without_tf32):
     for used in used_gpus.values():
         used._backend._used = {used._backend.default_stream}
     caches.clear()  # Or a plan would still find a GPU.
-    if driver.sources:
-        assemble(driver.sources, tmp_path_factory.mktemp("ptx"))
+    chosen = [x for x in sorted(driver.sources) if request.config.option.full or _is_due(x)]
+    if chosen:
+        assemble(chosen, tmp_path_factory.mktemp("ptx"))
 
 
 @pytest.fixture

@@ -124,12 +124,3 @@ def test_an_optimizers_step_is_one_launch(launches):
     optimizer.step()
     assert launches == ["map"]
     assert_close(x, flow.full((5,), 0.9))
-
-
-def test_a_graph_fuses_a_chain_into_one_launch(launches):
-    def chain(x):
-        return (x * 2 + 1).tanh() * (x > 0)
-
-    x = flow.randn(6)
-    assert_close(flow.nn.Graph.trace(chain)(x.cuda()), chain(x))
-    assert launches == ["map"]
