@@ -27,6 +27,7 @@ STRIDES = {
     "test_strided_input": 2, "test_half_precision_is_not_a_reason_to_fail_backward": 3,
     "test_forward_over_reverse_and_reverse_over_forward": 4,
     "test_gradients_inside_and_outside_vmap": 10, "test_plans_and_tuned_kernels_under_both": 20,
+    "test_onnx_export": 7, "test_onnx_export_at_other_sizes": 29,
 }  # fmt: skip
 """Without --full, --family or --cuda, these take one row in so many, each from another start."""
 SLOW_PLACES = (

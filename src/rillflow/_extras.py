@@ -9,6 +9,7 @@ _TRIALS = {
     "digits": "import importlib.util; assert importlib.util.find_spec('mlxtend')",
     "distributed": "import mpi4py; mpi4py.rc.initialize = False; from mpi4py import MPI",
     "ofrecord": "from google.protobuf.message_factory import GetMessageClass",
+    "onnx": "import onnx, onnxruntime",
     "tensorboard": "import tensorboard.summary.writer.event_file_writer",
     "tosa": "import iree.compiler, iree.runtime",
 }

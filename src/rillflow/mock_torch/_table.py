@@ -106,7 +106,6 @@ _TABLE: dict[str, dict[str, Any]] = {
         **_from(_library, "custom_op register_autograd register_fake register_kernel"),
         **_all("impl_abstract register_vmap", _library.register_fake),
     ),
-    "torch.onnx": _names(is_in_onnx_export=never),
     # Layers, optimizers and tools.
     "torch.hub": _names(
         HASH_REGEX=re.compile(r"-([0-9a-f]*)\."),

@@ -27,6 +27,7 @@ from rillflow._core.dispatch.operator import FLOW, NN, Form, operator
 from rillflow._core.dispatch.primitive import primitive
 from rillflow._core.dtype import int64
 from rillflow._core.oneflow_forms import oneflow_form
+from rillflow._core.sizes import SymInt
 from rillflow._ops.creation.factories import arange, ones
 from rillflow._ops.index.indexing import scatter_p
 from rillflow._ops.nn.channel_order import with_batch_first
@@ -134,7 +135,8 @@ def _coverage(x: Tensor, sliding: Sliding, with_padding: bool) -> Tensor | int:
 
 def _resampled_average(x: Tensor, sliding: Sliding, divisor: int, with_padding: bool) -> Tensor:
     size = x._spec.shape[2:]
-    if sliding.kernel == size and not (divisor or any(sliding.before)):
+    is_whole = SymInt not in map(type, size) and sliding.kernel == size
+    if is_whole and not (divisor or any(sliding.before)):
         return x.mean(range(2, x.ndim), keepdim=True)
     axes = []
     for dim, count in enumerate(sliding.output_size(size)):
@@ -147,11 +149,13 @@ def _resampled_average(x: Tensor, sliding: Sliding, divisor: int, with_padding: 
 def _average(x: Tensor, sliding: Sliding, override: int = 0, with_padding: bool = True) -> Tensor:
     """Window sums are a depthwise convolution with ones, so they share its kernels.
 
-    On a GPU that and the division would take many launches, so there it is a resampling.
+    On a GPU that and the division would take many launches, so there it is a resampling. So it is
+    in an export, where runtimes have an operator for it.
     """
     if x.dtype is not int64:
         check_kind("input", x.dtype, FLOATING)
-        if x._spec.device._backend.has_device_memory and x.numel():
+        is_exported = x._spec.example is not None
+        if (x._spec.device._backend.has_device_memory or is_exported) and x.numel():
             return _resampled_average(x, sliding, override, bool(with_padding))
     divisor = override or _coverage(x, sliding, with_padding)
     wide, channels = x._upcast(), x._spec.shape[1]

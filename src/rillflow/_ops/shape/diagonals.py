@@ -101,7 +101,7 @@ def fill_diagonal_(input: Tensor, fill_value: Number, wrap: bool = False) -> Ten
             [0., 5., 0.]])
     """
     check_min_rank("input", input, 2)
-    if input.ndim > 2 and len(set(input.shape)) > 1:
+    if input.ndim > 2 and any(size != input.shape[0] for size in input.shape):
         raise RuntimeError(f"beyond matrices, all sizes must be equal, got {input._spec.shape}")
     value, diagonal = as_number("fill_value", fill_value), input
     while diagonal.ndim > 1:

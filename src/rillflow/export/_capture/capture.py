@@ -18,6 +18,7 @@ from rillflow.export._capture.dims import Dim, DimHint, Marks
 from rillflow.export._capture.expressions import Expr, build, substitute
 from rillflow.export._capture.interpreter import check_sizes
 from rillflow.export._capture.ir import Program, Range
+from rillflow.export._capture.small_sizes import admit_small_sizes
 from rillflow.export._capture.tracer import Expansions, Tracer
 from rillflow.export._capture.tracing import Subject, check_holds_no_tensors, trace
 from rillflow.export._capture.verification import verify
@@ -67,12 +68,12 @@ class _Sizes:
         spare = (n for n in itertools.count(3, 2) if n not in taken)
         larger = {1: next(spare), 0: next(spare)}
         hints = {k: int(min(larger.get(n, n), self.ranges[k].high)) for k, n in examples.items()}
-        yield hints
         # A mask may be as long as the cache and the new tokens together, under a name of its own.
         for a, b, total in itertools.permutations(examples, 3):
             is_sum = a < b and examples[a] + examples[b] == examples[total]
             if is_sum and hints[total] != hints[a] + hints[b] <= self.ranges[total].high:
                 yield hints | {total: hints[a] + hints[b]}
+        yield hints
 
 
 def _traced(subject: Subject, sizes: _Sizes) -> tuple[Program, dict[str, int]]:
@@ -87,12 +88,18 @@ def _traced(subject: Subject, sizes: _Sizes) -> tuple[Program, dict[str, int]]:
                 raise
             errors.append(error)
             continue
-        if not decisions.fixed:
+        if decisions.fixed:
+            sizes.reasons |= decisions.fixed
+            sizes.fix(set(decisions.fixed))
+            return _traced(subject, sizes)
+        admit_small_sizes(subject, program, hints, sizes.examples)
+        try:
+            check_sizes(program, sizes.examples)
+        except RuntimeError as error:
+            errors.insert(0, CaptureError(f"the examples differ from larger inputs: {error}"))
+        else:
             program.fixed = sizes.reasons
             return program, hints
-        sizes.reasons |= decisions.fixed
-        sizes.fix(set(decisions.fixed))
-        return _traced(subject, sizes)
     small = {name for name, size in sizes.examples.items() if size < 2}
     if small & sizes.automatic:
         sizes.fix(small & sizes.automatic)
@@ -155,13 +162,7 @@ def capture(
         subject = Subject(function, modules, leaves, tree, names, expansions, target, tracer)
         if marks is None:
             marks = dims.parse_dynamic_shapes(signed(model), args, kwargs, dynamic_shapes)
-        program, hints = _traced(subject, sizes := _Sizes(subject, marks))
-        try:
-            check_sizes(program, sizes.examples)
-        except RuntimeError as error:
-            raise CaptureError(
-                f"the examples take another path than larger ones: {error}"
-            ) from None
+        program, hints = _traced(subject, _Sizes(subject, marks))
         if verifies:
             verify(subject, program, hints)
     return program

@@ -124,6 +124,8 @@ class Decisions:
             return self.number(build("add", terms[0], negated) if op == "sub" else negated)
         if op == "abs":
             return self.apply("max", operands[0], -operands[0])
+        if op == "trunc" and self._always.truth(build("ge", terms[0], 0)):
+            op = "floor"
         value = OPERATORS[op](*map(hint, operands))  # It raises as Python would.
         if op == "pow" and type(value) is int and type(term := build(op, *terms)) is Expr:
             return OPERATORS[op](*map(self.fix, operands)) if term.is_float else self.number(term)

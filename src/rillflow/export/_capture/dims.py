@@ -103,6 +103,11 @@ def _positional_names(function: Callable[..., Any], count: int) -> tuple[list[st
     return names[:count], next((x.name for x in parameters if x.kind is x.VAR_POSITIONAL), "args")
 
 
+def in_order(function: Callable[..., Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
+    """Keyword arguments in the order of the parameters."""
+    return {x.name: kwargs[x.name] for x in _parameters(function) if x.name in kwargs} | {**kwargs}
+
+
 def _children(tree: Any) -> dict[Any, Any] | None:
     if (node := node_of(type(tree))) is None:
         return None

@@ -201,6 +201,9 @@ def _remainder(a: Term, b: Term) -> Any:
 
 def _comparison(op: str, a: Term, b: Term) -> Any:
     """With positive coefficients that have no common factor, on both sides."""
+    for x, y in ((a, b), (b, a)) if op == "eq" else ():
+        if type(x) is Expr and x.op == "min" and y in x.args:
+            return build("ge", x.args[x.args[0] == y], y)
     terms = polynomial(difference(a, b if op != "gt" else _sum(b, 1)))
     op, constant = "ge" if op == "gt" else op, terms.pop((), 0)
     if not terms:
@@ -226,6 +229,16 @@ def _logical(op: str, truths: Iterable[Any]) -> Any:
     return Expr(op, *kept) if len(kept) > 1 else kept[0] if kept else neutral
 
 
+def _ratio(x: Expr) -> tuple[Any, int] | None:
+    """A float as a quotient of integers, where no rounding can carry it across a whole number."""
+    if x.op == "truediv" and not is_float(x.args[0]) and type(n := x.args[1]) is not Expr:
+        return (x.args[0], int(n)) if 0 < n < 2**31 and not n % 1 else None
+    for a, b in (x.args, x.args[::-1]) if x.op == "mul" and len(x.args) == 2 else ():
+        if type(b) is float and not is_float(a) and abs(b) < 2**20 and not b * 256 % 1:
+            return _product(a, int(b * 256)), 256
+    return None
+
+
 @functools.lru_cache(maxsize=4096, typed=True)
 def build(op: str, *args: Any) -> Any:
     """An operator's result as a term in its simplest form, or as a bool."""
@@ -233,6 +246,8 @@ def build(op: str, *args: Any) -> Any:
         return OPERATORS[op](*args)
     if op in ("and", "or"):
         return _logical(op, args)
+    if op in ("floor", "ceil") and (ratio := _ratio(args[0])):
+        return _floor_quotient(ratio[0] if op == "floor" else _sum(*ratio, -1), ratio[1])
     if op == "truediv" or any(map(is_float, args)):
         return Expr(op, *args)
     if op in _COMPARISONS:

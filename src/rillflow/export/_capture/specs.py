@@ -12,7 +12,7 @@ from rillflow._core.dispatch.call import Window
 from rillflow._core.dispatch.primitive import Primitive
 from rillflow._core.dtype import DType
 from rillflow._core.sizes import SymInt, hint
-from rillflow._core.spec import Shape, Size, Spec, broadcast_shapes, make_spec
+from rillflow._core.spec import Shape, Size, Spec, broadcast_shapes
 from rillflow.export._capture.decisions import CaptureError, Decisions
 
 
@@ -75,17 +75,14 @@ class CapturedSpec(Spec):
                 int(size)  # Strides would give it away.
         return self.example.strides
 
-    def _like(self, shape: Iterable[Any], dtype: DType, device: Device) -> Spec:
-        shape = tuple(shape)
-        return CapturedSpec(shape, make_spec(tuple(map(hint, shape)), dtype, device))
-
     def new(
         self,
         shape: Iterable[int] | None = None,
         dtype: DType | None = None,
         order: Iterable[int] | None = None,
     ) -> Spec:
-        return self._like(self.shape if shape is None else shape, dtype or self.dtype, self.device)
+        shape = self.shape if shape is None else tuple(shape)
+        return CapturedSpec(shape, self.example.new(map(hint, shape), dtype, order))
 
     def primal(self, tensor: Any) -> Any:
         return tensor._storage.tracer.detached(tensor)

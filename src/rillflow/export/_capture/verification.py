@@ -48,7 +48,7 @@ def repaired(
     return sizes
 
 
-def _other_sizes(program: Program, traced: Mapping[str, int]) -> dict[str, int]:
+def other_sizes(program: Program, traced: Mapping[str, int]) -> dict[str, int]:
     """As many as can be differ from the traced ones, and from each other in their steps."""
     sizes = dict(traced)
     for position, name in enumerate(traced):
@@ -92,7 +92,7 @@ def _is_repeatable(program: Program) -> bool:
 
 
 def verify(subject: Subject, program: Program, traced: Mapping[str, int]) -> None:
-    if (sizes := _other_sizes(program, traced)) == traced or not _is_repeatable(program):
+    if (sizes := other_sizes(program, traced)) == traced or not _is_repeatable(program):
         return
     shapes = [tuple(evaluate(n, sizes) for n in x.shape) for x in program.inputs]
     with switched(grad=False):

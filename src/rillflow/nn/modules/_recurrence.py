@@ -21,6 +21,14 @@ State: TypeAlias = tuple[Tensor, ...]
 """The hidden state, and for an LSTM then its cell."""
 
 
+Runs: TypeAlias = Sequence[tuple[int, int]]
+"""For each run, its number of steps and its batch size."""
+
+
+def runs_of(sizes: Sequence[int]) -> Runs:
+    return [(len(list(run)), size) for size, run in itertools.groupby(sizes)]
+
+
 class Cell:
     """One layer's weights for one direction. Half precision is widened here, once."""
 
@@ -33,10 +41,9 @@ class Cell:
             # Then the gradient is summed once for both.
             self._input_bias, self._hidden_bias = None, given["bias_ih"] + given["bias_hh"]
 
-    def _runs(self, rows: Tensor, sizes: Sequence[int]) -> list[Tensor]:
+    def _runs(self, rows: Tensor, shapes: Runs) -> list[Tensor]:
         """The input's projection, which needs no state, as (step, batch, gates) for each run."""
         x = linear(rows, self._input_weight, self._input_bias)
-        shapes = [(len(list(run)), size) for size, run in itertools.groupby(sizes)]
         runs = x.split([steps * size for steps, size in shapes]) if len(shapes) > 1 else [x]
         return [run.unflatten(0, shape) for run, shape in zip(runs, shapes, strict=True)]
 
@@ -57,11 +64,11 @@ class Cell:
         x = linear(input, self._input_weight, self._input_bias).unsqueeze(0)
         return tuple(part.clone() for part in self._advance(x, state)[1])
 
-    def forwards(self, rows: Tensor, sizes: Sequence[int], state: State) -> tuple[Tensor, State]:
+    def forwards(self, rows: Tensor, runs: Runs, state: State) -> tuple[Tensor, State]:
         """Every step's hidden state, and each sequence's last state."""
         outputs, finished = [], []
-        for run in self._runs(rows, sizes):
-            if (size := run.shape[1]) < len(state[0]):
+        for run in self._runs(rows, runs):
+            if (size := run.shape[1]) < state[0].shape[0]:
                 finished.append(tuple(x[size:] for x in state))
                 state = tuple(x[:size] for x in state)
             output, state = self._advance(run, state)
@@ -70,12 +77,12 @@ class Cell:
             state = tuple(map(cat, zip(state, *reversed(finished), strict=True)))
         return cat(outputs), state
 
-    def backwards(self, rows: Tensor, sizes: Sequence[int], start: State) -> tuple[Tensor, State]:
+    def backwards(self, rows: Tensor, runs: Runs, start: State) -> tuple[Tensor, State]:
         """The same from each sequence's end. Sequences join in as the steps reach them."""
-        outputs, state = [], tuple(x[: sizes[-1]] for x in start)
-        for run in reversed(self._runs(rows, sizes)):
-            if (size := run.shape[1]) > len(state[0]):
-                joining = [x[len(state[0]) : size] for x in start]
+        outputs, state = [], tuple(x[: runs[-1][1]] for x in start)
+        for run in reversed(self._runs(rows, runs)):
+            if (size := run.shape[1]) > state[0].shape[0]:
+                joining = [x[state[0].shape[0] : size] for x in start]
                 state = tuple(map(cat, zip(state, joining, strict=True)))
             output, state = self._advance(run.flip(0), state)
             outputs.append(output.flip(0).flatten(0, 1))

@@ -29,7 +29,7 @@ from rillflow._ops.shape.views import detached_view
 from rillflow.nn import functional as F
 from rillflow.nn import init
 from rillflow.nn.modules._layer import Layer, Member, checked_depth
-from rillflow.nn.modules._recurrence import Cell, State
+from rillflow.nn.modules._recurrence import Cell, Runs, State, runs_of
 from rillflow.nn.utils.rnn import PackedSequence, _checked_batch_sizes
 
 __all__ = ["GRU", "LSTM", "RNN", "GRUCell", "LSTMCell", "RNNBase", "RNNCell", "RNNCellBase"]
@@ -213,16 +213,16 @@ class RNNBase(_Recurrent):
         self._check_input(input, self.weight_ih_l0, 2, 3)
         swapped = self.batch_first and input.ndim == 3
         steps = input.transpose(0, 1) if swapped else input
-        if not len(steps):
+        if not steps.shape[0]:
             raise RuntimeError(f"{self._get_name()}: a sequence must have a step, but has none")
         state = self._initial_state(hx, steps.shape[1:-1], input)
         dtype = _result_dtype(input, lowered=self.mode != "GRU")
         if input.ndim == 2:
             rows, state = _recurrence(
-                input, [1] * len(steps), [x.unsqueeze(1) for x in state], self
+                input, [(steps.shape[0], 1)], [x.unsqueeze(1) for x in state], self
             )
             return rows.to(dtype), _returned([x.squeeze(1) for x in state], dtype)
-        rows, state = _recurrence(steps.flatten(0, 1), [steps.shape[1]] * len(steps), state, self)
+        rows, state = _recurrence(steps.flatten(0, 1), [steps.shape[:2]], state, self)
         output = rows.to(dtype).view(*steps.shape[:2], rows.shape[1])
         output = output.transpose(0, 1) if swapped else output
         return detached_view(output), _returned(state, dtype)
@@ -232,7 +232,7 @@ class RNNBase(_Recurrent):
         self._check_input(data, self.weight_ih_l0, 2)
         sizes = _checked_batch_sizes(self._get_name(), input).tolist()
         state = _reordered(self._initial_state(hx, sizes[:1], data), order)
-        rows, state = _recurrence(data, sizes, state, self)
+        rows, state = _recurrence(data, runs_of(sizes), state, self)
         dtype = _result_dtype(data, lowered=self.mode.startswith("RNN"))
         output = PackedSequence(rows.to(dtype), batch_sizes, order, inverse)
         return output, _returned(_reordered(state, inverse), dtype)
@@ -242,7 +242,7 @@ class RNNBase(_Recurrent):
         shapes = [(len(self._weight_names), *batch, n) for n in sizes]
         return tuple(x._upcast() for x in self._checked_state(hx, shapes, input))
 
-    def _run(self, rows: Tensor, sizes: list[int], state: Sequence[Tensor]) -> tuple[Tensor, State]:
+    def _run(self, rows: Tensor, runs: Runs, state: Sequence[Tensor]) -> tuple[Tensor, State]:
         passes = (Cell.forwards, Cell.backwards) if self.bidirectional else (Cell.forwards,)
         rows, finals = rows._upcast(), list[State]()
         for layer in range(self.num_layers):
@@ -251,7 +251,7 @@ class RNNBase(_Recurrent):
                 # By name, as parametrizations and pruning put other tensors in the weights' place.
                 weights = {role: getattr(self, n) for role, n in self._weight_names[index].items()}
                 start = tuple(x[index] for x in state)
-                arguments = Cell(self.mode, **weights), rows, sizes, start
+                arguments = Cell(self.mode, **weights), rows, runs, start
                 output, final = autocast.run(self._get_name(), run, arguments, {})
                 outputs.append(output)
                 finals.append(final)
@@ -264,9 +264,9 @@ class RNNBase(_Recurrent):
 
 @overridable
 def _recurrence(
-    rows: Tensor, sizes: list[int], state: Sequence[Tensor], layer: RNNBase
+    rows: Tensor, runs: Runs, state: Sequence[Tensor], layer: RNNBase
 ) -> tuple[Tensor, State]:
-    return layer._run(rows, sizes, state)
+    return layer._run(rows, runs, state)
 
 
 def _step_of_cell(
