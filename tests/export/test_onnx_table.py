@@ -9,7 +9,7 @@ from rillflow._core.dispatch.primitive import PRIMITIVES
 from rillflow._ops.sparse.storage import is_sparse
 from rillflow.export import CaptureError, Dim
 from rillflow.export._capture.expressions import evaluate
-from rillflow.export._capture.interpreter import run_flat
+from rillflow.export._capture.interpreter import bind, run_flat
 from rillflow.export._capture.ir import Draw
 from rillflow.export._capture.verification import other_sizes, resized
 from rillflow.export._onnx.expansions import expansion
@@ -52,8 +52,8 @@ def check(case, source, results, expected):
     draws = any(type(x) is Draw for node in source.nodes for x in node.operands)
     values = not draws and "contents" not in case.row.differs
     if "max_pool" in case.row.name and any(x.isnan().any() for x in case.inputs):
-        # ONNX leaves open whether a NaN wins, so only the windows before it are compared.
-        results, expected = ([x[..., :2] for x in side] for side in (results, expected))
+        # ONNX leaves open what NaN and minus infinity give. Only the first window has neither.
+        results, expected = ([x[..., :1] for x in side] for side in (results, expected))
     try:
         assert_close(results, expected, values=values, tolerance=1e-4)
     except AssertionError as error:
@@ -83,9 +83,7 @@ def test_onnx_export_at_other_sizes(row, full):
         if not (programs := exported(case, marks=marks, verifies=False)):
             continue
         source, run = programs[0], runner(programs[1])
-        names = ((n.args[0], size) for x, y in zip(source.inputs, case.inputs, strict=True)
-                 for n, size in zip(x.shape, y.shape, strict=True) if type(n) is not int)  # fmt: skip
-        sizes = other_sizes(source, dict(names))
+        sizes = other_sizes(source, bind(source, case.inputs))
         shapes = [tuple(evaluate(n, sizes) for n in x.shape) for x in source.inputs]
         inputs = list(map(resized, case.inputs, shapes))
         if row.name in ("searchsorted", "bucketize"):
