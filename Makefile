@@ -14,7 +14,7 @@ export TOSA_TOOLS ?= $(abspath $(VENV)-tosa)
 # The tests start hundreds of processes, which should not each compile what they import.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: train test test-quick test-full test-cuda test-cuda-headers check-cuda bench-cuda test-ecosystem test-ecosystem-quick test-pytorch-samples test-tools fuzz lint stubs api docs bench bench-calls bench-graphs bench-compile bench-transforms bench-embedding bench-chart bench-checkpoints bench-loader bench-operators
+.PHONY: train test test-quick test-full test-cuda test-cuda-headers check-cuda bench-cuda test-ecosystem test-ecosystem-quick test-pytorch-samples test-tools fuzz lint stubs api docs bench bench-calls bench-graphs bench-onnx bench-compile bench-transforms bench-embedding bench-chart bench-checkpoints bench-loader bench-operators
 
 train: $(VENV)/digits.installed
 	$(BIN)/rillflow train $(ARGS)
@@ -83,6 +83,9 @@ bench-calls: $(VENV)/dev.installed
 
 bench-graphs: $(VENV)/dev.installed $(VENV)/peers.installed
 	$(BIN)/python benchmarks/compare_graphs.py $(ARGS)
+
+bench-onnx: $(VENV)/dev.installed $(VENV)/peers.installed $(ECOSYSTEM)/ready
+	$(BIN)/python benchmarks/compare_onnx.py $(ECOSYSTEM)/bin/python $(ARGS)
 
 bench-compile: $(VENV)/dev.installed
 	$(BIN)/python benchmarks/compare_compile.py $(ARGS)

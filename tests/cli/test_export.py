@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import onnxruntime
 import pytest
 
 import rillflow as flow
@@ -29,3 +30,13 @@ def test_failures_take_one_line(command, model):
     assert "notes.txt" in command("export --checkpoint notes.txt").complaint()
     assert "nowhere" in command("export --output nowhere/model.mlir").complaint()
     assert "the checkpoint itself" in command("export --output checkpoint.pt").complaint()
+
+
+def test_onnx_takes_any_batch(command, model):
+    status, out, err = command("export --format onnx")
+    assert (status, err) == (0, "") and out.startswith("checkpoint.onnx") and "(batch, 3" in out
+    x = flow.rand(3, 3, 12, 12)
+    (logits,) = onnxruntime.InferenceSession("checkpoint.onnx").run(
+        ["logits"], {"pictures": x.numpy()}
+    )
+    flow.testing.assert_close(flow.tensor(logits), model(x).detach(), rtol=1e-4, atol=1e-4)

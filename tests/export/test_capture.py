@@ -48,6 +48,10 @@ EVERYWHERE = {
         *[x[..., None].expand(-1, -1, 4)] * 3, is_causal=True
     ),
     "joining": lambda x: flow.cat([x, F.pad(x, (1, 2))], 1).repeat(2, 1).mean(0),
+    "einsum": lambda x: flow.einsum("ab,cb,cd->ad", x, x, x),
+    "padding to a multiple": lambda x: F.pad(x, (0, -x.shape[1] % 3)).unflatten(1, (-1, 3)),
+    "chunks": lambda x: flow.cat([x, -x]).chunk(2),
+    "whole windows": lambda x: (F.max_pool2d(x[None], x.shape), F.avg_pool2d(x[None], x.shape)),
     "isinstance": lambda x: x + isinstance(x.shape[0], int),
 }
 
@@ -197,3 +201,19 @@ def test_algebra_and_proofs_agree_with_python():
             proved += 1
             assert set(truths) == {truth}, claim
     assert proved > 50
+
+
+def test_small_sizes_are_admitted_only_where_the_program_is_the_same():
+    def model(new, past):
+        offset = 0 if past.numel() == 0 else past.shape[0]
+        positions = flow.arange(new.shape[0]) + offset
+        is_causal = new.shape[0] > 1 and False
+        return flow.cat([past, new * positions + is_causal])
+
+    shapes = [Dim("new")], [Dim("past")]
+    program = capture(model, [flow.ones(1), flow.ones(0)], None, shapes)
+    for sizes in itertools.product((1, 4), (0, 1, 2)):
+        inputs = list(map(flow.randn, sizes))
+        flow.testing.assert_close(run(program, inputs), model(*inputs))
+    with pytest.raises(CaptureError, match=r"holds only where new >= 2.*test_capture.py"):
+        capture(lambda x: x if x.shape[0] > 1 else -x, [flow.ones(1)], None, shapes[:1])

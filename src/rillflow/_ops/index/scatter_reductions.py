@@ -129,7 +129,7 @@ def index_reduce(
     """Like `scatter_reduce` for whole slices. For their sum, there is `index_add`."""
     check_choice("reduce", reduce, ("prod", "mean", "amax", "amin"), RuntimeError)
     x, dim, positions, values = slice_operands(input, dim, index, source)
-    places = positions.view(len(positions), *[1] * (x.ndim - dim - 1)).expand(values.shape)
+    places = positions.view(positions.shape[0], *[1] * (x.ndim - dim - 1)).expand(values.shape)
     return with_rank_of(input, _reduce(x, dim, places, values, reduce, bool(include_self)))
 
 

@@ -101,7 +101,7 @@ def slice_operands(
     x, dim, positions = slice_positions(input, dim, index)
     check_same_dtype(input=input, source=source)
     if input.ndim:
-        check_shape("source", source, replaced(x.shape, dim, len(positions)))
+        check_shape("source", source, replaced(x.shape, dim, positions.shape[0]))
     else:
         check_shape("source", source, ())
         check_shape("the index of a 0-d tensor", positions, (1,))
@@ -212,8 +212,8 @@ def masked_scatter(input: Tensor, mask: Tensor, source: Tensor) -> Tensor:
     check_same_dtype(input=input, source=source)
     (x, mask), supply = broadcast_tensors(input, mask), source.flatten()
     needed = mask.sum()
-    message = f"source has {len(supply)} elements, but the mask asks for {{}}"
-    needed = required(needed, needed <= len(supply), message)
+    message = f"source has {supply.shape[0]} elements, but the mask asks for {{}}"
+    needed = required(needed, needed <= supply.shape[0], message)
     # The count of true elements so far picks from the source, behind one unused element.
     taken = mask.flatten().cumsum(0).minimum(needed).view(mask.shape)
     return cat([supply.new_zeros(1), supply]).take(taken).where(mask, x).contiguous()

@@ -125,7 +125,7 @@ def isin(
     if not pool.numel():
         return values.new_full(values.shape, bool(invert), dtype=bool_)
     pool = pool.flatten().sort().values
-    nearest = pool.take(searchsorted_p(pool, values, right=False).clamp_max(len(pool) - 1))
+    nearest = pool.take(searchsorted_p(pool, values, right=False).clamp_max(pool.shape[0] - 1))
     return nearest != values if invert else nearest == values
 
 

@@ -21,6 +21,7 @@ from rillflow._core.checks import (
     describe,
 )
 from rillflow._core.dispatch.operator import FLOW, METHOD, operator
+from rillflow._core.sizes import hint
 from rillflow._ops.linalg.matmul import matmul_p
 from rillflow._ops.shape.views import detached_view
 
@@ -94,7 +95,7 @@ def _cheapest_pair(terms: Sequence[_Term], output: Labels) -> tuple[int, int]:
     uses = Counter(itertools.chain(output, *(term.labels for term in terms)))
 
     def cost(pair: tuple[int, int]) -> tuple[bool, int]:
-        a, b = (terms[i].sizes for i in pair)
+        a, b = ({x: hint(n) for x, n in terms[i].sizes.items()} for i in pair)
         size = math.prod(n for x, n in (a | b).items() if uses[x] > (x in a) + (x in b))
         return a.keys().isdisjoint(b), size - math.prod(a.values()) - math.prod(b.values())
 

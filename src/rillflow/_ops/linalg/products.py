@@ -18,6 +18,7 @@ from rillflow._core.checks import (
     check_shape,
 )
 from rillflow._core.dispatch.operator import FLOW, LINALG, METHOD, NN, operator
+from rillflow._core.sizes import hint
 from rillflow._ops.linalg.einsum import einsum
 from rillflow._ops.linalg.matmul import dot, matmul_p
 from rillflow._ops.shape.shaping import check_tensors
@@ -81,6 +82,7 @@ def vecdot(x: Tensor, y: Tensor, *, dim: int = -1) -> Tensor:
 
 def _best_splits(sizes: Sequence[int]) -> dict[tuple[int, int], int]:
     """Where to divide each run of matrices, from size `i` to size `j`, to multiply least."""
+    sizes = list(map(hint, sizes))
     costs, splits = {(i, i + 1): 0 for i in range(len(sizes) - 1)}, {}
     for length in range(2, len(sizes)):
         for i, j in enumerate(range(length, len(sizes))):

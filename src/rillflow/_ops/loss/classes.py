@@ -65,7 +65,8 @@ def _check_labels(input: Tensor, dim: int, target: Tensor, weight: Tensor | None
 def _picked(log_probs: Tensor, dim: int, labels: Tensor) -> Tensor:
     """Each sample's element at its label. A graph fuses comparisons, so few classes use those."""
     classes = log_probs.shape[dim]
-    if classes and not (log_probs.is_lazy and log_probs.numel() <= _FEW_SCORES):
+    is_graph = log_probs.is_lazy and log_probs._spec.example is None
+    if classes and not (is_graph and log_probs.numel() <= _FEW_SCORES):
         return log_probs.gather(dim, labels.unsqueeze(dim)).squeeze(dim)
     numbers = arange(classes, dtype=float32, device=log_probs.device)
     numbers = numbers.view(classes, *[1] * (log_probs.ndim - dim - 1))

@@ -132,7 +132,7 @@ def embedding(
     """
     check_rank("weight", weight, 2)
     check_dtype("input", input, int64, int32)
-    padding = padding_row(padding_idx, len(weight))
+    padding = padding_row(padding_idx, weight.shape[0])
     if max_norm is not None:
         _limit_norms(weight, input, as_number("max_norm", max_norm), norm_type)
     # A computed weight's gradient goes on into other rules, which take only dense ones.
@@ -143,7 +143,7 @@ def embedding(
 
 def _checked_offsets(offsets: Tensor, count: int) -> Tensor:
     """Bags start at 0, in order, and within the input."""
-    first = arange(len(offsets), device=offsets.device) == 0
+    first = arange(offsets.shape[0], device=offsets.device) == 0
     offsets = required(offsets, ~first | (offsets == 0), "offsets must start at 0, got {}")
     in_order = (offsets >= shifted(offsets, 0, 0)) & (offsets <= count)
     message = f"offsets must not decrease, nor exceed the input's length, {count}; got {{}}"
@@ -157,15 +157,22 @@ def _bags(input: Tensor, offsets: Tensor | None, include_last_offset: bool) -> t
         if offsets is not None:
             raise ValueError("offsets must be None where the input has a row for each bag")
         check_positive("the length of the input's rows", input.shape[1])
-        return arange(len(input), device=input.device).repeat_interleave(input.shape[1]), len(input)
+        return arange(input.shape[0], device=input.device).repeat_interleave(
+            input.shape[1]
+        ), input.shape[0]
     if offsets is None:
         raise ValueError("offsets must say where each bag starts, as the input is a vector")
     check_rank("offsets", offsets, 1)
     check_dtype("offsets", offsets, int64, int32)
-    if include_last_offset and not len(offsets):
+    if include_last_offset and not offsets.shape[0]:
         raise RuntimeError("offsets must not be empty if include_last_offset is true")
-    entries, starts = arange(len(input), device=input.device), _checked_offsets(offsets, len(input))
-    return searchsorted(starts[1:], entries, right=True), len(offsets) - bool(include_last_offset)
+    entries, starts = (
+        arange(input.shape[0], device=input.device),
+        _checked_offsets(offsets, input.shape[0]),
+    )
+    return searchsorted(starts[1:], entries, right=True), offsets.shape[0] - bool(
+        include_last_offset
+    )
 
 
 def _maximum_by_bag(rows: Tensor, bag: Tensor, slots: int) -> Tensor:

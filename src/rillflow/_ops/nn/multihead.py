@@ -175,7 +175,7 @@ def multi_head_attention_forward(
     weights = separate if use_separate_proj_weight or in_proj_weight is None else in_proj_weight
     batch, head_features = query.shape[1] if batched else 1, features // heads
     q, k, v = (
-        x.view(len(x), batch, heads, head_features).permute(1, 2, 0, 3)
+        x.view(x.shape[0], batch, heads, head_features).permute(1, 2, 0, 3)
         for x in _projected((query, key, value), weights, in_proj_bias, is_self_attention)
     )
     k = _keys_or_values("k", k, static_k, bias_k, add_zero_attn)

@@ -135,7 +135,10 @@ def _coverage(x: Tensor, sliding: Sliding, with_padding: bool) -> Tensor | int:
 
 def _resampled_average(x: Tensor, sliding: Sliding, divisor: int, with_padding: bool) -> Tensor:
     size = x._spec.shape[2:]
-    is_whole = SymInt not in map(type, size) and sliding.kernel == size
+    is_whole = all(
+        k is n or (type(n) is not SymInt and k == n)
+        for k, n in zip(sliding.kernel, size, strict=True)
+    )
     if is_whole and not (divisor or any(sliding.before)):
         return x.mean(range(2, x.ndim), keepdim=True)
     axes = []

@@ -167,7 +167,7 @@ def interpolate(
         Axis(_FILTERS.get(mode, mode), *sizes, bool(align_corners), bool(antialias))
         for sizes in zip(source, target, factors, strict=True)
     ]
-    axes = [a._replace(factor=None) if _ignores_factor(a, input) else a for a in axes]
+    axes = [a._replace(factor=None) if a.factor and _ignores_factor(a, input) else a for a in axes]
     return resampled(input, axes)
 
 

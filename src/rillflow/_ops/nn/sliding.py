@@ -69,7 +69,7 @@ def window_sizes(name: str, value: Ints, rank: int, may_be_zero: bool = False) -
     """A kernel size, stride, dilation or padding, checked and given for each dimension."""
     sizes = per_dimension(name, value, rank)
     (check_not_negative if may_be_zero else check_positive)(name, sizes)
-    if max(sizes) >= _LIMIT:
+    if any(size >= _LIMIT for size in sizes):
         raise RuntimeError(f"{name} must be below 2**31, got {sizes}")
     return sizes
 

@@ -19,6 +19,7 @@ from rillflow._core.checks import (
 )
 from rillflow._core.dispatch.operator import FLOW, NN, operator
 from rillflow._core.dispatch.primitive import primitive
+from rillflow._core.sizes import SymInt, sym_max, sym_min
 from rillflow._core.spec import channels_last_order
 from rillflow._ops.creation.factories import full_p
 from rillflow._ops.shape.conversion import copy_p
@@ -36,12 +37,12 @@ class _Margins(NamedTuple):
 
     @property
     def grown(self) -> tuple[int, int]:
-        return max(self.before, 0), max(self.after, 0)
+        return sym_max(self.before, 0), sym_max(self.after, 0)
 
     @property
     def kept(self) -> int:
         """How many of the input's own positions survive cropping; negative if it overshoots."""
-        return self.size + min(self.before, 0) + min(self.after, 0)
+        return self.size + sym_min(self.before, 0) + sym_min(self.after, 0)
 
     def require(self, holds: bool, requirement: str) -> None:
         if not holds:
@@ -57,11 +58,16 @@ Widths: TypeAlias = tuple[tuple[int, int], ...]
 _Pieces: TypeAlias = tuple[Tensor, Tensor, Tensor]
 
 
+def _may_be_nonzero(width: object) -> bool:
+    """An exported program serves a width of zero too, so it takes no decision on one."""
+    return type(width) is SymInt or width != 0
+
+
 def _cropped(x: Tensor, margins: _Margins) -> Tensor:
     margins.require(margins.kept >= 0, "not crop more than all of")
-    if margins.kept == margins.size:
+    if not _may_be_nonzero(margins.size - margins.kept):
         return x
-    return x.narrow(margins.dim, max(-margins.before, 0), margins.kept)
+    return x.narrow(margins.dim, sym_max(-margins.before, 0), margins.kept)
 
 
 def _constant(x: Tensor, margins: _Margins, value: Number) -> _Pieces:
@@ -127,9 +133,9 @@ def _padded(
 ) -> Tensor:
     result = input
     for margins in all_margins:
-        if margins.before or margins.after:
+        if _may_be_nonzero(margins.before) or _may_be_nonzero(margins.after):
             head, body, tail = border(result, margins)
-            borders = [[piece] if piece.shape[margins.dim] else [] for piece in (head, tail)]
+            borders = [[x] if _may_be_nonzero(x.shape[margins.dim]) else [] for x in (head, tail)]
             result = cat_p(*borders[0], body, *borders[1], dim=margins.dim)
     return input.clone() if result is input else result
 

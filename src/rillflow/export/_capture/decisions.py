@@ -37,8 +37,14 @@ class CaptureError(RuntimeError):
 
 _PLUMBING = (__name__, core.__name__, "rillflow.export._capture.specs")
 _OPERATORS_HOMES = ("rillflow._core.", "rillflow._ops.", "rillflow._tensor.", "rillflow.export.")
-_BROADCASTING = ("broadcast_shapes", "_checked_mask", "check_addend", "_without_leading_ones")
-"""These ask whether a size is 1 only to let it differ from another, and then ask for equality."""
+_BROADCASTING = {
+    "spec": ("broadcast_shapes",),
+    "attention": ("_checked_mask",),
+    "einsum": ("_parse", "_term", "_Term.summed"),
+    "matmul": ("check_addend",),
+    "subscript": ("_without_leading_ones",),
+}
+"""By module, functions that ask whether a size is 1, and are right for 1 too if told it is not."""
 _LIMIT = 2**31 - 1
 """Operators compare sizes with this and more only to refuse what would overflow."""
 
@@ -162,7 +168,8 @@ class Decisions:
             are_equal = truth == (op == "eq")
             if self._inferring == "doubting" and self._always.truth(claim) is None:
                 return op == "ne"
-            is_broadcast = 1 in terms and asker.f_code.co_qualname.startswith(_BROADCASTING)
+            lenient = _BROADCASTING.get(asker.f_globals["__name__"].rpartition(".")[2], ())
+            is_broadcast = 1 in terms and asker.f_code.co_qualname.startswith(lenient)
             if not are_equal and (self._inferring or is_broadcast):
                 return truth
         # A slice's bound of -0 is no matter of emptiness: it takes everything.

@@ -131,6 +131,12 @@ def admit_small_sizes(
     def blockers(pins: Mapping[str, int]) -> list[Condition]:
         return [x for x in others if _fails(x.holds, _following(hints, pins))]
 
+    def is_telling(condition: Condition, name: str, size: int) -> bool:
+        """An empty input is worth a trace only if the user's code asks about just that."""
+        return not condition.is_about_emptiness and (
+            size == 1 or condition not in blockers({name: 1})
+        )
+
     def case_at(pins: Mapping[str, int]) -> list[Any] | None:
         """What else the program needs to hold at these sizes, if it does."""
         sizes = {name: substitute(x, pins) for name, x in solved.items()} | dict(pins)
@@ -148,7 +154,7 @@ def admit_small_sizes(
         {name: size}
         for size, (name, (low, _)) in itertools.product((1, 0), program.ranges.items())
         if name not in solved and low <= size
-        if any(examples[name] == 0 or not x.is_about_emptiness for x in blockers({name: size}))
+        if any(examples[name] == 0 or is_telling(x, name, size) for x in blockers({name: size}))
     ]
     cases: list[tuple[dict[str, int], list[Any]]] = []
     for count, pins in enumerate(candidates):  # It grows by each combination of what has held.

@@ -27,7 +27,7 @@ from rillflow.export._onnx.graph import (
     need_opset,
 )
 from rillflow.export._onnx.lowerings.table import lowering
-from rillflow.export._onnx.movement import iota, moved, pad, take, unsqueeze
+from rillflow.export._onnx.movement import iota, moved, pad, reduce, reshape, take, unsqueeze
 from rillflow.export._onnx.refusals import BACKWARD, FOR_OPERANDS
 
 
@@ -81,6 +81,10 @@ def _transposed(
 def _max_pool(node: Node, x: Term, *, sliding: Sliding) -> list[Term]:
     """Another node gives the positions, if they are needed. ONNX counts them over the batch."""
     plane, x = sizes.product(x.shape[2:]), x if x.is_float else cast(x, float64)
+    if sliding.kernel == x.shape[2:] and not any(sliding.before) and set(sliding.dilation) == {1}:
+        rows, dims = reshape(x, [*x.shape[:2], plane]), range(2, len(x.shape))
+        first = emit("ArgMax", rows, dtype=int64, axis=2, keepdims=0)
+        return [reduce("Max", x, dims, True), unsqueeze(first, *dims)]
     attrs = _geometry(sliding)
     if any(n >= k for n, k in zip(sliding.after, sliding.kernel, strict=True)):
         attrs = _geometry(sliding._replace(after=sliding.before), ceil_mode=1)

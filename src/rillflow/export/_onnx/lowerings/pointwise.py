@@ -104,7 +104,6 @@ def of_formula(node: Node, *operands: Any, **attrs: Any) -> list[Term]:
         return x if is_mask else cast(x, working_dtype(dtype))
 
     terms = list(map(term, operands, masks))
-    attrs = {key: term(x, False) if type(x) is Expr else x for key, x in attrs.items()}
     native = _NATIVE.get(node.op) if dtype.is_floating_point else None
     assert primitive.formula is not None
     results = (native and native(*terms, **attrs)) or primitive.formula(m, *terms, **attrs)
@@ -117,6 +116,6 @@ def _class_indices(node: Node, target: Term, *, classes: Any, ignored: int | Non
     return target if ignored is None else m.where(target == ignored, 0, target)
 
 
-@lowering("required", widens=False)
-def _required(node: Node, x: Term, holds: Term, *, message: str) -> Term:
+@lowering("required", "durations", widens=False)
+def _checked(node: Node, x: Term, *holds: Term, **attrs: Any) -> Term:
     return x
