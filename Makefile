@@ -14,7 +14,7 @@ export TOSA_TOOLS ?= $(abspath $(VENV)-tosa)
 # The tests start hundreds of processes, which should not each compile what they import.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: train test test-quick test-full test-cuda test-cuda-headers check-cuda bench-cuda test-ecosystem test-ecosystem-quick test-pytorch-samples test-tools fuzz lint stubs api docs bench bench-calls bench-graphs bench-onnx bench-compile bench-transforms bench-embedding bench-chart bench-checkpoints bench-loader bench-operators
+.PHONY: train test test-quick test-full test-cuda test-cuda-headers check-cuda bench-cuda test-ecosystem test-ecosystem-quick test-pytorch-samples test-tools fuzz lint stubs api docs bench bench-calls bench-graphs bench-onnx bench-compile bench-transforms bench-embedding bench-int8 bench-chart bench-checkpoints bench-loader bench-operators
 
 train: $(VENV)/digits.installed
 	$(BIN)/rillflow train $(ARGS)
@@ -98,6 +98,9 @@ bench-transforms: $(VENV)/dev.installed
 
 bench-embedding: $(VENV)/dev.installed
 	$(BIN)/python benchmarks/compare_embedding.py $(ARGS)
+
+bench-int8: $(VENV)/dev.installed
+	$(BIN)/python benchmarks/compare_int8.py $(ARGS)
 
 bench-chart: $(VENV)/peers.installed
 	$(BIN)/python benchmarks/chart.py build/training.json build/graphs.json --to docs/speed.svg

@@ -21,6 +21,7 @@ from pathlib import Path
 import numpy as np
 import torch
 from dlrm import DLRM_STEPS
+from int8_steps import INT8_STEPS
 from networks import NETWORKS, Network
 from torch import distributed, nn
 from torch.nn import functional as F
@@ -200,6 +201,14 @@ class Recommending(Workload):
         self.run, self.result = make(batch)
 
 
+class Embedding(Workload):
+    """One of `int8_steps.py`. A turn takes 16 sentences, however they are batched."""
+
+    def __init__(self, network, batch, dtype, device, make):
+        self.run, self.result = make(batch)
+        self.repeats = max(16 // batch, 1)
+
+
 def training_graph(model, optimizer, precision=contextlib.nullcontext):
     class Train(nn.Graph):
         def __init__(self):
@@ -311,6 +320,7 @@ MODES = {
     **{name: functools.partial(Transformed, make=make) for name, make in STEPS.items()},
     **{name: functools.partial(Inference, engine=engine) for name, engine in ENGINES.items()},
     **{name: functools.partial(Recommending, make=make) for name, make in DLRM_STEPS.items()},
+    **{name: functools.partial(Embedding, make=make) for name, make in INT8_STEPS.items()},
     **{f"gpu-{x}": functools.partial(OnGpu, engine=x) for x in ("eager", "graph", "compiled")},
     **{f"zero-{stage}": functools.partial(Sharded, stage=stage) for stage in range(4)},
 }

@@ -21,11 +21,12 @@ X86, ARM = "x86_64-unknown-linux-gnu", "aarch64-unknown-linux-gnu"
 AVX2 = "+avx,+avx2,+fma"
 AVX512 = f"{AVX2},+avx512f,+avx512vl,+avx512bw"
 TARGETS = {  # And the instruction that each multiplies with.
-    "avx2": (Target(X86, "haswell", AVX2), "vpmaddubsw"),
+    "avx2": (Target(X86, "haswell", AVX2), "vpmaddwd"),
     "avx-vnni": (Target(X86, "alderlake", f"{AVX2},+avxvnni"), "vpdpbusd"),
-    "avx512": (Target(X86, "skylake-avx512", AVX512), "vpmaddubsw"),
+    "avx512": (Target(X86, "skylake-avx512", AVX512), "vpmaddwd"),
     "avx512-vnni": (Target(X86, "cascadelake", f"{AVX512},+avx512vnni"), "vpdpbusd"),
-    "sse2": (Target(X86, "x86-64", "+sse2"), "pm"),
+    "sse2": (Target(X86, "x86-64", "+sse2"), "pmaddwd"),
+    "portable": (Target(X86, "sandybridge", "+avx"), "vpm"),
     "neon": (Target(ARM, "neoverse-n1", "+neon,+dotprod"), "sdot"),
 }
 FAMILIES = [
@@ -116,7 +117,7 @@ def test_operands_that_do_not_fit_never_reach_a_kernel(position):
     good = list(map(flow.tensor, operands(np.random.default_rng(0), (), 50, 21, 16)))
     one = good[position]
     shorter = [one.narrow(dim, 0, size - 1) for dim, size in enumerate(one.shape)]
-    for bad in *shorter, one.double():
+    for bad in *shorter, one.long():
         with pytest.raises(RuntimeError, match=r"int8_linear: .* (must|do not fit)"):
             int8_linear(*good[:position], bad, *good[position + 1 :], 21, 50)
 

@@ -1,14 +1,14 @@
-"""Adding the products of four bytes to each 32-bit lane, exactly, on each family of processors.
+"""Adding the products of a quad of weights and one of inputs to each 32-bit lane, exactly.
 
-Both operands are vectors of words with four signed bytes each. A weight may be any byte, and an
-input lies within ±127.
+Weights come as a vector of words, each with four signed bytes. Inputs are read as the words that
+`encoded` made of them.
 """
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Sequence
 
-from rillflow._codegen.language import I8, I32, Type, Value, call, constant, emit, where
+from rillflow._codegen.language import I8, I32, Type, Value, call, constant, emit, shuffle
 from rillflow._codegen.target import Target
 
 _I16 = Type("i16")
@@ -19,79 +19,87 @@ def _as(element: Type, vector: Value) -> Value:
     return vector if new == vector.type else emit(new, f"bitcast {vector} to {new}")
 
 
+def _shifted_down(vector: Value, bits: int) -> Value:
+    """With its sign."""
+    return emit(vector.type, f"ashr {vector}, {constant(bits, vector.type).name}")
+
+
 class DotProducts:
-    """The portable way, which widens every byte."""
+    """The portable way, with a word for each input."""
 
     height = 2
     """The rows of a tile whose sums and operands fit the registers."""
+    element = I32
+    """What an input is stored as. So a quad has as many words as this has bytes."""
     weight_offset = 0
     """What `prepared` adds to each weight. The caller takes it off the sums."""
 
-    def prepared(self, weights: Value) -> Any:
-        """What `add` needs of some weights, which serves all of a tile's rows."""
-        return self._bytes(weights)
+    def encoded(self, levels: Value) -> Value:
+        """Some inputs, as they lie in memory."""
+        return levels.to(self.element)
 
-    def add(self, sums: Value, weights: Any, inputs: Value) -> Value:
-        for a, b in zip(weights, self._bytes(inputs), strict=True):
-            sums = sums + a * b
-        return sums
+    def prepared(self, weights: Value) -> Sequence[Value]:
+        """A factor for each of a quad's words of inputs. They serve all of a tile's rows."""
+        return [_shifted_down(weights << bits, 24) for bits in (24, 16, 8, 0)]
 
-    @staticmethod
-    def _bytes(words: Value) -> list[Value]:
-        shift = constant(24, words.type).name
-        return [emit(words.type, f"ashr {words << bits}, {shift}") for bits in (0, 8, 16, 24)]
+    def add(self, sums: Value, weights: Value, inputs: Value) -> Value:
+        return sums + weights * inputs
 
 
 class _Vnni(DotProducts):
     """One instruction, whose first operand is unsigned."""
 
-    height, weight_offset = 6, 128
+    height, element, weight_offset = 6, I8, 128
 
-    def prepared(self, weights: Value) -> Value:
-        return _as(I8, weights) ^ -128
+    def prepared(self, weights: Value) -> Sequence[Value]:
+        return [_as(I32, _as(I8, weights) ^ -128)]
 
     def add(self, sums: Value, weights: Value, inputs: Value) -> Value:
         name = f"llvm.x86.avx512.vpdpbusd.{8 * sums.type.nbytes}"
-        return call(sums.type, name, sums, _as(I32, weights), inputs)
+        return call(sums.type, name, sums, weights, inputs)
 
 
 class _Pairs(DotProducts):
-    """AVX2 and AVX-512 add pairs of unsigned times signed bytes in 16 bits, which may saturate.
+    """A quad's even and odd elements, each as a pair of 16-bit numbers, are added in 32 bits.
 
-    So the weights' signs move to the inputs, and a pair's sum is at most 2 × 128 × 127.
+    The instruction for bytes adds in 16 bits and would saturate. Avoiding that, by moving the
+    weights' signs to the inputs, is no quicker than this.
     """
 
-    height = 4
+    height, element = 4, _I16
 
-    def prepared(self, weights: Value) -> tuple[Value, Value]:
-        signed = _as(I8, weights)
-        return signed, where(signed < 0, -signed, signed)
+    def encoded(self, levels: Value) -> Value:
+        order = [first + i for first in range(0, levels.type.lanes, 4) for i in (0, 2, 1, 3)]
+        halves = _I16 * len(order)
+        return emit(halves, f"trunc {shuffle(levels, levels, order)} to {halves}")
 
-    def add(self, sums: Value, weights: tuple[Value, Value], inputs: Value) -> Value:
-        (signed, magnitudes), inputs = weights, _as(I8, inputs)
-        if sums.type.lanes == 8:
-            name = "llvm.x86.avx2.{}".format
-            inputs = call(inputs.type, name("psign.b"), inputs, signed)
-            to_pairs, to_quads = name("pmadd.ub.sw"), name("pmadd.wd")
-        else:
-            inputs = where(signed < 0, -inputs, inputs)
-            to_pairs, to_quads = "llvm.x86.avx512.pmaddubs.w.512", "llvm.x86.avx512.pmaddw.d.512"
-        pairs = call(_I16 * (2 * sums.type.lanes), to_pairs, magnitudes, inputs)
-        return sums + call(sums.type, to_quads, pairs, constant(1, pairs.type))
+    def prepared(self, weights: Value) -> Sequence[Value]:
+        halves = _as(_I16, weights)
+        return _shifted_down(halves << 8, 8), _shifted_down(halves, 8)
+
+    def add(self, sums: Value, weights: Value, inputs: Value) -> Value:
+        name = {4: "sse2.pmadd.wd", 8: "avx2.pmadd.wd", 16: "avx512.pmaddw.d.512"}[sums.type.lanes]
+        return sums + call(sums.type, f"llvm.x86.{name}", weights, _as(_I16, inputs))
 
 
 class _Neon(DotProducts):
-    height = 6
+    height, element = 6, I8
 
-    def prepared(self, weights: Value) -> Value:
-        return _as(I8, weights)
+    def prepared(self, weights: Value) -> Sequence[Value]:
+        return [_as(I8, weights)]
 
     def add(self, sums: Value, weights: Value, inputs: Value) -> Value:
         return call(sums.type, "llvm.aarch64.neon.sdot.v4i32.v16i8", sums, weights, _as(I8, inputs))
 
 
+_WAYS: dict[int, dict[str, type[DotProducts]]] = {
+    16: {"avx512vnni": _Vnni, "avx512bw": _Pairs},
+    8: {"avxvnni": _Vnni, "avx2": _Pairs},
+    4: {"dotprod": _Neon, "sse2": _Pairs},
+}
+"""By a vector's lanes and then by the feature that each needs, the quickest first."""
+
+
 def dot_products(target: Target) -> DotProducts:
-    """The quickest way that a processor has."""
-    vnni, pairs = ("avx512vnni", "avx512bw") if target.has("avx512f") else ("avxvnni", "avx2")
-    ways = (vnni, _Vnni), (pairs, _Pairs), ("dotprod", _Neon)
+    ways = _WAYS[target.lanes].items()
     return next((way for feature, way in ways if target.has(feature)), DotProducts)()

@@ -5,7 +5,7 @@ some panels. A tile's sums for one group stay in integer registers, and are then
 to floats, so a row's result has the same bits in a batch of any size.
 
 A single row is bound by memory. Its tile is one panel wide, so a task reads one run from end to
-end. Wider tiles fetch the next tile's panels while they go down the rows.
+end. A wider tile fetches the next one's panels during its first rows.
 """
 
 from __future__ import annotations
@@ -24,8 +24,8 @@ from rillflow._backends.elements import Elements, converted, is_supported
 from rillflow._codegen import vector_math
 from rillflow._codegen.language import (
     F32,
-    I8,
     I32,
+    I64,
     Value,
     Variable,
     constant,
@@ -44,6 +44,7 @@ from rillflow._codegen.language import (
 )
 from rillflow._codegen.target import Target, host
 from rillflow._core.dispatch.call import Call
+from rillflow._core.dtype import float64
 from rillflow._core.spec import Spec
 from rillflow.quantization._dot_products import dot_products
 from rillflow.quantization._packing import PANEL, QUAD, SMALLEST_SCALE, TOP
@@ -78,6 +79,7 @@ def _rounding_kernel(dtype: np.dtype) -> Kernel:
         x: Bools, centres: Floats, spreads: Floats,
         rows: Int, inputs: Int, groups: Int, length: Int, task_rows: Int,
     ) -> None:  # fmt: skip
+        dots = dot_products(target())
         first, zeros = task.index * task_rows, constant(0, I32 * target().lanes)
         for row in loop(first, smaller(first + task_rows, rows)):
             source = Elements.at(x, dtype).moved(row * inputs)
@@ -93,19 +95,20 @@ def _rounding_kernel(dtype: np.dtype) -> Kernel:
                 size = larger(top * (1 / TOP), SMALLEST_SCALE)
                 sizes[row * groups + group] = where(top < math.inf, size, math.nan)
             shifts[row] = _folded(Value.__add__, shift.value)
-            destination = steps + row * groups * length
+            destination = steps.cast(dots.element) + row * groups * length
             for group in loop(0, groups):
                 factor, total = 1 / sizes[row * groups + group], Variable(zeros)
                 stop = smaller((group + 1) * length, inputs)
                 for i, count in vectors(group * length, stop):
                     value = source.load(i, count) * spreads.load(i, count)
                     levels = converted(vector_math.rint(value * factor), I32)
-                    destination.store(i, levels.to(I8), count)
+                    whole_quads = None if count is None else (count + QUAD - 1) & -QUAD
+                    destination.store(i, dots.encoded(levels), whole_quads)
                     total.value += levels
-                offset = dot_products(target()).weight_offset
-                starts[row * groups + group] = _folded(Value.__add__, total.value) * -offset
-            for i in loop(inputs, groups * length):
-                destination[i] = constant(0, I8)
+                excess = _folded(Value.__add__, total.value) * dots.weight_offset
+                starts[row * groups + group] = -excess
+            for i in loop((inputs + QUAD - 1) & -QUAD, groups * length):
+                destination[i] = constant(0, dots.element)
 
     return Kernel(body)
 
@@ -119,18 +122,23 @@ def _product_kernel(dtype: np.dtype, is_single: bool) -> Kernel:
     def body(
         task: Task, result: Bools, steps: Words, sizes: Floats, starts: Words, shifts: Floats,
         levels: Words, scales: Floats, bias: Floats, has_bias: Int,
-        rows: Int, outputs: Int, groups: Int, quads: Int, task_panels: Int,
+        rows: Int, outputs: Int, groups: Int, quads: Int, task_panels: Int, step: Int,
     ) -> None:  # fmt: skip
+        """`step` is 1. If LLVM knew, it would unroll a tile's loop, and run out of registers."""
         lanes, dots, wide = (
             target().lanes,
             dot_products(target()),
             _tile_panels(target(), is_single),
         )
         panels, depth = (outputs + PANEL - 1) // PANEL, groups * quads
+        words = dots.element.nbytes
         places = [divmod(column, PANEL) for column in range(0, wide * PANEL, lanes)]
 
-        def tile(panel: Value, top: Value, height: int, stop: Value, next_weights: Value) -> None:
-            """Rows and panels past the last repeat it, and their columns are not stored."""
+        def tile(panel: Value, top: Value, height: int, stop: Value, ahead: Value) -> None:
+            """Rows and panels past the last repeat it, and their columns are not stored.
+
+            It prefetches `ahead` words of the later weights for each quad.
+            """
             lines = [smaller(top + i, stop - 1) for i in range(height)]
             chosen = [smaller(panel + i, panels - 1) for i in range(wide)]
             columns = [(panel + i) * PANEL + offset for i, offset in places]
@@ -140,21 +148,23 @@ def _product_kernel(dtype: np.dtype, is_single: bool) -> Kernel:
                 for i, line in enumerate(lines):
                     totals[i * len(places) + j] = start + shifts[line]
             weights = [levels + one * depth * PANEL for one in chosen]
-            inputs = [steps + line * depth for line in lines]
+            inputs = [steps + line * depth * words for line in lines]
+            later = weights[0] + (_AHEAD_WORDS if is_single else wide * depth * PANEL)
             for group in loop(0, groups):
                 sums = [
                     [Variable(starts[line * groups + group].splat(lanes)) for _ in places]
                     for line in lines
                 ]
                 span = group * quads, (group + 1) * quads
-                for k in unrolled(*span, _UNROLLING) if is_single else loop(*span):
-                    for i in range(1 if height > 2 else wide):
-                        levels.prefetch(next_weights + (k + i * depth) * PANEL)
+                for k in unrolled(*span, _UNROLLING) if is_single else loop(*span, step):
+                    for i in range(wide):
+                        later.prefetch(k * ahead + i * PANEL)
                     right = [dots.prepared(weights[i].load(k * PANEL + at)) for i, at in places]
                     for row, source in zip(sums, inputs, strict=True):
-                        quad = source[k].splat(lanes)
-                        for one, prepared in zip(row, right, strict=True):
-                            one.value = dots.add(one.value, prepared, quad)
+                        for word in range(words):
+                            left = source[k * words + word].splat(lanes)
+                            for one, prepared in zip(row, right, strict=True):
+                                one.value = dots.add(one.value, prepared[word], left)
                 at_group = [scales + (one * groups + group) * PANEL for one in chosen]
                 for pointer in at_group:
                     pointer.prefetch(wide * groups * PANEL)
@@ -172,19 +182,18 @@ def _product_kernel(dtype: np.dtype, is_single: bool) -> Kernel:
 
         across = (panels + task_panels - 1) // task_panels
         first, left = task.index // across * _TASK_ROWS, task.index % across * task_panels
-        stop = smaller(first + _TASK_ROWS, rows)
+        stop, sweep = smaller(first + _TASK_ROWS, rows), constant(wide * PANEL, I64)
         for panel in loop(left, smaller(left + task_panels, panels), wide):
             if is_single:
-                tile(panel, first, 1, stop, panel * depth * PANEL + _AHEAD_WORDS)
+                tile(panel, first, 1, stop, sweep)
                 continue
             height = dots.height
             whole = first + (stop - first + 1) // height * height
             for top in loop(first, whole, height):
-                later = panel + wide + (top - first) // height % wide
-                tile(panel, top, height, stop, later * depth * PANEL)
+                tile(panel, top, height, stop, where(top == first, sweep, 0))
             for low in range(2, height, 2):
                 with when((stop - whole + 1) // 2 == low // 2):
-                    tile(panel, whole, low, stop, (panel + wide) * depth * PANEL)
+                    tile(panel, whole, low, stop, where(whole == first, sweep, 0))
 
     return Kernel(body)
 
@@ -212,7 +221,7 @@ def _int8_linear(
 ) -> np.ndarray:
     (outputs, inputs), (panels, groups, quads, *_) = features, levels.shape
     rows, depth = x.size // inputs, groups * quads * QUAD
-    steps = replay.empty((rows, depth), _BYTE)
+    steps = replay.empty((rows, depth * dot_products(host()).element.nbytes), _BYTE)
     sizes, starts = replay.empty((rows, groups), FLOAT32), replay.empty((rows, groups), _WORD)
     shifts, task_rows = replay.empty((rows,), FLOAT32), max(_ROUNDING_ELEMENTS // depth, 1)
     _rounding_kernel(x.dtype)(
@@ -223,14 +232,15 @@ def _int8_linear(
     _product_kernel(x.dtype, rows == 1)(
         -(-rows // _TASK_ROWS) * -(-panels // share), result, steps, sizes, starts, shifts,
         _dense(levels), _dense(scales), sizes if bias is None else _dense(bias),
-        int(bias is not None), rows, outputs, groups, quads, share,
+        int(bias is not None), rows, outputs, groups, quads, share, 1,
     )  # fmt: skip
     return result
 
 
 def _bind(call: Call) -> Callable[..., np.ndarray] | None:
     """At any size, since the array kernel converts all the weights."""
-    is_taken = is_supported(call.operands[0].dtype._numpy)
+    dtype = call.operands[0].dtype
+    is_taken = dtype is not float64 and is_supported(dtype._numpy)
     return bound(_int8_linear, call, math.inf, replay=True) if is_taken else None
 
 

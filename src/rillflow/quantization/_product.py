@@ -8,13 +8,13 @@ from typing import TypeAlias
 
 import numpy as np
 
-from rillflow._backends.array.registry import Array, Namespace, array_kernel
+from rillflow._backends.array.registry import Array, Namespace, array_kernel, wide
 from rillflow._core import folds, sbp
 from rillflow._core.annotations import Spec, Tensor
 from rillflow._core.checks import check_dtype, check_min_rank, check_rank, check_shape
 from rillflow._core.dispatch.entry import entry
 from rillflow._core.dispatch.primitive import primitive
-from rillflow._core.dtype import bfloat16, float16, float32, int8
+from rillflow._core.dtype import bfloat16, float16, float32, float64, int8
 from rillflow._ops.linalg.matmul import linear_p
 from rillflow.quantization._packing import (
     LONGEST_GROUP,
@@ -29,7 +29,7 @@ from rillflow.quantization._packing import (
     scaled,
 )
 
-DTYPES = float32, float16, bfloat16
+DTYPES = float32, float16, bfloat16, float64
 """What an input may be."""
 
 Features: TypeAlias = tuple[int, int]
@@ -42,15 +42,23 @@ def _signatures(x: Spec, *weights: Spec | None, features: Features) -> list[sbp.
     return sbp.signatures([rows, (), (), (), ()], rows)
 
 
+def _product(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    """In float32 or float64."""
+    x = x._upcast()
+    return linear_p(x, weight.to(x.dtype), None if bias is None else bias.to(x.dtype))
+
+
 def _decomposed(
     x: Tensor, levels: Tensor, scales: Tensor, columns: Tensor, bias: Tensor | None, *,
     features: Features,
 ) -> Tensor:  # fmt: skip
-    wide = x.to(float32)
-    steps, sizes = rounded(in_groups(wide * columns[1], levels.shape))
-    near = (steps * sizes).flatten(-2)[..., : features[1]]
-    product = linear_p(near, scaled(levels, scales, *features), bias)
-    return (product + linear_p(wide, columns[:1], None)).to(x.dtype)
+    """Here too, derivatives pass through the rounding."""
+    upcast = x._upcast()
+    groups = in_groups(upcast * columns[1], levels.shape)
+    steps, sizes = rounded(groups.detach())
+    near = (steps * sizes + (groups - groups.detach())).flatten(-2)[..., : features[1]]
+    product = _product(near, scaled(levels, scales, *features), bias)
+    return (product + _product(upcast, columns[:1], None)).to(x.dtype)
 
 
 def _input_grad(
@@ -58,7 +66,7 @@ def _input_grad(
 ) -> Tensor:
     """As if the input had not been rounded."""
     weight = dequantized(Packed(levels, scales, columns), *features)
-    return linear_p(g.to(float32), weight.mT, None).to(g.dtype)
+    return _product(g, weight.mT, None).to(g.dtype)
 
 
 def _no_derivative(g: Tensor) -> Tensor:
@@ -71,13 +79,13 @@ def _jvp(
 ) -> Tensor:  # fmt: skip
     if t[2] is not None or t[3] is not None:
         _no_derivative(x)
-    along = x.new_zeros(x.shape, dtype=float32) if t[0] is None else t[0].to(float32)
+    along = x.new_zeros(x.shape) if t[0] is None else t[0]
     weight = dequantized(Packed(levels, scales, columns), *features)
-    return linear_p(along, weight, t[4]).to(x.dtype)
+    return _product(along, weight, t[4]).to(x.dtype)
 
 
 @primitive(
-    grad=(_input_grad, None, _no_derivative, _no_derivative, lambda g: g.to(float32)),
+    grad=(_input_grad, None, _no_derivative, _no_derivative, lambda g: g._upcast()),
     jvp=_jvp,
     sbp=_signatures,
     batch=folds.leading_in_first,
@@ -127,15 +135,16 @@ def _on_arrays(
     (outputs, inputs), rows = features, math.prod(x.shape[:-1])
     panels, groups, quads, *_ = levels.shape
     depth = groups * quads * QUAD
-    wide, padded = x.reshape(rows, inputs).astype(np.float32), xp.zeros((rows, depth), np.float32)
-    padded[:, :inputs] = wide * columns[1]
+    x = wide(x).reshape(rows, inputs)
+    padded = xp.zeros((rows, depth), x.dtype)
+    padded[:, :inputs] = x * columns[1]
     grouped = padded.reshape(rows, groups, quads * QUAD)
     largest = xp.max(xp.abs(grouped), axis=-1, keepdims=True)
-    sizes = xp.maximum(largest * np.float32(1 / TOP), np.float32(SMALLEST_SCALE))
-    near = xp.rint(grouped * (np.float32(1) / sizes)) * sizes
+    sizes = xp.maximum(largest * (1 / TOP), SMALLEST_SCALE)
+    near = xp.rint(grouped * (1 / sizes)) * sizes
     weight = (levels.astype(np.float32) * scales[:, :, None, :, None]).transpose(0, 3, 1, 2, 4)
     weight = weight.reshape(panels * PANEL, depth)[:outputs]
-    product = xp.matmul(near.reshape(rows, depth), weight.T) + xp.matmul(wide, columns[:1].T)
+    product = xp.matmul(near.reshape(rows, depth), weight.T) + xp.matmul(x, columns[:1].T)
     return (product if bias is None else product + bias).reshape(out.shape)
 
 

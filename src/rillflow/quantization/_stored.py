@@ -80,6 +80,6 @@ def float_weight(layer: Module, name: str = "weight") -> Tensor:
     check_dtype(f"its {name}", weight, *DTYPES)
     if weight.is_global:
         raise NotImplementedError(f"its {name} must be local; call to_global afterwards")
-    if not (weight.is_meta or weight.isfinite().all()):
-        raise ValueError(f"its {name} must be finite, since no level stands for infinity or NaN")
+    if not (weight.is_meta or weight.detach().float().isfinite().all()):
+        raise ValueError(f"its {name} must be finite in float32, since no level stands for more")
     return weight.detach()
