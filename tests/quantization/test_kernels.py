@@ -118,8 +118,8 @@ def test_operands_that_do_not_fit_never_reach_a_kernel(position):
     one = good[position]
     shorter = [one.narrow(dim, 0, size - 1) for dim, size in enumerate(one.shape)]
     for bad in *shorter, one.long():
-        with pytest.raises(RuntimeError, match=r"int8_linear: .* (must|do not fit)"):
-            int8_linear(*good[:position], bad, *good[position + 1 :], 21, 50)
+        with pytest.raises(RuntimeError, match=r"must|do not fit"):
+            int8_linear_p(*good[:position], bad, *good[position + 1 :], features=(21, 50))
 
 
 @pytest.mark.parametrize("rows", [1, 512])

@@ -86,7 +86,9 @@ def test_shared_layers_hooks_and_transposed_weights_carry_over():
     shared = nn.Linear(9, 9)
     model, x = nn.Sequential(Conv1D(9, 5), shared, shared).eval(), flow.randn(2, 3, 5)
     shared.register_forward_hook(lambda layer, args, y: -y)
+    shared.register_buffer("calls", flow.zeros(()))
     small = flow.quantize(model)
+    assert "1.calls" in small.state_dict()
     assert small[1] is small[2] and type(small[0]) is Int8Linear
     assert small[0].nf == 9 and not small[0].training
     assert error(small(x), model(x)) < 0.02 and error(small[0].weight, model[0].weight) < 0.01
@@ -135,6 +137,7 @@ def test_half_precision_leaves_the_scales_alone(dtype):
     scales = small.head.weight_scales
     assert small.to(dtype).head.weight_scales is scales and small.head.weight.dtype is dtype
     assert error(small(IDS), model.to(dtype)(IDS)) < 0.03
+    assert small.body[0].bias.dtype is dtype
     assert error(flow.quantize(model)(IDS), model(IDS)) < 0.03
 
 

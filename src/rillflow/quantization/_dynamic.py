@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 from collections.abc import Iterator, Mapping
 from collections.abc import Set as AbstractSet
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from rillflow import nn
 from rillflow._core.callers import warn
@@ -101,4 +101,4 @@ def quantize_dynamic(
             with naming("quantize_dynamic", path):
                 successors[layer] = _converted(layer, config, table[cls])
     replace(root, successors)
-    return root.eval()
+    return cast(M, root.eval())

@@ -12,7 +12,7 @@ from rillflow._core.checks import describe
 from rillflow.quantization._layers import GROUP_SIZE, Int8Embedding, Int8Linear, checked_group_size
 from rillflow.quantization._packing import Packed, quantized
 from rillflow.quantization._replacing import model_to_change, naming, never_called, replace
-from rillflow.quantization._stored import float_weight, frozen
+from rillflow.quantization._stored import float_weight
 
 M = TypeVar("M", bound=nn.Module)
 
@@ -30,6 +30,7 @@ def _is_plain_embedding(layer: nn.Module) -> bool:
 def _excluded(model: nn.Module, exclude: Any) -> set[nn.Module]:
     """The modules that `exclude` names, and all below them."""
     members, found = list(model.named_modules(remove_duplicate=False)), set[nn.Module]()
+    chosen: list[Any]
     for item in [exclude] if isinstance(exclude, str | type) else exclude:
         if isinstance(item, type):
             chosen = [x for _, x in members if isinstance(x, item)]
@@ -49,7 +50,9 @@ def _identity(matrix: Tensor) -> tuple[Any, ...]:
 def _linear(layer: nn.Module, matrix: Tensor, packed: Packed, group_size: int | None) -> nn.Module:
     outputs, inputs = matrix.shape
     new = Int8Linear(inputs, outputs, False, group_size, dtype=matrix.dtype, _packed=packed)
-    new.bias, new._is_transposed = frozen(layer.bias), _is_transposed_linear(layer)
+    new._is_transposed = _is_transposed_linear(layer)
+    if layer.bias is not None:
+        new.bias = nn.Parameter(layer.bias.detach().clone(), requires_grad=False)
     return new
 
 
@@ -91,9 +94,14 @@ def quantize(
     for path, layer in layers:
         if _is_plain_embedding(layer) and (packed := matrices.get(_identity(layer.weight))):
             with naming("quantize", path):
-                weight = float_weight(layer)
+                count, width = float_weight(layer).shape
             successors[layer] = Int8Embedding(
-                *weight.shape, layer.padding_idx, group_size, dtype=weight.dtype, _packed=packed
+                count,
+                width,
+                layer.padding_idx,
+                group_size,
+                dtype=layer.weight.dtype,
+                _packed=packed,
             )
     if inplace and root in successors:
         raise ValueError("quantize: a single layer cannot be replaced in place; use the result")

@@ -12,6 +12,7 @@ from rillflow._core.dtype import float32, int32, int64
 from rillflow._operators import zeros
 from rillflow._ops.pointwise.requirements import required
 from rillflow.nn.modules._layer import Member
+from rillflow.nn.parameter import Parameter
 from rillflow.quantization._float_view import FloatView
 from rillflow.quantization._packing import LONGEST_GROUP, PANEL, QUAD, Packed, dequantized
 from rillflow.quantization._product import int8_linear
@@ -96,8 +97,8 @@ class Int8Linear(_Grouped):
     ) -> None:
         super().__init__((out_features, in_features), group_size, device, dtype, _packed)
         self.out_features, self.in_features = self._features
-        offsets = zeros(self.out_features, dtype=float32, device=device) if bias else None
-        self.register_buffer("bias", offsets)
+        offsets = zeros(self.out_features, dtype=dtype, device=device)
+        self.register_parameter("bias", Parameter(offsets, requires_grad=False) if bias else None)
 
     def forward(self, input: Tensor) -> Tensor:
         return int8_linear(input, *self._packed(), self.bias, *self._features)

@@ -154,6 +154,7 @@ def int8_linear(
 ) -> Tensor:  # fmt: skip
     if not isinstance(input, Tensor):
         raise TypeError(f"input must be a tensor, not {type(input).__name__}")
+    bias = None if bias is None else bias.to(float32)
     return int8_linear_p(input, levels, scales, columns, bias, features=(outputs, inputs))
 
 

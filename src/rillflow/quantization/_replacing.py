@@ -9,6 +9,7 @@ from collections.abc import Iterator, Mapping
 from rillflow._core.checks import describe
 from rillflow.nn.modules.module import _HOOK_TABLES, Module
 from rillflow.nn.modules.multihead import MultiheadAttention
+from rillflow.quantization._stored import Quantized
 
 
 def model_to_change(owner: str, model: Module, inplace: bool) -> Module:
@@ -32,12 +33,22 @@ def naming(owner: str, path: str) -> Iterator[None]:
         raise type(error)(f"{owner}: cannot quantize {layer}: {error}") from None
 
 
+def _copy_additions(old: Module, new: Module) -> None:
+    """Whatever a program or a library has put on a layer, beside its weights."""
+    vars(new).update({name: x for name, x in vars(old).items() if not hasattr(new, name)})
+    parameters = old._parameters.items()
+    new._parameters.update({k: x for k, x in parameters if not k.startswith(("weight", "bias"))})
+    new._buffers.update(old._buffers)
+    new._non_persistent_buffers_set.update(old._non_persistent_buffers_set)
+    new._modules.update(old._modules)
+
+
 def replace(model: Module, successors: Mapping[Module, Module]) -> Module:
-    """Swap layers wherever they are used. Their hooks, modes and other attributes carry over."""
+    """Swap layers wherever they are used. Their hooks, modes and other members carry over."""
     for old, new in successors.items():
-        kept = {k: x for k, x in vars(old).items() if not hasattr(new, k)}
-        tables = {table: vars(old)[table] for table in _HOOK_TABLES}
-        vars(new).update(kept | tables, training=old.training)
+        vars(new).update({table: vars(old)[table] for table in _HOOK_TABLES}, training=old.training)
+        if isinstance(new, Quantized):
+            _copy_additions(old, new)
     for parent in list(model.modules()):
         children = parent._modules.items()
         parent._modules.update({name: successors[x] for name, x in children if x in successors})

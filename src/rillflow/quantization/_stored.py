@@ -11,6 +11,7 @@ from rillflow._core.dtype import float32, int8, int64
 from rillflow._operators import tensor, zeros
 from rillflow.nn.modules._layer import Member
 from rillflow.nn.modules.module import Module
+from rillflow.nn.parameter import Parameter
 from rillflow.quantization._packing import PANEL, Packed, packed_shape, plain_columns
 from rillflow.quantization._product import DTYPES
 
@@ -21,14 +22,15 @@ class Quantized(Module):
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
         def moved(x: Tensor) -> Tensor:
             converted = fn(x)
-            return converted if converted.dtype is x.dtype else x.to(converted.device)
+            is_kept = converted.dtype is not x.dtype and not isinstance(x, Parameter)
+            return x.to(converted.device) if is_kept else converted
 
         return super()._apply(moved, recurse)
 
     def _load_tensor(
         self, name: str, tensor: Tensor, value: Any, metadata: dict[str, Any]
     ) -> str | None:
-        if isinstance(value, Tensor) and value.dtype is not tensor.dtype:
+        if name in self._buffers and isinstance(value, Tensor) and value.dtype is not tensor.dtype:
             return f"must be {tensor.dtype}, not {value.dtype}"
         return super()._load_tensor(name, tensor, value, metadata)
 
