@@ -110,7 +110,7 @@ def _traced(subject: Subject, sizes: _Sizes) -> tuple[Program, dict[str, int]]:
     raise errors[0]
 
 
-def _function_and_modules(
+def function_and_modules(
     model: Any, stack: contextlib.ExitStack
 ) -> tuple[Callable[..., Any], dict[str, Module]]:
     """The function to trace, and its modules by name. A graph's modes last as long as the stack."""
@@ -153,7 +153,7 @@ def capture(
         modes.tracer.refuse("a model cannot be exported while another is traced")
     args, kwargs = tuple(args), dict(kwargs or {})
     with contextlib.ExitStack() as stack:
-        function, modules = _function_and_modules(model, stack)
+        function, modules = function_and_modules(model, stack)
         leaves, tree = tree_flatten((args, kwargs))
         check_holds_no_tensors("the arguments", leaves)
         if any(isinstance(x, Tensor) and x._spec.kind for x in leaves):

@@ -65,8 +65,8 @@ def _is_operator(frame: FrameType) -> bool:
 
 
 def _grows(term: Any) -> bool:
-    """Whether it rises without bound, and only with its sizes."""
-    return all(
+    """Whether it is an integer that rises without bound, and only with its sizes."""
+    return not is_float(term) and all(
         n > 0 and all(x.op == "size" or _is_growing_quotient(x) for x in atoms)
         for atoms, n in polynomial(term).items()
         if atoms
@@ -88,9 +88,13 @@ class Decisions:
         self.failure: CaptureError | None = None
         self.is_open = True
         self._numbers: dict[Expr, Any] = {}
-        self._always = Prover(ranges)
-        self._unless_empty = Prover({k: (max(low, 1), high) for k, (low, high) in ranges.items()})
         self._inferring: str | None = None
+        self._assume(dict(ranges))
+
+    def _assume(self, ranges: dict[str, Range]) -> None:
+        """The declared ranges, or narrower ones that the conditions guarantee."""
+        self._assumed, self._always = ranges, Prover(ranges)
+        self._unless_empty = Prover({k: (max(low, 1), high) for k, (low, high) in ranges.items()})
 
     def refuse(self, reason: str) -> NoReturn:
         """Raise. The capture then fails, even if the function catches the error."""
@@ -147,7 +151,7 @@ class Decisions:
             return truth
         if (truth := self._unless_empty.truth(claim)) is not None:
             for name in sorted(claim.names):
-                if not self.ranges[name].low:
+                if not self._assumed[name].low:
                     self._require(build("ge", Expr("size", name), 1), is_operators)
         return truth
 
@@ -177,10 +181,19 @@ class Decisions:
         if self._proved(claim, is_operators) is None:
             holds = claim if truth else negation(claim)
             is_set = holds.op == "eq" and type(holds.args[1]) is int
-            if is_set and not is_float(holds.args[0]) and _grows(holds.args[0]):
+            if is_set and _grows(holds.args[0]):
                 self._pin(holds.names, f"the code needs {holds}")
-            self._require(holds)
+            is_not_empty = holds.op == "ne" and holds.args[1] == 0 and _grows(holds.args[0])
+            self._require(holds, is_operators and is_not_empty)
+            self._narrow(holds)
         return truth
+
+    def _narrow(self, holds: Expr) -> None:
+        match holds.op, *holds.args:
+            case "ge", Expr(op="size", args=(name,)), int(low):
+                self._assume(self._assumed | {name: self._assumed[name]._replace(low=low)})
+            case "ge", int(high), Expr(op="size", args=(name,)):
+                self._assume(self._assumed | {name: self._assumed[name]._replace(high=high)})
 
     def _require(self, holds: Expr, is_about_emptiness: bool = False) -> None:
         known = self.conditions.get(holds)

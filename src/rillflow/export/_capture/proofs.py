@@ -55,6 +55,8 @@ class Prover:
             (low, high), (least, most) = self.interval(a), self.interval(b)
             if low > most or high < least:
                 return claim.op == "ne" or (claim.op != "eq" and low > most)
+            if claim.op == "gt" and high <= least:
+                return False
             return True if claim.op == "ge" and low >= most else None
         if claim.op == "ge":
             if self._is_natural(difference(a, b)):
@@ -131,6 +133,9 @@ class Prover:
                     cases = (build("add", rest, build("mul", n, x)) for x in options)
                     join = any if (op == "max") == (n > 0) else all
                     if join(self._is_natural(x, depth + 1) for x in cases):
+                        return True
+                case Expr(op="mod", args=(_, Expr() as b)) if n < 0 and self.interval(b)[0] > 0:
+                    if self._is_natural(build("add", rest, build("mul", n, b), -n), depth + 1):
                         return True
                 case Expr(op="floordiv", args=(a, int(b))) if b > 0:
                     least = build("mul", n, build("add", a, 1 - b) if n > 0 else a)

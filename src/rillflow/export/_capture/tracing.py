@@ -73,7 +73,8 @@ def restoring(subject: Subject) -> Iterator[list[tuple[dict[str, Any], dict[str,
             yield tables
     finally:
         for table, before in tables:
-            table.clear()
+            for key in table.keys() - before.keys():
+                del table[key]
             table.update(before)
 
 

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from rillflow._core.callers import user_line
-from rillflow._core.checks import describe
 from rillflow._core.device import CPU
+from rillflow._core.dispatch.errors import reporting
 from rillflow._core.modes import switched
 from rillflow._core.pytree import tree_leaves, tree_map
 from rillflow._core.tensor import Tensor
@@ -21,12 +21,11 @@ from rillflow._graph.passes.dead_code import drop_dead_code
 from rillflow._ops.sparse.storage import is_sparse
 from rillflow._transforms.tracing import current_tracer, graph_break
 from rillflow.compiler._guards import guarding_modules
-from rillflow.compiler._nn_graph import Graph
 from rillflow.compiler._recording import Recording
 from rillflow.compiler._signature import signature
+from rillflow.export._capture.capture import function_and_modules
 from rillflow.export._tosa.expansions import expand
 from rillflow.export._tosa.refusals import FOR_OPERANDS, refusal
-from rillflow.nn.modules.module import Module
 
 
 def tensors_of(tree: Any) -> list[Tensor]:
@@ -46,25 +45,6 @@ def _check_local(what: str, tensors: Sequence[Tensor]) -> None:
             )
 
 
-def _function_and_modules(
-    model: Any, stack: contextlib.ExitStack
-) -> tuple[Callable[..., Any], list[Module]]:
-    """The function to trace, and its modules. A graph's modes last as long as the stack."""
-    if not callable(model) or isinstance(model, type):
-        raise TypeError(
-            f"export.tosa: model must be a module, a graph or a function, not {describe(model)}"
-        )
-    if not isinstance(model, Graph):
-        return model, [model] if isinstance(model, Module) else []
-    if model.training:
-        raise ValueError(
-            "export.tosa: a graph with an optimizer cannot be exported; export its module"
-        )
-    stack.enter_context(model._in_first_modes())
-    stack.enter_context(switched(autocast=model.config._autocast))
-    return model.build, list(model._modules.values())
-
-
 def capture(model: Any, examples: Sequence[Any]) -> tuple[Program, Any, list[int]]:
     """The program, the outline of its results, and the positions of the inputs that it writes.
 
@@ -78,10 +58,10 @@ def capture(model: Any, examples: Sequence[Any]) -> tuple[Program, Any, list[int
     tensors, recording = tensors_of(examples), Recording()
     signature(examples, [])  # It refuses tensors inside other objects, which would be frozen.
     with contextlib.ExitStack() as stack:
-        function, modules = _function_and_modules(model, stack)
+        function, modules = reporting(name="export.tosa")(function_and_modules)(model, stack)
         stack.enter_context(switched(grad=False))
         stack.enter_context(recording.tracing(tensors))
-        stack.enter_context(guarding_modules(recording, modules))
+        stack.enter_context(guarding_modules(recording, modules.values()))
         results = function(*recording.arguments(examples, tensors))
         _check_local("the results", tensors_of(results))
         signature(results, [])
