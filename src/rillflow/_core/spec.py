@@ -43,7 +43,7 @@ class Size(tuple[int, ...]):
 
     def __getitem__(self, index: Any) -> Any:
         item = tuple.__getitem__(self, index)
-        return Size(item) if type(item) is tuple else item
+        return tuple.__new__(Size, item) if type(item) is tuple else item
 
     def __add__(self, other: tuple[Any, ...]) -> Any:
         return _joined(self, other) if isinstance(other, tuple) else NotImplemented
