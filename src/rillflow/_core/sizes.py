@@ -93,6 +93,10 @@ for _name in ("eq", "ne", "lt", "le", "gt", "ge"):
     setattr(_Symbolic, f"__{_name}__", _method("compare", _name))
 
 
+def is_symbolic(number: object) -> bool:
+    return type(number) in SYMBOLIC
+
+
 def hint(number: Any) -> Any:
     """The value at the traced sizes. Only what cannot change a result may depend on it."""
     return number.hint if type(number) in SYMBOLIC else number

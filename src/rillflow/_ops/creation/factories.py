@@ -42,7 +42,7 @@ from rillflow._core.dispatch.primitive import primitive
 from rillflow._core.dtype import Kind, as_dtype, float64, int64
 from rillflow._core.modes import settings
 from rillflow._core.promotion import number_dtype
-from rillflow._core.sizes import SYMBOLIC, sym_int
+from rillflow._core.sizes import is_symbolic, sym_int
 from rillflow._core.spec import dense_strides, format_order, make_spec, stride_order
 
 
@@ -322,7 +322,7 @@ def _progression(first: float, step: float, count: int, request: Request) -> Ten
         first, step = sym_int(first), sym_int(step)
     elif isinstance(first + step, float):
         values = values.to(float64)
-    if type(first) in SYMBOLIC or (first, step) != (0, 1):
+    if is_symbolic(first) or (first, step) != (0, 1):
         values = values * step + first
     return request.finish(values.to(request.dtype))
 

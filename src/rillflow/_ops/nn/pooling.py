@@ -27,7 +27,7 @@ from rillflow._core.dispatch.operator import FLOW, NN, Form, operator
 from rillflow._core.dispatch.primitive import primitive
 from rillflow._core.dtype import int64
 from rillflow._core.oneflow_forms import oneflow_form
-from rillflow._core.sizes import SymInt
+from rillflow._core.sizes import is_symbolic
 from rillflow._ops.creation.factories import arange, ones
 from rillflow._ops.index.indexing import scatter_p
 from rillflow._ops.nn.channel_order import with_batch_first
@@ -136,8 +136,7 @@ def _coverage(x: Tensor, sliding: Sliding, with_padding: bool) -> Tensor | int:
 def _resampled_average(x: Tensor, sliding: Sliding, divisor: int, with_padding: bool) -> Tensor:
     size = x._spec.shape[2:]
     is_whole = all(
-        k is n or (type(n) is not SymInt and k == n)
-        for k, n in zip(sliding.kernel, size, strict=True)
+        k is n or (not is_symbolic(n) and k == n) for k, n in zip(sliding.kernel, size, strict=True)
     )
     if is_whole and not (divisor or any(sliding.before)):
         return x.mean(range(2, x.ndim), keepdim=True)

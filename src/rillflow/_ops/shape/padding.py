@@ -19,7 +19,7 @@ from rillflow._core.checks import (
 )
 from rillflow._core.dispatch.operator import FLOW, NN, operator
 from rillflow._core.dispatch.primitive import primitive
-from rillflow._core.sizes import SymInt, sym_max, sym_min
+from rillflow._core.sizes import is_symbolic, sym_max, sym_min
 from rillflow._core.spec import channels_last_order
 from rillflow._ops.creation.factories import full_p
 from rillflow._ops.shape.conversion import copy_p
@@ -60,7 +60,7 @@ _Pieces: TypeAlias = tuple[Tensor, Tensor, Tensor]
 
 def _may_be_nonzero(width: object) -> bool:
     """An exported program serves a width of zero too, so it takes no decision on one."""
-    return type(width) is SymInt or width != 0
+    return is_symbolic(width) or width != 0
 
 
 def _cropped(x: Tensor, margins: _Margins) -> Tensor:

@@ -27,7 +27,7 @@ from rillflow._core.dispatch.operator import FLOW, METHOD, PROPERTY, operator
 from rillflow._core.dispatch.primitive import primitive
 from rillflow._core.dtype import promote_types
 from rillflow._core.modes import modes
-from rillflow._core.sizes import SymInt
+from rillflow._core.sizes import is_symbolic
 from rillflow._ops.shape import views
 from rillflow._ops.shape.views import (
     detached_view,
@@ -368,7 +368,7 @@ def chunk(input: Tensor, chunks: int, dim: int = 0) -> tuple[Tensor, ...]:
     check_min_rank("input", input, 1)
     check_positive("chunks", chunks := as_int("chunks", chunks))
     total = input.size(dim)
-    if type(total) is SymInt and chunks * (size := -(-total // chunks)) - size < total:
+    if is_symbolic(total) and chunks * (size := -(-total // chunks)) - size < total:
         return split_with_sizes(input, [size] * (chunks - 1) + [total - size * (chunks - 1)], dim)
     if not total:
         check_piece_count("chunks", chunks)

@@ -126,7 +126,7 @@ def admit_small_sizes(
 ) -> None:
     solved, equations = _solved(program)
     others = [x._replace(holds=substitute(x.holds, solved)) for x in program.conditions]
-    others = [x for x in others if x.holds is not True]
+    others = [x for x in others if type(x.holds) is Expr]
 
     def blockers(pins: Mapping[str, int]) -> list[Condition]:
         return [x for x in others if _fails(x.holds, _following(hints, pins))]

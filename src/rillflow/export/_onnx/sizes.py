@@ -105,6 +105,5 @@ def guarded(result: Term) -> Term:
     if not checks:
         return result
     zero = emit("ReduceMax", emit("Concat", *checks, axis=0) if checks[1:] else checks[0])
-    return emit(
-        "Reshape", result, shape_of(result) + zero, **{"allowzero": 1} if has_opset(14) else {}
-    )
+    attrs: dict[str, Any] = {"allowzero": 1} if has_opset(14) else {}
+    return emit("Reshape", result, shape_of(result) + zero, **attrs)

@@ -106,7 +106,7 @@ def _padding_after(axis: Axis) -> int:
 def _average_pool(x: Term, axes: Sequence[Axis]) -> Term:
     after = tuple(map(_padding_after, axes))
     kernel, stride, before, margin, divisor = zip(*(axis.box or () for axis in axes), strict=True)
-    attrs = {"kernel_shape": list(kernel), "strides": list(stride), "pads": [*before, *after]}
+    attrs: dict[str, Any] = {"kernel_shape": kernel, "strides": stride, "pads": before + after}
     if not any(divisor) and (not any(margin) or after == before):
         return emit("AveragePool", x, count_include_pad=int(any(margin)), **attrs)
     sums = emit("AveragePool", x, count_include_pad=1, **attrs) * math.prod(kernel)
