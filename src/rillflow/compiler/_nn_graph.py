@@ -12,12 +12,14 @@ import time
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from typing import Any, ClassVar
 
+from rillflow import _lazy
 from rillflow._comm import world
 from rillflow._core import dialect
 from rillflow._core.checks import as_int, as_ints, check_positive, describe
 from rillflow._core.dispatch import overrides
 from rillflow._core.dispatch.errors import named
 from rillflow._core.modes import refuse_capture, settings
+from rillflow._core.pytree import tree_map
 from rillflow._core.tensor import Tensor
 from rillflow._distributed.planning.survey import Choices
 from rillflow._graph.executable import Workspace
@@ -36,7 +38,8 @@ from rillflow.optim.optimizer import Optimizer
 
 _STACK_OPTIONS = {"max_py_stack_depth", "only_user_py_stack", "op_repr_with_py_stack"}
 
-_NOT_COPIED = ("_steps", "_arena", "sharding_plan")
+_NOT_COPIED = ("_steps", "_arena", "_examples", "sharding_plan")
+_SAVED_GRAPHS = "rillflow.export._saved.graphs"
 _MOST_AXES, _MOST_RANKS = 3, 2**16
 
 _counts: dict[str, Iterator[int]] = collections.defaultdict(itertools.count)
@@ -71,7 +74,15 @@ class Graph:
     sharding_plan: ShardingPlan | None = None
     """What automatic parallelism chose at the latest compilation."""
 
-    def __init__(self) -> None:
+    def __init__(
+        self,
+        *,
+        enable_get_runtime_state_dict: bool = False,
+        debug_v_level: int = -1,
+        debug_ranks: int | Sequence[int] | None = None,
+        **debug_stack_options: Any,
+    ) -> None:
+        """The options that start with `debug_` are those of `debug`. The first is only a hint."""
         kind = type(self).__name__
         self._name = f"{kind}_{next(_counts[kind])}"
         self.config = GraphConfig()
@@ -81,7 +92,11 @@ class Graph:
         self._steps: collections.OrderedDict[Hashable, Step] = collections.OrderedDict()
         self._modes: dict[Module, bool] = {}
         self._arena: Workspace = {}
+        self._examples: dict[Hashable, Any] = {}
         self._verbosity = -1
+        if debug_v_level != -1 or debug_stack_options:
+            options = {name.removeprefix("debug_"): x for name, x in debug_stack_options.items()}
+            Graph.debug(self, debug_v_level, ranks=debug_ranks, **options)
 
     def __setattr__(self, name: str, value: Any) -> None:
         if isinstance(value, Tensor | Optimizer):
@@ -100,7 +115,7 @@ class Graph:
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         GraphModule._known.update(state.pop("_module_settings"))
-        vars(self).update(state, _steps=collections.OrderedDict(), _arena={})
+        vars(self).update(state, _steps=collections.OrderedDict(), _arena={}, _examples={})
 
     def _check_initialised(self) -> None:
         if "_steps" not in vars(self):
@@ -189,8 +204,7 @@ class Graph:
         try:
             if overrides.has_mode():
                 graph_break("a TorchFunctionMode would not see a graph's operators; leave it first")
-            options = settings.deterministic, *vars(self.config).items()
-            key = signature((args, kwargs), tensors), options
+            key = self._key(args, kwargs, tensors)
             step = self._steps.get(key)
             if step is None or (numbers := step.recording.numbers()) is None:
                 results = self._compile_and_run(key, (args, kwargs), tensors)
@@ -201,6 +215,23 @@ class Graph:
         except GraphBreak as error:
             raise error if hasattr(error, "_reason") else named(error, "nn.Graph") from None
         return results
+
+    def _key(self, args: Any, kwargs: Any, tensors: list[Tensor]) -> Hashable:
+        options = settings.deterministic, *vars(self.config).items()
+        return signature((args, kwargs), tensors), options
+
+    def _prepare(self, args: Any, kwargs: Any) -> None:
+        """Compile for such arguments, without a run."""
+        key = self._key(args, kwargs, tensors := [])
+        with self._in_first_modes():
+            self._keep(key, self._compile((args, kwargs), tensors, Snapshot()), (args, kwargs))
+
+    def _keep(self, key: Hashable, step: Step, arguments: Any) -> None:
+        while len(self._steps) >= self._most_steps:
+            self._steps.popitem(last=False)
+        self._steps[key] = step
+        self._examples = {x: self._examples.get(x) for x in list(self._steps)}
+        self._examples[key] = tree_map(lambda x: x._spec if isinstance(x, Tensor) else x, arguments)
 
     @contextlib.contextmanager
     def _in_first_modes(self) -> Iterator[None]:
@@ -232,9 +263,7 @@ class Graph:
             except BaseException:
                 snapshot.restore()
                 raise
-        while len(self._steps) >= self._most_steps:
-            self._steps.popitem(last=False)
-        self._steps[key] = step
+        self._keep(key, step, arguments)
         return results
 
     def _compile(self, arguments: Any, tensors: Sequence[Tensor], snapshot: Snapshot) -> Step:
@@ -336,6 +365,35 @@ class Graph:
                 raise RuntimeError(f"load_state_dict: {kind} for {self.name}: {listed}")
         for name in (name for name in parts if name in state_dict):
             parts[name].load_state_dict(state_dict[name], *[strict] * (name in modules))
+
+    def enable_save_runtime_state_dict(self, mode: bool = True) -> None:
+        """Does nothing: any graph without an optimizer has a `runtime_state_dict`."""
+
+    def runtime_state_dict(
+        self, destination: dict[str, Any] | None = None, with_eager: bool = False
+    ) -> dict[str, Any]:
+        """A program for each kind of input that is compiled, as text and tensors for `save`.
+
+        It has the modules' parameters and buffers only `with_eager`.
+        """
+        destination = collections.OrderedDict() if destination is None else destination
+        destination.update(_lazy.module(_SAVED_GRAPHS).state_of(self, with_eager))
+        return destination
+
+    def load_runtime_state_dict(
+        self, state_dict: Mapping[str, Any], *, warmup_with_run: bool = True
+    ) -> None:
+        """Run these programs in place of `build`, on the tensors of this graph's modules.
+
+        `build` still serves other inputs. `warmup_with_run` compiles the programs now.
+        """
+        self._check_initialised()
+        _lazy.module(_SAVED_GRAPHS).load(self, state_dict, warmup_with_run)
+
+    @staticmethod
+    def runtime_state_dict_to(state_dict: Mapping[str, Any], device: Any) -> dict[str, Any]:
+        """A runtime state for another device."""
+        return _lazy.module(_SAVED_GRAPHS).moved(state_dict, device)
 
     def __repr__(self) -> str:
         parts = [f"({name}): {module!r}" for name, module in self._modules.items()]

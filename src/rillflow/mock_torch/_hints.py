@@ -26,7 +26,3 @@ def ignored_within(*details: object, **options: object) -> Iterator[None]:
 def never() -> bool:
     """False, for queries about a feature that rillflow lacks."""
     return False
-
-
-def annotate(the_type: object, the_value: Any) -> Any:
-    return the_value

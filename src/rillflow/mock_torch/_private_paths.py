@@ -14,7 +14,6 @@ from rillflow.func import _introspection
 from rillflow.mock_torch._foreach import grouped
 from rillflow.mock_torch._hints import ignored, never, unchanged
 from rillflow.mock_torch._internals import additive_mask, device_module
-from rillflow.mock_torch._scripting import has_type
 from rillflow.nn.modules._tree import registration_hooks
 from rillflow.nn.parameter import _Uninitialized
 from rillflow.nn.utils.stateless import swap_tensor
@@ -64,7 +63,6 @@ PRIVATE: dict[str, dict[str, Any]] = {
         "_get_device_module": device_module,
     },
     "torch.backends": {"__allow_nonbracketed_mutation": contextlib.nullcontext},
-    "torch.jit": {"isinstance": has_type},
     "torch.nn.functional": {
         "_canonical_mask": additive_mask,
         "_none_or_dtype": lambda x: x if x is None else x.dtype,

@@ -7,7 +7,6 @@ string of those gives placeholders.
 from __future__ import annotations
 
 import re
-import typing
 from collections.abc import Mapping
 from functools import partial
 from typing import Any
@@ -19,9 +18,8 @@ from rillflow._core.dispatch import overrides
 from rillflow._tensor import printing
 from rillflow.compiler._compile import CompiledModule
 from rillflow.mock_torch import _foreach, _internals, _library
-from rillflow.mock_torch._hints import annotate, ignored, ignored_within, never, unchanged
+from rillflow.mock_torch._hints import ignored, ignored_within, never, unchanged
 from rillflow.mock_torch._private_paths import PRIVATE
-from rillflow.mock_torch._scripting import script
 from rillflow.nn.modules._state import IncompatibleKeys
 from rillflow.nn.modules.module import _every_module, _missing_forward
 from rillflow.optim.optimizer import _AFTER_ANY_STEP, _BEFORE_ANY_STEP
@@ -94,14 +92,7 @@ _TABLE: dict[str, dict[str, Any]] = {
     "torch.fx.experimental.symbolic_shapes": _all(
         "guard_or_false guard_or_true guard_size_oblivious statically_known_true", bool
     ),
-    "torch.jit": _names(
-        **_all("export ignore interface script_if_tracing unused", unchanged),
-        **_all("_overload _overload_method _script_if_tracing", unchanged),
-        **_all("is_scripting is_tracing", never),
-        Final=typing.Final,
-        annotate=annotate,
-        script=script,
-    ),
+    "torch.jit": _all("_overload _overload_method _script_if_tracing", unchanged),
     "torch.library": _names(
         **_from(_library, "custom_op register_autograd register_fake register_kernel"),
         **_all("impl_abstract register_vmap", _library.register_fake),

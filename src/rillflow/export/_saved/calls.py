@@ -1,0 +1,229 @@
+"""A list of calls of public operators and layers, which is how a scripted module is saved.
+
+It needs no example, and suits any sizes, ranks and dtypes. Each call checks its own arguments, as
+it does for a user. A name in a file is only ever a key of the tables here.
+"""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import math
+import operator
+import os
+from types import FunctionType
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import rillflow as flow
+from rillflow import _ops
+from rillflow._core import dialect
+from rillflow._core.checks import describe
+from rillflow._core.dispatch import operator as operators
+from rillflow._core.tensor import Tensor
+from rillflow._tensor.assertion import _assert
+from rillflow.export._saved import data, trees
+from rillflow.export._saved.data import Unsavable, entry, expect, item
+from rillflow.export._saved.tensors import Reading, Writing
+from rillflow.nn.modules.lazy import LazyModuleMixin
+from rillflow.nn.modules.module import Module
+from rillflow.serialization._format import Damaged
+
+BINARY = "add sub mul truediv floordiv mod pow matmul and_ or_ xor lshift rshift".split()  # noqa: SIM905
+_OPERATORS = "eq ne lt le gt ge neg pos invert abs getitem setitem"
+_SPECIAL_METHODS = {
+    *_OPERATORS.split(),
+    *(form + name.rstrip("_") for name in BINARY for form in ("", "r", "i")),
+}
+_MATH = "ceil floor trunc sqrt log log2 log10 exp pow sin cos tanh prod"
+_METADATA = "size dim ndimension numel nelement is_floating_point is_complex is_contiguous item tolist"
+_ATTRIBUTES = "shape ndim dtype device is_cuda requires_grad data T mT H mH real imag"
+_EXCLUDED = "from_numpy from_scipy to_scipy"
+_FOLDER = os.path.dirname(_ops.__file__) + os.sep
+
+
+def _computes(name: str, function: Any) -> bool:
+    """Whether it gives tensors, and has no effect beyond them."""
+    if name.startswith("__"):
+        return name.strip("_") in _SPECIAL_METHODS
+    inner = inspect.unwrap(function)
+    if not isinstance(inner, FunctionType) or name.startswith("_") or name in _EXCLUDED.split():
+        return False
+    returned = str(inner.__annotations__.get("return"))
+    is_named_tuple = hasattr(inner.__globals__.get(returned), "_fields")
+    is_operator = inner.__code__.co_filename.startswith(_FOLDER) or name in ("detach", "isclose")
+    return is_operator and (is_named_tuple or "Tensor" in returned or returned == "Any")
+
+
+def _method(name: str) -> Callable[..., Any]:
+    def call(x: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if not isinstance(x, Tensor) and not (isinstance(x, flow.Size) and name == "numel"):
+            raise TypeError(f"{name} is a method of tensors, not of {describe(x)}")
+        return getattr(x, name)(*args, **kwargs)
+
+    return call
+
+
+def is_attribute(name: Any) -> bool:
+    return name in _ATTRIBUTES.split()
+
+
+def _attribute(x: Any, name: Any) -> Any:
+    if (isinstance(x, Tensor) and is_attribute(name)) or name in getattr(type(x), "_fields", ()):
+        return getattr(x, name)
+    raise AttributeError(f"a saved program cannot read {name!r} of {describe(x)}")
+
+
+@functools.cache
+def functions() -> dict[str, Callable[..., Any]]:
+    """What a file may call."""
+    table = {"getattr": _attribute, "_assert": _assert, "len": len}
+    in_place = (f"i{name.rstrip('_')}" for name in BINARY)
+    table |= {f"operator.{x}": getattr(operator, x) for x in (*BINARY, *in_place, *_OPERATORS.split())}
+    table |= {f"math.{name}": getattr(math, name) for name in _MATH.split()}
+    table |= {f"Tensor.{name}": _method(name) for name in _METADATA.split()}
+    for form, members in operators.NAMESPACES.items():
+        for name, function in members.items() if form is not operators.PROPERTY else ():
+            if _computes(name, function):
+                key = f"{operators.PATHS[form]}.{name}".lstrip(".")
+                table[key] = _method(name) if form is operators.METHOD else function
+    return table  # type: ignore[return-value]
+
+
+@functools.cache
+def function_names() -> dict[int, str]:
+    """By the id of each function."""
+    table = reversed((functions() | {"getattr": getattr}).items())
+    return {id(function): name for name, function in table}
+
+
+@functools.cache
+def layers() -> dict[str, type[Module]]:
+    """The classes that a file may name."""
+    return {
+        name: cls
+        for name, cls in vars(flow.nn).items()
+        if isinstance(cls, type)
+        and issubclass(cls, Module)
+        and not issubclass(cls, LazyModuleMixin)
+        and cls is not Module
+        and dialect.own_module(cls).startswith("rillflow.nn.modules.")
+    }
+
+
+@dataclass(frozen=True)
+class Result:
+    """An argument's number, or else that of an earlier call, counted on from them."""
+
+    number: int
+
+    def __repr__(self) -> str:
+        return f"%{self.number}"
+
+
+class Call(NamedTuple):
+    kind: str
+    """One of "function", "layer" and "member"."""
+    target: str
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+
+
+def _mapped(function: Callable[[Result], Any], x: Any) -> Any:
+    if type(x) in (tuple, list):
+        return type(x)([_mapped(function, part) for part in x])
+    if isinstance(x, dict):
+        return {key: _mapped(function, part) for key, part in x.items()}
+    if type(x) is slice:
+        return slice(*_mapped(function, (x.start, x.stop, x.step)))
+    return function(x) if type(x) is Result else x
+
+
+@dataclass(eq=False)
+class Calls:
+    count: int
+    """Of its arguments."""
+    calls: list[Call]
+    results: list[Any]
+    result_tree: Any
+
+    def __post_init__(self) -> None:
+        last: dict[Result, int] = {}
+        for position, call in enumerate([*self.calls, self.results]):
+            _mapped(lambda x: last.update({x: position}), tuple(call))  # noqa: B023
+        self._dead: list[list[int]] = [[] for _ in range(len(self.calls) + 1)]
+        for result, position in last.items():
+            self._dead[position].append(result.number)
+
+    def __str__(self) -> str:
+        lines = [
+            f"%{number} = {kind} {target}{args} {kwargs or ''}"
+            for number, (kind, target, args, kwargs) in enumerate(self.calls, self.count)
+        ]
+        return "\n".join([*lines, f"return {self.results}"])
+
+    def run(
+        self, modules: Mapping[str, Module], members: Mapping[str, Tensor], arguments: Sequence[Any]
+    ) -> Any:
+        values, table = list(arguments), functions()
+
+        def resolved(x: Any) -> Any:
+            return _mapped(lambda result: values[result.number], x)
+
+        for (kind, target, args, kwargs), dead in zip(self.calls, self._dead, strict=False):
+            if kind == "member":
+                values.append(members[target])
+            else:
+                function = modules[target] if kind == "layer" else table[target]
+                values.append(function(*resolved(args), **resolved(kwargs)))
+            for number in dead:
+                values[number] = None
+        return self.result_tree.unflatten(resolved(self.results))
+
+
+def encode_value(x: Any, writing: Writing) -> Any:
+    """An argument, or a layer's attribute."""
+
+    def special(x: Any) -> Any:
+        if isinstance(x, Result | Tensor):
+            return {"result": x.number} if isinstance(x, Result) else {"tensor": writing.add(x)}
+        return {"function": name} if (name := function_names().get(id(x))) else None
+
+    return data.encode(x, special)
+
+
+def value_tags(reading: Reading) -> dict[str, Callable[[Any], Any]]:
+    return {"tensor": reading.tensor, "function": lambda x: entry(functions(), x, "function")}
+
+
+def encode(body: Calls, writing: Writing) -> dict[str, Any]:
+    for call in body.calls:
+        if call.kind == "function" and call.target not in functions():
+            raise Unsavable(f"a saved program cannot call {call.target}")
+    return {
+        "calls": [
+            [kind, target, encode_value(args, writing), encode_value(kwargs, writing)]
+            for kind, target, args, kwargs in body.calls
+        ],
+        "results": encode_value(tuple(body.results), writing),
+        "result_tree": trees.encode(body.result_tree),
+    }
+
+
+def decode(stored: Any, reading: Reading, modules: Mapping[str, Module], count: int) -> Calls:
+    calls, known = [], list(map(Result, range(count)))
+    tags = {"tensor": reading.tensor, "result": lambda x: item(known, x, "result")}
+    tables = {"function": functions(), "layer": modules, "member": reading.members}
+    for kind, target, args, kwargs in expect(stored["calls"], list, "the calls"):
+        found = entry(entry(tables, kind, "kind of call"), target, kind)  # type: ignore[arg-type, var-annotated]
+        if kind == "layer" and type(found) not in layers().values():
+            raise Damaged(f"{target:.80} is no layer")
+        args, kwargs = data.decode(args, tags), data.decode(kwargs, tags)
+        data.names(list(expect(kwargs, dict, "a call's keywords")), "a call's keywords")
+        calls.append(Call(kind, target, expect(args, tuple, "a call's arguments"), kwargs))
+        known.append(Result(len(known)))
+    results = list(expect(data.decode(stored["results"], tags), tuple, "the results"))
+    if (tree := trees.decode(stored["result_tree"])).num_leaves != len(results):
+        raise Damaged("the results do not fit their containers")
+    return Calls(count, calls, results, tree)
