@@ -19,7 +19,7 @@ from rillflow._core.checks import as_int, as_ints, check_positive, describe
 from rillflow._core.dispatch import overrides
 from rillflow._core.dispatch.errors import named
 from rillflow._core.modes import refuse_capture, settings
-from rillflow._core.pytree import tree_map
+from rillflow._core.pytree import tree_flatten
 from rillflow._core.tensor import Tensor
 from rillflow._distributed.planning.survey import Choices
 from rillflow._graph.executable import Workspace
@@ -231,7 +231,8 @@ class Graph:
             self._steps.popitem(last=False)
         self._steps[key] = step
         self._examples = {x: self._examples.get(x) for x in list(self._steps)}
-        self._examples[key] = tree_map(lambda x: x._spec if isinstance(x, Tensor) else x, arguments)
+        leaves, tree = tree_flatten(arguments)
+        self._examples[key] = [x._spec if isinstance(x, Tensor) else x for x in leaves], tree
 
     @contextlib.contextmanager
     def _in_first_modes(self) -> Iterator[None]:

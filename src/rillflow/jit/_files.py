@@ -67,7 +67,9 @@ def load(
     tensor([0., 0., 2.])
     """
     extra: dict[str, bytes] = {}
-    root, found = archive.read("jit.load", f, map_location, methods.decode, extra if _extra_files else None)
+    root, found = archive.read(
+        "jit.load", f, map_location, methods.decode, extra if _extra_files else None
+    )
     if _extra_files:
         _extra_files.update({name: extra[name] for name in _extra_files if name in extra})
     return LoadedModule(root, found)

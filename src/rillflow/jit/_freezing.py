@@ -16,7 +16,9 @@ class FrozenModule(ScriptModule):
 
     def __init__(self, module: Any) -> None:
         super().__init__()
-        vars(self).update(_frozen=copy.deepcopy(module).eval().requires_grad_(False), training=False)
+        vars(self).update(
+            _frozen=copy.deepcopy(module).eval().requires_grad_(False), training=False
+        )
 
     def __getattr__(self, name: str) -> Any:
         if "_frozen" not in vars(self) or name.startswith("__"):

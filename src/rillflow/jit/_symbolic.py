@@ -13,8 +13,8 @@ import itertools
 import operator
 import re
 import sys
-from types import FunctionType
 from collections.abc import Callable, Iterator
+from types import FunctionType
 from typing import Any, NoReturn
 
 from rillflow import fx, return_types
@@ -23,16 +23,16 @@ from rillflow._core.dispatch.operator import METHOD, NAMESPACES
 from rillflow._core.modes import modes, switched
 from rillflow._core.pytree import TreeSpec, tree_flatten, tree_leaves
 from rillflow._core.tensor import Tensor
-from rillflow.export._saved import calls, data, modules
+from rillflow.export._saved import calls, modules
 from rillflow.export._saved.calls import Call, Calls, Result
 from rillflow.export._saved.data import Unsavable
 from rillflow.export._saved.exported import holder
 from rillflow.export._saved.methods import Case, Method
 from rillflow.export._saved.tensors import Writing
 from rillflow.fx._symbolic_trace import _orig_module_call
-from rillflow.jit._trace import explained
 from rillflow.fx.proxy import Attribute, Proxy
 from rillflow.jit._script import snapshot
+from rillflow.jit._trace import explained
 from rillflow.nn.modules.module import Module
 
 _MOST_OPTIONAL = 4
@@ -72,7 +72,9 @@ class _Strict:
         frame = sys._getframe(1)
         if not fx.proxy._is_assertion(frame):
             _refuse("the code branches on a value or a size")
-        message = f"the assertion in {frame.f_code.co_name}, at line {frame.f_lineno}, does not hold"
+        message = (
+            f"the assertion in {frame.f_code.co_name}, at line {frame.f_lineno}, does not hold"
+        )
         self.tracer.create_proxy("call_function", calls.functions()["_assert"], (self, message), {})
         return True
 
@@ -86,6 +88,10 @@ class _Strict:
             attribute.node  # noqa: B018 - It is read now, since a write may follow.
         return attribute
 
+    @property
+    def keys(self) -> NoReturn:
+        _refuse("the code asks for a value's keys")
+
     def __setattr__(self, name: str, value: Any) -> None:
         if _is_users(sys._getframe(1)):
             _refuse(f"the code assigns to a tensor's {name}")
@@ -94,12 +100,18 @@ class _Strict:
 
 def _is_probing(frame: Any) -> bool:
     """Whether `hasattr` or `getattr` is asking, which a proxy would always satisfy."""
-    return _is_users(frame) and "ATTR" not in (op := fx.proxy._instructions(frame)[0].opname) and "METHOD" not in op
+    return (
+        _is_users(frame)
+        and "ATTR" not in (op := fx.proxy._instructions(frame)[0].opname)
+        and "METHOD" not in op
+    )
 
 
 def _in_place(name: str) -> Callable[..., Any]:
     function = getattr(operator, name)
-    return lambda self, other: self.tracer.create_proxy("call_function", function, (self, other), {})
+    return lambda self, other: self.tracer.create_proxy(
+        "call_function", function, (self, other), {}
+    )
 
 
 for _name in (f"__i{x.rstrip('_')}__" for x in calls.BINARY):
@@ -119,7 +131,9 @@ class _Tracer(fx.Tracer):
 
     proxy_buffer_attributes = True
 
-    def __init__(self, function: Callable[..., Any], method: Method, absent: frozenset[str]) -> None:
+    def __init__(
+        self, function: Callable[..., Any], method: Method, absent: frozenset[str]
+    ) -> None:
         super().__init__()
         self._function, self._method, self._absent = function, method, absent
         self._copies: dict[Tensor, fx.Node] = {}
@@ -144,9 +158,15 @@ class _Tracer(fx.Tracer):
     def is_leaf_module(self, m: Module, module_qualified_name: str) -> bool:
         return modules.is_layer(m)
 
-    def create_node(self, kind: str, target: Any, args: Any, kwargs: Any, *rest: Any, **more: Any) -> Any:
+    def create_node(
+        self, kind: str, target: Any, args: Any, kwargs: Any, *rest: Any, **more: Any
+    ) -> Any:
         if kind in ("call_function", "call_method"):
-            name = f"Tensor.{target}" if kind == "call_method" else calls.function_names().get(id(target))
+            name = (
+                f"Tensor.{target}"
+                if kind == "call_method"
+                else calls.function_names().get(id(target))
+            )
             if name not in calls.functions():
                 _refuse(f"a saved program cannot call {getattr(target, '__qualname__', target)}")
             if name == "getattr" and not (calls.is_attribute(args[1]) or args[1] in _FIELDS):
@@ -165,16 +185,25 @@ class _Tracer(fx.Tracer):
         return super().create_arg(a)
 
     def create_args_for_root(self, root_fn: Any, is_module: bool, concrete_args: Any = None) -> Any:
-        self._kept = {x for m in self.root.modules() for x in tree_leaves(list(vars(m).values())) if isinstance(x, Tensor)}
+        self._kept = {
+            x
+            for m in self.root.modules()
+            for x in tree_leaves(list(vars(m).values()))
+            if isinstance(x, Tensor)
+        }
         names = self._method.parameters
         proxies = {name: self.create_proxy("placeholder", name, (), {}) for name in names}
         parameters = inspect.signature(self._function).parameters
         given = proxies | dict.fromkeys(self._absent)
-        args = [given.pop(x) for x in names if parameters[x].kind is not inspect.Parameter.KEYWORD_ONLY]
+        args = [
+            given.pop(x) for x in names if parameters[x].kind is not inspect.Parameter.KEYWORD_ONLY
+        ]
 
         def call() -> list[Any]:
             is_forward = self._function == getattr(self.root, "forward", None)
-            function = functools.partial(_orig_module_call, self.root) if is_forward else self._function
+            function = (
+                functools.partial(_orig_module_call, self.root) if is_forward else self._function
+            )
             with switched(function_modes=(*modes.function_modes, self)):
                 leaves, self.result_tree = tree_flatten(function(*args, **given))
             return leaves
@@ -196,9 +225,16 @@ def _converted(graph: fx.Graph, tree: TreeSpec) -> Calls:
 
     *nodes, output = graph.nodes
     for node in nodes:
-        kind, target = {"get_attr": "member", "call_module": "layer"}.get(node.op, "function"), node.target
+        kind, target = (
+            {"get_attr": "member", "call_module": "layer"}.get(node.op, "function"),
+            node.target,
+        )
         if kind == "function":
-            target = f"Tensor.{target}" if node.op == "call_method" else calls.function_names().get(id(target))
+            target = (
+                f"Tensor.{target}"
+                if node.op == "call_method"
+                else calls.function_names().get(id(target))
+            )
         if node.op != "placeholder":
             steps.append(Call(kind, str(target), plain(node.args), plain(node.kwargs)))
         numbers[node] = Result(len(numbers))
@@ -225,7 +261,9 @@ def _unchanged(root: Module) -> Iterator[None]:
             raise Unsavable(f"the code changes the attribute {(new or old)[0]}")
 
 
-def _body(target: Any, name: str, method: Method, mode: bool | None, absent: frozenset[str]) -> Calls | str:
+def _body(
+    target: Any, name: str, method: Method, mode: bool | None, absent: frozenset[str]
+) -> Calls | str:
     root = snapshot(holder(target), {})
     if mode is not None:
         root.train(mode)
@@ -236,7 +274,9 @@ def _body(target: Any, name: str, method: Method, mode: bool | None, absent: fro
             graph = tracer.trace(root)
         calls.encode(body := _converted(graph, tracer.result_tree), Writing())
     except Exception as error:  # Code may fail in any way on a proxy, or on None.
-        return str(error) if isinstance(error, Unsavable | fx.proxy.TraceError) else explained(error)
+        return (
+            str(error) if isinstance(error, Unsavable | fx.proxy.TraceError) else explained(error)
+        )
     return body
 
 
@@ -247,7 +287,9 @@ def _signed(function: Callable[..., Any]) -> Method:
     method = Method([x.name for x in parameters])
     method.defaults = {x.name: x.default for x in parameters if x.default is not x.empty}
     method.optional = [
-        x.name for x in parameters if x.default is None or re.search(r"\bNone\b|Optional", str(x.annotation))
+        x.name
+        for x in parameters
+        if x.default is None or re.search(r"\bNone\b|Optional", str(x.annotation))
     ]
     return method
 
@@ -258,7 +300,9 @@ def _method(target: Any, name: str) -> Method:
     if name == "forward" and modules.is_layer(root):
         count, method.optional = len(method.parameters), []
         results = dict(zip(method.parameters, map(Result, range(count)), strict=True))
-        method.bodies[Case()] = Calls(count, [Call("layer", "", (), results)], [Result(count)], TreeSpec())
+        method.bodies[Case()] = Calls(
+            count, [Call("layer", "", (), results)], [Result(count)], TreeSpec()
+        )
         return method
     if len(method.optional) > _MOST_OPTIONAL:
         raise Unsavable(f"{name} has over {_MOST_OPTIONAL} arguments that may be None. {_ADVICE}")
@@ -292,6 +336,8 @@ def scripted_methods(target: Any) -> dict[str, Method]:
     names = ["forward"]
     if isinstance(target, Module):
         members = (x for cls in type(target).__mro__ for x in vars(cls).items())
-        marked = [name for name, x in members if isinstance(x, FunctionType) and "_is_exported" in vars(x)]
+        marked = [
+            name for name, x in members if isinstance(x, FunctionType) and "_is_exported" in vars(x)
+        ]
         names = names * (type(target).forward is not Module.forward or not marked) + marked
     return {name: _method(target, name) for name in dict.fromkeys(names)}

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-
 import functools
 import traceback
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -22,12 +21,12 @@ from rillflow.export._capture.verification import _is_repeatable
 from rillflow.export._saved.capturing import captured
 from rillflow.export._saved.data import Unsavable
 from rillflow.export._saved.exported import holder
-from rillflow.export._saved.methods import Case, Method, run_bound
-from rillflow.export._saved.modules import Part, walk
+from rillflow.export._saved.methods import Case, Method
+from rillflow.export._saved.modules import walk
 from rillflow.export._saved.runner import Misfit, Runner
 from rillflow.export._saved.wrapping import Wrapper, parameter_names
 from rillflow.jit._script import ScriptModule, snapshot
-from rillflow.jit._tracing_state import TracingCheckError, is_tracing, tracing
+from rillflow.jit._tracing_state import TracingCheckError, tracing
 from rillflow.nn.modules.module import Module
 
 
@@ -88,7 +87,11 @@ class _Trace:
 def explained(error: Exception) -> str:
     if isinstance(error, CaptureError):
         return str(error)
-    frames = [x for x in traceback.extract_tb(error.__traceback__) if not x.filename.startswith(_NOT_THE_USERS)]
+    frames = [
+        x
+        for x in traceback.extract_tb(error.__traceback__)
+        if not x.filename.startswith(_NOT_THE_USERS)
+    ]
     place = f", at {frames[-1].filename}:{frames[-1].lineno}" if frames else ""
     return f"the capture met {type(error).__name__}: {error}{place}"
 
@@ -118,10 +121,20 @@ class TopLevelTracedModule(Wrapper, ScriptModule):
         super().__init__(inner, {name: one.method for name, one in traces.items()})
         vars(self)["_traces"] = traces
 
+    def _apply(self, fn: Callable[[Tensor], Tensor], *args: Any, **kwargs: Any) -> Any:
+        """The examples follow `to`, since a later capture needs them."""
+        for one in self._traces.values():
+            one.args, one.kwargs = tree_map(
+                lambda x: fn(x) if isinstance(x, Tensor) else x, (one.args, one.kwargs)
+            )
+        return super()._apply(fn, *args, **kwargs)
+
     def _run(self, name: str, /, *args: Any, **kwargs: Any) -> Any:
         method, one = self._method(name), self._traces[name]
         parts, members = walk(self._inner)
-        training = frozenset([path for path in method.watched if path in parts and parts[path].training])
+        training = frozenset(
+            [path for path in method.watched if path in parts and parts[path].training]
+        )
         with contextlib.suppress(TypeError):
             bound, count = method.bind(args, kwargs), len(one.args)
             args, kwargs = tuple(bound.values())[:count], dict(list(bound.items())[count:])
@@ -147,7 +160,11 @@ class TopLevelTracedModule(Wrapper, ScriptModule):
             now = frozenset(path for path in watched if parts[path].training)
             for training in dict.fromkeys([now, frozenset(watched), frozenset[str]()]):
                 body = one.method.bodies.get(Case(training))
-                if not (isinstance(body, Runner) and _outline(parts) == one.outline and body.suits(members)):
+                if not (
+                    isinstance(body, Runner)
+                    and _outline(parts) == one.outline
+                    and body.suits(members)
+                ):
                     body = one.capture(self._inner, training)
                 if isinstance(body, str) and training == now:
                     raise Unsavable(f"{name} cannot be saved as a program: {body}")
@@ -301,4 +318,6 @@ def trace(
         return _traced(owner, None, examples, by_keyword, checks, check_tolerance)
     if isinstance(owner, Module):
         raise AttributeError(f"trace: for the method {func.__name__}, use jit.trace_module")
-    return ScriptFunction(_traced(holder(func), func, examples, by_keyword, checks, check_tolerance))
+    return ScriptFunction(
+        _traced(holder(func), func, examples, by_keyword, checks, check_tolerance)
+    )

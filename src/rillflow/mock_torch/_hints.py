@@ -6,6 +6,10 @@ import contextlib
 from collections.abc import Iterator
 from typing import Any
 
+from rillflow import _moved
+
+__getattr__ = _moved.names_of(__name__)
+
 
 def unchanged(target: Any = None, *details: object, **options: object) -> Any:
     """A decorator that changes nothing, whether it is used bare or is first given options."""

@@ -67,7 +67,11 @@ def _extra_entry(caller: str, name: Any, contents: Any) -> tuple[str, bytes]:
 
 
 def write(
-    caller: str, f: File, contents: dict[str, Any], writing: Writing, extra: Mapping[str, Any] | None
+    caller: str,
+    f: File,
+    contents: dict[str, Any],
+    writing: Writing,
+    extra: Mapping[str, Any] | None,
 ) -> None:
     is_path = isinstance(f, str | os.PathLike)
     if not is_path and (isinstance(f, io.TextIOBase) or not hasattr(f, "write")):
@@ -85,7 +89,9 @@ def _entries(file: IO[bytes]) -> _archive.Entries:
         _format.check_genuine("it", head)
         if any(kind.begins(head) for kind in (_legacy, _oneflow, _safetensors)):
             raise Unreadable(_CHECKPOINT)
-        raise Unreadable("it is no saved program, or its beginning is damaged" if head else "it is empty")
+        raise Unreadable(
+            "it is no saved program, or its beginning is damaged" if head else "it is empty"
+        )
     if _archive.PROGRAM not in (entries := _archive.Entries(input)).names:
         raise Unreadable(_CHECKPOINT if "data.pkl" in entries.names else "it holds no program")
     return entries
@@ -104,11 +110,16 @@ def read(
         if isinstance(f, str | os.PathLike):
             name, f = os.fspath(f), stack.enter_context(open(f, "rb"))
         elif isinstance(f, io.TextIOBase) or not hasattr(f, "seek"):
-            raise TypeError(f"{caller}: f must be a path or a seekable binary file, not {describe(f)}")
+            raise TypeError(
+                f"{caller}: f must be a path or a seekable binary file, not {describe(f)}"
+            )
         with reporting(caller, name):
             stored = parsed((entries := _entries(f)).contents(_archive.PROGRAM) or b"")
             reading = Reading(
-                stored["tensors"], lambda i, spec: entries.read(str(i), spec), place, stored["version"]
+                stored["tensors"],
+                lambda i, spec: entries.read(str(i), spec),
+                place,
+                stored["version"],
             )
             result = decode(stored, reading)
             for key in entries.names:

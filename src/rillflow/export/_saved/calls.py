@@ -11,9 +11,9 @@ import inspect
 import math
 import operator
 import os
-from types import FunctionType
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from types import FunctionType
 from typing import Any, NamedTuple
 
 import rillflow as flow
@@ -37,7 +37,9 @@ _SPECIAL_METHODS = {
     *(form + name.rstrip("_") for name in BINARY for form in ("", "r", "i")),
 }
 _MATH = "ceil floor trunc sqrt log log2 log10 exp pow sin cos tanh prod"
-_METADATA = "size dim ndimension numel nelement is_floating_point is_complex is_contiguous item tolist"
+_METADATA = (
+    "size dim ndimension numel nelement is_floating_point is_complex is_contiguous item tolist"
+)
 _ATTRIBUTES = "shape ndim dtype device is_cuda requires_grad data T mT H mH real imag"
 _EXCLUDED = "from_numpy from_scipy to_scipy"
 _FOLDER = os.path.dirname(_ops.__file__) + os.sep
@@ -80,7 +82,9 @@ def functions() -> dict[str, Callable[..., Any]]:
     """What a file may call."""
     table = {"getattr": _attribute, "_assert": _assert, "len": len}
     in_place = (f"i{name.rstrip('_')}" for name in BINARY)
-    table |= {f"operator.{x}": getattr(operator, x) for x in (*BINARY, *in_place, *_OPERATORS.split())}
+    table |= {
+        f"operator.{x}": getattr(operator, x) for x in (*BINARY, *in_place, *_OPERATORS.split())
+    }
     table |= {f"math.{name}": getattr(math, name) for name in _MATH.split()}
     table |= {f"Tensor.{name}": _method(name) for name in _METADATA.split()}
     for form, members in operators.NAMESPACES.items():

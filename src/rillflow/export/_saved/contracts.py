@@ -100,7 +100,9 @@ def _fits(pattern: _Operand, x: Any, known: dict[str, Any]) -> bool:
 
 
 def _shown(operands: Sequence[Any]) -> str:
-    parts = (f"{x.dtype._name}{list(x.shape)}" if isinstance(x, Spec) else repr(x) for x in operands)
+    parts = (
+        f"{x.dtype._name}{list(x.shape)}" if isinstance(x, Spec) else repr(x) for x in operands
+    )
     return f"({', '.join(parts):.400})"
 
 

@@ -55,7 +55,9 @@ class ExportedProgram:
         raise RuntimeError("an ExportedProgram cannot be called; call its module()")
 
     def __str__(self) -> str:
-        ranges = [f"size {name}: {low} to {high}" for name, (low, high) in self.range_constraints.items()]
+        ranges = [
+            f"size {name}: {low} to {high}" for name, (low, high) in self.range_constraints.items()
+        ]
         lines = [*ranges, *str(self._runner).splitlines()]
         return "\n    ".join([f"ExportedProgram of {self._root._get_name()}:", *lines])
 
@@ -143,8 +145,8 @@ def export(
     Only the dimensions in `dynamic_shapes` may vary, and arguments that are no tensors are fixed.
     The program shares the model's tensors. Any capture is checked, so `strict` changes nothing.
 
-    >>> batch = flow.export.Dim("batch")
-    >>> program = flow.export.export(nn.Linear(3, 2), (flow.ones(4, 3),), dynamic_shapes=[{0: batch}])
+    >>> shapes = [{0: flow.export.Dim("batch")}]
+    >>> program = flow.export.export(nn.Linear(3, 2), (flow.ones(4, 3),), dynamic_shapes=shapes)
     >>> program.module()(flow.ones(7, 3)).shape
     rillflow.Size([7, 2])
     """
@@ -157,7 +159,9 @@ def export(
     return ExportedProgram(modules.outline(holder(mod)), method, runner)
 
 
-def save(ep: ExportedProgram, f: File, *, extra_files: Mapping[str, str | bytes] | None = None) -> None:
+def save(
+    ep: ExportedProgram, f: File, *, extra_files: Mapping[str, str | bytes] | None = None
+) -> None:
     """Write a program to a path or a binary file. A failure leaves an old file whole."""
     if not isinstance(ep, ExportedProgram):
         raise TypeError(f"export.save: ep must be an ExportedProgram, not {describe(ep)}")

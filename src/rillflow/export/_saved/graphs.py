@@ -7,7 +7,6 @@ from typing import Any
 
 from rillflow._core.checks import describe
 from rillflow._core.device import usable_device
-from rillflow._core.pytree import tree_map
 from rillflow._core.spec import Spec
 from rillflow._core.tensor import Tensor
 from rillflow._ops.creation.factories import zeros
@@ -38,7 +37,9 @@ class _LoadedBuild:
                 misfits.append(str(error))
         build = self.own or type(self.graph).build.__get__(self.graph)
         if getattr(build, "__func__", None) is Graph.build:
-            raise RuntimeError(f"nn.Graph: no loaded program takes these inputs: {'; '.join(misfits)}")
+            raise RuntimeError(
+                f"nn.Graph: no loaded program takes these inputs: {'; '.join(misfits)}"
+            )
         return build(*args, **kwargs)
 
 
@@ -51,10 +52,12 @@ def state_of(graph: Graph, with_eager: bool) -> dict[str, Any]:
         raise RuntimeError("runtime_state_dict: call the graph first, with each kind of input")
     writing, members = Writing(), modules.walk(holder(graph))[1]
     writing.members = members
-    runners = [captured(graph, *tree_map(_example, arguments)) for arguments in examples]
+    runners = [captured(graph, *tree.unflatten(map(_example, leaves))) for leaves, tree in examples]
     stored = [programs.encode(runner, writing) for runner in runners]
     used = {weight for program in stored for weight in program["weights"]}
-    kept = {name: writing.add(x) if with_eager else None for name, x in members.items() if name in used}
+    kept = {
+        name: writing.add(x) if with_eager else None for name, x in members.items() if name in used
+    }
     return {
         "description": archive.described({"members": kept, "programs": stored}, writing),
         "tensors": [x.detach() for x in writing.tensors],
@@ -88,13 +91,19 @@ def load(graph: Graph, state: Any, warms_up: bool) -> None:
 
     def read(number: int, spec: Spec) -> Tensor:
         x = state["tensors"][number]
-        if not isinstance(x, Tensor) or (x.shape, x.dtype, x._spec.kind) != (spec.shape, spec.dtype, None):
+        if not isinstance(x, Tensor) or (x.shape, x.dtype, x._spec.kind) != (
+            spec.shape,
+            spec.dtype,
+            None,
+        ):
             raise Damaged(f"tensor {number} is not as it is described")
         return x
 
     with archive.reporting(_LOADER, "the state"):
         stored = archive.parsed(state["description"])
-        reading = Reading(stored["tensors"], read, lambda x: usable_device(device or x), stored["version"])
+        reading = Reading(
+            stored["tensors"], read, lambda x: usable_device(device or x), stored["version"]
+        )
         saved = {k: n if n is None else reading.tensor(n) for k, n in stored["members"].items()}
     reading.members = {name: _member(name, own.get(name), x) for name, x in saved.items()}
     with archive.reporting(_LOADER, "the state"):

@@ -37,9 +37,13 @@ class Method:
         """Each parameter's argument, in order."""
         given = dict(zip(self.parameters, args, strict=False))
         bound = self.defaults | given | dict(kwargs)
-        if len(args) > len(given) or given.keys() & kwargs.keys() or bound.keys() != {*self.parameters}:
+        if (
+            len(args) > len(given)
+            or given.keys() & kwargs.keys()
+            or bound.keys() != {*self.parameters}
+        ):
             raise TypeError(
-                f"the program takes the arguments {self.parameters}, but got {len(args)} by position"
+                f"the program takes the arguments {self.parameters}, but got {len(args)} in order"
                 f" and {list(kwargs)} by name"
             )
         return {name: bound[name] for name in self.parameters}
@@ -47,14 +51,18 @@ class Method:
     def __call__(self, root: Module, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         bound, (parts, members) = self.bind(args, kwargs), modules.walk(root)
         training = frozenset([path for path in self.watched if parts[path].training])
-        body = self.bodies.get(Case(training, frozenset([x for x in self.optional if bound[x] is None])))
+        body = self.bodies.get(
+            Case(training, frozenset([x for x in self.optional if bound[x] is None]))
+        )
         if body is None:
             raise RuntimeError(
                 "the program was not saved with these modules in training mode; call train() or"
                 " eval() on the whole of it"
             )
         if isinstance(body, str):
-            raise RuntimeError(f"the program could not be saved for this mode or these arguments: {body}")
+            raise RuntimeError(
+                f"the program could not be saved for this mode or these arguments: {body}"
+            )
         if isinstance(body, Calls):
             return body.run(parts, members, list(bound.values()))
         return run_bound(body, members, bound)
@@ -108,7 +116,9 @@ def _decode_method(stored: Any, reading: Reading, parts: Mapping[str, Module]) -
         if "program" in one:
             method.bodies[case] = programs.decode(one["program"], reading)
         elif "script" in one:
-            method.bodies[case] = calls.decode(one["script"], reading, parts, len(method.parameters))
+            method.bodies[case] = calls.decode(
+                one["script"], reading, parts, len(method.parameters)
+            )
         else:
             method.bodies[case] = expect(one["refusal"], str, "a refusal")
     if not method.bodies:

@@ -136,7 +136,9 @@ def _empty(stored: Any, reading: Reading) -> Module:
         )
         return part
     cls = entry(calls.layers(), stored["layer"], "layer")
-    if any(name in _OWN or name[:2] == "__" or callable(getattr(cls, name, 0)) for name in attributes):
+    if any(
+        name in _OWN or name[:2] == "__" or callable(getattr(cls, name, 0)) for name in attributes
+    ):
         raise Damaged(f"an attribute of a {cls.__name__} has the name of one of its methods")
     (layer := cls.__new__(cls)).__setstate__(attributes)
     return layer

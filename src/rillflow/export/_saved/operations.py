@@ -23,7 +23,7 @@ RECORDS: dict[str, Any] = {"sliding": Sliding, "axis": Axis, "box": Box}
 """The named tuples among attributes, by their keys in a file."""
 
 INT, COUNT, POSITIVE = integer(), integer(0), integer(1)
-FLAG, REAL, TEXT = of_type(bool), of_type(float, int), of_type(str)
+FLAG, REAL = of_type(bool), of_type(float, int)
 SHAPE, DTYPE, DEVICE = several(COUNT), of_type(DType), of_type(Device)
 _MOST = 2**31 - 1
 _STEP, _MARGIN = integer(1, _MOST), integer(0, _MOST)
@@ -38,6 +38,11 @@ AXIS = record(
     align_corners=FLAG, antialias=FLAG, box=optional(BOX),
 )  # fmt: skip
 NORM = one_of("backward", "ortho", "forward")
+
+
+def _is_message(x: Any) -> bool:
+    """A kernel formats it, and a field other than `{}` could read attributes."""
+    return type(x) is str and not {"{", "}"} & set(x.replace("{}", ""))
 
 
 def _has_dim(c: Any) -> bool:
@@ -60,6 +65,10 @@ def _slice_fits(c: Any) -> bool:
 def _window_fits(c: Any) -> bool:
     last = c.offset + sum((n - 1) * step for n, step in zip(c.shape, c.strides, strict=True))
     return 0 in c.shape or last < c.n
+
+
+def _pads(c: Any) -> bool:
+    return all(max(pair) < n or not any(pair) for n, pair in zip(c.x.shape, c.widths, strict=True))
 
 
 def _slides(c: Any, size: tuple[int, ...]) -> bool:
@@ -122,9 +131,10 @@ _POINTWISE = {
         bitwise_xor box_muller celu clamp_max clamp_min copysign div eq floor_divide fmax fmin fmod
         gcd ge gt hardshrink hypot igamma igammac lcm ldexp le leaky_relu logaddexp logaddexp2 lt
         maximum minimum mul ne pow remainder softshrink sub trunc_divide xlog1py xlogy zeta
-        binary_cross_entropy logistic_loss poisson_quantile""",
-    3: "add_scaled clamp hardtanh lerp softplus threshold where huber masked_scale binomial_quantile",
-    4: "addcdiv addcmul elu nan_to_num",
+        binary_cross_entropy huber poisson_quantile""",
+    3: """add_scaled binomial_quantile clamp elu hardtanh lerp logistic_loss masked_scale softplus
+        threshold where""",
+    4: "addcdiv addcmul nan_to_num",
 }
 _SQUARE = "a:X[*batch,n,n]"
 _MATRIX = "a:X[*batch,m,n]"
@@ -166,22 +176,29 @@ OPERATIONS: dict[str, Op] = {
     "bessel": Op("x:T", kind=one_of(*"ijky"), order=one_of(0, 1), scaled=FLAG),
     "log_gamma_quantile": Op("a level", order=one_of(0)),
     "class_indices": Op("x:I", classes=COUNT, ignored=optional(INT)),
-    "required": Op("x:T holds:B", message=TEXT),
+    "required": Op("x:T[*s] holds:B[*s]", message=_is_message),
+    "parameter": Op("x:F", most=REAL, requirement=_is_message),
+    **_each("flat variances", Op("x:F")),
+    "promptness": Op("weight draw"),
     # Making and copying.
-    "full": Op("value?", _is_ordered, shape=SHAPE, dtype=DTYPE, device=DEVICE, order=optional(SHAPE)),
+    "full": Op(
+        "value?", _is_ordered, shape=SHAPE, dtype=DTYPE, device=DEVICE, order=optional(SHAPE)
+    ),
     "iota": Op("", count=COUNT, device=DEVICE),
     "combinations": Op("", count=_MARGIN, r=integer(0, 64), repeating=FLAG, device=DEVICE),
     "uniform": Op(
         "seed draw", lambda c: type(c.seed) is type(c.draw) is int,
         shape=SHAPE, dtype=DTYPE, device=DEVICE, first=COUNT,
     ),
+    "bounded": Op("bits:L low count"),
+    "relative_weights": Op("weights:F[*rows,n]"),
+    "cumulative_shares": Op("weights:F[*rows,n]", summed_in=DTYPE),
     "copy": Op("x:T", dtype=DTYPE, order=one_of(None)),
     "transfer": Op("x:T", device=DEVICE),
     "cat": Op("pieces+:T", lambda c: c.dim < c.pieces[0].ndim, dim=COUNT),
     "flip": Op("x:T", _has_dims, dims=SHAPE),
     "pad": Op(
-        "x:T",
-        lambda c: all(max(pair) < n or not any(pair) for n, pair in zip(c.x.shape, c.widths, strict=True)),
+        "x:T", _pads,
         widths=several(several(COUNT, 2)), mode=one_of("reflect", "replicate", "circular"),
     ),
     # Indexing. These kernels check the indices' values.
@@ -197,6 +214,8 @@ OPERATIONS: dict[str, Op] = {
         "weight:T[rows,width] index:I", lambda c: c.padding is None or c.padding < c.rows,
         padding=optional(COUNT), by_frequency=FLAG, sparse=FLAG,
     ),
+    "repeat_indices": Op("repeats:I[n]", total=COUNT),
+    "swap_rows": Op("x:T[*batch,m,n] pivots:I[*batch,k]", lambda c: c.k <= c.m, undo=FLAG),
     "searchsorted": Op("sequence:T values:T", right=FLAG),
     "argsort": Op("x:T", _has_dim, dim=COUNT, descending=FLAG),
     "topk_indices": Op("x:T", _has_dim, dim=COUNT, k=COUNT, largest=FLAG),
@@ -246,14 +265,18 @@ OPERATIONS: dict[str, Op] = {
         lambda c: _slides(c, c.size) and c.rest == c.sliding.kernel + c.sliding.output_size(c.size),
         size=SHAPE, sliding=SLIDING,
     ),
-    "resample": Op("x:T[n,channels,*size]", _resamples, axes=several(AXIS), transposed=one_of(False)),
+    "resample": Op(
+        "x:T[n,channels,*size]", _resamples, axes=several(AXIS), transposed=one_of(False)
+    ),
     "softmax": Op("x:F", _has_dim, dim=COUNT, log=FLAG),
     "attention": Op(
         "q:F[*batch,queries,width] k:F[*batch,keys,width] v:F[*batch,keys,out] mask?:_"
         " seeds?:I[*batch,queries,1]",
         _attends, causal=FLAG, scale=REAL, p=REAL, fused=FLAG,
     ),
-    "row_norm": Op("x:F[*rows,n] weight?:F1[n] bias?:F2[n]", lambda c: c.x.numel, eps=REAL, centred=FLAG),
+    "row_norm": Op(
+        "x:F[*rows,n] weight?:F1[n] bias?:F2[n]", lambda c: c.x.numel, eps=REAL, centred=FLAG
+    ),
     "group_norm": Op(
         "x:F[n,channels,*size] weight?:F1[channels] bias?:F2[channels]",
         lambda c: c.x.numel and not c.channels % c.groups, groups=POSITIVE, eps=REAL,

@@ -59,7 +59,13 @@ def encode(runner: Runner, writing: Writing) -> dict[str, Any]:
             return {_RECORD_KEYS[type(x)]: {key: plain(part) for key, part in x._asdict().items()}}
         if type(x) is Draw:
             return {"draw": [x.number, x.word]}
-        return {"value": numbers[x]} if type(x) is Value else {"term": _term(x)} if type(x) is Expr else None
+        return (
+            {"value": numbers[x]}
+            if type(x) is Value
+            else {"term": _term(x)}
+            if type(x) is Expr
+            else None
+        )
 
     def plain(x: Any) -> Any:
         return data.encode(x, special)

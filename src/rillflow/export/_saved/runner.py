@@ -80,7 +80,10 @@ class Runner:
 
     def suits(self, members: Mapping[str, Tensor]) -> bool:
         """Whether these have the shapes and dtypes of the weights of their names."""
-        pairs = ((value, members.get(x.name or "", x.tensor)) for value, x in self.program.weights.items())
+        pairs = (
+            (value, members.get(x.name or "", x.tensor))
+            for value, x in self.program.weights.items()
+        )
         return all(x.shape == value.shape and x.dtype is value.dtype for value, x in pairs)
 
     def _sizes(self, inputs: Sequence[Tensor]) -> dict[str, int]:
@@ -105,8 +108,9 @@ class Runner:
                 raise Misfit(f"{weight.name} must stay {value}, as it was captured, got {given}")
         if self.is_checked:
             check_nodes(program, {name: hint(size) for name, size in sizes.items()})
-        pairs = list(zip(self.devices, [*weights, *inputs], strict=True))
-        moves = {old: x.device for old, x in reversed(sorted(pairs, key=lambda x: not x[1].ndim))}
+        pairs = list(zip(self.devices, [*weights, *inputs], strict=True))[::-1]
+        pairs.sort(key=lambda pair: pair[1].ndim > 0)  # A 0-d tensor may have stayed on the CPU.
+        moves = {old: x.device for old, x in pairs}
         places = {x: i for i, x in enumerate([*program.weights, *program.inputs])}
         slots, draws, steps = [None] * len(places), dict[Draw, int](), []
 

@@ -97,7 +97,9 @@ class _Foreign(TreeSpec):
         keys, children = self.context["keys"], None
         if type(tree) is self._registered():
             found, context = SUPPORTED_NODES[type(tree)].flatten_fn(tree)
-            children = list(found) if _dumped(type(tree), context) == self.context["context"] else None
+            children = (
+                list(found) if _dumped(type(tree), context) == self.context["context"] else None
+            )
         elif isinstance(tree, Mapping) and keys is not None and tree.keys() == set(keys):
             children = [tree[key] for key in keys]
         elif isinstance(tree, tuple | list):

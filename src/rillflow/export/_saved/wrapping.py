@@ -80,7 +80,9 @@ class Wrapper(Module):
         if (own := vars(self).get("forward")) is not None:
             return own
         call: Any = functools.partial(self._run, "forward")
-        if (method := self._methods.get("forward")) and all(map(str.isidentifier, method.parameters)):
+        if (method := self._methods.get("forward")) and all(
+            map(str.isidentifier, method.parameters)
+        ):
             call.__signature__ = _signature(tuple(method.parameters))
         return call
 
@@ -95,6 +97,8 @@ class Wrapper(Module):
 @functools.lru_cache(maxsize=256)
 def _signature(names: tuple[str, ...]) -> inspect.Signature | None:
     try:
-        return inspect.Signature([inspect.Parameter(x, inspect.Parameter.POSITIONAL_OR_KEYWORD) for x in names])
+        return inspect.Signature(
+            [inspect.Parameter(x, inspect.Parameter.POSITIONAL_OR_KEYWORD) for x in names]
+        )
     except ValueError:  # A keyword of Python is no parameter's name.
         return None
