@@ -54,7 +54,9 @@ def mutate(description, rng):
         case 3 | 4 if type(old) is int:
             holder[key] = old + rng.choice([-2, -1, 1, 2])
         case 3 | 4 | 5:
-            holder[key] = not old if type(old) is bool else json.loads(json.dumps(rng.choice(alike)))
+            holder[key] = (
+                not old if type(old) is bool else json.loads(json.dumps(rng.choice(alike)))
+            )
         case _:
             holder[key] = rng.choice(NUMBERS)
 

@@ -17,7 +17,7 @@ from rillflow.export._saved.operations import OPERATIONS, RECORDS
 from rillflow.testing import assert_close
 from tests.jit import fuzzing, stored_names
 from tests.jit.fuzzing import edited
-from tests.jit.models import Net, mixed_inputs, saved
+from tests.jit.models import Net, saved
 
 ROOT = Path(__file__).parents[2]
 STORED = ROOT / "tests" / "serialization" / "stored"
@@ -42,10 +42,17 @@ def lost_names(text, version):
     tables = {"term": programs.ARITIES, "function": calls.functions(), "layer": calls.layers()}
     for kind, *words in map(str.split, text.splitlines()):
         if kind == "operation":
-            node = {"op": words[0], "attrs": dict.fromkeys(words[2:]), "operands": [0] * int(words[1])}
+            node = {
+                "op": words[0],
+                "attrs": dict.fromkeys(words[2:]),
+                "operands": [0] * int(words[1]),
+            }
             migrations.migrate(node, version)
             now = OPERATIONS.get(node["op"])
-            if not now or (now.attrs.keys(), len(now.text.split())) != (node["attrs"].keys(), len(node["operands"])):
+            if not now or (now.attrs.keys(), len(now.text.split())) != (
+                node["attrs"].keys(),
+                len(node["operands"]),
+            ):
                 yield words[0]
         elif kind == "record":
             cls = RECORDS[words[0]]
@@ -73,7 +80,9 @@ def test_each_operation_is_a_primitive_with_those_attributes():
             primitive = PRIMITIVES[name]
             assert len(primitive.operand_names) == len(contract.text.split()), name
             operands = [None] * (len(primitive.operand_names) + bool(primitive.formula))
-            inspect.signature(primitive.formula or primitive.infer).bind(*operands, **contract.attrs)
+            inspect.signature(primitive.formula or primitive.infer).bind(
+                *operands, **contract.attrs
+            )
 
 
 def program_of(description):
@@ -91,7 +100,9 @@ def test_a_migration_carries_a_renaming(monkeypatch):
 
     with pytest.raises(RuntimeError, match="no such operation"):
         check_stored(old := edited(TRACED, as_before))
-    monkeypatch.setitem(migrations.MIGRATIONS, 1, [migrations.renamed("narrow", "slice", axis="dim")])
+    monkeypatch.setitem(
+        migrations.MIGRATIONS, 1, [migrations.renamed("narrow", "slice", axis="dim")]
+    )
     monkeypatch.setattr(migrations, "VERSION", migrations.VERSION + 1)
     check_stored(old)
 
@@ -135,7 +146,15 @@ def test_nodes_are_checked_again_at_each_size():
 
 @pytest.mark.parametrize(
     "name",
-    ["os.system", "load", "from_file", "manual_seed", "Tensor.numpy", "Tensor.__reduce_ex__", "Tensor.set_"],
+    [
+        "os.system",
+        "load",
+        "from_file",
+        "manual_seed",
+        "Tensor.numpy",
+        "Tensor.__reduce_ex__",
+        "Tensor.set_",
+    ],
 )
 def test_a_script_calls_only_operators(name):
     def edit(description):

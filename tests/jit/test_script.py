@@ -6,7 +6,6 @@ import pickle
 import pytest
 
 import rillflow as flow
-import rillflow.nn.functional as F
 from rillflow import jit, nn
 from rillflow.testing import assert_close
 from tests.jit.models import Branching, Net, reloaded

@@ -222,7 +222,7 @@ class Graph:
 
     def _prepare(self, args: Any, kwargs: Any) -> None:
         """Compile for such arguments, without a run."""
-        key = self._key(args, kwargs, tensors := [])
+        key = self._key(args, kwargs, tensors := list[Tensor]())
         with self._in_first_modes():
             self._keep(key, self._compile((args, kwargs), tensors, Snapshot()), (args, kwargs))
 

@@ -16,7 +16,7 @@ from rillflow._core.modes import modes, switched
 from rillflow._core.pytree import tree_leaves, tree_map
 from rillflow._core.tensor import Tensor
 from rillflow.export._capture.decisions import CaptureError
-from rillflow.export._capture.dims import Dim
+from rillflow.export._capture.dims import Dim, Marks
 from rillflow.export._capture.verification import _is_repeatable
 from rillflow.export._saved.capturing import captured
 from rillflow.export._saved.data import Unsavable
@@ -67,10 +67,10 @@ class _Trace:
     def capture(self, root: Module, training: frozenset[str]) -> Runner | str:
         """Every size may vary, unless the code fixes it. If that fails, none does."""
         inputs = [x for x in tree_leaves((self.args, self.kwargs)) if isinstance(x, Tensor)]
-        varying = [dict.fromkeys(range(x.ndim), Dim.AUTO) for x in inputs]
+        varying: list[Marks] = [dict.fromkeys(range(x.ndim), Dim.AUTO) for x in inputs]
         cause = None
         with tracing(), _training_only(walk(root)[0], training), switched(autocast=self.autocast):
-            for marks in varying, [{}] * len(inputs):
+            for marks in varying, [Marks()] * len(inputs):
                 try:
                     runner = captured(self.python(root), self.args, self.kwargs, marks=marks)
                 except Exception as error:  # The Python has run, so the fault is no user's.

@@ -18,7 +18,7 @@ from rillflow._core.dispatch import overrides
 from rillflow._tensor import printing
 from rillflow.compiler._compile import CompiledModule
 from rillflow.mock_torch import _foreach, _internals, _library
-from rillflow.mock_torch._hints import ignored, ignored_within, never, unchanged
+from rillflow.mock_torch._hints import ignored, ignored_within, unchanged
 from rillflow.mock_torch._private_paths import PRIVATE
 from rillflow.nn.modules._state import IncompatibleKeys
 from rillflow.nn.modules.module import _every_module, _missing_forward

@@ -103,7 +103,7 @@ class Entries:
     """An archive's entries, by their names within its one folder."""
 
     def __init__(self, input: Input) -> None:
-        self._input = input
+        self._input, head = input, input.head()
         zipfile = _lazy.module("zipfile")
         try:
             self._archive: ZipFile = zipfile.ZipFile(input.file)
@@ -115,6 +115,8 @@ class Entries:
         self._entries = {entry.filename.split("/", 1)[-1]: entry for entry in entries}
         self._has_checksums = any(entry.CRC for entry in entries)  # PyTorch can leave them out.
         self.names = self._entries.keys()
+        if PROGRAM.encode() in head and PROGRAM not in self.names:  # That of a zip within it.
+            raise Damaged("the directory at its end is missing or broken")
         for mark, kind in _PYTORCHS_PROGRAMS.items():
             if mark in self._entries:
                 raise Unreadable(f"it is {kind}, which only PyTorch can run. {_ADVICE}")

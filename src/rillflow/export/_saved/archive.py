@@ -80,7 +80,7 @@ def write(
     first["byteorder"] = sys.byteorder.encode()
     last = dict(_extra_entry(caller, *pair) for pair in (extra or {}).items())
     records = {str(i): Record(packed(x)._storage, x.dtype) for i, x in enumerate(writing.tensors)}
-    with replacing(f) if is_path else contextlib.nullcontext(f) as file:  # type: ignore[arg-type]
+    with replacing(f) if isinstance(f, str | os.PathLike) else contextlib.nullcontext(f) as file:
         _archive.write_entries(file, first, records, last)
 
 

@@ -220,7 +220,7 @@ def decode(stored: Any, reading: Reading, modules: Mapping[str, Module], count: 
     tags = {"tensor": reading.tensor, "result": lambda x: item(known, x, "result")}
     tables = {"function": functions(), "layer": modules, "member": reading.members}
     for kind, target, args, kwargs in expect(stored["calls"], list, "the calls"):
-        found = entry(entry(tables, kind, "kind of call"), target, kind)  # type: ignore[arg-type, var-annotated]
+        found = entry(entry(tables, kind, "kind of call"), target, kind)
         if kind == "layer" and type(found) not in layers().values():
             raise Damaged(f"{target:.80} is no layer")
         args, kwargs = data.decode(args, tags), data.decode(kwargs, tags)

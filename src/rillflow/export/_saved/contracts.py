@@ -31,7 +31,7 @@ _OPERAND = re.compile(r"(\w+)([?+]?)(?::(\w+))?(?:\[(.*)\])?")
 
 class _Operand(NamedTuple):
     name: str
-    count: str
+    mark: str
     dtype: str | None
     shape: list[str] | None
 
@@ -66,16 +66,16 @@ class Contract:
 
     def _match(self, operands: Sequence[Any], known: dict[str, Any]) -> bool:
         patterns = self._operands
-        if patterns and patterns[-1].count == "+":
+        if patterns and patterns[-1].mark == "+":
             patterns = patterns + patterns[-1:] * (len(operands) - len(patterns))
         if len(patterns) != len(operands):
             return False
         for pattern, x in zip(patterns, operands, strict=True):
-            if pattern.count == "+":
+            if pattern.mark == "+":
                 known.setdefault(pattern.name, []).append(x)
             else:
                 known[pattern.name] = x
-            if not (pattern.count == "?" if x is None else _fits(pattern, x, known)):
+            if not (pattern.mark == "?" if x is None else _fits(pattern, x, known)):
                 return False
         return True
 

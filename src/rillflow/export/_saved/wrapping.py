@@ -35,7 +35,7 @@ class Wrapper(Module):
         vars(self).update({name: vars(self._inner)[name] for name in _SHARED})
 
     @property
-    def training(self) -> bool:  # type: ignore[override]
+    def training(self) -> bool:
         return self._inner.training
 
     @training.setter
@@ -75,7 +75,7 @@ class Wrapper(Module):
         return self._method(name)(self._inner, args, kwargs)
 
     @property
-    def forward(self) -> Callable[..., Any]:  # type: ignore[override]
+    def forward(self) -> Callable[..., Any]:
         """The program's `forward`, with the names of its parameters."""
         if (own := vars(self).get("forward")) is not None:
             return own
