@@ -24,7 +24,9 @@ def results(model, inputs, shapes, sizes):
     """For `inputs(*size)`. Ours come from files made at the first size, and PyTorch's are eager."""
     cases, model = [inputs(*size) for size in sizes], model.eval()
     if IS_OURS:
-        torch.export.save(torch.export.export(model, cases[0], None, dynamic_shapes=shapes), "exported.pt2")
+        torch.export.save(
+            torch.export.export(model, cases[0], None, dynamic_shapes=shapes), "exported.pt2"
+        )
         torch.jit.trace(model, cases[0], strict=False).save("traced.pt")
         torch.save(cases, "inputs.pt")
         subprocess.run([sys.executable, "-c", FRESH_PROCESS], check=True)

@@ -114,9 +114,11 @@ def captured(
     program = capture(
         model, args, kwargs, dynamic_shapes, expansions=_expansion, tracer=tracer, **options
     )
+    trained = {place: x for one in made for place, x in one.trained.items()}
+    lost = next(filter(None, (one.lost_gradient for one in made)), None)
     for value, (tensor, name) in program.weights.items():
-        program.weights[value] = Weight(made[-1].trained.get(place_of(tensor), tensor), name)
+        program.weights[value] = Weight(trained.get(place_of(tensor), tensor), name)
     inputs = [x for x in tree_leaves((tuple(args), dict(kwargs))) if isinstance(x, Tensor)]
     tensors = [*(x.tensor for x in program.weights.values()), *inputs]
     devices = [str(x.device) for x in tensors]
-    return Runner(program, bind(program, inputs), devices, made[-1].lost_gradient)
+    return Runner(program, bind(program, inputs), devices, lost)
