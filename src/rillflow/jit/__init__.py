@@ -5,8 +5,6 @@
 rillflow.Size([7, 2])
 """
 
-from typing import Final
-
 from rillflow import _lazy
 from rillflow.jit._annotations import (
     annotate,
@@ -26,7 +24,7 @@ from rillflow.jit._script import RecursiveScriptModule, ScriptModule, script
 from rillflow.jit._tracing_state import TracerWarning, TracingCheckError, is_tracing
 
 __all__ = [
-    "Final", "RecursiveScriptModule", "ScriptFunction", "ScriptModule", "TopLevelTracedModule",
+    "RecursiveScriptModule", "ScriptFunction", "ScriptModule", "TopLevelTracedModule",
     "TracerWarning", "TracingCheckError", "annotate", "export", "fork", "freeze", "ignore",
     "interface", "is_scripting", "is_tracing", "isinstance", "load", "optimize_for_inference",
     "optimized_execution", "save", "script", "script_if_tracing", "script_method", "trace",

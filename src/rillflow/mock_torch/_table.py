@@ -7,6 +7,7 @@ string of those gives placeholders.
 from __future__ import annotations
 
 import re
+import typing
 from collections.abc import Mapping
 from functools import partial
 from typing import Any
@@ -92,7 +93,9 @@ _TABLE: dict[str, dict[str, Any]] = {
     "torch.fx.experimental.symbolic_shapes": _all(
         "guard_or_false guard_or_true guard_size_oblivious statically_known_true", bool
     ),
-    "torch.jit": _all("_overload _overload_method _script_if_tracing", unchanged),
+    "torch.jit": _names(
+        **_all("_overload _overload_method _script_if_tracing", unchanged), Final=typing.Final
+    ),
     "torch.library": _names(
         **_from(_library, "custom_op register_autograd register_fake register_kernel"),
         **_all("impl_abstract register_vmap", _library.register_fake),

@@ -36,6 +36,7 @@ class Wrapper(Module):
 
     @property
     def training(self) -> bool:
+        """Whether it is in training mode."""
         return self._inner.training
 
     @training.setter
