@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import functools
 import importlib
 import importlib.metadata
 import re
@@ -22,6 +23,7 @@ from rillflow._core.autograd import engine
 from rillflow._core.callers import running_operator
 from rillflow._core.dispatch.call import Call
 from rillflow._core.modes import caches
+from tests.cuda.fake import queues
 
 
 @contextlib.contextmanager
@@ -70,8 +72,9 @@ def assemble(sources, folder):
 
 def _poisoning(allocate, driver):
     def array(pool, nbytes, *layout):
-        made = allocate(pool, nbytes, *layout)
-        driver.bytes_at(made.address, nbytes)[:] = 255
+        made, gpu = allocate(pool, nbytes, *layout), driver.state.gpu
+        poison = functools.partial(driver.bytes_at(made.address, nbytes).fill, 255)
+        queues.put(gpu, gpus.used[gpu]._backend.enter().handle, poison)
         return made
 
     return array
@@ -118,8 +121,10 @@ def gpu(request, monkeypatch, used_gpus, tmp_path_factory, without_tf32):
     pytest.importorskip("cupy", reason="CuPy has wheels only for Linux and Windows")
     driver = install_fakes(monkeypatch, used_gpus)
     driver.sources.clear()
+    monkeypatch.setattr(queues, "is_lazy", True)
     with _looking_anew():
         yield
+        queues.finish()
         _raise_faults()
     engine.guards.clear()  # Or a backward pass would still use the fake's streams.
     for used in used_gpus.values():

@@ -22,12 +22,12 @@ import numpy as np
 import scipy.fft
 import scipy.special
 
-from tests.cuda.fake import capture, driver
+from tests.cuda.fake import capture, driver, queues
 from tests.cuda.fake.driver import CAPACITY, GPUS, state
 
 
 class _State(threading.local):
-    allocator = None
+    allocator, streams = None, (0,)
 
 
 _state = _State()
@@ -251,6 +251,18 @@ class MemoryPool:
         self._total[state.gpu] = self._used[state.gpu]
 
 
+class Memory:
+    """An allocation of the driver's own."""
+
+    def __init__(self, size):
+        self._pool = MemoryPool()
+        try:
+            self._pointer = self._pool.malloc(size)
+        except MemoryError:
+            raise real.cuda.runtime.CUDARuntimeError(2) from None
+        self.ptr = self._pointer.ptr
+
+
 def _empty(shape, dtype):
     size = int(np.prod(shape, dtype=object)) * np.dtype(dtype).itemsize
     return (
@@ -275,24 +287,46 @@ def _switched(name, value):
         setattr(_state, name, before)
 
 
+def _using_allocator(allocator):
+    """The fake's arrays compute at once, so their stream catches up first."""
+    if _state.streams[-1] not in capture.active:
+        queues.finish(state.gpu, _state.streams[-1])
+    return _switched("allocator", allocator)
+
+
 class Event:
-    """Work runs as it is queued, so an event is reached at once."""
-
-    done = True
-
     def __init__(self, block=False, disable_timing=False, interprocess=False):
-        self.ptr, self.time, self.marked = id(self), None, None
+        self.ptr, self.time, self.marked, self.gpu = id(self), None, None, state.gpu
+
+    @property
+    def done(self):
+        if self.marked:
+            self.marked[0].fail(907)
+        return self.place.query()
 
     def synchronize(self):
         if self.marked:
             self.marked[0].fail(907)
+        self.place.reach()
 
 
 class Stream:
-    done, _handles = True, itertools.count(16)
+    _handles, _gpus = itertools.count(16), {}
 
     def __init__(self, null=False, non_blocking=False, priority=0):
         self.ptr, self.priority = 0 if null else next(self._handles), priority
+        if not null:
+            self._gpus[self.ptr] = state.gpu
+
+    @property
+    def _gpu(self):
+        """The default stream is that of the current GPU."""
+        return self._gpus.get(self.ptr, state.gpu)
+
+    @property
+    def done(self):
+        self.synchronize()
+        return True
 
     @classmethod
     def from_external(cls, other):
@@ -300,13 +334,16 @@ class Stream:
         return stream
 
     def __enter__(self):
+        assert self._gpu == state.gpu
+        _state.streams += (self.ptr,)
         return self
 
     def __exit__(self, *exception):
-        pass
+        _state.streams = _state.streams[:-1]
 
     def synchronize(self):
         capture.refuse(self.ptr)
+        queues.finish(self._gpu, self.ptr)
 
     def is_capturing(self):
         return self.ptr in capture.active
@@ -318,12 +355,16 @@ class Stream:
         return capture.end(self.ptr, driver.enqueue)
 
     def record(self, event):
+        assert event.gpu == self._gpu, "an event is recorded on another GPU than its own"
         event.time, event.marked = time.perf_counter(), capture.mark(self.ptr)
+        event.place = queues.Mark(self._gpu, self.ptr)
         return event
 
     def wait_event(self, event):
         assert event.time is not None
         capture.wait(self.ptr, event.marked)
+        if not event.marked:
+            queues.put(self._gpu, self.ptr, event.place.reach)
 
 
 Stream.null = Stream(null=True)
@@ -334,14 +375,27 @@ def _set_device(index):
     state.gpu, state.has_context = index, True
 
 
+def _synchronize():
+    capture.refuse()
+    queues.finish(state.gpu)
+
+
 def _memcpy(target, source, size, kind, stream):
+    """Pageable memory has been read or written when it returns."""
+
+    def read():
+        return driver.array_at(source, [size], [1], "u1")
+
     def copy():
-        driver.array_at(target, [size], [1], "u1")[:] = driver.array_at(source, [size], [1], "u1")
+        driver.array_at(target, [size], [1], "u1")[:] = read() if staged is None else staged
 
     host = {1: source, 2: target}.get(kind)
-    if host is not None and not _attributes(host).type:
+    if is_pageable := host is not None and not _attributes(host).type:
         capture.refuse(stream)  # A graph would outlive the pageable memory.
+    staged = read().copy() if is_pageable and kind == 1 else None
     driver.enqueue(stream, copy)
+    if is_pageable and kind == 2:
+        queues.finish(state.gpu, stream)
 
 
 _pinned_pages = weakref.WeakValueDictionary()
@@ -368,8 +422,10 @@ def _stream_at(handle):
 
 
 def _pinned(size):
-    pages = np.empty(size, np.uint8)
+    """Freed pages are overwritten, as by their next user."""
+    pages = (memory := np.empty(size, np.uint8)).view()
     _pinned_pages[pages.ctypes.data] = pages
+    weakref.finalize(pages, memory.fill, 255).atexit = False
     return SimpleNamespace(ptr=pages.ctypes.data, mem=pages)
 
 
@@ -398,6 +454,7 @@ cupy = _Module(
     ),
     cuda=_object_like(
         real.cuda,
+        Memory=Memory,
         MemoryPointer=MemoryPointer,
         MemoryPool=MemoryPool,
         Module=driver.Module,
@@ -406,7 +463,7 @@ cupy = _Module(
         get_elapsed_time=lambda start, end: 1000 * (end.time - start.time),
         UnownedMemory=UnownedMemory,
         driver=_object_like(real.cuda.driver, check_status=driver.check_status),
-        using_allocator=functools.partial(_switched, "allocator"),
+        using_allocator=_using_allocator,
         alloc_pinned_memory=_pinned,
         runtime=_object_like(
             real.cuda.runtime,
@@ -423,7 +480,7 @@ cupy = _Module(
             streamWaitEvent=lambda stream, event: _stream_at(stream).wait_event(_events[event]),
             eventDestroy=_events.pop,
             setDevice=_set_device,
-            deviceSynchronize=capture.refuse,
+            deviceSynchronize=_synchronize,
             memcpyAsync=_memcpy,
             memcpyDeviceToHost=real.cuda.runtime.memcpyDeviceToHost,
             memcpyHostToDevice=real.cuda.runtime.memcpyHostToDevice,

@@ -1,6 +1,6 @@
 """A fake of NVIDIA's driver with two GPUs: memory, streams, and kernels that `emulator.c` runs.
 
-Work runs as it is queued, outside a `capture`. New memory reads as NaN.
+Work goes to `queues`, or to a `capture`. New memory reads as NaN.
 """
 
 import collections
@@ -8,6 +8,7 @@ import ctypes
 import functools
 import itertools
 import mmap
+import operator
 import re
 import subprocess
 import tempfile
@@ -20,7 +21,7 @@ import cupy as real
 import numpy as np
 
 from rillflow._codegen import compiler
-from tests.cuda.fake import capture
+from tests.cuda.fake import capture, queues
 
 GPUS, CAPACITY, MULTIPROCESSORS = 2, 2**30, 2
 
@@ -76,11 +77,16 @@ class Allocation:
             start, Allocation._end = Allocation._end, Allocation._end + self._span
         self._part, self.ptr = slice(start, start + size), memory.ctypes.data + start
         memory[self._part], allocated[self._part] = 255, 1 + state.gpu
-        self._allocated = allocated
+        self._free = functools.partial(_free, allocated, self._part, self._freed[self._span])
+        self._later = queues.when_idle.append if queues.is_lazy else operator.call
 
     def __del__(self):
-        self._allocated[self._part] = 0
-        self._freed[self._span].append(self._part.start)
+        self._later(self._free)
+
+
+def _free(allocated, part, freed):
+    allocated[part] = 0
+    freed.append(part.start)
 
 
 def gpu_of(address):
@@ -106,7 +112,7 @@ def enqueue(stream, work):
     if stream in capture.active:
         capture.active[stream].add(stream, work)
     else:
-        work()
+        queues.put(state.gpu, stream, work)
 
 
 def _to_bfloat16(instruction):
