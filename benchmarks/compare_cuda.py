@@ -67,10 +67,11 @@ def warmed(stack, name, work):
 
 def judged(title, started, peer, goals):
     running = {name: x for name, x in started.items() if x is not None}
+    sides = {name: side for name, (side, _) in running.items()}
+    result = take_turns(title, sides, ROUNDS) if sides else {}
     if peer not in running:
-        yield verdict({}, f"{title}: {peer} runs", False)
+        yield verdict(result, f"{title}: {peer} runs", False)
         return
-    result = take_turns(title, {name: side for name, (side, _) in running.items()}, ROUNDS)
     for name, floor in goals.items():
         loss, expected = running.get(name, (None, float("nan")))[1], running[peer][1]
         agrees = abs(loss - expected) <= TOLERANCE * expected

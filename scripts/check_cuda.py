@@ -14,12 +14,19 @@ import sys
 import tempfile
 import time
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 ROOT = Path(__file__).parents[1]
-GRACE_SECONDS = 4  # For pytest to list its failures after an interrupt.
+GRACE_SECONDS = 2  # For Python to say where an interrupt found it.
 LEAST_SECONDS = 10
 MOST_TELLING = "kernels", "programs", "graphs", "products", "convolution", "attention", "streams"
+FAILURE_LINES = 40
+WORKER_MEBIBYTES = 3072
+
+PYTEST = [
+    "-m", "pytest", "-q", "--tb=short", "--no-summary", "-p", "no:cacheprovider",
+    "-p", "scripts.check_cuda", "-o", "faulthandler_timeout=40",
+]  # fmt: skip
 
 FACTS = """
 import importlib.metadata, platform, re
@@ -42,9 +49,29 @@ class Stage(NamedTuple):
     needs_idle: bool = False
 
 
+def pytest_runtest_logreport(report: Any) -> None:
+    """As pytest's plugin: print each failure at once, since a stopped run lists none."""
+    if report.failed:
+        lines = report.longreprtext.splitlines()[-FAILURE_LINES:]
+        print("", f"FAILED {report.nodeid}", *lines, sep="\n", flush=True)
+
+
+pytest_collectreport = pytest_runtest_logreport
+
+
+def worker_count() -> int:
+    """As many as the cores and the smallest GPU's memory allow."""
+    query = ["nvidia-smi", "--query-gpu=memory.total", "--format=csv,noheader,nounits"]
+    try:
+        mebibytes = min(map(int, subprocess.check_output(query, timeout=10).split()))
+    except (OSError, ValueError, subprocess.SubprocessError):
+        mebibytes = 4 * WORKER_MEBIBYTES
+    return max(1, min(12, os.cpu_count() or 1, mebibytes // WORKER_MEBIBYTES))
+
+
 def stages() -> list[Stage]:
-    python, workers = sys.executable, str(min(12, os.cpu_count() or 1))
-    pytest = [python, "-m", "pytest", "--cuda", "-q", "--tb=short", "-p", "no:cacheprovider"]
+    python, workers = sys.executable, str(worker_count())
+    pytest = [python, *PYTEST, "--cuda"]
     parallel = [*pytest, "-n", workers, "--maxschedchunk=2", "--max-worker-restart=50"]
     bench, table = [python, "benchmarks/compare_cuda.py", "--only"], "tests/cuda/test_table.py"
     others = sorted(str(x.relative_to(ROOT)) for x in ROOT.glob("tests/cuda/test_*.py"))
@@ -86,7 +113,7 @@ class Process:
         """Its verdict and its output, within so many seconds."""
         try:
             if (status := self._wait(max(seconds - GRACE_SECONDS, 0))) is None:
-                self._process.send_signal(signal.SIGINT)
+                os.killpg(self._process.pid, signal.SIGINT)
                 self._wait(min(seconds, GRACE_SECONDS))
         finally:
             with contextlib.suppress(ProcessLookupError):

@@ -5,6 +5,7 @@ import contextlib
 import functools
 import importlib
 import importlib.metadata
+import os
 import re
 import subprocess
 import sys
@@ -16,7 +17,7 @@ import rillflow as flow
 from rillflow._backends.cuda import cudnn, faults, gpus, launcher, memory, runtime
 from rillflow._backends.cuda.backend import CudaBackend
 from rillflow._backends.cuda.graph import executor
-from rillflow._backends.cuda.kernel import GpuKernel
+from rillflow._backends.cuda.kernel import GpuKernel, with_roundings
 from rillflow._codegen import compiler
 from rillflow._codegen.target import AMPERE, NVIDIA
 from rillflow._core.autograd import engine
@@ -64,7 +65,10 @@ def assemble(sources, folder):
     ptxas = tools.locate_file("nvidia/cuda_nvcc/bin/ptxas")
     twice = [(source, AMPERE) for source in sources if "bfloat" in source]
     for source, target in [*((source, NVIDIA) for source in sources), *twice]:
-        (file := folder / "kernel.ptx").write_text(compiler.assembly(source, target))
+        ptx = with_roundings(compiler.assembly(source, target))
+        assert not re.search(r"\bmul\.b?f\d", ptx), "the assembler may fuse a product"
+        assert " frem " not in source, "a GPU's remainder is inexact, unlike the emulator's"
+        (file := folder / "kernel.ptx").write_text(ptx)
         command = [ptxas, "-arch=sm_90", "-O0", "--warning-as-error", file, "-o", folder / "cubin"]
         run = subprocess.run(command, capture_output=True, text=True)
         assert run.returncode == 0, run.stderr + source
@@ -111,11 +115,23 @@ def _raise_faults():
         backend.synchronize()
 
 
+def _leave_broken_context(config, synchronize):
+    """After a bad access every call fails, so the later tests need another process."""
+    try:
+        synchronize()
+    except RuntimeError as error:
+        if hasattr(config, "workerinput"):
+            os._exit(1)  # xdist blames this test, and starts another worker.
+        pytest.exit(f"the GPU's context is broken: {error}")
+
+
 @pytest.fixture
 def gpu(request, monkeypatch, used_gpus, tmp_path_factory, without_tf32):
     """After a test on the fakes, the kernels that it was the first to load are assembled."""
     if request.config.option.cuda:
+        synchronize = runtime.cupy().cuda.runtime.deviceSynchronize
         yield
+        _leave_broken_context(request.config, synchronize)
         _raise_faults()
         return
     pytest.importorskip("cupy", reason="CuPy has wheels only for Linux and Windows")

@@ -6,6 +6,7 @@ import pytest
 
 import rillflow as flow
 from rillflow import cuda, nn, optim
+from rillflow._backends.cuda import memory
 from rillflow.utils.checkpoint import checkpoint
 from tests.compiler.test_graph import Predict
 from tests.cuda.test_graphs import mlp
@@ -91,7 +92,7 @@ def test_graphs_share_a_pool_which_goes_with_the_last():
     assert x[-1].item() == 9
     for graph in graphs:
         graph.reset()
-    gc.collect()
+    cuda.empty_cache()
     assert cuda.memory_reserved() < reserved[0]
 
 
@@ -167,3 +168,19 @@ def test_a_checkpoint_draws_the_same_numbers_twice_in_each_replay():
         assert_close(x.grad, 2 * y.detach())
         masks.append(y.tolist())
     assert masks[0] != masks[1]
+
+
+def test_it_keeps_its_memory_when_sizes_vary_and_memory_runs_out(monkeypatch):
+    monkeypatch.setattr(memory, "_IDLE_BYTES", 0)
+    monkeypatch.setattr(memory, "_IDLE_SHARE", -1)
+    x, total, graph = flow.ones(4096).cuda(), flow.zeros(()).cuda(), cuda.CUDAGraph()
+    too_much = cuda.mem_get_info()[1]
+    with cuda.graph(graph):
+        for size in 1000, 4000, 3000:
+            total += (x[:size] * 2).sum()
+        with pytest.raises(flow.OutOfMemoryError):
+            flow.empty(too_much, device="cuda")
+    cuda.empty_cache()
+    cuda.synchronize()
+    graph.replay()
+    assert total.item() == 16000

@@ -5,7 +5,7 @@ import operator
 import pytest
 
 import rillflow as flow
-from rillflow._backends.cuda import intrinsics
+from rillflow._backends.cuda import intrinsics, runtime
 from rillflow._backends.cuda.commands import CommandList
 from rillflow._backends.cuda.launcher import launcher_for
 from rillflow._backends.cuda.registry import operands_of, signature_entry
@@ -62,6 +62,7 @@ def test_the_emulator_notices(request, body, failure):
         pytest.skip("it would end a real GPU's context")
     with pytest.raises(AssertionError, match=failure):
         launch(body, 1, 32, flow.zeros(8, device="cuda"))
+        flow.cuda.synchronize()
 
 
 def test_plans_serve_operands_at_any_address(gpu, monkeypatch):
@@ -124,3 +125,19 @@ def test_an_optimizers_step_is_one_launch(launches):
     optimizer.step()
     assert launches == ["map"]
     assert_close(x, flow.full((5,), 0.9))
+
+
+def test_a_kernel_is_loaded_though_idle_memory_fills_the_gpu(gpu, monkeypatch):
+    cupy, x = runtime.cupy(), flow.zeros(1, device="cuda")
+    flow.empty(2**20, device="cuda")
+    full, make = flow.cuda.memory_reserved(), cupy.cuda.Module
+
+    class Module(make):
+        def load(self, code):
+            if flow.cuda.memory_reserved() >= full:
+                raise cupy.cuda.runtime.CUDARuntimeError(runtime.OUT_OF_MEMORY)
+            super().load(code)
+
+    monkeypatch.setattr(cupy.cuda, "Module", Module)
+    launch(lambda x: x.store(0, x.item(0) + 1.0), 1, 1, x)
+    assert x.item() == 1

@@ -81,3 +81,12 @@ def test_tf32_is_used_only_where_it_is_allowed():
         assert lost() < 2e-6 and not switch.allow_tf32
         with pytest.raises(AttributeError, match="allow_tf23"):
             switch.allow_tf23 = True
+
+
+@pytest.mark.usefixtures("gpu")
+@pytest.mark.parametrize("status", [7, 8, 15])
+def test_a_product_that_cublas_refuses_is_computed_otherwise(monkeypatch, status):
+    name = "cublasLtMatmulAlgoGetHeuristic"
+    monkeypatch.setattr(cublas._lt, name, lambda *arguments: cublas._fail(name, status))
+    a, b = flow.randn(3, status), flow.randn(status, 13)
+    assert error(a.cuda() @ b.cuda(), a.double() @ b.double()) < 2e-6

@@ -123,3 +123,72 @@ def test_idle_memory_of_sizes_that_keep_changing_is_reused():
     for i in range(60):
         flow.empty(2**20 - 1000 * i, device="cuda")
     assert cuda.max_memory_reserved() - before < 100 << 20
+
+
+@pytest.mark.parametrize("uploads_aside", [False, True])
+def test_any_stream_may_read_what_a_blocking_copy_wrote(delay, uploads_aside):
+    side = cuda.Stream()
+    for i in range(2):
+        source = flow.full((999,), float(i))
+        with cuda.stream(side if uploads_aside else None):
+            delay()
+            x = source.cuda()
+        with cuda.stream(None if uploads_aside else side):
+            assert x.sum().item() == 999 * i
+
+
+def test_a_change_of_layout_leaves_a_tensor_in_its_own_streams_pool(delay):
+    side, shape = cuda.Stream(), (2, 5, 7, 11)
+    other = flow.zeros(shape, device="cuda").contiguous(memory_format=flow.channels_last)
+    x = flow.ones(shape, device="cuda") + other
+    assert x._storage.is_private
+    side.wait_stream(cuda.current_stream())
+    with side:
+        x.view(-1)
+    cuda.synchronize()
+    delay()
+    y = x * 2
+    del x
+    with side:
+        assert not flow.zeros(shape, device="cuda").any()
+    assert y.sum().item() == 2 * y.numel()
+
+
+def test_recorded_memory_is_waited_for_before_memory_runs_out():
+    side, x = cuda.Stream(), flow.ones(1024, device="cuda")
+    side.wait_stream(cuda.current_stream())
+    with side:
+        y = x * 2
+    x.record_stream(side)
+    del x
+    held = cuda.memory_allocated()
+    with pytest.raises(flow.OutOfMemoryError):
+        flow.empty(cuda.mem_get_info()[1], device="cuda")
+    assert cuda.memory_allocated() < held and y.sum().item() == 2048
+
+
+@pytest.fixture
+def two_gpus(gpu):
+    if cuda.device_count() < 2:
+        pytest.skip("it needs two GPUs")
+
+
+@pytest.mark.usefixtures("two_gpus")
+def test_an_event_is_waited_for_while_another_gpu_is_in_use():
+    side, x = cuda.Stream(), flow.ones(3, device="cuda")
+    x.record_stream(side)
+    event = side.record_event()
+    del x
+    y = flow.ones(3, device="cuda:1")
+    event.synchronize()
+    assert y.tolist() == [1] * 3
+
+
+@pytest.mark.usefixtures("two_gpus")
+def test_a_graph_goes_on_after_a_visit_to_another_gpu():
+    def there_and_back(x):
+        there = (x + 1).to("cuda:1")
+        return x.flip(0) + (there * 2).to("cuda:0")
+
+    graph = flow.nn.Graph.trace(there_and_back)
+    assert graph(flow.arange(3.0, device="cuda")).tolist() == [4, 5, 6]

@@ -177,6 +177,7 @@ def test_pinned_memory():
     assert not (x.is_pinned() or pinned.clone().is_pinned() or x.cuda().is_pinned())
     assert flow.zeros(2, pin_memory=True, requires_grad=True).is_pinned()
     there = pinned.cuda(non_blocking=True)
+    flow.cuda.synchronize()
     pinned.zero_()
     assert flow.equal(there.cpu(), x)
     with pytest.raises(RuntimeError, match="only main memory can be pinned"):

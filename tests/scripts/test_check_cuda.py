@@ -27,3 +27,12 @@ def test_it_outlives_failures_crashes_and_hangs(tmp_path, monkeypatch):
     assert all(word in text for word in ("ZeroDivisionError", "stuck", "fine"))
     assert check_cuda.check(stages[-1:], 60, report)
     assert not check_cuda.check(stages[-1:], 0, report)
+
+
+def test_a_failure_is_in_the_report_though_pytest_never_ends(tmp_path):
+    (tmp_path / "pytest.ini").touch()
+    (file := tmp_path / "test_two.py").write_text(
+        "import os\ndef test_fails(): assert 6 * 7 == 0\ndef test_dies(): os._exit(1)"
+    )
+    _, output = check_cuda.Process([sys.executable, *check_cuda.PYTEST, str(file)]).finish(60)
+    assert "test_fails" in output and "assert (6 * 7) == 0" in output

@@ -170,9 +170,10 @@ class Backend:
         """Copy between two arrays of one shape and dtype, in any layouts."""
         raise NotImplementedError
 
-    def relocate(self, destination: Array, source: Array) -> None:
-        """`copy`, where `destination` is about to take the place of `source` for all its users."""
-        self.copy(destination, source)
+    def relocated(self, array: Array, strides: Shape) -> Array:
+        """A copy in another dense layout, which is to take the array's place for all its users."""
+        self.copy(result := self.empty(array.shape, array.dtype, strides), array)
+        return result
 
     def clone(self, array: Array) -> Array:
         """A dense copy, with its dimensions in the same order."""

@@ -150,9 +150,7 @@ class Storage:
         with layout_lock:
             if self.layout is None:  # Another thread came first.
                 return
-            array = empty_array(self.spec)
-            self.spec.device._backend.relocate(array, self.array)
-            self.hold(array)
+            self.hold(self.spec.device._backend.relocated(self.array, self.spec.byte_strides))
 
     def leave_read_only_memory(self) -> None:
         """Move to a copy that can be written. Views follow, since they share this storage."""

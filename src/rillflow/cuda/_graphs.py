@@ -135,7 +135,7 @@ class CUDAGraph:
                 storage.writes += 1
 
     def reset(self) -> None:
-        """Drop the capture, and its hold on its pool."""
+        """Drop the capture, and its hold on its pool, which `empty_cache` can then free."""
         if self._recording is not None and self._written is None:
             raise RuntimeError("reset: the capture must end first")
         self._recording = self._written = None
@@ -186,6 +186,7 @@ class graph:
     def __enter__(self) -> None:
         refuse_capture("another capture")
         self.capture_stream._backend.synchronize()
+        self.capture_stream._backend.usage.release_idle()  # A private pool cannot reuse it.
         with contextlib.ExitStack() as stack:
             stack.enter_context(self._block)
             self.cuda_graph.capture_begin(*self._options)

@@ -265,9 +265,11 @@ class Memory:
 
 def _empty(shape, dtype):
     size = int(np.prod(shape, dtype=object)) * np.dtype(dtype).itemsize
-    return (
-        ndarray(shape, dtype, _state.allocator(size)) if size else _wrapped(np.empty(shape, dtype))
-    )
+    if not size:
+        return _wrapped(np.empty(shape, dtype))
+    pointer = _state.allocator(size)
+    queues.finish(state.gpu, _state.streams[-1])
+    return ndarray(shape, dtype, pointer)
 
 
 def _asarray(values, dtype=None, **options):

@@ -73,7 +73,8 @@ class CudaBackend(Backend):
     array_type, has_device_memory = DeviceArray, True
 
     def __init__(self, index: int) -> None:
-        self.index, self.usage, self.namespace = index, Usage(index), GpuNamespace(index)
+        self.index, self.namespace, self.in_flight = index, GpuNamespace(index), InFlight()
+        self.usage = Usage(index, functools.partial(self.in_flight.release, waits=True))
         self.local, self._runtime = _Local(), cupy().cuda.runtime
         self.default_stream = Stream(cupy().cuda.Stream.null, self.usage)
         self._streams = {self.default_stream.handle: self.default_stream}
@@ -81,7 +82,6 @@ class CudaBackend(Backend):
         self._turns: dict[int, Iterator[int]] = collections.defaultdict(itertools.count)
         self._used = {self.default_stream}  # Those that a program has made current.
         self._chosen: dict[int, Stream] = {}  # By thread.
-        self.in_flight = InFlight()
         self.after_waiting: list[Callable[[], None]] = [self.in_flight.release]
         """These run whenever the host has waited for this GPU."""
 
@@ -125,6 +125,7 @@ class CudaBackend(Backend):
         """Send this thread's work to a stream."""
         self.enter()
         if len(self._used) == 1 and stream not in self._used:
+            self.default_stream.native.synchronize()  # For blocking copies: see `from_host`.
             engine.guards.append(self._exclusive)
         self._used.add(stream)
         if modes.capture is not None:
@@ -157,6 +158,7 @@ class CudaBackend(Backend):
                 other.wait_for(stream)
 
     def waited(self) -> None:
+        self.enter()
         for check in self.after_waiting:
             check()
 
@@ -336,9 +338,15 @@ class CudaBackend(Backend):
         elif 0 not in target.shape:
             self._copier((signature_entry(target), signature_entry(source)))(target, 0, source, 0)
 
-    def relocate(self, destination: Array, source: Array) -> None:
+    def relocated(self, array: Array, strides: Shape) -> DeviceArray:
+        """It comes from the array's own pool, since its users order themselves by that stream."""
+        if not array.nbytes:
+            return self.empty(array.shape, array.dtype, strides)
         with self._exclusive():
-            self.copy(destination, source)
+            pools = (x.pool for x in list(self._used) if modes.capture is None)
+            pool = next((x for x in pools if x.owns(array)), self.enter().pool)
+            self.copy(result := pool.array(array.nbytes, array.shape, array.dtype, strides), array)
+        return result
 
     def clone(self, array: Array) -> DeviceArray:
         result = self.empty(array.shape, array.dtype, _dense_like(array, array.itemsize))
@@ -368,7 +376,10 @@ class CudaBackend(Backend):
         return result
 
     def from_host(self, array: np.ndarray, waits: bool = True) -> DeviceArray:
-        """The driver has read pageable memory when it returns, so only pinned memory `waits`."""
+        """The driver has read pageable memory when its call returns.
+
+        So a copy from there `waits` only if another stream may read its result.
+        """
         x, stream = np.asarray(array), self.enter()
         if not is_dense(x.shape, x.strides, x.itemsize):
             x = x.copy("K")
@@ -379,13 +390,13 @@ class CudaBackend(Backend):
             if waits or not is_pinned:
                 refuse_capture("a copy from the host, unless it is pinned and non_blocking")
             self._runtime.memcpyAsync(result.address, source, x.nbytes, up, stream.handle)
-            if is_pinned:
-                if waits:
+            if waits:
+                if is_pinned or len(self._used) > 1:
                     stream.native.synchronize()
-                elif modes.capture is not None:
-                    modes.capture.work.kept.append(x)
-                else:
-                    self.in_flight.hold(x, stream)
+            elif modes.capture is not None:
+                modes.capture.work.kept.append(x)
+            elif is_pinned:
+                self.in_flight.hold(x, stream)
         return result
 
     def record_stream(self, storage: Any, stream: Any) -> None:

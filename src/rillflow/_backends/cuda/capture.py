@@ -17,7 +17,7 @@ from rillflow._backends.cuda.buffers import Number
 from rillflow._backends.cuda.commands import CommandList, Launch, LibraryCall
 from rillflow._backends.cuda.graph.binding import Symbol
 from rillflow._backends.cuda.launcher import as_word, launcher_for
-from rillflow._backends.cuda.memory import DeviceArray, Pool
+from rillflow._backends.cuda.memory import DeviceArray, Pool, PrivatePool
 from rillflow._backends.cuda.runtime import cupy
 from rillflow._backends.cuda.streams import Stream
 from rillflow._core.storage import Storage
@@ -29,13 +29,6 @@ if TYPE_CHECKING:
 
 _BYTE = np.dtype("u1")
 _TABLE_WORDS = 2**13
-
-
-class PrivatePool(Pool):
-    """Its idle memory is still in use by graphs, and goes back to the driver when it dies."""
-
-    def release_idle(self) -> None:
-        pass
 
 
 def _storages(backend: CudaBackend) -> set[Storage]:
@@ -75,7 +68,7 @@ class Capture:
         """Have a stream that the program may fork into allocate privately too."""
         if stream.gpu == self.backend.index and stream not in self._usual_pools:
             if stream not in self._pools:
-                self._pools[stream] = PrivatePool(self.backend.usage)
+                self._pools[stream] = PrivatePool(self.backend.usage, self._pools)
             self._usual_pools[stream], stream.pool = stream.pool, self._pools[stream]
 
     def _address(self, symbol: Symbol) -> int:

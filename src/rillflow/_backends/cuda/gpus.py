@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 from rillflow import _lazy, _system
 from rillflow._backends.cuda import runtime
 from rillflow._core import dialect
+from rillflow._core.autograd import engine
 from rillflow._core.device import Device, register_accelerators
 from rillflow._core.modes import modes
 
@@ -93,6 +94,7 @@ def _lose_gpus() -> None:
     _is_forked = bool(runtime.probe.cache_info().currsize and runtime.probe().gpus)
     for gpu in used.values():
         gpu._backend._runtime = _NoRuntime()
+    engine.guards.clear()  # Or a backward pass on the CPU would ask for the streams.
 
 
 register_accelerators("cuda", find)

@@ -12,7 +12,8 @@ import re
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
-from rillflow._backends.cuda.runtime import cupy
+from rillflow._backends.cuda import gpus
+from rillflow._backends.cuda.runtime import OUT_OF_MEMORY, cupy
 from rillflow._backends.elements import Elements
 from rillflow._codegen import compiler
 from rillflow._codegen.language import ADDRESS, I8, I64, Pointer, Type, Value, tracing
@@ -26,6 +27,24 @@ Parameters: TypeAlias = "tuple[Parameters | Type | DType | int | None, ...]"
 @functools.cache
 def _target_of(gpu: int) -> Target:
     return AMPERE if cupy().cuda.runtime.getDeviceProperties(gpu)["major"] >= 8 else NVIDIA
+
+
+def with_roundings(ptx: str) -> str:
+    """The assembler would fuse a product that names no rounding with a sum."""
+    return re.sub(r"\bmul\.(b?f\d\d(?:x2)?)\b", r"mul.rn.\1", ptx)
+
+
+def _load(ptx: str, gpu: int) -> Any:
+    """A module needs memory too, and idle blocks may hold all of it."""
+    module = cupy().cuda.Module()
+    try:
+        module.load(ptx.encode())
+    except RuntimeError as error:
+        if getattr(error, "status", None) != OUT_OF_MEMORY:
+            raise
+        gpus.used[gpu]._backend.usage.release_idle()
+        module.load(ptx.encode())
+    return module
 
 
 class GpuKernel:
@@ -74,14 +93,14 @@ class GpuKernel:
             return function.gpu_module(self.name, ", ".join(map(str, words)), self.threads)
 
     def ptx(self) -> str:
-        """For the current GPU. The assembler would fuse a product that names no rounding."""
+        """For the current GPU."""
         text = compiler.assembly(self.source(), _target_of(cupy().cuda.runtime.getDevice()))
-        return re.sub(r"\bmul\.(f32|f64)\b", r"mul.rn.\1", text)
+        return with_roundings(text)
 
     def function(self, gpu: int) -> int:
         """The driver's handle of it on a GPU, which must be the current one."""
         if gpu not in self._loaded:
-            (module := cupy().cuda.Module()).load(self.ptx().encode())
+            module = _load(self.ptx(), gpu)
             self._loaded.setdefault(gpu, (module.get_function(self.name), module))
         return self._loaded[gpu][0].ptr
 

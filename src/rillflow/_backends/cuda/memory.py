@@ -11,11 +11,12 @@ import collections
 import contextlib
 import math
 import weakref
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from rillflow._backends.cuda.runtime import OutOfMemoryError, cupy
+from rillflow._backends.cuda.runtime import OUT_OF_MEMORY, OutOfMemoryError, cupy
 from rillflow._core.spec import Shape
 
 _UNIT = 512  # CuPy's pool rounds sizes up to this.
@@ -75,10 +76,14 @@ class Foreign(NamedTuple):
 class Usage:
     """The bytes of one GPU that arrays hold, and that its pools hold."""
 
-    def __init__(self, gpu: int) -> None:
-        self.gpu = gpu
+    def __init__(self, gpu: int, release_held: Callable[[], None]) -> None:
+        self.gpu, self._release_held = gpu, release_held
         self.allocated = self.peak_allocated = self.peak_reserved = 0
+        self.retries = self.failures = 0
+        """The allocations that the driver refused at first, and those that it refused twice."""
         self.pools: weakref.WeakSet[Pool] = weakref.WeakSet()
+        self.private_pools: set[Pool] = set()
+        """They stay until they are empty, so that the collector never calls the driver."""
 
     @property
     def reserved(self) -> int:
@@ -86,6 +91,7 @@ class Usage:
         return sum(pool.reserved for pool in list(self.pools))
 
     def release_idle(self) -> None:
+        self._release_held()
         for pool in list(self.pools):
             pool.release_idle()
 
@@ -127,6 +133,11 @@ class Pool:
             usage.peak_allocated = usage.allocated
         return DeviceArray(block.address, shape, dtype, strides, None, block)
 
+    def owns(self, array: Any) -> bool:
+        while type(array) is DeviceArray and array.block is None:
+            array = array.base
+        return type(array) is DeviceArray and array.block in self._blocks
+
     def _new_block(self, nbytes: int) -> Block:
         usage = self._usage
         self._taken += nbytes
@@ -136,19 +147,24 @@ class Pool:
             if usage.allocated + idle + nbytes > limit:
                 self._empty_lists()
             self._taken = 0
-        pointer = self._malloc(nbytes)
+        return self._allocated(nbytes)
+
+    def _allocated(self, nbytes: int) -> Block:
+        usage, pointer = self._usage, self._malloc(nbytes)
         if pointer is None:
+            usage.retries += 1
             usage.release_idle()
             pointer = self._malloc(nbytes)
         if pointer is None:
+            usage.failures += 1
             free, total = cupy().cuda.runtime.memGetInfo()
             raise OutOfMemoryError(
                 f"cuda:{usage.gpu} is out of memory: {_amount(nbytes)} were asked for, but only"
                 f" {_amount(free)} of {_amount(total)} are free. Tensors hold"
                 f" {_amount(usage.allocated)}."
             )
-        usage.peak_reserved = max(usage.peak_reserved, usage.reserved)
         self._blocks.add(block := Block(pointer, nbytes, usage, self._idle[nbytes]))
+        usage.peak_reserved = max(usage.peak_reserved, usage.reserved)
         return block
 
     def _malloc(self, nbytes: int) -> Any:
@@ -168,6 +184,44 @@ class Pool:
         """Give all that no array uses back to the driver, which waits for the GPU."""
         self._empty_lists()
         self._memory.free_all_blocks()
+
+
+class PrivatePool(Pool):
+    """The memory of captured graphs, which use its idle blocks too for as long as `owner` lives.
+
+    It does without CuPy's pool, which frees idle blocks when memory runs out, and leaks if it dies.
+    """
+
+    def __init__(self, usage: Usage, owner: Any) -> None:
+        super().__init__(usage)
+        self._owner, self._reserved = weakref.ref(owner), 0
+        usage.private_pools.add(self)
+
+    @property
+    def reserved(self) -> int:
+        return self._reserved
+
+    def _new_block(self, nbytes: int) -> Block:
+        sizes = (n for n, idle in list(self._idle.items()) if idle and nbytes < n <= 2 * nbytes)
+        size = min(sizes, default=0)
+        return self._idle[size].pop() if size else self._allocated(nbytes)
+
+    def _malloc(self, nbytes: int) -> Any:
+        try:
+            memory = cupy().cuda.Memory(size := nbytes + -nbytes % _UNIT)
+        except (RuntimeError, OverflowError) as error:
+            if getattr(error, "status", OUT_OF_MEMORY) != OUT_OF_MEMORY:
+                raise
+            return None
+        self._reserved += size
+        return memory
+
+    def release_idle(self) -> None:
+        if self._owner() is None:
+            self._empty_lists()
+            self._reserved = sum(block.size for block in list(self._blocks))
+            if not self._blocks:
+                self._usage.private_pools.discard(self)
 
 
 def _amount(nbytes: int) -> str:

@@ -10,6 +10,9 @@ from rillflow import _extras
 
 _DRIVER = "nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1"
 
+OUT_OF_MEMORY = 2
+"""The `status` of such an error, from the driver and from the runtime."""
+
 
 class OutOfMemoryError(RuntimeError):
     """A GPU's memory is exhausted. When main memory is, the error is a plain `RuntimeError`."""

@@ -62,7 +62,8 @@ class InFlight:
         self._users[storage].add(stream)
         self.release()
 
-    def release(self) -> None:
+    def release(self, waits: bool = False) -> None:
+        """Let go of what is no longer in use. Its GPU must be the current one."""
         if modes.capture is not None:  # Its events would join the graph.
             return
         with contextlib.suppress(IndexError):
@@ -70,6 +71,6 @@ class InFlight:
                 array, users = self._abandoned.popleft()
                 self._held += [(array, stream.mark()) for stream in users]
         with contextlib.suppress(IndexError):
-            while (oldest := self._held.popleft())[1].done:
-                pass
+            while (oldest := self._held.popleft())[1].done or waits:
+                oldest[1].synchronize()
             self._held.appendleft(oldest)

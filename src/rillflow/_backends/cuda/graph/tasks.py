@@ -138,6 +138,7 @@ def _interpret(
         return
     known: Any = {x: arrays.get(x, run.foreign.get(x)) for x in node.values}
     made = interpreter.evaluate([node], known, node.results, run.numbers)
+    backend.enter()  # The node may have used another GPU.
     for value, array in zip(node.results, made, strict=True):
         if value in arrays:
             backend.copy(arrays[value], array)
