@@ -170,7 +170,7 @@ class Backend:
         """Copy between two arrays of one shape and dtype, in any layouts."""
         raise NotImplementedError
 
-    def relocated(self, array: Array, strides: Shape) -> Array:
+    def relocated(self, array: Array, strides: tuple[int, ...]) -> Array:
         """A copy in another dense layout, which is to take the array's place for all its users."""
         self.copy(result := self.empty(array.shape, array.dtype, strides), array)
         return result

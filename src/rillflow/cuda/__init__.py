@@ -6,23 +6,27 @@
 """
 
 from rillflow._backends.cuda.runtime import OutOfMemoryError
-from rillflow.cuda import amp
+from rillflow.cuda import amp, nvtx
 from rillflow.cuda._devices import (
     current_device,
     device,
     device_count,
+    device_of,
     get_device_capability,
     get_device_name,
     get_device_properties,
+    init,
     is_available,
     is_bf16_supported,
     is_initialized,
+    is_tf32_supported,
     set_device,
     synchronize,
 )
 from rillflow.cuda._graphs import CUDAGraph, graph, graph_pool_handle, is_current_stream_capturing
 from rillflow.cuda._memory import (
     empty_cache,
+    ipc_collect,
     max_memory_allocated,
     max_memory_reserved,
     mem_get_info,
@@ -30,14 +34,19 @@ from rillflow.cuda._memory import (
     memory_reserved,
     memory_stats,
     memory_summary,
+    reset_accumulated_memory_stats,
     reset_max_memory_allocated,
     reset_peak_memory_stats,
 )
 from rillflow.cuda._random import (
+    default_generators,
     get_rng_state,
     get_rng_state_all,
+    initial_seed,
     manual_seed,
     manual_seed_all,
+    seed,
+    seed_all,
     set_rng_state,
     set_rng_state_all,
 )
@@ -84,9 +93,11 @@ __all__ = [
     "amp",
     "current_device",
     "current_stream",
+    "default_generators",
     "default_stream",
     "device",
     "device_count",
+    "device_of",
     "empty_cache",
     "get_device_capability",
     "get_device_name",
@@ -95,10 +106,14 @@ __all__ = [
     "get_rng_state_all",
     "graph",
     "graph_pool_handle",
+    "init",
+    "initial_seed",
+    "ipc_collect",
     "is_available",
     "is_bf16_supported",
     "is_current_stream_capturing",
     "is_initialized",
+    "is_tf32_supported",
     "manual_seed",
     "manual_seed_all",
     "max_memory_allocated",
@@ -108,8 +123,12 @@ __all__ = [
     "memory_reserved",
     "memory_stats",
     "memory_summary",
+    "nvtx",
+    "reset_accumulated_memory_stats",
     "reset_max_memory_allocated",
     "reset_peak_memory_stats",
+    "seed",
+    "seed_all",
     "set_device",
     "set_rng_state",
     "set_rng_state_all",

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from rillflow._backends.cuda import gpus, runtime
 from rillflow._core.annotations import Device, DeviceLike
@@ -32,6 +32,11 @@ def is_available() -> bool:
     return device_count() > 0
 
 
+def init() -> None:
+    """Start CUDA on the current GPU now, and not at its first use."""
+    chosen_gpu("init", None)._backend.enter()
+
+
 def is_initialized() -> bool:
     """Whether a GPU has been used."""
     return bool(gpus.used)
@@ -40,6 +45,11 @@ def is_initialized() -> bool:
 def is_bf16_supported(including_emulation: bool = True) -> bool:
     """Whether there is a GPU for bfloat16 tensors. Before Ampere, they are only emulated."""
     return is_available() and (including_emulation or get_device_capability() >= (8, 0))
+
+
+def is_tf32_supported() -> bool:
+    """Whether there is a GPU, and it is Ampere or later."""
+    return is_bf16_supported(including_emulation=False)
 
 
 def current_device() -> int:
@@ -73,6 +83,13 @@ class device:
         gpus.current.index = self._outer.pop()
 
 
+class device_of(device):
+    """A block in which a tensor's or a storage's GPU is the current one, if it is on any."""
+
+    def __init__(self, obj: Any) -> None:
+        super().__init__(obj.device if obj.is_cuda else None)
+
+
 def synchronize(device: DeviceLike | None = None) -> None:
     """Wait for a GPU's work to end. Without a GPU none is pending."""
     if is_available():
@@ -85,17 +102,29 @@ class DeviceProperties(NamedTuple):
     minor: int
     total_memory: int
     multi_processor_count: int
+    warp_size: int
+    max_threads_per_multi_processor: int
+    regs_per_multiprocessor: int
+    shared_memory_per_block: int
+    L2_cache_size: int
+    is_integrated: int
+
+
+_KEYS = (
+    "major", "minor", "totalGlobalMem", "multiProcessorCount", "warpSize",
+    "maxThreadsPerMultiProcessor", "regsPerMultiprocessor", "sharedMemPerBlock", "l2CacheSize",
+    "integrated",
+)  # fmt: skip
 
 
 def _properties(caller: str, device: DeviceLike | None) -> DeviceProperties:
     index = chosen_gpu(caller, device).index
     facts = runtime.cupy().cuda.runtime.getDeviceProperties(index)
-    numbers = (facts[key] for key in ("major", "minor", "totalGlobalMem", "multiProcessorCount"))
-    return DeviceProperties(facts["name"].decode(), *numbers)
+    return DeviceProperties(facts["name"].decode(), *(facts[key] for key in _KEYS))
 
 
 def get_device_properties(device: DeviceLike | None = None) -> DeviceProperties:
-    """A GPU's `name`, `major`, `minor`, `total_memory` in bytes and `multi_processor_count`."""
+    """A GPU's `name`, `major`, `minor`, `total_memory` in bytes and other sizes."""
     return _properties("get_device_properties", device)
 
 

@@ -44,6 +44,17 @@ def reset_peak_memory_stats(device: DeviceLike | None = None) -> None:
         usage.peak_allocated, usage.peak_reserved = usage.allocated, usage.reserved
 
 
+def reset_accumulated_memory_stats(device: DeviceLike | None = None) -> None:
+    """Count failed allocations from zero again."""
+    if is_initialized():
+        usage = chosen_gpu("reset_accumulated_memory_stats", device)._backend.usage
+        usage.retries = usage.failures = 0
+
+
+def ipc_collect() -> None:
+    """Does nothing: other processes get copies of tensors, so none holds this one's memory."""
+
+
 def mem_get_info(device: DeviceLike | None = None) -> tuple[int, int]:
     """The free and the total bytes of a GPU, counting other processes too."""
     memory = chosen_gpu("mem_get_info", device)._backend
@@ -58,9 +69,12 @@ def empty_cache() -> None:
 
 
 def memory_stats(device: DeviceLike | None = None) -> dict[str, int]:
-    """The bytes that are allocated and reserved, now and at their peaks, under PyTorch's keys."""
+    """The bytes in use, now and at their peaks, and failed allocations, under PyTorch's keys."""
     allocated, reserved, most_allocated, most_reserved = _figures("memory_stats", device)
+    usage = chosen_gpu("memory_stats", device)._backend.usage if is_initialized() else None
     return {
+        "num_alloc_retries": usage.retries if usage else 0,
+        "num_ooms": usage.failures if usage else 0,
         "active_bytes.all.current": allocated, "active_bytes.all.peak": most_allocated,
         "allocated_bytes.all.current": allocated, "allocated_bytes.all.peak": most_allocated,
         "reserved_bytes.all.current": reserved, "reserved_bytes.all.peak": most_reserved,

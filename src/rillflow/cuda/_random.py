@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from typing import Any
 
 from rillflow._core.annotations import DeviceLike, Tensor
-from rillflow._ops.random.generator import default_for, default_generator, gpu_generator
+from rillflow._ops.random.generator import Generator, default_for, default_generator, gpu_generator
 from rillflow.cuda._devices import chosen_gpu, device_count, is_available
 
 
@@ -20,6 +21,35 @@ def manual_seed(seed: int) -> None:
 def manual_seed_all(seed: int) -> None:
     """`manual_seed`, since all GPUs have one generator."""
     manual_seed(seed)
+
+
+def seed() -> None:
+    """`manual_seed` with an unpredictable number."""
+    manual_seed(Generator().seed())
+
+
+def seed_all() -> None:
+    """`seed`, since all GPUs have one generator."""
+    seed()
+
+
+def initial_seed() -> int:
+    """The seed of the generator that the GPUs draw from."""
+    return default_for(chosen_gpu("initial_seed", None)).initial_seed()
+
+
+class _Generators(Sequence[Generator]):
+    """Each GPU's default generator."""
+
+    def __len__(self) -> int:
+        return device_count()
+
+    def __getitem__(self, index: Any) -> Any:
+        gpus = (chosen_gpu("default_generators", i) for i in range(len(self)))
+        return tuple(map(default_for, gpus))[index]
+
+
+default_generators = _Generators()
 
 
 def get_rng_state(device: DeviceLike = "cuda") -> Tensor:

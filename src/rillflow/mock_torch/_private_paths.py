@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 import rillflow as flow
+from rillflow._backends.cuda import gpus
 from rillflow._comm.futures import Future
 from rillflow._core.modes import modes
 from rillflow.func import _introspection
@@ -63,6 +64,7 @@ PRIVATE: dict[str, dict[str, Any]] = {
         "_get_device_module": device_module,
     },
     "torch.backends": {"__allow_nonbracketed_mutation": contextlib.nullcontext},
+    "torch.cuda": {"_is_in_bad_fork": lambda: gpus._is_forked},
     "torch.nn.functional": {
         "_canonical_mask": additive_mask,
         "_none_or_dtype": lambda x: x if x is None else x.dtype,

@@ -33,6 +33,11 @@ class _State(threading.local):
 _state = _State()
 
 
+def _catch_up():
+    """The fake's arrays compute at once, so their stream's earlier work must run first."""
+    queues.finish(state.gpu, _state.streams[-1])
+
+
 def _unwrapped(value):
     if isinstance(value, tuple | list):
         return type(value)(map(_unwrapped, value))
@@ -41,6 +46,7 @@ def _unwrapped(value):
     if not isinstance(value, ndarray):
         return value
     assert value._gpu == state.gpu, f"an array of GPU {value._gpu} is used on GPU {state.gpu}"
+    _catch_up()
     return value._values
 
 
@@ -265,11 +271,9 @@ class Memory:
 
 def _empty(shape, dtype):
     size = int(np.prod(shape, dtype=object)) * np.dtype(dtype).itemsize
-    if not size:
-        return _wrapped(np.empty(shape, dtype))
-    pointer = _state.allocator(size)
-    queues.finish(state.gpu, _state.streams[-1])
-    return ndarray(shape, dtype, pointer)
+    return (
+        ndarray(shape, dtype, _state.allocator(size)) if size else _wrapped(np.empty(shape, dtype))
+    )
 
 
 def _asarray(values, dtype=None, **options):
@@ -290,9 +294,7 @@ def _switched(name, value):
 
 
 def _using_allocator(allocator):
-    """The fake's arrays compute at once, so their stream catches up first."""
-    if _state.streams[-1] not in capture.active:
-        queues.finish(state.gpu, _state.streams[-1])
+    _catch_up()
     return _switched("allocator", allocator)
 
 
@@ -436,7 +438,11 @@ _like(real.cuda.Event, done=None, synchronize=None)
 _like(real.cuda.Stream, **{x: None for x in vars(Stream) if not x.startswith("_")})
 _like(real.cuda.Module, load=None, get_function=None)
 _like(real.cuda.MemoryPool, malloc=None, total_bytes=None, free_all_blocks=None)
-_FACTS = {"name": b"Fake", "major": 9, "minor": 0, "multiProcessorCount": driver.MULTIPROCESSORS}
+_FACTS = {
+    "name": b"Fake", "major": 9, "minor": 0, "multiProcessorCount": driver.MULTIPROCESSORS,
+    "warpSize": 32, "maxThreadsPerMultiProcessor": 2048, "regsPerMultiprocessor": 65536,
+    "sharedMemPerBlock": 49152, "l2CacheSize": 2**20, "integrated": 0,
+}  # fmt: skip
 
 cupy = _Module(
     real,
