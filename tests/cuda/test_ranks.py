@@ -127,8 +127,10 @@ def test_work_apart_is_ordered_and_keeps_its_memory(fake, monkeypatch):
     from tests.cuda.fake.cupy import Event, Stream
 
     with alone() as x, monkeypatch.context() as patch:
-        waiting, held = [], flow.cuda.memory_allocated()
-        patch.setattr(Stream, "wait_event", lambda stream, _: waiting.append(stream.ptr))
+        waiting, held, wait = [], flow.cuda.memory_allocated(), Stream.wait_event
+        patch.setattr(
+            Stream, "wait_event", lambda x, event: waiting.append(x.ptr) or wait(x, event)
+        )
         patch.setattr(Event, "done", False)
         dist.all_reduce(x)
         waiting.clear()
