@@ -144,6 +144,8 @@ class ndarray:
     def data(self):
         start, end = np.lib.array_utils.byte_bounds(self._values)
         memory = UnownedMemory(start, end - start, self, self._gpu)
+        if queues.is_lazy and driver.gpu_of(start) is None:  # NumPy's memory is in no pool.
+            weakref.finalize(self, queues.when_idle.append, self._values.view)
         return MemoryPointer(memory, self._values.ctypes.data - start)
 
     @property
