@@ -169,6 +169,19 @@ def test_calls_that_go_wrong_leak_no_value():
         holds_nothing(2)
 
 
+def test_a_caught_error_keeps_no_reference_until_the_next_collection(alone):
+    def attempt(rref):
+        with contextlib.suppress(KeyError):
+            rpc.rpc_sync("a", fail, (KeyError,))
+
+    gc.disable()
+    try:
+        attempt(rpc.remote("a", Value))
+        eventually(lambda: rpc.rpc_sync("a", held) == (0, 0, 0))
+    finally:
+        gc.enable()
+
+
 def test_a_value_may_be_named_before_the_call_that_makes_it_arrives():
     returned = []
     maker, owner = (_references.References(i, lambda *x: returned.append(x)) for i in range(2))
@@ -228,6 +241,7 @@ def test_refusals(alone):
         (lambda: rpc.rpc_sync("z", same), r"no worker 'z'.*\['a'\]"),
         (lambda: rpc.rpc_sync(-1, same), "no worker -1"),
         (lambda: rpc.rpc_sync("a", same, timeout=-2), "timeout must"),
+        (lambda: rpc.rpc_sync("a", flow.add, args=(flow.ones(2))), r"args=\(x,\)"),
         (lambda: pickle.dumps(rpc.RRef(1)), "only as a part of an RPC"),
         (lambda: copy.deepcopy(rpc.RRef(1)), "only as a part of an RPC"),
         (lambda: rpc.TensorPipeRpcBackendOptions(device_maps={"b": {0: 1}}), "on the CPU"),
@@ -235,7 +249,7 @@ def test_refusals(alone):
         (lambda: RemoteModule("a", dict), "must make a Module"),
         (lambda: RemoteModule("a", nn.ReLU).state_dict(), "get_module_rref"),
     ):
-        with pytest.raises((RuntimeError, ValueError), match=error):
+        with pytest.raises((RuntimeError, TypeError, ValueError), match=error):
             call()
 
 
@@ -330,6 +344,27 @@ def test_a_dead_worker_is_an_error_and_the_others_go_on():
             rpc.shutdown()
 
     fork(worker, 3)
+
+
+def die_in_a_context():
+    rpc.rpc_sync("a", flow.sum, (flow.ones(2, requires_grad=True),))
+    assert rpc.rpc_sync("a", held)[2] == 1
+    Path("opened").touch()
+    die()
+
+
+def test_a_dead_trainers_context_is_freed():
+    def worker(rank):
+        if rank == 1 and (child := os.fork()):
+            return os.waitpid(child, 0)
+        init(rank, 2)
+        if rank == 1:
+            with autograd.context():
+                die_in_a_context()
+        eventually(lambda: Path("opened").exists() and held()[2] == 0)
+        rpc.shutdown(graceful=False)
+
+    fork(worker, 2)
 
 
 def test_a_paused_worker_holds_up_neither_a_large_call_nor_shutdown():

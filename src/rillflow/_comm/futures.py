@@ -36,15 +36,21 @@ class Future(Generic[T]):
     def wait(self) -> T:
         """Block until it is done, and give its `value`."""
         self._done.wait()
-        return self.value()
+        try:
+            return self.value()
+        finally:
+            del self  # As in `value`.
 
     def value(self) -> T:
         """The value of one that is done. If it has an exception, that is raised."""
         if not self.done():
             raise RuntimeError("value: the future must be done; call wait()")
-        if self._error is not None:
+        if self._error is None:
+            return self._value
+        try:
             raise self._error
-        return self._value
+        finally:
+            del self  # The traceback would close a cycle, which keeps the callers' variables.
 
     def then(self, callback: Callable[[Future[T]], S]) -> Future[S]:
         """The future of what `callback` returns or raises, given this one once it is done."""

@@ -55,4 +55,4 @@ def backward(context_id: int, roots: Sequence[Tensor], retain_graph: bool = Fals
 
 def get_gradients(context_id: int) -> dict[Tensor, Tensor]:
     """The gradient of each of this worker's leaves that a context's backward passes reached."""
-    return _agent.current().contexts[context_id].gradients()
+    return _agent.current().contexts[context_id]._gradients()

@@ -92,7 +92,7 @@ class _Part(BackwardPass):
             if isinstance(node, RecvRpcBackward):
                 self._sent_on.append(_call(node.sender, _feed, self._id, node.send, grads))
             elif node.variable.requires_grad:
-                accumulate(self._context.holder_of(node.variable), grads)
+                accumulate(self._context._holder_of(node.variable), grads)
             return
         super()._careful_step(node, grads)
 
@@ -105,7 +105,7 @@ class _Part(BackwardPass):
             )
         if leaf not in self._hidden:
             state = leaf._leaf_state()
-            self._hidden[leaf], state.grad = state.grad, self._context.holder_of(leaf).grad
+            self._hidden[leaf], state.grad = state.grad, self._context._holder_of(leaf).grad
 
     def finish(self, has_succeeded: bool) -> None:
         with self._lock, switched(grad=False, autocast=None, backward=self):
@@ -118,7 +118,7 @@ class _Part(BackwardPass):
                     finish()
             finally:
                 for leaf, before in self._hidden.items():
-                    state, holder = leaf._leaf_state(), self._context.holder_of(leaf)
+                    state, holder = leaf._leaf_state(), self._context._holder_of(leaf)
                     holder._leaf_state().grad, state.grad = state.grad, before
                     del _showing[leaf]
 

@@ -299,6 +299,7 @@ class Agent:
             self._ended.add(rank)
             self._fail(lambda call: call.to == rank, self._lost)
             self._changed.notify_all()
+        self.contexts.close_those_of(rank)
         for claim in self.references.owned():
             if claim.key[0] == rank and not claim.is_announced:
                 self._give_up(claim, f"rank {rank} ended before its call to remote() had arrived")

@@ -61,10 +61,10 @@ class DistAutogradContext:
     def _context_id(self) -> int:
         return self.id
 
-    def holder_of(self, leaf: Tensor) -> Tensor:
+    def _holder_of(self, leaf: Tensor) -> Tensor:
         return self.holders.setdefault(leaf, leaf._alias())
 
-    def gradients(self) -> dict[Tensor, Tensor]:
+    def _gradients(self) -> dict[Tensor, Tensor]:
         holders = list(self.holders.items())
         return {leaf: holder.grad for leaf, holder in holders if holder.grad is not None}
 
@@ -123,3 +123,9 @@ class Contexts:
             for rank in context.callees:
                 self._close_on(rank, id)
         context.sends, context.holders = {}, {}
+
+    def close_those_of(self, rank: int) -> None:
+        """For a worker that has ended, and so will not close the contexts that it opened."""
+        for id in list(self.open):
+            if id >> _RANK_SHIFT == rank:
+                self.close(id)

@@ -14,6 +14,7 @@ from rillflow._core.checks import as_int, as_number, check_positive, describe
 from rillflow._core.dispatch.errors import reporting
 from rillflow._core.dispatch.operator import NAMESPACES
 from rillflow._core.pytree import tree_map
+from rillflow._core.tensor import Tensor
 from rillflow.distributed._groups import _checked_url, _stated_place
 from rillflow.distributed.rpc import _agent, _contexts
 from rillflow.distributed.rpc._rref import RRef
@@ -119,6 +120,8 @@ def _as_operand(value: Any) -> Any:
 def _arguments(func: Any, args: Any, kwargs: Any) -> tuple[Callable[..., Any], Any, Any]:
     if not callable(func):
         raise TypeError(f"func must be callable, not {describe(func)}")
+    if isinstance(args, Tensor) and args.numel() != 1:  # Its rows would pass for the arguments.
+        raise TypeError("args must be a tuple, not a tensor; write args=(x,)")
     args, kwargs = () if args is None else tuple(args), dict(kwargs or {})
     if _contexts.thread.context is not None and id(func) in _operators():
         args, kwargs = tree_map(_as_operand, (args, kwargs))
