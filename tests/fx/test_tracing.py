@@ -49,6 +49,36 @@ def test_a_model_has_pytorchs_graph_members_and_values():
     assert_alike(values)
 
 
+@pytest.mark.parametrize("name", ["Normal", "Laplace", "Gamma", "Exponential", "Poisson"])
+def test_distributions_that_do_not_validate_can_be_traced(name):
+    def run(fw):
+        def f(x, y):
+            parameters = (x,) if name in ("Exponential", "Poisson") else (x, 2.0)
+            made = getattr(fw.distributions, name)(*parameters, validate_args=False)
+            return made.log_prob(y), made.variance
+
+        return fw.fx.symbolic_trace(f)(fw.tensor([0.2, 0.7]), fw.ones(3, 1))
+
+    assert_alike(run)
+
+
+def test_a_buffer_takes_a_proxy_by_a_copy_and_not_by_assignment():
+    class Summing(nn.Module):
+        def __init__(self, write):
+            super().__init__()
+            self.write, self.total = write, nn.Buffer(flow.zeros(1))
+
+        def forward(self, x):
+            self.write(self, self.total + x)
+
+    with pytest.raises(TypeError, match="'total' must be a Tensor"):
+        fx.symbolic_trace(Summing(lambda module, x: setattr(module, "total", x)))
+    traced = fx.symbolic_trace(Summing(lambda module, x: module.total.copy_(x)))
+    for _ in range(2):
+        traced(flow.ones(1))
+    assert traced.total.item() == 2
+
+
 def test_tracing_the_generated_code_gives_the_same_graph():
     once = fx.symbolic_trace(network(flow))
     twice = fx.symbolic_trace(once)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import warnings
 from collections.abc import Callable, Sequence
 from numbers import Number
-from typing import Any, ClassVar, Self, TypeAlias
+from typing import Any, ClassVar, Self, TypeAlias, cast
 
 import rillflow as flow
 from rillflow._core.annotations import Operand, Size, Tensor
@@ -15,6 +15,7 @@ from rillflow._core.dispatch.errors import named
 from rillflow._core.spec import broadcast_shapes
 from rillflow.distributions import constraints
 from rillflow.distributions._parameters import (
+    _is_tensor_like,
     _sum_rightmost,
     broadcast_all,
     lazy_property,
@@ -38,7 +39,9 @@ class Distribution:
     def __init__(
         self, batch_shape: Sizes = (), event_shape: Sizes = (), validate_args: bool | None = None
     ) -> None:
-        self._batch_shape, self._event_shape = Size(batch_shape), Size(event_shape)
+        is_traced = _is_tensor_like(batch_shape) and not isinstance(batch_shape, Tensor)
+        self._batch_shape = cast(Size, batch_shape) if is_traced else Size(batch_shape)
+        self._event_shape = Size(event_shape)
         if validate_args is not None:
             self._validate_args = validate_args
         if self._validate_args:
@@ -178,8 +181,8 @@ class Distribution:
 
     def _as_tensor(self, value: Operand) -> Tensor:
         """Convert a number to a tensor of the parameters' dtype."""
-        if isinstance(value, Tensor):
-            return value
+        if _is_tensor_like(value):
+            return cast(Tensor, value)
         if not isinstance(value, Number):
             raise self._refusal(f"a value must be a tensor, not {describe(value)}", TypeError)
         for part in vars(self).values():

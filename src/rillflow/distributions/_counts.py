@@ -19,7 +19,8 @@ def _log_likelihood(logits: Tensor, successes: Tensor, failures: Tensor) -> Tens
 
 
 def _as_floats(counts: Tensor, like: Tensor) -> Tensor:
-    return counts if counts.is_floating_point() else counts.to(like.dtype)
+    is_integral = isinstance(counts, Tensor) and not counts.is_floating_point()  # Not fx's proxy.
+    return counts.to(like.dtype) if is_integral else counts
 
 
 class Bernoulli(BinaryProbsOrLogits, ExponentialFamily):

@@ -5,11 +5,12 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from numbers import Number
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, TypeVar, cast
 
 import rillflow as flow
 from rillflow._core.annotations import DeviceLike, DType, Operand, Tensor
 from rillflow._core.checks import describe
+from rillflow._core.dispatch.overrides import has_override
 from rillflow._ops.random.generator import twisting
 
 __all__ = [
@@ -37,6 +38,11 @@ class lazy_property(Generic[T]):
         return value
 
 
+def _is_tensor_like(x: object) -> bool:
+    """Whether operators take it, as they do a proxy of fx."""
+    return isinstance(x, Tensor) or has_override(type(x))
+
+
 def broadcast_all(*values: Operand) -> tuple[Tensor, ...]:
     """Tensors and numbers as tensors of one shape. Numbers follow the first tensor's dtype.
 
@@ -46,15 +52,16 @@ def broadcast_all(*values: Operand) -> tuple[Tensor, ...]:
     first = next((x for x in values if isinstance(x, Tensor)), None)
 
     def as_tensor(x: object) -> Tensor:
-        if isinstance(x, Tensor):
-            return x
+        if _is_tensor_like(x):
+            return cast(Tensor, x)
         if not isinstance(x, Number):
             raise ValueError(f"a parameter must be a tensor or a number, not {describe(x)}")
         if first is None:
             return flow.tensor(x, dtype=flow.get_default_dtype())
         return first.new_tensor(x, dtype=flow.result_type(first, x))  # type: ignore[arg-type]
 
-    return tuple(flow.broadcast_tensors(*map(as_tensor, values)))
+    tensors = flow.broadcast_tensors(*map(as_tensor, values))
+    return tuple(tensors[i] for i in range(len(values)))  # A proxy of fx has no length.
 
 
 def clamp_probs(probs: Tensor) -> Tensor:

@@ -29,7 +29,7 @@ def wrap(fn_or_name: T) -> T:
         raise RuntimeError(f"wrap: needs a function or its name, got {fn_or_name!r}")
     frame = sys._getframe(1)
     if frame.f_code.co_name != "<module>":
-        raise NotImplementedError("wrap: must be called at the top level of a file")
+        raise NotImplementedError("wrap: marks a file's global, so move the call to its top level")
     _wrapped[id(frame.f_globals), name] = frame.f_globals
     return fn_or_name
 

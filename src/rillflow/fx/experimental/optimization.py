@@ -42,7 +42,8 @@ def replace_node_module(node: Node, modules: dict[str, Any], new_module: nn.Modu
 def fuse(model: nn.Module, inplace: bool = False, no_trace: bool = False) -> GraphModule:
     """A model in evaluation mode, with its batch norms folded into the layers before them.
 
-    With `no_trace`, a graph module is taken as it is.
+    With `no_trace`, a graph module is taken as it is. A linear layer's input must have two
+    dimensions, since a batch norm would take the second of three for the features.
     """
     model = model if inplace else copy.deepcopy(model)
     traced = model if no_trace and isinstance(model, GraphModule) else symbolic_trace(model)
