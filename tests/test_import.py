@@ -13,6 +13,7 @@ def test_a_small_program_loads_no_slow_library():
 import sys, rillflow as flow
 x = flow.ones(4, requires_grad=True)
 (x * x + 1).exp().backward(flow.ones(4))
+assert "profiler" in dir(flow.autograd)
 print(*sys.modules)
 """
     loaded = subprocess.check_output([sys.executable, "-c", program], text=True).split()

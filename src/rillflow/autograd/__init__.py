@@ -20,6 +20,10 @@ __all__ = [
 ]  # fmt: skip
 
 
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})
+
+
 def __getattr__(name: str) -> _Any:
     """The profiler, and the names that OneFlow has here too, and PyTorch does not."""
     if name == "profiler":
