@@ -67,6 +67,12 @@ def test_composites_check_values_without_waiting(gpu_only, function, error, mess
         flow.cuda.synchronize()
 
 
+def test_a_result_that_replaces_its_operand_is_not_checked_as_one():
+    """Threads past the end must not read a remainder that another has written over the divisor."""
+    x = flow.full((76, 140), 2, device="cuda")[:, ::2]
+    assert not x.remainder_(x).any()
+
+
 def test_a_fault_that_nobody_waited_for_is_reported_at_exit(capsys):
     x = flow.full((3,), 2.0, device="cuda")
     flow.bernoulli(x)

@@ -25,8 +25,8 @@ from rillflow._codegen.language import (
     emit,
     from_lanes,
     loop,
-    smaller,
     when,
+    where,
 )
 
 _MOST_LANES, _SCATTERED_LANES = 8, 4
@@ -150,7 +150,9 @@ class Walk(NamedTuple):
         span = THREADS * lanes
         for first in loop(block * span + thread, count, blocks * span):
             indices = [first + lane * THREADS for lane in range(lanes)]
-            places = [offsets_at(smaller(i, count - 1), words[1:], len(arrays)) for i in indices]
+            # A lane past the end repeats the first. Another thread's element may be overwritten.
+            taken = (where(i < count, i, first) for i in indices)
+            places = [offsets_at(i, words[1:], len(arrays)) for i in taken]
             loaded = [
                 gathered([x.item(offsets[i]) for offsets in places])
                 for i, x in enumerate(arrays[written:], written)
