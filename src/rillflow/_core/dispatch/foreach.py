@@ -125,6 +125,8 @@ def at_once(
     primitive: Primitive[Any], *operands: Any, out: Sequence[list[Tensor]] = (), **attrs: Any
 ) -> list[Tensor] | None:
     """`foreach` in a few launches, or else None, and then nothing was done."""
+    if type(first := operands[0]) is list and not share_a_gpu(first[:1]):
+        return None  # So that the CPU's calls do not pay for the rest.
     tensors, numbers, places = slots = _Slots.of((*operands, *out))
     lengths = {len(x) for x in (*operands, *out) if type(x) is list}
     if len(lengths) != 1 or (count := lengths.pop()) < 2 or not share_a_gpu(tensors):
