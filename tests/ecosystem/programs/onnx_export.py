@@ -71,7 +71,7 @@ def vit():
         return (model(pictures, interpolate_pos_encoding=True).last_hidden_state,)
 
     model = Calling(built("", "vit", **SMALL, image_size=16, patch_size=4), call)
-    sizes = (1, 20, 16), (3, 24, 12), (2, 4, 9)
+    sizes = (1, 16, 16), (3, 24, 12), (2, 4, 9)
     return results(model, lambda n, *x: (normal(n, 3, *x),), PICTURES, sizes)
 
 

@@ -103,9 +103,12 @@ def skeleton(
             )
     declared_inputs = [declared(name, x, x.shape) for name, x in inputs.items()]
     declared_outputs = list(map(declared, outputs, outputs.values(), shapes))
+    # A runtime fuses some operators only if it knows that their operands have equal shapes.
+    inner = {names[id(x)]: x for x in graph.terms.values() if x.node and id(x) in names}
+    known = [declared(name, x, x.shape) for name, x in inner.items() if name not in outputs]
     opsets = [helper.make_opsetid("", graph.opset)]
     model = helper.make_model(
-        helper.make_graph(nodes, "main", declared_inputs, declared_outputs),
+        helper.make_graph(nodes, "main", declared_inputs, declared_outputs, value_info=known),
         opset_imports=opsets,
         ir_version=helper.find_min_ir_version_for(opsets),
         producer_name="rillflow",
