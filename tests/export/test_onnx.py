@@ -186,3 +186,14 @@ def test_large_weights_go_to_a_second_file(tmp_path, monkeypatch):
     flow.testing.assert_close(program(x)[0], expected)
     with pytest.raises(ValueError, match="needs a path"):
         program.save(io.BytesIO())
+
+
+def test_saved_programs_export_too():
+    model, x, file = pictures().eval(), flow.randn(2, 3, 16, 16), io.BytesIO()
+    shapes = [{0: Dim("batch"), 2: 2 * Dim("half")}]
+    flow.export.save(flow.export.export(model, (x,), dynamic_shapes=shapes), file)
+    saved = flow.export.load(io.BytesIO(file.getvalue()))
+    agree(flow.onnx.export(saved), model, flow.randn(3, 3, 22, 16))
+    for module in flow.jit.trace(model, x), flow.jit.script(model):
+        program = flow.onnx.export(module, x, dynamic_shapes=[{0: "batch"}])
+        agree(program, model, flow.randn(3, 3, 16, 16))

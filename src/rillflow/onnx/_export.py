@@ -13,9 +13,12 @@ from rillflow._core.checks import canonical_dim, describe
 from rillflow._core.modes import modes, switched
 from rillflow._core.pytree import tree_leaves
 from rillflow._core.tensor import Tensor
+from rillflow._ops.creation.factories import zeros
 from rillflow.export._capture import dims
 from rillflow.export._capture.capture import signed
 from rillflow.export._capture.dims import Dim, Marks
+from rillflow.export._capture.expressions import Expr, evaluate
+from rillflow.export._capture.ir import Value
 from rillflow.export._onnx import writing
 from rillflow.export._onnx.program import (
     OnnxProgram,
@@ -24,6 +27,7 @@ from rillflow.export._onnx.program import (
     completed_names,
     program_of,
 )
+from rillflow.export._saved.exported import ExportedProgram
 from rillflow.nn.modules.module import Module
 from rillflow.testing import assert_close
 
@@ -88,6 +92,23 @@ def _marks(
     return marks
 
 
+def _examples_of(saved: ExportedProgram) -> tuple[Any, Any, list[Marks]]:
+    """Arguments like those that a program was captured for, and its sizes that vary."""
+    program, sizes = saved._runner.program, saved._runner.examples
+    roots = {name: Dim(name, min=low, max=high) for name, (low, high) in program.ranges.items()}  # type: ignore[arg-type]
+    devices = iter(saved._runner.devices[len(program.weights) :])
+
+    def example(x: Value) -> Tensor:
+        return zeros([evaluate(n, sizes) for n in x.shape], dtype=x.dtype, device=next(devices))
+
+    leaves = [example(x) if type(x) is Value else x for x in program.arguments]
+    marks = [
+        {dim: evaluate(n, roots) for dim, n in enumerate(x.shape) if type(n) is Expr}
+        for x in program.inputs
+    ]
+    return *program.argument_tree.unflatten(leaves), marks
+
+
 def _label_outputs(program: OnnxProgram, axes: Mapping[str, Any]) -> None:
     graph = program._model.graph
     if unknown := axes.keys() - {x.name for x in (*graph.input, *graph.output)}:
@@ -145,7 +166,7 @@ def export(
     artifacts_dir: str | os.PathLike[str] = ".",
     **unsupported: Any,
 ) -> OnnxProgram | None:
-    """Export a model to ONNX, and write it to `f` if that is given.
+    """Export a model or an `ExportedProgram` to ONNX, and write it to `f` if that is given.
 
     A module is exported in evaluation mode, unless `training` says otherwise. Sizes vary by
     `dynamic_shapes`, as for `export.onnx`, or by `dynamic_axes`, which goes by the inputs' names.
@@ -161,6 +182,11 @@ def export(
     _check_unsupported(unsupported, operator_export_type)
     opset = checked_opset(opset_version)
     args, kwargs = tuple(args) if isinstance(args, tuple) else (args,), dict(kwargs or {})
+    marks = None
+    if isinstance(model, ExportedProgram):
+        own_args, own_kwargs, marks = _examples_of(model)
+        args, kwargs = (args, kwargs) if args or kwargs else (own_args, own_kwargs)
+        model, training = model.module(), training or TrainingMode.PRESERVE
     if not dynamo:
         if f is None:
             raise ValueError("onnx.export: with dynamo=False, f must be given")
@@ -172,9 +198,8 @@ def export(
             "input_names", input_names, dims.input_names(signed(model), args, kwargs)
         )
         examples = [x for x in tree_leaves((args, kwargs)) if isinstance(x, Tensor)]
-        dynamic = {"marks": _marks(names, examples, dynamic_axes)}
-    else:
-        dynamic = {"dynamic_shapes": dynamic_shapes}
+        marks = _marks(names, examples, dynamic_axes)
+    dynamic = {"marks": marks} if dynamic_shapes is None else {"dynamic_shapes": dynamic_shapes}
     with _in_mode(model, TrainingMode(training or TrainingMode.EVAL)):
         source = captured(model, args, kwargs, **dynamic)
         weights = {x.name for x in source.weights.values()}
