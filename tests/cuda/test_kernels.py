@@ -127,7 +127,9 @@ def test_an_optimizers_step_is_one_launch(launches):
     assert_close(x, flow.full((5,), 0.9))
 
 
-def test_a_kernel_is_loaded_though_idle_memory_fills_the_gpu(gpu, monkeypatch):
+def test_a_kernel_is_loaded_though_idle_memory_fills_the_gpu(gpu, monkeypatch, is_real):
+    if is_real:
+        pytest.skip("CuPy's pool may have cut the idle block from one that is in use")
     cupy, x = runtime.cupy(), flow.zeros(1, device="cuda")
     flow.empty(2**20, device="cuda")
     full, make = flow.cuda.memory_reserved(), cupy.cuda.Module
