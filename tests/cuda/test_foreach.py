@@ -7,6 +7,7 @@ import pytest
 import rillflow as flow
 from rillflow import nn, optim
 from rillflow.mock_torch._foreach import FUNCTIONS
+from tests.cuda.test_interop import described
 from tests.table.running import assert_close
 
 SHAPES = (8, 4, 3, 3), (5000,), (3, 7), (), (0, 2)
@@ -148,6 +149,15 @@ def test_foreach_functions(launches):
         there = program(a.cuda().split([8, 7, 35]), b.cuda().split([8, 7, 35]))
         assert_close(there, program(a.split([8, 7, 35]), b.split([8, 7, 35])))
     assert "map" not in launches
+
+
+def test_read_only_memory_is_left_as_it_is(gpu):
+    for _ in range(3):
+        originals = [flow.zeros(4, device="cuda") for _ in range(2)]
+        shared = [flow.as_tensor(described(x, data=(x.data_ptr(), True))) for x in originals]
+        with pytest.warns(UserWarning, match="read-only memory"):
+            FUNCTIONS["_foreach_add_"](shared, 1)
+        assert flow.cat(shared).tolist() == [1] * 8 and not flow.cat(originals).any()
 
 
 def test_tensors_that_overlap_are_written_in_turn(gpu):

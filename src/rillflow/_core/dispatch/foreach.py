@@ -136,6 +136,8 @@ def at_once(
         arrays, is_foreign = [x.array for x in storages], any(x.exported for x in storages)
         if out and (is_foreign or len(set(storages)) < len(storages)) and _overlap(tensors):
             return None
+        if is_foreign and any(x._storage.is_read_only for targets in out for x in targets):
+            return None
         key = (
             primitive, *attrs.items(), *places, *[x._spec for x in tensors],
             *[x._offset for x in tensors], *[x.layout for x in storages],
