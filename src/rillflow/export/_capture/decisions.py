@@ -24,6 +24,7 @@ from rillflow.export._capture.expressions import (
     build,
     evaluate,
     is_float,
+    names_in,
     negation,
     polynomial,
 )
@@ -196,6 +197,11 @@ class Decisions:
                 self._assume(self._assumed | {name: self._assumed[name]._replace(high=high)})
 
     def _require(self, holds: Expr, is_about_emptiness: bool = False) -> None:
+        if holds.op == "ge" and names_in(holds.args[:1]) and names_in(holds.args[1:]):
+            reverse = build("ge", *holds.args[::-1])
+            equality = build("eq", *holds.args)
+            if self.conditions.pop(reverse, None) or equality in self.conditions:
+                holds = equality
         known = self.conditions.get(holds)
         if known is None or (known.is_about_emptiness and not is_about_emptiness):
             self.conditions[holds] = Condition(holds, user_line(), is_about_emptiness)

@@ -112,11 +112,14 @@ def _fails(holds: Any, hints: Mapping[str, int]) -> bool:
         return True
 
 
-def _following(hints: Mapping[str, int], pins: Mapping[str, int]) -> dict[str, int]:
-    """The sizes to trace at beside the `pins`. One that was the sum of two others stays so."""
+def _following(
+    program: Program, hints: Mapping[str, int], pins: Mapping[str, int]
+) -> dict[str, int]:
+    """The sizes to trace at beside the `pins`. One that is compared with a sum stays that sum."""
     sizes = {**hints, **pins}
     for a, b, total in itertools.permutations(hints, 3):
-        if a in pins and total not in pins and hints[a] + hints[b] == hints[total]:
+        is_sum = a in pins and total not in pins and hints[a] + hints[b] == hints[total]
+        if is_sum and any(x.holds.names == {a, b, total} for x in program.conditions):
             sizes[total] = sizes[a] + sizes[b]
     return sizes
 
@@ -129,7 +132,7 @@ def admit_small_sizes(
     others = [x for x in others if type(x.holds) is Expr]
 
     def blockers(pins: Mapping[str, int]) -> list[Condition]:
-        return [x for x in others if _fails(x.holds, _following(hints, pins))]
+        return [x for x in others if _fails(x.holds, _following(program, hints, pins))]
 
     def is_telling(condition: Condition, name: str, size: int) -> bool:
         """An empty input is worth a trace only if the user's code asks about just that."""
@@ -143,7 +146,9 @@ def admit_small_sizes(
         shapes = [tuple(substitute(n, sizes) for n in x.shape) for x in program.inputs]
         table: dict[Any, int] = {}
         try:
-            small = trace(subject, shapes, Decisions(program.ranges, _following(hints, pins), ()))
+            small = trace(
+                subject, shapes, Decisions(program.ranges, _following(program, hints, pins), ())
+            )
             if _numbered(small, {}, table) != _numbered(program, sizes, table):
                 return None
         except Exception:  # The model does not take these sizes.
