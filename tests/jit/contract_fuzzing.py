@@ -70,9 +70,7 @@ def attempt(node, rng):
         return "large"
     print(node.op, operands, attrs, file=sys.stderr, flush=True)  # The last line names a crash.
     top = rng.choice([2, 2, 2**30])
-    tensors = [
-        (flow.rand(x.shape) * top).to(x.dtype) if type(x) is Value else x for x in operands
-    ]
+    tensors = [(flow.rand(x.shape) * top).to(x.dtype) if type(x) is Value else x for x in operands]
     try:
         results = _function(node.op)(*tensors, **attrs)
     except Exception:

@@ -49,6 +49,7 @@ class Branching(nn.Module):
     def forward(self, x, mask=None, *, scale=2):
         assert x.dim() == 1
         self.calls.add_(1)
+        x = x if x.sum() > 0 else -x
         alias = total = flow.Tensor([1.0, 1.0])
         total += x * scale * self.calls
         return alias if mask is None else alias * mask, self.training

@@ -44,9 +44,25 @@ def test_a_layer_alone(layer):
     assert_close(reloaded(jit.script(layer)).eval()(x), copy.deepcopy(layer).eval()(x))
 
 
+def forked(x):
+    y = x * 2
+    if x.dim() > 1:
+        raise ValueError("a vector is needed")
+    if y.sum() > 0 and x.shape[0] > 1:
+        return y + x
+    return {"negated": -y} if x[0] < 0 else x
+
+
+def test_branches_on_values_and_sizes_are_kept():
+    loaded = reloaded(reloaded(jit.script(forked)))
+    for x in map(flow.tensor, ([1.0, 2.0], [1.0], [-3.0, 1.0], [1.0, -4.0])):
+        assert_close(loaded(x), forked(x))
+    with pytest.raises(ValueError, match="a vector is needed"):
+        loaded(flow.ones(1, 1))
+
+
 REFUSED = {
-    "value": lambda x: x if x.sum() > 0 else -x,
-    "size": lambda x: x if x.shape[0] > 1 else -x,
+    "many": lambda x: [x if x[i] > 0 else -x for i in range(7)],
     "loop": lambda x: [x[i] for i in range(x.size(0))],
     "type": lambda x: x if isinstance(x, flow.Tensor) else x[0],
     "is_tensor": lambda x: x if flow.is_tensor(x) else x[0],

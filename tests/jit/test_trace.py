@@ -117,6 +117,16 @@ def test_a_functions_own_gradient_is_kept_or_refused():
         reloaded(traced)(weight).sum().backward()
 
 
+def test_hooks_run():
+    model, seen = nn.Sequential(nn.Linear(2, 2)), []
+    traced = jit.trace(model, x := flow.ones(2, requires_grad=True))
+    traced.get_submodule("0").register_forward_hook(lambda *arguments: seen.append("forward"))
+    traced(x)
+    model[0].register_full_backward_hook(lambda *arguments: seen.append("backward"))
+    jit.trace(model, x)(x).sum().backward()
+    assert seen == ["forward", "backward"]
+
+
 class Two(nn.Module):
     def forward(self, a, skipped=None, b=None):
         return {"difference": a - b, "tracing": a * jit.is_tracing()}

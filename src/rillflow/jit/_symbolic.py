@@ -1,21 +1,23 @@
 """A scripted module's methods as lists of calls, found by symbolic tracing, without examples.
 
-A method is traced for each mode, and for each choice of the optional arguments that are None. Any
-other question about an argument could be a branch, and so refuses the save.
+A method is traced for each mode, for each choice of the optional arguments that are None, and once
+for each way through its branches. A question that a proxy would answer wrongly refuses the save.
 """
 
 from __future__ import annotations
 
 import contextlib
+import dis
 import functools
 import inspect
 import itertools
 import operator
 import re
 import sys
+import traceback
 from collections.abc import Callable, Iterator
 from types import FunctionType
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 from rillflow import fx, return_types
 from rillflow._core import callers
@@ -24,7 +26,7 @@ from rillflow._core.modes import modes, switched
 from rillflow._core.pytree import TreeSpec, tree_flatten, tree_leaves
 from rillflow._core.tensor import Tensor
 from rillflow.export._saved import calls, modules
-from rillflow.export._saved.calls import Call, Calls, Result
+from rillflow.export._saved.calls import Branch, Call, Calls, Raise, Result, Return
 from rillflow.export._saved.data import Unsavable
 from rillflow.export._saved.exported import holder
 from rillflow.export._saved.methods import Case, Method
@@ -35,7 +37,7 @@ from rillflow.jit._script import snapshot
 from rillflow.jit._trace import explained
 from rillflow.nn.modules.module import Module
 
-_MOST_OPTIONAL = 4
+_MOST_OPTIONAL, _MOST_PATHS = 4, 64
 _TYPE_TESTS = ("is_tensor", "has_type")
 _FIELDS = {name for cls in vars(return_types).values() for name in getattr(cls, "_fields", ())}
 _ADVICE = (
@@ -71,7 +73,7 @@ class _Strict:
     def __bool__(self) -> bool:
         frame = sys._getframe(1)
         if not fx.proxy._is_assertion(frame):
-            _refuse("the code branches on a value or a size")
+            return self.tracer.decide(self)
         message = (
             f"the assertion in {frame.f_code.co_name}, at line {frame.f_lineno}, does not hold"
         )
@@ -139,6 +141,17 @@ class _Tracer(fx.Tracer):
         self._copies: dict[Tensor, fx.Node] = {}
         self._kept: set[Tensor] = set()
         self.result_tree = TreeSpec()
+        self.answers: list[bool] = []
+        """To the code's questions, in order. Further ones get True."""
+        self.questions: list[tuple[fx.Node, int, str]] = []
+        """Each one's condition, the number of nodes before it, and its line."""
+
+    def decide(self, condition: Proxy) -> bool:
+        if (depth := len(self.questions)) == _MOST_PATHS:
+            _refuse("the code has a loop whose length depends on its arguments")
+        self.questions.append((condition.node, len(self.graph.nodes), callers.user_line()))
+        self.answers += [True] * (depth == len(self.answers))
+        return self.answers[depth]
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         name, kwargs = getattr(func, "__name__", ""), kwargs or {}
@@ -211,7 +224,16 @@ class _Tracer(fx.Tracer):
         return call, []
 
 
-def _converted(graph: fx.Graph, tree: TreeSpec) -> Calls:
+class _Path(NamedTuple):
+    """One way through the code. A placeholder has a call too, so that positions are numbers."""
+
+    calls: list[Call]
+    answers: list[bool]
+    questions: list[tuple[Result, int, str]]
+    end: Return | Raise
+
+
+def _converted(tracer: _Tracer, error: Raise | None) -> _Path:
     numbers, steps = dict[fx.Node, Result](), list[Call]()
 
     def plain(x: Any) -> Any:
@@ -223,22 +245,26 @@ def _converted(graph: fx.Graph, tree: TreeSpec) -> Calls:
             return slice(*plain((x.start, x.stop, x.step)))
         return numbers[x] if isinstance(x, fx.Node) else x
 
-    *nodes, output = graph.nodes
-    for node in nodes:
-        kind, target = (
-            {"get_attr": "member", "call_module": "layer"}.get(node.op, "function"),
-            node.target,
-        )
-        if kind == "function":
-            target = (
-                f"Tensor.{target}"
-                if node.op == "call_method"
-                else calls.function_names().get(id(target))
-            )
-        if node.op != "placeholder":
-            steps.append(Call(kind, str(target), plain(node.args), plain(node.kwargs)))
+    nodes = list(tracer.graph.nodes)
+    for node in nodes if error else nodes[:-1]:
+        kind = {"get_attr": "member", "call_module": "layer"}.get(node.op, "function")
+        target = f"Tensor.{node.target}" if node.op == "call_method" else node.target
+        target = calls.function_names()[id(target)] if node.op == "call_function" else target
+        steps.append(Call(kind, str(target), plain(node.args), plain(node.kwargs)))
         numbers[node] = Result(len(numbers))
-    return Calls(len(nodes) - len(steps), steps, plain(output.args[0]), tree)
+    questions = [(numbers[node], count, line) for node, count, line in tracer.questions]
+    end = error or Return(plain(nodes[-1].args[0]), tracer.result_tree)
+    return _Path(steps, tracer.answers, questions, end)
+
+
+def _as_raise(error: Exception) -> Raise:
+    """For a `raise` in the user's code. Any other error comes from the tracing, and goes on."""
+    *_, (frame, line) = traceback.walk_tb(error.__traceback__)
+    is_raise = dis.opname[frame.f_code.co_code[frame.f_lasti]] in ("RAISE_VARARGS", "RERAISE")
+    if not (is_raise and _is_users(frame)):
+        raise error
+    names = (cls.__name__ for cls in type(error).__mro__ if cls in calls.ERRORS.values())
+    return Raise(next(names, "RuntimeError"), f"{error} (in {frame.f_code.co_name}, line {line})")
 
 
 def _state(root: Module) -> list[tuple[str, Any]]:
@@ -264,15 +290,36 @@ def _unchanged(root: Module) -> Iterator[None]:
 def _body(
     target: Any, name: str, method: Method, mode: bool | None, absent: frozenset[str]
 ) -> Calls | str:
-    root = snapshot(holder(target), {})
-    if mode is not None:
-        root.train(mode)
-    function = getattr(root, name) if isinstance(target, Module) else target
-    tracer = _Tracer(function, method, absent)
-    try:
+    """The calls, or the reason that there are none."""
+    counter = itertools.count(1)
+
+    def traced(answers: list[bool]) -> _Path:
+        root, raised = snapshot(holder(target), {}), None
+        if mode is not None:
+            root.train(mode)
+        tracer = _Tracer(
+            getattr(root, name) if isinstance(target, Module) else target, method, absent
+        )
+        tracer.answers = answers
         with _unchanged(root):
-            graph = tracer.trace(root)
-        calls.encode(body := _converted(graph, tracer.result_tree), Writing())
+            try:
+                tracer.trace(root)
+            except Exception as error:
+                raised = _as_raise(error)
+        return _converted(tracer, raised)
+
+    def joined(path: _Path, depth: int, start: int) -> Calls:
+        if depth == len(path.questions):
+            return Calls(start, path.calls[start:], path.end)
+        condition, stop, line = path.questions[depth]
+        other = traced([*path.answers[:depth], False])
+        if next(counter) >= _MOST_PATHS:
+            raise Unsavable(f"there are over {_MOST_PATHS} ways through its branches, at {line}")
+        sides = (joined(x, depth + 1, stop) for x in (path, other))
+        return Calls(start, path.calls[start:stop], Branch(condition, *sides))
+
+    try:
+        calls.encode(body := joined(traced([]), 0, len(method.parameters)), Writing())
     except Exception as error:  # Code may fail in any way on a proxy, or on None.
         return (
             str(error) if isinstance(error, Unsavable | fx.proxy.TraceError) else explained(error)
@@ -301,7 +348,7 @@ def _method(target: Any, name: str) -> Method:
         count, method.optional = len(method.parameters), []
         results = dict(zip(method.parameters, map(Result, range(count)), strict=True))
         method.bodies[Case()] = Calls(
-            count, [Call("layer", "", (), results)], [Result(count)], TreeSpec()
+            count, [Call("layer", "", (), results)], Return([Result(count)], TreeSpec())
         )
         return method
     if len(method.optional) > _MOST_OPTIONAL:

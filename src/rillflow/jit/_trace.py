@@ -31,7 +31,22 @@ from rillflow.nn.modules.module import Module
 
 
 def _copied(tree: Any) -> Any:
-    return tree_map(lambda x: x.detach().clone() if isinstance(x, Tensor) else x, tree)
+    def copied(x: Any) -> Any:
+        if not isinstance(x, Tensor):
+            return x
+        with switched(grad=True):  # The result is no leaf, so the function may write to it.
+            return x.clone()
+
+    return tree_map(copied, tree)
+
+
+def _detached(tree: Any) -> Any:
+    return tree_map(
+        lambda x: (
+            x.detach().clone().requires_grad_(x.requires_grad) if isinstance(x, Tensor) else x
+        ),
+        tree,
+    )
 
 
 @contextlib.contextmanager
@@ -56,7 +71,7 @@ class _Trace:
     args: tuple[Any, ...]
     kwargs: dict[str, Any]
     method: Method
-    outline: list[tuple[str, type, tuple[str, ...]]] = field(default_factory=list)
+    outline: list[tuple[Any, ...]] = field(default_factory=list)
     autocast: Any = None
 
     def python(self, root: Module) -> Callable[..., Any]:
@@ -76,6 +91,8 @@ class _Trace:
                 except Exception as error:  # The Python has run, so the fault is no user's.
                     cause = explained(error)
                     continue
+                if any(x._backward_hooks or x._backward_pre_hooks for x in root.modules()):
+                    runner.lost_gradient = "a module that has a backward hook"
                 if cause:
                     pairs = zip(runner.program.input_names, inputs, strict=True)
                     sizes = (f"{name}_{dim}" for name, x in pairs for dim in range(x.ndim))
@@ -96,10 +113,19 @@ def explained(error: Exception) -> str:
     return f"the capture met {type(error).__name__}: {error}{place}"
 
 
-def _outline(parts: Mapping[str, Module]) -> list[tuple[str, type, tuple[str, ...]]]:
+def _hooks(x: Module) -> tuple[int, ...]:
+    return *x._forward_pre_hooks, *x._forward_hooks, *x._backward_pre_hooks, *x._backward_hooks
+
+
+def _outline(parts: Mapping[str, Module]) -> list[tuple[Any, ...]]:
     """What a program relies on, apart from the tensors' shapes."""
     return [
-        (path, type(x), tuple([name for name, p in x._parameters.items() if p is not None]))
+        (
+            path,
+            type(x),
+            _hooks(x),
+            tuple([name for name, p in x._parameters.items() if p is not None]),
+        )
         for path, x in parts.items()
     ]
 
@@ -125,7 +151,7 @@ class TopLevelTracedModule(Wrapper, ScriptModule):
         """The examples follow `to`, since a later capture needs them."""
         for one in self._traces.values():
             one.args, one.kwargs = tree_map(
-                lambda x: fn(x) if isinstance(x, Tensor) else x, (one.args, one.kwargs)
+                lambda x: fn(x.detach()) if isinstance(x, Tensor) else x, (one.args, one.kwargs)
             )
         return super()._apply(fn, *args, **kwargs)
 
@@ -201,6 +227,10 @@ def _arguments(given: Any, by_keyword: bool) -> tuple[tuple[Any, ...], dict[str,
     return tuple(given) if isinstance(given, tuple | list) else (given,), {}
 
 
+def _listed(cases: Any) -> list[Any]:
+    return [] if cases is None else list(cases)
+
+
 def _agree(a: Any, b: Any, tolerance: float) -> bool:
     if not (isinstance(a, Tensor) and isinstance(b, Tensor)):
         return type(a) is type(b)
@@ -244,7 +274,7 @@ def _traced(
     """`checks` are further examples by method. With None, nothing is checked."""
     traces = {}
     for name, given in examples.items():
-        args, kwargs = _copied(_arguments(given, by_keyword))
+        args, kwargs = _detached(_arguments(given, by_keyword))
         one = traces[name] = _Trace(name, function, args, kwargs, Method([]))
         one.method.parameters = parameter_names(one.python(root), args, kwargs)
         with tracing():  # It raises the user's own errors, and sizes lazy layers.
@@ -279,7 +309,7 @@ def trace_module(
             f"trace_module: needs a module and a dict of examples, not {describe(mod)} and"
             f" {describe(inputs)}"
         )
-    checks = list(check_inputs or ()) if check_trace else None
+    checks = _listed(check_inputs) if check_trace else None
     return _traced(mod, None, inputs, example_inputs_is_kwarg, checks, check_tolerance)
 
 
@@ -312,7 +342,7 @@ def trace(
     if (by_keyword := example_kwarg_inputs is not None) == (example_inputs is not None):
         raise RuntimeError("trace: give either example_inputs or example_kwarg_inputs")
     examples = {"forward": example_kwarg_inputs if by_keyword else example_inputs}
-    checks = [{"forward": x} for x in check_inputs or ()] if check_trace else None
+    checks = [{"forward": x} for x in _listed(check_inputs)] if check_trace else None
     owner = getattr(func, "__self__", func)
     if isinstance(owner, Module) and (owner is func or func.__name__ == "forward"):
         return _traced(owner, None, examples, by_keyword, checks, check_tolerance)

@@ -63,7 +63,10 @@ PRIVATE: dict[str, dict[str, Any]] = {
         "_get_available_device_type": lambda: "cuda" if flow.cuda.is_available() else None,
         "_get_device_module": device_module,
     },
-    "torch.backends": {"__allow_nonbracketed_mutation": contextlib.nullcontext},
+    "torch.backends": {
+        "__allow_nonbracketed_mutation": contextlib.nullcontext,
+        "flags_frozen": never,
+    },
     "torch.cuda": {"_is_in_bad_fork": lambda: gpus._is_forked},
     "torch.nn.functional": {
         "_canonical_mask": additive_mask,

@@ -11,7 +11,8 @@ import inspect
 import math
 import operator
 import os
-from collections.abc import Callable, Mapping, Sequence
+import textwrap
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from types import FunctionType
 from typing import Any, NamedTuple
@@ -24,7 +25,7 @@ from rillflow._core.dispatch import operator as operators
 from rillflow._core.tensor import Tensor
 from rillflow._tensor.assertion import _assert
 from rillflow.export._saved import data, trees
-from rillflow.export._saved.data import Unsavable, entry, expect, item
+from rillflow.export._saved.data import entry, expect
 from rillflow.export._saved.tensors import Reading, Writing
 from rillflow.nn.modules.lazy import LazyModuleMixin
 from rillflow.nn.modules.module import Module
@@ -144,18 +145,51 @@ def _mapped(function: Callable[[Result], Any], x: Any) -> Any:
     return function(x) if type(x) is Result else x
 
 
+class Return(NamedTuple):
+    results: list[Any]
+    tree: Any
+
+
+class Branch(NamedTuple):
+    """Each side's results are numbered on from those before it."""
+
+    condition: Result
+    then: Calls
+    otherwise: Calls
+
+
+class Raise(NamedTuple):
+    error: str
+    """A key of `ERRORS`."""
+    message: str
+
+
+ERRORS: dict[str, type[Exception]] = {
+    cls.__name__: cls
+    for cls in (
+        AssertionError,
+        IndexError,
+        NotImplementedError,
+        RuntimeError,
+        TypeError,
+        ValueError,
+    )
+}
+
+
 @dataclass(eq=False)
 class Calls:
     count: int
-    """Of its arguments."""
+    """Of the values before its first call."""
     calls: list[Call]
-    results: list[Any]
-    result_tree: Any
+    end: Return | Branch | Raise
 
     def __post_init__(self) -> None:
         last: dict[Result, int] = {}
-        for position, call in enumerate([*self.calls, self.results]):
+        later = [x._reads for x in self.end if isinstance(x, Calls)]
+        for position, call in enumerate([*self.calls, (*self.end, later)]):
             _mapped(lambda x: last.update({x: position}), tuple(call))  # noqa: B023
+        self._reads: list[Result] = [x for x in last if x.number < self.count]
         self._dead: list[list[int]] = [[] for _ in range(len(self.calls) + 1)]
         for result, position in last.items():
             self._dead[position].append(result.number)
@@ -165,12 +199,21 @@ class Calls:
             f"%{number} = {kind} {target}{args} {kwargs or ''}"
             for number, (kind, target, args, kwargs) in enumerate(self.calls, self.count)
         ]
-        return "\n".join([*lines, f"return {self.results}"])
+        match self.end:
+            case Branch(condition, then, otherwise):
+                sides = [textwrap.indent(str(side), "    ") for side in (then, otherwise)]
+                lines += [f"if {condition}:", sides[0], "else:", sides[1]]
+            case Return(results):
+                lines.append(f"return {results}")
+            case Raise(error, message):
+                lines.append(f"raise {error}({message!r})")
+        return "\n".join(lines)
 
     def run(
-        self, modules: Mapping[str, Module], members: Mapping[str, Tensor], arguments: Sequence[Any]
+        self, modules: Mapping[str, Module], members: Mapping[str, Tensor], values: list[Any]
     ) -> Any:
-        values, table = list(arguments), functions()
+        """`values` are those before its first call. It adds its own."""
+        table = functions()
 
         def resolved(x: Any) -> Any:
             return _mapped(lambda result: values[result.number], x)
@@ -183,7 +226,13 @@ class Calls:
                 values.append(function(*resolved(args), **resolved(kwargs)))
             for number in dead:
                 values[number] = None
-        return self.result_tree.unflatten(resolved(self.results))
+        if isinstance(end := self.end, Raise):
+            raise ERRORS[end.error](end.message)
+        if isinstance(end, Return):
+            return end.tree.unflatten(resolved(end.results))
+        return (end.then if resolved(end.condition) else end.otherwise).run(
+            modules, members, values
+        )
 
 
 def encode_value(x: Any, writing: Writing) -> Any:
@@ -202,23 +251,31 @@ def value_tags(reading: Reading) -> dict[str, Callable[[Any], Any]]:
 
 
 def encode(body: Calls, writing: Writing) -> dict[str, Any]:
-    for call in body.calls:
-        if call.kind == "function" and call.target not in functions():
-            raise Unsavable(f"a saved program cannot call {call.target}")
-    return {
+    stored: dict[str, Any] = {
         "calls": [
             [kind, target, encode_value(args, writing), encode_value(kwargs, writing)]
             for kind, target, args, kwargs in body.calls
-        ],
-        "results": encode_value(tuple(body.results), writing),
-        "result_tree": trees.encode(body.result_tree),
+        ]
     }
+    if isinstance(end := body.end, Raise):
+        return stored | {"raise": list(end)}
+    if isinstance(end, Branch):
+        sides = {"then": encode(end.then, writing), "else": encode(end.otherwise, writing)}
+        return stored | {"if": end.condition.number} | sides
+    results = encode_value(tuple(end.results), writing)
+    return stored | {"results": results, "result_tree": trees.encode(end.tree)}
 
 
 def decode(stored: Any, reading: Reading, modules: Mapping[str, Module], count: int) -> Calls:
-    calls, known = [], list(map(Result, range(count)))
-    tags = {"tensor": reading.tensor, "result": lambda x: item(known, x, "result")}
-    tables = {"function": functions(), "layer": modules, "member": reading.members}
+    calls = list[Call]()
+
+    def result(number: Any) -> Result:
+        if type(number) is not int or not 0 <= number < count + len(calls):
+            raise Damaged(f"there is no result {number!r:.40}")
+        return Result(number)
+
+    tags = {"tensor": reading.tensor, "result": result}
+    tables: dict[str, Any] = {"function": functions(), "layer": modules, "member": reading.members}
     for kind, target, args, kwargs in expect(stored["calls"], list, "the calls"):
         found = entry(entry(tables, kind, "kind of call"), target, kind)
         if kind == "layer" and type(found) not in layers().values():
@@ -226,8 +283,13 @@ def decode(stored: Any, reading: Reading, modules: Mapping[str, Module], count: 
         args, kwargs = data.decode(args, tags), data.decode(kwargs, tags)
         data.names(list(expect(kwargs, dict, "a call's keywords")), "a call's keywords")
         calls.append(Call(kind, target, expect(args, tuple, "a call's arguments"), kwargs))
-        known.append(Result(len(known)))
+    if "raise" in stored:
+        entry(ERRORS, (error := Raise(*data.names(stored["raise"], "an error"))).error, "error")
+        return Calls(count, calls, error)
+    if "if" in stored:
+        sides = (decode(stored[x], reading, modules, count + len(calls)) for x in ("then", "else"))
+        return Calls(count, calls, Branch(result(stored["if"]), *sides))
     results = list(expect(data.decode(stored["results"], tags), tuple, "the results"))
     if (tree := trees.decode(stored["result_tree"])).num_leaves != len(results):
         raise Damaged("the results do not fit their containers")
-    return Calls(count, calls, results, tree)
+    return Calls(count, calls, Return(results, tree))
