@@ -97,6 +97,22 @@ def test_gradients_stop_where_they_do_in_the_model():
         assert_close(gradients(module, x), expected)
 
 
+def clipped_outside_autograd(x):
+    y = x * 3
+    with flow.no_grad():
+        y.clamp_(max=1)
+    return y
+
+
+@pytest.mark.parametrize(
+    "function",
+    [flow.median, lambda x: x.index_fill(0, flow.tensor([0, 0]), x[1]), clipped_outside_autograd],
+)
+def test_an_input_gets_its_gradient_though_the_example_needed_none(function):
+    traced, x = jit.trace(function, flow.ones(3)), flow.ones(3, requires_grad=True)
+    assert_close(*(flow.autograd.grad(f(x).sum(), x) for f in (traced, function)))
+
+
 class Reversed(flow.autograd.Function):
     @staticmethod
     def forward(ctx, x):

@@ -206,6 +206,11 @@ def is_differentiated(x: Any) -> bool:
     return isinstance(x, Tensor) and (x.requires_grad or has_tangent(x))
 
 
+def may_be_differentiated(x: Tensor) -> bool:
+    """Whether it is now, or could be in a run of the program that is being captured."""
+    return is_differentiated(x) or (getattr(modes.tracer, "grad", False) and x.is_floating_point())
+
+
 def linear_map(function: F) -> F:
     """Let a function that is linear in its first argument, and no primitive, take duals."""
 

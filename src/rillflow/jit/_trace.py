@@ -274,11 +274,11 @@ def _traced(
     """`checks` are further examples by method. With None, nothing is checked."""
     traces = {}
     for name, given in examples.items():
-        args, kwargs = _detached(_arguments(given, by_keyword))
-        one = traces[name] = _Trace(name, function, args, kwargs, Method([]))
+        args, kwargs = _arguments(given, by_keyword)
+        one = traces[name] = _Trace(name, function, _detached(args), _detached(kwargs), Method([]))
         one.method.parameters = parameter_names(one.python(root), args, kwargs)
         with tracing():  # It raises the user's own errors, and sizes lazy layers.
-            one.python(root)(*_copied(args), **_copied(kwargs))
+            one.python(root)(*args, **kwargs)
     parts = walk(root := snapshot(root, {}))[0]
     for name, one in traces.items():
         one.outline, one.autocast = _outline(parts), modes.autocast

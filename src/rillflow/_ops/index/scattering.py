@@ -14,6 +14,7 @@ from rillflow._core.checks import (
 )
 from rillflow._core.dispatch.operator import EVERYWHERE, operator
 from rillflow._core.dtype import bool_, int64
+from rillflow._core.duals import may_be_differentiated
 from rillflow._ops.index.indexing import (
     at_least_1d,
     index_put_p,
@@ -165,7 +166,7 @@ def index_fill(
     check_rank("value", value, 0)
     if value.dtype.is_complex and not input.dtype.is_complex:
         raise RuntimeError(f"value must be real for a tensor of {input.dtype}, got {value.dtype}")
-    if value.requires_grad:  # A position that is named twice must pass its gradient only once.
+    if may_be_differentiated(value):  # A position that is named twice passes its gradient once.
         chosen = positions.new_zeros(at_least_1d(input).shape[dim], dtype=bool_)
         mask = index_fill(chosen, 0, positions, True).view(
             [-1, *[1] * input.ndim][: input.ndim - dim]

@@ -20,7 +20,7 @@ from rillflow._core.checks import (
 )
 from rillflow._core.dispatch.operator import FLOW, METHOD, operator
 from rillflow._core.dtype import float32, float64, int64
-from rillflow._core.duals import is_differentiated
+from rillflow._core.duals import may_be_differentiated
 from rillflow._ops.creation.factories import arange
 from rillflow._ops.index.indexing import at_least_1d
 from rillflow._ops.index.sorting import kthvalue_index_p
@@ -61,7 +61,7 @@ def _median(input: Tensor, dim: int | None, keepdim: bool, skip_nan: bool) -> An
     if not len(x) and x.is_floating_point():
         return x.sum() + math.nan
     middle = pick(x.detach(), _middle_position(x, 0, skip_nan), 0, keepdim=False).values
-    if not is_differentiated(x):
+    if not may_be_differentiated(x):
         return middle
     ties = (x == middle) | (x.isnan() & middle.isnan())
     return x.where(ties, -math.inf).amax()  # The same value, but ties share its gradient.

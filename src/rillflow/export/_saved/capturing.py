@@ -12,6 +12,7 @@ from rillflow._core.dispatch.primitive import Primitive
 from rillflow._core.dtype import Kind
 from rillflow._core.modes import modes
 from rillflow._core.pytree import tree_leaves
+from rillflow._core.spec import Spec
 from rillflow._core.tensor import Tensor, assemble
 from rillflow.export._capture.capture import capture
 from rillflow.export._capture.interpreter import bind
@@ -56,6 +57,8 @@ class _GradientTracer(Tracer):
         self.trained: dict[tuple[Any, ...], Tensor] = {}
         """The real tensors that require gradients, by `place_of`."""
         self.lost_gradient: str | None = None
+        self._constant: set[Any] = set()
+        """The storages that were made without gradients."""
         made.append(self)
 
     def meet_own_gradient(self) -> None:
@@ -92,10 +95,26 @@ class _GradientTracer(Tracer):
             attrs = {"device": attrs["device"]}
         return super().dispatch(primitive, list(map(self._as_read, operands)), out, attrs)
 
+    def tensor_for(self, value: Value, example: Spec) -> Tensor:
+        tensor = super().tensor_for(value, example)
+        if not modes.grad:
+            self._constant.add(tensor._storage)
+        return tensor
+
+    def write(self, target: Tensor, new: Value) -> None:
+        """A write that autograd does not see keeps the old history, which no value can express."""
+        memory, steps = self._memory_of(target), getattr(target._spec, "steps", ())
+        is_unseen = not modes.grad or any(step.op == "detach" for step in steps)
+        if not is_unseen:
+            self._constant.discard(memory)
+        elif target.dtype._kind >= Kind.FLOAT and not (
+            memory in self._constant or memory in self.real.values()
+        ):
+            self._lose_gradient("a write outside autograd")
+        super().write(target, new)
+
     def _written(self, x: Value, steps: Sequence[Step], new: Value) -> Value:
         if steps and steps[0].op == "detach":
-            if x not in self.weights:
-                self._lose_gradient("a write through a detached tensor")
             return self._written(x, steps[1:], new)
         return super()._written(x, steps, new)
 
