@@ -106,7 +106,8 @@ def _examples_of(saved: ExportedProgram) -> tuple[Any, Any, list[Marks]]:
         {dim: evaluate(n, roots) for dim, n in enumerate(x.shape) if type(n) is Expr}
         for x in program.inputs
     ]
-    return *program.argument_tree.unflatten(leaves), marks
+    args, kwargs = program.argument_tree.unflatten(leaves)
+    return args, kwargs, marks
 
 
 def _label_outputs(program: OnnxProgram, axes: Mapping[str, Any]) -> None:
