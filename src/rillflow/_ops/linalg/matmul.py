@@ -285,7 +285,7 @@ def _unscaled_product(
     """A product that overflows no sooner than `alpha` times it, and the factor that it yet needs.
 
     Half precision is widened first, but on a GPU, where that would cost the tensor cores. There a
-    float16 operand takes a small factor's power of two, which rounds nothing.
+    float16 operand takes a small factor's power of two, which rounds only subnormal results.
     """
     number = as_number("alpha", alpha)
     if not (a.is_cuda and a.dtype._is_half and type(number) in (int, float)):
