@@ -122,13 +122,15 @@ LACKED = "ldl|ldl_solve"
 def test_the_sample_table_is_saved_and_loaded(request, full):
     families = request.config.option.family
     table, count = rows.load(families)[:: 1 if full or families else 29], 0
+    faults = []
     for case in (Case(row, x) for row in table for x in row.good[: None if full else 1]):
         if not (expected := case(*case.inputs)) or case.row.reads_values:
             continue
         try:
             loaded = reloaded(export.export(case, tuple(case.inputs)))
         except RuntimeError as error:
-            assert re.search(rf"lacks its step ({LACKED})$", str(error)), f"{case}: {error}"
+            if not re.search(rf"lacks its step ({LACKED})$", str(error)):
+                faults.append(f"{case}: {error}")
             continue
         results, count = loaded.module()(*case.inputs), count + 1
         if (
@@ -137,4 +139,4 @@ def test_the_sample_table_is_saved_and_loaded(request, full):
             and "resize" not in case.row.name
         ):
             assert_close(results, expected, equal_nan=True, msg=lambda text: f"{case}: {text}")  # noqa: B023
-    assert count
+    assert count and not faults, "\n".join(faults)

@@ -176,6 +176,7 @@ OPERATIONS: dict[str, Op] = {
     "bessel": Op("x:T", kind=one_of(*"ijky"), order=one_of(0, 1), scaled=FLAG),
     "log_gamma_quantile": Op("a level", order=one_of(0)),
     "class_indices": Op("x:I", classes=COUNT, ignored=optional(INT)),
+    "durations": Op("lengths:I", steps=COUNT),
     "required": Op("x:T[*s] holds:B[*s]", message=_is_message),
     "parameter": Op("x:F", most=REAL, requirement=_is_message),
     **_each("flat variances", Op("x:F")),
