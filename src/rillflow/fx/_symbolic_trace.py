@@ -18,6 +18,7 @@ from rillflow._core.dialect import own_module
 from rillflow._core.modes import modes, switched
 from rillflow._core.tensor import Tensor
 from rillflow.fx._concrete import PH, PHBase, _assert_is_none, create_arguments
+from rillflow.fx._constants import Constants
 from rillflow.fx._patching import Patcher as _Patcher
 from rillflow.fx._patching import unpatched
 from rillflow.fx._wrapping import ProxyableClassMeta, wrap
@@ -26,7 +27,7 @@ from rillflow.fx._wrapping import patch_wrapped_functions as _patch_wrapped_func
 from rillflow.fx.graph import Graph
 from rillflow.fx.graph_module import GraphModule
 from rillflow.fx.node import Argument
-from rillflow.fx.proxy import ParameterProxy, Proxy, TracerBase, _find_proxy
+from rillflow.fx.proxy import ParameterProxy, Proxy, TracerBase
 from rillflow.nn.modules._tree import joined
 from rillflow.nn.modules.container import Sequential
 from rillflow.nn.modules.dropout import _DropoutNd
@@ -58,15 +59,6 @@ def is_fx_tracing() -> bool:
 
 
 is_fx_symbolic_tracing = is_fx_tracing
-
-
-class _FindingProxies:
-    """A function mode for the proxies that dispatch does not look for, as in `table[:, :n]`."""
-
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if (proxy := _find_proxy(args, kwargs)) is None:
-            return func(*args, **(kwargs or {}))
-        return proxy.__torch_function__(func, types, args, kwargs)
 
 
 def _dropout_forward(self: _DropoutNd, input: Any) -> Any:
@@ -223,7 +215,8 @@ class Tracer(TracerBase):
             is_leaf = self.is_leaf_module(module, self.path_of_module(module))
             return (call if is_leaf else _orig_lazy_call)(module, *args, **kwargs)
 
-        function_modes = (*modes.function_modes, _FindingProxies())
+        constants = Constants(self)
+        function_modes = (*modes.function_modes, constants)
         with _Patcher() as patcher, switched(function_modes=function_modes):
             patcher.patch_method(LazyModuleMixin, "__call__", call_lazy)
             patcher.patch_method(Module, "__getattr__", read)
@@ -232,6 +225,7 @@ class Tracer(TracerBase):
             for namespace in *_globals_of(function), *map(vars, self._autowrap_search):
                 _autowrap_check(patcher, namespace, self._autowrap_function_ids)
             yield
+        constants.finish()
 
     def trace(self, root: Module | Callable[..., Any], concrete_args: Any = None) -> Graph:
         """The graph of a module or a function. See `symbolic_trace`."""
@@ -256,8 +250,8 @@ class Tracer(TracerBase):
             call, args = self.create_args_for_root(function, is_module, concrete_args)
             with self._intercepting(function):
                 result = self.create_arg(call(*args))
-            returns = getattr(call, "__annotations__", {}).get("return")
-            self.create_node("output", "output", (result,), {}, type_expr=returns)
+                returns = getattr(call, "__annotations__", {}).get("return")
+                self.create_node("output", "output", (result,), {}, type_expr=returns)
         except BaseException:
             for name in self._constants:
                 vars(self.root).pop(name, None)

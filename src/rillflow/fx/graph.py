@@ -14,6 +14,7 @@ from rillflow._core.callers import warn
 from rillflow.fx import _attributes
 from rillflow.fx._names import Namespace, name_for
 from rillflow.fx._source import CodeGen, PythonCode, Writer
+from rillflow.fx._writes import Writes
 from rillflow.fx.node import OPS, Argument, Node, Target, map_aggregate, map_arg
 from rillflow.nn.modules.module import Module
 
@@ -235,11 +236,19 @@ class Graph:
         return None
 
     def eliminate_dead_code(self, is_impure_node: Callable[[Node], bool] | None = None) -> bool:
-        """Erase the nodes that have no users and are not impure. Returns whether there were any."""
+        """Erase the nodes that have no users and are not impure. Returns whether there were any.
+
+        Unless `is_impure_node` decides, an in-place write stays if its tensor is read later.
+        """
         self.lint()
-        count = self._len
+        count, writes = self._len, Writes(self.nodes, self.owning_module)
+        unused = {node for node in writes.written if not node.users}
+
+        def must_stay(node: Node) -> bool:
+            return node.is_impure() or writes.is_needed(node, node in unused)
+
         for node in reversed(self.nodes):
-            if not node.users and not (is_impure_node or Node.is_impure)(node):
+            if not node.users and not (is_impure_node or must_stay)(node):
                 self.erase_node(node)
         return self._len < count
 

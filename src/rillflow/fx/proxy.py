@@ -262,7 +262,7 @@ class Proxy:
     def __torch_function__(
         cls, func: Any, types: Any, args: Iterable[Any] = (), kwargs: Any = None
     ) -> Any:
-        args, kwargs = _as_recorded(func, tuple(args), kwargs or {})
+        args, kwargs = tuple(args), kwargs or {}
         tracers: dict[int, TracerBase] = {}
 
         def note(x: Any) -> None:
@@ -275,6 +275,11 @@ class Proxy:
                 f"{callers.user_line()}: a call must have proxies of one graph, not {len(tracers)}"
             )
         (tracer,) = tracers.values()
+        return cls._record(tracer, func, args, kwargs)
+
+    @staticmethod
+    def _record(tracer: TracerBase, func: Any, args: Any, kwargs: dict[str, Any]) -> Proxy:
+        args, kwargs = _as_recorded(func, args, kwargs)
         if NAMESPACES[METHOD].get(name := getattr(func, "__name__", "")) is func:
             return tracer.create_proxy("call_method", name, args, kwargs)
         return tracer.create_proxy("call_function", func, args, kwargs)

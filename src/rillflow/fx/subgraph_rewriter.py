@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from rillflow.fx import _attributes
 from rillflow.fx._symbolic_trace import symbolic_trace
+from rillflow.fx._writes import Writes
 from rillflow.fx.graph import Graph
 from rillflow.fx.graph_module import GraphModule
 from rillflow.fx.node import Node, map_arg
@@ -46,7 +47,8 @@ def replace_pattern(gm: GraphModule, pattern: _Source, replacement: _Source) -> 
     """Replace the parts of a graph that make the calls of one function by those of another.
 
     Both functions must take as many arguments, and return as many values. Matches do not overlap,
-    and only their results may be read from outside them. The module is recompiled.
+    and only their results may be read from outside them. A match is skipped if replacing it would
+    change what an in-place write affects. The module is recompiled.
 
     >>> traced = flow.fx.symbolic_trace(lambda x: x.neg().neg() + 1)
     >>> _ = flow.fx.replace_pattern(traced, lambda x: x.neg().neg(), lambda x: x)
@@ -78,6 +80,13 @@ def replace_pattern_with_filters(
     plans = [(x, common or replacement_callback(x, graph, wanted)) for x in matches]  # type: ignore[misc]
     for match, new in plans:
         _check_fit(match, new)
+    writes = Writes(graph.nodes, gm)
+    pairs = writes.ordered_pairs()
+    plans = [
+        (x, new)
+        for x, new in plans
+        if _keeps_order(x, pairs) and _keeps_sharing(x, new, writes, gm)
+    ]
     successors: dict[Node, Any] = {}
     paths: dict[tuple[Graph, str], str] = {}
     replaced = [
@@ -124,13 +133,46 @@ def _adopt(gm: GraphModule, source: Module | None, node: Node) -> str:
     return path
 
 
-def _may_write(gm: GraphModule, node: Node) -> bool:
-    """Whether a node looks like a write, past which a replacement must not be moved."""
-    if node.op == "call_module":
-        return bool(getattr(_attributes.fetch(gm, node.target), "inplace", False))
-    name = getattr(node.target, "__name__", str(node.target))
-    has_option = node.kwargs.get("inplace") or node.kwargs.get("out") is not None
-    return node.op.startswith("call_") and bool(name.endswith(("_", "setitem")) or has_option)
+def _matched(match: InternalMatch) -> list[Node]:
+    return sorted({x for key, x in match.nodes_map.items() if key.op != "placeholder"})
+
+
+def _keeps_order(match: InternalMatch, pairs: set[tuple[Node, Node]]) -> bool:
+    """Whether a match's nodes can be brought together, with no read moving past a write."""
+    old = _matched(match)
+    inner, last = set(old), old[-1]
+    delayed, node = set(old), old[0]
+    while (node := node.next) < last:  # Those that read an early result may have to wait.
+        if any(x in delayed and x.op != "get_attr" for x in node.all_input_nodes):
+            delayed.add(node)
+    if any(a in delayed and b not in delayed and b < last for a, b in pairs):
+        return False
+    waiting = delayed - inner
+    return not waiting or not any(
+        b in inner and a not in inner and min(waiting) <= a for a, b in pairs
+    )
+
+
+def _keeps_sharing(match: InternalMatch, new: Graph, writes: Writes, gm: GraphModule) -> bool:
+    """Whether no write can tell that a result has become a view of an input, or ceased to be."""
+    inner, theirs = _matched(match), Writes(new.nodes, new.owning_module or gm)
+    inputs = list(zip(match.placeholder_nodes, new.find_nodes(op="placeholder"), strict=True))
+    for old, result in zip(match.returning_nodes, _results(new.output_node().args[0]), strict=True):
+        for given, placeholder in inputs:
+            made, source = writes.memory_of(old), writes.memory_of(given)
+            was_view = bool(made & source)
+            if was_view == (placeholder in theirs.memory_of(result)):
+                continue
+            if was_view and any(x in writes.written for x in inner):
+                continue  # The caller has asked for a write to be replaced.
+            is_read_later = any(old < x for x in getattr(given, "users", ()))
+            if was_view and not (is_read_later or writes.outlives_call(source)):
+                continue
+            for write, places in writes.written.items():
+                other = source if places & made else made if places & source else None
+                if other and old < write and writes.is_seen_after(write, other):
+                    return False
+    return True
 
 
 def _splice(
@@ -148,10 +190,13 @@ def _splice(
     graph, inputs = gm.graph, new.find_nodes(op="placeholder")
     given = [map_arg(x, current) for x in match.placeholder_nodes]
     copies = dict(zip(inputs, given, strict=True))
-    old = sorted({x for key, x in match.nodes_map.items() if key.op != "placeholder"})
+    old = _matched(match)
     users = [user for node in match.returning_nodes for user in node.users if user not in old]
     point, first_user = old[-1].next, min(users, default=old[-1])
-    while point.op != "root" and point < first_user and not _may_write(gm, point):
+    stays = Writes(old, gm).written or Writes(new.nodes, new.owning_module or gm).written
+    while not stays and point.op != "root" and point < first_user:
+        if Writes([point], gm).written:
+            break
         point = point.next
     with graph.inserting_before(first_user if users and first_user < old[-1] else point):
         results = _results(graph.graph_copy(new, copies))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import functools
 from collections import Counter
 from collections.abc import Iterable
 from typing import Any
@@ -22,6 +23,8 @@ _FUSIONS: dict[tuple[type, type], Any] = {
     (nn.Conv3d, nn.BatchNorm3d): fuse_conv_bn_eval,
     (nn.Linear, nn.BatchNorm1d): fuse_linear_bn_eval,
 }
+_RANKS: dict[type, int] = {nn.Linear: 2, nn.Conv1d: 3}
+"""`BatchNorm1d` takes two ranks, and at only one are its channels the layer's outputs."""
 
 
 def matches_module_pattern(pattern: Iterable[type], node: Node, modules: dict[str, Any]) -> bool:
@@ -39,11 +42,34 @@ def replace_node_module(node: Node, modules: dict[str, Any], new_module: nn.Modu
     _attributes.store(modules[parent], name, new_module)
 
 
+def _check_rank(rank: int, layer: nn.Module, args: Any, kwargs: dict[str, Any]) -> None:
+    """A hook on a layer that has a batch norm folded in. Stored pickles name this function."""
+    (x,) = *args, *kwargs.values()
+    if x.ndim != rank:
+        raise RuntimeError(
+            f"fuse: this {type(layer).__name__} has a BatchNorm1d folded in, which holds only for"
+            f" input of {rank} dimensions, got {x.ndim}; trace the model, run ShapeProp on it and"
+            " call fuse with no_trace=True, which then leaves this pair alone"
+        )
+
+
+def _can_fold(node: Node, layer: nn.Module, norm: nn.Module) -> bool:
+    """`node` calls the layer. Hooks between the two would be lost, or see other values."""
+    has_hooks = layer._forward_hooks or norm._forward_pre_hooks or norm._forward_hooks
+    if has_hooks or "weight" not in layer._parameters or not norm.track_running_stats:
+        return False
+    rank, known = _RANKS.get(type(layer)), node.meta.get("tensor_meta")
+    if rank and known and len(known.shape) != rank:
+        return False
+    return len(layer.weight) == norm.num_features or norm.num_features == 1
+
+
 def fuse(model: nn.Module, inplace: bool = False, no_trace: bool = False) -> GraphModule:
     """A model in evaluation mode, with its batch norms folded into the layers before them.
 
-    With `no_trace`, a graph module is taken as it is. A linear layer's input must have two
-    dimensions, since a batch norm would take the second of three for the features.
+    With `no_trace`, a graph module is taken as it is. A `BatchNorm1d` folds into a `Linear` only
+    for input of two dimensions, and into a `Conv1d` for three. The pair stays if its sizes, or
+    shapes from `ShapeProp`, show otherwise. A folded layer refuses other input.
     """
     model = model if inplace else copy.deepcopy(model)
     traced = model if no_trace and isinstance(model, GraphModule) else symbolic_trace(model)
@@ -55,8 +81,13 @@ def fuse(model: nn.Module, inplace: bool = False, no_trace: bool = False) -> Gra
             if not matches_module_pattern(pattern, node, modules):
                 continue
             before, norm = node.args[0], modules[node.target]
-            if len(before.users) == uses[before.target] == 1 and norm.track_running_stats:
-                replace_node_module(before, modules, fold(modules[before.target], norm))
+            layer = modules[before.target]
+            if len(before.users) == uses[before.target] == 1 and _can_fold(before, layer, norm):
+                folded = fold(layer, norm)
+                if (rank := _RANKS.get(type(layer))) and norm.num_features > 1:
+                    check = functools.partial(_check_rank, rank)
+                    folded.register_forward_pre_hook(check, with_kwargs=True)
+                replace_node_module(before, modules, folded)
                 node.replace_all_uses_with(before)
                 graph.erase_node(node)
     return GraphModule(traced, graph)

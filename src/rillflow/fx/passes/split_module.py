@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from rillflow.fx import _attributes
+from rillflow.fx._writes import Writes
 from rillflow.fx.graph import Graph
 from rillflow.fx.graph_module import GraphModule
 from rillflow.fx.node import Node, map_arg
@@ -15,17 +16,23 @@ from rillflow.nn.modules.module import Module
 __all__ = ["split_module"]
 
 
-def _ordered(parts: dict[str, list[Node]], homes: dict[Node, str]) -> list[str]:
-    """The parts' names, each after those whose results it reads."""
+def _ordered(parts: dict[str, list[Node]], homes: dict[Node, str], writes: Writes) -> list[str]:
+    """The parts' names, each after those whose results it reads, and in the order of writes."""
     needs = {
         name: {homes[x] for node in nodes for x in node.all_input_nodes if x in homes} - {name}
         for name, nodes in parts.items()
     }
+    for early, late in writes.ordered_pairs():
+        if late in homes and homes[early] != homes[late]:
+            needs[homes[late]].add(homes[early])
     order: list[str] = []
     while needs:
         ready = next((name for name in needs if needs[name].issubset(order)), None)
         if ready is None:
-            raise RuntimeError(f"split_module: the parts {list(needs)} depend on each other")
+            raise RuntimeError(
+                f"split_module: the parts {list(needs)} depend on each other, by their results or"
+                " their in-place writes"
+            )
         order.append(ready)
         del needs[ready]
     return order
@@ -56,7 +63,7 @@ def split_module(
             outer[node] = graph.node_copy(node)
         if node.op == "get_attr":
             members[node.target] = _attributes.fetch(m, node.target)
-    for name in _ordered(parts, homes):
+    for name in _ordered(parts, homes, Writes(m.graph.nodes, m)):
         nodes, part, layers = parts[name], Graph(), dict[str, Any]()
         read = dict.fromkeys(x for node in nodes for x in node.all_input_nodes)
         inputs = [x for x in read if homes.get(x) != name]
