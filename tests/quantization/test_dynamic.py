@@ -107,6 +107,22 @@ def test_it_saves_and_loads(dtype):
         assert flow.equal(other(x), small(x)) and other[0].dtype is dtype
 
 
+@pytest.mark.parametrize("dtype", [flow.bfloat16, flow.float64])
+def test_float16_weights_take_any_float_input(dtype):
+    model, x = nn.Sequential(nn.Linear(5, 6)), flow.randn(2, 5)
+    y = quantize_dynamic(model, dtype=flow.float16).to(dtype)(x.to(dtype))
+    assert y.dtype is dtype and flow.allclose(y.float(), model(x), atol=0.03)
+
+
+def test_a_shared_layer_is_found_by_either_path_and_weights_cannot_be_assigned():
+    shared = nn.Linear(2, 2)
+    small = quantize_dynamic(nn.Sequential(shared, shared, nn.GRUCell(2, 2)), {"1", "2"})
+    assert converted(small) == ["0", "2"] and small[0] is small[1]
+    for layer, name in (small[0], "weight"), (small[0], "bias"), (small[2], "weight_ih"):
+        with pytest.raises(RuntimeError, match="cannot be written"):
+            setattr(layer, name, flow.zeros(2, 2))
+
+
 def test_attention_keeps_its_projection_and_a_mapping_is_honoured():
     layer, x = nn.TransformerEncoderLayer(8, 2, 16).eval(), flow.randn(3, 2, 8)
     small = quantize_dynamic(layer)

@@ -193,6 +193,46 @@ def test_it_saves_and_loads():
         loaded.load_state_dict(state | {"head.weight_scales": state["head.weight_scales"].half()})
 
 
+def test_a_state_that_does_not_fit_changes_nothing():
+    small, x = flow.quantize(nn.Linear(8, 4)), flow.randn(2, 8)
+    before, other = small(x), flow.quantize(nn.Linear(8, 4)).state_dict()
+    for state, fault in (
+        (nn.Linear(8, 4).state_dict(), "weight is a float layer's"),
+        (flow.quantize(nn.Linear(8, 5)).state_dict(), r"\(5, 8\) in the state dict"),
+        (other | {"weight_scales": other["weight_scales"].half()}, "must be"),
+        ({k: x for k, x in other.items() if k != "weight_scales"}, "weight_scales is missing"),
+    ):
+        with pytest.raises(RuntimeError, match=fault):
+            small.load_state_dict(state, strict=False)
+        assert flow.equal(small(x), before)
+    assert len(small.load_state_dict({}, strict=False).missing_keys) == 5
+
+
+def test_no_write_to_a_weight_is_lost():
+    small = flow.quantize(nn.Linear(8, 4))
+    for write in (
+        "m.weight[0].zero_()", "m.weight.data.T.mul_(2)", "m.weight.chunk(2)[1].fill_(1)",
+        "F.relu(m.weight, inplace=True)", "m.weight = flow.zeros(4, 8)",
+    ):  # fmt: skip
+        with pytest.raises(RuntimeError, match="cannot be written"):
+            exec(write, {"m": small, "F": F, "flow": flow})
+    values = small.weight.requires_grad_(False).clone()
+    for row in small.weight[2], flow.Tensor(small.weight[2]), nn.Parameter(small.weight[2].clone()):
+        assert flow.equal(row, values[2])
+    assert small.weight.shape == (4, 8) and small.weight.max(1).values.zero_().sum() == 0
+
+
+def test_added_parameters_stay_and_a_pruned_bias_is_refused():
+    model = nn.Sequential(nn.Linear(8, 4))
+    model[0].weight_gain = nn.Parameter(flow.ones(1))
+    assert [k for k, _ in flow.quantize(model).named_parameters()] == ["0.bias", "0.weight_gain"]
+    nn.utils.prune.l1_unstructured(model[0], "bias", 2)
+    with pytest.raises(NotImplementedError, match="plain parameter"):
+        flow.quantize(model, inplace=True)
+    with pytest.raises(ValueError, match="dtype"):
+        Int8Linear(4, 4, dtype=flow.int32)
+
+
 def test_the_stored_file_still_loads():
     stored = flow.load(STORED / "quantized-1.pt", weights_only=False)
     for model, x, expected in stored:

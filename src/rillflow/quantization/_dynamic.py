@@ -55,8 +55,9 @@ def _configured(
     config = spec.get(path, spec.get(type_before_parametrizations(module), inherited))
     config = getattr(module, "qconfig", config)
     yield path, module, config
-    for name, child in module.named_children():
-        yield from _configured(child, f"{path}.{name}" if path else name, config, spec)
+    for name, child in module._modules.items():  # A shared layer may be chosen by any of its paths.
+        if child is not None:
+            yield from _configured(child, f"{path}.{name}" if path else name, config, spec)
 
 
 def _converted(layer: nn.Module, config: Any, successor: Any) -> nn.Module:

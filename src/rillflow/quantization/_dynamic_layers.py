@@ -5,7 +5,8 @@ from __future__ import annotations
 from typing import Any, Self
 
 from rillflow._core.annotations import Tensor
-from rillflow._core.checks import check_choice
+from rillflow._core.checks import check_choice, check_dtype
+from rillflow._core.dispatch.entry import entry
 from rillflow._core.dtype import float16, float32, uint8
 from rillflow._operators import ones, zeros
 from rillflow.nn import functional as F
@@ -20,7 +21,7 @@ from rillflow.quantization._configs import (
 )
 from rillflow.quantization._dtypes import QuantizedWeight, qint8, quint8
 from rillflow.quantization._packing import in_groups, pack, packed_shape, plain_columns, unpacked
-from rillflow.quantization._product import int8_linear
+from rillflow.quantization._product import DTYPES, int8_linear
 from rillflow.quantization._stored import PackedLayer, Quantized, float_weight, frozen, zero_weights
 
 
@@ -31,6 +32,18 @@ def config_of(layer: Module, default: DynamicConfig, *dtypes: object) -> Dynamic
         wanted = " or ".join(map(str, dtypes))
         raise NotImplementedError(f"its qconfig must be a dynamic one for {wanted}, got {config}")
     return config
+
+
+def float16_linear(input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    """In float32 or float64, with a result of the input's dtype."""
+    check_dtype("input", input, *DTYPES)
+    x = input._upcast()
+    return F.linear(x, weight.to(x.dtype), None if bias is None else bias.to(x.dtype)).to(
+        input.dtype
+    )
+
+
+float16_linear = entry("float16_linear", float16_linear)
 
 
 class Linear(PackedLayer):
@@ -82,7 +95,7 @@ class Linear(PackedLayer):
 
     def forward(self, x: Tensor) -> Tensor:
         if self.dtype is float16:
-            return F.linear(x, self.weight_values.to(float32), self.bias_values)
+            return float16_linear(x, self.weight_values, self.bias_values)
         return int8_linear(x, *self._packed(), self.bias_values, *self._features)
 
     def _get_name(self) -> str:

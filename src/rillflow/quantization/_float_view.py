@@ -16,6 +16,7 @@ _METADATA = frozenset({
 })  # fmt: skip
 _ITSELF = frozenset(("data", "detach"))
 _WRITES = frozenset(("__set__", "__delete__", "__setitem__"))
+READ_ONLY = "of a quantized layer cannot be written; change the float model, and quantize it again"
 
 
 class FloatView(Tensor):
@@ -27,9 +28,9 @@ class FloatView(Tensor):
     _values: Callable[[], Tensor]
 
     @classmethod
-    def of(cls, spec: Spec, values: Callable[[], Tensor]) -> Tensor:
-        """`values` gives a fresh tensor of this spec."""
-        view = assemble(spec, None, 0, [0], cls)  # type: ignore[arg-type]
+    def of(cls, spec: Spec, values: Callable[[], Tensor], offset: int = 0) -> Tensor:
+        """`values` gives a tensor of this spec and offset."""
+        view = assemble(spec, None, offset, [0], cls)  # type: ignore[arg-type]
         del view._storage
         vars(view)["_values"] = values
         return view
@@ -51,15 +52,25 @@ class FloatView(Tensor):
                 return func(*args, **kwargs)
         if name in _ITSELF and args:
             return args[0]
+        if name == "requires_grad_" and (*args, *kwargs.values())[1:] == (False,):
+            return args[0]
         writes = name in _WRITES or (name.endswith("_") and not name.endswith("__"))
+        writes = writes or kwargs.get("inplace", False)
         target = (*args, *kwargs.values())[0] if writes else kwargs.get("out")
         if isinstance(target, cls):
-            raise RuntimeError(
-                "the weight of a quantized layer cannot be written; change the float model, and"
-                " quantize it again"
-            )
+            raise RuntimeError(f"the weight {READ_ONLY}, or work on a clone()")
+        values: list[Tensor] = []
 
         def plain(x: Any) -> Any:
-            return x._values() if isinstance(x, cls) else x
+            if not isinstance(x, cls):
+                return x
+            values.append(x._values())
+            return values[-1]
 
-        return func(*tree_map(plain, args), **tree_map(plain, kwargs))
+        def guarded(x: Any) -> Any:
+            """A write to a view of the values would be lost as well."""
+            is_view = isinstance(x, Tensor) and any(x._storage is one._storage for one in values)
+            return cls.of(x._spec, lambda: x, x._offset) if is_view and not x._spec.kind else x
+
+        result = func(*tree_map(plain, args), **tree_map(plain, kwargs))
+        return tree_map(guarded, result) if isinstance(result, Tensor | tuple) else result

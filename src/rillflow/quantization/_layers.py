@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any, Self
 
 from rillflow._core.annotations import DeviceLike, DType, Tensor
-from rillflow._core.checks import as_int, check_dtype, check_not_negative
+from rillflow._core.checks import as_int, check_choice, check_dtype, check_not_negative
 from rillflow._core.dispatch.entry import entry
 from rillflow._core.dtype import float32, int32, int64
 from rillflow._operators import zeros
@@ -15,7 +15,7 @@ from rillflow.nn.modules._layer import Member
 from rillflow.nn.parameter import Parameter
 from rillflow.quantization._float_view import FloatView
 from rillflow.quantization._packing import LONGEST_GROUP, PANEL, QUAD, Packed, dequantized
-from rillflow.quantization._product import int8_linear
+from rillflow.quantization._product import DTYPES, int8_linear
 from rillflow.quantization._stored import PackedLayer, zero_weights
 
 GROUP_SIZE = 64
@@ -52,6 +52,7 @@ class _Grouped(PackedLayer):
         check_not_negative(f"{name}: the sizes", (outputs, inputs))
         self.group_size = checked_group_size(name, group_size)
         self._dtype = zeros((), dtype=dtype, device="meta").dtype
+        check_choice(f"{name}: dtype", self._dtype, DTYPES)
         packed = packed or zero_weights(outputs, inputs, self.group_size, device)
         self._hold(packed, outputs, inputs)
 

@@ -33,11 +33,12 @@ def naming(owner: str, path: str) -> Iterator[None]:
         raise type(error)(f"{owner}: cannot quantize {layer}: {error}") from None
 
 
-def _copy_additions(old: Module, new: Module) -> None:
+def _copy_additions(old: Module, new: Quantized) -> None:
     """Whatever a program or a library has put on a layer, beside its weights."""
     vars(new).update({name: x for name, x in vars(old).items() if not hasattr(new, name)})
     parameters = old._parameters.items()
-    new._parameters.update({k: x for k, x in parameters if not k.startswith(("weight", "bias"))})
+    converted = {k for k, _ in parameters if new._stands_for(k) or hasattr(new, k)}
+    new._parameters.update({k: x for k, x in parameters if k not in converted})
     new._buffers.update(old._buffers)
     new._non_persistent_buffers_set.update(old._non_persistent_buffers_set)
     new._modules.update(old._modules)

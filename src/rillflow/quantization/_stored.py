@@ -12,8 +12,11 @@ from rillflow._operators import tensor, zeros
 from rillflow.nn.modules._layer import Member
 from rillflow.nn.modules.module import Module
 from rillflow.nn.parameter import Parameter
+from rillflow.quantization._float_view import READ_ONLY
 from rillflow.quantization._packing import PANEL, Packed, packed_shape, plain_columns
 from rillflow.quantization._product import DTYPES
+
+_PARTS = "levels", "scales", "columns", "offsets"
 
 
 class Quantized(Module):
@@ -27,12 +30,56 @@ class Quantized(Module):
 
         return super()._apply(moved, recurse)
 
+    def _stands_for(self, name: str) -> bool:
+        """Whether the float layer had a tensor of this name, which other buffers now hold."""
+        buffers = vars(self).get("_buffers", ())
+        return f"{name}_levels" in buffers or f"{name}_values" in buffers
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if self._stands_for(name):
+            raise RuntimeError(f"the {name} {READ_ONLY}")
+        super().__setattr__(name, value)
+
+    def _fault(self, name: str, value: Tensor) -> str | None:
+        """Why a state dict's tensor cannot be loaded under this name."""
+        if self._stands_for(name):
+            return "is a float layer's; load it into the float model, and quantize that"
+        if (own := self._buffers.get(name)) is None or not own.ndim:
+            return None
+        if value.dtype is not own.dtype:
+            return f"must be {own.dtype}, not {value.dtype}"
+        if value.shape != own.shape:
+            return (
+                f"has a size mismatch: {tuple(value.shape)} in the state dict,"
+                f" {tuple(own.shape)} in the module"
+            )
+        return None
+
+    def _load_from_state_dict(
+        self, state_dict: dict[str, Any], prefix: str, metadata: dict[str, Any], strict: bool,
+        missing_keys: list[str], unexpected_keys: list[str], error_msgs: list[str],
+    ) -> None:  # fmt: skip
+        """All or nothing, since levels mean nothing with the scales of other weights."""
+        given = {
+            key.removeprefix(prefix): x for key, x in state_dict.items() if key.startswith(prefix)
+        }
+        tensors = {name: x for name, x in given.items() if isinstance(x, Tensor)}
+        faults = [f"{prefix}{k} {why}" for k, x in tensors.items() if (why := self._fault(k, x))]
+        for stem in [x.removesuffix("levels") for x in self._buffers if x.endswith("_levels")]:
+            parts = [stem + part for part in _PARTS if stem + part in self._buffers]
+            if 0 < len(lost := [x for x in parts if x not in given]) < len(parts):
+                faults += [f"{prefix}{x} is missing from the rest of its weight" for x in lost]
+        if faults and not self._load_state_dict_pre_hooks:  # A hook may yet mend them.
+            error_msgs += faults
+            return
+        reports = missing_keys, unexpected_keys, error_msgs
+        super()._load_from_state_dict(state_dict, prefix, metadata, strict, *reports)
+
     def _load_tensor(
         self, name: str, tensor: Tensor, value: Any, metadata: dict[str, Any]
     ) -> str | None:
-        if name in self._buffers and isinstance(value, Tensor) and value.dtype is not tensor.dtype:
-            return f"must be {tensor.dtype}, not {value.dtype}"
-        return super()._load_tensor(name, tensor, value, metadata)
+        fault = self._fault(name, value) if isinstance(value, Tensor) else None
+        return fault or super()._load_tensor(name, tensor, value, metadata)
 
 
 class PackedLayer(Quantized):
@@ -51,13 +98,11 @@ class PackedLayer(Quantized):
     def _packed(self) -> Packed:
         return Packed(self.weight_levels, self.weight_scales, self.weight_columns)
 
-    def _load_tensor(
-        self, name: str, tensor: Tensor, value: Any, metadata: dict[str, Any]
-    ) -> str | None:
-        has_values = isinstance(value, Tensor) and value.ndim == 1 and not value.is_meta
+    def _fault(self, name: str, value: Tensor) -> str | None:
+        has_values = value.ndim == 1 and not value.is_meta
         if name == "weight_shape" and has_values and tuple(value.tolist()) != self._features:
             return f"is {tuple(value.tolist())} in the state dict, {self._features} in the module"
-        return super()._load_tensor(name, tensor, value, metadata)
+        return super()._fault(name, value)
 
 
 def zero_weights(outputs: int, inputs: int, group_size: int | None, device: Any = None) -> Packed:
@@ -74,10 +119,10 @@ def frozen(x: Tensor | None) -> Tensor | None:
 def float_weight(layer: Module, name: str = "weight") -> Tensor:
     """A layer's matrix, if it is one that can be quantized."""
     weight = layer._parameters.get(name)
-    if weight is None or "forward" in vars(layer):
+    if weight is None or "forward" in vars(layer) or isinstance(vars(layer).get("bias"), Tensor):
         raise NotImplementedError(
-            f"its {name} must be a plain parameter and its forward the class's own, which"
-            " pruning, weight norms and offloading change"
+            f"its {name} and bias must be plain parameters and its forward the class's own, which"
+            " pruning, weight norms, offloading and compile change"
         )
     check_dtype(f"its {name}", weight, *DTYPES)
     if weight.is_global:

@@ -44,7 +44,7 @@ def replace_node_module(node: Node, modules: dict[str, Any], new_module: nn.Modu
 
 def _check_rank(rank: int, layer: nn.Module, args: Any, kwargs: dict[str, Any]) -> None:
     """A hook on a layer that has a batch norm folded in. Stored pickles name this function."""
-    (x,) = *args, *kwargs.values()
+    x = args[0] if args else kwargs["input"]
     if x.ndim != rank:
         raise RuntimeError(
             f"fuse: this {type(layer).__name__} has a BatchNorm1d folded in, which holds only for"
