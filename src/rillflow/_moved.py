@@ -89,6 +89,7 @@ NAMES: dict[str, str] = {
     "_ops.storage:_Memory": "_tensor.storage:_Memory",
     "mock_torch._hints:annotate": "jit:annotate",
     "mock_torch._internals:assert_that": ":_assert",
+    "mock_torch._internals:extreme": "_core.sizes:_extreme",
     "mock_torch._internals:masked_mean": "masked:mean",
     "mock_torch._internals:masked_var": "masked:var",
     "nn.graph._compile:CompiledModule": "compiler._compile:CompiledModule",

@@ -56,14 +56,19 @@ class GraphConfig:
     _memory_budget: float | None = None
 
     def __init__(self) -> None:
-        self._autocast: Precisions | None = None
+        self._low_precision: DType | None = None
         self._micro_batches = 1
         self._zero_stage, self._smallest_shard = 0, 0
 
     def enable_amp(self, mode: bool = True, *, dtype: DType = float16) -> None:
         """Run `build` under autocast. With float16, also give the graph a `GradScaler`."""
         check_choice("enable_amp: dtype", dtype, (float16, bfloat16))
-        self._autocast = Precisions(dtype, dtype) if mode else None
+        self._low_precision = dtype if mode else None
+
+    @property
+    def _autocast(self) -> Precisions | None:
+        dtype = self._low_precision
+        return None if dtype is None else Precisions(dtype, dtype)
 
     def set_gradient_accumulation_steps(self, value: int) -> None:
         """Cut each call's batch into this many, along dimension 0, and average their gradients.
