@@ -119,7 +119,7 @@ def _following(
     sizes = {**hints, **pins}
     for a, b, total in itertools.permutations(hints, 3):
         is_sum = a in pins and total not in pins and hints[a] + hints[b] == hints[total]
-        if is_sum and any(x.holds.names == {a, b, total} for x in program.conditions):
+        if is_sum and any(x.holds.names >= {a, b, total} for x in program.conditions):
             sizes[total] = sizes[a] + sizes[b]
     return sizes
 
