@@ -489,3 +489,20 @@ def test_workers_see_what_they_see_in_pytorch(tmp_path):
                 assert job.returncode == 0, job.stderr
         seen.append(pickle.loads((folder / "seen").read_bytes()))
     assert not (found := differences(*seen)), "\n".join(found)
+
+
+def test_workers_gather_objects_as_libraries_ask():
+    gather = rpc.api._require_initialized(rpc.api._all_gather)
+    with pytest.raises(RuntimeError, match="RPC is not running"):
+        gather(0)
+
+    def worker(rank):
+        init(rank, 2)
+        assert [gather(rank + turn) for turn in (0, 2)] == [{"a": 0, "b": 1}, {"a": 2, "b": 3}]
+        rpc.api._barrier([NAMES[rank]])
+        if rank == 0:
+            with pytest.raises(RuntimeError, match=r"\['b'\] did not join"):
+                gather(None, timeout=1)
+        rpc.shutdown(timeout=60)
+
+    fork(worker, 2)

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 import rillflow as flow
+from rillflow import _lazy
 from rillflow._backends.cuda import gpus
 from rillflow._comm.futures import Future
 from rillflow._core.modes import modes
@@ -20,6 +21,7 @@ from rillflow.nn.parameter import _Uninitialized
 from rillflow.nn.utils.stateless import swap_tensor
 from rillflow.utils.data import _collate
 
+_RPC = "rillflow.distributed.rpc.api"
 _COLLATION = """collate collate_float_fn collate_int_fn collate_numpy_array_fn collate_str_fn
     collate_tensor_fn default_collate_fn_map"""
 
@@ -42,11 +44,14 @@ PRIVATE: dict[str, dict[str, Any]] = {
         "_are_functorch_transforms_active": _introspection.are_transforms_active,
         "_is_alias_of": lambda a, b: a._storage.memory is b._storage.memory,
         "_is_torch_function_mode_enabled": lambda: bool(modes.function_modes),
-        "_is_tracing": never,
+        "_is_tracing": lambda: _lazy.module("rillflow.jit").is_tracing(),
         "_jit_set_profiling_executor": ignored,
         "_jit_set_profiling_mode": ignored,
         "_len_torch_dispatch_stack": lambda: 0,
         "_len_torch_function_stack": lambda: len(modes.function_modes),
+    },
+    "torch._C._distributed_rpc": {
+        "_is_current_rpc_agent_set": lambda: _lazy.module(_RPC)._is_current_rpc_agent_set(),
     },
     "torch._C._functorch": {
         "TransformType": _introspection.TransformType,

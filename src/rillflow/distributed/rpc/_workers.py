@@ -22,6 +22,7 @@ class WorkerInfo:
 
 class Workers:
     def __init__(self, names: Sequence[str]) -> None:
+        self.names = tuple(names)
         self._by_rank = [WorkerInfo(name, rank) for rank, name in enumerate(names)]
         self._by_name = {worker.name: worker for worker in self._by_rank}
         for worker in self._by_rank:

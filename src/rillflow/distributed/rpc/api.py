@@ -16,7 +16,7 @@ from rillflow._core.dispatch.operator import NAMESPACES
 from rillflow._core.pytree import tree_map
 from rillflow._core.tensor import Tensor
 from rillflow.distributed._groups import _checked_url, _stated_place
-from rillflow.distributed.rpc import _agent, _contexts
+from rillflow.distributed.rpc import _agent, _contexts, _gathering
 from rillflow.distributed.rpc._rref import RRef
 from rillflow.distributed.rpc._workers import WorkerInfo
 from rillflow.distributed.rpc.constants import DEFAULT_NUM_WORKER_THREADS, UNSET_RPC_TIMEOUT
@@ -29,7 +29,22 @@ __all__ = [
 ]  # fmt: skip
 
 PyRRef = RRef
-_is_current_rpc_agent_set = _agent.is_running
+_is_current_rpc_agent_set, _all_gather = _agent.is_running, _gathering.all_gather
+
+
+def _barrier(worker_names: Sequence[str]) -> None:
+    _all_gather(None, worker_names)
+
+
+def _require_initialized(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Libraries' decorator for what needs RPC to be running."""
+
+    @functools.wraps(function)
+    def checked(*args: Any, **kwargs: Any) -> Any:
+        _agent.current()
+        return function(*args, **kwargs)
+
+    return checked
 
 
 def is_available() -> bool:
