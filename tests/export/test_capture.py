@@ -217,3 +217,76 @@ def test_small_sizes_are_admitted_only_where_the_program_is_the_same():
         flow.testing.assert_close(run(program, inputs), model(*inputs))
     with pytest.raises(CaptureError, match=r"holds only where new >= 2.*test_capture.py"):
         capture(lambda x: x if x.shape[0] > 1 else -x, [flow.ones(1)], None, shapes[:1])
+
+
+def write_to_a_reshape(x):
+    x.t().reshape(-1).add_(1)
+    return x
+
+
+def write_after_a_copy(x):
+    y = x.t().contiguous()
+    x.add_(1)
+    return y
+
+
+def write_to_a_part(x):
+    x[:, :4].contiguous().zero_()
+    return x
+
+
+def write_to_every_other(x):
+    x[:, ::2].flatten().zero_()
+    return x
+
+
+@pytest.mark.parametrize("example", [(3, 4), (3, 5)])
+@pytest.mark.parametrize(
+    "writer", [write_to_a_reshape, write_after_a_copy, write_to_a_part, write_to_every_other]
+)
+def test_whether_a_reshape_copies_is_a_condition_where_a_write_shows_it(writer, example):
+    def model(x):
+        return writer(x * 1)
+
+    program, served = capture(model, [flow.randn(example)], None, BOTH), 0
+    line = f"test_capture.py:{writer.__code__.co_firstlineno + 1}"
+    for x in map(flow.randn, itertools.product((1, 2, 3), range(1, 8))):
+        try:
+            result = run(program, [x])
+        except RuntimeError as error:
+            message = str(error)
+        else:
+            flow.testing.assert_close(result, model(x))
+            served += 1
+    assert served > 1
+    assert line in message
+
+
+def test_a_write_to_a_copy_alone_needs_no_condition():
+    program = capture(lambda x: (-x).t().reshape(-1).relu_(), [flow.ones(3, 4)], None, BOTH)
+    assert all(x.is_about_emptiness for x in program.conditions)
+
+
+@pytest.mark.parametrize("key", ["1", "3"])
+def test_a_size_in_a_string_is_tried_at_the_example_and_at_one(key):
+    with pytest.raises(CaptureError, match=rf"differs from the model at rows = {key}.*string"):
+        capture(lambda x: x * {key: 2}.get(f"{x.shape[0]}", 1), [flow.ones(3, 4)], None, BOTH)
+
+
+def test_programs_with_state_and_random_numbers_are_compared_too():
+    norm, state = nn.BatchNorm1d(4), flow.get_rng_state()
+
+    def model(x):
+        norm.weight.data = norm.weight.data * 2
+        return F.dropout(x), norm(x) + (type(x.shape[0]) is int)
+
+    with pytest.raises(CaptureError, match="differs from the model"):
+        capture(model, [flow.ones(3, 4)], None, ({0: Dim("rows")},))
+    flow.testing.assert_close(norm.state_dict(), nn.BatchNorm1d(4).state_dict())
+    assert flow.equal(flow.get_rng_state(), state)
+
+
+@pytest.mark.parametrize("number", [len, lambda x: np.sqrt(x.shape[0])])
+def test_a_plain_number_gets_advice(number):
+    with pytest.raises(CaptureError, match=r"x.shape\[0\] for len\(x\), n \*\* 0.5 for sqrt"):
+        capture(lambda x: x * number(x), [flow.ones(3, 4)], None, BOTH)

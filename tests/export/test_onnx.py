@@ -197,3 +197,24 @@ def test_saved_programs_export_too():
     for module in flow.jit.trace(model, x), flow.jit.script(model):
         program = flow.onnx.export(module, x, dynamic_shapes=[{0: "batch"}])
         agree(program, model, flow.randn(3, 3, 16, 16))
+
+
+def test_the_mean_of_nothing_is_nan():
+    program = flow.export.onnx(lambda x: x[:, 1:].mean(1), flow.ones(3, 4), dynamic_shapes=BOTH)
+    assert runner(program)(flow.ones(2, 1))[0].isnan().tolist() == [True, True]
+    assert runner(program)(flow.arange(4.0)[None])[0].tolist() == [2]
+
+
+def test_names_that_read_like_formulas_or_defaults_are_kept_apart():
+    def model(x, output):
+        return (x[1:] * 2).sum() + (output * 2).sum()
+
+    shapes = [{0: "n"}, {0: "n - 1"}]
+    program = flow.export.onnx(model, flow.ones(4), flow.ones(3), dynamic_shapes=shapes)
+    agree(program, model, flow.randn(4), flow.randn(2))
+    axes = {"x": {0: "n"}, "a": {0: "out"}, "b": {0: "out"}}
+    program = flow.onnx.export(
+        lambda x: (x[1:], x[2:]), flow.ones(4), output_names=["a", "b"], dynamic_axes=axes
+    )
+    a, b = (x.type.tensor_type.shape.dim[0].dim_param for x in program.model_proto.graph.output)
+    assert a == "out" != b

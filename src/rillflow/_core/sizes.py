@@ -23,6 +23,7 @@ class _Symbolic:
         return self
 
     def __repr__(self) -> str:
+        self.owner.has_spelled = True
         return str(self.expression)
 
     def __format__(self, format_spec: str) -> str:
@@ -91,6 +92,8 @@ for _name in ("neg", "abs", "floor", "ceil", "trunc"):
     setattr(_Symbolic, f"__{_name}__", _method("apply", _name))
 for _name in ("eq", "ne", "lt", "le", "gt", "ge"):
     setattr(_Symbolic, f"__{_name}__", _method("compare", _name))
+for _name in ("sqrt", "log", "log2", "log10", "exp", "sin", "cos"):  # NumPy calls these methods.
+    setattr(_Symbolic, _name, lambda self, name=_name: getattr(math, name)(self))
 
 
 def is_symbolic(number: object) -> bool:

@@ -213,6 +213,9 @@ class Spec:
         """The spec that holds the primal values of all examples."""
         return self
 
+    def copies_by_layout(self, tensor: Tensor, result: Tensor) -> None:
+        """Tell a capture that the strides have decided whether `result` is a copy of `tensor`."""
+
     def primal(self, tensor: Tensor) -> Tensor:
         """Its values without any tangent. The history is unspecified."""
         return tensor

@@ -114,12 +114,14 @@ def _label_outputs(program: OnnxProgram, axes: Mapping[str, Any]) -> None:
     graph = program._model.graph
     if unknown := axes.keys() - {x.name for x in (*graph.input, *graph.output)}:
         warnings.warn(f"dynamic_axes: there is no input or output {sorted(unknown)}", stacklevel=3)
-    taken = {n.dim_param for x in graph.input for n in x.type.tensor_type.shape.dim}
+    declared = (*graph.input, *graph.value_info, *graph.output)
+    meanings = {n.dim_param: n.dim_param for x in declared for n in x.type.tensor_type.shape.dim}
     for x in graph.output:
         shape = x.type.tensor_type.shape.dim
         for axis, label in axes[x.name].items() if isinstance(axes.get(x.name), Mapping) else ():
             # A runtime may take sizes of one name to be equal, and share memory by them.
-            if -len(shape) <= axis < len(shape) and shape[axis].dim_param and label not in taken:
+            own = shape[axis].dim_param if -len(shape) <= axis < len(shape) else ""
+            if own and meanings.setdefault(label, own) == own:
                 shape[axis].dim_param = label
 
 

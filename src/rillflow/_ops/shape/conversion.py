@@ -142,9 +142,12 @@ def clone(input: Tensor, *, memory_format: MemoryFormat | None = None) -> Tensor
 @operator(METHOD)
 def contiguous(input: Tensor, memory_format: MemoryFormat = _CONTIGUOUS) -> Tensor:
     """The tensor itself if it lies without gaps in the order asked for, else such a copy."""
-    if input.is_contiguous(memory_format):
-        return input
-    return copy_p(input, dtype=input._spec.dtype, order=format_order(memory_format, input.ndim))
+    result, spec = input, input._spec
+    if not input.is_contiguous(memory_format):
+        result = copy_p(input, dtype=spec.dtype, order=format_order(memory_format, input.ndim))
+    if spec.example is not None:
+        spec.copies_by_layout(input, result)
+    return result
 
 
 @operator(METHOD, planned=False)

@@ -51,6 +51,8 @@ def reshape(input: Tensor, *sizes: Ints, shape: Ints | None = None) -> Tensor:
     old = input._spec
     new = resolved_shape(spread_ints("shape", sizes, shape), old.numel)
     if old.is_contiguous or math.prod(new) != old.numel or views.view_strides(old, new) is not None:
+        if old.example is not None:
+            old.copies_by_layout(input, input)
         return view_p(input, shape=new)
     return detached_view(view_p(input.contiguous(), shape=new))
 

@@ -33,6 +33,7 @@ class _Sizes:
         self.examples: dict[str, int] = {}
         self.automatic: set[str] = set()
         self.reasons: dict[str, str] = {}
+        self.are_spelled = False
         self.shapes = [
             tuple(self._term(own.get(dim), name, dim, n) for dim, n in enumerate(x._spec.shape))
             for name, x, own in zip(subject.input_names, subject.examples, marks, strict=True)
@@ -98,7 +99,7 @@ def _traced(subject: Subject, sizes: _Sizes) -> tuple[Program, dict[str, int]]:
         except RuntimeError as error:
             errors.insert(0, CaptureError(f"the examples differ from larger inputs: {error}"))
         else:
-            program.fixed = sizes.reasons
+            program.fixed, sizes.are_spelled = sizes.reasons, decisions.has_spelled
             return program, hints
     small = {name for name, size in sizes.examples.items() if size < 2}
     if small & sizes.automatic:
@@ -162,7 +163,7 @@ def capture(
         subject = Subject(function, modules, leaves, tree, names, expansions, target, tracer)
         if marks is None:
             marks = dims.parse_dynamic_shapes(signed(model), args, kwargs, dynamic_shapes)
-        program, hints = _traced(subject, _Sizes(subject, marks))
+        program, hints = _traced(subject, sizes := _Sizes(subject, marks))
         if verifies:
-            verify(subject, program, hints)
+            verify(subject, program, hints, sizes.examples if sizes.are_spelled else None)
     return program

@@ -48,6 +48,11 @@ _BROADCASTING = {
 """By module, functions that ask whether a size is 1, and are right for 1 too if told it is not."""
 _LIMIT = 2**31 - 1
 """Operators compare sizes with this and more only to refuse what would overflow."""
+_FOR_PYTHON = (
+    "Write x.shape[0] for len(x), n ** 0.5 for sqrt(n), and sym_int(n) or sym_float(n) for int(n)"
+    " or float(n). A size that counts a loop's steps, or is a dict's key, must stay fixed"
+)
+_FOR_OPERATORS = "Keep that size fixed, or pad the inputs to one size"
 
 
 def term_of(x: Any) -> Any:
@@ -88,6 +93,8 @@ class Decisions:
         """Those of `may_fix` that the code has fixed, with the reason and the line."""
         self.failure: CaptureError | None = None
         self.is_open = True
+        self.has_spelled = False
+        """Whether a size was turned into text, where its name took the place of its value."""
         self._numbers: dict[Expr, Any] = {}
         self._inferring: str | None = None
         self._assume(dict(ranges))
@@ -97,9 +104,9 @@ class Decisions:
         self._assumed, self._always = ranges, Prover(ranges)
         self._unless_empty = Prover({k: (max(low, 1), high) for k, (low, high) in ranges.items()})
 
-    def refuse(self, reason: str) -> NoReturn:
+    def refuse(self, reason: str, advice: str = "") -> NoReturn:
         """Raise. The capture then fails, even if the function catches the error."""
-        error = CaptureError(f"{reason}, at {user_line()}")
+        error = CaptureError(f"{reason}, at {user_line()}{advice and '. '}{advice}")
         self.failure = self.failure or error
         raise error
 
@@ -206,18 +213,20 @@ class Decisions:
         if known is None or (known.is_about_emptiness and not is_about_emptiness):
             self.conditions[holds] = Condition(holds, user_line(), is_about_emptiness)
 
-    def _pin(self, names: frozenset[str], reason: str) -> None:
+    def _pin(self, names: frozenset[str], reason: str, advice: str = "") -> None:
         if free := names.intersection(self._may_fix):
             self.fixed = dict.fromkeys(free, f"{reason}, at {user_line()}") | self.fixed
         else:
-            self.refuse(f"{' and '.join(sorted(names))} cannot vary, since {reason}")
+            self.refuse(f"{' and '.join(sorted(names))} cannot vary, since {reason}", advice)
 
     def fix(self, x: Any) -> Any:
         """A number's plain value."""
         if type(x) in SYMBOLIC:
             self._terms((x,))
-            reason = f"the code takes {x} as a plain number, as int(), len(), range() and loops do"
-            self._pin(x.expression.names, reason)
+            advice = _FOR_OPERATORS if _is_operator(_asker()) else _FOR_PYTHON
+            self._pin(
+                x.expression.names, f"the code takes {x.expression} as a plain number", advice
+            )
         return hint(x)
 
     def hash_of(self, x: Any) -> int:

@@ -13,7 +13,7 @@ from rillflow._core.dispatch.primitive import Primitive
 from rillflow._core.dtype import DType
 from rillflow._core.sizes import SymInt, hint
 from rillflow._core.spec import Shape, Size, Spec, broadcast_shapes
-from rillflow.export._capture.decisions import CaptureError, Decisions
+from rillflow.export._capture.decisions import CaptureError, Decisions, term_of
 
 
 class SymbolicSize(Size):
@@ -84,6 +84,9 @@ class CapturedSpec(Spec):
         shape = self.shape if shape is None else tuple(shape)
         return CapturedSpec(shape, self.example.new(map(hint, shape), dtype, order))
 
+    def copies_by_layout(self, tensor: Any, result: Any) -> None:
+        tensor._storage.tracer.aliasing.note(tensor._storage, self.steps, result._storage)
+
     def primal(self, tensor: Any) -> Any:
         return tensor._storage.tracer.detached(tensor)
 
@@ -110,7 +113,7 @@ class CapturedSpec(Spec):
 
 def _broadcast(*shapes: Shape) -> Shape:
     """Of sizes that must be equal, it keeps the simplest."""
-    return broadcast_shapes(*sorted(shapes, key=lambda shape: len(str(tuple(shape)))))
+    return broadcast_shapes(*sorted(shapes, key=lambda shape: len(str(tuple(map(term_of, shape))))))
 
 
 def _viewed(x: Spec, shape: Shape) -> Shape:

@@ -26,6 +26,7 @@ from rillflow._core.tensor import Tensor, assemble
 from rillflow._graph.ir import Origin
 from rillflow._ops.random.generator import default_generator
 from rillflow.export._capture import interpreter
+from rillflow.export._capture.aliasing import Aliasing
 from rillflow.export._capture.decisions import CaptureError, Decisions, term_of
 from rillflow.export._capture.ir import Draw, Node, Value, Weight, mapped, needed_for, varies
 from rillflow.export._capture.specs import CapturedSpec, Step, result_shapes, specs_in
@@ -88,6 +89,7 @@ class Tracer:
         """Those whose elements Python has seen, with the line."""
         self.payloads: dict[int, tuple[Tensor, Tensor]] = {}
         """Real tensors that may be given other data, and an alias of what they had."""
+        self.aliasing = Aliasing(decisions)
         self._views: dict[tuple[Any, ...], Value] = {}
         self._draws = 0
         self._origin = Origin("the model", user_line())
@@ -299,13 +301,17 @@ class Tracer:
 
     def read(self, tensor: Tensor) -> Value:
         """A tensor's current value."""
-        value = self._memory_of(tensor).value
+        self.aliasing.read(memory := self._memory_of(tensor))
+        value = memory.value
         for step in getattr(tensor._spec, "steps", ()):
             value = self._stepped(value, step)
         return value
 
     def write(self, target: Tensor, new: Value) -> None:
         memory = self._memory_of(target)
+        for other in self.aliasing.write(memory):
+            if other.first in self.weights:  # The next call reads it.
+                self.aliasing.read(other)
         memory.value = self._written(memory.value, getattr(target._spec, "steps", ()), new)
 
     def _written(self, x: Value, steps: Sequence[Step], new: Value) -> Value:

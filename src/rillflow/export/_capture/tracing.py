@@ -5,7 +5,7 @@ from __future__ import annotations
 import collections
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from rillflow._core.checks import describe
@@ -32,6 +32,8 @@ class Subject:
     expansions: Expansions | None
     target: str
     tracer: Callable[..., Tracer] = Tracer
+    rebound: dict[int, Tensor] = field(default_factory=dict)
+    """The real tensors that a trace has seen it give other `data`."""
 
     @property
     def examples(self) -> list[Tensor]:
@@ -144,6 +146,8 @@ def trace(subject: Subject, shapes: Sequence[tuple[Any, ...]], decisions: Decisi
     finally:
         decisions.is_open = False
         for x, payload in tracer.payloads.values():
+            if x._storage is not payload._storage:
+                subject.rebound[id(x)] = x
             x._take_payload(payload)
     if decisions.failure is not None:
         raise decisions.failure

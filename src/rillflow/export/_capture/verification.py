@@ -4,17 +4,18 @@ from __future__ import annotations
 
 import contextlib
 import itertools
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from rillflow._core.modes import switched
 from rillflow._core.pytree import tree_leaves
 from rillflow._core.tensor import Tensor
 from rillflow._ops.creation.factories import arange
+from rillflow._ops.random.generator import saved_defaults
 from rillflow.export._capture.decisions import CaptureError
 from rillflow.export._capture.expressions import evaluate
 from rillflow.export._capture.interpreter import run_flat
-from rillflow.export._capture.ir import Condition, Draw, Program
+from rillflow.export._capture.ir import Condition, Draw, Program, Value
 from rillflow.export._capture.tracing import Subject, restoring
 
 _STEPS = [sign * n for n in (*range(1, 9), 14, 16, 32, 64) for sign in (1, -1)]
@@ -85,27 +86,78 @@ def _agree(a: Any, b: Any) -> bool:
 
 def _is_repeatable(program: Program) -> bool:
     """Running any other would change the weights or the generator, or give unset memory."""
-    operands: Iterator[Any] = (x for node in program.nodes for x in node.operands)
-    if any(node.op == "full" and node.operands[0] is None for node in program.nodes):
-        return False
-    return program.updates.keys().isdisjoint(program.weights) and Draw not in map(type, operands)
+    return program.updates.keys().isdisjoint(program.weights) and not _unrepeatable(program)
 
 
-def verify(subject: Subject, program: Program, traced: Mapping[str, int]) -> None:
-    if (sizes := other_sizes(program, traced)) == traced or not _is_repeatable(program):
-        return
+def _unrepeatable(program: Program) -> set[Value]:
+    """The values that depend on random numbers or unset memory."""
+    found = set[Value]()
+    for node in program.nodes:
+        is_unset = node.op == "full" and node.operands[0] is None
+        if is_unset or Draw in map(type, node.operands) or not found.isdisjoint(node.values):
+            found.update(node.results)
+    return found
+
+
+def _outcome(run: Callable[[], list[Any]], inputs: list[Tensor], state: list[Tensor]) -> list[Any]:
+    """A run's results, and its inputs afterwards. The state and the generators are put back."""
+    before, restore_generators = [x.clone() for x in state], saved_defaults()
+    try:
+        leaves = [*run(), *inputs]
+        return [x.clone() if state and isinstance(x, Tensor) else x for x in leaves]
+    finally:
+        restore_generators()
+        for x, old in zip(state, before, strict=True):
+            x.copy_(old)
+
+
+def _agrees_at(subject: Subject, program: Program, sizes: Mapping[str, int]) -> bool:
     shapes = [tuple(evaluate(n, sizes) for n in x.shape) for x in program.inputs]
-    with switched(grad=False):
-        ours, theirs = (list(map(resized, subject.examples, shapes)) for _ in range(2))
+    ours, theirs = (list(map(resized, subject.examples, shapes)) for _ in range(2))
+    state = [x.tensor for value, x in program.weights.items() if value in program.updates]
+
+    def eagerly() -> list[Any]:
+        payloads: list[Any] = [(x, x._alias()) for x in subject.rebound.values()]
         try:
             with restoring(subject):
-                expected = tree_leaves(subject.call(theirs))
-        except (RuntimeError, ValueError, IndexError, AssertionError):
-            return  # The model does not take these values, so there is nothing to compare.
-        results = run_flat(program, ours)
-        if len(results) != len(expected) or not all(map(_agree, expected + theirs, results + ours)):
-            given = ", ".join(f"{name} = {size}" for name, size in sizes.items())
-            raise CaptureError(
-                f"the program differs from the model at {given}. The model keeps state in Python,"
-                " tests the type of a size, or acts otherwise while it is exported"
-            )
+                return tree_leaves(subject.call(theirs))
+        finally:
+            for x, payload in payloads:
+                x._take_payload(payload)
+
+    try:
+        expected = _outcome(eagerly, theirs, state)
+    except (RuntimeError, ValueError, IndexError, AssertionError):
+        return True  # The model does not take these values, so there is nothing to compare.
+    results = _outcome(lambda: run_flat(program, ours), ours, state)
+    if len(results) != len(expected):
+        return False
+    meanings = [*program.results, *(program.updates.get(x, x) for x in program.inputs)]
+    loose = _unrepeatable(program)
+    return all(
+        a.shape == b.shape if type(x) is Value and x in loose else _agree(a, b)
+        for x, a, b in zip(meanings, expected, results, strict=True)
+    )
+
+
+def verify(
+    subject: Subject,
+    program: Program,
+    traced: Mapping[str, int],
+    examples: Mapping[str, int] | None = None,
+) -> None:
+    """With `examples`, also at those sizes and at 1, which a table of names is likely to hold."""
+    cases = [other_sizes(program, traced)] if traced else []
+    if examples:
+        ones = (repaired(program, program.conditions, examples, {name: 1}) for name in examples)
+        cases += [dict(examples), *filter(None, ones)]
+    with switched(grad=False):
+        for position, sizes in enumerate(cases):
+            is_new = sizes not in cases[:position] and (examples or sizes != traced)
+            if is_new and not _agrees_at(subject, program, sizes):
+                given = ", ".join(f"{name} = {size}" for name, size in sizes.items())
+                raise CaptureError(
+                    f"the program differs from the model at {given}. The model keeps state in"
+                    " Python, puts a size in a string, tests the type of a size, or acts otherwise"
+                    " while it is exported"
+                )

@@ -26,6 +26,14 @@ from rillflow.export._onnx.expansions import expansion
 DEFAULT_OPSET, OLDEST_OPSET = 20, 11
 
 
+def runtime() -> Any:
+    try:
+        return _lazy.module("onnxruntime")
+    except ModuleNotFoundError as error:
+        message = f"running an ONNX model needs onnxruntime; {_extras.advice('onnx')}"
+        raise ModuleNotFoundError(message, name=error.name) from error
+
+
 class OnnxProgram:
     """A model as `onnx` exported it, with a copy of its weights. Calling it needs ONNX Runtime."""
 
@@ -68,12 +76,7 @@ class OnnxProgram:
         """A speed hint, which does nothing: exporting has simplified the model."""
 
     def _start(self) -> Any:
-        try:
-            runtime = _lazy.module("onnxruntime")
-        except ModuleNotFoundError as error:
-            message = f"running an ONNX model needs onnxruntime; {_extras.advice('onnx')}"
-            raise ModuleNotFoundError(message, name=error.name) from error
-        start = functools.partial(runtime.InferenceSession, providers=["CPUExecutionProvider"])
+        start = functools.partial(runtime().InferenceSession, providers=["CPUExecutionProvider"])
         if not writing.is_too_large(self._model, self._arrays):
             return start(self.model_proto.SerializeToString())
         self._folder = tempfile.TemporaryDirectory()  # The runtime maps the weights from it.
@@ -125,6 +128,8 @@ def program_of(
         raise ValueError("export.onnx: the model must return a tensor, or a pytree of some")
     defaults = [f"output_{i}" for i in range(len(results))] if results[1:] else ["output"]
     ins = completed_names("input_names", input_names, source.input_names)
+    while not {*ins}.isdisjoint(defaults):
+        defaults = [f"{name}_" if name in ins else name for name in defaults]
     outs = completed_names("output_names", output_names, defaults)
     if len({*ins, *outs}) < len(ins) + len(outs):
         raise ValueError(f"inputs and outputs must all have different names, got {ins} and {outs}")

@@ -63,9 +63,19 @@ class _Names:
         return name
 
 
-def declared(name: str, x: Term, shape: Sequence[Any]) -> Any:
-    sizes = [str(n) if type(n) is Expr else n for n in shape]
-    return library().helper.make_tensor_value_info(name, ELEMENT_TYPES[x.dtype], sizes)
+class _Declarations:
+    """A runtime takes sizes of one label to be equal, and a user's name may read like a formula."""
+
+    def __init__(self, names: Iterable[str]) -> None:
+        self._labels = {Expr("size", name): name for name in names}
+        self._unique = _Names(self._labels.values())
+
+    def __call__(self, name: str, x: Term, shape: Sequence[Any]) -> Any:
+        for n in shape:
+            if type(n) is Expr and n not in self._labels:
+                self._labels[n] = self._unique.fresh(str(n), is_numbered=False)
+        sizes = [self._labels.get(n, n) for n in shape]
+        return library().helper.make_tensor_value_info(name, ELEMENT_TYPES[x.dtype], sizes)
 
 
 def skeleton(
@@ -101,6 +111,7 @@ def skeleton(
             nodes.append(
                 helper.make_node("Identity", [name_of(x)], [name], unique.fresh("Identity"))
             )
+    declared = _Declarations(graph.program.ranges)
     declared_inputs = [declared(name, x, x.shape) for name, x in inputs.items()]
     declared_outputs = list(map(declared, outputs, outputs.values(), shapes))
     # A runtime fuses some operators only if it knows that their operands have equal shapes.

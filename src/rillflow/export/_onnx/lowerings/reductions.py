@@ -5,10 +5,13 @@ from __future__ import annotations
 from typing import Any
 
 from rillflow._core.dtype import bool_, float64, int32, int64
+from rillflow.export._capture.expressions import build
 from rillflow.export._capture.ir import Node
+from rillflow.export._capture.proofs import Prover
 from rillflow.export._onnx.graph import (
     Term,
     cast,
+    current,
     emit,
     has_opset,
     integers,
@@ -17,15 +20,26 @@ from rillflow.export._onnx.graph import (
 )
 from rillflow.export._onnx.lowerings.table import lowering
 from rillflow.export._onnx.movement import moved, reduce, transpose
+from rillflow.export._onnx.sizes import product, scalar
 
 
 def _as_result(node: Node, x: Term) -> Term:
     return numeric(cast(x, working_dtype(node.results[0].dtype)))
 
 
-@lowering("sum", "mean", "prod")
+@lowering("sum", "prod")
 def _total(node: Node, x: Term, *, dims: Any, keepdim: bool) -> Term:
     return reduce(node.op.title(), _as_result(node, x), dims, keepdim)
+
+
+@lowering("mean")
+def _mean(node: Node, x: Term, *, dims: Any, keepdim: bool) -> Term:
+    """ONNX leaves the mean of nothing open, and runtimes give 0. Pooling never asks for it."""
+    count, x = product([x.shape[dim] for dim in dims]), _as_result(node, x)
+    is_filled = Prover(current().program.ranges).truth(build("ge", count, 1))
+    if is_filled or "pool" in node.origin.operator:
+        return reduce("Mean", x, dims, keepdim)
+    return reduce("Sum", x, dims, keepdim) / scalar(count, x.dtype)
 
 
 @lowering("any")
