@@ -224,7 +224,14 @@ class Graph:
         """Compile for such arguments, without a run."""
         key = self._key(args, kwargs, tensors := list[Tensor]())
         with self._in_first_modes():
-            self._keep(key, self._compile((args, kwargs), tensors, Snapshot()), (args, kwargs))
+            self._keep(key, self._step_for((args, kwargs), tensors, Snapshot()), (args, kwargs))
+
+    def _compile(self, *args: Any, **kwargs: Any) -> None:
+        """OneFlow's programs call this before they export a graph."""
+        self._check_initialised()
+        if self.training:  # Its first trace makes the optimizers' state, which only a run fills.
+            raise NotImplementedError("a graph with an optimizer is compiled by its first call")
+        self._prepare(args, kwargs)
 
     def _keep(self, key: Hashable, step: Step, arguments: Any) -> None:
         while len(self._steps) >= self._most_steps:
@@ -255,7 +262,7 @@ class Graph:
             snapshot.take(optimizer.state, 1)
         with self._in_first_modes():
             try:
-                step = self._compile(arguments, tensors, snapshot)
+                step = self._step_for(arguments, tensors, snapshot)
                 if step.recording.has_escaped_tensors and (
                     may_be_initializing or step.has_new_state
                 ):
@@ -267,7 +274,7 @@ class Graph:
         self._keep(key, step, arguments)
         return results
 
-    def _compile(self, arguments: Any, tensors: Sequence[Tensor], snapshot: Snapshot) -> Step:
+    def _step_for(self, arguments: Any, tensors: Sequence[Tensor], snapshot: Snapshot) -> Step:
         start = time.perf_counter()
         choices = self._place(arguments, tensors) if self.config._is_auto_parallel else None
         training = Training(self._optimizers, self._scaler, self.config) if self.training else None

@@ -12,8 +12,9 @@ ALIASES = {
     "oneflow": "rillflow",
     "torchvision": "rillflow.vision",
     "flowvision": "rillflow.vision",
+    "oneflow_onnx": "rillflow.onnx",
 }
-DIALECTS = {"torch": "torch", "torchvision": "torch", "oneflow": "oneflow", "flowvision": "oneflow"}
+DIALECTS = {name: "torch" if name.startswith("torch") else "oneflow" for name in ALIASES}
 VISION = {"torch": "torchvision", "oneflow": "flowvision"}
 VERSIONS = {"torch": "2.13.0", "torchvision": "0.28.0", "oneflow": "1.0.0", "flowvision": "0.2.2"}
 
