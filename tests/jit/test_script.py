@@ -1,8 +1,12 @@
 """A saved script keeps its branches, or is refused."""
 
 import copy
+import functools
+import inspect
 import pickle
+import random
 
+import numpy as np
 import pytest
 
 import rillflow as flow
@@ -69,12 +73,18 @@ REFUSED = {
     "hasattr": lambda x: x if hasattr(x, "keys") else -x,
     "table": lambda x: x * {1: 2}.get(x.ndim, 1),
     "numpy": lambda x: x.numpy(),
+    "identity": lambda x: x if x.dtype is flow.float32 else -x,
+    "flag": lambda x, flag=True: x if flag is True else -x,
+    "class": lambda x: x if type(x) in (flow.Tensor,) else -x,
+    "str": lambda x: x if str(x.device) == "cpu" else -x,
+    "format": lambda x: x if f"{x.dtype}".endswith("32") else -x,
+    "autocast": flow.autocast("cpu")(lambda x: x @ x),
 }
 
 
 @pytest.mark.parametrize("name", REFUSED)
 def test_any_other_branch_is_refused(name):
-    line = REFUSED[name].__code__.co_firstlineno
+    line = inspect.unwrap(REFUSED[name]).__code__.co_firstlineno
     with pytest.raises(RuntimeError, match=rf"test_script.py:{line}.*jit.trace"):
         reloaded(jit.script(REFUSED[name]))
 
@@ -92,3 +102,91 @@ def test_state_in_python_is_refused():
     assert scripted.count == 0
     with pytest.raises(TypeError, match="needs what"):
         reloaded(Counter())
+
+
+def test_a_value_may_be_text_in_a_message():
+    def checked(x):
+        print(f"shape {x.shape}", type(x))
+        if x.dim() != 2:
+            message = f"got {x.shape}"
+            raise ValueError(message)
+        return -x
+
+    loaded = reloaded(jit.script(checked))
+    assert_close(loaded(x := flow.randn(2, 2)), -x)
+    with pytest.raises(ValueError, match="got"):
+        loaded(x[0])
+
+
+@pytest.mark.parametrize(
+    "draw", [random.random, np.random.rand, lambda: flow.manual_seed(71) and 1]
+)
+def test_another_generator_is_refused(draw):
+    with pytest.raises(RuntimeError, match="generator"):
+        reloaded(jit.script(lambda x: x * draw()))
+
+
+def test_unpacking_checks_the_length():
+    def area(x):
+        height, width = x.shape
+        return height * width
+
+    loaded = reloaded(jit.script(area))
+    assert loaded(flow.ones(2, 3)) == 6
+    with pytest.raises(AssertionError, match="unpack 2"):
+        loaded(flow.ones(2, 3, 4))
+
+
+def test_none_is_only_for_optional_arguments():
+    loaded = reloaded(jit.script(lambda x, pair: x if pair is None or pair[1] is None else -x))
+    assert_close(loaded(x := flow.ones(2), (x, x)), -x)
+    for pair in None, (x, None):
+        with pytest.raises(TypeError, match="pair cannot be None"):
+            loaded(x, pair)
+
+
+class Averaging(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layer, self.average = nn.Linear(2, 2), nn.Parameter(flow.zeros(2))
+
+    def forward(self, x):
+        with flow.no_grad():
+            self.average.lerp_(target := self.layer(x), 0.5)
+        return (self.layer(x) * target + self.average).sum()
+
+
+def test_no_grad_is_kept():
+    model, x = Averaging(), flow.randn(2)
+    with flow.no_grad(), flow.autocast("cpu"):  # The modes around a save are not the script's.
+        loaded = reloaded(reloaded(jit.script(model)))
+    model(x).backward(), loaded(x).backward()
+    for ours, theirs in zip(loaded.parameters(), model.parameters(), strict=True):
+        assert_close((ours, ours.grad), (theirs, theirs.grad))
+
+
+class Indirect(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.calls = [lambda x: self.dropout(x), functools.partial(self.dropped, 1)]
+        self.dropout = nn.Dropout()
+        self.calls.append(lambda x, layer=self.dropout: layer(x))
+
+    def dropped(self, scale, x):
+        return self.dropout(x) * scale
+
+    def forward(self, x):
+        return [call(x) for call in self.calls]
+
+
+@pytest.mark.parametrize("make", [jit.script, lambda model: jit.trace(model, flow.ones(64))])
+def test_closures_follow_the_copys_mode(make):
+    copied, x = make(model := Indirect()).eval(), flow.ones(64)
+    for module in copied, reloaded(copied):
+        assert_close(module(x), [x] * 3)
+    assert not any(y.equal(x) for y in model(x))
+
+
+def test_a_compiled_forward_follows_the_copys_mode():
+    (model := nn.Dropout()).compile()
+    assert_close(jit.script(model).eval()(x := flow.ones(64)), x)

@@ -207,3 +207,37 @@ def test_a_loaded_module_is_captured_compiled_and_saved_again():
     outer = jit.trace(nn.Sequential(loaded, nn.Identity()).eval(), flow.ones(2, 2, 4, 4))
     for module in reloaded(loaded), reloaded(outer), nn.Graph.trace(loaded):
         assert_close(module(x), model(x))
+
+
+def test_a_changed_attribute_counts_at_every_size():
+    class Scaled(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.act, self.scale, self.shift = nn.LeakyReLU(0.5), 1, flow.zeros(())
+
+        def forward(self, x):
+            return self.act(x) * self.scale + self.shift
+
+    x = -flow.ones(2, 3)
+    changes = {"act": nn.LeakyReLU(0.25), "scale": 3, "shift": flow.ones(())}
+    for name, value in changes.items():
+        traced = jit.trace(model := Scaled(), x)
+        setattr(model, name, value)
+        assert_close(traced(x), x / 2)
+        setattr(traced, name, value)
+        assert_close((traced(x), traced(x[0]), reloaded(traced)(x)), (y := model(x), y[0], y))
+
+
+def test_untied_weights_are_followed_or_refused():
+    model, x = nn.Sequential(nn.Linear(3, 3), nn.Linear(3, 3)), flow.randn(2, 3)
+    model[1].weight = model[0].weight
+    loaded = reloaded(traced := jit.trace(model, x))
+    loaded.load_state_dict(model.state_dict(), assign=True)
+    assert_close(loaded(x), model(x))
+    exported = flow.export.export(model, (x,)).module()
+    for module in model, traced, loaded, exported:
+        module.get_submodule("1").weight = nn.Parameter(flow.ones(3, 3))
+    assert_close((traced(x), reloaded(traced)(x)), (model(x), model(x)))
+    for use in lambda: loaded(x), lambda: exported(x), lambda: saved(loaded):
+        with pytest.raises(RuntimeError, match="must stay tied"):
+            use()

@@ -12,6 +12,7 @@ import functools
 import inspect
 import itertools
 import operator
+import random
 import re
 import sys
 import traceback
@@ -19,12 +20,15 @@ from collections.abc import Callable, Iterator
 from types import FunctionType
 from typing import Any, NamedTuple, NoReturn
 
+import numpy as np
+
 from rillflow import fx, return_types
 from rillflow._core import callers
 from rillflow._core.dispatch.operator import METHOD, NAMESPACES
 from rillflow._core.modes import modes, switched
 from rillflow._core.pytree import TreeSpec, tree_flatten, tree_leaves
 from rillflow._core.tensor import Tensor
+from rillflow._ops.random.generator import default_generator
 from rillflow.export._saved import calls, modules
 from rillflow.export._saved.calls import Branch, Call, Calls, Raise, Result, Return
 from rillflow.export._saved.data import Unsavable
@@ -33,7 +37,8 @@ from rillflow.export._saved.methods import Case, Method
 from rillflow.export._saved.tensors import Writing
 from rillflow.fx._symbolic_trace import _orig_module_call
 from rillflow.fx.proxy import Attribute, Proxy
-from rillflow.jit._script import snapshot
+from rillflow.jit._bytecode import is_discarded, is_users, watching
+from rillflow.jit._snapshot import snapshot
 from rillflow.jit._trace import explained
 from rillflow.nn.modules.module import Module
 
@@ -50,10 +55,6 @@ def _refuse(reason: str) -> NoReturn:
     raise Unsavable(f"{reason}, at {callers.user_line()}")
 
 
-def _is_users(frame: Any) -> bool:
-    return not frame.f_code.co_filename.startswith(callers._NOT_THE_USERS)
-
-
 class _Strict:
     """Makes a proxy refuse the questions that it would answer wrongly, and record writes."""
 
@@ -61,12 +62,12 @@ class _Strict:
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
-        if _is_users(frame := sys._getframe(1)) or frame.f_code.co_name in _TYPE_TESTS:
+        if is_users(frame := sys._getframe(1)) or frame.f_code.co_name in _TYPE_TESTS:
             _refuse("the code tests the type of a value")
         return type(self)
 
     def __hash__(self) -> int:
-        if _is_users(sys._getframe(1)):
+        if is_users(sys._getframe(1)):
             _refuse("the code looks a value up in a dict or a set")
         return id(self)
 
@@ -79,6 +80,25 @@ class _Strict:
         )
         self.tracer.create_proxy("call_function", calls.functions()["_assert"], (self, message), {})
         return True
+
+    def __iter__(self) -> Iterator[Any]:
+        instruction = fx.proxy._instructions(frame := sys._getframe(1))[0]
+        if instruction.opname != "UNPACK_SEQUENCE":
+            return self.tracer.iter(self)
+        count, record = instruction.argval, self.tracer.create_proxy
+        message = f"{frame.f_code.co_name}, at line {frame.f_lineno}, must unpack {count} values"
+        fits = record("call_function", len, (self,), {}) == count
+        record("call_function", calls.functions()["_assert"], (fits, message), {})
+        return iter(
+            [record("call_function", operator.getitem, (self, i), {}) for i in range(count)]
+        )
+
+    def __format__(self, spec: str = "") -> str:
+        if is_users(frame := sys._getframe(1)) and not is_discarded(frame):
+            self.tracer.doubts.append(f"the code makes text of a value, at {callers.user_line()}")
+        return "<a value>"
+
+    __repr__ = __str__ = __format__
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
@@ -95,7 +115,7 @@ class _Strict:
         _refuse("the code asks for a value's keys")
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if _is_users(sys._getframe(1)):
+        if is_users(sys._getframe(1)):
             _refuse(f"the code assigns to a tensor's {name}")
         object.__setattr__(self, name, value)
 
@@ -103,7 +123,7 @@ class _Strict:
 def _is_probing(frame: Any) -> bool:
     """Whether `hasattr` or `getattr` is asking, which a proxy would always satisfy."""
     return (
-        _is_users(frame)
+        is_users(frame)
         and "ATTR" not in (op := fx.proxy._instructions(frame)[0].opname)
         and "METHOD" not in op
     )
@@ -145,6 +165,18 @@ class _Tracer(fx.Tracer):
         """To the code's questions, in order. Further ones get True."""
         self.questions: list[tuple[fx.Node, int, str]] = []
         """Each one's condition, the number of nodes before it, and its line."""
+        self.doubts: list[str] = []
+        """The wrong answers that only an error's message can bear."""
+        self.refusal: str | None = None
+        self.without_grad: set[fx.Node] = set()
+
+    def meet_test(self, operator: str, values: list[Any], line: str) -> None:
+        if not any(isinstance(x, Proxy) for x in tree_leaves(values)):
+            return
+        if operator == "type":
+            self.doubts.append(f"the code tests the type of a value, at {line}")
+        else:
+            self.refusal = self.refusal or f"the code compares a value by `is`, at {line}"
 
     def decide(self, condition: Proxy) -> bool:
         if (depth := len(self.questions)) == _MOST_PATHS:
@@ -184,7 +216,12 @@ class _Tracer(fx.Tracer):
                 _refuse(f"a saved program cannot call {getattr(target, '__qualname__', target)}")
             if name == "getattr" and not (calls.is_attribute(args[1]) or args[1] in _FIELDS):
                 _refuse(f"a saved program cannot read the attribute {args[1]}")
-        return super().create_node(kind, target, args, kwargs, *rest, **more)
+        if modes.autocast is not None:
+            _refuse("a saved script cannot turn on autocast")
+        node = super().create_node(kind, target, args, kwargs, *rest, **more)
+        if not modes.grad:
+            self.without_grad.add(node)
+        return node
 
     def create_arg(self, a: Any) -> Any:
         if isinstance(a, Tensor) and self._path_of_member(a) is None:
@@ -217,7 +254,7 @@ class _Tracer(fx.Tracer):
             function = (
                 functools.partial(_orig_module_call, self.root) if is_forward else self._function
             )
-            with switched(function_modes=(*modes.function_modes, self)):
+            with switched(function_modes=(*modes.function_modes, self)), watching(self.meet_test):
                 leaves, self.result_tree = tree_flatten(function(*args, **given))
             return leaves
 
@@ -250,7 +287,8 @@ def _converted(tracer: _Tracer, error: Raise | None) -> _Path:
         kind = {"get_attr": "member", "call_module": "layer"}.get(node.op, "function")
         target = f"Tensor.{node.target}" if node.op == "call_method" else node.target
         target = calls.function_names()[id(target)] if node.op == "call_function" else target
-        steps.append(Call(kind, str(target), plain(node.args), plain(node.kwargs)))
+        grad = node not in tracer.without_grad
+        steps.append(Call(kind, str(target), plain(node.args), plain(node.kwargs), grad))
         numbers[node] = Result(len(numbers))
     questions = [(numbers[node], count, line) for node, count, line in tracer.questions]
     end = error or Return(plain(nodes[-1].args[0]), tracer.result_tree)
@@ -261,7 +299,7 @@ def _as_raise(error: Exception) -> Raise:
     """For a `raise` in the user's code. Any other error comes from the tracing, and goes on."""
     *_, (frame, line) = traceback.walk_tb(error.__traceback__)
     is_raise = dis.opname[frame.f_code.co_code[frame.f_lasti]] in ("RAISE_VARARGS", "RERAISE")
-    if not (is_raise and _is_users(frame)):
+    if not (is_raise and is_users(frame)):
         raise error
     names = (cls.__name__ for cls in type(error).__mro__ if cls in calls.ERRORS.values())
     return Raise(next(names, "RuntimeError"), f"{error} (in {frame.f_code.co_name}, line {line})")
@@ -278,10 +316,18 @@ def _state(root: Module) -> list[tuple[str, Any]]:
     ]
 
 
+def _generator_states() -> tuple[Any, ...]:
+    _, key, *rest = np.random.get_state()
+    return random.getstate(), list(key), rest, default_generator.get_state().tolist()
+
+
 @contextlib.contextmanager
 def _unchanged(root: Module) -> Iterator[None]:
-    before = _state(root)
+    before, states, own = _state(root), _generator_states(), default_generator.get_state()
     yield
+    if _generator_states() != states:
+        default_generator.set_state(own)  # The next trace must see the seed change it too.
+        raise Unsavable("the code sets a seed, or draws from Python's or NumPy's generator")
     for old, new in itertools.zip_longest(before, _state(root)):
         if old is None or new is None or old[0] != new[0] or old[1] is not new[1]:
             raise Unsavable(f"the code changes the attribute {(new or old)[0]}")
@@ -294,18 +340,20 @@ def _body(
     counter = itertools.count(1)
 
     def traced(answers: list[bool]) -> _Path:
-        root, raised = snapshot(holder(target), {}), None
+        root, raised = snapshot(holder(target)), None
         if mode is not None:
             root.train(mode)
         tracer = _Tracer(
             getattr(root, name) if isinstance(target, Module) else target, method, absent
         )
         tracer.answers = answers
-        with _unchanged(root):
+        with _unchanged(root), switched(grad=True, autocast=None):
             try:
                 tracer.trace(root)
             except Exception as error:
                 raised = _as_raise(error)
+        if reason := tracer.refusal or (not raised and next(iter(tracer.doubts), None)):
+            raise Unsavable(reason)
         return _converted(tracer, raised)
 
     def joined(path: _Path, depth: int, start: int) -> Calls:

@@ -22,10 +22,11 @@ from rillflow.export._saved.capturing import captured
 from rillflow.export._saved.data import Unsavable
 from rillflow.export._saved.exported import holder
 from rillflow.export._saved.methods import Case, Method
-from rillflow.export._saved.modules import walk
+from rillflow.export._saved.modules import attributes_of, walk
 from rillflow.export._saved.runner import Misfit, Runner
 from rillflow.export._saved.wrapping import Wrapper, parameter_names
-from rillflow.jit._script import ScriptModule, snapshot
+from rillflow.jit._script import ScriptModule
+from rillflow.jit._snapshot import snapshot
 from rillflow.jit._tracing_state import TracingCheckError, tracing
 from rillflow.nn.modules.module import Module
 
@@ -117,6 +118,23 @@ def _hooks(x: Module) -> tuple[int, ...]:
     return *x._forward_pre_hooks, *x._forward_hooks, *x._backward_pre_hooks, *x._backward_hooks
 
 
+@dataclass(eq=False)
+class _Identity:
+    tensor: Tensor
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Identity) and self.tensor is other.tensor
+
+
+def _setting(x: Any) -> Any:
+    """A value that is equal for as long as an attribute stays the same."""
+    if x is None or isinstance(x, int | float | str):
+        return x
+    if isinstance(x, tuple | list):
+        return list(map(_setting, x))
+    return _Identity(x) if isinstance(x, Tensor) else type(x)
+
+
 def _outline(parts: Mapping[str, Module]) -> list[tuple[Any, ...]]:
     """What a program relies on, apart from the tensors' shapes."""
     return [
@@ -125,6 +143,8 @@ def _outline(parts: Mapping[str, Module]) -> list[tuple[Any, ...]]:
             type(x),
             _hooks(x),
             tuple([name for name, p in x._parameters.items() if p is not None]),
+            tuple([name for name, b in x._buffers.items() if b is not None]),
+            {name: _setting(value) for name, value in attributes_of(x)},
         )
         for path, x in parts.items()
     ]
@@ -146,6 +166,13 @@ class TopLevelTracedModule(Wrapper, ScriptModule):
     def __init__(self, inner: Module, traces: dict[str, _Trace]) -> None:
         super().__init__(inner, {name: one.method for name, one in traces.items()})
         vars(self)["_traces"] = traces
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        inner = vars(self).get("_inner")
+        if inner is not None and name != "forward" and name in dict(attributes_of(inner)):
+            setattr(inner, name, value)
+        else:
+            super().__setattr__(name, value)
 
     def _apply(self, fn: Callable[[Tensor], Tensor], *args: Any, **kwargs: Any) -> Any:
         """The examples follow `to`, since a later capture needs them."""
@@ -279,15 +306,17 @@ def _traced(
         one.method.parameters = parameter_names(one.python(root), args, kwargs)
         with tracing():  # It raises the user's own errors, and sizes lazy layers.
             one.python(root)(*args, **kwargs)
-    parts = walk(root := snapshot(root, {}))[0]
+    parts = walk(root := snapshot(root))[0]
     for name, one in traces.items():
-        one.outline, one.autocast = _outline(parts), modes.autocast
+        one.autocast = modes.autocast
         one.method.watched = [path for path, module in parts.items() if module.training]
         training = frozenset(one.method.watched)
         one.method.bodies[Case(training)] = one.capture(root, training)
         if checks is not None:
             more = [_arguments(x[name], by_keyword) for x in checks if name in x]
             _check(one, root, more or [(one.args, one.kwargs)], tolerance)
+    for one in traces.values():  # The Python may have changed attributes, such as a cache.
+        one.outline = _outline(parts)
     return TopLevelTracedModule(root, traces)
 
 

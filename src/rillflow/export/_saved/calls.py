@@ -6,6 +6,7 @@ it does for a user. A name in a file is only ever a key of the tables here.
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import inspect
 import math
@@ -22,6 +23,7 @@ from rillflow import _ops
 from rillflow._core import dialect
 from rillflow._core.checks import describe
 from rillflow._core.dispatch import operator as operators
+from rillflow._core.modes import modes, switched
 from rillflow._core.tensor import Tensor
 from rillflow._tensor.assertion import _assert
 from rillflow.export._saved import data, trees
@@ -133,6 +135,8 @@ class Call(NamedTuple):
     target: str
     args: tuple[Any, ...]
     kwargs: dict[str, Any]
+    grad: bool = True
+    """False for a call under `no_grad`."""
 
 
 def _mapped(function: Callable[[Result], Any], x: Any) -> Any:
@@ -196,8 +200,8 @@ class Calls:
 
     def __str__(self) -> str:
         lines = [
-            f"%{number} = {kind} {target}{args} {kwargs or ''}"
-            for number, (kind, target, args, kwargs) in enumerate(self.calls, self.count)
+            f"%{number} = {kind} {target}{args} {kwargs or ''}{'' if grad else ' no_grad'}"
+            for number, (kind, target, args, kwargs, grad) in enumerate(self.calls, self.count)
         ]
         match self.end:
             case Branch(condition, then, otherwise):
@@ -218,12 +222,13 @@ class Calls:
         def resolved(x: Any) -> Any:
             return _mapped(lambda result: values[result.number], x)
 
-        for (kind, target, args, kwargs), dead in zip(self.calls, self._dead, strict=False):
+        for (kind, target, args, kwargs, grad), dead in zip(self.calls, self._dead, strict=False):
             if kind == "member":
                 values.append(members[target])
             else:
                 function = modules[target] if kind == "layer" else table[target]
-                values.append(function(*resolved(args), **resolved(kwargs)))
+                with switched(grad=False) if modes.grad and not grad else contextlib.nullcontext():
+                    values.append(function(*resolved(args), **resolved(kwargs)))
             for number in dead:
                 values[number] = None
         if isinstance(end := self.end, Raise):
@@ -254,8 +259,9 @@ def encode(body: Calls, writing: Writing) -> dict[str, Any]:
     stored: dict[str, Any] = {
         "calls": [
             [kind, target, encode_value(args, writing), encode_value(kwargs, writing)]
-            for kind, target, args, kwargs in body.calls
-        ]
+            for kind, target, args, kwargs, _ in body.calls
+        ],
+        "no_grad": [position for position, call in enumerate(body.calls) if not call.grad],
     }
     if isinstance(end := body.end, Raise):
         return stored | {"raise": list(end)}
@@ -283,6 +289,8 @@ def decode(stored: Any, reading: Reading, modules: Mapping[str, Module], count: 
         args, kwargs = data.decode(args, tags), data.decode(kwargs, tags)
         data.names(list(expect(kwargs, dict, "a call's keywords")), "a call's keywords")
         calls.append(Call(kind, target, expect(args, tuple, "a call's arguments"), kwargs))
+    for position in expect(stored.get("no_grad", []), list, "the calls under no_grad"):
+        calls[position] = data.item(calls, position, "call")._replace(grad=False)
     if "raise" in stored:
         entry(ERRORS, (error := Raise(*data.names(stored["raise"], "an error"))).error, "error")
         return Calls(count, calls, error)

@@ -19,6 +19,7 @@ from rillflow.export._capture.interpreter import bind
 from rillflow.export._capture.ir import Value, Weight
 from rillflow.export._capture.specs import CapturedSpec, Step
 from rillflow.export._capture.tracer import Tracer, place_of
+from rillflow.export._saved.modules import walk
 from rillflow.export._saved.operations import OPERATIONS
 from rillflow.export._saved.runner import Runner
 from rillflow.nn.modules.module import Module
@@ -140,4 +141,6 @@ def captured(
     inputs = [x for x in tree_leaves((tuple(args), dict(kwargs))) if isinstance(x, Tensor)]
     tensors = [*(x.tensor for x in program.weights.values()), *inputs]
     devices = [str(x.device) for x in tensors]
-    return Runner(program, bind(program, inputs), devices, lost)
+    runner = Runner(program, bind(program, inputs), devices, lost)
+    runner.note_ties(walk(owner)[1] if isinstance(owner, Module) else {})
+    return runner

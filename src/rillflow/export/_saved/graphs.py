@@ -9,7 +9,7 @@ from rillflow._core.checks import describe
 from rillflow._core.device import usable_device
 from rillflow._core.spec import Spec
 from rillflow._core.tensor import Tensor
-from rillflow._ops.creation.factories import zeros
+from rillflow._ops.creation.factories import empty, zeros
 from rillflow.compiler._nn_graph import Graph
 from rillflow.export._capture.ir import Value
 from rillflow.export._saved import archive, modules, programs
@@ -108,6 +108,8 @@ def load(graph: Graph, state: Any, warms_up: bool) -> None:
     reading.members = {name: _member(name, own.get(name), x) for name, x in saved.items()}
     with archive.reporting(_LOADER, "the state"):
         runners = [programs.decode(program, reading) for program in stored["programs"]]
+        if any(runner.program.ranges for runner in runners):
+            raise Damaged("the sizes of a graph's program cannot vary")
     if isinstance(earlier := vars(graph).get("build"), _LoadedBuild):
         runners, earlier = runners + earlier.runners, earlier.own
     graph.build = _LoadedBuild(graph, runners, earlier)
@@ -120,6 +122,6 @@ def _compile(graph: Graph, runner: Runner, reading: Reading) -> None:
     """Compile without a run, which could change buffers."""
     program = runner.program
     devices = map(reading.place, runner.devices[len(program.weights) :])
-    inputs = {x: zeros(x.shape, dtype=x.dtype, device=next(devices)) for x in program.inputs}
+    inputs = {x: empty(x.shape, dtype=x.dtype, device=next(devices)) for x in program.inputs}
     leaves = [inputs[x] if type(x) is Value else x for x in program.arguments]
     graph._prepare(*program.argument_tree.unflatten(leaves))

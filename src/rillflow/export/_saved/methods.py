@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from rillflow._core.pytree import tree_leaves
 from rillflow._core.tensor import Tensor
 from rillflow.export._saved import calls, data, modules, programs
 from rillflow.export._saved.calls import Calls
@@ -48,6 +49,16 @@ class Method:
             )
         return {name: bound[name] for name in self.parameters}
 
+    def _check_present(self, bound: Mapping[str, Any]) -> None:
+        """A script has taken `is None` to be false for all but its optional arguments."""
+        for name, x in bound.items():
+            is_optional = x is None and name in self.optional
+            if not is_optional and any(leaf is None for leaf in tree_leaves(x)):
+                raise TypeError(
+                    f"{name} cannot be None or hold None; a saved script allows None only for a"
+                    " whole argument, whose annotation or default says so"
+                )
+
     def __call__(self, root: Module, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         bound, (parts, members) = self.bind(args, kwargs), modules.walk(root)
         training = frozenset([path for path in self.watched if parts[path].training])
@@ -64,6 +75,8 @@ class Method:
                 f"the program could not be saved for this mode or these arguments: {body}"
             )
         if isinstance(body, Calls):
+            if isinstance(root, modules.Part):  # A layer sees its arguments for itself.
+                self._check_present(bound)
             return body.run(parts, members, list(bound.values()))
         return run_bound(body, members, bound)
 

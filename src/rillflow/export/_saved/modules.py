@@ -61,7 +61,7 @@ def walk(root: Module) -> tuple[dict[str, Module], dict[str, Tensor]]:
     return modules, members
 
 
-def _attributes(module: Module) -> Iterator[tuple[str, Any]]:
+def attributes_of(module: Module) -> Iterator[tuple[str, Any]]:
     own = ((name, x) for name, x in vars(module).items() if name not in _OWN)
     return ((name, x) for name, x in own if name != "_is_scripted" and not hasattr(x, "_saves"))
 
@@ -73,7 +73,7 @@ def is_layer(module: Module) -> bool:
         if type(one) not in calls.layers().values() or any(hooks):
             return False
         try:
-            calls.encode_value(dict(_attributes(one)), Writing())
+            calls.encode_value(dict(attributes_of(one)), Writing())
         except Unsavable:
             return False
     return True
@@ -107,7 +107,7 @@ def encode(root: Module, writing: Writing, with_attributes: bool) -> list[dict[s
         children = {name: x if x is None else add(x) for name, x in module._modules.items()}
         layer = type(module).__name__ if with_attributes and is_layer(module) else None
         attributes = {}
-        given = module._constants.items() if isinstance(module, Part) else _attributes(module)
+        given = module._constants.items() if isinstance(module, Part) else attributes_of(module)
         for name, x in given if with_attributes else ():
             with contextlib.suppress(Unsavable):
                 if layer or name[0] != "_":

@@ -50,6 +50,8 @@ def encode(runner: Runner, writing: Writing) -> dict[str, Any]:
                 f"a saved program cannot hold {node.origin.operator}, at {node.origin.line}, since"
                 f" the format lacks its step {node.op}"
             )
+    if reason := runner.broken_tie(writing.members):
+        raise Unsavable(reason)
     check_nodes(program, runner.examples)  # What is written must load.
     made = [x for node in program.nodes for x in node.results]
     numbers = {x: i for i, x in enumerate([*program.weights, *program.inputs, *made])}
@@ -218,4 +220,6 @@ def decode(stored: Any, reading: Reading) -> Runner:
         if "device" in node.attrs and str(node.attrs["device"]) not in devices:
             node.attrs["device"] = reading.place(str(node.attrs["device"]))
     lost = stored["lost_gradient"]
-    return Runner(program, examples, devices, lost and expect(lost, str, "a reason"), True)
+    runner = Runner(program, examples, devices, lost and expect(lost, str, "a reason"), True)
+    runner.note_ties(reading.members)
+    return runner

@@ -17,6 +17,7 @@ from rillflow.autograd.function import Function
 from rillflow.export._capture import interpreter
 from rillflow.export._capture.expressions import Expr, evaluate
 from rillflow.export._capture.ir import Draw, Node, Program, Value, mapped
+from rillflow.export._capture.tracer import place_of
 from rillflow.export._saved.checking import check_nodes
 
 _MOST_SCHEDULES = 32
@@ -59,6 +60,14 @@ class _LostGradient(Function):
         raise RuntimeError(f"backward: the program lacks the gradient of {ctx.cause}")
 
 
+def _are_tied(a: Tensor, b: Tensor) -> bool:
+    """Equal values do for tensors without gradients, since `to` copies each buffer apart."""
+    if a is b or place_of(a) == place_of(b):
+        return True
+    is_alike = (a.dtype, a.device) == (b.dtype, b.device)
+    return is_alike and not (a.requires_grad or b.requires_grad) and a.equal(b)
+
+
 @dataclass(eq=False)
 class Runner:
     program: Program
@@ -70,6 +79,8 @@ class Runner:
     """What keeps it from being differentiated."""
     is_checked: bool = False
     """Whether it comes from a file, so that its nodes are checked at each new size."""
+    ties: dict[str, str] = field(default_factory=dict)
+    """For each member that it reads under another name, that name."""
     _schedules: dict[Any, _Schedule] = field(default_factory=dict, repr=False)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -78,13 +89,26 @@ class Runner:
     def __str__(self) -> str:
         return str(self.program)
 
+    def note_ties(self, members: Mapping[str, Tensor]) -> None:
+        read = [x.name for x in self.program.weights.values() if x.name and x.name in members]
+        names = {place_of(members[name]): name for name in read}
+        others = ((name, place_of(x)) for name, x in members.items() if not x._spec.kind)
+        self.ties = {name: names[x] for name, x in others if x in names and name != names[x]}
+
+    def broken_tie(self, members: Mapping[str, Tensor]) -> str | None:
+        for name, read in self.ties.items():
+            if name in members and read in members and not _are_tied(members[name], members[read]):
+                return f"{name} must stay tied to {read}, as it was captured"
+        return None
+
     def suits(self, members: Mapping[str, Tensor]) -> bool:
-        """Whether these have the shapes and dtypes of the weights of their names."""
+        """Whether these have the shapes, dtypes and ties of the weights of their names."""
         pairs = (
             (value, members.get(x.name or "", x.tensor))
             for value, x in self.program.weights.items()
         )
-        return all(x.shape == value.shape and x.dtype is value.dtype for value, x in pairs)
+        fits = all(x.shape == value.shape and x.dtype is value.dtype for value, x in pairs)
+        return fits and not self.broken_tie(members)
 
     def _sizes(self, inputs: Sequence[Tensor]) -> dict[str, int]:
         program = self.program
@@ -170,6 +194,8 @@ class Runner:
             inputs = interpreter.inputs_among(program, args, kwargs)
         except (TypeError, RuntimeError) as error:
             raise _MisfitArguments(error) from None
+        if reason := self.broken_tie(members):
+            raise Misfit(reason)
         weights = [members.get(name or "", x) for x, name in program.weights.values()]
         if members:  # The constants follow a module that has moved.
             weights = self._gathered(weights, members)
