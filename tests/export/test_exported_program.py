@@ -115,6 +115,18 @@ def test_a_graphs_runtime_state(with_eager):
             bare(x[:2])
 
 
+def test_a_runtime_state_neither_ties_weights_nor_shares_buffers():
+    tied, apart = (nn.Sequential(nn.Linear(3, 3), nn.Linear(3, 3)) for _ in range(2))
+    tied[1].weight, x = tied[0].weight, flow.randn(4, 3)
+    (graph := Inference(tied))(x)
+    (second := Inference(apart)).load_runtime_state_dict(graph.runtime_state_dict())
+    assert_close(second(x), apart(x))
+    (graph := Inference(norm := nn.BatchNorm1d(3)))(x)
+    (bare := nn.Graph()).load_runtime_state_dict(graph.runtime_state_dict(with_eager=True))
+    bare(x)
+    assert norm.num_batches_tracked == 1
+
+
 LACKED = "ldl|ldl_solve"
 
 

@@ -14,9 +14,11 @@ from rillflow.compiler._nn_graph import Graph
 from rillflow.export._capture.ir import Value
 from rillflow.export._saved import archive, modules, programs
 from rillflow.export._saved.capturing import captured
+from rillflow.export._saved.data import expect
 from rillflow.export._saved.exported import holder
 from rillflow.export._saved.runner import Misfit, Runner
 from rillflow.export._saved.tensors import Reading, Writing
+from rillflow.nn.parameter import Parameter
 from rillflow.serialization._format import Damaged
 
 _LOADER = "load_runtime_state_dict"
@@ -54,6 +56,9 @@ def state_of(graph: Graph, with_eager: bool) -> dict[str, Any]:
     writing.members = members
     runners = [captured(graph, *tree.unflatten(map(_example, leaves))) for leaves, tree in examples]
     stored = [programs.encode(runner, writing) for runner in runners]
+    for runner, program in zip(runners, stored, strict=True):
+        runner.note_ties(members)
+        program["ties"] = runner.ties
     used = {weight for program in stored for weight in program["weights"]}
     kept = {
         name: writing.add(x) if with_eager else None for name, x in members.items() if name in used
@@ -76,7 +81,10 @@ def _member(name: str, own: Tensor | None, saved: Tensor | None) -> Tensor:
         is_alike = (own.shape, own.dtype) == (saved.shape, saved.dtype)
         if not is_alike or not own.allclose(saved.to(own.device), equal_nan=True):
             raise ValueError(f"{_LOADER}: the graph's {name} differs from the one in the state")
-    return saved if own is None else own  # type: ignore[return-value]
+    if own is not None:
+        return own
+    assert saved is not None
+    return saved if isinstance(saved, Parameter) else saved.clone()  # A run may write a buffer.
 
 
 def load(graph: Graph, state: Any, warms_up: bool) -> None:
@@ -108,8 +116,10 @@ def load(graph: Graph, state: Any, warms_up: bool) -> None:
     reading.members = {name: _member(name, own.get(name), x) for name, x in saved.items()}
     with archive.reporting(_LOADER, "the state"):
         runners = [programs.decode(program, reading) for program in stored["programs"]]
-        if any(runner.program.ranges for runner in runners):
-            raise Damaged("the sizes of a graph's program cannot vary")
+        for runner, program in zip(runners, stored["programs"], strict=True):
+            if runner.program.ranges:
+                raise Damaged("the sizes of a graph's program cannot vary")
+            runner.ties = {k: expect(x, str, "a tie") for k, x in program.get("ties", {}).items()}
     if isinstance(earlier := vars(graph).get("build"), _LoadedBuild):
         runners, earlier = runners + earlier.runners, earlier.own
     graph.build = _LoadedBuild(graph, runners, earlier)
