@@ -190,3 +190,14 @@ def test_closures_follow_the_copys_mode(make):
 def test_a_compiled_forward_follows_the_copys_mode():
     (model := nn.Dropout()).compile()
     assert_close(jit.script(model).eval()(x := flow.ones(64)), x)
+
+
+@flow.fx.wrap
+def wrapped(x):
+    return x if x.dim() > 1 else flow.sum(x, dim=0, dtype=x.dtype)
+
+
+def test_a_function_that_fx_keeps_whole_is_saved_as_its_steps():
+    loaded = reloaded(jit.script(lambda x: {"result": wrapped(x)}))
+    for x in flow.ones(2), flow.ones(2, 2):
+        assert_close(loaded(x)["result"], wrapped(x))

@@ -35,8 +35,8 @@ def wrap(fn_or_name: T) -> T:
 
 
 def _recorded(function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
-    """The proxy of a call, or None if there is no proxy in its arguments."""
-    if (proxy := _find_proxy(args, kwargs)) is None:
+    """The proxy of a call, or None if the function is to run."""
+    if (proxy := _find_proxy(args, kwargs)) is None or not proxy.tracer._keeps_call(function):
         return None
     result = proxy.tracer.create_proxy("call_function", function, args, kwargs)
     result.node.meta["is_wrapped"] = True

@@ -101,6 +101,10 @@ class TracerBase:
     traced_func_name = "forward"
     module_stack: OrderedDict[str, tuple[str, type]] | None = None
 
+    def _keeps_call(self, function: Callable[..., Any]) -> bool:
+        """Whether a function that `wrap` marks becomes one node."""
+        return True
+
     def create_node(
         self,
         kind: str,

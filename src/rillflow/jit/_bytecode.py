@@ -93,8 +93,12 @@ def watching(meet: Callable[[str, list[Any], str], None]) -> Iterator[None]:
                 meet(operator, values, f"{code.co_filename}:{frame.f_lineno}")
         return on_line
 
+    def on_call(frame: FrameType, event: str, argument: Any) -> Any:
+        package = str(frame.f_globals.get("__name__")).partition(".")[0]
+        return on_line if is_users(frame) and package not in sys.stdlib_module_names else None
+
     before = sys.gettrace()
-    sys.settrace(lambda frame, event, argument: on_line if is_users(frame) else None)
+    sys.settrace(on_call)
     try:
         yield
     finally:

@@ -200,6 +200,10 @@ class _Tracer(fx.Tracer):
     def proxy(self, node: fx.Node) -> Proxy:
         return _Proxy(node, self)
 
+    def _keeps_call(self, function: Callable[..., Any]) -> bool:
+        """A file cannot name a function of Python's, so its steps are recorded."""
+        return id(function) in calls.function_names() or not isinstance(function, FunctionType)
+
     def is_leaf_module(self, m: Module, module_qualified_name: str) -> bool:
         return modules.is_layer(m)
 
