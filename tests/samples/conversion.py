@@ -61,3 +61,4 @@ op(
 )
 op("resize_as_", call(target(2, 3), T(3, 2)), differs=GROWTH)
 tested_apart("Tensor.cuda", "tensor/test_config.py")
+tested_apart("Tensor.record_stream", "cuda/test_streams.py")

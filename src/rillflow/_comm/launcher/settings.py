@@ -59,5 +59,5 @@ def ranks_for(word: object) -> int | None:
     """The number of ranks that "cpu", "gpu" or "auto" stands for."""
     gpus = runtime.probe().gpus if word in ("auto", "gpu") else 0
     if word == "gpu" and not gpus:
-        raise ValueError(f"nproc-per-node is gpu, but {runtime.probe().obstacle}")
+        raise ValueError(f"--nproc-per-node is gpu, but {runtime.probe().obstacle}")
     return gpus or (_cores.available() if word in ("auto", "cpu") else None)
