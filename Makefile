@@ -36,7 +36,7 @@ test-cuda: $(VENV)/dev.installed
 
 # The wheels are large, so CI does not install them.
 test-cuda-headers: $(VENV)/dev.installed $(VENV)/cuda.installed
-	$(BIN)/python -m pytest -q tests/cuda -k "headers or front_end" $(ARGS)
+	$(BIN)/python -m pytest -q tests/cuda -k "headers or h100" $(ARGS)
 
 # Tests and benchmarks for five minutes on a real GPU, with one report in build/cuda-report.txt.
 check-cuda: $(VENV)/dev.installed $(VENV)/cuda.installed
